@@ -1,0 +1,117 @@
+//! The stream that flows from every source to every writer.
+//!
+//! A sample carries all that is needed to understand it, so any part of a stream is a valid
+//! stream: writers describe a thread, mapping or function when a sample first needs it.
+
+use std::io;
+
+use crate::{Clocks, Shared, Stack};
+
+/// Takes a stream of events into a file.
+pub trait Writer {
+    /// Adds an event, which may wait in a buffer.
+    fn write(&mut self, event: &Event) -> io::Result<()>;
+    /// Passes on all that is buffered.
+    fn flush(&mut self) -> io::Result<()>;
+    /// Completes the file. Nothing may be written afterwards.
+    fn finish(&mut self) -> io::Result<()>;
+}
+
+/// Something that happened during a recording. Times are monotonic nanoseconds.
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// A thread's stack was sampled.
+    Sample(Sample),
+    /// A thread came, changed or went.
+    Thread {
+        /// When.
+        time: u64,
+        /// The thread as it is after the change.
+        thread: Shared<Thread>,
+        /// What happened to it.
+        change: Change,
+    },
+    /// Data is missing.
+    Loss {
+        /// When it was noticed.
+        time: u64,
+        /// The CPU that it came from.
+        cpu: u32,
+        /// What is missing.
+        loss: Loss,
+    },
+    /// The clocks have moved apart, as they do when the machine is suspended.
+    Clocks(Clocks),
+}
+
+/// One observation of one thread.
+#[derive(Clone, Debug)]
+pub struct Sample {
+    /// When it was taken.
+    pub time: u64,
+    /// Where.
+    pub cpu: u32,
+    /// Its index in [`Header::events`](crate::Header::events).
+    pub event: usize,
+    /// How much of the event it stands for: nanoseconds for a clock, otherwise occurrences.
+    pub period: u64,
+    /// The thread, as it was at that time.
+    pub thread: Shared<Thread>,
+    /// Its stack.
+    pub stack: Shared<Stack>,
+}
+
+/// A thread, between two changes.
+#[derive(Clone, Debug)]
+pub struct Thread {
+    /// Its id.
+    pub tid: u32,
+    /// Its name.
+    pub name: String,
+    /// The process that it belongs to.
+    pub process: Shared<Process>,
+}
+
+impl Thread {
+    /// Whether it is its process's main thread.
+    pub fn is_leader(&self) -> bool {
+        self.tid == self.process.pid
+    }
+}
+
+/// A process, between two changes.
+#[derive(Clone, Debug, Default)]
+pub struct Process {
+    /// Its id.
+    pub pid: u32,
+    /// Its parent's id, or 0 if that is not known.
+    pub parent: u32,
+    /// Its name.
+    pub name: String,
+}
+
+/// What happened to a thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// It was created. A leader's start is the start of its process.
+    Started,
+    /// It was there already, or it has a new name.
+    Described,
+    /// It began to run another program, as the only thread of its process.
+    Executed,
+    /// It ended. A leader is the last of its process to do so.
+    Exited,
+}
+
+/// Data that a recording lacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// This many samples found the kernel's ring full.
+    RingFull(u64),
+    /// This many samples were dropped because the output could not keep up.
+    Shed(u64),
+    /// This many records of mappings, names, starts and exits found the kernel's ring full.
+    SideBand(u64),
+    /// The kernel paused sampling until its next tick, because it took too much time.
+    Throttled,
+}

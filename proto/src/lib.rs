@@ -1,0 +1,20 @@
+//! What a profile is, how the kernel lays out its records, and the files that hold profiles.
+//!
+//! Nothing here makes a system call: formats work on the readers and writers that they are given.
+
+#![forbid(unsafe_code)]
+
+mod event;
+mod header;
+pub mod perf_data;
+pub mod perfetto;
+pub mod record;
+mod shared;
+mod stack;
+mod stats;
+
+pub use event::{Change, Event, Loss, Process, Sample, Thread, Writer};
+pub use header::{Arch, Clocks, EventType, Header, Rate};
+pub use shared::Shared;
+pub use stack::{Cut, Frame, Function, Image, ImageKind, Mapping, Stack, Verdict};
+pub use stats::Stats;

@@ -1,0 +1,126 @@
+//! The images and functions that a file's samples run through: simpleperf's FILE2 feature.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use crate::{Function, ImageKind, Mapping, Shared};
+
+/// simpleperf's `FileFeature` message.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct FileFeature {
+    #[prost(string, required, tag = 1)]
+    pub path: String,
+    #[prost(uint32, required, tag = 2)]
+    pub kind: u32,
+    #[prost(uint64, required, tag = 3)]
+    pub min_vaddr: u64,
+    #[prost(message, repeated, tag = 4)]
+    pub symbols: Vec<Symbol>,
+    #[prost(message, optional, tag = 6)]
+    pub elf_file: Option<ElfFile>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Symbol {
+    #[prost(uint64, required, tag = 1)]
+    pub vaddr: u64,
+    #[prost(uint32, required, tag = 2)]
+    pub len: u32,
+    #[prost(string, required, tag = 3)]
+    pub name: String,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct ElfFile {
+    #[prost(uint64, required, tag = 1)]
+    pub file_offset_of_min_vaddr: u64,
+}
+
+const KIND_KERNEL: u32 = 0;
+const KIND_ELF: u32 = 2;
+
+/// One image, under a name that no other has.
+pub struct File {
+    pub name: String,
+    /// The first mapping seen. The format has room for one relation of offsets to addresses.
+    pub mapping: Shared<Mapping>,
+    functions: BTreeMap<u64, Shared<Function>>,
+}
+
+impl File {
+    pub fn feature(&self) -> Option<FileFeature> {
+        let Mapping { image_start, file_offset, .. } = *self.mapping;
+        let (kind, min_vaddr, elf_file) = match self.mapping.image.kind {
+            ImageKind::Opaque => return None,
+            ImageKind::Kernel => (KIND_KERNEL, 0, None),
+            ImageKind::Elf => {
+                (KIND_ELF, image_start, Some(ElfFile { file_offset_of_min_vaddr: file_offset }))
+            }
+        };
+        let symbols = self.functions.iter().map(|(&vaddr, function)| Symbol {
+            vaddr,
+            len: u32::try_from(function.size).unwrap_or(u32::MAX),
+            name: function.name.clone(),
+        });
+        let symbols = symbols.collect();
+        Some(FileFeature { path: self.name.clone(), kind, min_vaddr, symbols, elf_file })
+    }
+}
+
+/// Every image and function seen so far.
+#[derive(Default)]
+pub struct Names {
+    pub files: Vec<File>,
+    by_image: HashMap<u64, usize>,
+    by_path: HashMap<String, Namesakes>,
+}
+
+/// The files that share a path.
+#[derive(Default)]
+struct Namesakes {
+    count: usize,
+    by_build_id: HashMap<Vec<u8>, usize>,
+}
+
+impl Names {
+    /// The entry for the image behind `mapping`.
+    pub fn file(&mut self, mapping: &Shared<Mapping>) -> &mut File {
+        let image = &mapping.image;
+        let index = *self.by_image.entry(image.id()).or_insert_with(|| {
+            let namesakes = self.by_path.entry(image.path.clone()).or_default();
+            if let Some(&index) = namesakes.by_build_id.get(&image.build_id) {
+                return index;
+            }
+            // Without a build id, nothing shows that two ELF images are the same file.
+            if !image.build_id.is_empty() || image.kind != ImageKind::Elf {
+                namesakes.by_build_id.insert(image.build_id.clone(), self.files.len());
+            }
+            let name = alias(&image.path, namesakes.count);
+            namesakes.count += 1;
+            self.files.push(File { name, mapping: mapping.clone(), functions: BTreeMap::new() });
+            self.files.len() - 1
+        });
+        &mut self.files[index]
+    }
+
+    pub fn add_function(&mut self, mapping: &Shared<Mapping>, function: &Shared<Function>) {
+        let file = self.file(mapping);
+        let bias = |mapping: &Mapping| mapping.image_start.wrapping_sub(mapping.file_offset);
+        let vaddr = function.start.wrapping_sub(bias(mapping)).wrapping_add(bias(&file.mapping));
+        file.functions.entry(vaddr).or_insert_with(|| function.clone());
+    }
+}
+
+/// The `n`th spelling of `path`. Readers tell files apart by name alone, but perf must still be
+/// able to open them: so `n` is written in binary, with `./` and `/`, before the file's name.
+fn alias(path: &str, n: usize) -> String {
+    match path.rsplit_once('/') {
+        _ if n == 0 => path.to_owned(),
+        Some((directory, name)) => {
+            let detour = format!("{n:b}").replace('0', "/").replace('1', "./");
+            format!("{directory}/{detour}{name}")
+        }
+        None => format!("{path} ({n})"),
+    }
+}

@@ -1,0 +1,168 @@
+//! Encoding the records of the data section.
+
+use bytes::BufMut;
+
+use super::preamble::event_id;
+use crate::record::{context, kind, misc};
+use crate::{ImageKind, Loss, Mapping, Sample, Thread, Verdict};
+
+/// A record's size must fit in 16 bits.
+const MAX_FRAMES: usize = 8000;
+const MAX_STRING: usize = 8192;
+/// The pid of records that belong to no process.
+pub const NO_PID: u32 = u32::MAX;
+
+/// Encoded records, waiting to be written.
+#[derive(Default)]
+pub struct Records(pub Vec<u8>);
+
+/// Who wrote a record, when and where.
+#[derive(Clone, Copy)]
+struct Origin {
+    pid: u32,
+    tid: u32,
+    time: u64,
+    cpu: u32,
+}
+
+impl Origin {
+    fn of(thread: &Thread, time: u64) -> Self {
+        Self { pid: thread.process.pid, tid: thread.tid, time, cpu: 0 }
+    }
+
+    fn put_ids(self, out: &mut Vec<u8>) {
+        out.put_u32_le(self.pid);
+        out.put_u32_le(self.tid);
+    }
+
+    /// `note` goes into the word that the kernel reserves beside the CPU, which other readers skip.
+    fn put(self, note: u32, out: &mut Vec<u8>) {
+        self.put_ids(out);
+        out.put_u64_le(self.time);
+        out.put_u32_le(self.cpu);
+        out.put_u32_le(note);
+    }
+}
+
+impl Records {
+    pub fn sample(&mut self, sample: &Sample) {
+        let stack = &sample.stack;
+        let frames = &stack.frames[..stack.frames.len().min(MAX_FRAMES)];
+        let (kernel, user) = frames.split_at(stack.kernel_frames.min(frames.len()));
+        let parts = [(context::KERNEL, kernel), (context::USER, user)];
+        let parts = parts.iter().filter(|(_, frames)| !frames.is_empty());
+        let mode = if kernel.is_empty() { misc::USER } else { misc::KERNEL };
+        let verdict = match stack.verdict {
+            Verdict::Whole => 0,
+            Verdict::Cut(reason) => reason as u32,
+        };
+        self.record(kind::SAMPLE, mode, |out| {
+            out.put_u64_le(event_id(sample.event));
+            out.put_u64_le(frames.first().map_or(0, |frame| frame.address));
+            Origin { cpu: sample.cpu, ..Origin::of(&sample.thread, sample.time) }.put(verdict, out);
+            out.put_u64_le(sample.period);
+            out.put_u64_le((parts.clone().count() + frames.len()) as u64);
+            for (marker, frames) in parts {
+                out.put_u64_le(*marker);
+                frames.iter().for_each(|frame| out.put_u64_le(frame.address));
+            }
+        });
+    }
+
+    pub fn comm(&mut self, thread: &Thread, time: u64, exec: bool) {
+        let origin = Origin::of(thread, time);
+        self.side_band(kind::COMM, if exec { misc::COMM_EXEC } else { 0 }, origin, 0, |out| {
+            origin.put_ids(out);
+            put_string(out, &thread.name);
+        });
+    }
+
+    /// A FORK or an EXIT.
+    pub fn task(&mut self, kind: u32, thread: &Thread, time: u64) {
+        let process = &thread.process;
+        let parent = if thread.is_leader() { process.parent } else { process.pid };
+        self.side_band(kind, 0, Origin::of(thread, time), 0, |out| {
+            for id in [process.pid, parent, thread.tid, parent] {
+                out.put_u32_le(id);
+            }
+            out.put_u64_le(time);
+        });
+    }
+
+    pub fn mmap(&mut self, thread: &Thread, time: u64, mapping: &Mapping, name: &str) {
+        const READ_AND_EXECUTE: u32 = 5;
+        const PRIVATE: u32 = 2;
+        let in_kernel = mapping.image.kind == ImageKind::Kernel;
+        let (kind, mode, origin) = if in_kernel {
+            (kind::MMAP, misc::KERNEL, Origin { pid: NO_PID, tid: 0, time, cpu: 0 })
+        } else {
+            (kind::MMAP2, misc::USER, Origin::of(thread, time))
+        };
+        self.side_band(kind, mode, origin, 0, |out| {
+            origin.put_ids(out);
+            out.put_u64_le(mapping.start);
+            out.put_u64_le(mapping.end.saturating_sub(mapping.start));
+            out.put_u64_le(mapping.file_offset);
+            if in_kernel {
+                // perf takes the offset as the address of the symbol that ends the name.
+                put_string(out, &format!("{name}_stext"));
+            } else {
+                out.put_bytes(0, 24); // device and inode: the build id identifies the file
+                out.put_u32_le(READ_AND_EXECUTE);
+                out.put_u32_le(PRIVATE);
+                put_string(out, name);
+            }
+        });
+    }
+
+    pub fn loss(&mut self, time: u64, cpu: u32, loss: Loss) {
+        let origin = Origin { pid: NO_PID, tid: NO_PID, time, cpu };
+        let id = event_id(0);
+        let (kind, note, words) = match loss {
+            Loss::RingFull(count) => (kind::LOST, 0, &[id, count][..]),
+            Loss::Shed(count) => (kind::LOST, 1, &[id, count][..]),
+            Loss::SideBand(count) => (kind::LOST, 2, &[id, count][..]),
+            Loss::Throttled => (kind::THROTTLE, 0, &[time, id, id][..]),
+        };
+        self.side_band(kind, 0, origin, note, |out| {
+            words.iter().for_each(|&word| out.put_u64_le(word));
+        });
+    }
+
+    fn side_band(
+        &mut self,
+        kind: u32,
+        flags: u16,
+        origin: Origin,
+        note: u32,
+        body: impl FnOnce(&mut Vec<u8>),
+    ) {
+        self.record(kind, flags, |out| {
+            body(out);
+            origin.put(note, out);
+            out.put_u64_le(event_id(0));
+        });
+    }
+
+    fn record(&mut self, kind: u32, flags: u16, body: impl FnOnce(&mut Vec<u8>)) {
+        let out = &mut self.0;
+        let start = out.len();
+        out.put_u32_le(kind);
+        out.put_u16_le(flags);
+        out.put_u16_le(0);
+        body(out);
+        let size = (out.len() - start) as u16;
+        out[start + 6..start + 8].copy_from_slice(&size.to_le_bytes());
+    }
+}
+
+fn put_string(out: &mut Vec<u8>, text: &str) {
+    put_padded(out, text, 8);
+}
+
+/// Appends `text`, and at least one NUL to fill a multiple of `alignment`.
+pub fn put_padded(out: &mut Vec<u8>, text: &str, alignment: usize) {
+    let text = &text[..text.floor_char_boundary(MAX_STRING)];
+    out.put_slice(text.as_bytes());
+    out.put_bytes(0, alignment - text.len() % alignment);
+}

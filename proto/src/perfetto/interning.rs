@@ -1,0 +1,103 @@
+//! Giving stacks, frames, mappings and strings their ids within one packet sequence.
+
+use foldhash::HashMap;
+
+use super::schema::{self, InternedData, InternedString};
+use crate::{Frame, ImageKind, Mapping, Shared, Stack};
+
+/// What Perfetto calls the kernel's mapping.
+const KERNEL_PATH: &str = "/kernel";
+const UNKNOWN_PATH: &str = "[unknown]";
+
+/// The ids given since the sequence's state was last cleared. They start at 1.
+#[derive(Default)]
+pub struct Interner {
+    stacks: HashMap<u64, u64>,
+    frames: HashMap<u64, u64>,
+    mappings: HashMap<u64, u64>,
+    function_names: Strings,
+    build_ids: Strings,
+    paths: Strings,
+    /// Definitions that are not yet in the trace.
+    new: InternedData,
+}
+
+#[derive(Default)]
+struct Strings(HashMap<Box<[u8]>, u64>);
+
+impl Strings {
+    fn intern(&mut self, text: &[u8], new: &mut Vec<InternedString>) -> u64 {
+        if let Some(&iid) = self.0.get(text) {
+            return iid;
+        }
+        let iid = self.0.len() as u64 + 1;
+        self.0.insert(text.into(), iid);
+        new.push(InternedString { iid, str: text.to_vec() });
+        iid
+    }
+}
+
+fn next_iid(table: &mut HashMap<u64, u64>, key: u64) -> u64 {
+    let iid = table.len() as u64 + 1;
+    table.insert(key, iid);
+    iid
+}
+
+impl Interner {
+    /// How many stacks and frames are remembered.
+    pub fn size(&self) -> usize {
+        self.stacks.len() + self.frames.len()
+    }
+
+    /// The stack's id, and the definitions that must come with its first use.
+    pub fn stack(&mut self, stack: &Shared<Stack>) -> (u64, Option<Box<InternedData>>) {
+        if let Some(&iid) = self.stacks.get(&stack.id()) {
+            return (iid, None);
+        }
+        let iid = next_iid(&mut self.stacks, stack.id());
+        let frame_ids = stack.frames.iter().rev().map(|frame| self.frame(frame)).collect();
+        self.new.callstacks.push(schema::Callstack { iid, frame_ids });
+        (iid, Some(Box::new(std::mem::take(&mut self.new))))
+    }
+
+    fn frame(&mut self, frame: &Shared<Frame>) -> u64 {
+        if let Some(&iid) = self.frames.get(&frame.id()) {
+            return iid;
+        }
+        let iid = next_iid(&mut self.frames, frame.id());
+        let mapping = frame.mapping.as_ref();
+        let mapping_id = self.mapping(mapping);
+        let function_name_id = frame.function.as_ref().map_or(0, |function| {
+            self.function_names.intern(function.name.as_bytes(), &mut self.new.function_names)
+        });
+        let rel_pc = mapping.map_or(frame.address, |mapping| mapping.image_address(frame.address));
+        self.new.frames.push(schema::Frame { iid, function_name_id, mapping_id, rel_pc });
+        iid
+    }
+
+    fn mapping(&mut self, mapping: Option<&Shared<Mapping>>) -> u64 {
+        let key = mapping.map_or(0, Shared::id);
+        if let Some(&iid) = self.mappings.get(&key) {
+            return iid;
+        }
+        let iid = next_iid(&mut self.mappings, key);
+        let mut entry = schema::Mapping { iid, ..schema::Mapping::default() };
+        let mut path = UNKNOWN_PATH;
+        if let Some(mapping) = mapping {
+            let image = &mapping.image;
+            path = if image.kind == ImageKind::Kernel { KERNEL_PATH } else { &image.path };
+            if !image.build_id.is_empty() {
+                entry.build_id = self.build_ids.intern(&image.build_id, &mut self.new.build_ids);
+            }
+            (entry.start, entry.end) = (mapping.start, mapping.end);
+            entry.exact_offset = mapping.file_offset;
+            entry.load_bias = mapping.image_start.wrapping_sub(mapping.file_offset);
+        }
+        for part in path.split('/').filter(|part| !part.is_empty()) {
+            let part = self.paths.intern(part.as_bytes(), &mut self.new.mapping_paths);
+            entry.path_string_ids.push(part);
+        }
+        self.new.mappings.push(entry);
+        iid
+    }
+}

@@ -1,0 +1,213 @@
+//! The part of Perfetto's protobuf schema that profiles use, under Perfetto's names.
+
+use prost::Message;
+
+pub const SEQ_INCREMENTAL_STATE_CLEARED: u32 = 1;
+pub const SEQ_NEEDS_INCREMENTAL_STATE: u32 = 2;
+pub const CLOCK_REALTIME: u32 = 1;
+pub const CLOCK_MONOTONIC: u32 = 3;
+pub const CLOCK_BOOTTIME: u32 = 6;
+pub const MODE_KERNEL: u32 = 1;
+pub const MODE_USER: u32 = 2;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct TracePacket {
+    #[prost(uint64, optional, tag = 8)]
+    pub timestamp: Option<u64>,
+    #[prost(uint32, tag = 10)]
+    pub trusted_packet_sequence_id: u32,
+    #[prost(uint32, tag = 13)]
+    pub sequence_flags: u32,
+    #[prost(message, optional, boxed, tag = 59)]
+    pub trace_packet_defaults: Option<Box<TracePacketDefaults>>,
+    #[prost(message, optional, boxed, tag = 12)]
+    pub interned_data: Option<Box<InternedData>>,
+    #[prost(message, optional, tag = 66)]
+    pub perf_sample: Option<PerfSample>,
+    #[prost(message, optional, tag = 2)]
+    pub process_tree: Option<ProcessTree>,
+    #[prost(message, optional, tag = 6)]
+    pub clock_snapshot: Option<ClockSnapshot>,
+    #[prost(message, optional, boxed, tag = 45)]
+    pub system_info: Option<Box<SystemInfo>>,
+    #[prost(bytes, tag = 50)]
+    pub compressed_packets: Vec<u8>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct TracePacketDefaults {
+    #[prost(message, optional, tag = 12)]
+    pub perf_sample_defaults: Option<PerfSampleDefaults>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct PerfSampleDefaults {
+    #[prost(message, optional, tag = 1)]
+    pub timebase: Option<Timebase>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Timebase {
+    #[prost(uint64, tag = 1)]
+    pub period: u64,
+    #[prost(uint64, tag = 2)]
+    pub frequency: u64,
+    #[prost(uint32, tag = 4)]
+    pub counter: u32,
+    #[prost(message, optional, tag = 5)]
+    pub raw_event: Option<RawEvent>,
+    #[prost(string, tag = 10)]
+    pub name: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct RawEvent {
+    #[prost(uint32, required, tag = 1)]
+    pub r#type: u32,
+    #[prost(uint64, required, tag = 2)]
+    pub config: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct InternedData {
+    #[prost(message, repeated, tag = 5)]
+    pub function_names: Vec<InternedString>,
+    #[prost(message, repeated, tag = 6)]
+    pub frames: Vec<Frame>,
+    #[prost(message, repeated, tag = 7)]
+    pub callstacks: Vec<Callstack>,
+    #[prost(message, repeated, tag = 16)]
+    pub build_ids: Vec<InternedString>,
+    #[prost(message, repeated, tag = 17)]
+    pub mapping_paths: Vec<InternedString>,
+    #[prost(message, repeated, tag = 19)]
+    pub mappings: Vec<Mapping>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct InternedString {
+    #[prost(uint64, tag = 1)]
+    pub iid: u64,
+    #[prost(bytes, required, tag = 2)]
+    pub str: Vec<u8>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Mapping {
+    #[prost(uint64, tag = 1)]
+    pub iid: u64,
+    #[prost(uint64, tag = 2)]
+    pub build_id: u64,
+    #[prost(uint64, tag = 4)]
+    pub start: u64,
+    #[prost(uint64, tag = 5)]
+    pub end: u64,
+    #[prost(uint64, tag = 6)]
+    pub load_bias: u64,
+    #[prost(uint64, repeated, packed = "false", tag = 7)]
+    pub path_string_ids: Vec<u64>,
+    #[prost(uint64, tag = 8)]
+    pub exact_offset: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Frame {
+    #[prost(uint64, tag = 1)]
+    pub iid: u64,
+    #[prost(uint64, tag = 2)]
+    pub function_name_id: u64,
+    #[prost(uint64, tag = 3)]
+    pub mapping_id: u64,
+    #[prost(uint64, tag = 4)]
+    pub rel_pc: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Callstack {
+    #[prost(uint64, tag = 1)]
+    pub iid: u64,
+    /// Root first.
+    #[prost(uint64, repeated, packed = "false", tag = 2)]
+    pub frame_ids: Vec<u64>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct PerfSample {
+    #[prost(uint32, required, tag = 1)]
+    pub cpu: u32,
+    #[prost(uint32, tag = 2)]
+    pub pid: u32,
+    #[prost(uint32, tag = 3)]
+    pub tid: u32,
+    #[prost(uint32, tag = 5)]
+    pub cpu_mode: u32,
+    #[prost(uint64, tag = 4)]
+    pub callstack_iid: u64,
+    /// A running total for the CPU.
+    #[prost(uint64, optional, tag = 6)]
+    pub timebase_count: Option<u64>,
+    #[prost(uint32, tag = 16)]
+    pub unwind_error: u32,
+    #[prost(uint64, tag = 17)]
+    pub kernel_records_lost: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ProcessTree {
+    #[prost(message, repeated, tag = 1)]
+    pub processes: Vec<Process>,
+    #[prost(message, repeated, tag = 2)]
+    pub threads: Vec<Thread>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Process {
+    #[prost(uint32, tag = 1)]
+    pub pid: u32,
+    #[prost(uint32, tag = 2)]
+    pub ppid: u32,
+    #[prost(string, repeated, tag = 3)]
+    pub cmdline: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Thread {
+    #[prost(uint32, tag = 1)]
+    pub tid: u32,
+    #[prost(string, tag = 2)]
+    pub name: String,
+    #[prost(uint32, tag = 3)]
+    pub tgid: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ClockSnapshot {
+    #[prost(message, repeated, tag = 1)]
+    pub clocks: Vec<Clock>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Clock {
+    #[prost(uint32, tag = 1)]
+    pub clock_id: u32,
+    #[prost(uint64, tag = 2)]
+    pub timestamp: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct SystemInfo {
+    #[prost(message, optional, tag = 1)]
+    pub utsname: Option<Utsname>,
+    #[prost(uint32, tag = 8)]
+    pub num_cpus: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Utsname {
+    #[prost(string, tag = 1)]
+    pub sysname: String,
+    #[prost(string, tag = 3)]
+    pub release: String,
+    #[prost(string, tag = 4)]
+    pub machine: String,
+}

@@ -1,0 +1,63 @@
+//! Numbers from `linux/perf_event.h`. They are repeated here because files are read on any system.
+
+/// Values of `perf_event_attr.type`.
+#[allow(missing_docs)]
+pub mod source {
+    pub const HARDWARE: u32 = 0;
+    pub const SOFTWARE: u32 = 1;
+    pub const TRACEPOINT: u32 = 2;
+    pub const CACHE: u32 = 3;
+    pub const RAW: u32 = 4;
+}
+
+/// Values of `perf_event_attr.config` for software events.
+#[allow(missing_docs)]
+pub mod software {
+    pub const CPU_CLOCK: u64 = 0;
+    pub const TASK_CLOCK: u64 = 1;
+    pub const CONTEXT_SWITCHES: u64 = 3;
+    pub const DUMMY: u64 = 9;
+}
+
+/// Bits of `perf_event_attr.sample_type`.
+#[allow(missing_docs)]
+pub mod field {
+    pub const IP: u64 = 1 << 0;
+    pub const TID: u64 = 1 << 1;
+    pub const TIME: u64 = 1 << 2;
+    pub const CALLCHAIN: u64 = 1 << 5;
+    pub const CPU: u64 = 1 << 7;
+    pub const PERIOD: u64 = 1 << 8;
+    pub const REGS_USER: u64 = 1 << 12;
+    pub const STACK_USER: u64 = 1 << 13;
+    pub const IDENTIFIER: u64 = 1 << 16;
+}
+
+/// Values of `perf_event_header.type`.
+pub mod kind {
+    pub const MMAP: u32 = 1;
+    pub const LOST: u32 = 2;
+    pub const COMM: u32 = 3;
+    pub const EXIT: u32 = 4;
+    pub const THROTTLE: u32 = 5;
+    pub const FORK: u32 = 7;
+    pub const SAMPLE: u32 = 9;
+    pub const MMAP2: u32 = 10;
+}
+
+/// Parts of `perf_event_header.misc`.
+pub mod misc {
+    pub const MODE: u16 = 7;
+    pub const KERNEL: u16 = 1;
+    pub const USER: u16 = 2;
+    pub const COMM_EXEC: u16 = 1 << 13;
+    pub const BUILD_ID_SIZE: u16 = 1 << 15;
+}
+
+/// The markers that divide a call chain.
+pub mod context {
+    pub const KERNEL: u64 = -128i64 as u64;
+    pub const USER: u64 = -512i64 as u64;
+    /// Every value from here up is a marker.
+    pub const LOWEST: u64 = -4095i64 as u64;
+}

@@ -1,0 +1,117 @@
+//! The records of `perf_event_open(2)`, as they lie in a ring or a perf.data file.
+
+mod abi;
+mod cursor;
+mod layout;
+
+use std::borrow::Cow;
+
+pub(crate) use abi::{context, kind, misc};
+pub use abi::{field, software, source};
+pub use cursor::Words;
+pub use layout::{Layout, Malformed, RECORD_HEADER_SIZE, is_sample, record_size};
+
+/// A decoded record, which borrows from its bytes.
+#[derive(Clone, Debug)]
+pub struct Record<'a> {
+    /// The process that it is about.
+    pub pid: u32,
+    /// The thread that it is about.
+    pub tid: u32,
+    /// When it was written, or 0.
+    pub time: u64,
+    /// Where it was written, or 0.
+    pub cpu: u32,
+    /// The id of the event that wrote it, or 0.
+    pub id: u64,
+    /// What it says.
+    pub body: Body<'a>,
+}
+
+/// The kinds of [`Record`].
+#[derive(Clone, Debug)]
+pub enum Body<'a> {
+    /// A sample.
+    Sample(RawSample<'a>),
+    /// Memory was mapped.
+    Mmap(Mmap<'a>),
+    /// The thread has a new name.
+    Comm {
+        /// The name.
+        name: &'a [u8],
+        /// Whether `exec` gave it.
+        exec: bool,
+    },
+    /// The thread was created.
+    Fork {
+        /// The creator's process.
+        parent_pid: u32,
+        /// The creator.
+        parent_tid: u32,
+    },
+    /// The thread ended.
+    Exit,
+    /// This many records did not fit into the ring.
+    Lost(u64),
+    /// The kernel paused the event.
+    Throttle,
+    /// Of no use to a profile.
+    Other,
+}
+
+/// A sample as the kernel took it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RawSample<'a> {
+    /// The instruction that was interrupted.
+    pub ip: u64,
+    /// Whether that is one of the kernel's.
+    pub in_kernel: bool,
+    /// The sample's weight, unless the event has a fixed period.
+    pub period: Option<u64>,
+    /// The kernel's frames, leaf first.
+    pub kernel_chain: Words<'a>,
+    /// The program's frames, if the kernel walked them.
+    pub user_chain: Words<'a>,
+    /// The program's state, if it was asked for and the thread has any.
+    pub user: Option<UserState<'a>>,
+}
+
+/// A thread's registers and stack, as it last left user mode.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct UserState<'a> {
+    /// Whether it runs 32-bit code.
+    pub is_32_bit: bool,
+    /// Which registers were sampled: a bit for each of perf's register numbers.
+    pub register_mask: u64,
+    /// Their values, lowest number first.
+    pub registers: Words<'a>,
+    /// Memory from the stack pointer upwards.
+    pub stack: &'a [u8],
+    /// Whether the copy stopped for lack of room, rather than at a page that could not be read.
+    pub stack_is_full: bool,
+}
+
+impl UserState<'_> {
+    /// The register that perf gives this number, if it was sampled.
+    pub fn register(&self, number: u32) -> Option<u64> {
+        let bit = 1u64.checked_shl(number).filter(|bit| self.register_mask & bit != 0)?;
+        self.registers.get((self.register_mask & (bit - 1)).count_ones() as usize)
+    }
+}
+
+/// A new mapping. It replaces whatever it overlaps.
+#[derive(Clone, Debug, Default)]
+pub struct Mmap<'a> {
+    /// The first address.
+    pub start: u64,
+    /// The address after the last.
+    pub end: u64,
+    /// The offset in the file that appears at `start`.
+    pub file_offset: u64,
+    /// The file's device, as major and minor number.
+    pub device: (u32, u32),
+    /// The file's inode, or 0 if there is no file.
+    pub inode: u64,
+    /// The file's path as the process sees it, or a name such as `[vdso]` or `//anon`.
+    pub path: Cow<'a, [u8]>,
+}

@@ -1,0 +1,36 @@
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// An immutable value that many events point to.
+///
+/// Its id is never reused, so a writer can remember what it has written without keeping it alive.
+#[derive(Debug)]
+pub struct Shared<T>(Arc<(u64, T)>);
+
+impl<T> Shared<T> {
+    /// Gives `value` a new identity.
+    pub fn new(value: T) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        Self(Arc::new((NEXT_ID.fetch_add(1, Ordering::Relaxed), value)))
+    }
+
+    /// The same for all clones, different for every other `Shared`, and never 0.
+    pub fn id(&self) -> u64 {
+        self.0.0
+    }
+}
+
+impl<T> Clone for Shared<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<T> Deref for Shared<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0.1
+    }
+}

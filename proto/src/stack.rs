@@ -1,0 +1,134 @@
+//! Call stacks, and the code that they run through.
+
+use crate::Shared;
+
+/// A call stack.
+#[derive(Debug)]
+pub struct Stack {
+    /// Leaf first, so the kernel's frames come before the program's. Never empty.
+    pub frames: Box<[Shared<Frame>]>,
+    /// How many of the frames are the kernel's.
+    pub kernel_frames: usize,
+    /// Whether the last frame is the root.
+    pub verdict: Verdict,
+}
+
+/// A place in the code.
+#[derive(Debug)]
+pub struct Frame {
+    /// Its address in the process. A caller's lies inside its call instruction, not after it.
+    pub address: u64,
+    /// What is mapped there.
+    pub mapping: Option<Shared<Mapping>>,
+    /// The function that covers it.
+    pub function: Option<Shared<Function>>,
+}
+
+/// A named range of an image.
+#[derive(Debug)]
+pub struct Function {
+    /// Demangled.
+    pub name: String,
+    /// Its first address, in the image's own terms.
+    pub start: u64,
+    /// Its length in bytes.
+    pub size: u64,
+}
+
+/// A part of an image, in a process's memory.
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    /// The first address.
+    pub start: u64,
+    /// The address after the last.
+    pub end: u64,
+    /// The offset in the file that appears at `start`.
+    pub file_offset: u64,
+    /// What the image itself calls `start`.
+    pub image_start: u64,
+    /// What is mapped.
+    pub image: Shared<Image>,
+}
+
+impl Mapping {
+    /// Whether `address` is in the mapping.
+    pub fn contains(&self, address: u64) -> bool {
+        (self.start..self.end).contains(&address)
+    }
+
+    /// What the image's symbols and unwind tables call `address`.
+    pub fn image_address(&self, address: u64) -> u64 {
+        address.wrapping_sub(self.start).wrapping_add(self.image_start)
+    }
+}
+
+/// A file of code. Two different files may have the same path.
+#[derive(Debug)]
+pub struct Image {
+    /// Its path, or a name such as `[vdso]`.
+    pub path: String,
+    /// Empty if it has none.
+    pub build_id: Vec<u8>,
+    /// What it is.
+    pub kind: ImageKind,
+}
+
+/// The kinds of [`Image`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ImageKind {
+    /// A program or library.
+    Elf,
+    /// The kernel. Its addresses are those that it runs at.
+    Kernel,
+    /// Memory with no readable ELF file behind it.
+    Opaque,
+}
+
+/// How the unwinding of a stack ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Verdict {
+    /// It reached a real root.
+    Whole,
+    /// Its outer frames are missing.
+    Cut(Cut),
+}
+
+/// Why a stack lacks its outer frames. Files store these numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Cut {
+    /// The stack is deeper than the kernel's copy of it.
+    StackCopyExhausted = 1,
+    /// The kernel could not copy the part of the stack that was needed.
+    StackUnreadable = 2,
+    /// The unwind table has a rule that cannot be followed.
+    UnsupportedRule = 3,
+    /// A frame pointer was needed, and the code keeps none.
+    NoFramePointer = 4,
+    /// An address lies in no executable mapping.
+    UnmappedAddress = 5,
+    /// The file is gone or damaged.
+    ImageUnreadable = 6,
+    /// The stack has more frames than the limit.
+    TooDeep = 7,
+    /// A step did not move up the stack.
+    NoProgress = 8,
+    /// The process is a 32-bit one.
+    Process32Bit = 9,
+}
+
+impl Cut {
+    /// Its name in statistics.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::StackCopyExhausted => "stack_copy_exhausted",
+            Self::StackUnreadable => "stack_unreadable",
+            Self::UnsupportedRule => "unsupported_rule",
+            Self::NoFramePointer => "no_frame_pointer",
+            Self::UnmappedAddress => "unmapped_address",
+            Self::ImageUnreadable => "image_unreadable",
+            Self::TooDeep => "too_deep",
+            Self::NoProgress => "no_progress",
+            Self::Process32Bit => "process_32_bit",
+        }
+    }
+}

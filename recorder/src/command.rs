@@ -1,0 +1,100 @@
+//! The program that a recording runs.
+
+use std::ffi::{CString, OsString};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
+
+use crate::Error;
+use crate::sys::{Forked, fork_held};
+
+/// A child process, which is held before `exec` until its events are open.
+pub struct Command {
+    program: String,
+    pid: Pid,
+    held: Option<(PipeWriter, PipeReader)>,
+    status: Option<u8>,
+}
+
+impl Command {
+    pub(crate) fn hold(arguments: &[OsString], divert_stdout: bool) -> Result<Self, Error> {
+        let fork = || -> io::Result<_> {
+            let program = arguments.first().ok_or(io::ErrorKind::InvalidInput)?;
+            let arguments = arguments.iter().map(|argument| CString::new(argument.as_bytes()));
+            Ok((program, fork_held(&arguments.collect::<Result<Vec<_>, _>>()?, divert_stdout)?))
+        };
+        let (program, Forked { pid, release, report }) =
+            fork().map_err(Error::system("start the command"))?;
+        Ok(Self {
+            program: program.to_string_lossy().into_owned(),
+            pid,
+            held: Some((release, report)),
+            status: None,
+        })
+    }
+
+    /// Lets the command run, and waits to learn whether it could.
+    pub(crate) fn release(&mut self) -> Result<(), Error> {
+        let Some((mut release, mut report)) = self.held.take() else { return Ok(()) };
+        release.write_all(&[0]).map_err(Error::system("start the command"))?;
+        let mut errno = [0; 4];
+        if report.read_exact(&mut errno).is_err() {
+            return Ok(());
+        }
+        self.reap(None);
+        Err(Error::Exec {
+            program: self.program.clone(),
+            errno: Errno::from_raw(i32::from_ne_bytes(errno)),
+        })
+    }
+
+    /// Its process id.
+    pub fn pid(&self) -> u32 {
+        self.pid.as_raw() as u32
+    }
+
+    /// Its exit status as a shell gives it, if it has ended.
+    pub fn status(&mut self) -> Option<u8> {
+        self.reap(Some(WaitPidFlag::WNOHANG))
+    }
+
+    /// Waits for it to end, but no longer than `patience`.
+    pub fn wait(&mut self, patience: Duration) -> Option<u8> {
+        let start = Instant::now();
+        while self.status().is_none() && start.elapsed() < patience {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        self.status
+    }
+
+    pub(crate) fn signal(&mut self, signal: Signal) {
+        // Until it is reaped, its pid cannot be another process's.
+        if self.status().is_none() {
+            let _ = kill(self.pid, signal);
+        }
+    }
+
+    fn reap(&mut self, flags: Option<WaitPidFlag>) -> Option<u8> {
+        self.status = self.status.or_else(|| match waitpid(self.pid, flags) {
+            Ok(WaitStatus::Exited(_, code)) => Some(code as u8),
+            Ok(WaitStatus::Signaled(_, signal, _)) => Some(128 + signal as u8),
+            Ok(_) => None,
+            Err(_) => Some(128), // killed by a real-time signal, which nix cannot name
+        });
+        self.status
+    }
+}
+
+impl Drop for Command {
+    /// A command that was never released exits without having run.
+    fn drop(&mut self) {
+        if self.held.take().is_some() {
+            self.reap(None);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Two rings for each CPU, read together in time order.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+
+use ringtap_proto::record::Layout;
+
+use crate::sizing::Sizes;
+use crate::sys::{PerfEvent, Ring};
+use crate::{Error, Notice, attributes};
+
+/// Mappings, names and forks have a ring of their own, so that samples cannot crowd them out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Lane {
+    SideBand,
+    Samples,
+}
+
+pub struct CpuRing {
+    pub cpu: u32,
+    pub lane: Lane,
+    pub ring: Ring,
+}
+
+pub struct Rings {
+    pub sizes: Sizes,
+    pub all: Vec<CpuRing>,
+    /// The time of the oldest record of each ring that has one.
+    oldest: BinaryHeap<Reverse<(u64, usize)>>,
+}
+
+impl Rings {
+    /// Maps the first of `candidates` that the limits on locked memory allow.
+    pub fn map(
+        cpus: &[u32],
+        candidates: &[Sizes],
+        notices: &mut Vec<Notice>,
+    ) -> Result<Self, Error> {
+        let mut attempts = candidates.iter().map(|&sizes| {
+            let mut rings = Self { sizes, all: Vec::new(), oldest: BinaryHeap::new() };
+            cpus.iter().try_for_each(|&cpu| rings.add_cpu(cpu)).map(|()| rings)
+        });
+        let mut result = attempts.next().unwrap_or(Err(Error::RingTooSmall { pages: 0, bytes: 0 }));
+        while let Err(Error::Rings { .. }) = result
+            && let Some(smaller) = attempts.next()
+        {
+            result = smaller;
+        }
+        let rings = result?;
+        let Sizes { sample_ring: ring_size, stack_copy, .. } = rings.sizes;
+        if ring_size < candidates[0].sample_ring / 4 || stack_copy < candidates[0].stack_copy {
+            notices.push(Notice::RingsShrunk { ring_size, stack_copy });
+        }
+        Ok(rings)
+    }
+
+    /// Each ring belongs to an idle event on ourselves, into which the real events are redirected.
+    /// So no ring hangs up, whichever of the recorded threads exit.
+    fn add_cpu(&mut self, cpu: u32) -> Result<(), Error> {
+        let Sizes { sample_ring, side_band_ring, watermark, .. } = self.sizes;
+        // Every side-band record wakes us, while the file that it names can still be opened.
+        for (lane, size, watermark) in
+            [(Lane::SideBand, side_band_ring, 1), (Lane::Samples, sample_ring, watermark)]
+        {
+            let owner = PerfEvent::open(&attributes::ring_owner(watermark), 0, cpu)
+                .map_err(|errno| Error::Open { event: "dummy".to_owned(), errno })?;
+            let kilobytes = (sample_ring + side_band_ring) >> 10;
+            let ring = Ring::map(owner, size).map_err(|cause| Error::Rings { kilobytes, cause })?;
+            self.all.push(CpuRing { cpu, lane, ring });
+        }
+        Ok(())
+    }
+
+    /// Visits, oldest first, the records up to `horizon`, which must have been read from the
+    /// clock before this call. Returns whether newer side-band records are waiting.
+    pub fn drain(&mut self, horizon: u64, mut visit: impl FnMut(u32, Lane, &[u8])) -> bool {
+        let next_time = |ring: &mut Ring| Some(Layout::time(ring.peek()?).unwrap_or(0));
+        self.oldest.clear();
+        for (index, CpuRing { ring, .. }) in self.all.iter_mut().enumerate() {
+            ring.note_head();
+            self.oldest.extend(next_time(ring).map(|time| Reverse((time, index))));
+        }
+        while let Some(mut top) = self.oldest.peek_mut().filter(|top| top.0.0 <= horizon) {
+            let CpuRing { cpu, lane, ring } = &mut self.all[top.0.1];
+            visit(*cpu, *lane, ring.peek().unwrap_or_default());
+            ring.pop();
+            match next_time(ring) {
+                Some(time) => top.0.0 = time,
+                None => drop(PeekMut::pop(top)),
+            }
+        }
+        self.oldest.iter().any(|waiting| self.all[waiting.0.1].lane == Lane::SideBand)
+    }
+}

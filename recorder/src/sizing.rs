@@ -1,0 +1,84 @@
+//! Choosing the rate, the size of the rings and the depth of the stack copy.
+//!
+//! Loss depends on a ring's slots: its size divided by that of a sample, which is mostly the copy.
+
+use ringtap_proto::{EventType, Rate};
+
+use crate::{CallGraph, Error, Notice, Options, machine};
+
+const NS_PER_SECOND: u64 = 1_000_000_000;
+/// The clock events' timer never fires more often.
+const MAX_TIMER_RATE: u64 = 100_000;
+const DEFAULT_STACK_COPY: usize = 32 << 10;
+/// About what a sample takes without its stack copy.
+const SAMPLE_OVERHEAD: usize = 512;
+const SMALLEST_RING: usize = 64 << 10;
+const LARGEST_RING: usize = 8 << 20;
+/// The default rings of all CPUs together take no more.
+const TOTAL_CEILING: usize = 256 << 20;
+/// How long the draining thread may have to wait for a CPU.
+const LATENCY_MS: usize = 12;
+
+/// The sizes for one CPU.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    pub sample_ring: usize,
+    pub side_band_ring: usize,
+    /// How many bytes of samples wake the reader.
+    pub watermark: usize,
+    /// 0 with frame pointers.
+    pub stack_copy: u32,
+}
+
+/// Lowers the event's rate to the kernel's limit.
+pub fn limit_rate(event: &mut EventType) -> Option<Notice> {
+    let limit = u64::try_from(machine::sysctl("perf_event_max_sample_rate")?).ok()?.max(1);
+    let limit = if event.is_clock() { limit.min(MAX_TIMER_RATE) } else { limit };
+    let asked = samples_per_second(event).filter(|&asked| asked > limit)?;
+    event.rate = match event.rate {
+        Rate::Frequency(_) => Rate::Frequency(limit),
+        Rate::Period(_) => Rate::Period(NS_PER_SECOND.div_ceil(limit)),
+    };
+    Some(Notice::RateLowered { asked, limit })
+}
+
+/// On one busy CPU, if that can be known.
+fn samples_per_second(event: &EventType) -> Option<u64> {
+    match event.rate {
+        Rate::Frequency(frequency) => Some(frequency),
+        Rate::Period(period) => NS_PER_SECOND.checked_div(period).filter(|_| event.is_clock()),
+    }
+}
+
+/// The sizes to try, best first.
+pub fn candidates(options: &Options, cpus: usize) -> Result<Vec<Sizes>, Error> {
+    let rates = options.events.iter().map(|event| samples_per_second(event).unwrap_or(10_000));
+    let rate = rates.map(|rate| rate.min(MAX_TIMER_RATE) as usize).sum::<usize>();
+    let sizes = |sample_ring: usize| {
+        let fewest_slots = if rate <= 2000 { 16 } else { 32 };
+        let stack_copy = match options.call_graph {
+            CallGraph::Dwarf(Some(bytes)) => bytes as usize,
+            CallGraph::Dwarf(None) => (sample_ring / fewest_slots).clamp(1024, DEFAULT_STACK_COPY),
+            CallGraph::FramePointers => 0,
+        };
+        let slack = (stack_copy + SAMPLE_OVERHEAD) * rate / 1000 * LATENCY_MS;
+        Sizes {
+            sample_ring,
+            side_band_ring: (sample_ring / 2).clamp(SMALLEST_RING, 256 << 10),
+            watermark: sample_ring - slack.clamp(sample_ring / 4, sample_ring / 4 * 3),
+            stack_copy: stack_copy as u32,
+        }
+    };
+    let holds_two = |it: &Sizes| 2 * (it.stack_copy as usize + SAMPLE_OVERHEAD) <= it.sample_ring;
+    if let Some(pages) = options.ring_pages {
+        let sizes = sizes(pages.saturating_mul(procfs::page_size() as usize));
+        let too_small = Error::RingTooSmall { pages, bytes: sizes.stack_copy };
+        return holds_two(&sizes).then(|| vec![sizes]).ok_or(too_small);
+    }
+    let slot = (sizes(LARGEST_RING).stack_copy as usize).max(4096);
+    let slots = if rate > 8000 { 256 } else { 128 };
+    let share = 1 << (TOTAL_CEILING / cpus.max(1)).max(1 << 20).ilog2();
+    let best = (slot * slots).next_power_of_two().min(LARGEST_RING).min(share);
+    let rings = std::iter::successors(Some(best), |ring| Some(ring / 2));
+    Ok(rings.take_while(|&ring| ring >= SMALLEST_RING).map(sizes).filter(holds_two).collect())
+}

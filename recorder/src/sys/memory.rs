@@ -1,0 +1,52 @@
+//! Code that is read through our own address space.
+
+use std::ffi::{c_int, c_void};
+use std::fs::File;
+use std::sync::OnceLock;
+
+use bytes::Bytes;
+use memmap2::Mmap;
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+use procfs::process::{MMapPath, Process};
+
+static PAGE_SIZE: OnceLock<usize> = OnceLock::new();
+
+/// Maps a file that others may change. If it shrinks, the lost part reads as zeros.
+pub fn map_file(file: &File) -> Option<Bytes> {
+    PAGE_SIZE.get_or_init(|| {
+        let handler = SigHandler::SigAction(replace_lost_page);
+        // SAFETY: the handler makes only system calls.
+        let _ = unsafe {
+            sigaction(Signal::SIGBUS, &SigAction::new(handler, SaFlags::empty(), SigSet::empty()))
+        };
+        procfs::page_size() as usize
+    });
+    // SAFETY: another process can change these bytes. They are only ever parsed by safe code,
+    // as integers with bounds checks, and never borrowed as text.
+    unsafe { Mmap::map(file) }.ok().map(Bytes::from_owner)
+}
+
+extern "C" fn replace_lost_page(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
+    // SAFETY: the kernel passes a valid `siginfo_t`. With BUS_ADRERR, the address is in a page of
+    // a mapped file that can no longer be read, so replacing that page destroys nothing.
+    unsafe {
+        if let (libc::BUS_ADRERR, Some(&size)) = ((*info).si_code, PAGE_SIZE.get()) {
+            let page = (*info).si_addr().map_addr(|address| address & !(size - 1));
+            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+            if libc::mmap(page, size, libc::PROT_READ, flags, -1, 0) == page {
+                return;
+            }
+        }
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
+}
+
+/// The vdso, which is the same in every 64-bit process.
+pub fn own_vdso() -> Option<Bytes> {
+    let maps = Process::myself().and_then(|process| process.maps()).ok()?;
+    let (start, end) = maps.iter().find(|map| map.pathname == MMapPath::Vdso)?.address;
+    // SAFETY: the kernel keeps this range mapped, readable and unchanged for as long as we run.
+    let image = unsafe { std::slice::from_raw_parts(start as *const u8, (end - start) as usize) };
+    Some(Bytes::from_static(image))
+}

@@ -1,0 +1,13 @@
+//! Safe wrappers around the kernel. All of ringtap's `unsafe` is here.
+
+#![allow(unsafe_code)]
+
+mod fork;
+mod memory;
+mod perf_event;
+mod ring;
+
+pub use fork::{Forked, fork_held, is_ignored};
+pub use memory::{map_file, own_vdso};
+pub use perf_event::{Attributes, PerfEvent};
+pub use ring::Ring;

@@ -1,0 +1,58 @@
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
+
+use nix::errno::Errno;
+use perf_event_open_sys::bindings::PERF_FLAG_FD_CLOEXEC;
+pub use perf_event_open_sys::bindings::perf_event_attr as Attributes;
+use perf_event_open_sys::{ioctls, perf_event_open};
+
+/// An open event.
+pub struct PerfEvent(File);
+
+impl PerfEvent {
+    /// `perf_event_open(2)`.
+    pub fn open(attributes: &Attributes, pid: i32, cpu: u32) -> nix::Result<Self> {
+        // An older kernel accepts a larger structure if the part that it does not know is zero.
+        let mut attributes = Attributes { size: size_of::<Attributes>() as u32, ..*attributes };
+        let flags = PERF_FLAG_FD_CLOEXEC.into();
+        // SAFETY: the structure is valid for the size that it states, and is ours to write to.
+        let fd = unsafe { perf_event_open(&raw mut attributes, pid, cpu as i32, -1, flags) };
+        let fd = Errno::result(fd)?;
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        Ok(Self(unsafe { File::from_raw_fd(fd) }))
+    }
+
+    /// The id in this event's records, and in those of the events inherited from it.
+    pub fn id(&self) -> nix::Result<u64> {
+        let mut id = 0;
+        // SAFETY: the ioctl writes one u64.
+        Errno::result(unsafe { ioctls::ID(self.0.as_raw_fd(), &raw mut id) }).map(|_| id)
+    }
+
+    /// Sends this event's records into the ring of `owner`, which is on the same CPU.
+    pub fn redirect(&self, owner: &Self) -> nix::Result<()> {
+        // SAFETY: the ioctl takes no pointer.
+        Errno::result(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) })
+            .map(drop)
+    }
+
+    /// Stops this event and those inherited from it.
+    pub fn disable(&self) -> nix::Result<()> {
+        // SAFETY: the ioctl takes no pointer.
+        Errno::result(unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    /// How many records found the ring full, if the event has `PERF_FORMAT_LOST`.
+    pub fn lost(&self) -> Option<u64> {
+        let mut words = [[0; 8]; 2];
+        let size = (&self.0).read(words.as_flattened_mut()).ok()?;
+        (size == size_of_val(&words)).then(|| u64::from_ne_bytes(words[1]))
+    }
+}
+
+impl AsFd for PerfEvent {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

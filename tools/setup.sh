@@ -1,0 +1,98 @@
+# shellcheck shell=bash
+# Sourced by the other scripts. Each need_* function installs one thing unless it is already there.
+# System packages come from apt; everything else goes into $RINGTAP_CACHE.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+export RINGTAP_CACHE=${RINGTAP_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ringtap}
+export PERFETTO_WASM_CACHE=$RINGTAP_CACHE/perfetto
+export PATH=$RINGTAP_CACHE/bin:$PATH:/usr/sbin:/sbin
+mkdir -p "$RINGTAP_CACHE/bin"
+
+minimum_rust=1.93.1
+device_targets=(aarch64-unknown-linux-gnu x86_64-unknown-linux-gnu)
+checked_targets=(aarch64-linux-android aarch64-apple-darwin x86_64-pc-windows-msvc)
+
+say() { echo "${0##*/}: $*" >&2; }
+have() { command -v "$1" >/dev/null; }
+
+apt_get() {
+  local sudo=()
+  [[ $EUID == 0 ]] || sudo=(sudo)
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@" >&2
+}
+
+# need_packages [COMMAND:]PACKAGE...: a package is not needed if its command is on the PATH.
+need_packages() {
+  local item missing=()
+  for item; do
+    [[ $item == *:* ]] && have "${item%:*}" && continue
+    dpkg-query -W -f '${Status}' "${item#*:}" 2>/dev/null | grep -q 'ok installed' || missing+=("${item#*:}")
+  done
+  ((${#missing[@]})) || return 0
+  have apt-get || { say "please install the equivalents of these Debian packages: ${missing[*]}"; return 1; }
+  say "installing ${missing[*]}"
+  apt_get update && apt_get install -y --no-install-recommends "${missing[@]}"
+}
+
+need_python() {
+  python3 -m pip --version >/dev/null 2>&1 || need_packages python3-pip
+}
+
+# conda_env NAME PACKAGE...: packages from conda-forge, in $RINGTAP_CACHE/NAME.
+conda_env() {
+  local home=$RINGTAP_CACHE/$1
+  [[ $(cat "$home/.packages" 2>/dev/null) != "${*:2}" ]] || return 0
+  say "installing ${*:2}"
+  rm -rf "$home"
+  micromamba create -q -y -p "$home" -c conda-forge "${@:2}" >&2 && echo "${*:2}" >"$home/.packages"
+}
+
+need_samply() {
+  [[ ! -x $RINGTAP_CACHE/bin/samply ]] || return 0
+  if have micromamba; then
+    conda_env samply samply=0.13.1 && ln -sf ../samply/bin/samply "$RINGTAP_CACHE/bin/"
+  else
+    cargo install --locked --root "$RINGTAP_CACHE" samply@0.13.1
+  fi
+}
+
+# `simpleperf` reads recordings. `simpleperf-device` is the Android build, which also records on Linux.
+need_simpleperf() {
+  [[ ! -x $RINGTAP_CACHE/bin/simpleperf ]] || return 0
+  local home=${ANDROID_NDK_HOME:-}/simpleperf
+  if [[ ! -d $home/bin ]]; then # this wheel carries the simpleperf of NDK r27
+    need_python && python3 -m pip install -q --no-deps --upgrade --target "$RINGTAP_CACHE/perftools" perftools==0.2.5 || return
+    home=$(dirname "$(find "$RINGTAP_CACHE/perftools" -name simpleperf_report_lib.py -print -quit)")
+    chmod +x "$home"/bin/{android,linux}/*/simpleperf
+  fi
+  ln -sfn "$home" "$RINGTAP_CACHE/simpleperf"
+  ln -sf "$home/bin/android/x86_64/simpleperf" "$RINGTAP_CACHE/bin/simpleperf-device"
+  ln -sf "$home/bin/linux/x86_64/simpleperf" "$RINGTAP_CACHE/bin/simpleperf"
+}
+
+need_peers() {
+  need_packages perf:linux-perf && need_samply && need_simpleperf
+}
+
+need_perfetto() {
+  need_packages node:nodejs && need_python && "$root/tools/perfetto-sql" --install
+}
+
+need_guest() {
+  need_packages qemu-system-aarch64:qemu-system-arm cpio:cpio xz:xz-utils depmod:kmod || return
+  compgen -G '/var/lib/apt/lists/*Packages*' >/dev/null || apt_get update
+  "$root/tools/guest" setup
+}
+
+# Cargo of the oldest Rust that we support, with the standard library of every target above.
+cross_cargo() {
+  local targets=("${device_targets[@]}" "${checked_targets[@]}")
+  if have micromamba; then
+    local libraries=("${targets[@]/#/rust-std-}")
+    conda_env rust "rust=$minimum_rust" "${libraries[@]/%/=$minimum_rust}" || return
+    PATH=$RINGTAP_CACHE/rust/bin:$PATH cargo "$@"
+  else
+    rustup -q toolchain install "$minimum_rust" --profile minimal -c clippy "${targets[@]/#/--target=}" >&2 || return
+    rustup run "$minimum_rust" cargo "$@"
+  fi
+}

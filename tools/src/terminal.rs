@@ -1,0 +1,64 @@
+//! Everything that ringtap says goes to standard error, through here.
+//!
+//! A closed or full standard error must not cost the recording, so its errors are ignored.
+
+use std::fmt::Display;
+use std::io::{IsTerminal, Write, stderr};
+
+/// A line of the summary. Control characters, which names may hold, are escaped.
+pub fn say(message: impl Display) {
+    let mut line = String::from("ringtap: ");
+    for character in message.to_string().chars() {
+        if character.is_control() {
+            line.extend(character.escape_default());
+        } else {
+            line.push(character);
+        }
+    }
+    line.push('\n');
+    let _ = stderr().write_all(line.as_bytes());
+}
+
+pub fn warn(message: impl Display) {
+    say(format_args!("warning: {message}"));
+}
+
+pub fn error(message: impl Display) {
+    say(format_args!("error: {message}"));
+}
+
+/// A live status at the right edge of a terminal. It leaves the cursor where it was, because the
+/// recorded command may be writing there too.
+#[derive(Default)]
+pub struct StatusLine {
+    width: usize,
+}
+
+impl StatusLine {
+    pub fn show(&mut self, status: &str) {
+        if stderr().is_terminal() {
+            self.width = self.width.max(status.len());
+            let width = self.width;
+            let _ = stderr().write_all(
+                format!("\x1b7\x1b[999C\x1b[{width}D\x1b[2m{status:>width$}\x1b8").as_bytes(),
+            );
+        }
+    }
+}
+
+impl Drop for StatusLine {
+    fn drop(&mut self) {
+        if self.width > 0 {
+            self.show("");
+        }
+    }
+}
+
+/// `count` with its thousands apart, and the noun that fits it.
+pub fn counted(count: u64, one: &str, many: &str) -> String {
+    let mut digits = count.to_string();
+    for at in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(at, ',');
+    }
+    format!("{digits} {}", if count == 1 { one } else { many })
+}

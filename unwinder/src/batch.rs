@@ -1,0 +1,57 @@
+//! What passes from the [`Tracker`](crate::Tracker) to the [`Namer`](crate::Namer).
+
+use std::ops::Range;
+
+use ringtap_proto::{Event, Shared, Thread, Verdict};
+
+use crate::address_space::AddressSpace;
+use crate::unwind::Snapshot;
+
+/// Events in time order, whose samples have no names yet.
+#[derive(Default)]
+pub struct Batch {
+    pub(crate) items: Vec<Item>,
+    /// The stacks of all samples, one after another.
+    pub(crate) addresses: Vec<u64>,
+    pub(crate) snapshot_bytes: usize,
+}
+
+impl Batch {
+    /// Adds an event that needs no naming.
+    pub fn push(&mut self, event: Event) {
+        self.items.push(Item::Event(event));
+    }
+
+    /// About how much memory it holds.
+    pub fn size(&self) -> usize {
+        size_of_val(&self.items[..]) + size_of_val(&self.addresses[..]) + self.snapshot_bytes
+    }
+}
+
+pub(crate) enum Item {
+    Event(Event),
+    Sample(UnnamedSample),
+}
+
+pub(crate) struct UnnamedSample {
+    pub time: u64,
+    pub cpu: u32,
+    pub event: usize,
+    pub period: u64,
+    pub thread: Shared<Thread>,
+    /// The mappings as they were at `time`.
+    pub space: AddressSpace,
+    /// Its place in [`Batch::addresses`].
+    pub addresses: Range<usize>,
+    pub kernel_frames: usize,
+    pub progress: Progress,
+}
+
+pub(crate) enum Progress {
+    Unwound {
+        hash: u64,
+        verdict: Verdict,
+    },
+    /// Only the kernel's frames are there: the rest must wait for an unwind table to load.
+    Deferred(Box<Snapshot>),
+}

@@ -1,0 +1,143 @@
+//! The kernel's symbols.
+
+use std::io::{BufRead, Lines};
+use std::ops::Range;
+
+use ringtap_proto::{Image, ImageKind, Mapping, Shared};
+
+/// No function of the kernel is longer. It bounds the last symbol of a module.
+const MAX_FUNCTION_SIZE: u64 = 128 << 10;
+
+/// The recorded kernel.
+///
+/// The kernel takes tens of milliseconds to print its symbols, so they are read only as far as
+/// frames need: its own come first and in order, and then those of modules, in any order.
+pub struct Kernel {
+    build_id: Vec<u8>,
+    unread: Option<Lines<Box<dyn BufRead + Send>>>,
+    /// Sorted, whenever no method is running. Data and end markers have no name.
+    symbols: Vec<(u64, Range<usize>)>,
+    names: String,
+    mapping: Option<Shared<Mapping>>,
+}
+
+impl Kernel {
+    /// `kallsyms` gives text in the format of `/proc/kallsyms`, with real addresses.
+    pub fn new(build_id: Vec<u8>, kallsyms: Option<Box<dyn BufRead + Send>>) -> Self {
+        let unread = kallsyms.map(BufRead::lines);
+        Self { build_id, unread, symbols: Vec::new(), names: String::new(), mapping: None }
+    }
+
+    /// The mapping around `address`, if that lies at or above the start of the kernel's code.
+    pub(super) fn mapping(&mut self, address: u64) -> Option<Shared<Mapping>> {
+        while self.mapping.is_none() && self.read_line().is_some() {}
+        self.mapping.clone().filter(|mapping| mapping.contains(address))
+    }
+
+    /// The bounds and name of the function around `address`.
+    pub(super) fn function(&mut self, address: u64) -> Option<(Range<u64>, &str)> {
+        let is_in_order = self.mapping(address).is_some();
+        if self.unread.is_some() {
+            let is_past =
+                |symbols: &[(u64, _)]| symbols.last().is_some_and(|last| last.0 > address);
+            while !(is_in_order && is_past(&self.symbols)) {
+                match self.read_line() {
+                    Some(Origin::Kernel) => {}
+                    Some(Origin::Module) => while self.read_line().is_some() {},
+                    None => break,
+                }
+            }
+        }
+        let next = self.symbols.partition_point(|symbol| symbol.0 <= address);
+        let (start, name) = self.symbols.get(next.checked_sub(1)?)?;
+        let end = self.symbols.get(next).map_or(u64::MAX, |symbol| symbol.0);
+        let range = *start..end.min(start.saturating_add(MAX_FUNCTION_SIZE));
+        (range.contains(&address) && !name.is_empty()).then(|| (range, &self.names[name.clone()]))
+    }
+
+    fn read_line(&mut self) -> Option<Origin> {
+        let Some(Ok(line)) = self.unread.as_mut()?.next() else {
+            self.unread = None;
+            self.symbols.sort_by_key(|symbol| symbol.0);
+            return None;
+        };
+        let mut fields = line.split_ascii_whitespace();
+        if let (Some(address), Some(kind), Some(name)) =
+            (fields.next(), fields.next(), fields.next())
+            && let Ok(address) = u64::from_str_radix(address, 16)
+        {
+            self.add(address, kind, name);
+        }
+        Some(if fields.next().is_some() { Origin::Module } else { Origin::Kernel })
+    }
+
+    fn add(&mut self, address: u64, kind: &str, name: &str) {
+        if name == "_stext" {
+            let build_id = self.build_id.clone();
+            let image =
+                Image { path: "[kernel.kallsyms]".to_owned(), build_id, kind: ImageKind::Kernel };
+            let (start, image) = (address, Shared::new(image));
+            let mapping =
+                Mapping { start, end: u64::MAX, file_offset: start, image_start: start, image };
+            self.mapping = Some(Shared::new(mapping));
+        }
+        let is_function = matches!(kind, "t" | "T" | "w" | "W")
+            && !name.starts_with("__pfx_")
+            && name != "_etext";
+        let name = if is_function { name } else { "" };
+        // Of several names for one address, those that mark sections have the most underscores.
+        let rank = |name: &str| (name.is_empty(), name.len() - name.trim_start_matches('_').len());
+        if let Some((last, known)) = self.symbols.last()
+            && (*last == address || known.is_empty() && name.is_empty() && *last < address)
+        {
+            if *last != address || rank(&self.names[known.clone()]) <= rank(name) {
+                return;
+            }
+            self.symbols.pop();
+        }
+        self.symbols.push((address, self.names.len()..self.names.len() + name.len()));
+        self.names.push_str(name);
+    }
+}
+
+enum Origin {
+    Kernel,
+    Module,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KALLSYMS: &str = "\
+ffff800080010000 T _stext
+ffff800080010000 T first
+ffff800080010040 t second
+ffff800080010100 T _etext
+ffff800080020000 D data
+ffff800079000200 t low_b\t[low]
+ffff800079000100 t low_a\t[low]
+ffff800090000000 t high\t[high]
+";
+
+    #[test]
+    fn names_the_kernel_and_modules_in_any_order_of_asking() {
+        let mut cases = [
+            (0xffff_8000_8001_0004, Some("first")),
+            (0xffff_8000_8001_00ff, Some("second")),
+            (0xffff_8000_8001_0100, None),
+            (0xffff_8000_8002_0008, None),
+            (0xffff_8000_7900_01ff, Some("low_a")),
+            (0xffff_8000_7900_0200, Some("low_b")),
+            (0xffff_8000_7f00_0000, None),
+            (0xffff_8000_9000_0010, Some("high")),
+        ];
+        for seed in 0..50 {
+            fastrand::Rng::with_seed(seed).shuffle(&mut cases);
+            let mut kernel = Kernel::new(Vec::new(), Some(Box::new(KALLSYMS.as_bytes())));
+            for (address, name) in cases {
+                assert_eq!(kernel.function(address).map(|found| found.1), name, "{address:x}");
+            }
+        }
+    }
+}

@@ -1,0 +1,36 @@
+use bytes::Bytes;
+use ringtap_proto::record::Mmap;
+
+/// The machine that the records come from.
+pub trait System {
+    /// The very file behind `mmap`, which was made at `time`. `lineage` is the process that made
+    /// it and then its ancestors, in whose roots it can be sought once the process has gone.
+    fn find_file(&mut self, mmap: &Mmap<'_>, time: u64, lineage: &[u32]) -> Option<FoundFile>;
+
+    /// The process as it is now, if it still runs.
+    fn process(&mut self, pid: u32) -> Option<ProcessSnapshot>;
+
+    /// The thread's name, if it still runs.
+    fn thread_name(&mut self, pid: u32, tid: u32) -> Option<String>;
+}
+
+/// A file that has been found, and not yet read.
+pub struct FoundFile {
+    /// Changes when the file is written to.
+    pub version: u128,
+    /// Gives the whole file. It is called only if this version is new.
+    pub read: Box<dyn FnOnce() -> Option<Bytes>>,
+}
+
+/// A process at one moment.
+#[derive(Debug, Default)]
+pub struct ProcessSnapshot {
+    /// Its parent's pid.
+    pub parent: u32,
+    /// Its name.
+    pub name: String,
+    /// The id and name of each living thread.
+    pub threads: Vec<(u32, String)>,
+    /// Its executable mappings.
+    pub mappings: Vec<Mmap<'static>>,
+}
