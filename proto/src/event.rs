@@ -112,6 +112,9 @@ pub enum Loss {
     Shed(u64),
     /// This many records of mappings, names, starts and exits found the kernel's ring full.
     SideBand(u64),
+    /// The kernel did not take this many samples, though the ring had room. Recent kernels count
+    /// so each period that passes while their timer is late.
+    Missed(u64),
     /// The kernel paused sampling until its next tick, because it took too much time.
     Throttled,
 }

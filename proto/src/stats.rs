@@ -19,6 +19,8 @@ pub struct Stats {
     pub shed: u64,
     /// See [`Loss::SideBand`].
     pub side_band_lost: u64,
+    /// See [`Loss::Missed`].
+    pub missed: u64,
     /// See [`Loss::Throttled`].
     pub throttled: u64,
     /// Processes seen, with or without samples.
@@ -44,6 +46,7 @@ impl Stats {
                 Loss::RingFull(count) => add(&mut self.ring_full, count),
                 Loss::Shed(count) => add(&mut self.shed, count),
                 Loss::SideBand(count) => add(&mut self.side_band_lost, count),
+                Loss::Missed(count) => add(&mut self.missed, count),
                 Loss::Throttled => self.throttled += 1,
             },
             Event::Clocks(_) => {}

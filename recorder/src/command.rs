@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+
 use nix::unistd::Pid;
 
 use crate::Error;
-use crate::sys::{Forked, fork_held};
+use crate::sys::{Forked, fork_held, reap};
 
 /// A child process, which is held before `exec` until its events are open.
 pub struct Command {
@@ -46,7 +46,7 @@ impl Command {
         if report.read_exact(&mut errno).is_err() {
             return Ok(());
         }
-        self.reap(None);
+        self.status = reap(self.pid, true);
         Err(Error::Exec {
             program: self.program.clone(),
             errno: Errno::from_raw(i32::from_ne_bytes(errno)),
@@ -60,7 +60,8 @@ impl Command {
 
     /// Its exit status as a shell gives it, if it has ended.
     pub fn status(&mut self) -> Option<u8> {
-        self.reap(Some(WaitPidFlag::WNOHANG))
+        self.status = self.status.or_else(|| reap(self.pid, false));
+        self.status
     }
 
     /// Waits for it to end, but no longer than `patience`.
@@ -78,23 +79,13 @@ impl Command {
             let _ = kill(self.pid, signal);
         }
     }
-
-    fn reap(&mut self, flags: Option<WaitPidFlag>) -> Option<u8> {
-        self.status = self.status.or_else(|| match waitpid(self.pid, flags) {
-            Ok(WaitStatus::Exited(_, code)) => Some(code as u8),
-            Ok(WaitStatus::Signaled(_, signal, _)) => Some(128 + signal as u8),
-            Ok(_) => None,
-            Err(_) => Some(128), // killed by a real-time signal, which nix cannot name
-        });
-        self.status
-    }
 }
 
 impl Drop for Command {
     /// A command that was never released exits without having run.
     fn drop(&mut self) {
         if self.held.take().is_some() {
-            self.reap(None);
+            reap(self.pid, true);
         }
     }
 }

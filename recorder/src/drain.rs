@@ -61,10 +61,16 @@ impl Drain {
     }
 
     /// The kernel reports loss with a ring's next record, so the last is known only from a total.
-    pub fn settle_loss(&mut self, cpu: u32, lane: Lane, total: u64) {
-        let reported = self.lost.get(&(cpu, lane)).copied().unwrap_or(0);
-        if total > reported {
-            self.add_loss(cpu, lane, total - reported);
+    /// That total also has samples that never reached the ring.
+    pub fn settle_loss(&mut self, cpu: u32, lane: Lane, total: u64, was_full: bool) {
+        match total.saturating_sub(self.lost.get(&(cpu, lane)).copied().unwrap_or(0)) {
+            0 => {}
+            count if was_full || lane == Lane::SideBand => self.add_loss(cpu, lane, count),
+            count => self.outbox.batch.push(Event::Loss {
+                time: self.time,
+                cpu,
+                loss: Loss::Missed(count),
+            }),
         }
     }
 

@@ -1,9 +1,9 @@
 //! The second thread, which does all that is slow: symbols, compression and the disk.
 
 use std::io;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, TrySendError, sync_channel};
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TrySendError, bounded};
 use ringtap_proto::{Event, Loss};
 use ringtap_unwinder::{Batch, Namer};
 
@@ -25,29 +25,43 @@ pub trait Sink: Send + 'static {
 /// The draining thread's end of the queue. It never blocks: if the queue is full, it sheds samples.
 pub struct Outbox {
     pub batch: Batch,
-    queue: Sender<(Batch, u64)>,
+    queue: SyncSender<Delivery>,
+    /// Emptied batches. Allocating new ones could wait for a lock that the other thread holds.
+    spares: Receiver<Batch>,
     shed: u64,
     /// Whether the other thread has stopped.
     pub has_failed: bool,
+}
+
+struct Delivery {
+    batch: Batch,
+    /// Samples that were dropped after those in the batch.
+    shed: u64,
+    time: u64,
 }
 
 /// The running thread.
 pub struct OutputThread<S>(Receiver<io::Result<S>>);
 
 pub fn start<S: Sink>(mut namer: Namer, mut sink: S) -> Result<(Outbox, OutputThread<S>), Error> {
-    let (queue, batches) = bounded::<(Batch, u64)>(QUEUED_BATCHES);
-    let (report, result) = bounded(1);
+    let (queue, batches) = sync_channel(QUEUED_BATCHES);
+    let (give_back, spares) = sync_channel(QUEUED_BATCHES);
+    let (report, result) = sync_channel(1);
     let thread = std::thread::Builder::new().name("ringtap-output".to_owned());
     let spawned = thread.spawn(move || {
-        let written = batches.into_iter().try_for_each(|(batch, time)| {
-            namer.name(batch).try_for_each(|event| sink.event(&event))?;
+        let written = batches.into_iter().try_for_each(|Delivery { mut batch, shed, time }| {
+            if shed > 0 {
+                batch.push(Event::Loss { time, cpu: 0, loss: Loss::Shed(shed) });
+            }
+            namer.name(&mut batch, |event| sink.event(&event))?;
+            let _ = give_back.try_send(batch);
             sink.reached(time)
         });
         let _ = report.send(written.and_then(|()| sink.finish()).map(|()| sink));
     });
     spawned.map_err(Error::system("start a thread"))?;
     Ok((
-        Outbox { batch: Batch::default(), queue, shed: 0, has_failed: false },
+        Outbox { batch: Batch::default(), queue, spares, shed: 0, has_failed: false },
         OutputThread(result),
     ))
 }
@@ -62,18 +76,15 @@ impl Outbox {
 
     /// Passes on the batch, which holds everything up to `time`, if the queue has room.
     pub fn send(&mut self, time: u64) -> bool {
-        if self.queue.is_full() && !self.has_failed {
-            return false;
+        let delivery = Delivery { batch: std::mem::take(&mut self.batch), shed: self.shed, time };
+        match self.queue.try_send(delivery) {
+            Ok(()) => (self.batch, self.shed) = (self.spares.try_recv().unwrap_or_default(), 0),
+            Err(TrySendError::Disconnected(_)) => self.has_failed = true,
+            Err(TrySendError::Full(delivery)) => {
+                self.batch = delivery.batch;
+                return false;
+            }
         }
-        if self.shed > 0 {
-            self.batch.push(Event::Loss {
-                time,
-                cpu: 0,
-                loss: Loss::Shed(std::mem::take(&mut self.shed)),
-            });
-        }
-        let sent = self.queue.try_send((std::mem::take(&mut self.batch), time));
-        self.has_failed |= matches!(sent, Err(TrySendError::Disconnected(_)));
         true
     }
 }

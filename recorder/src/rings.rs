@@ -83,6 +83,9 @@ impl Rings {
         }
         while let Some(mut top) = self.oldest.peek_mut().filter(|top| top.0.0 <= horizon) {
             let CpuRing { cpu, lane, ring } = &mut self.all[top.0.1];
+            if *lane == Lane::Samples {
+                ring.prefetch();
+            }
             visit(*cpu, *lane, ring.peek().unwrap_or_default());
             ring.pop();
             match next_time(ring) {

@@ -15,7 +15,7 @@ use crate::machine::{self, ARCH};
 use crate::processes::LiveSystem;
 use crate::rings::{CpuRing, Lane, Rings};
 use crate::signals::{Signals, StopSignal};
-use crate::{Command, Error, MAX_STACK_COPY, Notice, Options, Sink, output, sizing};
+use crate::{Command, Error, Notice, Options, Sink, output, sizing, sys};
 
 /// A record is timed before it is written. Younger ones than this wait, in case an older follows.
 const MARGIN_NS: u64 = 200_000;
@@ -117,6 +117,7 @@ impl Session {
         let mut drain = Drain::new(Tracker::new(ARCH, LiveSystem), outbox, 0);
         drain.tracker.expect(self.command.pid(), std::process::id());
 
+        sys::prefer_prompt_wakeups();
         let stop = self.record(&mut drain, start)?;
         self.counters.disable();
         let end = machine::now();
@@ -198,18 +199,17 @@ impl Session {
 
     /// Empties the rings of disabled events, and accounts for what did not fit into them.
     fn drain_last(&mut self, drain: &mut Drain) -> Option<Notice> {
-        let largest_record = (self.rings.sizes.stack_copy + 2048).min(MAX_STACK_COPY) as usize;
-        let was_full = self.rings.all.iter_mut().any(|CpuRing { ring, .. }| {
-            ring.note_head();
-            ring.room() < largest_record
-        });
+        let largest_record = self.rings.sizes.stack_copy as usize + 2048;
         self.rings.drain(u64::MAX, |cpu, lane, bytes| drain.take(&self.counters, cpu, lane, bytes));
-        for &CpuRing { cpu, lane, .. } in &self.rings.all {
-            match self.counters.lost(cpu, lane) {
-                Some(total) => drain.settle_loss(cpu, lane, total),
-                None => return was_full.then_some(Notice::LossUnknown),
+        let mut notice = None;
+        for CpuRing { cpu, lane, ring } in &self.rings.all {
+            let was_full = ring.least_room < largest_record;
+            match self.counters.lost(*cpu, *lane) {
+                Some(total) => drain.settle_loss(*cpu, *lane, total, was_full),
+                None if was_full => notice = Some(Notice::LossUnknown),
+                None => {}
             }
         }
-        None
+        notice
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::{Function, ImageKind, Mapping, Shared};
 
@@ -37,6 +37,8 @@ pub struct ElfFile {
     pub file_offset_of_min_vaddr: u64,
 }
 
+/// Past this many, the ids of functions are forgotten: a long recording keeps making new ones.
+const MAX_REMEMBERED: usize = 200_000;
 const KIND_KERNEL: u32 = 0;
 const KIND_ELF: u32 = 2;
 
@@ -72,6 +74,8 @@ impl File {
 #[derive(Default)]
 pub struct Names {
     pub files: Vec<File>,
+    /// The ids of functions that need no second look.
+    added: HashSet<u64>,
     by_image: HashMap<u64, usize>,
     by_path: HashMap<String, Namesakes>,
 }
@@ -105,6 +109,13 @@ impl Names {
     }
 
     pub fn add_function(&mut self, mapping: &Shared<Mapping>, function: &Shared<Function>) {
+        if self.added.contains(&function.id()) {
+            return;
+        }
+        if self.added.len() >= MAX_REMEMBERED {
+            self.added.clear();
+        }
+        self.added.insert(function.id());
         let file = self.file(mapping);
         let bias = |mapping: &Mapping| mapping.image_start.wrapping_sub(mapping.file_offset);
         let vaddr = function.start.wrapping_sub(bias(mapping)).wrapping_add(bias(&file.mapping));

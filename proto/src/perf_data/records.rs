@@ -122,6 +122,7 @@ impl Records {
             Loss::RingFull(count) => (kind::LOST, 0, &[id, count][..]),
             Loss::Shed(count) => (kind::LOST, 1, &[id, count][..]),
             Loss::SideBand(count) => (kind::LOST, 2, &[id, count][..]),
+            Loss::Missed(_) => return, // perf would take it for overload
             Loss::Throttled => (kind::THROTTLE, 0, &[time, id, id][..]),
         };
         self.side_band(kind, 0, origin, note, |out| {

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Seek, Write};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::names::Names;
 use super::records::Records;
@@ -10,8 +10,6 @@ use crate::record::kind;
 use crate::{Change, Event, Header, ImageKind, Mapping, Sample, Shared, Thread, Writer};
 
 const BUFFER_SIZE: usize = 128 << 10;
-/// Past this many, stacks are forgotten, which only costs looking at their names again.
-const MAX_NAMED_STACKS: usize = 200_000;
 
 /// Writes a perf.data file. Only the names of sampled functions stay in memory until the end.
 pub struct PerfDataWriter<W> {
@@ -20,7 +18,7 @@ pub struct PerfDataWriter<W> {
     records: Records,
     data_size: u64,
     names: Names,
-    named_stacks: HashSet<u64>,
+
     processes: HashMap<u32, Described>,
     kernel: Mappings,
 }
@@ -64,7 +62,7 @@ impl<W: Write + Seek> PerfDataWriter<W> {
             records: Records::default(),
             data_size: 0,
             names: Names::default(),
-            named_stacks: HashSet::default(),
+
             processes: HashMap::default(),
             kernel: Mappings::default(),
         })
@@ -114,14 +112,9 @@ impl<W: Write + Seek> PerfDataWriter<W> {
                 self.records.mmap(thread, *time, mapping, &self.names.file(mapping).name);
             }
         }
-        if self.named_stacks.len() >= MAX_NAMED_STACKS {
-            self.named_stacks.clear();
-        }
-        if self.named_stacks.insert(stack.id()) {
-            for frame in &stack.frames {
-                if let (Some(mapping), Some(function)) = (&frame.mapping, &frame.function) {
-                    self.names.add_function(mapping, function);
-                }
+        for frame in &stack.frames {
+            if let (Some(mapping), Some(function)) = (&frame.mapping, &frame.function) {
+                self.names.add_function(mapping, function);
             }
         }
         self.records.sample(sample);

@@ -1,6 +1,8 @@
 use std::ffi::CString;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::AsRawFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::ptr;
 
 use nix::errno::Errno;
@@ -45,6 +47,18 @@ pub fn fork_held(arguments: &[CString], stdout_to_stderr: bool) -> io::Result<Fo
         }
         libc::_exit(127)
     }
+}
+
+/// The status of a child, as a shell gives it, once it has ended. nix cannot report a child that
+/// a real-time signal killed.
+pub fn reap(child: Pid, wait: bool) -> Option<u8> {
+    let mut status = 0;
+    // SAFETY: the call writes one int.
+    let ended = unsafe {
+        libc::waitpid(child.as_raw(), &raw mut status, if wait { 0 } else { libc::WNOHANG })
+    };
+    let status = (ended > 0).then(|| ExitStatus::from_raw(status))?;
+    Some(status.code().or(status.signal().map(|signal| 128 + signal))? as u8)
 }
 
 /// Whether `signal` is ignored, as SIGHUP is under `nohup`.

@@ -6,8 +6,10 @@ mod fork;
 mod memory;
 mod perf_event;
 mod ring;
+mod scheduler;
 
-pub use fork::{Forked, fork_held, is_ignored};
+pub use fork::{Forked, fork_held, is_ignored, reap};
 pub use memory::{map_file, own_vdso};
 pub use perf_event::{Attributes, PerfEvent};
 pub use ring::Ring;
+pub use scheduler::prefer_prompt_wakeups;

@@ -9,6 +9,9 @@ use ringtap_proto::record::{RECORD_HEADER_SIZE, record_size};
 
 use super::PerfEvent;
 
+/// How much of a sample is prefetched: its fields, and an ordinary stack.
+const PREFETCHED: usize = 3072;
+
 /// A ring of records that the kernel writes and we read in place.
 ///
 /// The kernel leaves alone the bytes from the tail that we publish to the head that it publishes.
@@ -21,6 +24,10 @@ pub struct Ring {
     size: usize,
     head: u64,
     tail: u64,
+    /// The tail when the head was last noted.
+    earlier_tail: u64,
+    /// The least room that there can have been while the latest records were written.
+    pub least_room: usize,
     /// The record at the tail, if it wraps around the end and has been copied.
     unwrapped: Vec<u8>,
 }
@@ -32,7 +39,17 @@ impl Ring {
             return Err(io::ErrorKind::InvalidInput.into());
         }
         let map = MmapOptions::new().len(page_size + size).map_raw(owner.as_fd().as_raw_fd())?;
-        Ok(Self { map, owner, page_size, size, head: 0, tail: 0, unwrapped: Vec::new() })
+        Ok(Self {
+            map,
+            owner,
+            page_size,
+            size,
+            head: 0,
+            tail: 0,
+            earlier_tail: 0,
+            least_room: size,
+            unwrapped: Vec::new(),
+        })
     }
 
     fn control(&self, offset: usize) -> &AtomicU64 {
@@ -43,13 +60,13 @@ impl Ring {
 
     /// Notes how far the kernel has written. Later records are not seen until the next call.
     pub fn note_head(&mut self) {
-        self.head =
+        let head =
             self.control(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
-    }
-
-    /// How many more bytes would have fitted when the head was noted.
-    pub fn room(&self) -> usize {
-        self.size - self.unread()
+        if head != self.head {
+            self.least_room =
+                self.size.saturating_sub(head.wrapping_sub(self.earlier_tail) as usize);
+        }
+        (self.head, self.earlier_tail) = (head, self.tail);
     }
 
     fn unread(&self) -> usize {
@@ -84,11 +101,31 @@ impl Ring {
         self.contents().0.get(..size).or(Some(&self.unwrapped))
     }
 
+    /// Starts to load the record after the oldest, which another CPU wrote and no cache holds.
+    /// Unwinding would otherwise wait for memory at every frame.
+    pub fn prefetch(&self) {
+        let Some(size) = self.next_size() else { return };
+        let ahead = self.contents().0.get(size..).unwrap_or_default();
+        ahead.iter().take(PREFETCHED).step_by(64).for_each(prefetch);
+        // The last word of a sample tells how much of its stack copy is used.
+        ahead.get(size.saturating_sub(8)).into_iter().for_each(prefetch);
+    }
+
     /// Gives the oldest record's room back to the kernel.
     pub fn pop(&mut self) {
         self.tail = self.tail.wrapping_add(self.next_size().unwrap_or(0) as u64);
         self.unwrapped.clear();
         self.control(offset_of!(perf_event_mmap_page, data_tail))
             .store(self.tail, Ordering::Release);
+    }
+}
+
+fn prefetch(byte: &u8) {
+    // SAFETY: a prefetch is a hint, which changes no register and no memory.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetcht0 [{}]", in(reg) byte, options(nostack, preserves_flags, readonly));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) byte, options(nostack, preserves_flags, readonly));
     }
 }

@@ -17,6 +17,7 @@ pub fn json(stats: &Stats, elapsed: Duration, stragglers: u64) -> Value {
         "samples": stats.samples,
         "lost": stats.lost(),
         "throttled": stats.throttled,
+        "missed": stats.missed,
         "processes": stats.processes,
         "seconds": elapsed.as_secs_f64(),
         "stacks": {"whole": stats.whole, "joined": 0, "cut": stats.cut.values().sum::<u64>()},
@@ -69,6 +70,12 @@ pub fn print(stats: &Stats, elapsed: Duration, arguments: &Arguments) {
         let records = counted(stats.side_band_lost, "record", "records");
         warn(format_args!(
             "{records} of mappings and threads did not fit into the rings, so some names may be missing; raise -m"
+        ));
+    }
+    if stats.missed > stats.samples / 100 {
+        warn(format_args!(
+            "the kernel could not keep up, and did not take {}; lower -f",
+            samples(stats.missed)
         ));
     }
     if stats.throttled > 0 {

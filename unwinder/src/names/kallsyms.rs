@@ -1,6 +1,6 @@
 //! The kernel's symbols.
 
-use std::io::{BufRead, Lines};
+use std::io::BufRead;
 use std::ops::Range;
 
 use ringtap_proto::{Image, ImageKind, Mapping, Shared};
@@ -14,7 +14,8 @@ const MAX_FUNCTION_SIZE: u64 = 128 << 10;
 /// frames need: its own come first and in order, and then those of modules, in any order.
 pub struct Kernel {
     build_id: Vec<u8>,
-    unread: Option<Lines<Box<dyn BufRead + Send>>>,
+    unread: Option<Box<dyn BufRead + Send>>,
+    line: String,
     /// Sorted, whenever no method is running. Data and end markers have no name.
     symbols: Vec<(u64, Range<usize>)>,
     names: String,
@@ -24,8 +25,8 @@ pub struct Kernel {
 impl Kernel {
     /// `kallsyms` gives text in the format of `/proc/kallsyms`, with real addresses.
     pub fn new(build_id: Vec<u8>, kallsyms: Option<Box<dyn BufRead + Send>>) -> Self {
-        let unread = kallsyms.map(BufRead::lines);
-        Self { build_id, unread, symbols: Vec::new(), names: String::new(), mapping: None }
+        let (line, symbols, names) = Default::default();
+        Self { build_id, unread: kallsyms, line, symbols, names, mapping: None }
     }
 
     /// The mapping around `address`, if that lies at or above the start of the kernel's code.
@@ -56,19 +57,24 @@ impl Kernel {
     }
 
     fn read_line(&mut self) -> Option<Origin> {
-        let Some(Ok(line)) = self.unread.as_mut()?.next() else {
+        let mut line = std::mem::take(&mut self.line);
+        line.clear();
+        let Ok(1..) = self.unread.as_mut()?.read_line(&mut line) else {
             self.unread = None;
             self.symbols.sort_by_key(|symbol| symbol.0);
             return None;
         };
-        let mut fields = line.split_ascii_whitespace();
-        if let (Some(address), Some(kind), Some(name)) =
-            (fields.next(), fields.next(), fields.next())
+        // The fields are an address of 16 digits, a type, a name, and perhaps a tab and a module.
+        let origin = if line.ends_with("]\n") { Origin::Module } else { Origin::Kernel };
+        if let (Some(address), Some(kind), Some(rest)) =
+            (line.get(..16), line.get(17..18), line.get(19..))
             && let Ok(address) = u64::from_str_radix(address, 16)
         {
-            self.add(address, kind, name);
+            let name = if let Origin::Module = origin { rest.split('\t').next() } else { None };
+            self.add(address, kind, name.unwrap_or(rest.trim_ascii_end()));
         }
-        Some(if fields.next().is_some() { Origin::Module } else { Origin::Kernel })
+        self.line = line;
+        Some(origin)
     }
 
     fn add(&mut self, address: u64, kind: &str, name: &str) {

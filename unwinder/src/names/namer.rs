@@ -40,16 +40,23 @@ impl Namer {
         Self { kernel, walker: Walker::new(arch), known: Known::default() }
     }
 
-    /// The events of `batch`, in order.
-    pub fn name(&mut self, batch: Batch) -> impl Iterator<Item = Event> {
-        batch.items.into_iter().map(move |item| match item {
-            Item::Event(event) => event,
+    /// Gives the events of `batch` to `emit`, in order, and leaves it empty.
+    pub fn name<E>(
+        &mut self,
+        batch: &mut Batch,
+        mut emit: impl FnMut(Event) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let emitted = batch.items.drain(..).try_for_each(|item| match item {
+            Item::Event(event) => emit(event),
             Item::Sample(sample) => {
                 let stack = self.stack_of(&sample, &batch.addresses[sample.addresses.clone()]);
                 let UnnamedSample { time, cpu, event, period, thread, .. } = sample;
-                Event::Sample(Sample { time, cpu, event, period, thread, stack })
+                emit(Event::Sample(Sample { time, cpu, event, period, thread, stack }))
             }
-        })
+        });
+        batch.addresses.clear();
+        batch.snapshot_bytes = 0;
+        emitted
     }
 
     fn stack_of(&mut self, sample: &UnnamedSample, addresses: &[u64]) -> Shared<Stack> {

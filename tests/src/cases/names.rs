@@ -1,0 +1,151 @@
+//! Functions have their own names, whatever happens to their files.
+
+use super::CHAIN;
+use crate::harness::{Reader, Sandbox, cases, need_root, tool};
+
+cases![
+    cpp_is_demangled,
+    rust_is_demangled_in_both_schemes,
+    dynamic_symbols_serve_without_others,
+    kernel_frames_have_the_names_that_perf_gives,
+    a_reused_address_gets_its_new_name,
+    two_files_at_one_path_keep_their_own_names,
+    a_deleted_program_keeps_its_names,
+    a_damaged_file_costs_only_its_own_frames,
+    a_file_that_shrinks_costs_only_its_own_frames,
+];
+
+fn cpp_is_demangled(it: &Sandbox) {
+    it.compile("g++", "$W/names.cpp -o names");
+    it.record("./names");
+    for profile in &it.all_readers()[1..] {
+        profile.assert_chain(&["shapes::Circle<int>::grow(int, char const*)", "main"]);
+    }
+}
+
+fn rust_is_demangled_in_both_schemes(it: &Sandbox) {
+    for scheme in ["", "-C symbol-mangling-version=v0"] {
+        it.ok(&format!("{} -O {scheme} $W/names.rs -o names", tool("rustc").display()));
+        it.record("./names");
+        for profile in it.both_formats() {
+            let leaf = &profile.samples[profile.samples.len() / 2].user;
+            let name =
+                leaf.iter().find(|it| it.contains("Work")).unwrap_or_else(|| panic!("{leaf:?}"));
+            assert!(
+                name.starts_with("<names::a_module_with")
+                    && name.ends_with("> as names::Work>::work"),
+                "{name}"
+            );
+            assert!(name.contains("long_before_its_end::AndATypeWhoseName"), "{name}");
+        }
+    }
+}
+
+fn dynamic_symbols_serve_without_others(it: &Sandbox) {
+    it.compile("gcc", "-s -rdynamic $W/chain.c -o chain");
+    it.record("./chain");
+    for profile in it.both_formats() {
+        profile.assert_chain(CHAIN);
+    }
+}
+
+fn kernel_frames_have_the_names_that_perf_gives(it: &Sandbox) {
+    need_root();
+    it.record("dd if=/dev/urandom of=/dev/null bs=4096 count=50000");
+    let reads = |profile: &crate::harness::Profile| {
+        profile
+            .samples
+            .iter()
+            .filter(|it| it.kernel.iter().any(|it| it == "vfs_read") && it.has("read"))
+            .count()
+    };
+    let profiles = it.all_readers();
+    assert!(reads(&profiles[0]) > 20);
+    for profile in &profiles {
+        assert_eq!(reads(profile), reads(&profiles[0]), "{}", profile.source);
+    }
+}
+
+fn a_reused_address_gets_its_new_name(it: &Sandbox) {
+    it.build("host");
+    it.build_plugins(&["red", "tan"]);
+    let addresses = it.record("./host ./red.so ./tan.so ./red.so").stdout;
+    let addresses: Vec<_> = addresses.lines().collect();
+    assert_eq!(addresses, [addresses[0]; 3], "the loader did not reuse the address");
+    for profile in it.all_readers() {
+        let [red, tan] = ["red_work", "tan_work"]
+            .map(|it| profile.assert_chain(&[it, "run", "main"]).len() as f64);
+        assert!((1.6..2.5).contains(&(red / tan)), "{}: {red} to {tan}", profile.source);
+    }
+}
+
+fn two_files_at_one_path_keep_their_own_names(it: &Sandbox) {
+    it.build("host");
+    it.build_plugins(&["red", "tan", "sky"]);
+    // `cp` keeps the inode, and `mv` brings another.
+    let steps =
+        "'!cp red.so x.so' ./x.so '!sleep 0.6; cp tan.so x.so' ./x.so '!mv sky.so x.so' ./x.so";
+    it.record(&format!("./host {steps}"));
+    for profile in &it.all_readers()[1..] {
+        for function in ["red_work", "tan_work", "sky_work"] {
+            let samples = profile.assert_chain(&[function, "run", "main"]).len();
+            assert!(samples < 200, "{}: {samples} in {function}", profile.source);
+        }
+    }
+    it.read(Reader::Perf, "p.data").assert_chain(&["sky_work", "run", "main"]);
+}
+
+fn a_deleted_program_keeps_its_names(it: &Sandbox) {
+    it.build("chain");
+    it.ok("$USER_RUN cp chain mine");
+    it.ok("$USER_RUN ./ringtap record -o p.data -o p.pftrace bash -c 'exec 3<mine; rm mine; exec /dev/fd/3'");
+    for profile in it.both_formats() {
+        profile.assert_chain(CHAIN);
+    }
+}
+
+/// The loader ignores section headers and unwind tables, so the library still runs.
+fn a_damaged_file_costs_only_its_own_frames(it: &Sandbox) {
+    it.build("host");
+    it.build_plugins(&["red"]);
+    let sound = std::fs::read(it.path("red.so")).unwrap();
+    let offset_of = |section: &str| {
+        let line = it.ok(&format!("objdump -h red.so | grep -w '{section}'")).stdout;
+        let field =
+            |index| usize::from_str_radix(line.split_whitespace().nth(index).unwrap(), 16).unwrap();
+        field(5)..field(5) + field(2)
+    };
+    let parts = [
+        offset_of(".eh_frame"),
+        offset_of(".eh_frame_hdr"),
+        offset_of(".comment").start..sound.len(),
+    ];
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut steps = String::new();
+    for number in 0..9 {
+        let mut damaged = sound.clone();
+        let part = &parts[number % 3];
+        for _ in 0..part.len() / 8 {
+            damaged[random.usize(part.clone())] = random.u8(..);
+        }
+        std::fs::write(it.path(&format!("{number}.so")), damaged).unwrap();
+        steps += &format!("./{number}.so ");
+    }
+    it.record(&format!("./host {steps} work"));
+    for profile in it.both_formats() {
+        assert!(profile.samples.len() > 1000);
+        profile.assert_chain(&["host_work", "main"]);
+    }
+}
+
+fn a_file_that_shrinks_costs_only_its_own_frames(it: &Sandbox) {
+    it.build("host");
+    // Its headers and code stay, so it still runs. Its tables and symbols go.
+    it.ok("printf 'void run(int ms) { for (volatile long n = 1000000L * ms; n--;); }' >bare.c");
+    it.compile("gcc", "-shared -fPIC -nostartfiles bare.c -o x.so");
+    it.record("./host +./x.so '!sleep 0.1; truncate -s 8192 x.so' run work");
+    assert!(it.stat("/stacks/cut") > 10, "{}", it.stats());
+    for profile in it.both_formats() {
+        profile.assert_chain(&["host_work", "main"]);
+    }
+}

@@ -1,0 +1,86 @@
+//! What all cases share.
+
+mod profile;
+mod readers;
+mod sandbox;
+
+use std::panic::{catch_unwind, resume_unwind};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use libtest_mimic::{Completion, Trial};
+pub use profile::Profile;
+pub use readers::{Reader, sql};
+pub use sandbox::{Run, Sandbox};
+
+/// Lists a module's cases. Each is a function of a fresh [`Sandbox`].
+macro_rules! cases {
+    ($($name:ident),* $(,)?) => {
+        pub fn cases() -> Vec<libtest_mimic::Trial> {
+            vec![$($crate::harness::trial(module_path!(), stringify!($name), $name)),*]
+        }
+    };
+}
+pub(crate) use cases;
+
+struct Skipped(String);
+
+pub fn trial(module: &str, name: &str, case: fn(&Sandbox)) -> Trial {
+    let name = format!("{}::{name}", module.rsplit("::").next().unwrap());
+    Trial::ignorable_test(name, move || match catch_unwind(|| case(&Sandbox::new())) {
+        Ok(()) => Ok(Completion::Completed),
+        Err(payload) => match payload.downcast::<Skipped>() {
+            Ok(skipped) => Ok(Completion::ignored_with(skipped.0)),
+            Err(payload) => resume_unwind(payload),
+        },
+    })
+}
+
+/// Ends a case that this machine cannot run.
+pub fn skip(reason: impl Into<String>) -> ! {
+    resume_unwind(Box::new(Skipped(reason.into())))
+}
+
+/// Ends a case for lack of something that `tools/test` installs. In CI, that is a failure.
+pub fn missing(what: &str) -> ! {
+    assert!(std::env::var_os("CI").is_none(), "{what} is missing");
+    skip(format!("{what} is missing: run tools/test"))
+}
+
+pub fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+pub fn need_root() {
+    if !is_root() {
+        skip("it needs root");
+    }
+}
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// A program on the PATH, or one of the repository's scripts.
+pub fn tool(name: &str) -> PathBuf {
+    let path = std::env::var_os("PATH").unwrap();
+    let directories = std::env::split_paths(&path).chain([repository().join("tools")]);
+    directories.map(|it| it.join(name)).find(|it| it.is_file()).unwrap_or_else(|| missing(name))
+}
+
+/// The standard output of a command that must succeed.
+pub fn stdout(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(30), "still waiting for {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}

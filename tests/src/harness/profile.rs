@@ -1,0 +1,68 @@
+/// A file, as some other program reads it.
+#[derive(Debug)]
+pub struct Profile {
+    /// The reader and the file, for messages.
+    pub source: String,
+    pub samples: Vec<Sample>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Sample {
+    pub pid: u32,
+    pub tid: u32,
+    pub thread: String,
+    /// Leaf first.
+    pub user: Vec<String>,
+    pub kernel: Vec<String>,
+}
+
+impl Sample {
+    pub fn push_frame(&mut self, function: &str, file: &str) {
+        let in_kernel = file.contains("kernel.kallsyms") || file == "/kernel";
+        (if in_kernel { &mut self.kernel } else { &mut self.user }).push(function.to_owned());
+    }
+
+    pub fn has(&self, function: &str) -> bool {
+        self.user.iter().any(|it| it == function)
+    }
+}
+
+impl Profile {
+    /// The samples whose innermost user frame is in `function`. There must be some.
+    #[track_caller]
+    pub fn in_leaf(&self, function: &str) -> Vec<&Sample> {
+        let samples =
+            self.samples.iter().filter(|it| it.user.first().is_some_and(|it| it == function));
+        let samples: Vec<_> = samples.collect();
+        let example = self.samples.get(self.samples.len() / 2);
+        assert!(
+            samples.len() >= 10,
+            "{}: {} samples in {function}; one of all is {example:?}",
+            self.source,
+            samples.len()
+        );
+        samples
+    }
+
+    /// Checks that every sample in `chain[0]` has exactly these innermost frames.
+    #[track_caller]
+    pub fn assert_chain(&self, chain: &[&str]) -> Vec<&Sample> {
+        let samples = self.in_leaf(chain[0]);
+        for sample in &samples {
+            assert!(
+                sample.user.iter().take(chain.len()).eq(chain),
+                "{}: not {chain:?}: {sample:?}",
+                self.source
+            );
+        }
+        samples
+    }
+
+    /// Checks the chain, and that it runs only in threads with this name.
+    #[track_caller]
+    pub fn assert_thread(&self, thread: &str, chain: &[&str]) {
+        for sample in self.assert_chain(chain) {
+            assert_eq!(sample.thread, thread, "{}: {sample:?}", self.source);
+        }
+    }
+}

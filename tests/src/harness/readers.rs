@@ -1,0 +1,156 @@
+//! Other people's readers, and their output turned into a [`Profile`].
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+use super::profile::Sample;
+use super::{Profile, stdout, tool};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Reader {
+    Perf,
+    Simpleperf,
+    Samply,
+    Perfetto,
+}
+
+impl Reader {
+    pub fn read(self, file: &Path) -> Profile {
+        let samples = match self {
+            Self::Perf => perf(file),
+            Self::Simpleperf => simpleperf(file),
+            Self::Samply => samply(file),
+            Self::Perfetto => perfetto(file),
+        };
+        Profile { source: format!("{self:?} on {:?}", file.file_name().unwrap()), samples }
+    }
+}
+
+fn perf(file: &Path) -> Vec<Sample> {
+    let options = [
+        "script",
+        "--force",
+        "--no-inline",
+        "--max-stack=8000",
+        "-F",
+        "comm,pid,tid,ip,sym,dso",
+        "-i",
+    ];
+    let text = stdout(Command::new(tool("perf")).args(options).arg(file));
+    let blocks = text.split("\n\n").filter(|block| !block.trim().is_empty());
+    let samples = blocks.map(|block| {
+        let mut lines = block.lines();
+        let (thread, ids) = lines.next().unwrap().trim().rsplit_once(' ').unwrap();
+        let (pid, tid) = ids.split_once('/').unwrap();
+        let (pid, tid, thread) =
+            (pid.parse().unwrap(), tid.parse().unwrap(), thread.trim().to_owned());
+        let mut sample = Sample { pid, tid, thread, ..Sample::default() };
+        for line in lines {
+            let (function, file) =
+                line.trim().split_once(' ').unwrap().1.rsplit_once(" (").unwrap();
+            sample.push_frame(function, file);
+        }
+        sample
+    });
+    samples.collect()
+}
+
+fn simpleperf(file: &Path) -> Vec<Sample> {
+    // By default it drops samples whose stacks do not look like Android's.
+    let options = ["report-sample", "--show-callchain", "--remove-gaps", "0", "-i"];
+    let text = stdout(Command::new(tool("simpleperf")).args(options).arg(file));
+    let samples = text.split("\nsample:\n").skip(1).map(|block| {
+        let (mut sample, mut file) = (Sample::default(), "");
+        for (key, value) in block.lines().filter_map(|line| line.trim().split_once(": ")) {
+            match key {
+                "thread_id" => sample.tid = value.parse().unwrap(),
+                "thread_name" => sample.thread = value.to_owned(),
+                "file" => file = value,
+                "symbol" => sample.push_frame(value, file),
+                _ => {}
+            }
+        }
+        sample
+    });
+    samples.collect()
+}
+
+fn samply(file: &Path) -> Vec<Sample> {
+    let json = file.with_extension("samply.json");
+    stdout(Command::new(tool("samply")).args(["import", "--save-only", "-o"]).arg(&json).arg(file));
+    let profile: Value = serde_json::from_slice(&std::fs::read(json).unwrap()).unwrap();
+    let index = |value: &Value| value.as_u64().map(|it| it as usize);
+    let id = |value: &Value| value.as_str().unwrap().split('.').next().unwrap().parse().unwrap();
+    let mut samples = Vec::new();
+    for thread in profile["threads"].as_array().unwrap() {
+        for stack in thread["samples"]["stack"].as_array().unwrap() {
+            let name = thread["name"].as_str().unwrap().to_owned();
+            let mut sample = Sample {
+                pid: id(&thread["pid"]),
+                tid: id(&thread["tid"]),
+                thread: name,
+                ..Sample::default()
+            };
+            for stack in std::iter::successors(index(stack), |&it| {
+                index(&thread["stackTable"]["prefix"][it])
+            }) {
+                let frame = index(&thread["stackTable"]["frame"][stack]).unwrap();
+                let function = index(&thread["frameTable"]["func"][frame]).unwrap();
+                let name =
+                    &thread["stringArray"][index(&thread["funcTable"]["name"][function]).unwrap()];
+                let category = &profile["meta"]["categories"]
+                    [index(&thread["frameTable"]["category"][frame]).unwrap()];
+                sample.push_frame(
+                    name.as_str().unwrap(),
+                    if category["name"] == "Kernel" { "/kernel" } else { "" },
+                );
+            }
+            samples.push(sample);
+        }
+    }
+    samples
+}
+
+/// The rows of a query, from Perfetto's own engine.
+pub fn sql(file: &Path, query: &str) -> Vec<Vec<String>> {
+    tool("node");
+    let text = stdout(Command::new(tool("perfetto-sql")).arg(file).arg(query));
+    let rows = csv::Reader::from_reader(text.as_bytes()).into_records();
+    rows.map(|row| row.unwrap().iter().map(str::to_owned).collect()).collect()
+}
+
+/// Also checks that the import had no error. Perfetto counts as one every perf.data record that
+/// it has no use for, which is allowed for all but mappings, names and samples.
+fn perfetto(file: &Path) -> Vec<Sample> {
+    let query = "
+        select 'error', name, idx, value, 0 from stats where value > 0 and severity != 'info'
+          and not (name = 'perf_record_skipped' and idx not in (1, 3, 9, 10))
+          and name != 'perf_cpu_lost_records'
+        union all
+        select 'site', site.id, site.parent_id, frame.name, mapping.name
+          from stack_profile_callsite site join stack_profile_frame frame on frame.id = site.frame_id
+          join stack_profile_mapping mapping on mapping.id = frame.mapping
+        union all
+        select 'sample', callsite_id, pid, tid, thread.name
+          from perf_sample join thread using (utid) left join process using (upid)";
+    let rows = sql(file, query);
+    let of_kind = |kind: &'static str| rows.iter().filter(move |row| row[0] == kind);
+    assert_eq!(
+        of_kind("error").collect::<Vec<_>>(),
+        Vec::<&Vec<String>>::new(),
+        "importing {file:?}"
+    );
+    let sites: HashMap<_, _> = of_kind("site").map(|row| (&row[1], row)).collect();
+    let samples = of_kind("sample").map(|row| {
+        let (pid, tid) = (row[2].parse().unwrap(), row[3].parse().unwrap());
+        let mut sample = Sample { pid, tid, thread: row[4].clone(), ..Sample::default() };
+        for site in std::iter::successors(sites.get(&row[1]), |site| sites.get(&site[2])) {
+            sample.push_frame(&site[3], &site[4]);
+        }
+        sample
+    });
+    samples.collect()
+}

@@ -1,0 +1,196 @@
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Profile, Reader, is_root, repository, stdout, tool, wait_until};
+
+/// A directory with `./ringtap` in it, which any user may work in.
+pub struct Sandbox(TempDir);
+
+/// A command that has ended.
+#[derive(Debug)]
+pub struct Run {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Run {
+    #[track_caller]
+    pub fn exits(self, status: i32) -> Self {
+        assert_eq!(self.status, status, "{self:#?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.stderr.contains(text), "{text:?} is not in:\n{}", self.stderr);
+        self
+    }
+}
+
+/// A command in the background, in a process group that ends with this value.
+pub struct Job {
+    child: Child,
+    logs: PathBuf,
+}
+
+impl Job {
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
+    }
+
+    /// As a terminal does.
+    pub fn signal_group(&self, signal: Signal) {
+        killpg(Pid::from_raw(self.pid() as i32), signal).unwrap();
+    }
+
+    pub fn wait(&mut self) -> Run {
+        let status = self.child.wait().unwrap();
+        let log = |name| {
+            String::from_utf8_lossy(&fs::read(self.logs.with_extension(name)).unwrap()).into_owned()
+        };
+        Run {
+            status: status.code().unwrap_or_else(|| -status.signal().unwrap()),
+            stdout: log("out"),
+            stderr: log("err"),
+        }
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        let _ = killpg(Pid::from_raw(self.pid() as i32), Signal::SIGKILL);
+        let _ = self.child.wait();
+    }
+}
+
+fn release_binary() -> &'static PathBuf {
+    static BINARY: OnceLock<PathBuf> = OnceLock::new();
+    BINARY.get_or_init(|| {
+        let arguments = ["build", "--release", "--message-format=json", "--package=ringtap"];
+        let messages =
+            stdout(Command::new(env!("CARGO")).args(arguments).current_dir(repository()));
+        let messages = messages.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        messages.filter_map(|it| it["executable"].as_str().map(PathBuf::from)).next_back().unwrap()
+    })
+}
+
+impl Sandbox {
+    pub fn new() -> Self {
+        let sandbox = Self(TempDir::with_prefix("ringtap-test-").unwrap());
+        fs::set_permissions(sandbox.path(""), Permissions::from_mode(0o777)).unwrap();
+        fs::copy(release_binary(), sandbox.path("ringtap")).unwrap();
+        sandbox
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub fn wait_for(&self, name: &str) {
+        wait_until(name, || self.path(name).exists());
+    }
+
+    /// Starts a shell command line, in which `$W` is the workloads' directory, and `$USER_RUN`
+    /// runs what follows it without privilege.
+    pub fn start(&self, line: &str) -> Job {
+        static JOBS: AtomicU32 = AtomicU32::new(0);
+        let logs = self.path(&format!("job{}", JOBS.fetch_add(1, Ordering::Relaxed)));
+        let log = |name| File::create(logs.with_extension(name)).unwrap();
+        let user_run =
+            if is_root() { "setpriv --reuid=65534 --regid=65534 --clear-groups" } else { "" };
+        let mut command = Command::new("bash");
+        command.args(["-ec", line]).current_dir(self.0.path()).process_group(0);
+        command.env("W", repository().join("tests/workloads")).env("USER_RUN", user_run);
+        Job {
+            child: command
+                .stdin(Stdio::null())
+                .stdout(log("out"))
+                .stderr(log("err"))
+                .spawn()
+                .unwrap(),
+            logs,
+        }
+    }
+
+    pub fn run(&self, line: &str) -> Run {
+        self.start(line).wait()
+    }
+
+    /// Runs a command line that must succeed.
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> Run {
+        self.run(line).exits(0)
+    }
+
+    /// Builds `workloads/NAME.c` without frame pointers, as `./NAME`.
+    pub fn build(&self, name: &str) {
+        self.compile("gcc", &format!("$W/{name}.c -o {name} -ldl"));
+    }
+
+    pub fn compile(&self, compiler: &str, arguments: &str) {
+        self.ok(&format!(
+            "{} -O2 -fomit-frame-pointer -pthread {arguments}",
+            tool(compiler).display()
+        ));
+    }
+
+    /// Builds libraries for `host`, each with a working function called `NAME_work`.
+    pub fn build_plugins(&self, names: &[&str]) {
+        for name in names {
+            self.compile(
+                "gcc",
+                &format!("-shared -fPIC -DWORK={name}_work $W/plugin.c -o {name}.so"),
+            );
+        }
+    }
+
+    /// Records into `p.data`, `p.pftrace` and `stats.json`.
+    #[track_caller]
+    pub fn record(&self, arguments: &str) -> Run {
+        self.ok(&format!("./ringtap record -o p.data -o p.pftrace --stats stats.json {arguments}"))
+    }
+
+    pub fn stats(&self) -> Value {
+        serde_json::from_str(&self.text("stats.json")).unwrap()
+    }
+
+    /// A number in `stats.json`, by its JSON pointer.
+    pub fn stat(&self, pointer: &str) -> usize {
+        self.stats().pointer(pointer).map_or(0, |it| it.as_u64().unwrap() as usize)
+    }
+
+    pub fn read(&self, reader: Reader, file: &str) -> Profile {
+        reader.read(&self.path(file))
+    }
+
+    /// The last recording, as one reader of each format sees it.
+    pub fn both_formats(&self) -> [Profile; 2] {
+        [self.read(Reader::Simpleperf, "p.data"), self.read(Reader::Perfetto, "p.pftrace")]
+    }
+
+    /// The last recording, as every reader sees it.
+    pub fn all_readers(&self) -> Vec<Profile> {
+        let others =
+            [Reader::Perf, Reader::Samply, Reader::Perfetto].map(|it| self.read(it, "p.data"));
+        others.into_iter().chain(self.both_formats()).collect()
+    }
+}

@@ -1,0 +1,121 @@
+"""Runs ringtap and its peers in turn, and prints the medians as Markdown tables."""
+
+import argparse
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import median
+
+from measure import Figures, measure, start_to_exit, unprofiled_seconds
+from recorders import Floor, Perf, Recorder, Ringtap, RingtapTrace, Samply, Simpleperf
+
+SOURCES = Path(__file__).resolve().parents[2] / "tests" / "workloads"
+PEERS = [Samply(), Simpleperf(), Perf()]
+TITLES = {
+    "cpu": "CPU µs a sample",
+    "slowdown": "Slowdown %",
+    "lost": "Lost %",
+    "missed": "Missed %",
+    "whole": "Whole %",
+    "bytes": "Bytes a sample",
+    "memory": "Peak MB",
+    "exit": "Exit ms",
+    "total": "Start to exit, ms",
+}
+COSTS = ["cpu", "slowdown", "lost", "missed", "whole", "bytes", "memory", "exit"]
+COMPARED = {"cpu", "slowdown", "memory", "exit", "total"}
+
+
+def build(source: str, output: str = "", *flags: str) -> str:
+    program = str(Path(output or source).resolve())
+    options = ["-O2", "-g", "-fomit-frame-pointer", "-pthread", *flags]
+    subprocess.run(["gcc", *options, f"{SOURCES}/{source}.c", "-o", program, "-ldl"], check=True)
+    return program
+
+
+def print_table(title: str, runs: dict[str, list[Figures]], columns: list[str]) -> None:
+    """Beside a peer's figure stands ringtap's share of it."""
+    print(f"\n| {title} | " + " | ".join(TITLES[column] for column in columns) + " |")
+    print("|---" * (len(columns) + 1) + "|")
+    for name, figures in runs.items():
+        cells = [name]
+        for column in columns:
+            values = [run[column] for run in figures if column in run]
+            cell = (
+                f"{median(values):.{2 if column in ('lost', 'missed', 'whole') else 1}f}"
+                if values
+                else ""
+            )
+            if column in COMPARED and not name.startswith("ringtap") and median(values) > 0:
+                cell += f" ({median(run[column] for run in runs['ringtap']) / median(values):.2f})"
+            cells.append(cell)
+        print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def compare(
+    title: str,
+    workload: list[str],
+    rate: int,
+    recorders: Sequence[Recorder],
+    columns: list[str],
+    rounds: int,
+) -> None:
+    runs: dict[str, list[Figures]] = {recorder.name: [] for recorder in recorders}
+    for turn in range(rounds):
+        alone = unprofiled_seconds(workload)
+        first = turn % len(recorders)
+        for recorder in [*recorders[first:], *recorders[:first]]:
+            figures = measure(
+                recorder, rate, workload, judge_stacks=turn == 0 and "whole" in columns
+            )
+            figures["slowdown"] = 100 * (figures["workload"] / alone - 1)
+            runs[recorder.name].append(figures)
+    print_table(title, runs, columns)
+
+
+def mixed(options: argparse.Namespace) -> None:
+    """two threads in 512 call paths, 30 frames deep, for 5 s"""
+    workload = [build("mixed"), build("mixed_lib", "libmixed.so", "-shared", "-fPIC")]
+    workload.append(str(int(5 * 20_000 / unprofiled_seconds([*workload, "20000"]))))
+    recorders = [Ringtap(), RingtapTrace(), *PEERS, Floor()]
+    for rate in options.rates:
+        compare(f"`mixed`, {rate} Hz", workload, rate, recorders, COSTS, options.rounds)
+
+
+def true(options: argparse.Namespace) -> None:
+    """the cost of starting and stopping"""
+    recorders = [Ringtap(), *PEERS]
+    runs: dict[str, list[Figures]] = {recorder.name: [] for recorder in recorders}
+    for recorder in recorders * 3 * options.rounds:
+        runs[recorder.name].append({"total": start_to_exit(recorder, ["true"])})
+    print_table("`true`", runs, ["total"])
+
+
+SCENARIOS: dict[str, Callable[[argparse.Namespace], None]] = {
+    scenario.__name__: scenario for scenario in (mixed, true)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
+    listing = "; ".join(f"{name}: {scenario.__doc__}" for name, scenario in SCENARIOS.items())
+    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=listing)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rates", type=int, nargs="+", default=[1000, 4000, 20000], metavar="HZ")
+    options = parser.parse_args()
+    if unknown := set(options.scenarios) - set(SCENARIOS):
+        parser.error(f"no scenario is called {unknown.pop()}: choose from {', '.join(SCENARIOS)}")
+    with tempfile.TemporaryDirectory(prefix="ringtap-bench-") as directory:
+        os.chdir(directory)
+        os.environ["PATH"] = f"{directory}:{os.environ['PATH']}"
+        build("stamp")
+        build("floor")
+        print("Medians. In brackets: ringtap's figure divided by that one.")
+        for name in options.scenarios or SCENARIOS:
+            SCENARIOS[name](options)
+
+
+if __name__ == "__main__":
+    main()
