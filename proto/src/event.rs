@@ -13,6 +13,8 @@ pub trait Writer {
     fn write(&mut self, event: &Event) -> io::Result<()>;
     /// Passes on all that is buffered.
     fn flush(&mut self) -> io::Result<()>;
+    /// About how many bytes the file has so far.
+    fn size(&self) -> u64;
     /// Completes the file. Nothing may be written afterwards.
     fn finish(&mut self) -> io::Result<()>;
 }
@@ -44,6 +46,17 @@ pub enum Event {
     Clocks(Clocks),
 }
 
+impl Event {
+    /// The time by which it has its place in the stream. For an interval, that is its end.
+    pub fn time(&self) -> u64 {
+        match self {
+            Self::Sample(sample) => sample.end(),
+            Self::Thread { time, .. } | Self::Loss { time, .. } => *time,
+            Self::Clocks(clocks) => clocks.monotonic,
+        }
+    }
+}
+
 /// One observation of one thread.
 #[derive(Clone, Debug)]
 pub struct Sample {
@@ -59,6 +72,24 @@ pub struct Sample {
     pub thread: Shared<Thread>,
     /// Its stack.
     pub stack: Shared<Stack>,
+    /// If the thread was not running: the sample is then an interval of `period` from `time`.
+    pub off_cpu: Option<OffCpu>,
+}
+
+impl Sample {
+    /// The end of its interval, or else its time.
+    pub fn end(&self) -> u64 {
+        self.time.saturating_add(self.off_cpu.map_or(0, |_| self.period))
+    }
+}
+
+/// How a thread was off its CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OffCpu {
+    /// Whether it could have run on, rather than waiting for something.
+    pub preempted: bool,
+    /// Whether it stayed off. A long interval comes in pieces, so that none is held back for long.
+    pub continues: bool,
 }
 
 /// A thread, between two changes.
@@ -80,7 +111,7 @@ impl Thread {
 }
 
 /// A process, between two changes.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Process {
     /// Its id.
     pub pid: u32,
@@ -88,6 +119,10 @@ pub struct Process {
     pub parent: u32,
     /// Its name.
     pub name: String,
+    /// Its user, if known.
+    pub uid: Option<u32>,
+    /// Its control group's path. Empty for the root group, and if it is not known.
+    pub cgroup: String,
 }
 
 /// What happened to a thread.

@@ -17,8 +17,27 @@ pub struct Header {
     pub cpus: u32,
     /// The recorder's own command line.
     pub command_line: Vec<String>,
+    /// The user's own keys and values.
+    pub metadata: Vec<(String, String)>,
+    /// The clock that files should use, where they have a choice.
+    pub clock: Clock,
     /// When the recording began.
     pub start: Clocks,
+}
+
+impl Header {
+    /// The index of `event`, which is added if there is none like it.
+    pub fn add_event(&mut self, event: &EventType) -> usize {
+        self.events.iter().position(|known| known.name == event.name).unwrap_or_else(|| {
+            self.events.push(event.clone());
+            self.events.len() - 1
+        })
+    }
+
+    /// Whether the recording has [`EventType::off_cpu`].
+    pub fn traces_off_cpu(&self) -> bool {
+        self.events.iter().any(EventType::is_off_cpu)
+    }
 }
 
 /// An architecture whose stacks can be unwound.
@@ -32,6 +51,11 @@ pub enum Arch {
 }
 
 impl Arch {
+    /// The inverse of [`Self::name`].
+    pub fn from_name(name: &str) -> Option<Self> {
+        [Self::X86_64, Self::Arm64].into_iter().find(|arch| arch.name() == name)
+    }
+
     /// The name that `uname -m` prints.
     pub fn name(self) -> &'static str {
         match self {
@@ -41,21 +65,71 @@ impl Arch {
     }
 }
 
-/// One moment on three clocks, in nanoseconds. Events are timed on the monotonic one.
+/// A clock, by its `clockid_t`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Clock {
+    /// The time of day.
+    Realtime = 0,
+    /// The one that events are timed on.
+    #[default]
+    Monotonic = 1,
+    /// The same, without NTP's corrections.
+    MonotonicRaw = 4,
+    /// The monotonic clock plus the time spent suspended.
+    Boottime = 7,
+}
+
+impl Clock {
+    /// Every clock.
+    pub const ALL: [Self; 4] =
+        [Self::Monotonic, Self::Boottime, Self::MonotonicRaw, Self::Realtime];
+
+    /// Its name in perf and simpleperf.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Realtime => "realtime",
+            Self::Monotonic => "monotonic",
+            Self::MonotonicRaw => "monotonic_raw",
+            Self::Boottime => "boottime",
+        }
+    }
+}
+
+/// One moment on every [`Clock`], in nanoseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
 pub struct Clocks {
-    /// `CLOCK_MONOTONIC`.
     pub monotonic: u64,
-    /// `CLOCK_BOOTTIME`, which also runs while the machine is suspended.
     pub boottime: u64,
-    /// `CLOCK_REALTIME`.
+    pub monotonic_raw: u64,
     pub realtime: u64,
 }
 
 impl Clocks {
-    /// What to add (wrapping) to a monotonic time to get the boot time.
-    pub fn boottime_offset(&self) -> u64 {
-        self.boottime.wrapping_sub(self.monotonic)
+    /// Takes each clock's value from `read`, in the order of [`Clock::ALL`].
+    pub fn from_fn(read: impl FnMut(Clock) -> u64) -> Self {
+        let [monotonic, boottime, monotonic_raw, realtime] = Clock::ALL.map(read);
+        Self { monotonic, boottime, monotonic_raw, realtime }
+    }
+
+    /// The value of one clock.
+    pub fn get(&self, clock: Clock) -> u64 {
+        match clock {
+            Clock::Realtime => self.realtime,
+            Clock::Monotonic => self.monotonic,
+            Clock::MonotonicRaw => self.monotonic_raw,
+            Clock::Boottime => self.boottime,
+        }
+    }
+
+    /// What to add (wrapping) to an event's time to get the time on `clock`.
+    pub fn offset(&self, clock: Clock) -> u64 {
+        self.get(clock).wrapping_sub(self.monotonic)
+    }
+
+    /// What the clocks show at the monotonic `time`, if they stay in step.
+    pub fn at(&self, time: u64) -> Self {
+        Self::from_fn(|clock| time.wrapping_add(self.offset(clock)))
     }
 }
 
@@ -77,6 +151,26 @@ pub struct EventType {
 }
 
 impl EventType {
+    /// The event whose samples are the intervals that threads spend off their CPUs.
+    ///
+    /// simpleperf and samply look for a tracepoint's name, but it is the software event, which
+    /// needs no tracefs.
+    pub fn off_cpu() -> Self {
+        Self {
+            name: "sched:sched_switch".to_owned(),
+            source: source::SOFTWARE,
+            config: software::CONTEXT_SWITCHES,
+            rate: Rate::Period(1),
+            user: true,
+            kernel: true,
+        }
+    }
+
+    /// Whether this is [`Self::off_cpu`].
+    pub fn is_off_cpu(&self) -> bool {
+        self.source == source::SOFTWARE && self.name == Self::off_cpu().name
+    }
+
     /// Whether the event counts nanoseconds on a CPU.
     pub fn is_clock(&self) -> bool {
         self.source == source::SOFTWARE

@@ -8,13 +8,15 @@ mod event;
 mod header;
 pub mod perf_data;
 pub mod perfetto;
+mod reader;
 pub mod record;
 mod shared;
 mod stack;
 mod stats;
 
-pub use event::{Change, Event, Loss, Process, Sample, Thread, Writer};
-pub use header::{Arch, Clocks, EventType, Header, Rate};
+pub use event::{Change, Event, Loss, OffCpu, Process, Sample, Thread, Writer};
+pub use header::{Arch, Clock, Clocks, EventType, Header, Rate};
+pub use reader::{ReadError, Reader};
 pub use shared::Shared;
 pub use stack::{Cut, Frame, Function, Image, ImageKind, Mapping, Stack, Verdict};
 pub use stats::Stats;

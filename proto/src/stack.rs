@@ -13,6 +13,30 @@ pub struct Stack {
     pub verdict: Verdict,
 }
 
+impl Stack {
+    /// Stands for the stack of a blocked thread that could not be had. It has a frame, because
+    /// readers drop a sample without one, or give its time to the thread's previous stack.
+    pub fn not_sampled() -> Self {
+        /// Nothing is ever mapped this low.
+        const ADDRESS: u64 = 0x100;
+        let name = "[no stack]".to_owned();
+        let image =
+            Shared::new(Image { path: name.clone(), build_id: Vec::new(), kind: ImageKind::Elf });
+        let mapping = Mapping { start: 0, end: 2 * ADDRESS, file_offset: 0, image_start: 0, image };
+        let function = Function { name, start: ADDRESS, size: 1 };
+        let frame = Frame {
+            address: ADDRESS,
+            mapping: Some(Shared::new(mapping)),
+            function: Some(Shared::new(function)),
+        };
+        Self {
+            frames: [Shared::new(frame)].into(),
+            kernel_frames: 0,
+            verdict: Verdict::Cut(Cut::NotSampled),
+        }
+    }
+}
+
 /// A place in the code.
 #[derive(Debug)]
 pub struct Frame {
@@ -73,6 +97,11 @@ pub struct Image {
     pub kind: ImageKind,
 }
 
+impl Image {
+    /// The path of the kernel's image.
+    pub const KERNEL: &str = "[kernel.kallsyms]";
+}
+
 /// The kinds of [`Image`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ImageKind {
@@ -114,6 +143,28 @@ pub enum Cut {
     NoProgress = 8,
     /// The process is a 32-bit one.
     Process32Bit = 9,
+    /// The thread was off its CPU, and no stack was taken when it left.
+    NotSampled = 10,
+}
+
+impl Verdict {
+    /// Every verdict.
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        use Cut::*;
+        let reasons = [
+            StackCopyExhausted,
+            StackUnreadable,
+            UnsupportedRule,
+            NoFramePointer,
+            UnmappedAddress,
+            ImageUnreadable,
+            TooDeep,
+            NoProgress,
+            Process32Bit,
+            NotSampled,
+        ];
+        [Self::Whole].into_iter().chain(reasons.map(Self::Cut))
+    }
 }
 
 impl Cut {
@@ -129,6 +180,7 @@ impl Cut {
             Self::TooDeep => "too_deep",
             Self::NoProgress => "no_progress",
             Self::Process32Bit => "process_32_bit",
+            Self::NotSampled => "not_sampled",
         }
     }
 }

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashSet;
 
-use crate::{Change, Cut, Event, Loss, Thread, Verdict};
+use crate::{Change, Cut, Event, Loss, OffCpu, Thread, Verdict};
 
 /// Totals over a stream of events.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +23,10 @@ pub struct Stats {
     pub missed: u64,
     /// See [`Loss::Throttled`].
     pub throttled: u64,
+    /// Nanoseconds that threads waited for something.
+    pub sleeping_ns: u64,
+    /// Nanoseconds that they waited for a CPU after being preempted.
+    pub preempted_ns: u64,
     /// Processes seen, with or without samples.
     pub processes: u64,
     /// The pids of the processes that are counted and have not ended.
@@ -36,6 +40,13 @@ impl Stats {
         match event {
             Event::Sample(sample) => {
                 self.samples += 1;
+                match sample.off_cpu {
+                    Some(OffCpu { preempted: true, .. }) => {
+                        add(&mut self.preempted_ns, sample.period)
+                    }
+                    Some(_) => add(&mut self.sleeping_ns, sample.period),
+                    None => {}
+                }
                 match sample.stack.verdict {
                     Verdict::Whole => self.whole += 1,
                     Verdict::Cut(reason) => *self.cut.entry(reason).or_default() += 1,

@@ -5,7 +5,7 @@ use ringtap_proto::record::{Layout, field, software, source};
 use ringtap_proto::{EventType, Rate};
 
 use crate::machine::ARCH;
-use crate::sys::Attributes;
+pub use crate::sys::Attributes;
 
 /// All events that share a ring must share a clock and the fields that identify a record.
 fn common(source: u32, config: u64) -> Attributes {
@@ -70,6 +70,7 @@ pub fn sampler(event: &EventType, stack_copy: u32) -> Attributes {
         attributes.sample_stack_user = stack_copy;
         attributes.set_exclude_callchain_user(1); // the walk is costly, and we would not use it
     }
+    attributes.set_context_switch(event.is_off_cpu().into());
     attributes.set_exclude_user((!event.user).into());
     if !event.kernel {
         exclude_kernel(&mut attributes);

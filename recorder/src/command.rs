@@ -3,7 +3,6 @@
 use std::ffi::{CString, OsString};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
@@ -22,7 +21,7 @@ pub struct Command {
 }
 
 impl Command {
-    pub(crate) fn hold(arguments: &[OsString], divert_stdout: bool) -> Result<Self, Error> {
+    pub fn hold(arguments: &[OsString], divert_stdout: bool) -> Result<Self, Error> {
         let fork = || -> io::Result<_> {
             let program = arguments.first().ok_or(io::ErrorKind::InvalidInput)?;
             let arguments = arguments.iter().map(|argument| CString::new(argument.as_bytes()));
@@ -39,7 +38,7 @@ impl Command {
     }
 
     /// Lets the command run, and waits to learn whether it could.
-    pub(crate) fn release(&mut self) -> Result<(), Error> {
+    pub fn release(&mut self) -> Result<(), Error> {
         let Some((mut release, mut report)) = self.held.take() else { return Ok(()) };
         release.write_all(&[0]).map_err(Error::system("start the command"))?;
         let mut errno = [0; 4];
@@ -64,20 +63,9 @@ impl Command {
         self.status
     }
 
-    /// Waits for it to end, but no longer than `patience`.
-    pub fn wait(&mut self, patience: Duration) -> Option<u8> {
-        let start = Instant::now();
-        while self.status().is_none() && start.elapsed() < patience {
-            std::thread::sleep(Duration::from_millis(2));
-        }
-        self.status
-    }
-
-    pub(crate) fn signal(&mut self, signal: Signal) {
-        // Until it is reaped, its pid cannot be another process's.
-        if self.status().is_none() {
-            let _ = kill(self.pid, signal);
-        }
+    /// Returns whether it was still running. Until it is reaped, its pid is no other process's.
+    pub fn signal(&mut self, signal: Signal) -> bool {
+        self.status().is_none() && kill(self.pid, signal).is_ok()
     }
 }
 

@@ -1,18 +1,36 @@
 //! The open events of a recording.
 
+use std::os::fd::AsFd;
+
 use foldhash::HashMap;
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use ringtap_proto::EventType;
-use ringtap_proto::record::Layout;
+use ringtap_proto::record::{Layout, source};
 
-use crate::rings::{CpuRing, Lane, Rings};
-use crate::sys::{Attributes, PerfEvent};
-use crate::{Error, Notice, attributes, machine};
+use crate::attributes::{self, Attributes};
+use crate::events::pmu::Pmus;
+use crate::rings::{Lane, Rings};
+use crate::sys::{PerfEvent, Subject};
+use crate::{Error, Notice, Options, Target, machine};
+
+/// Why a thread gets events.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Sampled,
+    /// It is sampled, and may have inherited the same events already.
+    Latecomer,
+    /// Only its mappings and children matter.
+    Watched,
+}
 
 /// One event of the header, as it is opened on each CPU.
 pub struct Sampler {
     pub event: EventType,
     attributes: Attributes,
+    is_open: bool,
+    /// The CPUs that cannot sample it, and why.
+    refusals: HashMap<u32, Errno>,
 }
 
 impl Sampler {
@@ -30,56 +48,90 @@ struct Counter {
 pub struct Counters {
     pub samplers: Vec<Sampler>,
     side_band: Attributes,
+    sampled_cpus: Option<Vec<u32>>,
     open: Vec<Counter>,
     /// The index in `samplers` of each open sampling event, by its id.
     by_id: HashMap<u64, usize>,
+    /// Whether a thread may have two events that do the same.
+    pub may_overlap: bool,
+    /// How many of `open` are known to have no thread left.
+    hung_up: usize,
+    /// What events that are closed by now had lost, by ring.
+    lost_earlier: HashMap<(u32, Lane), u64>,
 }
 
 impl Counters {
-    pub fn new(events: Vec<EventType>, stack_copy: u32) -> Self {
-        let samplers = events
-            .into_iter()
-            .map(|event| Sampler { attributes: attributes::sampler(&event, stack_copy), event });
+    pub fn new(options: &Options, stack_copy: u32) -> Self {
+        let is_command = options.target == Target::Command;
+        let follows_tasks = is_command || matches!(options.target, Target::Tasks { .. });
+        let samplers = options.events.iter().map(|event| {
+            let mut attributes = attributes::sampler(event, stack_copy);
+            attributes.set_inherit((follows_tasks && options.inherit).into());
+            attributes.set_enable_on_exec((is_command && options.delay.is_zero()).into());
+            attributes.set_exclude_idle((!follows_tasks && event.is_clock()).into());
+            Sampler {
+                event: event.clone(),
+                attributes,
+                is_open: false,
+                refusals: HashMap::default(),
+            }
+        });
+        let mut side_band = attributes::side_band();
+        side_band.set_inherit(follows_tasks.into());
+        side_band.set_enable_on_exec(is_command.into());
+        let (open, by_id, may_overlap, hung_up, lost_earlier) = Default::default();
         Self {
             samplers: samplers.collect(),
-            side_band: attributes::side_band(),
-            open: Vec::new(),
-            by_id: HashMap::default(),
+            side_band,
+            sampled_cpus: options.cpus.clone(),
+            open,
+            by_id,
+            may_overlap,
+            hung_up,
+            lost_earlier,
         }
     }
 
-    /// Follows the process `pid` and its descendants, from its next `exec`.
+    /// Opens, disabled, all events of one subject on one CPU.
     pub fn open(
         &mut self,
-        pid: i32,
+        subject: Subject<'_>,
+        cpu: u32,
+        role: Role,
         rings: &Rings,
-        notices: &mut Vec<Notice>,
     ) -> Result<(), Error> {
-        for CpuRing { cpu, lane, ring } in &rings.all {
-            let (cpu, lane) = (*cpu, *lane);
-            let mut open = |attributes: &mut Attributes| {
-                attributes.set_inherit(1);
-                attributes.set_enable_on_exec(1);
-                let event = open_with_what_is_allowed(attributes, pid, cpu)?;
-                event.redirect(&ring.owner)?;
-                let id = event.id()?;
-                self.open.push(Counter { cpu, lane, event });
-                Ok(id)
-            };
-            if lane == Lane::SideBand {
-                open(&mut self.side_band)
-                    .map_err(|errno| Error::Open { event: "dummy".to_owned(), errno })?;
-                continue;
-            }
-            for (index, Sampler { event, attributes }) in self.samplers.iter_mut().enumerate() {
-                let id = open(attributes)
-                    .map_err(|errno| Error::Open { event: event.name.clone(), errno })?;
-                self.by_id.insert(id, index);
-                if event.kernel && attributes.exclude_kernel() == 1 {
-                    event.kernel = false;
-                    event.name.push_str(":u");
-                    notices.push(Notice::KernelForbidden {
-                        paranoid: machine::sysctl("perf_event_paranoid"),
+        let is_cpu_wide = !matches!(subject, Subject::Task(_));
+        let mut open = |attributes: &mut Attributes, lane: Lane| {
+            let event = open_with_what_is_allowed(attributes, subject, cpu)?;
+            rings.owner(cpu, lane).map_or(Ok(()), |owner| event.redirect(owner))?;
+            let id = event.id()?;
+            self.open.push(Counter { cpu, lane, event });
+            Ok(id)
+        };
+        match open(&mut self.side_band, Lane::SideBand) {
+            Ok(_) => self.may_overlap |= role != Role::Sampled,
+            Err(Errno::ENODEV) => return Ok(()), // the CPU is offline
+            Err(errno) => return Err(Error::Open { event: None, errno, is_cpu_wide }),
+        }
+        if role == Role::Watched || self.sampled_cpus.as_ref().is_some_and(|it| !it.contains(&cpu))
+        {
+            return Ok(());
+        }
+        for (index, sampler) in self.samplers.iter_mut().enumerate() {
+            match open(&mut sampler.attributes, Lane::Samples) {
+                Ok(id) => {
+                    sampler.is_open = true;
+                    self.by_id.insert(id, index);
+                }
+                // Another kind of core may have it.
+                Err(
+                    errno @ (Errno::ENOENT | Errno::EOPNOTSUPP | Errno::EINVAL | Errno::ENODEV),
+                ) => drop(sampler.refusals.insert(cpu, errno)),
+                Err(errno) => {
+                    return Err(Error::Open {
+                        event: Some(sampler.event.name.clone()),
+                        errno,
+                        is_cpu_wide,
                     });
                 }
             }
@@ -87,21 +139,94 @@ impl Counters {
         Ok(())
     }
 
+    /// Checks that each event could be opened somewhere, and gives the events as they turned out.
+    pub fn granted(
+        &self,
+        rings: &Rings,
+        notices: &mut Vec<Notice>,
+    ) -> Result<Vec<EventType>, Error> {
+        let granted =
+            self.samplers.iter().map(|Sampler { event, attributes, is_open, refusals }| {
+                let mut event = event.clone();
+                if !is_open {
+                    let errno = refusals.values().next().copied().unwrap_or(Errno::ENODEV);
+                    return Err(Error::Open { event: Some(event.name), errno, is_cpu_wide: false });
+                }
+                let cpus: Vec<_> = rings.cpus().filter(|cpu| refusals.contains_key(cpu)).collect();
+                if !cpus.is_empty() {
+                    notices.push(Notice::NotOnAllCpus { event: event.name.clone(), cpus });
+                }
+                if event.kernel && attributes.exclude_kernel() == 1 {
+                    event.kernel = false;
+                    if event.is_off_cpu() {
+                        notices.push(Notice::NoBlockingStacks);
+                    } else {
+                        event.name.push_str(":u");
+                        notices.push(Notice::KernelForbidden {
+                            paranoid: machine::sysctl("perf_event_paranoid"),
+                        });
+                    }
+                }
+                Ok(event)
+            });
+        granted.collect()
+    }
+
     /// The index of the sampler that records with this id come from.
     pub fn sampler_of(&self, id: u64) -> Option<usize> {
         self.by_id.get(&id).copied()
     }
 
-    pub fn disable(&self) {
-        for counter in &self.open {
-            let _ = counter.event.disable(); // it fails only for an event that is dead already
+    pub fn count(&self) -> usize {
+        self.open.len()
+    }
+
+    /// Enables those of the counters at `places` that write to `lane`.
+    pub fn enable(&self, lane: Lane, places: std::ops::Range<usize>) {
+        for counter in
+            self.open.iter().take(places.end).skip(places.start).filter(|it| it.lane == lane)
+        {
+            let _ = counter.event.enable(); // it fails only for an event that is dead already
         }
     }
 
-    /// How many records did not fit into a ring, if the kernel can tell (6.0 and later).
+    pub fn disable(&self) {
+        for counter in &self.open {
+            let _ = counter.event.disable(); // likewise
+        }
+    }
+
+    /// Connects the events that have waited on `cpu` to its new rings.
+    pub fn connect(&self, cpu: u32, rings: &Rings) -> nix::Result<()> {
+        let mut waiting = self.open.iter().filter(|counter| counter.cpu == cpu);
+        waiting.try_for_each(|it| {
+            rings.owner(cpu, it.lane).map_or(Ok(()), |owner| it.event.redirect(owner))
+        })
+    }
+
+    pub fn close(&mut self, cpu: u32) {
+        for counter in self.open.extract_if(.., |counter| counter.cpu == cpu) {
+            *self.lost_earlier.entry((cpu, counter.lane)).or_default() +=
+                counter.event.lost().unwrap_or(0);
+        }
+    }
+
+    /// Whether every sampled thread has ended, with all that inherited from it. This takes a
+    /// ring's pending wake-up, so the rings must be drained afterwards.
+    pub fn have_hung_up(&mut self) -> bool {
+        let has_hung_up = |counter: &&Counter| {
+            let mut fds = [PollFd::new(counter.event.as_fd(), PollFlags::empty())];
+            counter.lane == Lane::SideBand || poll(&mut fds, PollTimeout::ZERO) == Ok(1)
+        };
+        self.hung_up += self.open.iter().skip(self.hung_up).take_while(has_hung_up).count();
+        self.hung_up >= self.open.len()
+    }
+
+    /// How many records did not reach a ring, if the kernel can tell (6.0 and later).
     pub fn lost(&self, cpu: u32, lane: Lane) -> Option<u64> {
         let counters = self.open.iter().filter(|it| it.cpu == cpu && it.lane == lane);
-        counters.map(|counter| counter.event.lost()).sum()
+        let earlier = self.lost_earlier.get(&(cpu, lane)).copied().unwrap_or(0);
+        counters.map(|counter| counter.event.lost()).chain([Some(earlier)]).sum()
     }
 }
 
@@ -109,17 +234,33 @@ impl Counters {
 /// is taken out of `attributes` for good.
 fn open_with_what_is_allowed(
     attributes: &mut Attributes,
-    pid: i32,
+    subject: Subject<'_>,
     cpu: u32,
 ) -> nix::Result<PerfEvent> {
     let mut attempt = *attributes;
+    let is_generic = matches!(attempt.type_, source::HARDWARE | source::CACHE);
     loop {
-        match PerfEvent::open(&attempt, pid, cpu) {
+        match PerfEvent::open(&attempt, subject, cpu) {
             Err(Errno::EINVAL) if attempt.read_format != 0 => attempt.read_format = 0,
-            Err(Errno::EACCES) if attempt.exclude_kernel() == 0 && attempt.exclude_user() == 0 => {
+            // A tracepoint is always hit in the kernel, so without that it would never be sampled.
+            Err(Errno::EACCES)
+                if attempt.exclude_kernel() == 0
+                    && attempt.exclude_user() == 0
+                    && attempt.type_ != source::TRACEPOINT =>
+            {
                 attributes::exclude_kernel(&mut attempt);
             }
-            result => return result.inspect(|_| *attributes = attempt),
+            // Where Intel mixes cores, a generic event means the large ones' unless it names a unit.
+            Err(Errno::ENOENT) if is_generic && attempt.config >> 32 == 0 => {
+                let unit =
+                    Pmus::system().of_cpu(cpu).filter(|&unit| unit != 0).ok_or(Errno::ENOENT)?;
+                attempt.config |= u64::from(unit) << 32;
+            }
+            result => {
+                return result.inspect(|_| {
+                    *attributes = Attributes { config: attributes.config, ..attempt }
+                });
+            }
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What becomes of each record that leaves a ring.
 
-use foldhash::HashMap;
-use ringtap_proto::record::{Body, Layout, Record, is_sample};
+use foldhash::{HashMap, HashSet};
+use ringtap_proto::record::{Body, Layout, Record};
 use ringtap_proto::{Event, Loss, Rate};
 use ringtap_unwinder::Tracker;
 
@@ -13,34 +13,72 @@ use crate::rings::Lane;
 pub struct Drain {
     pub tracker: Tracker<LiveSystem>,
     pub outbox: Outbox,
-    /// The time of the latest record.
+    /// How far the stream of events has come.
     pub time: u64,
-    /// Records that became visible only after a later one had been taken.
+    /// Records that became visible only after the stream had passed them.
     pub stragglers: u64,
     /// Whether the tracker has missed records.
     pub is_stale: bool,
+    /// While it is `Some`: the threads that have been seen to switch.
+    pub switched: Option<HashSet<u32>>,
+    /// Our own pid, unless we are to be recorded.
+    own_pid: Option<u32>,
     /// How many lost records have been reported, by ring.
     lost: HashMap<(u32, Lane), u64>,
+    originals: Originals,
+}
+
+/// A thread that has inherited an event, and was then attached to, writes each record twice.
+/// For each thread, CPU and sampler, this is the id of the event that was heard from first.
+#[derive(Default)]
+struct Originals(HashMap<u32, HashMap<(u32, Option<usize>), u64>>);
+
+impl Originals {
+    fn wrote(&mut self, record: &Record<'_>, running_tid: u32, sampler: Option<usize>) -> bool {
+        let ids = self.0.entry(running_tid).or_default();
+        let is_original = *ids.entry((record.cpu, sampler)).or_insert(record.id) == record.id;
+        match record.body {
+            Body::Lost(_) => true, // it is about the whole ring
+            Body::Exit => self.0.remove(&running_tid).is_some(), // applying it twice does no harm
+            _ => is_original,
+        }
+    }
 }
 
 impl Drain {
-    pub fn new(tracker: Tracker<LiveSystem>, outbox: Outbox, time: u64) -> Self {
-        Self { tracker, outbox, time, stragglers: 0, is_stale: false, lost: HashMap::default() }
+    pub fn new(tracker: Tracker<LiveSystem>, outbox: Outbox, include_self: bool) -> Self {
+        let (time, stragglers, is_stale, switched, lost, originals) = Default::default();
+        let own_pid = (!include_self).then(std::process::id);
+        Self { tracker, outbox, time, stragglers, is_stale, switched, own_pid, lost, originals }
+    }
+
+    /// Idle has pid 0, as has all outside our pid namespace. A thread that has been reaped has -1.
+    pub fn is_wanted(&self, pid: u32, tid: u32) -> bool {
+        !matches!(tid, 0 | u32::MAX) && pid != u32::MAX && Some(pid) != self.own_pid
     }
 
     pub fn take(&mut self, counters: &Counters, cpu: u32, lane: Lane, bytes: &[u8]) {
-        let index =
-            Layout::id(bytes).filter(|_| is_sample(bytes)).and_then(|id| counters.sampler_of(id));
+        let index = Layout::id(bytes).and_then(|id| counters.sampler_of(id));
         let sampler = &counters.samplers[index.unwrap_or(0)];
         let Ok(mut record) = sampler.layout().decode(bytes) else {
             return self.add_loss(cpu, lane, 1);
         };
+        if counters.may_overlap
+            && !self.originals.wrote(&record, Layout::running_tid(bytes).unwrap_or(0), index)
+        {
+            return;
+        }
         // Moving a straggler forwards, by microseconds, keeps the files sorted.
         self.stragglers += u64::from(record.time < self.time);
         self.time = self.time.max(record.time);
         record.time = self.time;
-        let Record { time, .. } = record;
+        let Record { pid, tid, time, .. } = record;
         match (&record.body, index) {
+            (Body::Lost(count), _) => self.add_loss(cpu, lane, *count),
+            (Body::Throttle, _) => self
+                .outbox
+                .add(|batch| batch.push(Event::Loss { time, cpu, loss: Loss::Throttled })),
+            _ if !self.is_wanted(pid, tid) => {}
             (Body::Sample(sample), Some(index)) => {
                 let (Rate::Period(fixed) | Rate::Frequency(fixed)) = sampler.event.rate;
                 if self.outbox.admit(time) {
@@ -52,11 +90,11 @@ impl Drain {
                     );
                 }
             }
-            (Body::Lost(count), _) => self.add_loss(cpu, lane, *count),
-            (Body::Throttle, _) => {
-                self.outbox.batch.push(Event::Loss { time, cpu, loss: Loss::Throttled })
+            (Body::SwitchIn | Body::SwitchOut { .. }, _) => {
+                self.switched.iter_mut().for_each(|threads| _ = threads.insert(tid));
+                self.outbox.add(|batch| self.tracker.switch(&record, batch));
             }
-            _ => self.tracker.side_band(&record, &mut self.outbox.batch),
+            _ => self.outbox.add(|batch| self.tracker.side_band(&record, batch)),
         }
     }
 

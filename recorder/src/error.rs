@@ -1,4 +1,5 @@
 use std::io;
+use std::path::PathBuf;
 
 use nix::errno::Errno;
 
@@ -8,12 +9,51 @@ use crate::machine;
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs)]
 pub enum Error {
-    #[error("unknown event {0:?}: choose cpu-clock or task-clock, with :u for user mode only")]
+    #[error(
+        "unknown event {0:?}: `ringtap list` shows this machine's, such as cpu-clock; \
+         :u or :k may follow a name"
+    )]
     UnknownEvent(String),
+    #[error(
+        "cannot look up the tracepoint {0:?}, because tracefs is not readable: run as root, \
+         after `sudo mount -t tracefs none /sys/kernel/tracing`"
+    )]
+    NoTracefs(String),
     #[error("cannot run {program:?}: {}; {}", .errno.desc(), exec_remedy(*.errno))]
     Exec { program: String, errno: Errno },
-    #[error("cannot open the event {event}: {}; {}", .errno.desc(), open_remedy(*.errno))]
-    Open { event: String, errno: Errno },
+    #[error(
+        "cannot open {}: {}; {}",
+        .event.as_ref().map_or("a perf event".to_owned(), |name| format!("the event {name}")),
+        .errno.desc(),
+        open_remedy(*.errno, *.is_cpu_wide)
+    )]
+    Open { event: Option<String>, errno: Errno, is_cpu_wide: bool },
+    #[error("no process or thread has the id {0}: it may have ended; look it up again with ps")]
+    NoSuchTask(u32),
+    #[error("process {pid} belongs to user {uid}, or has changed its user: run as root")]
+    NotYours { pid: u32, uid: u32 },
+    #[error(
+        "there is no control group {name:?} under {root:?}: name one there, or use --cgroup-of PID"
+    )]
+    NoSuchCgroup { name: PathBuf, root: PathBuf },
+    #[error(
+        "the control group is not under any mount here: `sudo mount -t cgroup2 none /sys/fs/cgroup`, or use -p"
+    )]
+    NoCgroups,
+    #[error("this machine has no CPU {0}: /sys/devices/system/cpu/present lists those that it has")]
+    NoSuchCpu(u32),
+    #[error(
+        "/proc shows another pid namespace than ours, so no process can be found: mount a new one"
+    )]
+    ForeignProcfs,
+    #[error(
+        "--tune changes the kernel's settings, which only root may: run as root, or leave it out"
+    )]
+    TuneNeedsRoot,
+    #[error(
+        "--max-memory is too small for this recording: give at least {megabytes}M, or ask for smaller rings with -m"
+    )]
+    TooLittleMemory { megabytes: usize },
     #[error(
         "cannot lock {kilobytes} KB of memory for each CPU's rings: {cause}; ask for less with -m, \
          or raise `ulimit -l` or the sysctl kernel.perf_event_mlock_kb"
@@ -28,7 +68,9 @@ pub enum Error {
     System { action: &'static str, cause: io::Error },
     #[error(transparent)]
     Output(io::Error),
-    #[error("interrupted again, so the output was not finished")]
+    #[error(
+        "interrupted again, so the output was not finished; `ringtap recover` saves what its .partial file holds"
+    )]
     Interrupted,
 }
 
@@ -41,7 +83,10 @@ impl Error {
     /// The exit status that a shell would give.
     pub fn exit_status(&self) -> u8 {
         match self {
-            Self::UnknownEvent(_) | Self::RingTooSmall { .. } => 2,
+            Self::UnknownEvent(_)
+            | Self::RingTooSmall { .. }
+            | Self::NoSuchCpu(_)
+            | Self::TooLittleMemory { .. } => 2,
             Self::Exec { errno: Errno::ENOENT, .. } => 127,
             Self::Exec { .. } => 126,
             Self::Interrupted => 130,
@@ -57,20 +102,26 @@ fn exec_remedy(errno: Errno) -> &'static str {
     }
 }
 
-fn open_remedy(errno: Errno) -> String {
-    match errno {
-        Errno::EACCES | Errno::EPERM => match machine::sysctl("perf_event_paranoid") {
-            Some(level @ 2..) => format!(
-                "kernel.perf_event_paranoid is {level}: run as root, or \
-                 `sudo sysctl kernel.perf_event_paranoid=1`"
-            ),
-            _ => "a security policy forbids perf_event_open: in a container, add CAP_PERFMON"
-                .to_owned(),
-        },
-        Errno::ENOSYS => {
-            "this kernel or sandbox has no perf_event_open: record outside it".to_owned()
+pub(crate) fn open_remedy(errno: Errno, is_cpu_wide: bool) -> String {
+    let needed = if is_cpu_wide { 0 } else { 1 };
+    let remedy = match (errno, machine::sysctl("perf_event_paranoid")) {
+        (Errno::EACCES, Some(level)) if level > needed => {
+            return format!(
+                "kernel.perf_event_paranoid is {level}: run as root, or `sudo sysctl kernel.perf_event_paranoid={needed}`"
+            );
         }
-        Errno::EMFILE => "raise `ulimit -n`".to_owned(),
-        _ => "this machine cannot sample it: try -e cpu-clock".to_owned(),
-    }
+        (Errno::EACCES | Errno::EPERM, _) => {
+            "a security policy forbids perf_event_open: in a container, allow that system call and add CAP_PERFMON"
+        }
+        (Errno::ENOSYS, _) => {
+            "this kernel or sandbox has no perf_event_open: record from outside it"
+        }
+        (Errno::EMFILE, _) => {
+            "each thread needs two descriptors a CPU: raise `ulimit -Hn`, or use --cgroup-of or -a, which need none"
+        }
+        (Errno::EBADF, _) => "this kernel cannot sample by control group: use -a or -p",
+        (Errno::ENODEV, _) => "the chosen CPUs are offline: choose others with --cpu",
+        _ => "this machine cannot sample it: use -e cpu-clock, or another from `ringtap list`",
+    };
+    remedy.to_owned()
 }

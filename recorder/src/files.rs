@@ -8,6 +8,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use nix::sys::statfs::fstatfs;
 use ringtap_proto::record::Mmap;
 use ringtap_unwinder::FoundFile;
 
@@ -25,8 +26,7 @@ pub fn find(mmap: &Mmap<'_>, time: u64, lineage: &[u32]) -> Option<FoundFile> {
         // O_PATH cannot block, and has no effect on a device that has taken the file's place.
         let handle = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path).ok()?;
         let metadata = handle.metadata().ok()?;
-        // The device is left out: on btrfs and overlayfs, `stat` reports another.
-        (metadata.is_file() && metadata.ino() == mmap.inode).then_some((handle, metadata))
+        is_mapped_file(mmap, &handle, &metadata).then_some((handle, metadata))
     })?;
     if was_rewritten_after(&metadata, time) && !mmap.path.starts_with(b"/memfd:") {
         return None;
@@ -35,6 +35,19 @@ pub fn find(mmap: &Mmap<'_>, time: u64, lineage: &[u32]) -> Option<FoundFile> {
     let read =
         move || sys::map_file(&File::open(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok()?);
     Some(FoundFile { version: modified << 64 | u128::from(metadata.len()), read: Box::new(read) })
+}
+
+fn is_mapped_file(mmap: &Mmap<'_>, handle: &File, metadata: &Metadata) -> bool {
+    // On these, `stat` gives a device of its own to each subvolume or layer.
+    const BTRFS_OVERLAYFS_AND_BCACHEFS: [u32; 3] = [0x9123_683e, 0x794c_7630, 0xca45_1a4e];
+    let has_virtual_devices = || {
+        fstatfs(handle)
+            .is_ok_and(|it| BTRFS_OVERLAYFS_AND_BCACHEFS.contains(&(it.filesystem_type().0 as u32)))
+    };
+    let device = libc::makedev(mmap.device.0, mmap.device.1);
+    metadata.is_file()
+        && metadata.ino() == mmap.inode
+        && (metadata.dev() == device || has_virtual_devices())
 }
 
 /// Paths that may lead to the file, the cheapest first.

@@ -6,25 +6,38 @@
 #![cfg(any(target_os = "linux", target_os = "android"))]
 
 mod attributes;
+mod bpf;
+mod cgroup;
 mod command;
 mod counters;
+mod doctor;
 mod drain;
 mod error;
+mod events;
 mod files;
+mod hotplug;
 mod machine;
+mod memory;
 mod notice;
 mod options;
 mod output;
 mod processes;
 mod rings;
+mod running;
 mod session;
 mod signals;
 mod sizing;
 mod sys;
+mod target;
+mod tune;
 
-pub use command::Command;
+pub use doctor::{Finding, diagnose};
 pub use error::Error;
+pub use events::{available_events, find_event};
+pub use machine::parse_cpu_list;
+pub use memory::Budget;
 pub use notice::Notice;
-pub use options::{CallGraph, MAX_STACK_COPY, Options, find_event};
-pub use output::Sink;
-pub use session::{Outcome, Session, Stop};
+pub use options::{CallGraph, MAX_STACK_COPY, Options, Target};
+pub use output::{Mark, Sink};
+pub use processes::processes_named;
+pub use session::{Aftermath, Outcome, Session, Stop};

@@ -1,13 +1,18 @@
 //! Facts about the machine that we run on.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufReader};
+use std::path::Path;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use nix::sys::utsname::uname;
 use nix::time::ClockId;
-use ringtap_proto::{Arch, Clocks, EventType, Header};
-use ringtap_unwinder::Kernel;
+use ringtap_proto::{Arch, Clock, Clocks, Header};
+use ringtap_unwinder::{Kallsyms, Kernel};
+
+use crate::Error;
+use crate::bpf::KernelNames;
 
 pub const ARCH: Arch = if cfg!(target_arch = "aarch64") { Arch::Arm64 } else { Arch::X86_64 };
 
@@ -16,70 +21,100 @@ pub fn sysctl(name: &str) -> Option<i64> {
     fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
 }
 
-pub fn online_cpus() -> io::Result<Vec<u32>> {
-    let list = fs::read_to_string("/sys/devices/system/cpu/online")?;
-    parse_cpu_list(&list).ok_or_else(|| io::ErrorKind::InvalidData.into())
+/// The names in a directory, sorted. There are none if it cannot be read.
+pub fn entries(directory: impl AsRef<Path>) -> Vec<String> {
+    let entries = fs::read_dir(directory).into_iter().flatten();
+    let mut names: Vec<_> =
+        entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect();
+    names.sort();
+    names
+}
+
+/// The CPUs that are `online`, or `present`.
+pub fn cpus(state: &str) -> Result<Vec<u32>, Error> {
+    let list = fs::read_to_string(format!("/sys/devices/system/cpu/{state}"));
+    let cpus = list.and_then(|list| parse_cpu_list(&list).ok_or(io::ErrorKind::InvalidData.into()));
+    cpus.map_err(Error::system("list the CPUs in /sys/devices/system/cpu"))
 }
 
 /// The CPUs in a list such as `0,2-3`.
-fn parse_cpu_list(list: &str) -> Option<Vec<u32>> {
+pub fn parse_cpu_list(list: &str) -> Option<Vec<u32>> {
     let mut cpus = Vec::new();
     for part in list.trim().split(',') {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         cpus.extend((first.parse::<u16>().ok()?..=last.parse().ok()?).map(u32::from));
     }
-    Some(cpus)
+    Some(cpus).filter(|cpus| !cpus.is_empty())
 }
 
-fn read_clock(clock: ClockId) -> u64 {
-    clock.now().map_or(0, |time| Duration::from(time).as_nanos() as u64)
+/// What our time namespace adds to the monotonic clock and to the boot time. Records are timed on
+/// the machine's own.
+static NAMESPACE_OFFSETS: LazyLock<[u64; 2]> = LazyLock::new(|| {
+    let listing = fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+    let mut offsets = listing.lines().filter_map(|line| {
+        let mut numbers = line.split_whitespace().skip(1).map(str::parse::<i64>);
+        Some(numbers.next()?.ok()?.wrapping_mul(1_000_000_000).wrapping_add(numbers.next()?.ok()?)
+            as u64)
+    });
+    std::array::from_fn(|_| offsets.next().unwrap_or(0))
+});
+
+fn read_clock(clock: Clock) -> u64 {
+    let offset = match clock {
+        Clock::Monotonic | Clock::MonotonicRaw => NAMESPACE_OFFSETS[0],
+        Clock::Boottime => NAMESPACE_OFFSETS[1],
+        Clock::Realtime => 0,
+    };
+    let time = ClockId::from_raw(clock as i32).now();
+    time.map_or(0, |time| (Duration::from(time).as_nanos() as u64).wrapping_sub(offset))
 }
 
 /// The clock that records are timed on.
 pub fn now() -> u64 {
-    read_clock(ClockId::CLOCK_MONOTONIC)
+    read_clock(Clock::Monotonic)
 }
 
 pub fn clocks() -> Clocks {
     let read = || {
-        let (monotonic, boottime) = (now(), read_clock(ClockId::CLOCK_BOOTTIME));
-        let clocks = Clocks { monotonic, boottime, realtime: read_clock(ClockId::CLOCK_REALTIME) };
-        (now() - monotonic, clocks)
+        let clocks = Clocks::from_fn(read_clock);
+        (now() - clocks.monotonic, clocks)
     };
     // The quicker of two readings was not interrupted.
     std::cmp::min_by_key(read(), read(), |reading| reading.0).1
 }
 
-pub fn header(events: Vec<EventType>, cpus: &[u32]) -> Header {
+/// A header without events.
+pub fn header(cpus: &[u32]) -> Header {
     let text = |it: &std::ffi::OsStr| it.to_string_lossy().into_owned();
     let names = uname().map(|it| (text(it.nodename()), text(it.release())));
     let (hostname, kernel_release) = names.unwrap_or_default();
     Header {
-        events,
         arch: ARCH,
         hostname,
         kernel_release,
         cpus: cpus.iter().max().map_or(0, |last| last + 1),
         command_line: std::env::args_os().map(|argument| text(&argument)).collect(),
         start: clocks(),
+        ..Header::default()
     }
 }
 
-/// `/proc/kallsyms`, unless it is missing or hides its addresses.
-pub fn kallsyms() -> Option<Box<dyn BufRead + Send>> {
-    let mut symbols = BufReader::new(File::open("/proc/kallsyms").ok()?);
-    let first_lines = String::from_utf8_lossy(symbols.fill_buf().ok()?);
-    let has_address = |line: &str| !line.trim_start_matches('0').starts_with(' ');
-    let shows_addresses = first_lines.lines().take(8).any(has_address);
-    shows_addresses.then(|| Box::new(symbols) as _)
-}
+pub const KALLSYMS_REMEDY: &str =
+    "run as root, or `sudo sysctl kernel.kptr_restrict=0 kernel.perf_event_paranoid=1`";
 
-pub fn kernel(kallsyms: Option<Box<dyn BufRead + Send>>) -> Kernel {
+/// The running kernel, unless `/proc/kallsyms` is missing or hides its addresses.
+pub fn kernel() -> Option<Kernel> {
+    let mut kallsyms = Kallsyms::new(Box::new(BufReader::new(File::open("/proc/kallsyms").ok()?)));
+    let start = kallsyms.text_start()?;
     let notes = fs::read("/sys/kernel/notes").unwrap_or_default();
     // A note's sizes (4 and 20 bytes), type (build id) and owner.
     const BUILD_ID: &[u8] = b"\x04\0\0\0\x14\0\0\0\x03\0\0\0GNU\0";
     let build_id = notes.windows(BUILD_ID.len() + 20).find_map(|it| it.strip_prefix(BUILD_ID));
-    Kernel::new(build_id.unwrap_or_default().to_vec(), kallsyms)
+    let build_id = build_id.unwrap_or_default().to_vec();
+    Some(match KernelNames::load() {
+        Ok(names) => Kernel::new(start, build_id, Box::new(names)),
+        Err(_) => Kernel::new(start, build_id, Box::new(kallsyms)),
+    })
 }
 
 #[cfg(test)]

@@ -9,6 +9,14 @@ pub enum Notice {
     KernelUnnamed,
     RingsShrunk { ring_size: usize, stack_copy: u32 },
     LossUnknown,
+    NoBlockingStacks,
+    NotOnAllCpus { event: String, cpus: Vec<u32> },
+    CpuNotRecorded { cpu: u32, cause: String },
+    ForeignProcfs,
+    DescendantsRemain,
+    Tuned { name: &'static str, earlier: i64, value: i64 },
+    NotTuned { name: &'static str, cause: String },
+    NotRestored { name: &'static str, earlier: i64 },
 }
 
 impl fmt::Display for Notice {
@@ -28,9 +36,33 @@ impl fmt::Display for Notice {
                 "only user mode is sampled, because a security policy forbids more; \
                  for the kernel too, run as root",
             ),
-            Self::KernelUnnamed => out.write_str(
-                "kernel frames have no names, because /proc/kallsyms shows no addresses; \
-                 run as root, or `sudo sysctl kernel.kptr_restrict=0`",
+            Self::KernelUnnamed => write!(
+                out,
+                "kernel frames have no names, because /proc/kallsyms shows no addresses; {}",
+                crate::machine::KALLSYMS_REMEDY
+            ),
+            Self::NoBlockingStacks => out.write_str(
+                "time off the CPU is recorded without stacks, because threads block in the kernel, \
+                 which may not be sampled; `ringtap doctor` says how to allow it",
+            ),
+            Self::NotOnAllCpus { event, cpus } => write!(
+                out,
+                "the CPUs {cpus:?} have no event {event}, so it is not sampled there; -e cpu-clock covers all"
+            ),
+            Self::CpuNotRecorded { cpu, cause } => write!(out, "CPU {cpu} came online and was not recorded: {cause}"),
+            Self::ForeignProcfs => out.write_str(
+                "/proc shows another pid namespace than ours, so deleted files and control groups \
+                 cannot be found; mount a new one",
+            ),
+            Self::DescendantsRemain => out.write_str(
+                "the command has ended, but processes that it started run on; with --duration, they \
+                 are recorded until they end or the time is up",
+            ),
+            Self::Tuned { name, earlier, value } => write!(out, "kernel.{name} is {value} until the recording ends, and was {earlier}"),
+            Self::NotTuned { name, cause } => write!(out, "--tune cannot change kernel.{name}: {cause}"),
+            Self::NotRestored { name, earlier } => write!(
+                out,
+                "a setting could not be restored; `sudo sysctl kernel.{name}={earlier}` does it, once no other profiler runs"
             ),
             Self::RingsShrunk { ring_size, stack_copy } => {
                 write!(out, "locked memory is short, so the rings are {} KB", ring_size >> 10)?;

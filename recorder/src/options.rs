@@ -1,29 +1,69 @@
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use ringtap_proto::record::{software, source};
-use ringtap_proto::{EventType, Rate};
-
-use crate::Error;
+use ringtap_proto::{Clock, EventType};
+use ringtap_unwinder::Filter;
 
 /// The most bytes of stack that the kernel copies for one sample.
 pub const MAX_STACK_COPY: u32 = 65528;
 
 /// What to record, and how.
-#[derive(Clone, Debug)]
 pub struct Options {
-    /// The program to run, and its arguments.
+    /// What to record.
+    pub target: Target,
+    /// A program to run, and its arguments. The recording ends with it.
     pub command: Vec<OsString>,
     /// Whether the command's standard output goes to standard error, because the profile needs it.
     pub divert_stdout: bool,
-    /// What to sample on.
+    /// Whether the threads and processes that the target starts are recorded too.
+    pub inherit: bool,
+    /// Which of the target's threads to keep.
+    pub filter: Filter,
+    /// Whether a recording of the machine or of a control group may hold the recorder itself.
+    pub include_self: bool,
+    /// The CPUs to sample on, if not all.
+    pub cpus: Option<Vec<u32>>,
+    /// What to sample on. [`EventType::off_cpu`] may follow one clock.
     pub events: Vec<EventType>,
     /// How to unwind.
     pub call_graph: CallGraph,
     /// The size of each CPU's sample ring, a power of two. By default, the limits decide.
     pub ring_pages: Option<usize>,
-    /// When to stop at the latest.
+    /// A ceiling on the recorder's memory, in bytes.
+    pub max_memory: Option<u64>,
+    /// How long to wait before sampling.
+    pub delay: Duration,
+    /// How long to sample at most.
     pub duration: Option<Duration>,
+    /// Whether to loosen the kernel's settings while recording.
+    pub tune: bool,
+    /// Whether to stop when our parent ends.
+    pub exit_with_parent: bool,
+    /// For the header.
+    pub clock: Clock,
+    /// For the header.
+    pub metadata: Vec<(String, String)>,
+}
+
+/// What a recording is about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// [`Options::command`].
+    Command,
+    /// Whole processes, and single threads, that run already.
+    Tasks {
+        /// The processes.
+        pids: Vec<u32>,
+        /// The threads.
+        tids: Vec<u32>,
+    },
+    /// A control group with those below it, by its path in the file system or in its hierarchy.
+    Cgroup(PathBuf),
+    /// The control group of a process, with those below it.
+    CgroupOf(u32),
+    /// Everything but idle time.
+    Machine,
 }
 
 /// How stacks are found.
@@ -33,22 +73,4 @@ pub enum CallGraph {
     Dwarf(Option<u32>),
     /// By the kernel, along frame pointers.
     FramePointers,
-}
-
-/// The event that `spelling` names, as in `cpu-clock:u`.
-pub fn find_event(spelling: &str, rate: Option<Rate>) -> Result<EventType, Error> {
-    let (name, modes) = spelling.split_once(':').unwrap_or((spelling, "uk"));
-    let config = match (name, modes) {
-        ("cpu-clock", "u" | "k" | "uk") => software::CPU_CLOCK,
-        ("task-clock", "u" | "k" | "uk") => software::TASK_CLOCK,
-        _ => return Err(Error::UnknownEvent(spelling.to_owned())),
-    };
-    Ok(EventType {
-        name: spelling.to_owned(),
-        source: source::SOFTWARE,
-        config,
-        rate: rate.unwrap_or(Rate::Frequency(1000)),
-        user: modes.contains('u'),
-        kernel: modes.contains('k'),
-    })
 }

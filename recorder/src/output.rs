@@ -1,6 +1,7 @@
 //! The second thread, which does all that is slow: symbols, compression and the disk.
 
 use std::io;
+use std::ops::ControlFlow;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, TrySendError, sync_channel};
 use std::time::Duration;
 
@@ -9,61 +10,116 @@ use ringtap_unwinder::{Batch, Namer};
 
 use crate::Error;
 
-const BATCH_SIZE: usize = 256 << 10;
-const QUEUED_BATCHES: usize = 64;
+const BATCH_SIZE: usize = 128 << 10;
 
 /// Where a recording's events go. It is called on a thread of its own.
 pub trait Sink: Send + 'static {
     /// Takes the next event.
     fn event(&mut self, event: &Event) -> io::Result<()>;
-    /// Every event up to `time` has been given. This comes at least four times a second.
-    fn reached(&mut self, time: u64) -> io::Result<()>;
-    /// The recording has ended.
-    fn finish(&mut self) -> io::Result<()>;
+    /// Every event up to `time` has been given. This comes at least four times a second, and
+    /// tells whether the recording should go on.
+    fn reached(&mut self, time: u64) -> io::Result<ControlFlow<()>>;
+    /// Something is due at `time`, up to which every event has been given.
+    fn mark(&mut self, time: u64, mark: Mark) -> io::Result<()>;
+}
+
+/// The moments of a recording.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    /// Sampling has begun.
+    Started,
+    /// SIGUSR1 has arrived.
+    Snapshot,
+    /// The recording has ended, and the sink must complete its files.
+    Finished,
 }
 
 /// The draining thread's end of the queue. It never blocks: if the queue is full, it sheds samples.
 pub struct Outbox {
     pub batch: Batch,
+    /// For the next delivery.
+    pub marks: Vec<Mark>,
     queue: SyncSender<Delivery>,
     /// Emptied batches. Allocating new ones could wait for a lock that the other thread holds.
     spares: Receiver<Batch>,
+    /// How large the batch may grow while the queue is full.
+    limit: usize,
+    /// Whether the last attempt to send found the queue full.
+    is_stalled: bool,
     shed: u64,
+    dropped: u64,
     /// Whether the other thread has stopped.
-    pub has_failed: bool,
+    pub is_closed: bool,
 }
 
 struct Delivery {
     batch: Batch,
-    /// Samples that were dropped after those in the batch.
-    shed: u64,
+    /// What was dropped after the events in the batch.
+    losses: [Option<Loss>; 2],
     time: u64,
+    marks: Vec<Mark>,
 }
 
 /// The running thread.
 pub struct OutputThread<S>(Receiver<io::Result<S>>);
 
-pub fn start<S: Sink>(mut namer: Namer, mut sink: S) -> Result<(Outbox, OutputThread<S>), Error> {
-    let (queue, batches) = sync_channel(QUEUED_BATCHES);
-    let (give_back, spares) = sync_channel(QUEUED_BATCHES);
+/// `memory` bounds what waits in the queue.
+pub fn start<S: Sink>(
+    mut namer: Namer,
+    mut sink: S,
+    memory: usize,
+) -> Result<(Outbox, OutputThread<S>), Error> {
+    let length = (memory / BATCH_SIZE).max(2);
+    let (queue, deliveries) = sync_channel(length);
+    let (give_back, spares) = sync_channel(length);
     let (report, result) = sync_channel(1);
     let thread = std::thread::Builder::new().name("ringtap-output".to_owned());
     let spawned = thread.spawn(move || {
-        let written = batches.into_iter().try_for_each(|Delivery { mut batch, shed, time }| {
-            if shed > 0 {
-                batch.push(Event::Loss { time, cpu: 0, loss: Loss::Shed(shed) });
-            }
-            namer.name(&mut batch, |event| sink.event(&event))?;
-            let _ = give_back.try_send(batch);
-            sink.reached(time)
-        });
-        let _ = report.send(written.and_then(|()| sink.finish()).map(|()| sink));
+        let written = serve(&mut namer, &mut sink, deliveries, give_back);
+        let _ = report.send(written.map(|()| sink));
     });
     spawned.map_err(Error::system("start a thread"))?;
+    let (batch, marks, is_stalled, shed, dropped, is_closed) = Default::default();
     Ok((
-        Outbox { batch: Batch::default(), queue, spares, shed: 0, has_failed: false },
+        Outbox {
+            batch,
+            marks,
+            queue,
+            spares,
+            limit: BATCH_SIZE + memory / 4,
+            is_stalled,
+            shed,
+            dropped,
+            is_closed,
+        },
         OutputThread(result),
     ))
+}
+
+fn serve(
+    namer: &mut Namer,
+    sink: &mut impl Sink,
+    deliveries: Receiver<Delivery>,
+    give_back: SyncSender<Batch>,
+) -> io::Result<()> {
+    for Delivery { mut batch, losses, time, marks } in deliveries {
+        for loss in losses.into_iter().flatten() {
+            batch.push(Event::Loss { time, cpu: 0, loss });
+        }
+        namer.name(&mut batch, |event| sink.event(&event))?;
+        let _ = give_back.try_send(batch);
+        namer
+            .overdue(time, marks.contains(&Mark::Finished))
+            .iter()
+            .try_for_each(|event| sink.event(event))?;
+        marks.iter().try_for_each(|&mark| sink.mark(time, mark))?;
+        if marks.contains(&Mark::Finished) {
+            break;
+        } else if sink.reached(time)?.is_break() {
+            return sink.mark(time, Mark::Finished);
+        }
+    }
+    Ok(())
 }
 
 impl Outbox {
@@ -74,14 +130,34 @@ impl Outbox {
         has_room
     }
 
+    /// Lets `change` add events that are no samples. It always runs, so mappings are never lost,
+    /// but after a long stall of the output, its events are dropped and counted.
+    pub fn add(&mut self, change: impl FnOnce(&mut Batch)) {
+        let (length, is_full) = (self.batch.length(), self.batch.size() >= self.limit);
+        change(&mut self.batch);
+        if is_full && self.is_stalled {
+            self.dropped += (self.batch.length() - length) as u64;
+            self.batch.truncate(length);
+        }
+    }
+
     /// Passes on the batch, which holds everything up to `time`, if the queue has room.
     pub fn send(&mut self, time: u64) -> bool {
-        let delivery = Delivery { batch: std::mem::take(&mut self.batch), shed: self.shed, time };
-        match self.queue.try_send(delivery) {
-            Ok(()) => (self.batch, self.shed) = (self.spares.try_recv().unwrap_or_default(), 0),
-            Err(TrySendError::Disconnected(_)) => self.has_failed = true,
+        let (batch, marks) = (std::mem::take(&mut self.batch), std::mem::take(&mut self.marks));
+        let losses = [
+            (self.shed > 0).then_some(Loss::Shed(self.shed)),
+            (self.dropped > 0).then_some(Loss::SideBand(self.dropped)),
+        ];
+        let sent = self.queue.try_send(Delivery { batch, losses, time, marks });
+        self.is_stalled = matches!(sent, Err(TrySendError::Full(_)));
+        match sent {
+            Ok(()) => {
+                (self.batch, self.shed, self.dropped) =
+                    (self.spares.try_recv().unwrap_or_default(), 0, 0)
+            }
+            Err(TrySendError::Disconnected(_)) => self.is_closed = true,
             Err(TrySendError::Full(delivery)) => {
-                self.batch = delivery.batch;
+                (self.batch, self.marks) = (delivery.batch, delivery.marks);
                 return false;
             }
         }
@@ -90,8 +166,9 @@ impl Outbox {
 }
 
 impl<S> OutputThread<S> {
-    /// Waits until all is written, or until the user `gives_up`.
-    pub fn finish(
+    /// Waits until all is written, or until the user `gives_up`. Unless `outbox` has the mark
+    /// [`Mark::Finished`], the sink comes back unfinished.
+    pub fn join(
         self,
         outbox: Outbox,
         time: u64,

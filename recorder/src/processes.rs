@@ -1,21 +1,34 @@
 //! The running processes, as procfs shows them.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 use ringtap_proto::record::Mmap;
-use ringtap_unwinder::{FoundFile, ProcessSnapshot, System};
+use ringtap_unwinder::{BlockedThread, Details, FoundFile, ProcessSnapshot, System};
 
-use crate::files;
+use crate::{MAX_STACK_COPY, cgroup, files, machine};
 
-pub struct LiveSystem;
+/// The kernel keeps this many bytes of a thread's name.
+const LONGEST_NAME: usize = 15;
+
+pub struct LiveSystem {
+    has_procfs: bool,
+}
+
+impl LiveSystem {
+    pub fn new() -> Self {
+        Self { has_procfs: procfs_is_ours() }
+    }
+}
 
 impl System for LiveSystem {
     fn find_file(&mut self, mmap: &Mmap<'_>, time: u64, lineage: &[u32]) -> Option<FoundFile> {
-        files::find(mmap, time, lineage)
+        files::find(mmap, time, if self.has_procfs { lineage } else { &[] })
     }
 
     fn process(&mut self, pid: u32) -> Option<ProcessSnapshot> {
-        let leader = stat(pid, pid)?;
+        let leader = stat(pid, pid).filter(|_| self.has_procfs)?;
         let living =
             threads(pid).filter_map(|tid| Some((tid, stat(pid, tid).filter(is_alive)?.comm)));
         let threads: Vec<_> = living.collect();
@@ -27,8 +40,93 @@ impl System for LiveSystem {
     }
 
     fn thread_name(&mut self, pid: u32, tid: u32) -> Option<String> {
-        Some(stat(pid, tid)?.comm)
+        Some(stat(pid, tid).filter(|_| self.has_procfs)?.comm)
     }
+
+    fn details(&mut self, pid: u32, name: &str) -> Option<Details> {
+        let uid = owner(pid).filter(|_| self.has_procfs)?;
+        let listing = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
+        let is_gone = listing.is_empty() && owner(pid).is_none();
+        (!is_gone).then(|| Details {
+            full_name: full_name(pid, name),
+            uid,
+            cgroup: cgroup::name(&listing).to_owned(),
+        })
+    }
+}
+
+/// Whether the pids in `/proc` are those of our own namespace, which records use.
+pub fn procfs_is_ours() -> bool {
+    fs::read_link("/proc/self")
+        .is_ok_and(|it| it.as_os_str() == std::process::id().to_string().as_str())
+}
+
+pub fn all() -> Vec<u32> {
+    machine::entries("/proc").iter().filter_map(|name| name.parse().ok()).collect()
+}
+
+/// The running processes, but for our own, whose names pass `test`.
+pub fn processes_named(test: impl Fn(&str) -> bool) -> Vec<u32> {
+    let name = |pid: u32| stat(pid, pid).map(|it| full_name(pid, &it.comm).unwrap_or(it.comm));
+    all()
+        .into_iter()
+        .filter(|&pid| pid != std::process::id() && name(pid).is_some_and(|it| test(&it)))
+        .collect()
+}
+
+/// The kernel shortens a program's name to its start, and Android an app's to its end.
+fn full_name(pid: u32, name: &str) -> Option<String> {
+    let arguments =
+        File::open(format!("/proc/{}/cmdline", Some(pid).filter(|_| name.len() == LONGEST_NAME)?))
+            .ok()?;
+    let mut start = Vec::new();
+    arguments.take(4096).read_to_end(&mut start).ok()?;
+    let program = String::from_utf8_lossy(start.split(|&byte| byte == 0).next()?);
+    let program = program.rsplit('/').next()?;
+    (program.starts_with(name) || program.ends_with(name)).then(|| program.to_owned())
+}
+
+/// The process that a thread belongs to.
+pub fn process_of(tid: u32) -> Option<u32> {
+    let status =
+        String::from_utf8_lossy(&fs::read(format!("/proc/{tid}/status")).ok()?).into_owned();
+    status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
+}
+
+fn owner(pid: u32) -> Option<u32> {
+    Some(fs::metadata(format!("/proc/{pid}")).ok()?.uid())
+}
+
+/// The user that procfs gives a process's files to, if that is another than ours. It is root for
+/// a process that has changed its user.
+pub fn foreign_owner(pid: u32) -> Option<u32> {
+    let owners = [owner(pid)?, fs::metadata(format!("/proc/{pid}/stat")).ok()?.uid()];
+    owners
+        .into_iter()
+        .find(|&uid| uid != nix::unistd::geteuid().as_raw() && !nix::unistd::geteuid().is_root())
+}
+
+/// Whether a thread of a program, rather than of the kernel, is waiting for something.
+pub fn is_asleep(pid: u32, tid: u32) -> bool {
+    stat(pid, tid).is_some_and(|it| it.vsize > 0 && is_alive(&it) && it.state != 'R')
+}
+
+/// Needs the right to trace the thread.
+pub fn blocked_thread(pid: u32, tid: u32) -> Option<BlockedThread> {
+    let system_call = || fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall")).ok();
+    let call = system_call()?;
+    let mut last_fields = call
+        .split_whitespace()
+        .rev()
+        .map(|it| u64::from_str_radix(it.strip_prefix("0x")?, 16).ok());
+    let (pc, sp) = (last_fields.next()??, last_fields.next()??);
+    let mut stack = vec![0; MAX_STACK_COPY as usize];
+    let size = File::open(format!("/proc/{pid}/task/{tid}/mem"))
+        .and_then(|it| it.read_at(&mut stack, sp))
+        .ok()?;
+    let stack_is_full = size == stack.len();
+    stack.truncate(size);
+    (system_call()? == call).then_some(BlockedThread { pc, sp, stack, stack_is_full })
 }
 
 /// The ids of the threads of a process.

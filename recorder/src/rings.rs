@@ -7,7 +7,7 @@ use std::collections::binary_heap::PeekMut;
 use ringtap_proto::record::Layout;
 
 use crate::sizing::Sizes;
-use crate::sys::{PerfEvent, Ring};
+use crate::sys::{PerfEvent, Ring, Subject};
 use crate::{Error, Notice, attributes};
 
 /// Mappings, names and forks have a ring of their own, so that samples cannot crowd them out.
@@ -26,6 +26,8 @@ pub struct CpuRing {
 pub struct Rings {
     pub sizes: Sizes,
     pub all: Vec<CpuRing>,
+    /// The CPUs that need a ring for samples, if not all do.
+    sampled_cpus: Option<Vec<u32>>,
     /// The time of the oldest record of each ring that has one.
     oldest: BinaryHeap<Reverse<(u64, usize)>>,
 }
@@ -34,11 +36,17 @@ impl Rings {
     /// Maps the first of `candidates` that the limits on locked memory allow.
     pub fn map(
         cpus: &[u32],
+        sampled_cpus: Option<&[u32]>,
         candidates: &[Sizes],
         notices: &mut Vec<Notice>,
     ) -> Result<Self, Error> {
         let mut attempts = candidates.iter().map(|&sizes| {
-            let mut rings = Self { sizes, all: Vec::new(), oldest: BinaryHeap::new() };
+            let mut rings = Self {
+                sizes,
+                all: Vec::new(),
+                sampled_cpus: sampled_cpus.map(Vec::from),
+                oldest: BinaryHeap::new(),
+            };
             cpus.iter().try_for_each(|&cpu| rings.add_cpu(cpu)).map(|()| rings)
         });
         let mut result = attempts.next().unwrap_or(Err(Error::RingTooSmall { pages: 0, bytes: 0 }));
@@ -57,19 +65,37 @@ impl Rings {
 
     /// Each ring belongs to an idle event on ourselves, into which the real events are redirected.
     /// So no ring hangs up, whichever of the recorded threads exit.
-    fn add_cpu(&mut self, cpu: u32) -> Result<(), Error> {
+    pub fn add_cpu(&mut self, cpu: u32) -> Result<(), Error> {
         let Sizes { sample_ring, side_band_ring, watermark, .. } = self.sizes;
         // Every side-band record wakes us, while the file that it names can still be opened.
         for (lane, size, watermark) in
             [(Lane::SideBand, side_band_ring, 1), (Lane::Samples, sample_ring, watermark)]
         {
-            let owner = PerfEvent::open(&attributes::ring_owner(watermark), 0, cpu)
-                .map_err(|errno| Error::Open { event: "dummy".to_owned(), errno })?;
+            if lane == Lane::Samples
+                && self.sampled_cpus.as_ref().is_some_and(|it| !it.contains(&cpu))
+            {
+                continue;
+            }
+            let owner = PerfEvent::open(&attributes::ring_owner(watermark), Subject::Task(0), cpu)
+                .map_err(|errno| Error::Open { event: None, errno, is_cpu_wide: false })?;
             let kilobytes = (sample_ring + side_band_ring) >> 10;
             let ring = Ring::map(owner, size).map_err(|cause| Error::Rings { kilobytes, cause })?;
             self.all.push(CpuRing { cpu, lane, ring });
         }
         Ok(())
+    }
+
+    /// The CPUs that have rings.
+    pub fn cpus(&self) -> impl Iterator<Item = u32> {
+        self.all.iter().filter(|it| it.lane == Lane::SideBand).map(|it| it.cpu)
+    }
+
+    pub fn owner(&self, cpu: u32, lane: Lane) -> Option<&PerfEvent> {
+        self.all.iter().find(|it| it.cpu == cpu && it.lane == lane).map(|it| &it.ring.owner)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.all.iter().map(|it| it.ring.size).sum()
     }
 
     /// Visits, oldest first, the records up to `horizon`, which must have been read from the

@@ -1,52 +1,56 @@
 //! A recording, from opening its events to finishing its output.
 
-use std::os::fd::AsFd;
 use std::time::Duration;
 
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
-use ringtap_proto::{Event, Header};
-use ringtap_unwinder::{Kernel, Namer, Tracker};
+use ringtap_proto::{Header, Thread};
+use ringtap_unwinder::{Filter, Kernel, Namer, Tracker};
 
+use crate::command::Command;
 use crate::counters::Counters;
 use crate::drain::Drain;
 use crate::machine::{self, ARCH};
-use crate::processes::LiveSystem;
-use crate::rings::{CpuRing, Lane, Rings};
+use crate::processes::{self, LiveSystem};
+use crate::rings::Rings;
+use crate::running::Running;
 use crate::signals::{Signals, StopSignal};
-use crate::{Command, Error, Notice, Options, Sink, output, sizing, sys};
+use crate::target::Scope;
+use crate::tune::Tuning;
+use crate::{Budget, Error, Mark, Notice, Options, Sink, output, sizing};
 
-/// A record is timed before it is written. Younger ones than this wait, in case an older follows.
-const MARGIN_NS: u64 = 200_000;
-/// How often the rings are drained, however empty.
-const TICK_NS: u64 = 250_000_000;
-/// Side-band records come in bursts. After the first, the rest are collected this much later.
-const BURST_NS: u64 = 2_000_000;
+/// How long a command that has been signalled may take to end, before it is left to itself.
+const GRACE: Duration = Duration::from_secs(3);
 
 /// A recording whose events are open, and whose command has not started.
 pub struct Session {
     header: Header,
     notices: Vec<Notice>,
-    kernel: Option<Kernel>,
-    duration: Option<Duration>,
+    budget: Budget,
+    options: Options,
+    kernel: Kernel,
+    scope: Scope,
     counters: Counters,
     rings: Rings,
-    command: Command,
+    command: Option<Command>,
     signals: Signals,
+    /// Last, to be dropped after the events.
+    tuning: Tuning,
 }
 
 /// Why a recording stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
-    /// There was nothing left to record.
-    TargetEnded,
-    /// Its time was up. A command has been sent SIGTERM.
+    /// There was nothing left to record, or the command ended.
+    Ended,
+    /// Its time was up.
     Duration,
-    /// It was asked to. A command has been sent the same signal.
+    /// A signal asked it to.
     Signal,
-    /// The sink failed.
-    Output,
+    /// The sink had enough, or failed.
+    Sink,
+    /// It reached its ceiling on memory.
+    Memory,
 }
 
 /// How a recording went.
@@ -55,46 +59,78 @@ pub struct Outcome<S> {
     pub sink: Result<S, Error>,
     /// Why it stopped.
     pub stop: Stop,
-    /// The command, which may still be running.
-    pub command: Command,
-    /// How long it ran.
+    /// How long it sampled.
     pub elapsed: Duration,
     /// Records that arrived out of order, and were given a slightly later time.
     pub stragglers: u64,
     /// What came up after [`Session::notices`].
     pub notices: Vec<Notice>,
+    /// The command, which may still be running.
+    pub aftermath: Aftermath,
+}
+
+/// What is left to do about the command.
+pub struct Aftermath {
+    command: Option<Command>,
+    signals: Signals,
+    /// `None` if it has not been asked to end.
+    patience: Option<Duration>,
+    is_ended_by_us: bool,
 }
 
 impl Session {
     /// Opens everything that could be refused. From here on, this thread's signals are blocked.
     pub fn open(mut options: Options) -> Result<Self, Error> {
-        let mut notices: Vec<_> =
-            options.events.iter_mut().filter_map(sizing::limit_rate).collect();
-        let cpus =
-            machine::online_cpus().map_err(Error::system("read /sys/devices/system/cpu/online"))?;
-        let candidates = sizing::candidates(&options, cpus.len())?;
+        let budget = Budget::new(options.max_memory)?;
+        let cpus = machine::cpus("online")?;
+        let present = machine::cpus("present")?;
+        if let Some(&cpu) = options.cpus.iter().flatten().find(|cpu| !present.contains(cpu)) {
+            return Err(Error::NoSuchCpu(cpu));
+        }
         // The command is forked first, so that it inherits nothing of what follows.
-        let command = Command::hold(&options.command, options.divert_stdout)?;
-        let signals = Signals::block().map_err(Error::system("block signals"))?;
-        let rings = Rings::map(&cpus, &candidates, &mut notices)?;
-        let mut counters = Counters::new(options.events, rings.sizes.stack_copy);
-        counters.open(command.pid() as i32, &rings, &mut notices)?;
+        let held = (!options.command.is_empty())
+            .then(|| Command::hold(&options.command, options.divert_stdout));
+        let command = held.transpose()?;
+        let signals =
+            Signals::block(options.exit_with_parent).map_err(Error::system("block signals"))?;
+        let _ = getrlimit(Resource::RLIMIT_NOFILE)
+            .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
+        let scope = Scope::find(&options.target, command.as_ref().map(Command::pid))?;
 
-        let events: Vec<_> = counters.samplers.iter().map(|it| it.event.clone()).collect();
-        let samples_kernel = events.iter().any(|event| event.kernel);
-        let kallsyms = samples_kernel.then(machine::kallsyms).flatten();
-        notices.extend((samples_kernel && kallsyms.is_none()).then_some(Notice::KernelUnnamed));
+        let mut notices = Vec::new();
+        let fastest =
+            options.events.iter().filter_map(sizing::samples_per_second).max().unwrap_or(0);
+        let tuning = options
+            .tune
+            .then(|| Tuning::apply(fastest, &mut notices))
+            .transpose()?
+            .unwrap_or_default();
+        notices.extend(options.events.iter_mut().filter_map(sizing::limit_rate));
+        let candidates = sizing::candidates(&options, cpus.len(), &budget)?;
+        let rings = Rings::map(&cpus, options.cpus.as_deref(), &candidates, &mut notices)?;
+        let mut counters = Counters::new(&options, rings.sizes.stack_copy);
+        scope.open(&mut counters, &rings)?;
+
+        let events = counters.granted(&rings, &mut notices)?;
+        let kernel = events.iter().any(|event| event.kernel).then(machine::kernel);
+        notices.extend(matches!(kernel, Some(None)).then_some(Notice::KernelUnnamed));
+        notices.extend((!processes::procfs_is_ours()).then_some(Notice::ForeignProcfs));
         notices.dedup();
-        let (header, kernel) = (machine::header(events, &cpus), Some(machine::kernel(kallsyms)));
+        let (clock, metadata) = (options.clock, options.metadata.clone());
+        let header = Header { events, clock, metadata, ..machine::header(&present) };
+        let kernel = kernel.flatten().unwrap_or_default();
         Ok(Self {
             header,
             notices,
+            budget,
+            options,
             kernel,
-            duration: options.duration,
+            scope,
             counters,
             rings,
             command,
             signals,
+            tuning,
         })
     }
 
@@ -108,108 +144,106 @@ impl Session {
         &self.notices
     }
 
-    /// Starts the command, and records until there is a reason to [`Stop`].
-    pub fn run<S: Sink>(mut self, sink: S) -> Result<Outcome<S>, Error> {
-        let start = machine::now();
-        self.command.release()?;
-        let kernel = self.kernel.take().unwrap_or_else(|| Kernel::new(Vec::new(), None));
-        let (outbox, output) = output::start(Namer::new(ARCH, kernel), sink)?;
-        let mut drain = Drain::new(Tracker::new(ARCH, LiveSystem), outbox, 0);
-        drain.tracker.expect(self.command.pid(), std::process::id());
+    /// How much memory the sink may use.
+    pub fn budget(&self) -> Budget {
+        self.budget
+    }
 
-        sys::prefer_prompt_wakeups();
-        let stop = self.record(&mut drain, start)?;
-        self.counters.disable();
-        let end = machine::now();
-        match self.signals.stop() {
-            Some(StopSignal { signal, from_terminal: false }) => self.command.signal(signal),
-            None if stop == Stop::Duration => self.command.signal(Signal::SIGTERM),
+    /// Starts the command, and records until there is a reason to [`Stop`].
+    pub fn run<S: Sink>(self, sink: S) -> Result<Outcome<S>, Error> {
+        let Self {
+            mut tuning,
+            header,
+            budget,
+            options,
+            kernel,
+            scope,
+            counters,
+            rings,
+            mut command,
+            mut signals,
+            ..
+        } = self;
+        let (outbox, output) =
+            output::start(Namer::new(&header, kernel, budget.stacks), sink, budget.queue)?;
+        let filter = if options.inherit {
+            options.filter
+        } else {
+            without_newcomers(options.filter, &scope)
+        };
+        let drain =
+            Drain::new(Tracker::new(ARCH, LiveSystem::new(), filter), outbox, options.include_self);
+        let mut running = Running::new(&header, budget, scope, counters, rings, drain);
+
+        let recorded =
+            running.record(command.as_mut(), &mut signals, options.delay, options.duration);
+        let (mut drain, mut notices) = running.end(matches!(recorded, Ok((Stop::Ended, _))));
+        notices.extend(tuning.restore());
+        let (stop, elapsed) = match recorded {
+            Ok(recorded) => recorded,
+            Err(error) => {
+                drop(output.join(drain.outbox, drain.time, || false));
+                return Err(error);
+            }
+        };
+        let mut aftermath = Aftermath { command, signals, patience: None, is_ended_by_us: false };
+        if stop != Stop::Sink {
+            aftermath.end_command();
+        }
+        drain.outbox.marks.push(Mark::Finished);
+        let sink = output.join(drain.outbox, drain.time, || {
+            aftermath.signals.read();
+            aftermath.signals.is_impatient()
+        });
+        // If the disk is full, that is no reason to end the command.
+        if stop == Stop::Sink && sink.is_ok() {
+            aftermath.end_command();
+        }
+        Ok(Outcome { sink, stop, elapsed, stragglers: drain.stragglers, notices, aftermath })
+    }
+}
+
+/// New threads are still watched for their mappings, but they are not to appear.
+fn without_newcomers(filter: Filter, scope: &Scope) -> Filter {
+    let existing: foldhash::HashSet<u32> = match scope {
+        Scope::Command(pid) => [*pid].into_iter().collect(),
+        Scope::Tasks(_) => scope.processes().into_iter().flat_map(processes::threads).collect(),
+        Scope::Cgroup(..) | Scope::Machine => return filter,
+    };
+    Box::new(move |thread: &Thread| existing.contains(&thread.tid) && filter(thread))
+}
+
+impl Aftermath {
+    /// Passes on the signal that stopped the recording, or else sends SIGTERM.
+    fn end_command(&mut self) {
+        self.patience = Some(GRACE);
+        match (&mut self.command, self.signals.stop()) {
+            (Some(command), Some(StopSignal { signal, from_terminal: false })) => {
+                _ = command.signal(signal)
+            }
+            (Some(command), None) => self.is_ended_by_us = command.signal(Signal::SIGTERM),
             _ => {}
         }
-        let notices = self.drain_last(&mut drain).into_iter().collect();
-        let sink = output.finish(drain.outbox, end, || {
-            self.signals.read();
-            self.signals.is_impatient()
-        });
-        let elapsed = Duration::from_nanos(end - start);
-        Ok(Outcome {
-            sink,
-            stop,
-            command: self.command,
-            elapsed,
-            stragglers: drain.stragglers,
-            notices,
-        })
     }
 
-    fn record(&mut self, drain: &mut Drain, start: u64) -> Result<Stop, Error> {
-        let nanoseconds =
-            |duration: Duration| u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX);
-        let deadline = self.duration.map_or(u64::MAX, |it| start.saturating_add(nanoseconds(it)));
-        let (mut next_tick, mut clocks) = (start + TICK_NS, self.header.start);
+    /// Waits for the command, and gives the status that ringtap should exit with. `Err` is the pid
+    /// of a command that is left running.
+    pub fn exit_status(mut self) -> Result<u8, u32> {
+        let Some(mut command) = self.command else { return Ok(0) };
+        let start = std::time::Instant::now();
         loop {
-            let now = machine::now();
-            if now >= deadline {
-                return Ok(Stop::Duration);
-            }
-            let horizon = now.saturating_sub(MARGIN_NS);
-            let in_burst = self
-                .rings
-                .drain(horizon, |cpu, lane, bytes| drain.take(&self.counters, cpu, lane, bytes));
-            if now >= next_tick {
-                next_tick = now + TICK_NS;
-                let batch = &mut drain.outbox.batch;
-                if std::mem::take(&mut drain.is_stale) {
-                    drain.tracker.refresh(drain.time, batch);
+            self.signals.read();
+            let gives_up = self.signals.is_impatient()
+                || self.patience.map_or(self.signals.stop().is_some(), |it| start.elapsed() > it);
+            match command.status() {
+                // Ending the command is what was asked for, and no failure of the command's.
+                Some(status) if self.is_ended_by_us && status == 128 + Signal::SIGTERM as u8 => {
+                    return Ok(0);
                 }
-                drain.tracker.sweep(drain.time, batch);
-                let latest = machine::clocks();
-                if latest.boottime_offset().abs_diff(clocks.boottime_offset()) > 1_000_000 {
-                    clocks = latest;
-                    batch.push(Event::Clocks(clocks));
-                }
-                drain.outbox.send(horizon);
-            }
-            if drain.outbox.has_failed {
-                return Ok(Stop::Output);
-            }
-            let wake =
-                next_tick.min(deadline).min(if in_burst { now + BURST_NS } else { u64::MAX });
-            if self.wait(wake.saturating_sub(machine::now()), in_burst)? {
-                self.signals.read();
-                if self.signals.stop().is_some() {
-                    return Ok(Stop::Signal);
-                } else if self.command.status().is_some() {
-                    return Ok(Stop::TargetEnded);
-                }
+                Some(status) => return Ok(status),
+                None if gives_up => return Err(command.pid()),
+                None => self.signals.wait(Duration::from_millis(100)),
             }
         }
-    }
-
-    /// Sleeps until a ring needs reading. Returns whether there is a signal.
-    fn wait(&self, timeout_ns: u64, in_burst: bool) -> Result<bool, Error> {
-        let rings = self.rings.all.iter().filter(|it| !(in_burst && it.lane == Lane::SideBand));
-        let fds = [self.signals.as_fd()].into_iter().chain(rings.map(|it| it.ring.owner.as_fd()));
-        let mut fds: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        match ppoll(&mut fds, Some(Duration::from_nanos(timeout_ns).into()), None) {
-            Ok(_) | Err(Errno::EINTR) => Ok(fds[0].any() == Some(true)),
-            Err(errno) => Err(Error::system("wait for samples")(errno)),
-        }
-    }
-
-    /// Empties the rings of disabled events, and accounts for what did not fit into them.
-    fn drain_last(&mut self, drain: &mut Drain) -> Option<Notice> {
-        let largest_record = self.rings.sizes.stack_copy as usize + 2048;
-        self.rings.drain(u64::MAX, |cpu, lane, bytes| drain.take(&self.counters, cpu, lane, bytes));
-        let mut notice = None;
-        for CpuRing { cpu, lane, ring } in &self.rings.all {
-            let was_full = ring.least_room < largest_record;
-            match self.counters.lost(*cpu, *lane) {
-                Some(total) => drain.settle_loss(*cpu, *lane, total, was_full),
-                None if was_full => notice = Some(Notice::LossUnknown),
-                None => {}
-            }
-        }
-        notice
     }
 }

@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
+use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
@@ -16,6 +17,7 @@ pub struct Signals {
     /// The first request to stop, and when it came.
     stop: Option<(StopSignal, Instant)>,
     is_impatient: bool,
+    wants_snapshot: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -27,15 +29,19 @@ pub struct StopSignal {
 
 impl Signals {
     /// Blocks the signals for this thread and for those that it starts later.
-    pub fn block() -> nix::Result<Self> {
+    pub fn block(exit_with_parent: bool) -> nix::Result<Self> {
         // With SIGXFSZ blocked, a write past `ulimit -f` fails like one to a full disk.
-        let mut set = Signal::SIGINT | Signal::SIGTERM | Signal::SIGCHLD | Signal::SIGXFSZ;
+        let mut set =
+            Signal::SIGINT | Signal::SIGTERM | Signal::SIGCHLD | Signal::SIGUSR1 | Signal::SIGXFSZ;
         if !sys::is_ignored(Signal::SIGHUP) {
             set = set | SigSet::from(Signal::SIGHUP);
         }
         set.thread_block()?;
         let fd = SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-        Ok(Self { fd, stop: None, is_impatient: false })
+        if exit_with_parent {
+            sys::signal_when_parent_ends(Signal::SIGTERM)?;
+        }
+        Ok(Self { fd, stop: None, is_impatient: false, wants_snapshot: false })
     }
 
     /// Takes in the signals that have arrived.
@@ -50,9 +56,20 @@ impl Signals {
                 (Ok(Signal::SIGINT | Signal::SIGTERM), Some((_, first))) => {
                     self.is_impatient |= first.elapsed() > ECHO
                 }
+                (Ok(Signal::SIGUSR1), _) => self.wants_snapshot = true,
                 _ => {}
             }
         }
+    }
+
+    /// Sleeps until there is a signal to read, but no longer than `timeout`.
+    pub fn wait(&self, timeout: Duration) {
+        let _ =
+            ppoll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], Some(timeout.into()), None);
+    }
+
+    pub fn take_snapshot_request(&mut self) -> bool {
+        std::mem::take(&mut self.wants_snapshot)
     }
 
     pub fn stop(&self) -> Option<StopSignal> {

@@ -4,7 +4,7 @@
 
 use ringtap_proto::{EventType, Rate};
 
-use crate::{CallGraph, Error, Notice, Options, machine};
+use crate::{Budget, CallGraph, Error, Notice, Options, machine};
 
 const NS_PER_SECOND: u64 = 1_000_000_000;
 /// The clock events' timer never fires more often.
@@ -14,8 +14,7 @@ const DEFAULT_STACK_COPY: usize = 32 << 10;
 const SAMPLE_OVERHEAD: usize = 512;
 const SMALLEST_RING: usize = 64 << 10;
 const LARGEST_RING: usize = 8 << 20;
-/// The default rings of all CPUs together take no more.
-const TOTAL_CEILING: usize = 256 << 20;
+
 /// How long the draining thread may have to wait for a CPU.
 const LATENCY_MS: usize = 12;
 
@@ -43,7 +42,7 @@ pub fn limit_rate(event: &mut EventType) -> Option<Notice> {
 }
 
 /// On one busy CPU, if that can be known.
-fn samples_per_second(event: &EventType) -> Option<u64> {
+pub fn samples_per_second(event: &EventType) -> Option<u64> {
     match event.rate {
         Rate::Frequency(frequency) => Some(frequency),
         Rate::Period(period) => NS_PER_SECOND.checked_div(period).filter(|_| event.is_clock()),
@@ -51,7 +50,7 @@ fn samples_per_second(event: &EventType) -> Option<u64> {
 }
 
 /// The sizes to try, best first.
-pub fn candidates(options: &Options, cpus: usize) -> Result<Vec<Sizes>, Error> {
+pub fn candidates(options: &Options, cpus: usize, budget: &Budget) -> Result<Vec<Sizes>, Error> {
     let rates = options.events.iter().map(|event| samples_per_second(event).unwrap_or(10_000));
     let rate = rates.map(|rate| rate.min(MAX_TIMER_RATE) as usize).sum::<usize>();
     let sizes = |sample_ring: usize| {
@@ -70,15 +69,24 @@ pub fn candidates(options: &Options, cpus: usize) -> Result<Vec<Sizes>, Error> {
         }
     };
     let holds_two = |it: &Sizes| 2 * (it.stack_copy as usize + SAMPLE_OVERHEAD) <= it.sample_ring;
+    let total = |it: &Sizes| (it.sample_ring + it.side_band_ring) * cpus;
+    let too_little =
+        |needed: usize| Error::TooLittleMemory { megabytes: (needed * 4).div_ceil(1 << 20) + 4 };
     if let Some(pages) = options.ring_pages {
         let sizes = sizes(pages.saturating_mul(procfs::page_size() as usize));
+        if budget.ceiling.is_some_and(|ceiling| total(&sizes) > ceiling / 2) {
+            return Err(too_little(total(&sizes)));
+        }
         let too_small = Error::RingTooSmall { pages, bytes: sizes.stack_copy };
         return holds_two(&sizes).then(|| vec![sizes]).ok_or(too_small);
     }
     let slot = (sizes(LARGEST_RING).stack_copy as usize).max(4096);
     let slots = if rate > 8000 { 256 } else { 128 };
-    let share = 1 << (TOTAL_CEILING / cpus.max(1)).max(1 << 20).ilog2();
-    let best = (slot * slots).next_power_of_two().min(LARGEST_RING).min(share);
+    let best = (slot * slots).next_power_of_two().min(LARGEST_RING);
     let rings = std::iter::successors(Some(best), |ring| Some(ring / 2));
-    Ok(rings.take_while(|&ring| ring >= SMALLEST_RING).map(sizes).filter(holds_two).collect())
+    let mut candidates: Vec<_> =
+        rings.take_while(|&ring| ring >= SMALLEST_RING).map(sizes).filter(holds_two).collect();
+    let least = candidates.last().map_or(0, total);
+    candidates.retain(|it| total(it) <= budget.rings);
+    if candidates.is_empty() { Err(too_little(least)) } else { Ok(candidates) }
 }

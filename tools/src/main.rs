@@ -1,12 +1,19 @@
 //! The `ringtap` command line: a module for each subcommand.
 
 #![forbid(unsafe_code)]
+// The desktop's commands use only part of what they share with those that record.
+#![cfg_attr(not(any(target_os = "linux", target_os = "android")), allow(dead_code, unused))]
+
+mod convert;
+mod input;
+mod output;
+mod recover;
+mod terminal;
 
 #[cfg(any(target_os = "linux", target_os = "android"))]
-mod output;
+mod machine;
 #[cfg(any(target_os = "linux", target_os = "android"))]
 mod record;
-mod terminal;
 
 use std::process::ExitCode;
 
@@ -18,7 +25,21 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 enum Cli {
     /// Record a profile, with stacks unwound and named on the spot
     #[cfg(any(target_os = "linux", target_os = "android"))]
-    Record(record::Arguments),
+    Record(Box<record::Arguments>),
+    /// Convert and merge profiles and system traces
+    Convert(convert::Arguments),
+    /// Finish a recording that was cut off
+    Recover(recover::Arguments),
+    /// Say what this machine allows, and how to allow more
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    Doctor,
+    /// List the events that this machine can sample
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    List {
+        /// Only events of these kinds, or with one of these in their names
+        #[arg(value_name = "WORD")]
+        words: Vec<String>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -26,27 +47,40 @@ fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let own_matches = matches.subcommand().map_or(&matches, |subcommand| subcommand.1);
     run(cli, own_matches).unwrap_or_else(|error| {
-        if let Some(usage) = error.downcast_ref::<clap::Error>() {
-            usage.exit();
-        }
         terminal::error(format_args!("{error:#}"));
         exit_status(&error).into()
     })
 }
 
-#[allow(unused_variables)]
 fn run(cli: Cli, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     match cli {
+        Cli::Convert(arguments) => convert::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Cli::Recover(arguments) => recover::run(&arguments).map(|()| ExitCode::SUCCESS),
         #[cfg(any(target_os = "linux", target_os = "android"))]
-        Cli::Record(arguments) => record::run(arguments, matches),
+        Cli::Record(arguments) => record::run(&arguments, matches),
+        #[cfg(any(target_os = "linux", target_os = "android"))]
+        Cli::Doctor => Ok(machine::doctor()),
+        #[cfg(any(target_os = "linux", target_os = "android"))]
+        Cli::List { words } => Ok(machine::list(&words)),
     }
 }
 
-#[allow(unused_variables)]
 fn exit_status(error: &anyhow::Error) -> u8 {
     #[cfg(any(target_os = "linux", target_os = "android"))]
     if let Some(error) = error.downcast_ref::<ringtap_recorder::Error>() {
         return error.exit_status();
     }
-    1
+    if error.is::<Usage>() { 2 } else { 1 }
 }
+
+/// A mistake on the command line that its parser cannot see.
+#[derive(Debug)]
+struct Usage(String);
+
+impl std::fmt::Display for Usage {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}

@@ -4,6 +4,7 @@
 
 use std::fmt::Display;
 use std::io::{IsTerminal, Write, stderr};
+use std::path::Path;
 
 /// A line of the summary. Control characters, which names may hold, are escaped.
 pub fn say(message: impl Display) {
@@ -32,11 +33,19 @@ pub fn error(message: impl Display) {
 #[derive(Default)]
 pub struct StatusLine {
     width: usize,
+    /// When it may next be drawn, in nanoseconds.
+    due: u64,
 }
 
 impl StatusLine {
-    pub fn show(&mut self, status: &str) {
-        if stderr().is_terminal() {
+    /// Lets a moment pass from `time`, so that it neither flickers nor shows for a short run.
+    pub fn pause(&mut self, time: u64) {
+        self.due = time + 450_000_000;
+    }
+
+    pub fn show(&mut self, time: u64, status: &str) {
+        if time >= self.due && stderr().is_terminal() {
+            self.pause(time);
             self.width = self.width.max(status.len());
             let width = self.width;
             let _ = stderr().write_all(
@@ -49,9 +58,14 @@ impl StatusLine {
 impl Drop for StatusLine {
     fn drop(&mut self) {
         if self.width > 0 {
-            self.show("");
+            self.show(self.due, "");
         }
     }
+}
+
+/// `path` as it would be typed in a shell.
+pub fn quoted(path: &Path) -> String {
+    shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned()
 }
 
 /// `count` with its thousands apart, and the noun that fits it.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use ringtap_proto::{Event, Shared, Thread, Verdict};
 
 use crate::address_space::AddressSpace;
+use crate::off_cpu::Switch;
 use crate::unwind::Snapshot;
 
 /// Events in time order, whose samples have no names yet.
@@ -22,6 +23,16 @@ impl Batch {
         self.items.push(Item::Event(event));
     }
 
+    /// Drops the events that were added since it had `length` of them, none of which is a sample.
+    pub fn truncate(&mut self, length: usize) {
+        self.items.truncate(length);
+    }
+
+    /// How many events it holds.
+    pub fn length(&self) -> usize {
+        self.items.len()
+    }
+
     /// About how much memory it holds.
     pub fn size(&self) -> usize {
         size_of_val(&self.items[..]) + size_of_val(&self.addresses[..]) + self.snapshot_bytes
@@ -30,6 +41,7 @@ impl Batch {
 
 pub(crate) enum Item {
     Event(Event),
+    Switch { time: u64, cpu: u32, thread: Shared<Thread>, direction: Switch },
     Sample(UnnamedSample),
 }
 

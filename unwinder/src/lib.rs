@@ -10,13 +10,16 @@ mod address_space;
 mod batch;
 mod image;
 mod names;
+mod off_cpu;
+mod process_table;
 mod system;
 mod tasks;
 mod tracker;
 mod unwind;
 
 pub use batch::Batch;
-pub use names::{Kernel, Namer};
-pub use system::{FoundFile, ProcessSnapshot, System};
+pub use names::{Kallsyms, Kernel, KernelLookup, Namer};
+pub use system::{BlockedThread, Details, FoundFile, ProcessSnapshot, System};
+pub use tasks::Filter;
 pub use tracker::Tracker;
 pub use unwind::register_mask;

@@ -12,6 +12,33 @@ pub trait System {
 
     /// The thread's name, if it still runs.
     fn thread_name(&mut self, pid: u32, tid: u32) -> Option<String>;
+
+    /// What no record tells about a process that records call `name`, if it still runs.
+    fn details(&mut self, pid: u32, name: &str) -> Option<Details>;
+}
+
+/// See [`System::details`].
+#[derive(Debug)]
+pub struct Details {
+    /// Its name in full, if the kernel has shortened it.
+    pub full_name: Option<String>,
+    /// Its user.
+    pub uid: u32,
+    /// Its control group, or empty for the root.
+    pub cgroup: String,
+}
+
+/// What can be seen from outside of a thread that waits in the kernel.
+#[derive(Debug)]
+pub struct BlockedThread {
+    /// Where it entered the kernel.
+    pub pc: u64,
+    /// Its stack pointer.
+    pub sp: u64,
+    /// Memory from there upwards.
+    pub stack: Vec<u8>,
+    /// Whether there is more above that.
+    pub stack_is_full: bool,
 }
 
 /// A file that has been found, and not yet read.

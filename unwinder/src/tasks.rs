@@ -5,6 +5,7 @@ use ringtap_proto::{Change, Event, Process, Shared, Thread};
 
 use crate::address_space::AddressSpace;
 use crate::batch::Batch;
+use crate::system::Details;
 
 /// A thread still runs, and can be sampled, for a while after its EXIT record.
 const AFTERLIFE_NS: u64 = 2_000_000_000;
@@ -16,6 +17,8 @@ pub struct ProcessState {
     pub threads: HashMap<u32, Shared<Thread>>,
     /// From `exec` until the new program is first seen, the user registers are the old one's.
     pub is_loading: bool,
+    /// When its [`Details`] must next be read.
+    pub details_due: u64,
 }
 
 struct Departed {
@@ -31,15 +34,21 @@ pub struct Tasks {
     departed: HashMap<u32, Departed>,
 }
 
+/// Chooses the threads that a recording is about.
+pub type Filter = Box<dyn Fn(&Thread) -> bool>;
+
 /// Where and when changes are reported.
 pub struct Log<'a> {
     pub time: u64,
     pub batch: &'a mut Batch,
+    pub filter: &'a Filter,
 }
 
 impl Log<'_> {
     fn report(&mut self, thread: &Shared<Thread>, change: Change) {
-        self.batch.push(Event::Thread { time: self.time, thread: thread.clone(), change });
+        if change == Change::Exited || (self.filter)(thread) {
+            self.batch.push(Event::Thread { time: self.time, thread: thread.clone(), change });
+        }
     }
 }
 
@@ -56,11 +65,24 @@ impl ProcessState {
         self.threads.insert(tid, thread);
     }
 
+    pub fn set_details(&mut self, details: Details, log: &mut Log<'_>) {
+        let name = details.full_name.unwrap_or_else(|| self.process.name.clone());
+        // In version 1 of control groups, a process that is exiting seems to be in the root.
+        let cgroup =
+            if details.cgroup.is_empty() { self.process.cgroup.clone() } else { details.cgroup };
+        let process = Process { name, uid: Some(details.uid), cgroup, ..*self.process };
+        if process != *self.process {
+            self.replace(process);
+            self.threads.values().for_each(|thread| log.report(thread, Change::Described));
+        }
+    }
+
+    /// The leader always has its process's name.
     fn replace(&mut self, process: Process) {
         self.process = Shared::new(process);
         for thread in self.threads.values_mut() {
-            *thread =
-                Shared::new(Thread { process: self.process.clone(), ..Thread::clone(thread) });
+            let name = if thread.is_leader() { &self.process.name } else { &thread.name }.clone();
+            *thread = Shared::new(Thread { tid: thread.tid, name, process: self.process.clone() });
         }
     }
 
@@ -80,6 +102,7 @@ impl Tasks {
             space: AddressSpace::default(),
             threads: HashMap::default(),
             is_loading: false,
+            details_due: 0,
         })
     }
 
@@ -95,10 +118,17 @@ impl Tasks {
         self.departed.remove(&tid);
         let Some(creator) = self.processes.get(&parent.0) else { return };
         let name = creator.threads.get(&parent.1).map_or(&creator.process.name, |it| &it.name);
-        let (name, space) = (name.clone(), creator.space.clone());
+        let (name, space, inherited) =
+            (name.clone(), creator.space.clone(), creator.process.clone());
         if pid == tid {
             self.end_process(pid, log); // its pid is being reused, and its exit was lost
-            self.add(Process { pid, parent: parent.0, name: name.clone() }).space = space;
+            self.add(Process {
+                pid,
+                parent: parent.0,
+                name: name.clone(),
+                ..Process::clone(&inherited)
+            })
+            .space = space;
         }
         if let Some(state) = self.processes.get_mut(&pid) {
             state.set_thread(tid, name, Change::Started, log);
@@ -108,7 +138,7 @@ impl Tasks {
     /// Whichever thread calls `exec` takes the leader's id, and no record says that its own ended.
     pub fn exec(&mut self, pid: u32, name: String, log: &mut Log<'_>) {
         self.departed.remove(&pid);
-        let state = self.add(Process { pid, parent: 0, name: name.clone() });
+        let state = self.add(Process { pid, ..Process::default() });
         state.end_followers(log);
         state.space = AddressSpace::default();
         state.is_loading = true;
@@ -133,6 +163,10 @@ impl Tasks {
         state.end_followers(log);
         let leader = Thread { tid: pid, name: state.process.name.clone(), process: state.process };
         log.report(&Shared::new(leader), Change::Exited);
+    }
+
+    pub fn living(&self, pid: u32, tid: u32) -> Option<&Shared<Thread>> {
+        self.processes.get(&pid)?.threads.get(&tid)
     }
 
     /// A thread that is alive or has just exited, with its mappings.

@@ -1,59 +1,31 @@
-use ringtap_proto::record::{Body, Mmap, RawSample, Record};
-use ringtap_proto::{Arch, Change, Cut, Process, Verdict};
+use ringtap_proto::record::{Body, RawSample, Record};
+use ringtap_proto::{Arch, Cut, Process, Verdict};
 
 use crate::address_space::AddressSpace;
 use crate::batch::{Batch, Item, Progress, UnnamedSample};
-use crate::image::Images;
-use crate::system::System;
-use crate::tasks::{Log, ProcessState, Tasks};
+use crate::off_cpu::Switch;
+use crate::process_table::{ProcessTable, unknown_process};
+use crate::system::{BlockedThread, System};
+use crate::tasks::{Filter, Log};
 use crate::unwind::{Patience, Snapshot, Trail, Walker, WouldWait};
-
-/// The name of a process that was gone before anything was learnt about it.
-const UNKNOWN: &str = "[unknown]";
 
 /// Follows processes through their records, which must come in time order, and unwinds samples.
 pub struct Tracker<S> {
-    system: S,
-    tasks: Tasks,
-    images: Images,
+    arch: Arch,
+    table: ProcessTable<S>,
+    filter: Filter,
     walker: Walker,
 }
 
 impl<S: System> Tracker<S> {
-    /// A tracker that knows no process yet.
-    pub fn new(arch: Arch, system: S) -> Self {
-        Self {
-            system,
-            tasks: Tasks::default(),
-            images: Images::default(),
-            walker: Walker::new(arch),
-        }
+    /// A tracker that knows no process yet. It follows all, and reports those that pass `filter`.
+    pub fn new(arch: Arch, system: S, filter: Filter) -> Self {
+        Self { arch, table: ProcessTable::new(system), filter, walker: Walker::new(arch) }
     }
 
     /// Applies a record of a mapping, a name, a start or an exit.
     pub fn side_band(&mut self, record: &Record<'_>, batch: &mut Batch) {
-        let Record { pid, tid, time, .. } = *record;
-        let log = &mut Log { time, batch };
-        match record.body {
-            Body::Mmap(ref mmap) => {
-                self.known_process(pid, log);
-                self.map(pid, mmap, time);
-            }
-            Body::Comm { name, exec } => {
-                let name = String::from_utf8_lossy(name).into_owned();
-                if exec {
-                    self.tasks.exec(pid, name, log);
-                } else {
-                    self.known_process(pid, log).set_thread(tid, name, Change::Described, log);
-                }
-            }
-            Body::Fork { parent_pid, parent_tid } => {
-                self.known_process(parent_pid, log);
-                self.tasks.fork((pid, tid), (parent_pid, parent_tid), log);
-            }
-            Body::Exit => self.tasks.exit(pid, tid, log),
-            _ => {}
-        }
+        self.table.apply(record, &mut Log { time: record.time, batch, filter: &self.filter });
     }
 
     /// Unwinds a sample of the header's event number `event`, and adds it to `batch`.
@@ -61,19 +33,21 @@ impl<S: System> Tracker<S> {
         let Record { pid, tid, time, cpu, body: Body::Sample(ref sample), .. } = *record else {
             return;
         };
-        let sampled = self.tasks.sampled(pid, tid).or_else(|| {
-            self.meet_thread(pid, tid, &mut Log { time, batch });
-            self.tasks.sampled(pid, tid)
+        let (table, log) = (&mut self.table, &mut Log { time, batch, filter: &self.filter });
+        table.update_details(pid, log);
+        let sampled = table.tasks.sampled(pid, tid).or_else(|| {
+            table.meet_thread(pid, tid, log);
+            table.tasks.sampled(pid, tid)
         });
-        let Some((thread, space)) = sampled else { return };
+        let Some((thread, space)) = sampled.filter(|it| (self.filter)(&it.0)) else { return };
 
         let start = batch.addresses.len();
+        let mut trail = Trail::new(&mut batch.addresses, kernel_frames(sample));
         let kernel_frames = kernel_frames(sample).count();
-        let mut trail = Trail::new(&mut batch.addresses, self::kernel_frames(sample));
-        let progress = match (self.unwind(pid, &space, sample, &mut trail), &sample.user) {
-            (Ok(verdict), _) => Progress::Unwound { hash: trail.hash(), verdict },
-            (Err(WouldWait), user) => {
-                let user = user.unwrap_or_default();
+        let progress = match self.unwind(pid, &space, sample, &mut trail) {
+            Ok(verdict) => Progress::Unwound { hash: trail.hash(), verdict },
+            Err(WouldWait) => {
+                let user = sample.user.unwrap_or_default();
                 batch.addresses.truncate(start + kernel_frames);
                 batch.snapshot_bytes += user.stack.len();
                 Progress::Deferred(Box::new(Snapshot::new(&user)))
@@ -94,24 +68,86 @@ impl<S: System> Tracker<S> {
         batch.items.push(Item::Sample(sample));
     }
 
-    /// Adds a process that is about to run a program, so that nothing else need be known of it.
-    pub fn expect(&mut self, pid: u32, parent: u32) {
-        self.tasks.add(Process { pid, parent, name: UNKNOWN.to_owned() });
+    /// Applies a record of a thread that comes onto a CPU or leaves it.
+    pub fn switch(&mut self, record: &Record<'_>, batch: &mut Batch) {
+        let direction = match record.body {
+            Body::SwitchOut { preempted } => Switch::Out { preempted },
+            _ => Switch::In,
+        };
+        if let Some(thread) =
+            self.table.tasks.living(record.pid, record.tid).filter(|it| (self.filter)(it))
+        {
+            batch.items.push(Item::Switch {
+                time: record.time,
+                cpu: record.cpu,
+                thread: thread.clone(),
+                direction,
+            });
+        }
     }
 
-    /// Reads every known process again, because records about them were lost.
-    pub fn refresh(&mut self, time: u64, batch: &mut Batch) {
-        let log = &mut Log { time, batch };
-        for pid in self.tasks.processes.keys().copied().collect::<Vec<_>>() {
-            if !self.read_process(pid, log) {
-                self.tasks.end_process(pid, log);
-            }
+    /// Starts the interval of a thread that was asleep already at `time`. `look` is asked for its
+    /// stack if the thread is wanted, and `event` is the off-CPU event's number.
+    pub fn already_asleep(
+        &mut self,
+        (pid, tid): (u32, u32),
+        (time, event): (u64, usize),
+        look: impl FnOnce() -> Option<BlockedThread>,
+        batch: &mut Batch,
+    ) {
+        let Some((thread, space)) =
+            self.table.tasks.sampled(pid, tid).filter(|it| (self.filter)(&it.0))
+        else {
+            return;
+        };
+        if let Some(blocked) = look() {
+            batch.snapshot_bytes += blocked.stack.len();
+            let progress = Progress::Deferred(Box::new(Snapshot::of_blocked(self.arch, blocked)));
+            let (thread, addresses) = (thread.clone(), 0..0);
+            let sample = UnnamedSample {
+                time,
+                cpu: 0,
+                event,
+                period: 1,
+                thread,
+                space,
+                addresses,
+                kernel_frames: 0,
+                progress,
+            };
+            batch.items.push(Item::Sample(sample));
         }
+        batch.items.push(Item::Switch {
+            time,
+            cpu: 0,
+            thread,
+            direction: Switch::Out { preempted: false },
+        });
+    }
+
+    /// Adds a process that is about to run a program, so that nothing else need be known of it.
+    pub fn expect(&mut self, pid: u32, parent: u32) {
+        self.table.tasks.add(Process { parent, ..unknown_process(pid) });
+    }
+
+    /// Takes a running process's names and mappings from the system.
+    pub fn attach(&mut self, pid: u32, time: u64, batch: &mut Batch) {
+        self.table.read_process(pid, &mut Log { time, batch, filter: &self.filter });
+    }
+
+    /// The processes that are known to run.
+    pub fn processes(&self) -> Vec<u32> {
+        self.table.tasks.processes.keys().copied().collect()
+    }
+
+    /// Reads the details of new processes, while they still run. Call it after each run of records.
+    pub fn settle(&mut self, time: u64, batch: &mut Batch) {
+        self.table.settle(&mut Log { time, batch, filter: &self.filter });
     }
 
     /// Lets go of what is no longer needed at `time`. Call it now and then.
     pub fn sweep(&mut self, time: u64, batch: &mut Batch) {
-        self.tasks.sweep(&mut Log { time, batch });
+        self.table.sweep(&mut Log { time, batch, filter: &self.filter });
     }
 
     fn unwind(
@@ -129,7 +165,7 @@ impl<S: System> Tracker<S> {
             trail.push(sample.ip, space.find(sample.ip));
             return Ok(Verdict::Cut(Cut::StackUnreadable));
         };
-        if let Some(state) = self.tasks.processes.get_mut(&pid).filter(|it| it.is_loading) {
+        if let Some(state) = self.table.tasks.processes.get_mut(&pid).filter(|it| it.is_loading) {
             if sample.in_kernel && space.find(pc).is_none() {
                 return Ok(Verdict::Whole); // the old program is gone, and the new has not begun
             }
@@ -139,40 +175,6 @@ impl<S: System> Tracker<S> {
             Some(user) => self.walker.walk(space, user, Patience::None, trail),
             None => Ok(self.walker.check(space, sample.user_chain, trail)),
         }
-    }
-
-    fn map(&mut self, pid: u32, mmap: &Mmap<'_>, time: u64) {
-        let found = self.system.find_file(mmap, time, &self.tasks.lineage(pid));
-        let region = self.images.get(mmap, found).region(mmap);
-        if let Some(state) = self.tasks.processes.get_mut(&pid) {
-            state.space.insert(region);
-        }
-    }
-
-    fn known_process(&mut self, pid: u32, log: &mut Log<'_>) -> &mut ProcessState {
-        let is_known = self.tasks.processes.contains_key(&pid) || self.read_process(pid, log);
-        let name = if is_known { String::new() } else { UNKNOWN.to_owned() };
-        self.tasks.add(Process { pid, parent: 0, name })
-    }
-
-    fn meet_thread(&mut self, pid: u32, tid: u32, log: &mut Log<'_>) {
-        let name = self.system.thread_name(pid, tid);
-        let state = self.known_process(pid, log);
-        let name = name.unwrap_or_else(|| state.process.name.clone());
-        state.set_thread(tid, name, Change::Described, log);
-    }
-
-    /// Takes a process's names and mappings from the system. Returns whether it still runs.
-    fn read_process(&mut self, pid: u32, log: &mut Log<'_>) -> bool {
-        let Some(snapshot) = self.system.process(pid) else { return false };
-        let state = self.tasks.add(Process { pid, parent: snapshot.parent, name: snapshot.name });
-        for (tid, name) in snapshot.threads {
-            state.set_thread(tid, name, Change::Described, log);
-        }
-        for mmap in &snapshot.mappings {
-            self.map(pid, mmap, u64::MAX);
-        }
-        true
     }
 }
 

@@ -1,13 +1,18 @@
 //! The sections that follow the records.
+//!
+//! A journal holds the same sections in pieces: each is a byte with the feature's number, a
+//! 32-bit length, and the content. The pieces of one feature are to be joined.
+
+use std::collections::BTreeMap;
 
 use bytes::BufMut;
 use prost::Message;
 
-use super::names::{File, Names};
-use super::preamble::{ATTR_SIZE, attributes, event_id};
+use super::names::{File, FileFeature};
+use super::preamble::{ATTR_SIZE, attributes, declared_source, event_id};
 use super::records::{NO_PID, put_padded};
-use crate::record::misc;
-use crate::{Header, ImageKind};
+use crate::record::{Cursor, misc};
+use crate::{Arch, Clock, Clocks, Header, ImageKind};
 
 const BUILD_ID: u8 = 2;
 const HOSTNAME: u8 = 3;
@@ -22,106 +27,223 @@ const FILE2: u8 = 132;
 
 /// simpleperf silently drops a section whose strings are padded to anything else.
 const STRING_ALIGNMENT: usize = 64;
+/// The start of the recording on each of [`Clock::ALL`].
+const START_KEY: &str = "ringtap_start";
+/// The keys of META_INFO that we derive from the header. All others are the user's.
+const OWN_KEYS: [&str; 7] = [
+    "event_type_info",
+    "clockid",
+    "timestamp",
+    "kernel_symbols_available",
+    "trace_offcpu",
+    "ringtap_version",
+    START_KEY,
+];
 
-/// The numbers of the features, and their table and contents for a file of `offset` bytes so far.
-pub fn encode(header: &Header, names: &Names, offset: u64) -> (Vec<u8>, Vec<u8>) {
-    let section = |number: u8, fill: &dyn Fn(&mut Vec<u8>)| {
-        let mut out = Vec::new();
-        fill(&mut out);
-        (number, out)
-    };
-    let mut sections = vec![
-        section(BUILD_ID, &|out| names.files.iter().for_each(|file| put_build_id(out, file))),
-        section(HOSTNAME, &|out| put_string(out, &header.hostname)),
-        section(OS_RELEASE, &|out| put_string(out, &header.kernel_release)),
-        section(ARCH, &|out| put_string(out, header.arch.name())),
-        section(CPU_COUNT, &|out| (0..2).for_each(|_| out.put_u32_le(header.cpus))),
-        section(COMMAND_LINE, &|out| {
-            out.put_u32_le(header.command_line.len() as u32);
-            header.command_line.iter().for_each(|argument| put_string(out, argument));
-        }),
-        section(EVENT_DESCRIPTIONS, &|out| put_event_descriptions(out, header)),
-        section(CLOCK_DATA, &|out| {
-            out.put_u32_le(1); // version
-            out.put_u32_le(1); // CLOCK_MONOTONIC
-            out.put_u64_le(header.start.realtime);
-            out.put_u64_le(header.start.monotonic);
-        }),
-        section(META_INFO, &|out| put_meta_info(out, header, names)),
-        section(FILE2, &|out| {
-            for feature in names.files.iter().filter_map(File::feature) {
-                out.put_u32_le(feature.encoded_len() as u32);
-                out.put_slice(&feature.encode_to_vec());
-            }
-        }),
-    ];
-    sections.retain(|(_, content)| !content.is_empty());
+/// The content of each feature, by its number.
+#[derive(Default)]
+pub struct Features(pub BTreeMap<u8, Vec<u8>>);
 
-    let mut out = Vec::new();
-    let mut offset = offset + 16 * sections.len() as u64;
-    for (_, content) in &sections {
-        out.put_u64_le(offset);
-        out.put_u64_le(content.len() as u64);
-        offset += content.len() as u64;
+/// Writing.
+impl Features {
+    fn section(&mut self, number: u8) -> &mut Vec<u8> {
+        self.0.entry(number).or_default()
     }
-    sections.iter().for_each(|(_, content)| out.put_slice(content));
-    (sections.iter().map(|(number, _)| *number).collect(), out)
+
+    pub fn of_header(header: &Header, has_kernel: bool) -> Self {
+        let mut features = Self::default();
+        put_string(features.section(HOSTNAME), &header.hostname);
+        put_string(features.section(OS_RELEASE), &header.kernel_release);
+        put_string(features.section(ARCH), header.arch.name());
+        features.section(CPU_COUNT).put_slice([header.cpus.to_le_bytes(); 2].as_flattened());
+
+        let out = features.section(COMMAND_LINE);
+        out.put_u32_le(header.command_line.len() as u32);
+        header.command_line.iter().for_each(|argument| put_string(out, argument));
+
+        let out = features.section(EVENT_DESCRIPTIONS);
+        out.put_u32_le(header.events.len() as u32);
+        out.put_u32_le(ATTR_SIZE);
+        for (index, event) in header.events.iter().enumerate() {
+            out.put_slice(&attributes(header, index));
+            out.put_u32_le(1);
+            put_string(out, &event.name);
+            out.put_u64_le(event_id(index));
+        }
+
+        let out = features.section(CLOCK_DATA);
+        out.put_u32_le(1); // version
+        out.put_u32_le(header.clock as u32);
+        out.put_u64_le(header.start.realtime);
+        out.put_u64_le(header.start.get(header.clock));
+
+        put_meta_info(features.section(META_INFO), header, has_kernel);
+        features
+    }
+
+    pub fn add_build_id(&mut self, file: &File) {
+        let image = &file.mapping.image;
+        let id = &image.build_id[..image.build_id.len().min(20)];
+        if id.is_empty() {
+            return;
+        }
+        let mut body = NO_PID.to_le_bytes().to_vec();
+        body.put_slice(id);
+        body.resize(24, 0);
+        body.put_u32_le(id.len() as u32);
+        put_padded(&mut body, &file.name, STRING_ALIGNMENT);
+        let mode = if image.kind == ImageKind::Kernel { misc::KERNEL } else { misc::USER };
+        let out = self.section(BUILD_ID);
+        out.put_u32_le(0);
+        out.put_u16_le(mode | misc::BUILD_ID_SIZE);
+        out.put_u16_le(8 + body.len() as u16);
+        out.put_slice(&body);
+    }
+
+    pub fn add_file(&mut self, file: &FileFeature) {
+        put_counted(self.section(FILE2), &file.encode_to_vec());
+    }
+
+    pub fn numbers(&self) -> Vec<u8> {
+        self.0.keys().copied().collect()
+    }
+
+    /// The table and the contents, for a file of `offset` bytes so far.
+    pub fn tail(&self, offset: u64) -> Vec<u8> {
+        let mut out = Vec::new();
+        let mut offset = offset + 16 * self.0.len() as u64;
+        for content in self.0.values() {
+            out.put_u64_le(offset);
+            out.put_u64_le(content.len() as u64);
+            offset += content.len() as u64;
+        }
+        self.0.values().for_each(|content| out.put_slice(content));
+        out
+    }
+
+    pub fn journal_entries(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        for (&number, content) in &self.0 {
+            out.put_u8(number);
+            put_counted(&mut out, content);
+        }
+        out
+    }
+}
+
+fn put_counted(out: &mut Vec<u8>, content: &[u8]) {
+    out.put_u32_le(content.len() as u32);
+    out.put_slice(content);
 }
 
 fn put_string(out: &mut Vec<u8>, text: &str) {
     let mut padded = Vec::new();
     put_padded(&mut padded, text, STRING_ALIGNMENT);
-    out.put_u32_le(padded.len() as u32);
-    out.put_slice(&padded);
-}
-
-fn put_build_id(out: &mut Vec<u8>, file: &File) {
-    let image = &file.mapping.image;
-    let id = &image.build_id[..image.build_id.len().min(20)];
-    if id.is_empty() {
-        return;
-    }
-    let mut body = NO_PID.to_le_bytes().to_vec();
-    body.put_slice(id);
-    body.resize(24, 0);
-    body.put_u32_le(id.len() as u32);
-    put_padded(&mut body, &file.name, STRING_ALIGNMENT);
-    let mode = if image.kind == ImageKind::Kernel { misc::KERNEL } else { misc::USER };
-    out.put_u32_le(0);
-    out.put_u16_le(mode | misc::BUILD_ID_SIZE);
-    out.put_u16_le(8 + body.len() as u16);
-    out.put_slice(&body);
-}
-
-fn put_event_descriptions(out: &mut Vec<u8>, header: &Header) {
-    out.put_u32_le(header.events.len() as u32);
-    out.put_u32_le(ATTR_SIZE);
-    for (index, event) in header.events.iter().enumerate() {
-        out.put_slice(&attributes(event, index));
-        out.put_u32_le(1);
-        put_string(out, &event.name);
-        out.put_u64_le(event_id(index));
-    }
+    put_counted(out, &padded);
 }
 
 /// The presence of this section tells samply and Perfetto that callers' addresses are already
 /// moved back. An empty value is fatal to simpleperf, and a repeated key to Perfetto.
-fn put_meta_info(out: &mut Vec<u8>, header: &Header, names: &Names) {
+fn put_meta_info(out: &mut Vec<u8>, header: &Header, has_kernel: bool) {
     let event_types = header.events.iter().map(|event| {
-        let name = event.name.replace([',', '\n'], ";");
-        format!("{name},{},{}", event.source, event.config)
+        format!(
+            "{},{},{}",
+            event.name.replace([',', '\n'], ";"),
+            declared_source(event),
+            event.config
+        )
     });
-    let has_kernel = names.files.iter().any(|file| file.mapping.image.kind == ImageKind::Kernel);
-    let entries = [
-        ("event_type_info", event_types.collect::<Vec<_>>().join("\n")),
-        ("clockid", "monotonic".to_owned()),
-        ("timestamp", (header.start.realtime / 1_000_000_000).to_string()),
-        ("kernel_symbols_available", has_kernel.to_string()),
-        ("trace_offcpu", false.to_string()),
-        ("ringtap_version", env!("CARGO_PKG_VERSION").to_owned()),
-        ("ringtap_boottime", header.start.boottime.to_string()),
+    let own_values = [
+        event_types.collect::<Vec<_>>().join("\n"),
+        header.clock.name().to_owned(),
+        (header.start.realtime / 1_000_000_000).to_string(),
+        has_kernel.to_string(),
+        header.traces_off_cpu().to_string(),
+        env!("CARGO_PKG_VERSION").to_owned(),
+        Clock::ALL.map(|clock| header.start.get(clock).to_string()).join(" "),
     ];
-    for (key, value) in entries.iter().filter(|(_, value)| !value.is_empty()) {
+    let users = header.metadata.iter().map(|(key, value)| (key.as_str(), value));
+    let entries: BTreeMap<_, _> = users.chain(OWN_KEYS.into_iter().zip(&own_values)).collect();
+    for (key, value) in entries.iter().filter(|(key, value)| !key.is_empty() && !value.is_empty()) {
         out.put_slice(format!("{key}\0{value}\0").as_bytes());
     }
+}
+
+/// Reading. Whatever is missing or damaged is left out.
+impl Features {
+    pub fn from_journal(journal: &[u8]) -> Self {
+        let (mut features, mut entries) = (Self::default(), Cursor(journal));
+        while let Some(&[number]) = entries.bytes(1)
+            && let Some(content) = counted(&mut entries)
+        {
+            features.section(number).put_slice(content);
+        }
+        features
+    }
+
+    fn cursor(&self, number: u8) -> Cursor<'_> {
+        Cursor(self.0.get(&number).map_or(&[], Vec::as_slice))
+    }
+
+    /// Fills in `header`, which has its events and clock already.
+    pub fn describe(&self, header: &mut Header) {
+        header.hostname = string(&mut self.cursor(HOSTNAME)).unwrap_or_default();
+        header.kernel_release = string(&mut self.cursor(OS_RELEASE)).unwrap_or_default();
+        header.arch =
+            string(&mut self.cursor(ARCH)).and_then(|it| Arch::from_name(&it)).unwrap_or_default();
+        header.cpus = self.cursor(CPU_COUNT).u32().unwrap_or(0);
+
+        let mut arguments = self.cursor(COMMAND_LINE);
+        header.command_line =
+            (0..arguments.u32().unwrap_or(0)).map_while(|_| string(&mut arguments)).collect();
+
+        let mut descriptions = self.cursor(EVENT_DESCRIPTIONS);
+        for event in &mut header.events {
+            // Before each attribute are 8 bytes: the counts, or the previous event's id.
+            let name = descriptions
+                .bytes(8 + u64::from(ATTR_SIZE) + 4)
+                .and_then(|_| string(&mut descriptions));
+            event.name = name.unwrap_or_else(|| event.name.clone());
+        }
+
+        let text = String::from_utf8_lossy(self.cursor(META_INFO).0);
+        let words: Vec<_> = text.split('\0').collect();
+        for &[key, value] in words.as_chunks().0 {
+            if key == START_KEY {
+                let mut times = value.split(' ').map(|time| time.parse().unwrap_or(0));
+                header.start = Clocks::from_fn(|_| times.next().unwrap_or(0));
+            } else if !OWN_KEYS.contains(&key) {
+                header.metadata.push((key.to_owned(), value.to_owned()));
+            }
+        }
+    }
+
+    /// Each file's name and build id.
+    pub fn build_ids(&self) -> impl Iterator<Item = (String, Vec<u8>)> {
+        let mut entries = self.cursor(BUILD_ID);
+        std::iter::from_fn(move || {
+            let (_kind, _flags, size) = (entries.u32()?, entries.u16()?, entries.u16()?);
+            let mut entry = Cursor(entries.bytes(size.checked_sub(8)?.into())?);
+            let (_pid, id, length) = (entry.u32()?, entry.bytes(20)?, entry.u32()?);
+            Some((
+                String::from_utf8_lossy(entry.string()).into_owned(),
+                id.get(..length as usize)?.to_vec(),
+            ))
+        })
+    }
+
+    /// One file may have several entries.
+    pub fn files(&self) -> impl Iterator<Item = FileFeature> {
+        let mut entries = self.cursor(FILE2);
+        std::iter::from_fn(move || FileFeature::decode(counted(&mut entries)?).ok())
+    }
+}
+
+fn counted<'a>(fields: &mut Cursor<'a>) -> Option<&'a [u8]> {
+    let length = fields.u32()?;
+    fields.bytes(length.into())
+}
+
+fn string(fields: &mut Cursor<'_>) -> Option<String> {
+    Some(String::from_utf8_lossy(Cursor(counted(fields)?).string()).into_owned())
 }

@@ -1,6 +1,7 @@
 //! The images and functions that a file's samples run through: simpleperf's FILE2 feature.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use foldhash::{HashMap, HashSet};
 
@@ -39,7 +40,7 @@ pub struct ElfFile {
 
 /// Past this many, the ids of functions are forgotten: a long recording keeps making new ones.
 const MAX_REMEMBERED: usize = 200_000;
-const KIND_KERNEL: u32 = 0;
+pub const KIND_KERNEL: u32 = 0;
 const KIND_ELF: u32 = 2;
 
 /// One image, under a name that no other has.
@@ -48,10 +49,22 @@ pub struct File {
     /// The first mapping seen. The format has room for one relation of offsets to addresses.
     pub mapping: Shared<Mapping>,
     functions: BTreeMap<u64, Shared<Function>>,
+    /// The addresses of the functions that the journal lacks.
+    new_functions: Vec<u64>,
 }
 
 impl File {
     pub fn feature(&self) -> Option<FileFeature> {
+        self.feature_with(self.functions.keys())
+    }
+
+    /// The entry, with only the functions that were added since the last call.
+    pub fn take_news(&mut self) -> Option<FileFeature> {
+        let addresses = std::mem::take(&mut self.new_functions);
+        self.feature_with(addresses.iter()).filter(|feature| !feature.symbols.is_empty())
+    }
+
+    fn feature_with<'a>(&self, addresses: impl Iterator<Item = &'a u64>) -> Option<FileFeature> {
         let Mapping { image_start, file_offset, .. } = *self.mapping;
         let (kind, min_vaddr, elf_file) = match self.mapping.image.kind {
             ImageKind::Opaque => return None,
@@ -60,7 +73,8 @@ impl File {
                 (KIND_ELF, image_start, Some(ElfFile { file_offset_of_min_vaddr: file_offset }))
             }
         };
-        let symbols = self.functions.iter().map(|(&vaddr, function)| Symbol {
+        let functions = addresses.filter_map(|address| self.functions.get_key_value(address));
+        let symbols = functions.map(|(&vaddr, function)| Symbol {
             vaddr,
             len: u32::try_from(function.size).unwrap_or(u32::MAX),
             name: function.name.clone(),
@@ -102,7 +116,8 @@ impl Names {
             }
             let name = alias(&image.path, namesakes.count);
             namesakes.count += 1;
-            self.files.push(File { name, mapping: mapping.clone(), functions: BTreeMap::new() });
+            let (functions, new_functions) = Default::default();
+            self.files.push(File { name, mapping: mapping.clone(), functions, new_functions });
             self.files.len() - 1
         });
         &mut self.files[index]
@@ -119,7 +134,10 @@ impl Names {
         let file = self.file(mapping);
         let bias = |mapping: &Mapping| mapping.image_start.wrapping_sub(mapping.file_offset);
         let vaddr = function.start.wrapping_sub(bias(mapping)).wrapping_add(bias(&file.mapping));
-        file.functions.entry(vaddr).or_insert_with(|| function.clone());
+        if let Entry::Vacant(entry) = file.functions.entry(vaddr) {
+            entry.insert(function.clone());
+            file.new_functions.push(vaddr);
+        }
     }
 }
 
@@ -133,5 +151,13 @@ fn alias(path: &str, n: usize) -> String {
             format!("{directory}/{detour}{name}")
         }
         None => format!("{path} ({n})"),
+    }
+}
+
+/// The path that [`alias`] made `name` from.
+pub fn without_alias(name: &str) -> String {
+    match (name.split_once("/./"), name.rsplit_once('/')) {
+        (Some((directory, _)), Some((_, file))) => format!("{directory}/{file}"),
+        _ => name.to_owned(),
     }
 }

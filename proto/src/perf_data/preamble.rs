@@ -2,20 +2,23 @@
 
 use bytes::BufMut;
 
-use crate::record::{Layout, field};
-use crate::{EventType, Header, Rate};
+use crate::record::{Cursor, Layout, field, source};
+use crate::{Clock, EventType, Header, Rate};
 
-const MAGIC: &[u8; 8] = b"PERFILE2";
-const HEADER_SIZE: u64 = 104;
+/// The first bytes of every perf.data file.
+pub const MAGIC: &[u8; 8] = b"PERFILE2";
+pub const HEADER_SIZE: u64 = 104;
 /// perf 6.1 refuses anything larger.
 pub const ATTR_SIZE: u32 = 128;
 /// An attribute, followed by the offset and size of its ids.
 const ATTR_ENTRY_SIZE: u64 = ATTR_SIZE as u64 + 16;
-const CLOCK_MONOTONIC: i32 = 1;
+const CLOCK_OFFSET: usize = 92;
 
 /// The shape of every record in the file.
-pub const LAYOUT: Layout =
-    Layout { fields: Layout::REQUIRED | field::PERIOD | field::CALLCHAIN, register_mask: 0 };
+pub const LAYOUT: Layout = Layout {
+    fields: Layout::REQUIRED | field::PERIOD | field::CALLCHAIN | field::CGROUP,
+    register_mask: 0,
+};
 
 /// Bits of the word of flags in `perf_event_attr`.
 mod flag {
@@ -29,6 +32,7 @@ mod flag {
     pub const MMAP2: u64 = 1 << 23;
     pub const COMM_EXEC: u64 = 1 << 24;
     pub const USE_CLOCKID: u64 = 1 << 25;
+    pub const CONTEXT_SWITCH: u64 = 1 << 26;
 }
 
 /// The id that the records of the header's event number `index` carry.
@@ -56,8 +60,8 @@ pub fn encode(header: &Header, data_size: u64, features: &[u8]) -> Vec<u8> {
     for index in 0..header.events.len() {
         out.put_u64_le(event_id(index));
     }
-    for (index, event) in header.events.iter().enumerate() {
-        out.put_slice(&attributes(event, index));
+    for index in 0..header.events.len() {
+        out.put_slice(&attributes(header, index));
         out.put_u64_le(HEADER_SIZE + 8 * index as u64);
         out.put_u64_le(8);
     }
@@ -65,24 +69,81 @@ pub fn encode(header: &Header, data_size: u64, features: &[u8]) -> Vec<u8> {
 }
 
 /// The `perf_event_attr` of the header's event number `index`.
-pub fn attributes(event: &EventType, index: usize) -> Vec<u8> {
+pub fn attributes(header: &Header, index: usize) -> Vec<u8> {
+    let event = &header.events[index];
     let when = |condition: bool, flags: u64| if condition { flags } else { 0 };
     let (Rate::Frequency(rate) | Rate::Period(rate)) = event.rate;
     let side_band = flag::MMAP | flag::MMAP2 | flag::COMM | flag::COMM_EXEC | flag::TASK;
     let flags = flag::SAMPLE_ID_ALL
         | flag::USE_CLOCKID
         | when(index == 0, side_band)
+        | when(index == 0 && header.traces_off_cpu(), flag::CONTEXT_SWITCH)
         | when(!event.user, flag::EXCLUDE_USER)
         | when(!event.kernel, flag::EXCLUDE_KERNEL)
         | when(matches!(event.rate, Rate::Frequency(_)), flag::FREQUENCY);
     let mut out = Vec::new();
-    out.put_u32_le(event.source);
+    out.put_u32_le(declared_source(event));
     out.put_u32_le(ATTR_SIZE);
     for word in [event.config, rate, LAYOUT.fields, 0, flags] {
         out.put_u64_le(word);
     }
-    out.resize(92, 0);
-    out.put_i32_le(CLOCK_MONOTONIC);
+    out.resize(CLOCK_OFFSET, 0);
+    out.put_u32_le(header.clock as u32);
     out.resize(ATTR_SIZE as usize, 0);
     out
+}
+
+/// perf rejects a file with a tracepoint unless it also describes the tracepoint's fields, which
+/// our samples do not have.
+pub fn declared_source(event: &EventType) -> u32 {
+    if event.source == source::TRACEPOINT { source::RAW } else { event.source }
+}
+
+/// What a file's first [`HEADER_SIZE`] bytes say.
+pub struct FileHeader {
+    pub attrs_offset: u64,
+    pub attrs_size: u64,
+    pub data_offset: u64,
+    /// 0 until the file is finished.
+    pub data_size: u64,
+    pub features: Vec<u8>,
+}
+
+impl FileHeader {
+    /// `None` if it is not one that [`encode`] wrote.
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut fields = Cursor(bytes.strip_prefix(MAGIC)?);
+        let [size, entry_size, attrs_offset, attrs_size, data_offset, data_size, _, _] =
+            std::array::from_fn(|_| fields.u64().unwrap_or(0));
+        let bitmap = fields.bytes(32)?;
+        let features =
+            (0..=u8::MAX).filter(|bit| bitmap[usize::from(bit / 8)] >> (bit % 8) & 1 == 1);
+        let header =
+            Self { attrs_offset, attrs_size, data_offset, data_size, features: features.collect() };
+        (size == HEADER_SIZE && entry_size == ATTR_ENTRY_SIZE).then_some(header)
+    }
+}
+
+/// The events, without their names, and the clock. `None` if [`encode`] did not write them.
+pub fn decode_attributes(entries: &[u8]) -> Option<(Vec<EventType>, Clock)> {
+    let events = entries.chunks(ATTR_ENTRY_SIZE as usize).map(|entry| {
+        let mut fields = Cursor(entry);
+        let (source, _size, config, rate) =
+            (fields.u32()?, fields.u32()?, fields.u64()?, fields.u64()?);
+        let (sample_type, _read_format, flags) = (fields.u64()?, fields.u64()?, fields.u64()?);
+        (sample_type == LAYOUT.fields).then(|| EventType {
+            name: format!("event-{source}-{config:x}"),
+            source,
+            config,
+            rate: if flags & flag::FREQUENCY == 0 {
+                Rate::Period(rate)
+            } else {
+                Rate::Frequency(rate)
+            },
+            user: flags & flag::EXCLUDE_USER == 0,
+            kernel: flags & flag::EXCLUDE_KERNEL == 0,
+        })
+    });
+    let clock = Cursor(entries.get(CLOCK_OFFSET..)?).u32()?;
+    Some((events.collect::<Option<_>>()?, Clock::ALL.into_iter().find(|&it| it as u32 == clock)?))
 }

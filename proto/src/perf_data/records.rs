@@ -2,9 +2,10 @@
 
 use bytes::BufMut;
 
+use super::note;
 use super::preamble::event_id;
 use crate::record::{context, kind, misc};
-use crate::{ImageKind, Loss, Mapping, Sample, Thread, Verdict};
+use crate::{ImageKind, Loss, Mapping, Sample, Thread};
 
 /// A record's size must fit in 16 bits.
 const MAX_FRAMES: usize = 8000;
@@ -12,9 +13,16 @@ const MAX_STRING: usize = 8192;
 /// The pid of records that belong to no process.
 pub const NO_PID: u32 = u32::MAX;
 
+/// perf takes the offset of the kernel's mapping as the address of the symbol that ends its name.
+pub const KERNEL_SYMBOL: &str = "_stext";
+
 /// Encoded records, waiting to be written.
 #[derive(Default)]
-pub struct Records(pub Vec<u8>);
+pub struct Records {
+    pub bytes: Vec<u8>,
+    /// From the events' clock to the file's.
+    pub clock_offset: u64,
+}
 
 /// Who wrote a record, when and where.
 #[derive(Clone, Copy)]
@@ -26,16 +34,11 @@ struct Origin {
 }
 
 impl Origin {
-    fn of(thread: &Thread, time: u64) -> Self {
-        Self { pid: thread.process.pid, tid: thread.tid, time, cpu: 0 }
-    }
-
     fn put_ids(self, out: &mut Vec<u8>) {
         out.put_u32_le(self.pid);
         out.put_u32_le(self.tid);
     }
 
-    /// `note` goes into the word that the kernel reserves beside the CPU, which other readers skip.
     fn put(self, note: u32, out: &mut Vec<u8>) {
         self.put_ids(out);
         out.put_u64_le(self.time);
@@ -45,32 +48,50 @@ impl Origin {
 }
 
 impl Records {
-    pub fn sample(&mut self, sample: &Sample) {
+    fn origin(&self, (pid, tid): (u32, u32), time: u64, cpu: u32) -> Origin {
+        Origin { pid, tid, time: time.wrapping_add(self.clock_offset), cpu }
+    }
+
+    /// An interval off the CPU is a sample and the two switches, as simpleperf records it.
+    pub fn sample(&mut self, sample: &Sample, cgroup: u64) {
+        let origin = self.origin(ids(&sample.thread), sample.time, sample.cpu);
         let stack = &sample.stack;
         let frames = &stack.frames[..stack.frames.len().min(MAX_FRAMES)];
         let (kernel, user) = frames.split_at(stack.kernel_frames.min(frames.len()));
         let parts = [(context::KERNEL, kernel), (context::USER, user)];
         let parts = parts.iter().filter(|(_, frames)| !frames.is_empty());
         let mode = if kernel.is_empty() { misc::USER } else { misc::KERNEL };
-        let verdict = match stack.verdict {
-            Verdict::Whole => 0,
-            Verdict::Cut(reason) => reason as u32,
-        };
+
         self.record(kind::SAMPLE, mode, |out| {
             out.put_u64_le(event_id(sample.event));
             out.put_u64_le(frames.first().map_or(0, |frame| frame.address));
-            Origin { cpu: sample.cpu, ..Origin::of(&sample.thread, sample.time) }.put(verdict, out);
+            origin.put(note::of_sample(sample), out);
             out.put_u64_le(sample.period);
             out.put_u64_le((parts.clone().count() + frames.len()) as u64);
             for (marker, frames) in parts {
                 out.put_u64_le(*marker);
                 frames.iter().for_each(|frame| out.put_u64_le(frame.address));
             }
+            out.put_u64_le(cgroup);
+        });
+        if let Some(off_cpu) = sample.off_cpu {
+            let preempted = if off_cpu.preempted { misc::SWITCH_PREEMPTED } else { 0 };
+            self.side_band(kind::SWITCH, misc::SWITCH_OUT | preempted, origin, 0, |_| {});
+            let end = self.origin(ids(&sample.thread), sample.end(), sample.cpu);
+            self.side_band(kind::SWITCH, 0, end, 0, |_| {});
+        }
+    }
+
+    pub fn cgroup(&mut self, id: u64, path: &str) {
+        // At time 0, it comes before any sample that is written later with an earlier time.
+        self.side_band(kind::CGROUP, 0, Origin { pid: 0, tid: 0, time: 0, cpu: 0 }, 0, |out| {
+            out.put_u64_le(id);
+            put_string(out, path);
         });
     }
 
     pub fn comm(&mut self, thread: &Thread, time: u64, exec: bool) {
-        let origin = Origin::of(thread, time);
+        let origin = self.origin(ids(thread), time, 0);
         self.side_band(kind::COMM, if exec { misc::COMM_EXEC } else { 0 }, origin, 0, |out| {
             origin.put_ids(out);
             put_string(out, &thread.name);
@@ -81,11 +102,12 @@ impl Records {
     pub fn task(&mut self, kind: u32, thread: &Thread, time: u64) {
         let process = &thread.process;
         let parent = if thread.is_leader() { process.parent } else { process.pid };
-        self.side_band(kind, 0, Origin::of(thread, time), 0, |out| {
+        let origin = self.origin(ids(thread), time, 0);
+        self.side_band(kind, 0, origin, 0, |out| {
             for id in [process.pid, parent, thread.tid, parent] {
                 out.put_u32_le(id);
             }
-            out.put_u64_le(time);
+            out.put_u64_le(origin.time);
         });
     }
 
@@ -94,9 +116,9 @@ impl Records {
         const PRIVATE: u32 = 2;
         let in_kernel = mapping.image.kind == ImageKind::Kernel;
         let (kind, mode, origin) = if in_kernel {
-            (kind::MMAP, misc::KERNEL, Origin { pid: NO_PID, tid: 0, time, cpu: 0 })
+            (kind::MMAP, misc::KERNEL, self.origin((NO_PID, 0), time, 0))
         } else {
-            (kind::MMAP2, misc::USER, Origin::of(thread, time))
+            (kind::MMAP2, misc::USER, self.origin(ids(thread), time, 0))
         };
         self.side_band(kind, mode, origin, 0, |out| {
             origin.put_ids(out);
@@ -104,8 +126,7 @@ impl Records {
             out.put_u64_le(mapping.end.saturating_sub(mapping.start));
             out.put_u64_le(mapping.file_offset);
             if in_kernel {
-                // perf takes the offset as the address of the symbol that ends the name.
-                put_string(out, &format!("{name}_stext"));
+                put_string(out, &format!("{name}{KERNEL_SYMBOL}"));
             } else {
                 out.put_bytes(0, 24); // device and inode: the build id identifies the file
                 out.put_u32_le(READ_AND_EXECUTE);
@@ -116,14 +137,14 @@ impl Records {
     }
 
     pub fn loss(&mut self, time: u64, cpu: u32, loss: Loss) {
-        let origin = Origin { pid: NO_PID, tid: NO_PID, time, cpu };
+        let origin = self.origin((NO_PID, NO_PID), time, cpu);
         let id = event_id(0);
         let (kind, note, words) = match loss {
             Loss::RingFull(count) => (kind::LOST, 0, &[id, count][..]),
-            Loss::Shed(count) => (kind::LOST, 1, &[id, count][..]),
-            Loss::SideBand(count) => (kind::LOST, 2, &[id, count][..]),
+            Loss::Shed(count) => (kind::LOST, note::SHED, &[id, count][..]),
+            Loss::SideBand(count) => (kind::LOST, note::SIDE_BAND, &[id, count][..]),
             Loss::Missed(_) => return, // perf would take it for overload
-            Loss::Throttled => (kind::THROTTLE, 0, &[time, id, id][..]),
+            Loss::Throttled => (kind::THROTTLE, 0, &[origin.time, id, id][..]),
         };
         self.side_band(kind, 0, origin, note, |out| {
             words.iter().for_each(|&word| out.put_u64_le(word));
@@ -146,7 +167,7 @@ impl Records {
     }
 
     fn record(&mut self, kind: u32, flags: u16, body: impl FnOnce(&mut Vec<u8>)) {
-        let out = &mut self.0;
+        let out = &mut self.bytes;
         let start = out.len();
         out.put_u32_le(kind);
         out.put_u16_le(flags);
@@ -155,6 +176,10 @@ impl Records {
         let size = (out.len() - start) as u16;
         out[start + 6..start + 8].copy_from_slice(&size.to_le_bytes());
     }
+}
+
+fn ids(thread: &Thread) -> (u32, u32) {
+    (thread.process.pid, thread.tid)
 }
 
 fn put_string(out: &mut Vec<u8>, text: &str) {

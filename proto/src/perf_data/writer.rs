@@ -1,70 +1,63 @@
-use std::collections::BTreeMap;
 use std::io::{self, Seek, Write};
 
 use foldhash::HashMap;
 
+use super::features::Features;
+use super::mappings::Mappings;
 use super::names::Names;
+use super::preamble;
 use super::records::Records;
-use super::{features, preamble};
 use crate::record::kind;
-use crate::{Change, Event, Header, ImageKind, Mapping, Sample, Shared, Thread, Writer};
+use crate::{Change, Event, Header, ImageKind, Sample, Shared, Thread, Writer};
 
 const BUFFER_SIZE: usize = 128 << 10;
+/// Past this many control groups, all are forgotten, and get new ids if they are seen again.
+const MAX_CGROUPS: usize = 10_000;
 
 /// Writes a perf.data file. Only the names of sampled functions stay in memory until the end.
 pub struct PerfDataWriter<W> {
     out: W,
+    journal: Option<W>,
+    /// How many of the files in `names` the journal has.
+    journaled_files: usize,
     header: Header,
     records: Records,
     data_size: u64,
     names: Names,
-
     processes: HashMap<u32, Described>,
     kernel: Mappings,
+    cgroups: HashMap<String, u64>,
+    last_cgroup: u64,
 }
 
 /// What the records so far say about one process. Readers differ in what a child inherits, so
 /// each process is described in full.
 #[derive(Default)]
 struct Described {
-    /// The id of each thread's last description, by tid.
-    threads: HashMap<u32, u64>,
+    threads: HashMap<u32, Shared<Thread>>,
     mappings: Mappings,
 }
 
-/// Mappings that do not overlap, by their first address.
-#[derive(Default)]
-struct Mappings(BTreeMap<u64, Shared<Mapping>>);
-
-impl Mappings {
-    /// Adds `mapping` in place of those that it overlaps. Returns whether it was not there.
-    fn insert(&mut self, mapping: &Shared<Mapping>) -> bool {
-        if self.0.get(&mapping.start).is_some_and(|known| known.id() == mapping.id()) {
-            return false;
-        }
-        while let Some((&start, last)) = self.0.range(..mapping.end).next_back()
-            && last.end > mapping.start
-        {
-            self.0.remove(&start);
-        }
-        self.0.insert(mapping.start, mapping.clone());
-        true
-    }
-}
-
 impl<W: Write + Seek> PerfDataWriter<W> {
-    /// Starts a file at the beginning of `out`.
-    pub fn new(mut out: W, header: &Header) -> io::Result<Self> {
+    /// Starts a file at the beginning of `out`. With a `journal`, which is only ever appended to,
+    /// the file can be read with all its names even if it is never finished.
+    pub fn new(mut out: W, mut journal: Option<W>, header: &Header) -> io::Result<Self> {
+        if let Some(journal) = &mut journal {
+            journal.write_all(&Features::of_header(header, true).journal_entries())?;
+        }
         out.write_all(&preamble::encode(header, 0, &[]))?;
         Ok(Self {
             out,
+            journal,
+            journaled_files: 0,
             header: header.clone(),
-            records: Records::default(),
+            records: Records { bytes: Vec::new(), clock_offset: header.start.offset(header.clock) },
             data_size: 0,
             names: Names::default(),
-
             processes: HashMap::default(),
             kernel: Mappings::default(),
+            cgroups: HashMap::default(),
+            last_cgroup: 0,
         })
     }
 
@@ -76,26 +69,42 @@ impl<W: Write + Seek> PerfDataWriter<W> {
             let leader = Thread { tid: process.pid, name: process.name.clone(), process };
             self.records.comm(&leader, time, false);
         }
-        if process.threads.insert(thread.tid, thread.id()) != Some(thread.id()) {
+        if process.threads.get(&thread.tid).is_none_or(|known| known.name != thread.name) {
+            process.threads.insert(thread.tid, thread.clone());
             self.records.comm(thread, time, exec);
         }
     }
 
     fn change(&mut self, thread: &Shared<Thread>, time: u64, change: Change) {
         let pid = thread.process.pid;
-        if change != Change::Described && thread.is_leader() {
-            self.processes.remove(&pid);
-        }
-        if change == Change::Exited {
-            if let Some(process) = self.processes.get_mut(&pid) {
-                process.threads.remove(&thread.tid);
+        let was_described = match change {
+            Change::Described => true,
+            _ if thread.is_leader() => self.processes.remove(&pid).is_some(),
+            _ => {
+                self.processes.get_mut(&pid).and_then(|it| it.threads.remove(&thread.tid)).is_some()
             }
-            return self.records.task(kind::EXIT, thread, time);
-        }
-        if change == Change::Started {
-            self.records.task(kind::FORK, thread, time);
+        };
+        match change {
+            Change::Exited if was_described => return self.records.task(kind::EXIT, thread, time),
+            Change::Exited => return,
+            Change::Started => self.records.task(kind::FORK, thread, time),
+            Change::Described | Change::Executed => {}
         }
         self.describe_thread(thread, time, change == Change::Executed);
+    }
+
+    fn cgroup_id(&mut self, path: &str) -> u64 {
+        if path.is_empty() {
+            return 0;
+        } else if let Some(&id) = self.cgroups.get(path) {
+            return id;
+        } else if self.cgroups.len() >= MAX_CGROUPS {
+            self.cgroups.clear();
+        }
+        self.last_cgroup += 1;
+        self.records.cgroup(self.last_cgroup, path);
+        self.cgroups.insert(path.to_owned(), self.last_cgroup);
+        self.last_cgroup
     }
 
     fn sample(&mut self, sample: &Sample) {
@@ -103,21 +112,43 @@ impl<W: Write + Seek> PerfDataWriter<W> {
         self.describe_thread(thread, *time, false);
         let user = &mut self.processes.entry(thread.process.pid).or_default().mappings;
         let mut previous = 0;
-        for mapping in stack.frames.iter().filter_map(|frame| frame.mapping.as_ref()) {
-            if std::mem::replace(&mut previous, mapping.id()) == mapping.id() {
-                continue;
-            }
-            let in_kernel = mapping.image.kind == ImageKind::Kernel;
-            if (if in_kernel { &mut self.kernel } else { &mut *user }).insert(mapping) {
-                self.records.mmap(thread, *time, mapping, &self.names.file(mapping).name);
-            }
-        }
         for frame in &stack.frames {
-            if let (Some(mapping), Some(function)) = (&frame.mapping, &frame.function) {
+            let Some(mapping) = &frame.mapping else { continue };
+            if std::mem::replace(&mut previous, mapping.id()) != mapping.id() {
+                let is_new = match mapping.image.kind {
+                    ImageKind::Kernel => self.kernel.insert(mapping, 0),
+                    _ => user.insert(mapping, *time),
+                };
+                if is_new {
+                    self.records.mmap(thread, *time, mapping, &self.names.file(mapping).name);
+                }
+            }
+            if let Some(function) = &frame.function {
                 self.names.add_function(mapping, function);
             }
         }
-        self.records.sample(sample);
+        let cgroup = self.cgroup_id(&thread.process.cgroup);
+        self.records.sample(sample, cgroup);
+    }
+
+    fn write_records(&mut self) -> io::Result<()> {
+        self.out.write_all(&self.records.bytes)?;
+        self.data_size += self.records.bytes.len() as u64;
+        self.records.bytes.clear();
+        Ok(())
+    }
+
+    fn write_journal(&mut self) -> io::Result<()> {
+        let Some(journal) = &mut self.journal else { return Ok(()) };
+        let mut news = Features::default();
+        self.names.files[self.journaled_files..].iter().for_each(|file| news.add_build_id(file));
+        self.journaled_files = self.names.files.len();
+        self.names
+            .files
+            .iter_mut()
+            .filter_map(|file| file.take_news())
+            .for_each(|it| news.add_file(&it));
+        journal.write_all(&news.journal_entries())
     }
 }
 
@@ -127,25 +158,33 @@ impl<W: Write + Seek> Writer for PerfDataWriter<W> {
             Event::Sample(sample) => self.sample(sample),
             Event::Thread { time, thread, change } => self.change(thread, *time, *change),
             Event::Loss { time, cpu, loss } => self.records.loss(*time, *cpu, *loss),
-            Event::Clocks(_) => {}
+            Event::Clocks(clocks) => self.records.clock_offset = clocks.offset(self.header.clock),
         }
-        if self.records.0.len() < BUFFER_SIZE { Ok(()) } else { self.flush() }
+        if self.records.bytes.len() < BUFFER_SIZE { Ok(()) } else { self.flush() }
     }
 
+    /// The names go first, so that no sample on the disk lacks them.
     fn flush(&mut self) -> io::Result<()> {
-        self.out.write_all(&self.records.0)?;
-        self.data_size += self.records.0.len() as u64;
-        self.records.0.clear();
+        self.write_journal()?;
+        self.write_records()?;
         self.out.flush()
+    }
+
+    fn size(&self) -> u64 {
+        self.data_size + self.records.bytes.len() as u64
     }
 
     fn finish(&mut self) -> io::Result<()> {
         self.flush()?;
-        let (numbers, tail) =
-            features::encode(&self.header, &self.names, self.out.stream_position()?);
-        self.out.write_all(&tail)?;
+        let files = &self.names.files;
+        let has_kernel = files.iter().any(|file| file.mapping.image.kind == ImageKind::Kernel);
+        let mut features = Features::of_header(&self.header, has_kernel);
+        files.iter().for_each(|file| features.add_build_id(file));
+        files.iter().filter_map(|file| file.feature()).for_each(|it| features.add_file(&it));
+        let offset = self.out.stream_position()?;
+        self.out.write_all(&features.tail(offset))?;
         self.out.rewind()?;
-        self.out.write_all(&preamble::encode(&self.header, self.data_size, &numbers))?;
+        self.out.write_all(&preamble::encode(&self.header, self.data_size, &features.numbers()))?;
         self.out.flush()
     }
 }

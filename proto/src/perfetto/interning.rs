@@ -3,11 +3,8 @@
 use foldhash::HashMap;
 
 use super::schema::{self, InternedData, InternedString};
+use super::vocabulary::{KERNEL_PATH, UNKNOWN_PATH};
 use crate::{Frame, ImageKind, Mapping, Shared, Stack};
-
-/// What Perfetto calls the kernel's mapping.
-const KERNEL_PATH: &str = "/kernel";
-const UNKNOWN_PATH: &str = "[unknown]";
 
 /// The ids given since the sequence's state was last cleared. They start at 1.
 #[derive(Default)]

@@ -1,29 +1,40 @@
 //! Framing packets, and compressing them in chunks.
 
-use std::io::{self, Write};
+use std::collections::VecDeque;
+use std::io::{self, BufRead, Read, Write};
 
 use flate2::Compression;
+use flate2::read::ZlibDecoder;
 use flate2::write::ZlibEncoder;
-use prost::encoding::message;
+use prost::Message;
+use prost::encoding::{bytes, decode_varint, message};
 
 use super::schema::TracePacket;
+use crate::ReadError;
 
 /// The number of `Trace.packet`.
 const PACKET_FIELD: u32 = 1;
 /// Perfetto's tools want compressed packets under 512 KB.
 const CHUNK_SIZE: usize = 256 << 10;
 
+/// The field's key, which starts every packet.
+const PACKET_KEY: u8 = 0x0a;
+/// No packet that is read may be larger, before or after decompression.
+const MAX_PACKET_SIZE: u64 = 256 << 20;
+
 /// Packets on their way to `out`. What has reached it is always a valid trace.
 pub struct Packets<W> {
     out: W,
     chunk: Vec<u8>,
     compressor: ZlibEncoder<Vec<u8>>,
+    /// How many bytes have reached `out`.
+    pub size: u64,
 }
 
 impl<W: Write> Packets<W> {
     pub fn new(out: W) -> Self {
         let compressor = ZlibEncoder::new(Vec::new(), Compression::new(2));
-        Self { out, chunk: Vec::new(), compressor }
+        Self { out, chunk: Vec::new(), compressor, size: 0 }
     }
 
     pub fn push(&mut self, packet: &TracePacket) -> io::Result<()> {
@@ -40,8 +51,117 @@ impl<W: Write> Packets<W> {
         let packet = TracePacket { compressed_packets, ..TracePacket::default() };
         self.chunk.clear();
         message::encode(PACKET_FIELD, &packet, &mut self.chunk);
+        self.size += self.chunk.len() as u64;
         let written = self.out.write_all(&self.chunk);
         self.chunk.clear();
         written.and_then(|()| self.out.flush())
+    }
+}
+
+/// The packets of a trace, undecoded.
+struct Frames<R> {
+    input: R,
+    offset: u64,
+    is_truncated: bool,
+}
+
+impl<R: BufRead> Frames<R> {
+    fn new(input: R) -> Self {
+        Self { input, offset: 0, is_truncated: false }
+    }
+
+    fn next(&mut self) -> Result<Option<Vec<u8>>, ReadError> {
+        let damaged = |cause: &'static str| ReadError::Damaged { offset: self.offset, cause };
+        let mut bytes = self.input.by_ref().bytes();
+        match bytes.next().transpose()? {
+            None => return Ok(None),
+            Some(PACKET_KEY) => {}
+            Some(_) => return Err(damaged("no packet starts there")),
+        }
+        let mut length = Vec::new();
+        while length.len() < 10 && length.last().is_none_or(|byte| byte & 0x80 != 0) {
+            let Some(byte) = bytes.next().transpose()? else {
+                self.is_truncated = true;
+                return Ok(None);
+            };
+            length.push(byte);
+        }
+        let size = decode_varint(&mut &length[..]).ok().filter(|&size| size <= MAX_PACKET_SIZE);
+        let size = size.ok_or(damaged("a packet claims to be larger than 256 MB"))?;
+        let mut packet = Vec::new();
+        self.is_truncated =
+            (self.input.by_ref().take(size).read_to_end(&mut packet)? as u64) < size;
+        self.offset += 1 + length.len() as u64 + size;
+        Ok((!self.is_truncated).then_some(packet))
+    }
+}
+
+/// Whether a file that starts with these bytes looks like a trace. Text may start with the same
+/// byte, a line feed, so the first packets are decoded.
+pub fn is_trace(start: &[u8]) -> bool {
+    let mut frames = Frames::new(start);
+    let mut packets = std::iter::from_fn(|| frames.next().transpose()).take(2).peekable();
+    packets.peek().is_some()
+        && packets.all(|packet| packet.is_ok_and(|it| TracePacket::decode(&it[..]).is_ok()))
+}
+
+/// Copies every whole packet, whatever it holds. Returns whether the trace was cut short.
+pub fn copy_trace(input: impl BufRead, mut out: impl Write) -> Result<bool, ReadError> {
+    let (mut frames, mut framed) = (Frames::new(input), Vec::new());
+    while let Some(packet) = frames.next()? {
+        framed.clear();
+        bytes::encode(PACKET_FIELD, &packet, &mut framed);
+        out.write_all(&framed)?;
+    }
+    out.flush()?;
+    Ok(frames.is_truncated)
+}
+
+/// The packets of a trace, decompressed and decoded.
+pub struct PacketReader<R> {
+    frames: Frames<R>,
+    decompressed: Frames<VecDeque<u8>>,
+}
+
+impl<R: BufRead> PacketReader<R> {
+    pub fn new(input: R) -> Self {
+        Self { frames: Frames::new(input), decompressed: Frames::new(VecDeque::new()) }
+    }
+
+    pub fn is_truncated(&self) -> bool {
+        self.frames.is_truncated
+    }
+
+    pub fn next(&mut self) -> Result<Option<TracePacket>, ReadError> {
+        loop {
+            let offset = self.frames.offset;
+            let damaged = |cause: &'static str| ReadError::Damaged { offset, cause };
+            let decode = |bytes: Vec<u8>| {
+                TracePacket::decode(&bytes[..]).map_err(|_| damaged("a packet cannot be decoded"))
+            };
+            if let Some(bytes) = self
+                .decompressed
+                .next()
+                .map_err(|_| damaged("a compressed packet holds no packets"))?
+            {
+                return decode(bytes).map(Some);
+            }
+            let Some(packet) = self.frames.next()?.map(decode).transpose()? else {
+                return Ok(None);
+            };
+            if packet.compressed_packets.is_empty() {
+                return Ok(Some(packet));
+            }
+            let mut content = Vec::new();
+            match ZlibDecoder::new(&packet.compressed_packets[..])
+                .take(MAX_PACKET_SIZE)
+                .read_to_end(&mut content)
+            {
+                Ok(size) if (size as u64) < MAX_PACKET_SIZE => {
+                    self.decompressed = Frames::new(content.into())
+                }
+                _ => return Err(damaged("a packet cannot be decompressed to under 256 MB")),
+            }
+        }
     }
 }

@@ -4,9 +4,9 @@ use prost::Message;
 
 pub const SEQ_INCREMENTAL_STATE_CLEARED: u32 = 1;
 pub const SEQ_NEEDS_INCREMENTAL_STATE: u32 = 2;
-pub const CLOCK_REALTIME: u32 = 1;
-pub const CLOCK_MONOTONIC: u32 = 3;
-pub const CLOCK_BOOTTIME: u32 = 6;
+pub const TYPE_SLICE_BEGIN: u32 = 1;
+pub const TYPE_SLICE_END: u32 = 2;
+pub const TYPE_INSTANT: u32 = 3;
 pub const MODE_KERNEL: u32 = 1;
 pub const MODE_USER: u32 = 2;
 
@@ -30,6 +30,10 @@ pub struct TracePacket {
     pub clock_snapshot: Option<ClockSnapshot>,
     #[prost(message, optional, boxed, tag = 45)]
     pub system_info: Option<Box<SystemInfo>>,
+    #[prost(message, optional, boxed, tag = 11)]
+    pub track_event: Option<Box<TrackEvent>>,
+    #[prost(message, optional, boxed, tag = 60)]
+    pub track_descriptor: Option<Box<TrackDescriptor>>,
     #[prost(bytes, tag = 50)]
     pub compressed_packets: Vec<u8>,
 }
@@ -166,16 +170,18 @@ pub struct Process {
     pub pid: u32,
     #[prost(uint32, tag = 2)]
     pub ppid: u32,
-    #[prost(string, repeated, tag = 3)]
-    pub cmdline: Vec<String>,
+    #[prost(bytes, repeated, tag = 3)]
+    pub cmdline: Vec<Vec<u8>>,
+    #[prost(uint32, optional, tag = 5)]
+    pub uid: Option<u32>,
 }
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Thread {
     #[prost(uint32, tag = 1)]
     pub tid: u32,
-    #[prost(string, tag = 2)]
-    pub name: String,
+    #[prost(bytes, tag = 2)]
+    pub name: Vec<u8>,
     #[prost(uint32, tag = 3)]
     pub tgid: u32,
 }
@@ -210,4 +216,44 @@ pub struct Utsname {
     pub release: String,
     #[prost(string, tag = 4)]
     pub machine: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct TrackDescriptor {
+    #[prost(uint64, tag = 1)]
+    pub uuid: u64,
+    #[prost(bytes, tag = 2)]
+    pub name: Vec<u8>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct TrackEvent {
+    #[prost(uint32, tag = 9)]
+    pub r#type: u32,
+    #[prost(uint64, tag = 11)]
+    pub track_uuid: u64,
+    #[prost(bytes, repeated, tag = 22)]
+    pub categories: Vec<Vec<u8>>,
+    #[prost(bytes, tag = 23)]
+    pub name: Vec<u8>,
+    #[prost(message, repeated, tag = 4)]
+    pub debug_annotations: Vec<DebugAnnotation>,
+    #[prost(message, optional, tag = 6)]
+    pub legacy_event: Option<LegacyEvent>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct DebugAnnotation {
+    #[prost(bytes, tag = 10)]
+    pub name: Vec<u8>,
+    #[prost(uint64, required, tag = 3)]
+    pub uint_value: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct LegacyEvent {
+    #[prost(uint32, tag = 18)]
+    pub pid_override: u32,
+    #[prost(uint32, tag = 19)]
+    pub tid_override: u32,
 }

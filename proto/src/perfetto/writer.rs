@@ -1,18 +1,15 @@
 use std::io::{self, Write};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::interning::Interner;
 use super::packets::Packets;
 use super::schema::{self, PerfSample, TracePacket};
-use crate::record::{software, source};
-use crate::{
-    Change, Clocks, Cut, Event, EventType, Header, Loss, Rate, Sample, Shared, Thread, Verdict,
-    Writer,
-};
+use super::vocabulary;
+use crate::{Change, Clock, Clocks, Event, Header, Loss, OffCpu, Sample, Shared, Thread, Writer};
 
-/// Past this many stacks and frames, a sequence starts its interning afresh.
-const MAX_INTERNED: usize = 400_000;
+/// About what remembering one stack or frame takes.
+const BYTES_PER_INTERNED: usize = 48;
 
 /// Writes a Perfetto trace. After each flush, the output is a complete one.
 pub struct PerfettoWriter<W> {
@@ -24,6 +21,11 @@ pub struct PerfettoWriter<W> {
     boottime_offset: u64,
     /// The id of each thread's last description, by tid.
     threads: HashMap<u32, u64>,
+    /// Threads, by pid and tid, whose slice off the CPU has begun and not ended.
+    off_cpu: HashSet<(u32, u32)>,
+    has_loss_track: bool,
+    /// Past this many stacks and frames, a sequence starts its interning afresh.
+    max_interned: usize,
 }
 
 struct Sequence {
@@ -57,13 +59,13 @@ fn packet(sequence: u32, timestamp: u64) -> TracePacket {
 }
 
 impl<W: Write> PerfettoWriter<W> {
-    /// Starts a trace.
-    pub fn new(out: W, header: &Header) -> io::Result<Self> {
+    /// Starts a trace, and will use about `memory` bytes at most to remember what is in it.
+    pub fn new(out: W, header: &Header, memory: usize) -> io::Result<Self> {
         // Large and random, so that traces can be joined to each other and to a system trace.
         let common_sequence = fastrand::u32(1 << 24..1 << 28);
         let sequences = header.events.iter().zip(common_sequence + 1..).map(|(event, id)| {
             let (interner, totals) = Default::default();
-            Sequence { id, timebase: timebase(event), interner, totals }
+            Sequence { id, timebase: vocabulary::timebase(event), interner, totals }
         });
         let mut writer = Self {
             packets: Packets::new(out),
@@ -71,9 +73,13 @@ impl<W: Write> PerfettoWriter<W> {
             common_sequence,
             boottime_offset: 0,
             threads: HashMap::default(),
+            off_cpu: HashSet::default(),
+            has_loss_track: false,
+            max_interned: memory / BYTES_PER_INTERNED / header.events.len().max(1),
         };
         writer.set_clocks(&header.start)?;
         writer.packets.push(&TracePacket {
+            sequence_flags: schema::SEQ_INCREMENTAL_STATE_CLEARED,
             system_info: Some(Box::new(system_info(header))),
             ..packet(common_sequence, header.start.boottime)
         })?;
@@ -88,13 +94,9 @@ impl<W: Write> PerfettoWriter<W> {
     }
 
     fn set_clocks(&mut self, now: &Clocks) -> io::Result<()> {
-        self.boottime_offset = now.boottime_offset();
-        let clocks = [
-            (schema::CLOCK_BOOTTIME, now.boottime),
-            (schema::CLOCK_MONOTONIC, now.monotonic),
-            (schema::CLOCK_REALTIME, now.realtime),
-        ];
-        let clocks = clocks.map(|(clock_id, timestamp)| schema::Clock { clock_id, timestamp });
+        self.boottime_offset = now.offset(Clock::Boottime);
+        let clocks = Clock::ALL
+            .map(|it| schema::Clock { clock_id: vocabulary::clock_id(it), timestamp: now.get(it) });
         self.packets.push(&TracePacket {
             clock_snapshot: Some(schema::ClockSnapshot { clocks: clocks.into() }),
             ..packet(self.common_sequence, now.boottime)
@@ -106,15 +108,11 @@ impl<W: Write> PerfettoWriter<W> {
             return Ok(());
         }
         let process = &thread.process;
-        let mut cmdline = vec![process.name.clone()];
-        if process.name.contains(' ') {
-            cmdline.push(String::new()); // Perfetto cuts a lone argument at its first space
-        }
         let tree = schema::ProcessTree {
-            processes: vec![schema::Process { pid: process.pid, ppid: process.parent, cmdline }],
+            processes: vec![vocabulary::process_entry(process)],
             threads: vec![schema::Thread {
                 tid: thread.tid,
-                name: thread.name.clone(),
+                name: thread.name.clone().into(),
                 tgid: process.pid,
             }],
         };
@@ -124,9 +122,13 @@ impl<W: Write> PerfettoWriter<W> {
 
     fn sample(&mut self, sample: &Sample) -> io::Result<()> {
         self.describe(&sample.thread, sample.time)?;
-        let timestamp = self.timestamp(sample.time);
+        if let Some(off_cpu) = sample.off_cpu {
+            self.off_cpu_slice(sample, off_cpu)?;
+        }
+        // At the end of an interval, the running totals are in order and grow by its length.
+        let timestamp = self.timestamp(sample.end());
         let sequence = self.sequences.get_mut(sample.event).ok_or(io::ErrorKind::InvalidInput)?;
-        if sequence.interner.size() >= MAX_INTERNED {
+        if sequence.interner.size() >= self.max_interned {
             self.packets.push(&sequence.restart(timestamp))?;
         }
         let (callstack_iid, interned_data) = sequence.interner.stack(&sample.stack);
@@ -140,7 +142,7 @@ impl<W: Write> PerfettoWriter<W> {
             cpu_mode: if in_kernel { schema::MODE_KERNEL } else { schema::MODE_USER },
             callstack_iid,
             timebase_count: Some(*total),
-            unwind_error: unwind_error(sample.stack.verdict),
+            unwind_error: vocabulary::unwind_error(sample.stack.verdict),
             kernel_records_lost: 0,
         };
         self.packets.push(&TracePacket {
@@ -151,7 +153,36 @@ impl<W: Write> PerfettoWriter<W> {
         })
     }
 
+    fn track_event(&mut self, time: u64, event: schema::TrackEvent) -> io::Result<()> {
+        let packet = packet(self.common_sequence, self.timestamp(time));
+        self.packets.push(&TracePacket { track_event: Some(Box::new(event)), ..packet })
+    }
+
+    fn off_cpu_slice(&mut self, sample: &Sample, off_cpu: OffCpu) -> io::Result<()> {
+        let ids = (sample.thread.process.pid, sample.thread.tid);
+        if self.off_cpu.insert(ids) {
+            self.track_event(
+                sample.time,
+                vocabulary::slice(ids, Some(vocabulary::off_cpu_name(off_cpu))),
+            )?;
+        }
+        if !off_cpu.continues {
+            self.off_cpu.remove(&ids);
+            self.track_event(sample.end(), vocabulary::slice(ids, None))?;
+        }
+        Ok(())
+    }
+
+    /// Each loss is a mark on a track of ours. Lost samples also count in Perfetto's statistics.
     fn loss(&mut self, time: u64, cpu: u32, loss: Loss) -> io::Result<()> {
+        let uuid = u64::from(self.common_sequence) << 32;
+        if !std::mem::replace(&mut self.has_loss_track, true) {
+            let track = schema::TrackDescriptor { uuid, name: "ringtap: lost data".into() };
+            let packet = packet(self.common_sequence, self.timestamp(time));
+            self.packets
+                .push(&TracePacket { track_descriptor: Some(Box::new(track)), ..packet })?;
+        }
+        self.track_event(time, vocabulary::loss_mark(uuid, cpu, loss))?;
         let (Loss::RingFull(count @ 1..) | Loss::Shed(count @ 1..)) = loss else { return Ok(()) };
         let sequence = self.sequences.first().ok_or(io::ErrorKind::InvalidInput)?;
         self.packets.push(&TracePacket {
@@ -180,23 +211,13 @@ impl<W: Write> Writer for PerfettoWriter<W> {
         self.packets.flush()
     }
 
+    fn size(&self) -> u64 {
+        self.packets.size
+    }
+
     fn finish(&mut self) -> io::Result<()> {
         self.flush()
     }
-}
-
-fn timebase(event: &EventType) -> schema::Timebase {
-    let mut timebase = schema::Timebase { name: event.name.clone(), ..Default::default() };
-    match event.rate {
-        Rate::Frequency(frequency) => timebase.frequency = frequency,
-        Rate::Period(period) => timebase.period = period,
-    }
-    match (event.source, event.config) {
-        (source::SOFTWARE, software::CPU_CLOCK) => timebase.counter = 1,
-        (source::SOFTWARE, software::TASK_CLOCK) => timebase.counter = 3,
-        (r#type, config) => timebase.raw_event = Some(schema::RawEvent { r#type, config }),
-    }
-    timebase
 }
 
 fn system_info(header: &Header) -> schema::SystemInfo {
@@ -206,20 +227,4 @@ fn system_info(header: &Header) -> schema::SystemInfo {
         machine: header.arch.name().to_owned(),
     };
     schema::SystemInfo { utsname: Some(utsname), num_cpus: header.cpus }
-}
-
-/// The nearest of Perfetto's `StackUnwindError`s. No two reasons share one.
-fn unwind_error(verdict: Verdict) -> u32 {
-    match verdict {
-        Verdict::Whole => 0,
-        Verdict::Cut(Cut::StackCopyExhausted) => 2, // MEMORY_INVALID
-        Verdict::Cut(Cut::NoFramePointer) => 3,     // UNWIND_INFO
-        Verdict::Cut(Cut::UnsupportedRule) => 4,    // UNSUPPORTED
-        Verdict::Cut(Cut::UnmappedAddress) => 5,    // INVALID_MAP
-        Verdict::Cut(Cut::TooDeep) => 6,            // MAX_FRAMES_EXCEEDED
-        Verdict::Cut(Cut::NoProgress) => 7,         // REPEATED_FRAME
-        Verdict::Cut(Cut::ImageUnreadable) => 8,    // INVALID_ELF
-        Verdict::Cut(Cut::StackUnreadable) => 9,    // SYSTEM_CALL
-        Verdict::Cut(Cut::Process32Bit) => 12,      // BAD_ARCH
-    }
 }

@@ -31,6 +31,7 @@ pub mod field {
     pub const REGS_USER: u64 = 1 << 12;
     pub const STACK_USER: u64 = 1 << 13;
     pub const IDENTIFIER: u64 = 1 << 16;
+    pub const CGROUP: u64 = 1 << 21;
 }
 
 /// Values of `perf_event_header.type`.
@@ -43,6 +44,9 @@ pub mod kind {
     pub const FORK: u32 = 7;
     pub const SAMPLE: u32 = 9;
     pub const MMAP2: u32 = 10;
+    pub const SWITCH: u32 = 14;
+    pub const SWITCH_CPU_WIDE: u32 = 15;
+    pub const CGROUP: u32 = 19;
 }
 
 /// Parts of `perf_event_header.misc`.
@@ -51,6 +55,8 @@ pub mod misc {
     pub const KERNEL: u16 = 1;
     pub const USER: u16 = 2;
     pub const COMM_EXEC: u16 = 1 << 13;
+    pub const SWITCH_OUT: u16 = 1 << 13;
+    pub const SWITCH_PREEMPTED: u16 = 1 << 14;
     pub const BUILD_ID_SIZE: u16 = 1 << 15;
 }
 

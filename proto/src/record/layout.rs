@@ -46,6 +46,12 @@ impl Layout {
         Cursor(record.get(offset..)?).u64()
     }
 
+    /// The thread that was running when `record` was written.
+    pub fn running_tid(record: &[u8]) -> Option<u32> {
+        let offset = if is_sample(record) { 28 } else { record.len().checked_sub(28)? };
+        Cursor(record.get(offset..)?).u32()
+    }
+
     /// When `record` was written.
     pub fn time(record: &[u8]) -> Option<u64> {
         let offset = if is_sample(record) { 32 } else { record.len().checked_sub(24)? };
@@ -69,7 +75,7 @@ impl Layout {
     fn sample<'a>(&self, flags: u16, fields: &mut Cursor<'a>) -> Option<Record<'a>> {
         let (id, ip) = (fields.u64()?, fields.u64()?);
         let (pid, tid, time) = (fields.u32()?, fields.u32()?, fields.u64()?);
-        let (cpu, _reserved) = (fields.u32()?, fields.u32()?);
+        let (cpu, note) = (fields.u32()?, fields.u32()?);
         let in_kernel = flags & misc::MODE != misc::USER;
         let mut sample = RawSample { ip, in_kernel, ..RawSample::default() };
         if self.has(field::PERIOD) {
@@ -101,7 +107,10 @@ impl Layout {
                 user.stack_is_full = used == room;
             }
         }
-        Some(Record { pid, tid, time, cpu, id, body: Body::Sample(sample) })
+        if self.has(field::CGROUP) {
+            sample.cgroup = fields.u64()?;
+        }
+        Some(Record { pid, tid, time, cpu, id, note, body: Body::Sample(sample) })
     }
 }
 
@@ -117,7 +126,7 @@ fn side_band(kind: u32, flags: u16, payload: &[u8]) -> Option<Record<'_>> {
     let (mut fields, mut trailer) = (Cursor(fields), Cursor(trailer));
     // The trailer names the thread that was running, which need not be the record's subject.
     let (mut pid, mut tid, time) = (trailer.u32()?, trailer.u32()?, trailer.u64()?);
-    let (cpu, _reserved, id) = (trailer.u32()?, trailer.u32()?, trailer.u64()?);
+    let (cpu, note, id) = (trailer.u32()?, trailer.u32()?, trailer.u64()?);
     let body = match kind {
         kind::MMAP | kind::MMAP2 => {
             (pid, tid) = (fields.u32()?, fields.u32()?);
@@ -134,10 +143,15 @@ fn side_band(kind: u32, flags: u16, payload: &[u8]) -> Option<Record<'_>> {
             if kind == kind::FORK { Body::Fork { parent_pid, parent_tid } } else { Body::Exit }
         }
         kind::LOST => Body::Lost(fields.words(2)?.get(1)?),
+        kind::SWITCH | kind::SWITCH_CPU_WIDE if flags & misc::SWITCH_OUT == 0 => Body::SwitchIn,
+        kind::SWITCH | kind::SWITCH_CPU_WIDE => {
+            Body::SwitchOut { preempted: flags & misc::SWITCH_PREEMPTED != 0 }
+        }
+        kind::CGROUP => Body::Cgroup { id: fields.u64()?, path: fields.string() },
         kind::THROTTLE => Body::Throttle,
         _ => Body::Other,
     };
-    Some(Record { pid, tid, time, cpu, id, body })
+    Some(Record { pid, tid, time, cpu, id, note, body })
 }
 
 fn mmap(kind: u32, mut fields: Cursor<'_>) -> Option<Mmap<'_>> {

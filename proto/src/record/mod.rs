@@ -8,6 +8,7 @@ use std::borrow::Cow;
 
 pub(crate) use abi::{context, kind, misc};
 pub use abi::{field, software, source};
+pub(crate) use cursor::Cursor;
 pub use cursor::Words;
 pub use layout::{Layout, Malformed, RECORD_HEADER_SIZE, is_sample, record_size};
 
@@ -24,6 +25,8 @@ pub struct Record<'a> {
     pub cpu: u32,
     /// The id of the event that wrote it, or 0.
     pub id: u64,
+    /// The word beside the CPU, which the kernel leaves 0 and ringtap's files use.
+    pub(crate) note: u32,
     /// What it says.
     pub body: Body<'a>,
 }
@@ -51,6 +54,20 @@ pub enum Body<'a> {
     },
     /// The thread ended.
     Exit,
+    /// The thread came onto the CPU.
+    SwitchIn,
+    /// The thread left the CPU.
+    SwitchOut {
+        /// Whether it could have run on. Always false before Linux 4.17.
+        preempted: bool,
+    },
+    /// A control group has this id.
+    Cgroup {
+        /// The id.
+        id: u64,
+        /// Its path.
+        path: &'a [u8],
+    },
     /// This many records did not fit into the ring.
     Lost(u64),
     /// The kernel paused the event.
@@ -74,6 +91,8 @@ pub struct RawSample<'a> {
     pub user_chain: Words<'a>,
     /// The program's state, if it was asked for and the thread has any.
     pub user: Option<UserState<'a>>,
+    /// The id of the thread's control group, or 0.
+    pub cgroup: u64,
 }
 
 /// A thread's registers and stack, as it last left user mode.

@@ -70,3 +70,9 @@ pub fn is_ignored(signal: Signal) -> bool {
         action.sa_sigaction == libc::SIG_IGN
     }
 }
+
+/// nix offers this for Linux, but not for Android.
+pub fn signal_when_parent_ends(signal: Signal) -> nix::Result<()> {
+    // SAFETY: the call takes no pointer.
+    Errno::result(unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, signal as libc::c_ulong) }).map(drop)
+}

@@ -2,14 +2,15 @@
 
 #![allow(unsafe_code)]
 
+pub mod bpf;
 mod fork;
 mod memory;
 mod perf_event;
 mod ring;
 mod scheduler;
 
-pub use fork::{Forked, fork_held, is_ignored, reap};
+pub use fork::{Forked, fork_held, is_ignored, reap, signal_when_parent_ends};
 pub use memory::{map_file, own_vdso};
-pub use perf_event::{Attributes, PerfEvent};
+pub use perf_event::{Attributes, PerfEvent, Subject};
 pub use ring::Ring;
 pub use scheduler::prefer_prompt_wakeups;

@@ -3,19 +3,34 @@ use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
 
 use nix::errno::Errno;
-use perf_event_open_sys::bindings::PERF_FLAG_FD_CLOEXEC;
 pub use perf_event_open_sys::bindings::perf_event_attr as Attributes;
+use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP};
 use perf_event_open_sys::{ioctls, perf_event_open};
+
+/// What an event watches on its CPU.
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    /// A thread, or the calling one for 0.
+    Task(u32),
+    /// A control group's directory.
+    Cgroup(BorrowedFd<'a>),
+    Everything,
+}
 
 /// An open event.
 pub struct PerfEvent(File);
 
 impl PerfEvent {
     /// `perf_event_open(2)`.
-    pub fn open(attributes: &Attributes, pid: i32, cpu: u32) -> nix::Result<Self> {
+    pub fn open(attributes: &Attributes, subject: Subject<'_>, cpu: u32) -> nix::Result<Self> {
         // An older kernel accepts a larger structure if the part that it does not know is zero.
         let mut attributes = Attributes { size: size_of::<Attributes>() as u32, ..*attributes };
-        let flags = PERF_FLAG_FD_CLOEXEC.into();
+        let (pid, flags) = match subject {
+            Subject::Task(tid) => (tid as i32, 0),
+            Subject::Cgroup(directory) => (directory.as_raw_fd(), PERF_FLAG_PID_CGROUP),
+            Subject::Everything => (-1, 0),
+        };
+        let flags = (flags | PERF_FLAG_FD_CLOEXEC).into();
         // SAFETY: the structure is valid for the size that it states, and is ours to write to.
         let fd = unsafe { perf_event_open(&raw mut attributes, pid, cpu as i32, -1, flags) };
         let fd = Errno::result(fd)?;
@@ -35,6 +50,12 @@ impl PerfEvent {
         // SAFETY: the ioctl takes no pointer.
         Errno::result(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) })
             .map(drop)
+    }
+
+    /// Starts this event and those inherited from it.
+    pub fn enable(&self) -> nix::Result<()> {
+        // SAFETY: the ioctl takes no pointer.
+        Errno::result(unsafe { ioctls::ENABLE(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
     /// Stops this event and those inherited from it.

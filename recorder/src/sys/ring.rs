@@ -21,7 +21,7 @@ pub struct Ring {
     pub owner: PerfEvent,
     page_size: usize,
     /// Of the data, which follows one page of control fields. A power of two.
-    size: usize,
+    pub size: usize,
     head: u64,
     tail: u64,
     /// The tail when the head was last noted.

@@ -1,9 +1,17 @@
 //! The argument of `-o`.
 
 use std::ffi::OsString;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use ringtap_proto::perf_data::PerfDataWriter;
+use ringtap_proto::perfetto::PerfettoWriter;
+use ringtap_proto::{Header, Writer};
+
+use super::StagedFile;
+use crate::terminal::{self, quoted};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -19,6 +27,26 @@ const EXTENSIONS: [(&str, Format); 3] = [
     (".perfetto-trace", Format::Perfetto),
 ];
 
+impl Format {
+    /// Starts writing at the end of `file`, with about `memory` bytes to remember stacks in.
+    pub fn writer(
+        self,
+        file: &StagedFile,
+        header: &Header,
+        memory: usize,
+    ) -> io::Result<Box<dyn Writer + Send>> {
+        let start = || -> io::Result<Box<dyn Writer + Send>> {
+            Ok(match self {
+                Self::PerfData => {
+                    Box::new(PerfDataWriter::new(file.handle()?, file.create_journal()?, header)?)
+                }
+                Self::Perfetto => Box::new(PerfettoWriter::new(file.handle()?, header, memory)?),
+            })
+        };
+        start().map_err(|error| file.explain(error))
+    }
+}
+
 /// A file to write, and its format.
 #[derive(Clone, Debug)]
 pub struct Destination {
@@ -28,8 +56,12 @@ pub struct Destination {
 }
 
 impl Destination {
+    pub fn parser() -> impl TypedValueParser<Value = Self> {
+        OsStringValueParser::new().try_map(Self::parse)
+    }
+
     /// `FORMAT:FILE`, or a file whose extension gives the format.
-    pub fn parse(argument: OsString) -> Result<Self, String> {
+    fn parse(argument: OsString) -> Result<Self, String> {
         if let Some((prefix, path)) = argument.to_str().and_then(|text| text.split_once(':'))
             && let Ok(format) = Format::from_str(prefix, true)
         {
@@ -49,7 +81,42 @@ impl Destination {
         }
     }
 
-    pub fn is_stdout(&self) -> bool {
+    /// Whether it is standard output, a pipe or a device.
+    pub fn is_stream(&self) -> bool {
         self.path == Path::new("-")
+            || self.path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir())
+    }
+
+    /// `NAME.STAMP.EXTENSION`, which sorts by time and keeps its format.
+    pub fn with_stamp(&self, stamp: &str) -> Self {
+        let stamped = self.path.with_extension(stamp);
+        Self {
+            format: self.format,
+            path: stamped.with_added_extension(self.path.extension().unwrap_or_default()),
+        }
+    }
+}
+
+/// A file that is complete.
+pub struct Written {
+    pub destination: Destination,
+    pub samples: u64,
+}
+
+impl Written {
+    /// Tells of the file, and of what to do with it.
+    pub fn announce(&self) {
+        let Destination { format, path } = &self.destination;
+        let Ok(bytes @ 1..) = path.metadata().map(|metadata| metadata.len()) else { return };
+        let size = if bytes < 1_000_000 {
+            format!("{} KB", bytes.div_ceil(1000))
+        } else {
+            format!("{:.1} MB", bytes as f64 / 1e6)
+        };
+        let next = match format {
+            Format::PerfData => format!("perf report -i {}", quoted(path)),
+            Format::Perfetto => "open it at https://ui.perfetto.dev".to_owned(),
+        };
+        terminal::say(format_args!("wrote {} ({size}); next: {next}", path.display()));
     }
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use crate::terminal;
+use crate::terminal::{self, quoted};
 
 /// A file that grows under another name until it is committed.
 pub struct StagedFile {
@@ -12,7 +12,8 @@ pub struct StagedFile {
     name: PathBuf,
     file: File,
     stage: Stage,
-    keep_if_unfinished: bool,
+    is_recoverable: bool,
+    is_worth_keeping: bool,
 }
 
 enum Stage {
@@ -26,25 +27,87 @@ enum Stage {
     Committed,
 }
 
+/// Where an unfinished perf.data file's names are.
+pub fn journal_of(partial: &Path) -> PathBuf {
+    partial.with_added_extension("names")
+}
+
+pub fn is_being_written(partial: &Path) -> bool {
+    partial.is_file()
+        && File::open(partial)
+            .is_ok_and(|it| matches!(it.try_lock(), Err(TryLockError::WouldBlock)))
+}
+
 impl StagedFile {
     /// Fails now, before any work is done, if `name` could not be written later.
     pub fn create(name: &Path) -> io::Result<Self> {
-        let (file, stage) = open(name).map_err(|error| explain(name, error))?;
-        Ok(Self { name: name.to_owned(), file, stage, keep_if_unfinished: false })
+        Self::open(name, false).map_err(|error| explain(name, error))
+    }
+
+    /// The same for data that could not be made again. It grows as `NAME.partial`, which is left
+    /// for `ringtap recover` if it is not committed.
+    pub fn create_recoverable(name: &Path) -> io::Result<Self> {
+        Self::open(name, true).map_err(|error| explain(name, error))
+    }
+
+    fn open(name: &Path, is_recoverable: bool) -> io::Result<Self> {
+        let staged = |file: File, stage: Stage| Self {
+            name: name.to_owned(),
+            file,
+            stage,
+            is_recoverable,
+            is_worth_keeping: false,
+        };
+        if name == Path::new("-") {
+            return Ok(staged(tempfile::tempfile()?, Stage::Spooled(Box::new(io::stdout()))));
+        }
+        let (target, permissions) = match OpenOptions::new().write(true).open(name) {
+            Ok(existing) if existing.metadata()?.is_file() => {
+                let target =
+                    if name.is_symlink() { fs::canonicalize(name)? } else { name.to_owned() };
+                (target, Some(existing.metadata()?.permissions()))
+            }
+            Ok(stream) => {
+                return Ok(staged(tempfile::tempfile()?, Stage::Spooled(Box::new(stream))));
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => (name.to_owned(), None),
+            Err(error) => return Err(error),
+        };
+        let partial =
+            if is_recoverable { make_room(&target)? } else { unused_name(&target, "tmp") };
+        let file = create_like(&partial, permissions)?;
+        let _ = file.try_lock(); // not every file system has locks
+        Ok(staged(file, Stage::Beside { partial, target }))
     }
 
     pub fn handle(&self) -> io::Result<File> {
         self.file.try_clone()
     }
 
-    /// The file now holds something of worth, so it stays even if it is never committed.
-    pub fn keep_if_unfinished(&mut self) {
-        self.keep_if_unfinished = true;
+    /// A second file that recovery needs, and that goes when this one is committed.
+    pub fn create_journal(&self) -> io::Result<Option<File>> {
+        let partial = self.partial().filter(|_| self.is_recoverable);
+        partial
+            .map(|partial| {
+                create_like(&journal_of(partial), Some(self.file.metadata()?.permissions()))
+            })
+            .transpose()
     }
 
-    pub fn commit(&mut self) -> io::Result<()> {
+    fn partial(&self) -> Option<&Path> {
+        if let Stage::Beside { partial, .. } = &self.stage { Some(partial) } else { None }
+    }
+
+    /// The file now holds something of worth, so it stays even if it is never committed.
+    pub fn keep_if_unfinished(&mut self) {
+        self.is_worth_keeping = self.is_recoverable;
+    }
+
+    /// Gives the file its name, or else `other_name`.
+    pub fn commit(&mut self, other_name: Option<&Path>) -> io::Result<()> {
         let committed = match &mut self.stage {
-            Stage::Beside { partial, target } => fs::rename(partial, target),
+            Stage::Beside { partial, target } => fs::rename(&partial, other_name.unwrap_or(target))
+                .map(|()| _ = fs::remove_file(journal_of(partial))),
             Stage::Spooled(stream) => self
                 .file
                 .rewind()
@@ -59,59 +122,50 @@ impl StagedFile {
 
     /// Adds the file's name and a remedy to an error.
     pub fn explain(&self, error: io::Error) -> io::Error {
-        explain(&self.name, error)
+        let error = explain(&self.name, error);
+        let Some(partial) = self.partial().filter(|_| self.is_worth_keeping) else { return error };
+        let advice =
+            format!("`ringtap recover {}` saves what was written, and takes -o", quoted(partial));
+        io::Error::new(error.kind(), format!("{error}; {advice}"))
     }
 }
 
 impl Drop for StagedFile {
     fn drop(&mut self) {
-        if let Stage::Beside { partial, .. } = &self.stage
-            && !self.keep_if_unfinished
-        {
+        if let Some(partial) = self.partial().filter(|_| !self.is_worth_keeping) {
             let _ = fs::remove_file(partial);
+            let _ = fs::remove_file(journal_of(partial));
         }
     }
 }
 
-fn open(name: &Path) -> io::Result<(File, Stage)> {
-    if name == Path::new("-") {
-        return Ok((tempfile::tempfile()?, Stage::Spooled(Box::new(io::stdout()))));
-    }
-    let (target, permissions) = match OpenOptions::new().write(true).open(name) {
-        Ok(existing) if existing.metadata()?.is_file() => {
-            (fs::canonicalize(name)?, Some(existing.metadata()?.permissions()))
-        }
-        Ok(stream) => return Ok((tempfile::tempfile()?, Stage::Spooled(Box::new(stream)))),
-        Err(error) if error.kind() == ErrorKind::NotFound => (name.to_owned(), None),
-        Err(error) => return Err(error),
-    };
+fn create_like(path: &Path, permissions: Option<fs::Permissions>) -> io::Result<File> {
+    let file = OpenOptions::new().read(true).write(true).create_new(true).open(path)?;
+    let _ = permissions.map(|it| file.set_permissions(it)); // not every file system has them
+    Ok(file)
+}
+
+fn unused_name(target: &Path, extension: &str) -> PathBuf {
+    let mut names =
+        (1u64..).map(|number| target.with_added_extension(format!("{number}.{extension}")));
+    names.find(|name| name.symlink_metadata().is_err()).unwrap_or_default()
+}
+
+/// The name of the partial file, from which what an earlier recording left has been moved away.
+fn make_room(target: &Path) -> io::Result<PathBuf> {
     let partial = target.with_added_extension("partial");
-    set_aside(&partial, &target)?;
-    let file = OpenOptions::new().read(true).write(true).create_new(true).open(&partial)?;
-    // Neither works on every file system, and the profile does not depend on them.
-    let _ = file.try_lock();
-    let _ = permissions.map(|permissions| file.set_permissions(permissions));
-    Ok((file, Stage::Beside { partial, target }))
-}
-
-/// Moves out of the way what a recording that did not finish has left.
-fn set_aside(partial: &Path, target: &Path) -> io::Result<()> {
-    let Ok(metadata) = partial.symlink_metadata() else { return Ok(()) };
-    if metadata.is_file()
-        && matches!(File::open(partial)?.try_lock(), Err(TryLockError::WouldBlock))
-    {
+    if is_being_written(&partial) {
         return Err(io::Error::new(ErrorKind::ResourceBusy, "it is being written already"));
     }
-    let mut names =
-        (1..).map(|number: u32| target.with_added_extension(format!("{number}.partial")));
-    let free =
-        names.find(|name| name.symlink_metadata().is_err()).ok_or(ErrorKind::AlreadyExists)?;
-    fs::rename(partial, &free)?;
-    terminal::warn(format_args!(
-        "an unfinished recording was in the way, and is now {}",
-        free.display()
-    ));
-    Ok(())
+    let aside = unused_name(target, "partial");
+    if fs::rename(&partial, &aside).is_ok() {
+        terminal::warn(format_args!(
+            "an unfinished recording was in the way; `ringtap recover {}` saves it",
+            quoted(&aside)
+        ));
+    }
+    let _ = fs::rename(journal_of(&partial), journal_of(&aside)); // there may be none
+    Ok(partial)
 }
 
 fn explain(name: &Path, error: io::Error) -> io::Error {

@@ -1,61 +1,72 @@
 //! `ringtap record`.
 
 mod arguments;
+mod files;
+mod filters;
+mod rotation;
+mod simpleperf;
 mod sink;
 mod summary;
+mod system_trace;
+mod values;
+mod window;
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::ArgMatches;
-use ringtap_recorder::{Command, Session, Stop};
+use ringtap_recorder::Session;
 
 pub use self::arguments::Arguments;
-use self::sink::Recording;
-use crate::output::{Output, StagedFile};
+use self::files::Plan;
+use self::rotation::Rotation;
+use self::sink::{Recording, Store};
+use self::system_trace::SystemTrace;
+use self::window::Window;
+use crate::output::StagedFile;
 use crate::terminal;
 
-/// How long a command that has been signalled may take to end, before it is left to itself.
-const GRACE: Duration = Duration::from_secs(3);
-const KILLED_BY_SIGTERM: u8 = 128 + 15;
-
-pub fn run(arguments: Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
+pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     let options = arguments.options(matches)?;
-    let files = arguments.outputs.iter().map(|output| StagedFile::create(&output.path));
-    let files = files.collect::<io::Result<Vec<_>>>()?;
+    let destinations = arguments.destinations()?;
+    let staged = files::stage(&destinations)?;
     let stats_file = arguments.stats.as_deref().map(StagedFile::create).transpose()?;
+    let system_trace = arguments
+        .with_trace
+        .as_ref()
+        .map(|config| SystemTrace::start(config.as_deref()))
+        .transpose()?;
 
     let session = Session::open(options)?;
     session.notices().iter().for_each(terminal::warn);
-    let outputs = arguments.outputs.iter().zip(files);
-    let outputs =
-        outputs.map(|(output, file)| Output::start(output.format, file, session.header()));
-    let recording = Recording::new(outputs.collect::<io::Result<_>>()?, session.header());
-    let outcome = session.run(recording)?;
+    let (header, budget) = (session.header().clone(), session.budget());
+    let plan = Plan { destinations, header, memory: budget.writers };
+    let store: Box<dyn Store> = match arguments.last {
+        Some(length) => Box::new(Window::new(plan, staged, length, budget.window)),
+        None => Box::new(Rotation::new(plan, staged, arguments, system_trace)?),
+    };
+    let outcome = session.run(Recording::new(store, arguments))?;
 
-    let stats = outcome.sink?.into_stats();
     outcome.notices.iter().for_each(terminal::warn);
-    summary::print(&stats, outcome.elapsed, &arguments);
-    if let Some(mut file) = stats_file {
-        let json = summary::json(&stats, outcome.elapsed, outcome.stragglers);
-        writeln!(file.handle()?, "{json:#}").map_err(|error| file.explain(error))?;
-        file.commit()?;
-    }
-    Ok(exit_status(outcome.command, outcome.stop).into())
-}
-
-fn exit_status(mut command: Command, stop: Stop) -> u8 {
-    match command.wait(GRACE) {
-        // Ending the command on time is what was asked for, and no failure of the command's.
-        Some(KILLED_BY_SIGTERM) if stop == Stop::Duration => 0,
-        Some(status) => status,
-        None => {
-            terminal::warn(format_args!(
-                "the command is still running; `kill -9 {}` ends it",
-                command.pid()
-            ));
-            0
-        }
-    }
+    let finished = outcome.sink.map_err(anyhow::Error::from).and_then(|recording| {
+        let (stats, written) = recording.into_results();
+        let summary = summary::Summary {
+            stats,
+            written,
+            stop: outcome.stop,
+            elapsed: outcome.elapsed,
+            stragglers: outcome.stragglers,
+        };
+        summary.print(arguments);
+        let Some(mut file) = stats_file else { return Ok(()) };
+        writeln!(file.handle()?, "{:#}", summary.json()).map_err(|error| file.explain(error))?;
+        Ok(file.commit(None)?)
+    });
+    // The error is told now, since the command may run on for long.
+    let failure = finished.err().inspect(|error| terminal::error(format_args!("{error:#}")));
+    let status = outcome.aftermath.exit_status().unwrap_or_else(|pid| {
+        terminal::warn(format_args!("the command is still running; `kill -9 {pid}` ends it"));
+        0
+    });
+    Ok(failure.as_ref().map_or(status, crate::exit_status).into())
 }

@@ -1,57 +1,104 @@
-use std::io;
+use std::fs::OpenOptions;
+use std::io::{self, Write};
+use std::ops::ControlFlow;
 
-use ringtap_proto::{Event, Header, Stats, Writer};
-use ringtap_recorder::Sink;
+use ringtap_proto::{Event, Stats};
+use ringtap_recorder::{Mark, Sink};
 
-use crate::output::Output;
-use crate::terminal::{StatusLine, counted};
+use super::Arguments;
+use crate::output::Written;
+use crate::terminal::{self, StatusLine, counted};
 
-const FLUSH_INTERVAL_NS: u64 = 450_000_000;
+/// A way to get events into files.
+pub trait Store: Send {
+    fn write(&mut self, event: &Event) -> io::Result<()>;
+    /// See [`Sink::reached`].
+    fn reached(&mut self, time: u64) -> io::Result<()>;
+    /// Whether it wants no more events.
+    fn is_full(&self) -> bool;
+    fn snapshot(&mut self, time: u64) -> io::Result<()>;
+    /// Returns all the files that it leaves.
+    fn finish(&mut self, time: u64) -> io::Result<Vec<Written>>;
+}
 
-/// Counts the events of a recording, and passes them to each of its outputs.
+/// Counts the events of a recording, shows its progress, and passes them to a [`Store`].
 pub struct Recording {
-    outputs: Vec<Output>,
+    store: Box<dyn Store>,
     stats: Stats,
+    written: Vec<Written>,
     status: StatusLine,
-    start: u64,
-    last_flush: u64,
+    has_command: bool,
+    started_fd: Option<i32>,
+    start: Option<u64>,
 }
 
 impl Recording {
-    pub fn new(outputs: Vec<Output>, header: &Header) -> Self {
-        let start = header.start.monotonic;
+    pub fn new(store: Box<dyn Store>, arguments: &Arguments) -> Self {
+        let (stats, written, status, start) = Default::default();
         Self {
-            outputs,
-            stats: Stats::default(),
-            status: StatusLine::default(),
+            store,
+            stats,
+            written,
+            status,
+            has_command: !arguments.command.is_empty(),
+            started_fd: arguments.started_fd,
             start,
-            last_flush: start,
         }
     }
 
-    pub fn into_stats(self) -> Stats {
-        self.stats
+    pub fn into_results(self) -> (Stats, Vec<Written>) {
+        (self.stats, self.written)
+    }
+
+    fn announce_start(&mut self) {
+        if !self.has_command {
+            terminal::say("recording; Ctrl-C stops it");
+        }
+        if let Some(fd) = self.started_fd.take() {
+            let reopened = OpenOptions::new().append(true).open(format!("/proc/self/fd/{fd}"));
+            if let Err(error) = reopened.and_then(|mut file| file.write_all(b"STARTED")) {
+                terminal::warn(format_args!("cannot write to --start_profiling_fd: {error}"));
+            }
+            let _ = nix::unistd::close(fd);
+        }
     }
 }
 
 impl Sink for Recording {
     fn event(&mut self, event: &Event) -> io::Result<()> {
-        self.stats.add(event);
-        self.outputs.iter_mut().try_for_each(|output| output.write(event))
-    }
-
-    fn reached(&mut self, time: u64) -> io::Result<()> {
-        if time < self.last_flush + FLUSH_INTERVAL_NS {
+        if self.store.is_full() {
             return Ok(());
         }
-        self.last_flush = time;
-        let seconds = (time - self.start) / 1_000_000_000;
-        let samples = counted(self.stats.samples, "sample", "samples");
-        self.status.show(&format!("[ringtap: {seconds} s, {samples}, {} lost]", self.stats.lost()));
-        self.outputs.iter_mut().try_for_each(Writer::flush)
+        self.stats.add(event);
+        self.store.write(event)
     }
 
-    fn finish(&mut self) -> io::Result<()> {
-        self.outputs.iter_mut().try_for_each(Writer::finish)
+    fn reached(&mut self, time: u64) -> io::Result<ControlFlow<()>> {
+        if let Some(start) = self.start {
+            let seconds = time.saturating_sub(start) / 1_000_000_000;
+            let samples = counted(self.stats.samples, "sample", "samples");
+            self.status.show(
+                time,
+                &format!("[ringtap: {seconds} s, {samples}, {} lost]", self.stats.lost()),
+            );
+        }
+        self.store.reached(time)?;
+        Ok(if self.store.is_full() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    }
+
+    fn mark(&mut self, time: u64, mark: Mark) -> io::Result<()> {
+        match mark {
+            Mark::Started => {
+                self.start = Some(time);
+                self.status.pause(time);
+                self.announce_start();
+            }
+            Mark::Snapshot => self.store.snapshot(time)?,
+            Mark::Finished => {
+                self.status = StatusLine::default();
+                self.written = self.store.finish(time)?;
+            }
+        }
+        Ok(())
     }
 }

@@ -3,48 +3,97 @@
 use std::time::Duration;
 
 use ringtap_proto::{Cut, Stats};
-use ringtap_recorder::{CallGraph, MAX_STACK_COPY};
+use ringtap_recorder::{CallGraph, MAX_STACK_COPY, Stop};
 use serde_json::{Map, Value, json};
 
 use super::Arguments;
-use crate::output::{Destination, Format};
+use crate::output::Written;
 use crate::terminal::{counted, say, warn};
 
-pub fn json(stats: &Stats, elapsed: Duration, stragglers: u64) -> Value {
-    let reasons: Map<_, _> =
-        stats.cut.iter().map(|(it, &count)| (it.name().to_owned(), count.into())).collect();
-    json!({
-        "samples": stats.samples,
-        "lost": stats.lost(),
-        "throttled": stats.throttled,
-        "missed": stats.missed,
-        "processes": stats.processes,
-        "seconds": elapsed.as_secs_f64(),
-        "stacks": {"whole": stats.whole, "joined": 0, "cut": stats.cut.values().sum::<u64>()},
-        "cut_reasons": reasons,
-        "lost_reasons": {"ring_full": stats.ring_full, "output_stalled": stats.shed},
-        "side_band_lost": stats.side_band_lost,
-        "stragglers": stragglers,
-    })
+pub struct Summary {
+    pub stats: Stats,
+    pub written: Vec<Written>,
+    pub stop: Stop,
+    pub elapsed: Duration,
+    pub stragglers: u64,
 }
 
-pub fn print(stats: &Stats, elapsed: Duration, arguments: &Arguments) {
-    let seconds = elapsed.as_secs_f64();
-    let samples = |count: u64| counted(count, "sample", "samples");
-    if stats.samples == 0 {
-        warn(format_args!(
-            "no samples in {seconds:.2} s: a thread is sampled only while it runs, and this one \
-             may have slept or ended too soon; give it more work, or raise -f"
-        ));
-    } else {
-        say(format_args!(
-            "{} from {} in {seconds:.2} s; {} of stacks whole, {} lost",
-            samples(stats.samples),
-            counted(stats.processes, "process", "processes"),
-            share(stats.whole, stats.samples),
-            if stats.lost() == 0 { "none".to_owned() } else { samples(stats.lost()) },
-        ));
+impl Summary {
+    pub fn json(&self) -> Value {
+        let Self { stats, elapsed, stragglers, .. } = self;
+        let file = |it: &Written| json!({"path": it.destination.path.to_string_lossy(), "samples": it.samples});
+        let reasons: Map<_, _> =
+            stats.cut.iter().map(|(it, &count)| (it.name().to_owned(), count.into())).collect();
+        json!({
+            "samples": stats.samples,
+            "lost": stats.lost(),
+            "throttled": stats.throttled,
+            "missed": stats.missed,
+            "processes": stats.processes,
+            "seconds": elapsed.as_secs_f64(),
+            "stacks": {"whole": stats.whole, "joined": 0, "cut": stats.cut.values().sum::<u64>()},
+            "cut_reasons": reasons,
+            "lost_reasons": {"ring_full": stats.ring_full, "output_stalled": stats.shed},
+            "side_band_lost": stats.side_band_lost,
+            "stragglers": stragglers,
+                "off_cpu_ns": {"sleeping": stats.sleeping_ns, "preempted": stats.preempted_ns},
+                "files": self.written.iter().map(file).collect::<Vec<_>>(),
+        })
     }
+
+    pub fn print(&self, arguments: &Arguments) {
+        let (stats, seconds) = (&self.stats, self.elapsed.as_secs_f64());
+        match self.stop {
+            Stop::Sink => say("stopped at the --size-limit"),
+            Stop::Memory => warn(
+                "stopped early, at the ceiling on memory; raise --max-memory, or the control group's limit",
+            ),
+            Stop::Ended | Stop::Duration | Stop::Signal => {}
+        }
+        if stats.samples == 0 {
+            warn(format_args!(
+                "no samples in {seconds:.2} s: the target slept, ended too soon or passed no filter, or \
+             the event never happened; raise -f, or add --trace-offcpu to see where it waits"
+            ));
+        } else {
+            say(format_args!(
+                "{} from {} in {seconds:.2} s; {} of stacks whole, {} lost",
+                samples(stats.samples),
+                counted(stats.processes, "process", "processes"),
+                share(stats.whole, stats.samples),
+                if stats.lost() == 0 { "none".to_owned() } else { samples(stats.lost()) },
+            ));
+        }
+        if stats.sleeping_ns > 0 || stats.preempted_ns > 0 {
+            let [sleeping, preempted] =
+                [stats.sleeping_ns, stats.preempted_ns].map(|it| it as f64 / 1e9);
+            say(format_args!(
+                "threads slept for {sleeping:.2} s in all, and were preempted for {preempted:.2} s"
+            ));
+        }
+        warn_of_gaps(stats, arguments);
+        let files_in_set = arguments.outputs.len().max(1);
+        let (earlier, latest) =
+            self.written.split_at(self.written.len().saturating_sub(files_in_set));
+        if let Some(first) = earlier.first() {
+            say(format_args!(
+                "{} from {} on, and:",
+                counted(earlier.len() as u64, "earlier file", "earlier files"),
+                first.destination.path.display()
+            ));
+        }
+        if let (Some(window), Some(file)) = (arguments.last, latest.first()) {
+            say(format_args!("the last {} s hold {}", window.as_secs_f64(), samples(file.samples)));
+        }
+        latest.iter().for_each(Written::announce);
+    }
+}
+
+fn samples(count: u64) -> String {
+    counted(count, "sample", "samples")
+}
+
+fn warn_of_gaps(stats: &Stats, arguments: &Arguments) {
     for (&reason, &count) in
         stats.cut.iter().filter(|(_, count)| **count > 2.max(stats.samples / 100))
     {
@@ -84,7 +133,6 @@ pub fn print(stats: &Stats, elapsed: Duration, arguments: &Arguments) {
             counted(stats.throttled, "time", "times")
         ));
     }
-    arguments.outputs.iter().filter(|output| !output.is_stdout()).for_each(say_what_next);
 }
 
 /// Rounded down, so that only all of them make 100%.
@@ -118,18 +166,9 @@ fn advice(reason: Cut, arguments: &Arguments) -> &'static str {
             "their files are gone, damaged or not yours to read; root can read deleted files"
         }
         (Cut::TooDeep, _) => "they have more frames than a profile can hold",
+        (Cut::NotSampled, _) => {
+            "they are of time off the CPU, which began where no stack could be taken; run as root"
+        }
         (Cut::Process32Bit, _) => "32-bit programs are unwound only with --call-graph fp",
     }
-}
-
-fn say_what_next(output: &Destination) {
-    let name = output.path.to_string_lossy();
-    let megabytes = output.path.metadata().map_or(0, |metadata| metadata.len()) as f64 / 1e6;
-    let next = match output.format {
-        Format::PerfData => {
-            format!("perf report -i {}", shlex::try_quote(&name).unwrap_or_default())
-        }
-        Format::Perfetto => "open it at https://ui.perfetto.dev".to_owned(),
-    };
-    say(format_args!("wrote {name} ({megabytes:.2} MB); next: {next}"));
 }

@@ -1,43 +1,29 @@
-//! The kernel's symbols.
+//! The text of `/proc/kallsyms`.
 
 use std::io::BufRead;
 use std::ops::Range;
 
-use ringtap_proto::{Image, ImageKind, Mapping, Shared};
+use super::KernelLookup;
 
 /// No function of the kernel is longer. It bounds the last symbol of a module.
 const MAX_FUNCTION_SIZE: u64 = 128 << 10;
 
-/// The recorded kernel.
+/// Kernel symbols from a listing.
 ///
 /// The kernel takes tens of milliseconds to print its symbols, so they are read only as far as
 /// frames need: its own come first and in order, and then those of modules, in any order.
-pub struct Kernel {
-    build_id: Vec<u8>,
+pub struct Kallsyms {
     unread: Option<Box<dyn BufRead + Send>>,
     line: String,
     /// Sorted, whenever no method is running. Data and end markers have no name.
     symbols: Vec<(u64, Range<usize>)>,
     names: String,
-    mapping: Option<Shared<Mapping>>,
+    text_start: Option<u64>,
 }
 
-impl Kernel {
-    /// `kallsyms` gives text in the format of `/proc/kallsyms`, with real addresses.
-    pub fn new(build_id: Vec<u8>, kallsyms: Option<Box<dyn BufRead + Send>>) -> Self {
-        let (line, symbols, names) = Default::default();
-        Self { build_id, unread: kallsyms, line, symbols, names, mapping: None }
-    }
-
-    /// The mapping around `address`, if that lies at or above the start of the kernel's code.
-    pub(super) fn mapping(&mut self, address: u64) -> Option<Shared<Mapping>> {
-        while self.mapping.is_none() && self.read_line().is_some() {}
-        self.mapping.clone().filter(|mapping| mapping.contains(address))
-    }
-
-    /// The bounds and name of the function around `address`.
-    pub(super) fn function(&mut self, address: u64) -> Option<(Range<u64>, &str)> {
-        let is_in_order = self.mapping(address).is_some();
+impl KernelLookup for Kallsyms {
+    fn function(&mut self, address: u64) -> Option<(Range<u64>, String)> {
+        let is_in_order = self.text_start().is_some_and(|start| address >= start);
         if self.unread.is_some() {
             let is_past =
                 |symbols: &[(u64, _)]| symbols.last().is_some_and(|last| last.0 > address);
@@ -53,7 +39,22 @@ impl Kernel {
         let (start, name) = self.symbols.get(next.checked_sub(1)?)?;
         let end = self.symbols.get(next).map_or(u64::MAX, |symbol| symbol.0);
         let range = *start..end.min(start.saturating_add(MAX_FUNCTION_SIZE));
-        (range.contains(&address) && !name.is_empty()).then(|| (range, &self.names[name.clone()]))
+        (range.contains(&address) && !name.is_empty())
+            .then(|| (range, self.names[name.clone()].to_owned()))
+    }
+}
+
+impl Kallsyms {
+    /// Reads nothing yet.
+    pub fn new(listing: Box<dyn BufRead + Send>) -> Self {
+        let (line, symbols, names) = Default::default();
+        Self { unread: Some(listing), line, symbols, names, text_start: None }
+    }
+
+    /// Where the kernel's code starts: `None` if the listing is empty or hides its addresses.
+    pub fn text_start(&mut self) -> Option<u64> {
+        while self.text_start.is_none() && self.read_line().is_some() {}
+        self.text_start.filter(|&start| start != 0)
     }
 
     fn read_line(&mut self) -> Option<Origin> {
@@ -79,13 +80,7 @@ impl Kernel {
 
     fn add(&mut self, address: u64, kind: &str, name: &str) {
         if name == "_stext" {
-            let build_id = self.build_id.clone();
-            let image =
-                Image { path: "[kernel.kallsyms]".to_owned(), build_id, kind: ImageKind::Kernel };
-            let (start, image) = (address, Shared::new(image));
-            let mapping =
-                Mapping { start, end: u64::MAX, file_offset: start, image_start: start, image };
-            self.mapping = Some(Shared::new(mapping));
+            self.text_start = Some(address);
         }
         let is_function = matches!(kind, "t" | "T" | "w" | "W")
             && !name.starts_with("__pfx_")
@@ -140,9 +135,13 @@ ffff800090000000 t high\t[high]
         ];
         for seed in 0..50 {
             fastrand::Rng::with_seed(seed).shuffle(&mut cases);
-            let mut kernel = Kernel::new(Vec::new(), Some(Box::new(KALLSYMS.as_bytes())));
+            let mut kernel = Kallsyms::new(Box::new(KALLSYMS.as_bytes()));
             for (address, name) in cases {
-                assert_eq!(kernel.function(address).map(|found| found.1), name, "{address:x}");
+                assert_eq!(
+                    kernel.function(address).map(|found| found.1).as_deref(),
+                    name,
+                    "{address:x}"
+                );
             }
         }
     }

@@ -2,9 +2,11 @@
 
 mod demangle;
 mod kallsyms;
+mod kernel;
 mod namer;
 mod symbols;
 
-pub use kallsyms::Kernel;
+pub use kallsyms::Kallsyms;
+pub use kernel::{Kernel, KernelLookup};
 pub use namer::Namer;
 pub use symbols::SymbolTable;

@@ -1,17 +1,16 @@
 use std::ops::Range;
 
 use foldhash::HashMap;
-use ringtap_proto::{Arch, Cut, Event, Frame, Function, Sample, Shared, Stack, Verdict};
+use ringtap_proto::{Cut, Event, Frame, Function, Header, Sample, Shared, Stack, Verdict};
 
 use super::demangle::demangle;
 use super::{Kernel, SymbolTable};
 use crate::address_space::{AddressSpace, Region};
 use crate::batch::{Batch, Item, Progress, UnnamedSample};
 use crate::image::Code;
+use crate::off_cpu::OffCpuTimer;
 use crate::unwind::{Patience, Trail, Walker};
 
-/// When the known stacks, frames and functions take about this much, all are forgotten.
-const MEMORY_CEILING: usize = 24 << 20;
 /// An allocation's and a table entry's share, beyond the value itself.
 const OVERHEAD: usize = 72;
 
@@ -21,6 +20,9 @@ pub struct Namer {
     /// For samples that waited for an unwind table.
     walker: Walker,
     known: Known,
+    /// When what is known takes this many bytes, all of it is forgotten.
+    memory: usize,
+    off_cpu: OffCpuTimer,
 }
 
 #[derive(Default)]
@@ -35,9 +37,16 @@ struct Known {
 }
 
 impl Namer {
-    /// A namer for one machine.
-    pub fn new(arch: Arch, kernel: Kernel) -> Self {
-        Self { kernel, walker: Walker::new(arch), known: Known::default() }
+    /// A namer that uses about `memory` bytes at most to remember stacks.
+    pub fn new(header: &Header, kernel: Kernel, memory: usize) -> Self {
+        let (walker, off_cpu) = (Walker::new(header.arch), OffCpuTimer::new(header));
+        Self { kernel, walker, known: Known::default(), memory, off_cpu }
+    }
+
+    /// The intervals of threads that are still off their CPUs at `time`: of all if the recording
+    /// `has_ended`, and otherwise of those that have been for long.
+    pub fn overdue(&mut self, time: u64, has_ended: bool) -> Vec<Event> {
+        self.off_cpu.overdue(time, has_ended)
     }
 
     /// Gives the events of `batch` to `emit`, in order, and leaves it empty.
@@ -47,11 +56,15 @@ impl Namer {
         mut emit: impl FnMut(Event) -> Result<(), E>,
     ) -> Result<(), E> {
         let emitted = batch.items.drain(..).try_for_each(|item| match item {
-            Item::Event(event) => emit(event),
+            Item::Event(event) => self.off_cpu.pass(event).map_or(Ok(()), &mut emit),
+            Item::Switch { time, cpu, thread, direction } => {
+                self.off_cpu.switch(time, cpu, thread, direction).map_or(Ok(()), &mut emit)
+            }
             Item::Sample(sample) => {
                 let stack = self.stack_of(&sample, &batch.addresses[sample.addresses.clone()]);
                 let UnnamedSample { time, cpu, event, period, thread, .. } = sample;
-                emit(Event::Sample(Sample { time, cpu, event, period, thread, stack }))
+                let sample = Sample { time, cpu, event, period, thread, stack, off_cpu: None };
+                self.off_cpu.pass(Event::Sample(sample)).map_or(Ok(()), &mut emit)
             }
         });
         batch.addresses.clear();
@@ -74,7 +87,7 @@ impl Namer {
         if let Some(stack) = self.known.stacks.get(&(hash, verdict)) {
             return stack.clone();
         }
-        if self.known.size > MEMORY_CEILING {
+        if self.known.size > self.memory {
             self.known = Known::default();
         }
         let kernel_frames = sample.kernel_frames;

@@ -3,6 +3,8 @@
 use ringtap_proto::record::{UserState, Words};
 use ringtap_proto::{Arch, Cut};
 
+use crate::BlockedThread;
+
 /// The user registers to sample, as `perf_event_attr.sample_regs_user`.
 pub fn register_mask(arch: Arch) -> u64 {
     perf_numbers(arch).iter().flatten().fold(0, |mask, number| mask | 1 << number)
@@ -76,6 +78,23 @@ impl Snapshot {
     pub fn new(user: &UserState<'_>) -> Self {
         let fixed = UserState { registers: Words::default(), stack: &[], ..*user };
         Self { fixed, registers: user.registers.0.to_vec(), stack: user.stack.to_vec() }
+    }
+
+    /// Only two registers are known, so a rule that needs another cuts the stack.
+    pub fn of_blocked(arch: Arch, thread: BlockedThread) -> Self {
+        let register_mask =
+            perf_numbers(arch)[..2].iter().flatten().fold(0, |mask, number| mask | 1 << number);
+        let fixed = UserState {
+            register_mask,
+            stack_is_full: thread.stack_is_full,
+            ..UserState::default()
+        };
+        // On both architectures, sp has the lower number.
+        Self {
+            fixed,
+            registers: vec![thread.sp.to_le_bytes(), thread.pc.to_le_bytes()],
+            stack: thread.stack,
+        }
     }
 
     pub fn state(&self) -> UserState<'_> {

@@ -1,0 +1,67 @@
+//! The images and functions of a file that is being read.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::features::Features;
+use super::names::{KIND_KERNEL, without_alias};
+use super::records::KERNEL_SYMBOL;
+use crate::record::Mmap;
+use crate::{Function, Image, ImageKind, Mapping, Shared};
+
+pub struct Catalog {
+    build_ids: HashMap<String, Vec<u8>>,
+    /// By the name in MMAP records: the image, and what turns its file offsets into addresses.
+    images: HashMap<String, (Shared<Image>, u64)>,
+    /// By image id and start.
+    functions: BTreeMap<(u64, u64), Shared<Function>>,
+}
+
+impl Catalog {
+    pub fn new(features: &Features) -> Self {
+        let mut catalog = Self {
+            build_ids: features.build_ids().collect(),
+            images: HashMap::default(),
+            functions: BTreeMap::new(),
+        };
+        for file in features.files() {
+            let kind = if file.kind == KIND_KERNEL { ImageKind::Kernel } else { ImageKind::Elf };
+            let bias = file
+                .elf_file
+                .map_or(0, |elf| file.min_vaddr.wrapping_sub(elf.file_offset_of_min_vaddr));
+            let image = catalog.image(&file.path, kind, bias).0.id();
+            for symbol in file.symbols {
+                let function =
+                    Function { name: symbol.name, start: symbol.vaddr, size: symbol.len.into() };
+                catalog.functions.insert((image, function.start), Shared::new(function));
+            }
+        }
+        catalog
+    }
+
+    fn image(&mut self, name: &str, kind: ImageKind, bias: u64) -> &(Shared<Image>, u64) {
+        self.images.entry(name.to_owned()).or_insert_with(|| {
+            let build_id = self.build_ids.get(name).cloned().unwrap_or_default();
+            (Shared::new(Image { path: without_alias(name), build_id, kind }), bias)
+        })
+    }
+
+    pub fn mapping(&mut self, mmap: &Mmap<'_>) -> Shared<Mapping> {
+        let name = String::from_utf8_lossy(&mmap.path);
+        let (image, bias) = match name.strip_suffix(KERNEL_SYMBOL) {
+            Some(Image::KERNEL) => self.image(Image::KERNEL, ImageKind::Kernel, 0),
+            _ => self.image(&name, ImageKind::Opaque, 0),
+        };
+        let Mmap { start, end, file_offset, .. } = *mmap;
+        let image_start = file_offset.wrapping_add(*bias);
+        Shared::new(Mapping { start, end, file_offset, image_start, image: image.clone() })
+    }
+
+    pub fn function(&self, mapping: &Mapping, address: u64) -> Option<Shared<Function>> {
+        let (image, address) = (mapping.image.id(), mapping.image_address(address));
+        // An outer function may reach past the end of a few inner ones.
+        let nearest = self.functions.range((image, 0)..=(image, address)).rev().take(16);
+        nearest.map(|entry| entry.1).find(|it| address - it.start < it.size).cloned()
+    }
+}

@@ -1,0 +1,33 @@
+use std::collections::BTreeMap;
+
+use crate::{Mapping, Shared};
+
+/// The mappings that a file's records have given a process so far, each with its record's time.
+#[derive(Default)]
+pub struct Mappings(BTreeMap<u64, (Shared<Mapping>, u64)>);
+
+impl Mappings {
+    pub fn find(&self, address: u64) -> Option<&Shared<Mapping>> {
+        let (_, (mapping, _)) = self.0.range(..=address).next_back()?;
+        mapping.contains(address).then_some(mapping)
+    }
+
+    /// Adds `mapping` in place of those that it overlaps, unless it was there at `time`.
+    /// Returns whether it was added.
+    pub fn insert(&mut self, mapping: &Shared<Mapping>, time: u64) -> bool {
+        if self
+            .0
+            .get(&mapping.start)
+            .is_some_and(|(known, since)| known.id() == mapping.id() && *since <= time)
+        {
+            return false;
+        }
+        while let Some((&start, (last, _))) = self.0.range(..mapping.end).next_back()
+            && last.end > mapping.start
+        {
+            self.0.remove(&start);
+        }
+        self.0.insert(mapping.start, (mapping.clone(), time));
+        true
+    }
+}

@@ -1,0 +1,37 @@
+//! What perf.data has no field for goes into the word that the kernel reserves beside each
+//! record's CPU. Other readers skip it.
+
+use crate::{OffCpu, Sample, Verdict};
+
+/// In a LOST record: [`Loss::Shed`](crate::Loss::Shed).
+pub const SHED: u32 = 1;
+/// In a LOST record: [`Loss::SideBand`](crate::Loss::SideBand).
+pub const SIDE_BAND: u32 = 2;
+
+const VERDICT: u32 = 0xff;
+const OFF_CPU: u32 = 1 << 8;
+const PREEMPTED: u32 = 1 << 9;
+const CONTINUES: u32 = 1 << 10;
+
+fn verdict_code(verdict: Verdict) -> u32 {
+    match verdict {
+        Verdict::Whole => 0,
+        Verdict::Cut(reason) => reason as u32,
+    }
+}
+
+pub fn of_sample(sample: &Sample) -> u32 {
+    let state = sample.off_cpu.map_or(0, |OffCpu { preempted, continues }| {
+        OFF_CPU | (u32::from(preempted) * PREEMPTED) | (u32::from(continues) * CONTINUES)
+    });
+    verdict_code(sample.stack.verdict) | state
+}
+
+pub fn verdict(note: u32) -> Option<Verdict> {
+    Verdict::all().find(|&verdict| verdict_code(verdict) == note & VERDICT)
+}
+
+pub fn off_cpu(note: u32) -> Option<OffCpu> {
+    (note & OFF_CPU != 0)
+        .then_some(OffCpu { preempted: note & PREEMPTED != 0, continues: note & CONTINUES != 0 })
+}

@@ -1,0 +1,297 @@
+use std::io::{self, BufRead, Read, Seek, SeekFrom, Take};
+
+use foldhash::HashMap;
+
+use super::catalog::Catalog;
+use super::features::Features;
+use super::mappings::Mappings;
+use super::note;
+use super::preamble::{self, FileHeader, HEADER_SIZE, LAYOUT};
+use crate::record::{Body, Cursor, RECORD_HEADER_SIZE, RawSample, Record, record_size};
+use crate::{
+    Change, Event, Frame, Header, ImageKind, Loss, Process, ReadError, Reader, Sample, Shared,
+    Stack, Thread, Verdict,
+};
+
+/// Past this many frames in all, the known stacks are forgotten.
+const MAX_KNOWN_FRAMES: usize = 2_000_000;
+
+/// Reads a perf.data file that ringtap wrote, whether or not it was finished.
+pub struct PerfDataReader<R> {
+    records: Take<R>,
+    offset: u64,
+    /// If so, the records run to the end of the file, and the last may be anything.
+    is_unfinished: bool,
+    is_truncated: bool,
+    header: Header,
+    catalog: Catalog,
+    processes: HashMap<u32, ProcessState>,
+    kernel: Mappings,
+    cgroups: HashMap<u64, String>,
+    /// By mapping id and address.
+    frames: HashMap<(u64, u64), Shared<Frame>>,
+    /// By the ids of their frames.
+    stacks: HashMap<(Vec<u64>, Verdict), Shared<Stack>>,
+    known_frames: usize,
+}
+
+#[derive(Default)]
+struct ProcessState {
+    process: Process,
+    threads: HashMap<u32, Shared<Thread>>,
+    /// The thread of a FORK record, whose name is in the next.
+    starting: Option<u32>,
+    mappings: Mappings,
+}
+
+impl ProcessState {
+    fn thread(&mut self, tid: u32, name: Option<String>) -> Shared<Thread> {
+        let known = self.threads.get(&tid);
+        if let Some(thread) = known.filter(|it| name.is_none() && *it.process == self.process) {
+            return thread.clone();
+        }
+        let name = name.unwrap_or_else(|| known.map_or(&self.process.name, |it| &it.name).clone());
+        let thread = Shared::new(Thread { tid, name, process: Shared::new(self.process.clone()) });
+        self.threads.insert(tid, thread.clone());
+        thread
+    }
+}
+
+/// Up to `size` bytes from `offset`: fewer if the file ends first.
+fn read_at(input: &mut (impl Read + Seek), offset: u64, size: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if offset < input.seek(SeekFrom::End(0))? {
+        input.seek(SeekFrom::Start(offset))?;
+        input.take(size).read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
+}
+
+/// Also tells whether any is missing.
+fn read_features(
+    input: &mut (impl Read + Seek),
+    file: &FileHeader,
+) -> io::Result<(Features, bool)> {
+    let table = read_at(
+        input,
+        file.data_offset.saturating_add(file.data_size),
+        16 * file.features.len() as u64,
+    )?;
+    let (mut table, mut features, mut room) =
+        (Cursor(&table), Features::default(), input.seek(SeekFrom::End(0))?);
+    for &number in &file.features {
+        let (Some(offset), Some(size)) = (table.u64(), table.u64()) else {
+            return Ok((features, true));
+        };
+        // Sections do not overlap, so together they are no larger than the file.
+        let content = read_at(input, offset, size.min(room))?;
+        let length = content.len() as u64;
+        room -= length;
+        features.0.insert(number, content);
+        if length < size {
+            return Ok((features, true));
+        }
+    }
+    Ok((features, false))
+}
+
+impl<R: BufRead + Seek> PerfDataReader<R> {
+    /// `journal` is used only if the file was not finished. It may be empty, or cut anywhere.
+    pub fn open(mut input: R, journal: &[u8]) -> Result<Self, ReadError> {
+        let start = read_at(&mut input, 0, HEADER_SIZE)?;
+        if (start.len() as u64) < HEADER_SIZE {
+            return Err(ReadError::TooShort);
+        }
+        let file = FileHeader::decode(&start).ok_or(ReadError::Foreign)?;
+        let attributes = read_at(&mut input, file.attrs_offset, file.attrs_size)?;
+        if (attributes.len() as u64) < file.attrs_size {
+            return Err(ReadError::TooShort);
+        }
+        let (events, clock) = preamble::decode_attributes(&attributes).ok_or(ReadError::Foreign)?;
+        let is_unfinished = file.features.is_empty();
+        let (features, is_truncated) = if is_unfinished {
+            (Features::from_journal(journal), false)
+        } else {
+            read_features(&mut input, &file)?
+        };
+        let mut header = Header { events, clock, ..Header::default() };
+        features.describe(&mut header);
+        input.seek(SeekFrom::Start(file.data_offset))?;
+        Ok(Self {
+            records: input.take(if is_unfinished { u64::MAX } else { file.data_size }),
+            offset: file.data_offset,
+            is_unfinished,
+            is_truncated,
+            header,
+            catalog: Catalog::new(&features),
+            processes: HashMap::default(),
+            kernel: Mappings::default(),
+            cgroups: HashMap::default(),
+            frames: HashMap::default(),
+            stacks: HashMap::default(),
+            known_frames: 0,
+        })
+    }
+
+    fn next_record(&mut self) -> io::Result<Vec<u8>> {
+        let mut header = [0; RECORD_HEADER_SIZE];
+        self.records.read_exact(&mut header)?;
+        let mut record = header.to_vec();
+        record.resize(record_size(&header).max(RECORD_HEADER_SIZE), 0);
+        self.records.read_exact(&mut record[RECORD_HEADER_SIZE..])?;
+        Ok(record)
+    }
+
+    /// `Err` if the record makes no sense.
+    fn event(&mut self, record: &Record<'_>) -> Result<Option<Event>, ()> {
+        let Record { pid, tid, cpu, .. } = *record;
+        let time = record.time.wrapping_sub(self.header.start.offset(self.header.clock));
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let loss = |loss: Loss| Ok(Some(Event::Loss { time, cpu, loss }));
+        match record.body {
+            Body::Sample(ref sample) => {
+                return self
+                    .sample(record, sample, time)
+                    .map(|it| Some(Event::Sample(it)))
+                    .ok_or(());
+            }
+            Body::Lost(count) if record.note == note::SHED => return loss(Loss::Shed(count)),
+            Body::Lost(count) if record.note == note::SIDE_BAND => {
+                return loss(Loss::SideBand(count));
+            }
+            Body::Lost(count) => return loss(Loss::RingFull(count)),
+            Body::Throttle => return loss(Loss::Throttled),
+            Body::Comm { name, exec } => {
+                let state = self.process(pid);
+                if tid == pid {
+                    state.process.name = text(name);
+                }
+                if exec {
+                    state.mappings = Mappings::default();
+                }
+                let started = state.starting.take_if(|it| *it == tid).map(|_| Change::Started);
+                let change =
+                    started.unwrap_or(if exec { Change::Executed } else { Change::Described });
+                return Ok(Some(Event::Thread {
+                    time,
+                    thread: state.thread(tid, Some(text(name))),
+                    change,
+                }));
+            }
+            Body::Exit => {
+                let thread = self.process(pid).thread(tid, None);
+                self.process(pid).threads.remove(&tid);
+                if tid == pid {
+                    self.processes.remove(&pid);
+                }
+                return Ok(Some(Event::Thread { time, thread, change: Change::Exited }));
+            }
+            Body::Fork { parent_pid, .. } => {
+                if tid == pid {
+                    self.processes.remove(&pid);
+                    self.process(pid).process.parent = parent_pid;
+                }
+                self.process(pid).starting = Some(tid);
+            }
+            Body::Mmap(ref mmap) => {
+                let mapping = self.catalog.mapping(mmap);
+                let in_kernel = mapping.image.kind == ImageKind::Kernel;
+                (if in_kernel { &mut self.kernel } else { &mut self.process(pid).mappings })
+                    .insert(&mapping, 0);
+            }
+            Body::Cgroup { id, path } => drop(self.cgroups.insert(id, text(path))),
+            Body::SwitchIn | Body::SwitchOut { .. } | Body::Other => {}
+        }
+        Ok(None)
+    }
+
+    fn process(&mut self, pid: u32) -> &mut ProcessState {
+        let state = self.processes.entry(pid).or_default();
+        state.process.pid = pid;
+        state
+    }
+
+    fn sample(&mut self, record: &Record<'_>, sample: &RawSample<'_>, time: u64) -> Option<Sample> {
+        let event =
+            (0..self.header.events.len()).find(|&it| preamble::event_id(it) == record.id)?;
+        let cgroup = self.cgroups.get(&sample.cgroup).cloned().unwrap_or_default();
+        let state = self.process(record.pid);
+        state.process.cgroup = cgroup;
+        let thread = state.thread(record.tid, None);
+        let stack = self.stack(record.pid, sample, note::verdict(record.note)?)?;
+        let (period, off_cpu) = (sample.period?, note::off_cpu(record.note));
+        Some(Sample { time, cpu: record.cpu, event, period, thread, stack, off_cpu })
+    }
+
+    fn stack(
+        &mut self,
+        pid: u32,
+        sample: &RawSample<'_>,
+        verdict: Verdict,
+    ) -> Option<Shared<Stack>> {
+        if self.known_frames > MAX_KNOWN_FRAMES {
+            (self.frames, self.stacks, self.known_frames) = Default::default();
+        }
+        let user = &self.processes.get(&pid)?.mappings;
+        let places = sample.kernel_chain.iter().map(|address| (self.kernel.find(address), address));
+        let places =
+            places.chain(sample.user_chain.iter().map(|address| (user.find(address), address)));
+        let frames = places.map(|(mapping, address)| {
+            let frame =
+                self.frames.entry((mapping.map_or(0, Shared::id), address)).or_insert_with(|| {
+                    self.known_frames += 10;
+                    let function =
+                        mapping.and_then(|mapping| self.catalog.function(mapping, address));
+                    Shared::new(Frame { address, mapping: mapping.cloned(), function })
+                });
+            frame.clone()
+        });
+        let frames = Some(frames.collect::<Box<[_]>>()).filter(|frames| !frames.is_empty())?;
+        let stack = self
+            .stacks
+            .entry((frames.iter().map(Shared::id).collect(), verdict))
+            .or_insert_with(|| {
+                self.known_frames += frames.len() + 10;
+                Shared::new(Stack { frames, kernel_frames: sample.kernel_chain.0.len(), verdict })
+            });
+        Some(stack.clone())
+    }
+}
+
+impl<R: BufRead + Seek> Reader for PerfDataReader<R> {
+    fn header(&self) -> &Header {
+        &self.header
+    }
+
+    fn read(&mut self) -> Result<Option<Event>, ReadError> {
+        while !self.records.fill_buf()?.is_empty() {
+            let bytes = match self.next_record() {
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Vec::new(),
+                bytes => bytes?,
+            };
+            match LAYOUT.decode(&bytes).map_err(drop).and_then(|record| self.event(&record)) {
+                Ok(event) => {
+                    self.offset += bytes.len() as u64;
+                    if event.is_some() {
+                        return Ok(event);
+                    }
+                }
+                Err(()) if self.is_unfinished || bytes.is_empty() => {
+                    self.is_truncated = true;
+                    self.records.set_limit(0);
+                }
+                Err(()) => {
+                    return Err(ReadError::Damaged {
+                        offset: self.offset,
+                        cause: "a record cannot be decoded",
+                    });
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn is_truncated(&self) -> bool {
+        self.is_truncated
+    }
+}

@@ -1,0 +1,161 @@
+//! How the parts of our model are said in Perfetto's terms, in both directions.
+
+use super::schema::{self, TrackEvent};
+use crate::record::{software, source};
+use crate::{Clock, Cut, EventType, Loss, OffCpu, Process, Rate, Verdict};
+
+/// What Perfetto calls the kernel's mapping.
+pub const KERNEL_PATH: &str = "/kernel";
+pub const UNKNOWN_PATH: &str = "[unknown]";
+/// Marks the track events that are ours.
+const CATEGORY: &[u8] = b"ringtap";
+const CGROUP_PREFIX: &str = "cgroup=";
+/// Perfetto's `Counter`s for the two clocks, with their software events.
+const COUNTERS: [(u32, u64); 2] = [(1, software::CPU_CLOCK), (3, software::TASK_CLOCK)];
+
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+pub fn clock_id(clock: Clock) -> u32 {
+    match clock {
+        Clock::Realtime => 1,
+        Clock::Monotonic => 3,
+        Clock::MonotonicRaw => 5,
+        Clock::Boottime => 6,
+    }
+}
+
+pub fn timebase(event: &EventType) -> schema::Timebase {
+    let mut timebase = schema::Timebase { name: event.name.clone(), ..Default::default() };
+    match event.rate {
+        Rate::Frequency(frequency) => timebase.frequency = frequency,
+        Rate::Period(period) => timebase.period = period,
+    }
+    match COUNTERS.iter().find(|it| event.source == source::SOFTWARE && it.1 == event.config) {
+        Some(&(counter, _)) => timebase.counter = counter,
+        None => {
+            timebase.raw_event =
+                Some(schema::RawEvent { r#type: event.source, config: event.config })
+        }
+    }
+    timebase
+}
+
+pub fn event_type(timebase: &schema::Timebase) -> EventType {
+    let clock =
+        COUNTERS.iter().find(|it| it.0 == timebase.counter).map_or(software::CPU_CLOCK, |it| it.1);
+    let (source, config) =
+        timebase.raw_event.as_ref().map_or((source::SOFTWARE, clock), |it| (it.r#type, it.config));
+    let name = if timebase.name.is_empty() { "cpu-clock" } else { &timebase.name };
+    EventType {
+        name: name.to_owned(),
+        source,
+        config,
+        rate: if timebase.period > 0 {
+            Rate::Period(timebase.period)
+        } else {
+            Rate::Frequency(timebase.frequency)
+        },
+        user: !name.ends_with(":k"),
+        kernel: !name.ends_with(":u"),
+    }
+}
+
+/// The nearest of Perfetto's `StackUnwindError`s. No two reasons share one.
+pub fn unwind_error(verdict: Verdict) -> u32 {
+    match verdict {
+        Verdict::Whole => 0,
+        Verdict::Cut(Cut::StackCopyExhausted) => 2, // MEMORY_INVALID
+        Verdict::Cut(Cut::NoFramePointer) => 3,     // UNWIND_INFO
+        Verdict::Cut(Cut::UnsupportedRule) => 4,    // UNSUPPORTED
+        Verdict::Cut(Cut::UnmappedAddress) => 5,    // INVALID_MAP
+        Verdict::Cut(Cut::TooDeep) => 6,            // MAX_FRAMES_EXCEEDED
+        Verdict::Cut(Cut::NoProgress) => 7,         // REPEATED_FRAME
+        Verdict::Cut(Cut::ImageUnreadable) => 8,    // INVALID_ELF
+        Verdict::Cut(Cut::StackUnreadable) => 9,    // SYSTEM_CALL
+        Verdict::Cut(Cut::NotSampled) => 11,        // THREAD_DOES_NOT_EXIST
+        Verdict::Cut(Cut::Process32Bit) => 12,      // BAD_ARCH
+    }
+}
+
+pub fn verdict(error: u32) -> Verdict {
+    const NONE: u32 = 1;
+    let other = if error == NONE { Verdict::Whole } else { Verdict::Cut(Cut::UnsupportedRule) };
+    Verdict::all().find(|&verdict| unwind_error(verdict) == error).unwrap_or(other)
+}
+
+/// The control group goes into the command line. A label would need a track descriptor, and
+/// Perfetto takes a second descriptor of a process, as in a merged trace, for a reuse of its pid.
+pub fn process_entry(process: &Process) -> schema::Process {
+    let mut cmdline = vec![process.name.clone().into_bytes()];
+    if !process.cgroup.is_empty() {
+        cmdline.push(format!("{CGROUP_PREFIX}{}", process.cgroup).into_bytes());
+    } else if process.name.contains(' ') {
+        cmdline.push(Vec::new()); // Perfetto cuts a lone argument at its first space
+    }
+    schema::Process { pid: process.pid, ppid: process.parent, cmdline, uid: process.uid }
+}
+
+pub fn process(entry: &schema::Process) -> Process {
+    let argument = |index: usize| entry.cmdline.get(index).map(|it| text(it)).unwrap_or_default();
+    let cgroup = argument(1).strip_prefix(CGROUP_PREFIX).unwrap_or_default().to_owned();
+    Process { pid: entry.pid, parent: entry.ppid, name: argument(0), uid: entry.uid, cgroup }
+}
+
+pub fn is_ours(event: &TrackEvent) -> bool {
+    event.categories.iter().any(|category| category == CATEGORY)
+}
+
+pub fn off_cpu_name(off_cpu: OffCpu) -> &'static str {
+    if off_cpu.preempted { "Preempted" } else { "Sleeping" }
+}
+
+/// The beginning of a slice with this name on a thread's own track, or else the end of one.
+/// The thread is given by its ids, for the same reason as in [`process_entry`].
+pub fn slice((pid_override, tid_override): (u32, u32), name: Option<&str>) -> TrackEvent {
+    TrackEvent {
+        r#type: if name.is_some() { schema::TYPE_SLICE_BEGIN } else { schema::TYPE_SLICE_END },
+        categories: vec![CATEGORY.into()],
+        name: name.unwrap_or_default().into(),
+        legacy_event: Some(schema::LegacyEvent { pid_override, tid_override }),
+        ..TrackEvent::default()
+    }
+}
+
+fn name_and_count(loss: Loss) -> (&'static str, u64) {
+    match loss {
+        Loss::RingFull(count) => ("samples lost", count),
+        Loss::Shed(count) => ("samples shed", count),
+        Loss::Missed(count) => ("samples missed", count),
+        Loss::SideBand(count) => ("side-band lost", count),
+        Loss::Throttled => ("throttled", 1),
+    }
+}
+
+pub fn loss_mark(track_uuid: u64, cpu: u32, loss: Loss) -> TrackEvent {
+    let (name, count) = name_and_count(loss);
+    let annotations = [("cpu", cpu.into()), ("count", count)];
+    TrackEvent {
+        r#type: schema::TYPE_INSTANT,
+        track_uuid,
+        categories: vec![CATEGORY.into()],
+        name: name.into(),
+        debug_annotations: annotations
+            .map(|(name, uint_value)| schema::DebugAnnotation { name: name.into(), uint_value })
+            .into(),
+        legacy_event: None,
+    }
+}
+
+pub fn loss(mark: &TrackEvent) -> Option<(u32, Loss)> {
+    let [cpu, count] = mark.debug_annotations.first_chunk()?.each_ref().map(|it| it.uint_value);
+    let kinds = [
+        Loss::RingFull(count),
+        Loss::Shed(count),
+        Loss::Missed(count),
+        Loss::SideBand(count),
+        Loss::Throttled,
+    ];
+    Some((cpu as u32, kinds.into_iter().find(|&it| name_and_count(it).0.as_bytes() == mark.name)?))
+}

@@ -1,0 +1,37 @@
+use std::io;
+
+use crate::{Event, Header};
+
+/// Gives the stream of events in a file.
+pub trait Reader {
+    /// Describes the recording.
+    fn header(&self) -> &Header;
+    /// The next event, or `None` at the end.
+    fn read(&mut self) -> Result<Option<Event>, ReadError>;
+    /// Once the end is reached: whether the file stops in the middle of something.
+    fn is_truncated(&self) -> bool;
+}
+
+/// Why a file cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    /// The system failed.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// It breaks the rules of its format.
+    #[error("it is damaged near byte {offset}: {cause}; try another copy of it")]
+    Damaged {
+        /// Where.
+        offset: u64,
+        /// How.
+        cause: &'static str,
+    },
+    /// It stops before it has described its events.
+    #[error("it ends within its header, so it holds no samples; record again")]
+    TooShort,
+    /// It is another program's perf.data.
+    #[error(
+        "another program wrote it, and only ringtap's perf.data can be read; use that program's reader"
+    )]
+    Foreign,
+}

@@ -1,0 +1,84 @@
+//! Control groups, in both versions.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use procfs::process::{MountInfo, Process};
+
+use crate::Error;
+use crate::machine::entries;
+
+/// Where the hierarchy with `controller` is mounted: its own in version 1, or else the unified one.
+fn hierarchy(controller: &str) -> Option<MountInfo> {
+    let mounts = Process::myself().and_then(|it| it.mountinfo()).ok()?;
+    let own = mounts
+        .iter()
+        .find(|it| it.fs_type == "cgroup" && it.super_options.contains_key(controller));
+    own.or_else(|| mounts.iter().find(|it| it.fs_type == "cgroup2")).cloned()
+}
+
+/// The controllers and the path in each line of `/proc/PID/cgroup`.
+fn memberships(listing: &str) -> impl Iterator<Item = (&str, &str)> {
+    listing.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'))
+}
+
+fn path_under<'a>(listing: &'a str, controller: &str) -> Option<&'a str> {
+    let own = memberships(listing).find(|it| it.0.split(',').any(|name| name == controller));
+    Some(own.or_else(|| memberships(listing).find(|it| it.0.is_empty()))?.1)
+}
+
+/// The group that best tells which container or service a process is in. Empty for the root.
+pub fn name(listing: &str) -> &str {
+    let paths =
+        ["perf_event", "cpu", "name=systemd"].into_iter().filter_map(|it| path_under(listing, it));
+    paths.into_iter().find(|path| *path != "/").unwrap_or_default()
+}
+
+fn directory_of(pid: u32, controller: &str) -> Option<PathBuf> {
+    let (mount, listing) =
+        (hierarchy(controller)?, fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?);
+    Some(
+        mount
+            .mount_point
+            .join(Path::new(path_under(&listing, controller)?).strip_prefix(&mount.root).ok()?),
+    )
+}
+
+/// The directory of the group that a process is sampled in.
+pub fn of_process(pid: u32) -> Result<PathBuf, Error> {
+    let exists = Path::new(&format!("/proc/{pid}")).exists();
+    directory_of(pid, "perf_event").ok_or(if exists {
+        Error::NoCgroups
+    } else {
+        Error::NoSuchTask(pid)
+    })
+}
+
+/// The directory of the group that the user named.
+pub fn find(name: &Path) -> Result<PathBuf, Error> {
+    let root = hierarchy("perf_event").ok_or(Error::NoCgroups)?.mount_point;
+    let directory = match fs::canonicalize(name) {
+        Ok(directory) if directory.starts_with(&root) => directory,
+        _ => root.join(name.strip_prefix("/").unwrap_or(name)),
+    };
+    let exists = directory.join("cgroup.procs").exists();
+    exists.then_some(directory).ok_or_else(|| Error::NoSuchCgroup { name: name.to_owned(), root })
+}
+
+/// The processes in a group and in those below it.
+pub fn processes(directory: &Path) -> Vec<u32> {
+    let Ok(own) = fs::read_to_string(directory.join("cgroup.procs")) else { return Vec::new() };
+    let below = entries(directory).into_iter().flat_map(|name| processes(&directory.join(name)));
+    own.lines().filter_map(|pid| pid.parse().ok()).chain(below).collect()
+}
+
+/// The lowest limit on memory of our own group and those above it.
+pub fn memory_limit() -> Option<u64> {
+    let directory = directory_of(std::process::id(), "memory")?;
+    let files = directory
+        .ancestors()
+        .flat_map(|it| ["memory.max", "memory.limit_in_bytes"].map(|name| it.join(name)));
+    let limits = files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok());
+    // Version 1 says "no limit" with a huge number.
+    limits.min().filter(|&limit| limit < 1 << 60)
+}

@@ -1,0 +1,99 @@
+//! What this machine allows, found by trying.
+
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+use ringtap_proto::EventType;
+
+use crate::attributes::{self, Attributes};
+use crate::error::open_remedy;
+use crate::events::{self, tracepoints};
+use crate::sys::{PerfEvent, Subject};
+use crate::{cgroup, machine};
+
+/// The answer to one question about the machine.
+#[derive(Debug)]
+pub struct Finding {
+    /// The question.
+    pub topic: &'static str,
+    /// The answer.
+    pub state: String,
+    /// What would allow more, if anything is lacking.
+    pub remedy: Option<String>,
+}
+
+fn yes_or_no(topic: &'static str, remedy: Option<String>) -> Finding {
+    Finding { topic, state: if remedy.is_none() { "yes" } else { "no" }.to_owned(), remedy }
+}
+
+/// The first finding is whether anything can be recorded at all. The events are never enabled.
+pub fn diagnose() -> Vec<Finding> {
+    let cpus = machine::cpus("online").unwrap_or_default();
+    let try_clock = |kernel: bool, subject: Subject<'_>| {
+        let event = EventType { kernel, ..events::find_event("cpu-clock", None).ok()? };
+        let attributes = Attributes { read_format: 0, ..attributes::sampler(&event, 0) };
+        let errno =
+            PerfEvent::open(&attributes, subject, cpus.first().copied().unwrap_or(0)).err()?;
+        Some(open_remedy(errno, !matches!(subject, Subject::Task(_))))
+    };
+    let unless = |works: bool, remedy: &str| (!works).then(|| remedy.to_owned());
+    let cpu_wide = try_clock(false, Subject::Everything);
+    let has_cgroups = cgroup::of_process(std::process::id()).is_ok();
+    vec![
+        yes_or_no("record your own programs", try_clock(false, Subject::Task(0))),
+        yes_or_no(
+            "kernel frames, and stacks for --trace-offcpu",
+            try_clock(true, Subject::Task(0)),
+        ),
+        yes_or_no(
+            "names of kernel functions",
+            unless(machine::kernel().is_some(), machine::KALLSYMS_REMEDY),
+        ),
+        yes_or_no("the whole machine (-a)", cpu_wide.clone()),
+        yes_or_no(
+            "control groups (--cgroup)",
+            cpu_wide.or(unless(has_cgroups, "`sudo mount -t cgroup2 none /sys/fs/cgroup`")),
+        ),
+        yes_or_no(
+            "hardware events (cpu-cycles)",
+            unless(
+                events::can_sample("cpu-cycles"),
+                "use cpu-clock, or have the hypervisor pass the counters through",
+            ),
+        ),
+        yes_or_no(
+            "tracepoints",
+            unless(
+                tracepoints::directory().is_some(),
+                "run as root, after `sudo mount -t tracefs none /sys/kernel/tracing`",
+            ),
+        ),
+        highest_rate(),
+        locked_memory(cpus.len() as u64),
+    ]
+}
+
+fn highest_rate() -> Finding {
+    let rate = machine::sysctl("perf_event_max_sample_rate").unwrap_or(0);
+    let remedy = "`sudo sysctl kernel.perf_event_max_sample_rate=100000`, or --tune as root";
+    Finding {
+        topic: "highest rate",
+        state: format!("{rate} Hz"),
+        remedy: (rate < 20_000).then(|| remedy.to_owned()),
+    }
+}
+
+fn locked_memory(cpus: u64) -> Finding {
+    /// The default rings, with their control pages.
+    const WANTED_KB: u64 = 4096 + 256 + 128;
+    let topic = "locked memory for each CPU's rings";
+    let limit = getrlimit(Resource::RLIMIT_MEMLOCK).map_or(0, |it| it.0);
+    let is_exempt =
+        nix::unistd::geteuid().is_root() || machine::sysctl("perf_event_paranoid") == Some(-1);
+    if is_exempt || limit == RLIM_INFINITY {
+        return Finding { topic, state: "unlimited".to_owned(), remedy: None };
+    }
+    let kilobytes =
+        machine::sysctl("perf_event_mlock_kb").unwrap_or(0) as u64 + limit / 1024 / cpus.max(1);
+    let remedy = (kilobytes < WANTED_KB)
+        .then(|| format!("`sudo sysctl kernel.perf_event_mlock_kb={WANTED_KB}`"));
+    Finding { topic, state: format!("{kilobytes} KB"), remedy }
+}

@@ -1,0 +1,82 @@
+//! Events, by the names that perf and simpleperf give them.
+
+mod generic;
+pub mod pmu;
+pub mod tracepoints;
+
+use ringtap_proto::record::source;
+use ringtap_proto::{EventType, Rate};
+
+use self::pmu::Pmus;
+use crate::sys::PerfEvent;
+use crate::{Error, attributes, machine};
+
+/// The event that `spelling` names, as in `cpu-clock:u`, `r11`, `cpu/event=0x3c/` or
+/// `sched:sched_wakeup`. Without a rate, a tracepoint is sampled each time, and others at 1 kHz.
+pub fn find_event(spelling: &str, rate: Option<Rate>) -> Result<EventType, Error> {
+    let is_modes = |text: &str| matches!(text, "u" | "k" | "uk" | "ku");
+    let (name, modes) = match spelling.rfind([':', '/']) {
+        Some(at) if is_modes(&spelling[at + 1..]) => {
+            (spelling[..=at].trim_end_matches(':'), &spelling[at + 1..])
+        }
+        _ => (spelling, "uk"),
+    };
+    let raw = || {
+        Some((
+            source::RAW,
+            u64::from_str_radix(name.strip_prefix('r')?.trim_start_matches("0x"), 16).ok()?,
+        ))
+    };
+    let (source, config) =
+        match generic::find(name).or_else(|| Pmus::system().find(name)).or_else(raw) {
+            Some(found) => found,
+            None => match name.split_once(':') {
+                Some((group, event)) if generic::find(group).is_none() => {
+                    (source::TRACEPOINT, tracepoints::find(group, event)?)
+                }
+                _ => return Err(Error::UnknownEvent(spelling.to_owned())),
+            },
+        };
+    let default_rate =
+        if source == source::TRACEPOINT { Rate::Period(1) } else { Rate::Frequency(1000) };
+    let (user, kernel) = (modes.contains('u'), modes.contains('k'));
+    Ok(EventType {
+        name: spelling.to_owned(),
+        source,
+        config,
+        rate: rate.unwrap_or(default_rate),
+        user,
+        kernel,
+    })
+}
+
+/// The names of the events that can be sampled here, by kind.
+pub fn available_events() -> Vec<(&'static str, Vec<String>)> {
+    let of_source = |wanted: u32| {
+        let names = generic::all().filter(|event| event.1 == wanted);
+        names.map(|event| event.0).filter(|name| can_sample(name)).collect()
+    };
+    vec![
+        ("hardware", of_source(source::HARDWARE)),
+        ("cache", of_source(source::CACHE)),
+        ("software", of_source(source::SOFTWARE)),
+        ("pmu", Pmus::system().names().into_iter().filter(|name| can_sample(name)).collect()),
+        ("tracepoint", tracepoints::names()),
+    ]
+}
+
+/// Whether some CPU can sample the event in user mode, or in the kernel too: some count only both.
+pub fn can_sample(name: &str) -> bool {
+    let Ok(event) = find_event(name, None) else { return false };
+    let cpus = machine::cpus("online").unwrap_or_default();
+    [false, true].into_iter().any(|kernel| {
+        let attributes = attributes::Attributes {
+            read_format: 0,
+            ..attributes::sampler(&EventType { kernel, ..event.clone() }, 0)
+        };
+        [cpus.first(), cpus.last()]
+            .into_iter()
+            .flatten()
+            .any(|&cpu| PerfEvent::open(&attributes, crate::sys::Subject::Task(0), cpu).is_ok())
+    })
+}

@@ -1,0 +1,59 @@
+//! Dividing a ceiling on memory among the parts that grow.
+
+use crate::{Error, cgroup};
+
+const MB: usize = 1 << 20;
+/// What is taken before anything is recorded.
+const FIXED: usize = 4 * MB;
+const SMALLEST: usize = 12 * MB;
+
+/// How many bytes each part of a recording may take.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    /// The rings of all CPUs.
+    pub(crate) rings: usize,
+    /// Samples on their way to the output thread.
+    pub(crate) queue: usize,
+    /// The stacks that are known by name.
+    pub(crate) stacks: usize,
+    /// The tables of all writers together.
+    pub writers: usize,
+    /// A flight recorder's window.
+    pub window: usize,
+    /// Everything. What is not given out above is for symbols and unwind rules.
+    pub(crate) ceiling: Option<usize>,
+}
+
+impl Budget {
+    /// Our control group's limit counts too. Half of it is left to the target and the page cache.
+    pub(crate) fn new(asked: Option<u64>) -> Result<Self, Error> {
+        if asked.is_some_and(|bytes| bytes < SMALLEST as u64) {
+            return Err(Error::TooLittleMemory { megabytes: SMALLEST / MB });
+        }
+        let allowed = cgroup::memory_limit().map(|limit| (limit / 2).max(SMALLEST as u64));
+        let ceiling =
+            asked.into_iter().chain(allowed).min().and_then(|it| usize::try_from(it).ok());
+        let share = |percent: usize, most: usize| {
+            ceiling.map_or(most, |it| ((it - FIXED) / 100 * percent).min(most))
+        };
+        Ok(Self {
+            rings: share(30, 256 * MB),
+            queue: share(5, 16 * MB),
+            stacks: share(12, 24 * MB),
+            writers: share(8, 16 * MB),
+            window: share(20, if asked.is_some() { usize::MAX } else { 256 * MB }),
+            ceiling,
+        })
+    }
+
+    /// Whether we have passed the ceiling. Pages of mapped files do not count: they are the page
+    /// cache's, and the kernel takes them back at will.
+    pub(crate) fn is_exceeded(&self, ring_bytes: usize) -> bool {
+        self.ceiling.is_some_and(|ceiling| {
+            let pages = procfs::process::Process::myself().and_then(|it| it.statm());
+            let own =
+                pages.map_or(0, |it| it.resident.saturating_sub(it.shared) * procfs::page_size());
+            own as usize + ring_bytes > ceiling
+        })
+    }
+}

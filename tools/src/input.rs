@@ -1,0 +1,98 @@
+//! The files that a command reads. Their format is recognised by content.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use flate2::read::MultiGzDecoder;
+use ringtap_proto::Reader;
+use ringtap_proto::perf_data::{self, PerfDataReader};
+use ringtap_proto::perfetto::{self, PerfettoReader};
+
+use crate::output::{Format, journal_of};
+
+/// No input may be larger once it is decompressed, or if it comes through a pipe.
+const MAX_SPOOLED: u64 = 32 << 30;
+/// How much of a file its format is told by.
+const PROBE_SIZE: u64 = 2 << 20;
+
+/// An open file that can be read any number of times, one after another.
+pub struct Input {
+    pub name: PathBuf,
+    pub format: Format,
+    file: File,
+}
+
+impl Input {
+    /// `-` is standard input.
+    pub fn open(name: &Path) -> Result<Self> {
+        let open = || {
+            let mut file = if name == Path::new("-") {
+                spool(io::stdin())?
+            } else {
+                seekable(File::open(name)?)?
+            };
+            if probe(&mut file)?.starts_with(b"\x1f\x8b") {
+                file = spool(MultiGzDecoder::new(file)).context("it cannot be decompressed")?;
+            }
+            let format = match probe(&mut file)? {
+                start if start.is_empty() => bail!("it is empty; record again"),
+                start if start.starts_with(perf_data::MAGIC) => Format::PerfData,
+                start if perfetto::is_trace(&start) => Format::Perfetto,
+                _ => bail!(
+                    "it does not start as a perf.data file or a Perfetto trace does; name one of those"
+                ),
+            };
+            Ok(Self { name: name.to_owned(), format, file })
+        };
+        open().with_context(|| cannot_read(name))
+    }
+
+    fn rewound(&self) -> io::Result<BufReader<File>> {
+        (&self.file).rewind()?;
+        Ok(BufReader::with_capacity(1 << 18, self.file.try_clone()?))
+    }
+
+    pub fn reader(&self) -> Result<Box<dyn Reader>> {
+        let open = || -> Result<Box<dyn Reader>> {
+            Ok(match self.format {
+                Format::PerfData => {
+                    let journal = fs::read(journal_of(&self.name)).unwrap_or_default();
+                    Box::new(PerfDataReader::open(self.rewound()?, &journal)?)
+                }
+                Format::Perfetto => Box::new(PerfettoReader::open(self.rewound()?)?),
+            })
+        };
+        open().with_context(|| cannot_read(&self.name))
+    }
+
+    /// Copies every packet of a trace. Returns whether the trace was cut short.
+    pub fn copy_packets(&self, out: impl Write) -> Result<bool> {
+        let copied = perfetto::copy_trace(self.rewound()?, io::BufWriter::new(out));
+        copied.with_context(|| format!("cannot copy {}", self.name.display()))
+    }
+}
+
+pub fn cannot_read(name: &Path) -> String {
+    format!("cannot read {}", name.display())
+}
+
+fn probe(file: &mut File) -> io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    file.take(PROBE_SIZE).read_to_end(&mut start)?;
+    file.rewind().map(|()| start)
+}
+
+fn seekable(file: File) -> Result<File> {
+    if file.metadata()?.is_file() { Ok(file) } else { spool(file) }
+}
+
+fn spool(source: impl Read) -> Result<File> {
+    let mut file = tempfile::tempfile()?;
+    if io::copy(&mut source.take(MAX_SPOOLED), &mut file)? == MAX_SPOOLED {
+        bail!("it is larger than {} GB; write it to a plain file first", MAX_SPOOLED >> 30);
+    }
+    file.rewind()?;
+    Ok(file)
+}

@@ -1,0 +1,124 @@
+//! Running `perfetto` beside a recording: `--with-trace`.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail};
+use tempfile::TempDir;
+
+use crate::input::{Input, cannot_read};
+
+/// Scheduling, CPU frequencies and process names.
+const DEFAULT_CONFIG: &str = r#"
+buffers { size_kb: 65536 }
+write_into_file: true
+file_write_period_ms: 2000
+data_sources { config { name: "linux.ftrace" ftrace_config {
+  ftrace_events: "sched/sched_switch"
+  ftrace_events: "sched/sched_waking"
+  ftrace_events: "sched/sched_process_free"
+  ftrace_events: "task/task_newtask"
+  ftrace_events: "task/task_rename"
+  ftrace_events: "power/cpu_frequency"
+  ftrace_events: "power/cpu_idle"
+  compact_sched { enabled: true }
+} } }
+data_sources { config { name: "linux.process_stats" process_stats_config { scan_all_processes_on_start: true } } }
+"#;
+
+/// Starts the trace, says so, and stops it when its input closes: also if we are killed.
+const SUPERVISOR: &str = r#"
+pid=$(perfetto --background-wait "$@" </dev/null) || { [ -z "$pid" ] || kill "$pid"; exit 1; }
+echo started
+read -r _
+kill "$pid" 2>/dev/null
+while [ -e "/proc/$pid/exe" ]; do sleep 0.05; done
+"#;
+
+/// Android's tracing service may write only here.
+const ANDROID_DIRECTORY: &str = "/data/misc/perfetto-traces";
+
+pub struct SystemTrace {
+    supervisor: Child,
+    directory: TempDir,
+}
+
+impl SystemTrace {
+    /// Returns once the trace's data sources have started.
+    pub fn start(config: Option<&Path>) -> Result<Self> {
+        let config = match config {
+            Some(path) => fs::read(path).with_context(|| cannot_read(path))?,
+            None => DEFAULT_CONFIG.into(),
+        };
+        // A binary configuration has lengths and tags that no text has.
+        let text = str::from_utf8(&config)
+            .ok()
+            .filter(|it| it.chars().all(|c| !c.is_control() || c.is_whitespace()));
+        let parent = if Path::new(ANDROID_DIRECTORY).is_dir() {
+            ANDROID_DIRECTORY.into()
+        } else {
+            env::temp_dir()
+        };
+        let directory = TempDir::with_prefix_in("ringtap-", parent)?;
+        let file = |name: &str| directory.path().join(name);
+        fs::write(
+            file("config"),
+            text.map_or(&config[..], |text| text.trim_start_matches('\u{feff}').as_bytes()),
+        )?;
+
+        let mut command = Command::new("sh");
+        command
+            .args(["-c", SUPERVISOR, "sh"])
+            .args(text.map(|_| "--txt"))
+            .arg("-c")
+            .arg(file("config"))
+            .arg("-o")
+            .arg(file("trace"));
+        // In a group of its own, it does not get the terminal's Ctrl-C.
+        command
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(fs::File::create(file("log"))?);
+        let mut trace = Self {
+            supervisor: command.spawn().context("cannot run sh for --with-trace")?,
+            directory,
+        };
+        if trace
+            .supervisor
+            .stdout
+            .take()
+            .and_then(|out| BufReader::new(out).lines().next())
+            .is_none()
+        {
+            bail!(
+                "--with-trace cannot start perfetto: {}; it needs `perfetto` on the PATH, and traced and traced_probes running",
+                trace.log()
+            );
+        }
+        Ok(trace)
+    }
+
+    pub fn stop(mut self) -> Result<Input> {
+        self.supervisor.wait()?; // which first closes its input
+        Input::open(&self.directory.path().join("trace"))
+            .with_context(|| format!("perfetto said: {}", self.log()))
+    }
+
+    fn log(&self) -> String {
+        let log = String::from_utf8_lossy(
+            &fs::read(self.directory.path().join("log")).unwrap_or_default(),
+        )
+        .into_owned();
+        log.split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+}
+
+impl Drop for SystemTrace {
+    fn drop(&mut self) {
+        let _ = self.supervisor.wait();
+    }
+}

@@ -1,0 +1,74 @@
+//! `ringtap recover`.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use ringtap_proto::Event;
+
+use crate::convert::convert;
+use crate::input::{Input, cannot_read};
+use crate::output::{Destination, Format, StagedFile, Written, is_being_written, journal_of};
+use crate::{Usage, terminal};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// What a recording left when it was killed, or when its disk filled up
+    #[arg(value_name = "OUT.partial")]
+    partial: PathBuf,
+
+    /// Write here, and keep the partial file [default: OUT, and remove the partial file]
+    #[arg(short = 'o', long = "output", value_name = "FILE", value_parser = Destination::parser())]
+    output: Option<Destination>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let Arguments { partial, output } = arguments;
+    let (name, journal) = (partial.display(), journal_of(partial));
+    let input = Input::open(partial)?;
+    let destination = match output {
+        Some(destination) => destination.clone(),
+        None if is_being_written(partial) => {
+            bail!("{name} is still being written; stop its recording, or copy it with -o")
+        }
+        None if partial.extension().is_some_and(|it| it == "partial") => {
+            Destination { format: input.format, path: partial.with_extension("") }
+        }
+        None => {
+            bail!(Usage(format!("{name} does not end in .partial, so name the output with -o")))
+        }
+    };
+    let mut file = StagedFile::create(&destination.path)?;
+    let samples = match convert(std::slice::from_ref(&input), destination.format, &file)? {
+        Some(samples) => samples,
+        None => count_samples(&input)?,
+    };
+    if samples == 0 {
+        bail!(
+            "{name} was cut off before its first sample, so there is nothing to recover; delete it"
+        );
+    }
+    if input.format == Format::PerfData && !journal.exists() {
+        terminal::warn(format_args!(
+            "{} is missing, and the functions' names were in it",
+            journal.display()
+        ));
+    }
+    file.commit(None)?;
+    if output.is_none() {
+        fs::remove_file(partial).with_context(|| format!("cannot remove {name}"))?;
+        let _ = fs::remove_file(journal); // a trace has none
+    }
+    terminal::say(format_args!("recovered {}", terminal::counted(samples, "sample", "samples")));
+    Written { destination, samples }.announce();
+    Ok(())
+}
+
+fn count_samples(input: &Input) -> Result<u64> {
+    let (mut reader, mut samples) = (input.reader()?, 0);
+    while let Some(event) = reader.read().with_context(|| cannot_read(&input.name))? {
+        samples += u64::from(matches!(event, Event::Sample(_)));
+    }
+    Ok(samples)
+}
