@@ -81,7 +81,7 @@ need_perfetto() {
 need_guest() {
   need_packages qemu-system-aarch64:qemu-system-arm cpio:cpio xz:xz-utils depmod:kmod || return
   compgen -G '/var/lib/apt/lists/*Packages*' >/dev/null || apt_get update
-  "$root/tools/guest" setup
+  "$root/tools/guest" setup && "$root/tools/guest" package sid perfetto >/dev/null
 }
 
 # Cargo of the oldest Rust that we support, with the standard library of every target above.

@@ -4,6 +4,7 @@ import argparse
 import os
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
@@ -84,17 +85,48 @@ def mixed(options: argparse.Namespace) -> None:
         compare(f"`mixed`, {rate} Hz", workload, rate, recorders, COSTS, options.rounds)
 
 
+def forky(options: argparse.Namespace) -> None:
+    """500 children of 5 to 10 ms each"""
+    recorders = [Ringtap(), *PEERS]
+    compare("`forky`, 4000 Hz", [build("forky")], 4000, recorders, COSTS, options.rounds)
+
+
+def cargo(options: argparse.Namespace) -> None:
+    """a real build on two jobs, of one of our crates with its dependencies"""
+    manifest = str(SOURCES.parents[1] / "proto" / "Cargo.toml")
+    workload = ["cargo", "build", "--offline", "-j2", "--manifest-path", manifest]
+    workload += ["--target-dir", "target"]
+    compare("`cargo build`, 1000 Hz", workload, 1000, [Ringtap(), Samply()], COSTS, 1)
+
+
+def compare_totals(
+    title: str, recorders: Sequence[Recorder], target: list[str], rounds: int
+) -> None:
+    runs: dict[str, list[Figures]] = {recorder.name: [] for recorder in recorders}
+    for recorder in [*recorders] * rounds:
+        runs[recorder.name].append({"total": start_to_exit(recorder, target)})
+    print_table(title, runs, ["total"])
+
+
 def true(options: argparse.Namespace) -> None:
     """the cost of starting and stopping"""
-    recorders = [Ringtap(), *PEERS]
-    runs: dict[str, list[Figures]] = {recorder.name: [] for recorder in recorders}
-    for recorder in recorders * 3 * options.rounds:
-        runs[recorder.name].append({"total": start_to_exit(recorder, ["true"])})
-    print_table("`true`", runs, ["total"])
+    compare_totals("`true`", [Ringtap(), *PEERS], ["true"], 3 * options.rounds)
+
+
+def attach(options: argparse.Namespace) -> None:
+    """attaching to 2,000 threads, and leaving them again"""
+    with subprocess.Popen([build("threads"), "2000"]) as threads:
+        try:
+            while not Path("ready").exists() and threads.poll() is None:
+                time.sleep(0.01)
+            target = ["-p", str(threads.pid), "true"]
+            compare_totals("2,000 threads", [Ringtap(), Perf()], target, options.rounds)
+        finally:
+            threads.kill()
 
 
 SCENARIOS: dict[str, Callable[[argparse.Namespace], None]] = {
-    scenario.__name__: scenario for scenario in (mixed, true)
+    scenario.__name__: scenario for scenario in (mixed, forky, cargo, true, attach)
 }
 
 

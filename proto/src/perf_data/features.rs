@@ -146,12 +146,9 @@ fn put_string(out: &mut Vec<u8>, text: &str) {
 /// moved back. An empty value is fatal to simpleperf, and a repeated key to Perfetto.
 fn put_meta_info(out: &mut Vec<u8>, header: &Header, has_kernel: bool) {
     let event_types = header.events.iter().map(|event| {
-        format!(
-            "{},{},{}",
-            event.name.replace([',', '\n'], ";"),
-            declared_source(event),
-            event.config
-        )
+        // simpleperf adds the mode to the name by itself.
+        let name = event.name.trim_end_matches(":u").trim_end_matches(":k");
+        format!("{},{},{}", name.replace([',', '\n'], ";"), declared_source(event), event.config)
     });
     let own_values = [
         event_types.collect::<Vec<_>>().join("\n"),

@@ -86,6 +86,7 @@ impl<W: Write> PerfettoWriter<W> {
         for sequence in &mut writer.sequences {
             writer.packets.push(&sequence.restart(header.start.boottime))?;
         }
+        writer.packets.flush()?;
         Ok(writer)
     }
 
@@ -95,10 +96,13 @@ impl<W: Write> PerfettoWriter<W> {
 
     fn set_clocks(&mut self, now: &Clocks) -> io::Result<()> {
         self.boottime_offset = now.offset(Clock::Boottime);
-        let clocks = Clock::ALL
-            .map(|it| schema::Clock { clock_id: vocabulary::clock_id(it), timestamp: now.get(it) });
+        let clocks = Clock::ALL.map(|it| (vocabulary::clock_id(it), now.get(it)));
+        // Perfetto wants snapshots of one set of clocks in order. With a clock of this trace's own
+        // in the set, an earlier trace may follow it.
+        let clocks = clocks.into_iter().chain([(self.common_sequence, now.boottime)]);
+        let clocks = clocks.map(|(clock_id, timestamp)| schema::Clock { clock_id, timestamp });
         self.packets.push(&TracePacket {
-            clock_snapshot: Some(schema::ClockSnapshot { clocks: clocks.into() }),
+            clock_snapshot: Some(schema::ClockSnapshot { clocks: clocks.collect() }),
             ..packet(self.common_sequence, now.boottime)
         })
     }

@@ -1,51 +1,172 @@
 //! The static binaries, and all that must not be tried on the host, on an emulated arm64 machine.
 
 use super::CHAIN;
-use crate::harness::{Reader, Run, Sandbox, cases, missing, repository, tool};
+use super::attaching::assert_forky;
+use super::processes::{LATE_CHILDREN, assert_late_children};
+use crate::harness::{Reader, Sandbox, cases, number};
 
-cases![arm64_records_whole_stacks, the_static_x86_64_binary_records];
-
-fn install_device_binary(it: &Sandbox, abi: &str) {
-    let binary = repository().join("target/device").join(abi).join("ringtap");
-    std::fs::copy(binary, it.path("ringtap")).unwrap_or_else(|_| missing("the device binary"));
-}
-
-pub fn build_for_guest(it: &Sandbox, name: &str, flags: &str) {
-    it.compile("aarch64-linux-gnu-gcc", &format!("-static {flags} $W/{name}.c -o {name}"));
-}
-
-/// Runs a shell script as root in the guest, in the sandbox's directory.
-pub fn in_guest(it: &Sandbox, script: &str) -> Run {
-    tool("qemu-system-aarch64");
-    install_device_binary(it, "arm64");
-    std::fs::write(it.path("script"), script).unwrap();
-    it.ok(&format!("{} run . -- sh -e script", tool("guest").display()))
-}
+cases![
+    arm64_records_whole_stacks,
+    the_static_x86_64_binary_records,
+    the_whole_machine_is_recorded_but_for_idle_and_ringtap,
+    hardware_raw_and_tracepoint_events_are_sampled,
+    a_cpu_that_returns_is_recorded_again,
+    tuning_is_undone_and_throttling_is_told,
+    samples_fall_inside_the_slices_of_a_real_system_trace,
+];
 
 fn arm64_records_whole_stacks(it: &Sandbox) {
-    build_for_guest(it, "chain", "");
-    in_guest(
-        it,
-        "./ringtap record -f 500 -o p.data -o p.pftrace --stats stats.json sh -c './chain 1000; true'",
-    );
+    it.build_for_guest("chain", "");
+    it.in_guest("./ringtap record -f 500 -o p.data -o p.pftrace --stats stats.json sh -c './chain 1000; true'");
     it.ok("rm chain");
     for profile in &it.all_readers()[1..] {
         assert_eq!(profile.samples.len(), it.stat("/samples"), "{}", profile.source);
         for sample in profile.assert_chain(CHAIN) {
             assert!(sample.user.last().unwrap().ends_with("start"), "{sample:?}"); // samply drops the _
         }
-        assert!(
-            profile.samples.iter().any(|it| it.kernel.iter().any(|it| it == "el0t_64_sync")),
-            "{}",
-            profile.source
-        );
+        let enters_kernel =
+            profile.samples.iter().any(|it| it.kernel.iter().any(|it| it == "el0t_64_sync"));
+        assert!(enters_kernel, "{}", profile.source);
     }
 }
 
 fn the_static_x86_64_binary_records(it: &Sandbox) {
-    install_device_binary(it, "x86_64");
+    it.install_device_binary("x86_64");
     assert!(!it.ok("readelf -dl ringtap").stdout.contains("NEEDED"));
     it.build("chain");
     it.record("./chain");
     it.read(Reader::Simpleperf, "p.data").assert_chain(CHAIN);
+}
+
+fn the_whole_machine_is_recorded_but_for_idle_and_ringtap(it: &Sandbox) {
+    ["forky", "family", "chain"].iter().for_each(|name| it.build_for_guest(name, ""));
+    it.write("workload", format!("./forky 100\n{LATE_CHILDREN}\nsleep 1"));
+    it.in_guest(
+        "cp forky family chain workload /tmp; cd /tmp
+        /share/ringtap record -a -f 500 -o /share/p.data -o /share/p.pftrace sh -e workload
+        /share/ringtap record -a --include-self -o /share/self.data ./forky 20",
+    );
+    for profile in it.both_formats() {
+        assert_forky(&profile, 100);
+        assert_late_children(&profile);
+        assert!(profile.samples.iter().all(|it| it.tid != 0 && !it.has("do_idle")));
+        assert!(!profile.threads().contains(&"ringtap-output"));
+    }
+    assert!(it.read(Reader::Simpleperf, "self.data").threads().contains(&"ringtap"));
+}
+
+fn hardware_raw_and_tracepoint_events_are_sampled(it: &Sandbox) {
+    it.build_for_guest("chain", "");
+    it.build_for_guest("sleepy", "");
+    let run = it.in_guest(
+        "./ringtap list
+        for event in cpu-cycles r11 raw-cpu-cycles; do
+            ./ringtap record -c 2000000 -e $event -o $event.data ./chain 300
+        done
+        ./ringtap record -e syscalls:sys_enter_clock_nanosleep -f 200 -e cpu-clock -o p.data -o p.pftrace ./sleepy 15
+        ! ./ringtap record -e instructions true",
+    );
+    assert!(run.stdout.contains("cpu-cycles") && run.stdout.contains("sched:sched_switch"));
+    run.says("cannot open the event instructions");
+    for event in ["cpu-cycles", "r11", "raw-cpu-cycles"] {
+        assert_eq!(
+            it.read(Reader::Simpleperf, &format!("{event}.data")).assert_chain(CHAIN)[0].event,
+            event
+        );
+    }
+    let [mut perf, mut simpleperf] =
+        [Reader::Perf, Reader::Simpleperf].map(|reader| it.read(reader, "p.data"));
+    simpleperf.assert_chain(&["on_cpu", "main"]);
+    for profile in [&mut perf, &mut simpleperf] {
+        profile.samples.retain(|it| it.event == "syscalls:sys_enter_clock_nanosleep");
+        assert_eq!(profile.samples.len(), 30);
+    }
+    assert_eq!(["off_short", "off_long"].map(|it| simpleperf.weight_of(it)), [15.0; 2]);
+    assert!(it.read(Reader::Perfetto, "p.pftrace").samples.len() > 30);
+}
+
+/// The CPU is offline when each recording starts, comes, goes, and comes again.
+fn a_cpu_that_returns_is_recorded_again(it: &Sandbox) {
+    it.build_for_guest("chain", "");
+    it.write(
+        "workload",
+        "for name in first second; do
+            cp chain /tmp/$name
+            echo 1 >/sys/devices/system/cpu/cpu1/online; sleep 0.3
+            taskset -c 1 /tmp/$name 300
+            echo 0 >/sys/devices/system/cpu/cpu1/online
+        done",
+    );
+    it.in_guest(
+        "echo 0 >/sys/devices/system/cpu/cpu1/online
+        ./ringtap record -f 500 -o command.data sh -e workload
+        ./ringtap record -f 500 -a -o machine.data sh -e workload",
+    );
+    for file in ["command.data", "machine.data"] {
+        let profile = it.read(Reader::Simpleperf, file);
+        for name in ["first", "second"] {
+            let count = profile.assert_chain(CHAIN).iter().filter(|it| it.thread == name).count();
+            assert!((60..200).contains(&count), "{file}: {count} samples of {name}");
+        }
+    }
+}
+
+fn tuning_is_undone_and_throttling_is_told(it: &Sandbox) {
+    it.build_for_guest("chain", "");
+    let run = it.in_guest(
+        "cd /proc/sys/kernel
+        echo 500 >perf_event_max_sample_rate
+        show='cat perf_event_max_sample_rate perf_cpu_time_max_percent'
+        /share/ringtap record --tune -f 1500 -o /tmp/p.data $show
+        $show
+        cd /share
+        ./ringtap record -c 500000 -e cpu-cycles -o p.data -o p.pftrace --stats stats.json ./chain 500",
+    );
+    assert_eq!(run.says("the kernel throttled").stdout, "1500\n0\n500\n25\n");
+    let throttled = it.stat("/throttled");
+    assert_eq!(it.perf("script -i p.data -D").matches(": PERF_RECORD_THROTTLE").count(), throttled);
+    let marks =
+        number(&it.path("p.pftrace"), "select count(*) from slice where name = 'throttled'");
+    assert_eq!(marks, throttled as f64);
+}
+
+fn samples_fall_inside_the_slices_of_a_real_system_trace(it: &Sandbox) {
+    it.build_for_guest("sleepy", "");
+    it.install_for_guest("sid", "perfetto", &["bin/perfetto", "sbin/traced", "sbin/traced_probes"]);
+    let config = r#"buffers { size_kb: 8192 } data_sources { config { name: "linux.ftrace"
+        ftrace_config { ftrace_events: "sched/sched_switch" } } }"#;
+    it.write("config", format!("\u{feff}# Scheduling\r\n\r\n{}\r\n", config.replace('\n', "\r\n")));
+    it.write("plain", config);
+    it.in_guest(
+        "! ./ringtap record --with-trace touch started
+        traced --background; traced_probes --background; sleep 2
+        ./ringtap record -f 500 --with-trace -o default.pftrace ./sleepy
+        ./ringtap record -f 500 --with-trace=config -o own.pftrace ./sleepy
+        pid=$(perfetto --background-wait --txt -c plain -o /tmp/system)
+        ./ringtap record -f 500 -o p.data -o p.pftrace ./sleepy
+        kill $pid; while [ -e /proc/$pid/exe ]; do sleep 0.1; done
+        cp /tmp/system system.pftrace",
+    )
+    .says("cannot start perfetto");
+    assert!(!it.path("started").exists());
+    it.ok(
+        "cat p.pftrace system.pftrace >before.pftrace; cat system.pftrace p.pftrace >after.pftrace
+        gzip <system.pftrace >system.gz
+        ./ringtap convert system.pftrace p.data -o plain.pftrace
+        ./ringtap convert p.data system.gz -o gzipped.pftrace",
+    );
+    let slices =
+        |file: &str| number(&it.path(&format!("{file}.pftrace")), "select count(*) from sched");
+    let expected = slices("system");
+    assert!(expected > 100.0);
+    for file in ["before", "after", "plain", "gzipped", "default", "own"] {
+        assert!(matches!(file, "default" | "own") || slices(file) == expected, "{file}");
+        let file = format!("{file}.pftrace");
+        let profile = it.read(Reader::Perfetto, &file);
+        profile.assert_thread("sleepy", &["on_cpu", "main"]);
+        let inside = "select count(*) from perf_sample sample join sched using (utid, cpu)
+            where sample.ts between sched.ts and sched.ts + dur";
+        // A thread's last sample can come from within the switch itself.
+        assert!(number(&it.path(&file), inside) >= profile.samples.len() as f64 * 0.98, "{file}");
+    }
 }

@@ -1,7 +1,15 @@
+mod attaching;
 mod bad_input;
+mod containers;
+mod converting;
+mod crashes;
+mod events;
 mod formats;
 mod guest;
+mod long_runs;
 mod names;
+mod off_cpu;
+mod overload;
 mod permissions;
 mod processes;
 mod stacks;
@@ -13,6 +21,14 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         stacks::cases,
         names::cases,
         processes::cases,
+        attaching::cases,
+        containers::cases,
+        events::cases,
+        off_cpu::cases,
+        converting::cases,
+        long_runs::cases,
+        crashes::cases,
+        overload::cases,
         stopping::cases,
         permissions::cases,
         bad_input::cases,

@@ -1,14 +1,19 @@
 //! Threads and processes are followed through all that they can do.
 
+use nix::sys::signal::Signal;
+
 use super::CHAIN;
-use crate::harness::{Reader, Sandbox, cases, sql};
+use crate::harness::{Mode, Profile, Reader, Sandbox, cases, need_root, sql};
 
 cases![
     a_child_without_exec_has_its_parents_code_and_its_own_names,
     samples_before_exec_stay_with_the_earlier_program,
-    any_thread_can_exec,
-    vfork_is_followed,
-    mappings_outlive_the_leader,
+    late_children_of_a_command_are_followed,
+    late_children_of_a_running_process_are_followed,
+    late_children_in_a_control_group_are_followed,
+    a_reused_pid_is_another_process,
+    processes_may_be_gone_before_their_records_are_read,
+    a_daemon_that_outlives_the_recording_is_mentioned,
 ];
 
 fn a_child_without_exec_has_its_parents_code_and_its_own_names(it: &Sandbox) {
@@ -44,27 +49,81 @@ fn samples_before_exec_stay_with_the_earlier_program(it: &Sandbox) {
     }
 }
 
-fn runs_chain(it: &Sandbox, mode: &str) {
+/// Starts children in every way that there is. Each is seen under a name of its own.
+pub const LATE_CHILDREN: &str = "
+    cp chain by-thread; cp chain by-vfork
+    ./family fork
+    ./family thread-exec ./by-thread
+    ./family vfork ./by-vfork
+    ./family leader-exits
+    ./family daemon";
+
+pub fn assert_late_children(profile: &Profile) {
+    let expected: [(&str, &[&str]); 6] = [
+        ("renamed child", &["child_work", "main"]),
+        ("second", &["thread_work", "named"]),
+        ("by-thread", CHAIN),
+        ("by-vfork", CHAIN),
+        ("survivor", &["thread_work", "named"]),
+        ("family", &["daemon_work", "main"]),
+    ];
+    for (thread, chain) in expected {
+        let count = profile.assert_chain(chain).iter().filter(|it| it.thread == thread).count();
+        assert!(count >= 10, "{}: {count} samples of {thread}", profile.source);
+    }
+}
+
+fn late_children_are_followed(it: &Sandbox, mode: Mode) {
     it.build("family");
     it.build("chain");
-    it.record(&format!("./family {mode} ./chain"));
+    it.record_as(mode, "", LATE_CHILDREN);
+    it.all_readers().iter().for_each(assert_late_children);
+}
+
+fn late_children_of_a_command_are_followed(it: &Sandbox) {
+    late_children_are_followed(it, Mode::Command);
+}
+
+fn late_children_of_a_running_process_are_followed(it: &Sandbox) {
+    late_children_are_followed(it, Mode::Attached);
+}
+
+fn late_children_in_a_control_group_are_followed(it: &Sandbox) {
+    late_children_are_followed(it, Mode::Cgroup);
+}
+
+fn a_reused_pid_is_another_process(it: &Sandbox) {
+    need_root();
+    it.build("family");
+    it.build("chain");
+    for mode in [Mode::Command, Mode::Attached, Mode::Cgroup] {
+        it.record_as(mode, "", "./family reuse ./chain");
+        for profile in it.both_formats() {
+            let [first, second] =
+                [&["child_work", "main"], CHAIN].map(|it| profile.assert_chain(it)[0].tid);
+            assert_eq!(first, second);
+        }
+        let profile = it.read(Reader::Perf, "p.data");
+        profile.assert_thread("family", &["child_work", "main"]);
+        profile.assert_thread("chain", CHAIN);
+    }
+}
+
+fn processes_may_be_gone_before_their_records_are_read(it: &Sandbox) {
+    it.build("chain");
+    it.ok("mkfifo gate");
+    let mut recorder = it.start_recording("-f 200 sh -c 'read _ <gate; ./chain 150; touch done'");
+    recorder.signal(Signal::SIGSTOP);
+    it.write("gate", "\n");
+    it.wait_for("done");
+    recorder.signal(Signal::SIGCONT);
+    recorder.wait().exits(0);
     for profile in it.all_readers() {
         profile.assert_thread("chain", CHAIN);
     }
 }
 
-fn any_thread_can_exec(it: &Sandbox) {
-    runs_chain(it, "thread-exec");
-}
-
-fn vfork_is_followed(it: &Sandbox) {
-    runs_chain(it, "vfork");
-}
-
-fn mappings_outlive_the_leader(it: &Sandbox) {
+fn a_daemon_that_outlives_the_recording_is_mentioned(it: &Sandbox) {
     it.build("family");
-    it.record("./family leader-exits");
-    for profile in it.all_readers() {
-        profile.assert_thread("survivor", &["thread_work", "named"]);
-    }
+    it.record("./family daemon").says("run on").says("--duration");
 }

@@ -1,18 +1,23 @@
 //! What all cases share.
 
+mod cgroup;
+mod guest;
 mod profile;
 mod readers;
 mod sandbox;
+mod targets;
 
 use std::panic::{catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+pub use cgroup::Cgroup;
 use libtest_mimic::{Completion, Trial};
 pub use profile::Profile;
-pub use readers::{Reader, sql};
-pub use sandbox::{Run, Sandbox};
+pub use readers::{Reader, number, sql};
+pub use sandbox::{Job, Run, Sandbox};
+pub use targets::Mode;
 
 /// Lists a module's cases. Each is a function of a fresh [`Sandbox`].
 macro_rules! cases {
@@ -83,4 +88,9 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
         assert!(start.elapsed() < Duration::from_secs(30), "still waiting for {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
+}
+
+#[track_caller]
+pub fn assert_near(found: f64, expected: f64, tolerance: f64, what: &str) {
+    assert!((found / expected - 1.0).abs() <= tolerance, "{what}: {found}, and not {expected}");
 }

@@ -11,6 +11,12 @@ pub struct Sample {
     pub pid: u32,
     pub tid: u32,
     pub thread: String,
+    /// Only perf and simpleperf tell it.
+    pub event: String,
+    /// In seconds. Only perf and Perfetto tell it.
+    pub time: f64,
+    /// The sample's period or, in samply, the number of samples that it stands for.
+    pub weight: f64,
     /// Leaf first.
     pub user: Vec<String>,
     pub kernel: Vec<String>,
@@ -56,6 +62,18 @@ impl Profile {
             );
         }
         samples
+    }
+
+    /// The weight of the samples that run through `function`.
+    pub fn weight_of(&self, function: &str) -> f64 {
+        self.samples.iter().filter(|it| it.has(function)).map(|it| it.weight).sum()
+    }
+
+    /// The names of the threads that have samples, in order.
+    pub fn threads(&self) -> Vec<&str> {
+        let names: std::collections::BTreeSet<_> =
+            self.samples.iter().map(|it| &it.thread[..]).collect();
+        names.into_iter().collect()
     }
 
     /// Checks the chain, and that it runs only in threads with this name.

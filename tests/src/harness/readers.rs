@@ -36,18 +36,29 @@ fn perf(file: &Path) -> Vec<Sample> {
         "--no-inline",
         "--max-stack=8000",
         "-F",
-        "comm,pid,tid,ip,sym,dso",
+        "comm,pid,tid,time,period,event,ip,sym,dso",
         "-i",
     ];
     let text = stdout(Command::new(tool("perf")).args(options).arg(file));
     let blocks = text.split("\n\n").filter(|block| !block.trim().is_empty());
     let samples = blocks.map(|block| {
         let mut lines = block.lines();
-        let (thread, ids) = lines.next().unwrap().trim().rsplit_once(' ').unwrap();
+        let mut thread = lines.next().unwrap().trim();
+        let [event, period, time, ids] = [(); 4].map(|()| {
+            let (rest, field) = thread.rsplit_once(' ').unwrap();
+            thread = rest.trim_end();
+            field.trim_end_matches(':')
+        });
         let (pid, tid) = ids.split_once('/').unwrap();
-        let (pid, tid, thread) =
-            (pid.parse().unwrap(), tid.parse().unwrap(), thread.trim().to_owned());
-        let mut sample = Sample { pid, tid, thread, ..Sample::default() };
+        let mut sample = Sample {
+            pid: pid.parse().unwrap(),
+            tid: tid.parse().unwrap(),
+            thread: thread.to_owned(),
+            event: event.to_owned(),
+            time: time.parse().unwrap(),
+            weight: period.parse().unwrap(),
+            ..Sample::default()
+        };
         for line in lines {
             let (function, file) =
                 line.trim().split_once(' ').unwrap().1.rsplit_once(" (").unwrap();
@@ -63,11 +74,14 @@ fn simpleperf(file: &Path) -> Vec<Sample> {
     let options = ["report-sample", "--show-callchain", "--remove-gaps", "0", "-i"];
     let text = stdout(Command::new(tool("simpleperf")).args(options).arg(file));
     let samples = text.split("\nsample:\n").skip(1).map(|block| {
+        let block = block.split("\ncontext_switch:").next().unwrap();
         let (mut sample, mut file) = (Sample::default(), "");
         for (key, value) in block.lines().filter_map(|line| line.trim().split_once(": ")) {
             match key {
                 "thread_id" => sample.tid = value.parse().unwrap(),
                 "thread_name" => sample.thread = value.to_owned(),
+                "event_type" => sample.event = value.to_owned(),
+                "event_count" => sample.weight = value.parse().unwrap(),
                 "file" => file = value,
                 "symbol" => sample.push_frame(value, file),
                 _ => {}
@@ -86,12 +100,13 @@ fn samply(file: &Path) -> Vec<Sample> {
     let id = |value: &Value| value.as_str().unwrap().split('.').next().unwrap().parse().unwrap();
     let mut samples = Vec::new();
     for thread in profile["threads"].as_array().unwrap() {
-        for stack in thread["samples"]["stack"].as_array().unwrap() {
+        for (row, stack) in thread["samples"]["stack"].as_array().unwrap().iter().enumerate() {
             let name = thread["name"].as_str().unwrap().to_owned();
             let mut sample = Sample {
                 pid: id(&thread["pid"]),
                 tid: id(&thread["tid"]),
                 thread: name,
+                weight: thread["samples"]["weight"][row].as_f64().unwrap_or(1.0),
                 ..Sample::default()
             };
             for stack in std::iter::successors(index(stack), |&it| {
@@ -122,19 +137,25 @@ pub fn sql(file: &Path, query: &str) -> Vec<Vec<String>> {
     rows.map(|row| row.unwrap().iter().map(str::to_owned).collect()).collect()
 }
 
+/// The answer to a query for one number.
+pub fn number(file: &Path, query: &str) -> f64 {
+    let rows = sql(file, query);
+    rows[0][0].parse().unwrap_or_else(|_| panic!("{query}: {rows:?}"))
+}
+
 /// Also checks that the import had no error. Perfetto counts as one every perf.data record that
 /// it has no use for, which is allowed for all but mappings, names and samples.
 fn perfetto(file: &Path) -> Vec<Sample> {
     let query = "
-        select 'error', name, idx, value, 0 from stats where value > 0 and severity != 'info'
+        select 'error', name, idx, value, 0, 0 from stats where value > 0 and severity != 'info'
           and not (name = 'perf_record_skipped' and idx not in (1, 3, 9, 10))
           and name != 'perf_cpu_lost_records'
         union all
-        select 'site', site.id, site.parent_id, frame.name, mapping.name
+        select 'site', site.id, site.parent_id, frame.name, mapping.name, 0
           from stack_profile_callsite site join stack_profile_frame frame on frame.id = site.frame_id
           join stack_profile_mapping mapping on mapping.id = frame.mapping
         union all
-        select 'sample', callsite_id, pid, tid, thread.name
+        select 'sample', callsite_id, pid, tid, thread.name, ts / 1e9
           from perf_sample join thread using (utid) left join process using (upid)";
     let rows = sql(file, query);
     let of_kind = |kind: &'static str| rows.iter().filter(move |row| row[0] == kind);
@@ -146,7 +167,8 @@ fn perfetto(file: &Path) -> Vec<Sample> {
     let sites: HashMap<_, _> = of_kind("site").map(|row| (&row[1], row)).collect();
     let samples = of_kind("sample").map(|row| {
         let (pid, tid) = (row[2].parse().unwrap(), row[3].parse().unwrap());
-        let mut sample = Sample { pid, tid, thread: row[4].clone(), ..Sample::default() };
+        let time = row[5].parse().unwrap();
+        let mut sample = Sample { pid, tid, time, thread: row[4].clone(), ..Sample::default() };
         for site in std::iter::successors(sites.get(&row[1]), |site| sites.get(&site[2])) {
             sample.push_frame(&site[3], &site[4]);
         }

@@ -13,6 +13,8 @@ use tempfile::TempDir;
 
 use super::{Profile, Reader, is_root, repository, stdout, tool, wait_until};
 
+pub const OUTPUTS: &str = "-o p.data -o p.pftrace --stats stats.json";
+
 /// A directory with `./ringtap` in it, which any user may work in.
 pub struct Sandbox(TempDir);
 
@@ -56,6 +58,15 @@ impl Job {
     /// As a terminal does.
     pub fn signal_group(&self, signal: Signal) {
         killpg(Pid::from_raw(self.pid() as i32), signal).unwrap();
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.proc("stat").contains(") Z ")
+    }
+
+    /// One of its files in procfs.
+    pub fn proc(&self, name: &str) -> String {
+        fs::read_to_string(format!("/proc/{}/{name}", self.pid())).unwrap()
     }
 
     pub fn wait(&mut self) -> Run {
@@ -103,6 +114,19 @@ impl Sandbox {
 
     pub fn text(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    /// The files that a shell pattern matches, in order.
+    pub fn files(&self, pattern: &str) -> Vec<String> {
+        self.ok(&format!("compgen -G '{pattern}' | sort"))
+            .stdout
+            .lines()
+            .map(str::to_owned)
+            .collect()
     }
 
     pub fn wait_for(&self, name: &str) {
@@ -166,7 +190,11 @@ impl Sandbox {
     /// Records into `p.data`, `p.pftrace` and `stats.json`.
     #[track_caller]
     pub fn record(&self, arguments: &str) -> Run {
-        self.ok(&format!("./ringtap record -o p.data -o p.pftrace --stats stats.json {arguments}"))
+        self.ok(&format!("./ringtap record {OUTPUTS} {arguments}"))
+    }
+
+    pub fn perf(&self, arguments: &str) -> String {
+        self.ok(&format!("{} {arguments}", tool("perf").display())).stdout
     }
 
     pub fn stats(&self) -> Value {

@@ -253,7 +253,9 @@ impl Arguments {
             match &mut rates[..] {
                 [only] => only.0 = 0,
                 _ => {
-                    return usage("the last rate governs no event: put each -f or -c before its -e");
+                    return usage(
+                        "the last rate governs no event: put each -f or -c before its -e",
+                    );
                 }
             }
         }

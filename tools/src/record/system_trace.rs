@@ -16,6 +16,7 @@ const DEFAULT_CONFIG: &str = r#"
 buffers { size_kb: 65536 }
 write_into_file: true
 file_write_period_ms: 2000
+flush_period_ms: 10000
 data_sources { config { name: "linux.ftrace" ftrace_config {
   ftrace_events: "sched/sched_switch"
   ftrace_events: "sched/sched_waking"

@@ -1,0 +1,114 @@
+//! Our own files, read again. Other readers must find the same in the copy as in the original.
+
+use super::CHAIN;
+use crate::harness::{Profile, Reader, Sandbox, cases, number};
+
+cases![
+    each_format_converts_to_the_other,
+    time_off_the_cpu_survives_conversion,
+    recordings_merge_by_cat_and_by_convert,
+    perf_data_can_be_on_another_clock,
+    what_is_no_profile_is_refused,
+    an_empty_recording_converts_to_valid_files,
+];
+
+fn contents(profile: &Profile) -> Vec<impl Ord + std::fmt::Debug> {
+    let samples = profile
+        .samples
+        .iter()
+        .map(|it| (it.tid, it.thread.clone(), it.user.clone(), it.kernel.clone()));
+    let mut samples: Vec<_> = samples.collect();
+    samples.sort();
+    samples
+}
+
+fn convert_both(it: &Sandbox) {
+    it.ok("./ringtap convert p.data -o copy.pftrace; gzip <p.pftrace | ./ringtap convert -o copy.data");
+}
+
+fn each_format_converts_to_the_other(it: &Sandbox) {
+    it.build("family");
+    it.record("sh -c './family fork; python3 $W/script.py 0.3'");
+    it.ok("rm family");
+    convert_both(it);
+    it.read(Reader::Simpleperf, "copy.data")
+        .assert_thread("renamed child", &["child_work", "main"]);
+    let pairs =
+        [(Reader::Perfetto, "pftrace"), (Reader::Perfetto, "data"), (Reader::Samply, "data")];
+    for (reader, extension) in pairs {
+        let [original, copy] =
+            ["p", "copy"].map(|name| it.read(reader, &format!("{name}.{extension}")));
+        copy.assert_thread("renamed child", &["child_work", "main"]);
+        assert_eq!(original.samples.len(), copy.samples.len(), "{}", copy.source);
+        for (original, copied) in contents(&original).into_iter().zip(contents(&copy)) {
+            assert_eq!(original, copied, "{}", copy.source);
+        }
+    }
+}
+
+fn time_off_the_cpu_survives_conversion(it: &Sandbox) {
+    it.build("sleepy");
+    it.record("--trace-offcpu ./sleepy");
+    convert_both(it);
+    let script = |file: &str| it.perf(&format!("script -i {file} -F tid,time,period,event --ns"));
+    assert!(script("p.data").matches("sched_switch").count() >= 40);
+    assert_eq!(script("copy.data"), script("p.data"));
+    let slept =
+        |file: &str| number(&it.path(file), "select sum(dur) from slice where name = 'Sleeping'");
+    assert_eq!(slept("copy.pftrace"), slept("p.pftrace"));
+}
+
+fn recordings_merge_by_cat_and_by_convert(it: &Sandbox) {
+    it.build("chain");
+    it.build("family");
+    it.record("./chain");
+    let first = it.stat("/samples");
+    it.ok("mv p.data first.data; mv p.pftrace first.pftrace");
+    it.record("./family fork");
+    it.ok("cat first.pftrace p.pftrace >cat.pftrace");
+    it.ok("./ringtap convert p.pftrace first.data -o both.pftrace -o both.data");
+    for file in ["cat.pftrace", "both.pftrace", "both.data"] {
+        let profile = it.read(Reader::Perfetto, file);
+        assert_eq!(profile.samples.len(), first + it.stat("/samples"), "{file}");
+        profile.assert_thread("chain", CHAIN);
+        profile.assert_chain(&["child_work", "main"]);
+    }
+}
+
+fn perf_data_can_be_on_another_clock(it: &Sandbox) {
+    it.build("chain");
+    for option in ["--clockid realtime", "-k CLOCK_REALTIME"] {
+        let run = it.record(&format!("{option} sh -c 'date +%s.%N; ./chain; date +%s.%N'"));
+        let times: Vec<f64> =
+            run.says("Perfetto opens").stdout.lines().map(|it| it.parse().unwrap()).collect();
+        for sample in it.read(Reader::Perf, "p.data").assert_chain(CHAIN) {
+            assert!((times[0]..times[1]).contains(&sample.time), "{times:?} {sample:?}");
+        }
+        it.read(Reader::Perfetto, "p.pftrace").assert_chain(CHAIN);
+    }
+}
+
+fn what_is_no_profile_is_refused(it: &Sandbox) {
+    it.ok("touch empty; printf '\\nhello\\n' >text; printf PERFILE2 >short; echo x | gzip | head -c 15 >cut.gz");
+    let inputs = [
+        ("absent", "No such file"),
+        ("empty", "it is empty"),
+        ("text", "does not start as"),
+        ("short", "ends within its header"),
+        ("cut.gz", "cannot be decompressed"),
+    ];
+    for (file, cause) in inputs {
+        super::bad_input::refused(it, &format!("./ringtap convert {file} -o perf.data"))
+            .exits(1)
+            .says(file)
+            .says(cause);
+    }
+}
+
+fn an_empty_recording_converts_to_valid_files(it: &Sandbox) {
+    it.record("-f 1 true");
+    it.ok("./ringtap convert p.data -o copy.pftrace").says("no samples");
+    it.ok("./ringtap convert p.pftrace -o copy.data").says("no samples");
+    assert!(it.read(Reader::Perfetto, "copy.pftrace").samples.is_empty());
+    assert!(it.read(Reader::Perf, "copy.data").samples.is_empty());
+}

@@ -1,0 +1,114 @@
+//! A recording survives its recorder, and its disk.
+
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+use super::CHAIN;
+use crate::harness::{Reader, Sandbox, cases, need_root};
+
+cases![
+    a_killed_recording_lacks_at_most_two_seconds,
+    a_partial_file_can_be_cut_anywhere,
+    a_full_disk_stops_the_recording_and_not_the_command,
+    an_unfinished_recording_is_never_overwritten,
+];
+
+/// The twenty recordings run side by side, each of a program that mostly sleeps.
+fn a_killed_recording_lacks_at_most_two_seconds(it: &Sandbox) {
+    it.build("chain");
+    let mut random = fastrand::Rng::with_seed(4);
+    let workload = "until [ -e ../stop ]; do ../chain 6; sleep 0.1; done; touch unharmed";
+    let mut runs: Vec<_> = (0..20)
+        .map(|run| {
+            let line = format!(
+                "mkdir {run}; cd {run}; echo earlier | tee p.data >p.pftrace
+                exec ../ringtap record -m 256 -o p.data -o p.pftrace sh -c '{workload}'"
+            );
+            (random.u64(2500..5500), run, it.start(&line), 0.0)
+        })
+        .collect();
+    runs.sort_by_key(|run| run.0);
+    let start = std::time::Instant::now();
+    for (moment, _, job, killed) in &mut runs {
+        std::thread::sleep(Duration::from_millis(*moment).saturating_sub(start.elapsed()));
+        job.signal(Signal::SIGKILL);
+        *killed = it.text("/proc/uptime").split(' ').next().unwrap().parse().unwrap();
+    }
+    it.write("stop", "");
+    for (_, run, _, killed) in &runs {
+        crate::harness::wait_until("the command", || it.path(&format!("{run}/unharmed")).exists());
+        let file = format!("{run}/p.{}", ["data", "pftrace"][run % 2]);
+        assert_eq!(it.text(&file), "earlier\n");
+        it.ok(&format!("./ringtap recover {file}.partial"));
+        assert_eq!(it.files(&format!("{file}.*")), [""; 0]);
+        let profile = it.read(Reader::Perfetto, &file);
+        let last = profile.assert_chain(CHAIN).iter().map(|it| it.time).fold(0.0, f64::max);
+        assert!(killed - last < 2.0, "{file} ends at {last}, and was killed at {killed}");
+    }
+}
+
+fn leave_partial_files(it: &Sandbox) {
+    it.build("chain");
+    it.run("./ringtap record -f 100 -o p.data -o p.pftrace sh -c './chain 900; sleep 0.8; kill -9 $PPID'");
+}
+
+/// Every length is tried for the trace. perf.data has hundreds of like records, so most are sampled.
+fn a_partial_file_can_be_cut_anywhere(it: &Sandbox) {
+    leave_partial_files(it);
+    let mut random = fastrand::Rng::with_seed(5);
+    for (file, reader) in [
+        ("p.data", Reader::Simpleperf),
+        ("p.pftrace", Reader::Perfetto),
+        ("p.data.partial.names", Reader::Simpleperf),
+    ] {
+        let file =
+            if file.ends_with("names") { file.to_owned() } else { format!("{file}.partial") };
+        let partial = file.trim_end_matches(".names");
+        let output = partial.replace("p.", "out.").replace(".partial", "");
+        let whole = std::fs::read(it.path(&file)).unwrap();
+        let lengths = (0..=whole.len()).filter(|&length| {
+            length < 300 || length == whole.len() || random.usize(..whole.len()) < 300
+        });
+        let mut recovered = Vec::new();
+        for length in lengths {
+            it.write(&file, &whole[..length]);
+            let run = it.run(&format!("./ringtap recover {partial} -o {output}"));
+            if run.status == 0 {
+                recovered.push(std::fs::read(it.path(&output)).unwrap());
+            } else {
+                assert!(recovered.is_empty(), "{file} at {length}: {run:?}");
+                run.exits(1).says(partial).says("; ");
+            }
+        }
+        for content in recovered.iter().step_by(recovered.len() / 4) {
+            it.write(&output, content);
+            assert!(!it.read(reader, &output).samples.is_empty());
+        }
+        it.write(&output, recovered.last().unwrap());
+        it.read(reader, &output).assert_chain(CHAIN);
+    }
+}
+
+fn a_full_disk_stops_the_recording_and_not_the_command(it: &Sandbox) {
+    need_root();
+    it.build("chain");
+    for (file, size) in [("p.data", "200k"), ("p.pftrace", "48k")] {
+        let script = format!(
+            "mount -t tmpfs -o size={size} none disk
+            ./ringtap record -f 8000 -o disk/{file} sh -c './chain 2000; echo unharmed' || echo $?
+            ./ringtap recover disk/{file}.partial -o {file}"
+        );
+        it.write("script", script);
+        let run = it.ok("mkdir -p disk; unshare --mount sh -e script");
+        assert_eq!(run.says("No space left").says("ringtap recover").stdout, "unharmed\n1\n");
+        it.read(Reader::Perfetto, file).assert_chain(CHAIN);
+    }
+}
+
+fn an_unfinished_recording_is_never_overwritten(it: &Sandbox) {
+    leave_partial_files(it);
+    it.record("true").says("ringtap recover p.data.1.partial");
+    it.ok("./ringtap recover p.data.1.partial -o saved.data; rm chain");
+    it.read(Reader::Simpleperf, "saved.data").assert_chain(CHAIN);
+}

@@ -1,0 +1,76 @@
+//! Bounded files, rotation, and the flight recorder.
+
+use nix::sys::signal::Signal;
+
+use super::CHAIN;
+use crate::harness::{Reader, Sandbox, assert_near, cases, wait_until};
+
+cases![
+    a_size_limit_ends_the_recording,
+    rotation_loses_nothing_between_files,
+    only_the_newest_files_are_kept,
+    the_flight_recorder_writes_its_window_on_demand,
+];
+
+fn a_size_limit_ends_the_recording(it: &Sandbox) {
+    it.build("chain");
+    it.record("-f 4000 --size-limit 100K ./chain 60000").says("stopped at the --size-limit");
+    assert_near(it.path("p.data").metadata().unwrap().len() as f64, 102_400.0, 0.05, "the size");
+    for profile in it.both_formats() {
+        assert_eq!(profile.samples.len(), it.stat("/samples"));
+        profile.assert_chain(CHAIN);
+    }
+}
+
+fn rotation_loses_nothing_between_files(it: &Sandbox) {
+    it.build("chain");
+    it.record("--rotate 0.5 ./chain 1750");
+    it.ok("rm chain");
+    assert_near(it.stat("/samples") as f64, 1750.0, 0.03, "the samples");
+    for (reader, pattern) in [(Reader::Simpleperf, "p.*Z.data"), (Reader::Perfetto, "p.*Z.pftrace")]
+    {
+        let profiles: Vec<_> = it.files(pattern).iter().map(|file| it.read(reader, file)).collect();
+        assert!(profiles.len() >= 4);
+        profiles[..4].iter().for_each(|profile| profile.assert_thread("chain", CHAIN));
+        assert_eq!(profiles.iter().map(|it| it.samples.len()).sum::<usize>(), it.stat("/samples"));
+    }
+    assert_eq!(it.files("p.*partial*"), [""; 0]);
+}
+
+fn only_the_newest_files_are_kept(it: &Sandbox) {
+    it.build("chain");
+    it.ok("cp chain last; echo earlier >p.20200101T000000.000Z.data");
+    it.record("--rotate 0.3 --keep 2 sh -c './chain 1000; ./last 700'");
+    let files = it.files("p.*Z.data");
+    assert_eq!((files.len(), it.text(&files[0])), (3, "earlier\n".to_owned()));
+    it.read(Reader::Perf, &files[1]).assert_thread("last", CHAIN);
+}
+
+fn the_flight_recorder_writes_its_window_on_demand(it: &Sandbox) {
+    it.build("chain");
+    it.ok("cp chain early; cp chain late");
+    let line =
+        "sh -c './early 1200; touch ready; until [ -e go ]; do ./early 20; done; ./late 800'";
+    let mut recorder = it.start_recording(&format!("--last 0.5 {line}"));
+    it.wait_for("ready");
+    for count in [1, 2] {
+        recorder.signal(Signal::SIGUSR1);
+        wait_until("the snapshot", || it.files("p.*Z.pftrace").len() == count);
+    }
+    it.write("go", "");
+    recorder.wait().exits(0);
+    let snapshots = it.files("p.*Z.*").into_iter().map(|file| (file, "early"));
+    for (file, program) in
+        snapshots.chain([("p.data".to_owned(), "late"), ("p.pftrace".to_owned(), "late")])
+    {
+        let profile = it.read(Reader::Perfetto, &file);
+        profile.assert_thread(program, CHAIN);
+        let times = || profile.samples.iter().map(|sample| sample.time);
+        assert_near(
+            times().fold(0.0, f64::max) - times().fold(f64::MAX, f64::min),
+            0.5,
+            0.1,
+            &file,
+        );
+    }
+}

@@ -1,0 +1,100 @@
+//! Time off the CPU, against the times that `sleepy` measures of itself.
+
+use super::permissions::need_paranoid_2;
+use crate::harness::{
+    Reader, Run, Sandbox, assert_near, cases, need_root, number, tool, wait_until,
+};
+
+cases![
+    every_reader_finds_the_true_times,
+    a_thread_that_never_wakes_has_its_stack,
+    preemption_is_not_sleep,
+    without_the_kernel_no_stack_is_borrowed,
+];
+
+/// Each function, with its milliseconds.
+fn truth(run: &Run) -> Vec<(&str, f64)> {
+    let rows = run.stdout.lines().map(|line| line.split_once(' ').unwrap());
+    rows.map(|(function, time)| (function, time.parse().unwrap())).collect()
+}
+
+/// The milliseconds of the slices called `state` that end in a sample through `function`.
+fn perfetto_time(it: &Sandbox, state: &str, function: &str) -> f64 {
+    let query = format!(
+        "with recursive below(id) as (
+            select site.id from stack_profile_callsite site
+            join stack_profile_frame frame on frame.id = frame_id where name = '{function}'
+            union select site.id from stack_profile_callsite site join below on parent_id = below.id)
+        select sum(dur) / 1e6 from slice join thread_track track on track.id = track_id
+        join perf_sample sample on sample.ts = slice.ts + dur and sample.utid = track.utid
+        where slice.name = '{state}' and callsite_id in below"
+    );
+    number(&it.path("p.pftrace"), &query)
+}
+
+fn every_reader_finds_the_true_times(it: &Sandbox) {
+    need_root();
+    it.build("sleepy");
+    let run = it.record("--trace-offcpu ./sleepy 100");
+    let [perf, simpleperf, samply] =
+        [Reader::Perf, Reader::Simpleperf, Reader::Samply].map(|reader| it.read(reader, "p.data"));
+    let options = "report -i p.data --children --sort symbol --print-event-count --csv";
+    let report = it.ok(&format!("{} {options}", tool("simpleperf").display())).stdout;
+    for (function, time) in truth(&run) {
+        let tolerance = if function == "on_cpu" { 0.05 } else { 0.02 };
+        assert_near(perf.weight_of(function) / 1e6, time, tolerance, &format!("perf, {function}"));
+        assert_near(samply.weight_of(function), time, tolerance, &format!("samply, {function}"));
+        assert_near(simpleperf.weight_of(function) / 1e6, time, tolerance, &simpleperf.source);
+        // `report` ignores our weights, and lets each sample last until the thread's next.
+        let row = report.lines().find(|row| row.ends_with(&format!(",{function}"))).unwrap();
+        let total: f64 = row.split(',').nth(2).unwrap().parse().unwrap();
+        assert_near(total / 1e6, time, 0.1, &format!("simpleperf report, {row}"));
+        if function != "on_cpu" {
+            assert_near(perfetto_time(it, "Sleeping", function), time, tolerance, "Perfetto");
+        }
+    }
+    for file in ["p.data", "p.pftrace"] {
+        assert_eq!(it.read(Reader::Perfetto, file).samples.len(), it.stat("/samples"));
+    }
+}
+
+fn a_thread_that_never_wakes_has_its_stack(it: &Sandbox) {
+    need_root();
+    it.build("threads");
+    let attached = it.start("exec ./threads 1");
+    wait_until("it to sleep", || {
+        it.path("ready").exists() && attached.proc("stat").contains(") S ")
+    });
+    for target in [format!("-p {}", attached.pid()), "./threads 1".to_owned()] {
+        it.record(&format!("--trace-offcpu --duration 1.5 {target}"));
+        assert_near(it.read(Reader::Perf, "p.data").weight_of("idle") / 1e6, 1500.0, 0.03, &target);
+        assert_near(perfetto_time(it, "Sleeping", "idle"), 1500.0, 0.03, &target);
+    }
+}
+
+/// Two busy programs share one CPU, so each waits for about as long as the other runs.
+fn preemption_is_not_sleep(it: &Sandbox) {
+    need_root();
+    it.build("chain");
+    it.record("--trace-offcpu taskset -c 0 sh -c './chain 500 & ./chain 500; wait'");
+    assert_near(perfetto_time(it, "Preempted", "inner"), 1000.0, 0.15, "Perfetto");
+    assert_near(it.stat("/off_cpu_ns/preempted") as f64, 1e9, 0.15, "the summary");
+    let switches = it.perf("script -i p.data -F comm --show-switch-events");
+    let departures = switches.lines().filter(|it| it.contains("chain") && it.contains("OUT"));
+    let (preempted, slept): (Vec<_>, Vec<_>) = departures.partition(|it| it.contains("preempt"));
+    assert!(preempted.len() > 20 && slept.len() < 5, "{switches}");
+}
+
+fn without_the_kernel_no_stack_is_borrowed(it: &Sandbox) {
+    need_paranoid_2();
+    it.build("sleepy");
+    let run = it.ok("$USER_RUN ./ringtap record --trace-offcpu -o p.data -o p.pftrace ./sleepy 50");
+    let run = run.says("without stacks");
+    let [(_, running), (_, short), (_, long)] = truth(&run)[..] else { panic!("{run:?}") };
+    for (reader, unit) in [(Reader::Simpleperf, 1e6), (Reader::Samply, 1.0)] {
+        let profile = it.read(reader, "p.data");
+        assert_near(profile.weight_of("on_cpu") / unit, running, 0.1, &profile.source);
+        assert_near(profile.weight_of("[no stack]") / unit, short + long, 0.05, &profile.source);
+    }
+    assert_near(perfetto_time(it, "Sleeping", "[no stack]"), short + long, 0.02, "Perfetto");
+}

@@ -1,0 +1,91 @@
+//! When ringtap cannot keep up, it sheds samples and says how many.
+
+use nix::sys::signal::Signal;
+
+use super::CHAIN;
+use crate::harness::{Cgroup, Reader, Sandbox, assert_near, cases, number, wait_until};
+
+cases![
+    loss_is_counted_once_and_stored_in_both_formats,
+    a_small_ring_costs_samples_and_no_thread,
+    memory_stays_under_its_ceiling,
+    a_control_groups_limit_on_memory_is_respected,
+];
+
+fn assert_loss_is_stored(it: &Sandbox) {
+    let lost = it.stat("/lost");
+    let records = it.perf("script -i p.data -F tid --show-lost-events");
+    let counts = records.lines().filter_map(|line| line.split_once("PERF_RECORD_LOST lost "));
+    assert_eq!(
+        counts.map(|it| it.1.parse::<usize>().unwrap()).sum::<usize>(),
+        lost + it.stat("/side_band_lost")
+    );
+    let query = "select sum(value) from stats where name = 'perf_cpu_lost_records'";
+    assert_eq!(number(&it.path("p.pftrace"), query), lost as f64);
+}
+
+/// The recorder is stopped while the first program runs, and while the second starts.
+fn loss_is_counted_once_and_stored_in_both_formats(it: &Sandbox) {
+    it.build("chain");
+    let mut recorder =
+        it.start_recording("sh -c 'cp chain second; ./chain 600; touch ready; ./second 600'");
+    recorder.signal(Signal::SIGSTOP);
+    it.wait_for("ready");
+    std::thread::sleep(std::time::Duration::from_millis(100));
+    recorder.signal(Signal::SIGCONT);
+    recorder.wait().exits(0).says("did not fit into the rings");
+    assert!(it.stat("/lost") > 300);
+    assert_near((it.stat("/samples") + it.stat("/lost")) as f64, 1200.0, 0.03, "kept and lost");
+    assert_loss_is_stored(it);
+    for profile in it.both_formats() {
+        assert!(profile.assert_chain(CHAIN).iter().any(|sample| sample.thread == "second"));
+    }
+}
+
+fn a_small_ring_costs_samples_and_no_thread(it: &Sandbox) {
+    it.build("threads");
+    let workload = it.start("exec ./threads 0 200");
+    it.wait_for("ready");
+    let mut recorder = it
+        .start_recording(&format!("-f 20000 -m 8 --call-graph dwarf,12000 -p {}", workload.pid()));
+    workload.signal(Signal::SIGUSR1);
+    workload.signal(Signal::SIGUSR2);
+    recorder.wait().exits(0);
+    assert!(it.stat("/lost") > 0);
+    assert_loss_is_stored(it);
+    for file in ["p.data", "p.pftrace"] {
+        let query = "select count(distinct name) from thread where name like 'late-%'";
+        assert_eq!(number(&it.path(file), query), 200.0);
+    }
+}
+
+/// Nearly every stack of `maze` is new, so without a ceiling this would take over 40 MB.
+const MAZE: &str =
+    "-f 20000 -o p.pftrace --stats stats.json sh -c './maze 3000; touch done; sleep 0.3'";
+
+fn memory_stays_under_its_ceiling(it: &Sandbox) {
+    it.build("maze");
+    let peak_kb = |options: &str| {
+        let (mut recorder, mut peak) = (it.start_sampling("", &format!("{options} {MAZE}")), 0);
+        wait_until("the workload", || {
+            let status = recorder.proc("status");
+            let line = status.lines().find(|line| line.starts_with("RssAnon")).unwrap();
+            peak = peak.max(line.split_whitespace().nth(1).unwrap().parse().unwrap());
+            std::fs::remove_file(it.path("done")).is_ok()
+        });
+        recorder.wait().exits(0);
+        peak
+    };
+    assert!(peak_kb("") > 20 << 10);
+    assert!(peak_kb("--max-memory 20M") < 14 << 10, "the rings take the rest");
+    assert!(it.stat("/samples") > 30_000, "{}", it.stats());
+    it.run("./ringtap record --max-memory 1M true").exits(2).says("at least 12M");
+}
+
+fn a_control_groups_limit_on_memory_is_respected(it: &Sandbox) {
+    it.build("maze");
+    let group = Cgroup::with_memory_limit(28 << 20);
+    it.ok(&format!("{}; exec ./ringtap record {MAZE}", group.enter()));
+    assert_eq!(it.read(Reader::Perfetto, "p.pftrace").samples.len(), it.stat("/samples"));
+    assert!(it.stats()["seconds"].as_f64().unwrap() > 3.0);
+}

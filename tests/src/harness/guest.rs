@@ -1,0 +1,46 @@
+//! The emulated arm64 machine.
+
+use std::process::Command;
+
+use super::{Run, Sandbox, missing, repository, stdout, tool};
+
+impl Sandbox {
+    /// Replaces `./ringtap` with the static binary for `abi`.
+    pub fn install_device_binary(&self, abi: &str) {
+        let binary = repository().join("target/device").join(abi).join("ringtap");
+        std::fs::copy(binary, self.path("ringtap"))
+            .unwrap_or_else(|_| missing("the device binary"));
+    }
+
+    pub fn build_for_guest(&self, name: &str, flags: &str) {
+        self.compile("aarch64-linux-gnu-gcc", &format!("-static {flags} $W/{name}.c -o {name}"));
+    }
+
+    /// Makes `bin/NAME` run each of the `programs` of a Debian package, with its own libraries.
+    pub fn install_for_guest(&self, suite: &str, package: &str, programs: &[&str]) {
+        let root = stdout(Command::new(tool("guest")).args(["package", suite, package]));
+        self.ok(&format!("cp -a {} {package}; mkdir -p bin", root.trim()));
+        let usr = format!("/share/{package}/usr");
+        let libraries = format!("{usr}/lib/aarch64-linux-gnu");
+        for program in programs {
+            let loader = format!(
+                "{libraries}/ld-linux-aarch64.so.1 --library-path {libraries}:{usr}/lib/{package}"
+            );
+            let name = format!("bin/{}", program.rsplit('/').next().unwrap());
+            self.write(&name, format!("#!/bin/sh\nexec {loader} {usr}/{program} \"$@\"\n"));
+            self.ok(&format!("chmod +x {name}"));
+        }
+    }
+
+    /// Runs a shell script as root in the guest, in this directory.
+    pub fn in_guest(&self, script: &str) -> Run {
+        tool("qemu-system-aarch64");
+        self.ok("mv ringtap host-ringtap");
+        self.install_device_binary("arm64");
+        self.write("script", format!("PATH=/share/bin:$PATH\n{script}"));
+        let run = self
+            .ok(&format!("GUEST_TIMEOUT=200 {} run . -- sh -e script", tool("guest").display()));
+        self.ok("mv host-ringtap ringtap");
+        run
+    }
+}
