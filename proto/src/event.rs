@@ -4,8 +4,9 @@
 //! stream: writers describe a thread, mapping or function when a sample first needs it.
 
 use std::io;
+use std::ops::Range;
 
-use crate::{Clocks, Shared, Stack};
+use crate::{Clocks, Frame, Shared, Stack};
 
 /// Takes a stream of events into a file.
 pub trait Writer {
@@ -42,6 +43,24 @@ pub enum Event {
         /// What is missing.
         loss: Loss,
     },
+    /// Frames of generated code, which earlier samples had without names, now have them.
+    Names {
+        /// When they were learnt.
+        time: u64,
+        /// The frames, all of one image, with their functions.
+        frames: Vec<Frame>,
+    },
+    /// A program has given a name to a span of one thread's time.
+    Marker {
+        /// When that was learnt.
+        time: u64,
+        /// The thread.
+        thread: Shared<Thread>,
+        /// The name.
+        name: String,
+        /// The span.
+        span: Range<u64>,
+    },
     /// The clocks have moved apart, as they do when the machine is suspended.
     Clocks(Clocks),
 }
@@ -51,7 +70,10 @@ impl Event {
     pub fn time(&self) -> u64 {
         match self {
             Self::Sample(sample) => sample.end(),
-            Self::Thread { time, .. } | Self::Loss { time, .. } => *time,
+            Self::Thread { time, .. }
+            | Self::Loss { time, .. }
+            | Self::Names { time, .. }
+            | Self::Marker { time, .. } => *time,
             Self::Clocks(clocks) => clocks.monotonic,
         }
     }
@@ -150,6 +172,8 @@ pub enum Loss {
     /// The kernel did not take this many samples, though the ring had room. Recent kernels count
     /// so each period that passes while their timer is late.
     Missed(u64),
+    /// This many entries of perf maps, jitdumps and marker files were damaged or half written.
+    Unparsed(u64),
     /// The kernel paused sampling until its next tick, because it took too much time.
     Throttled,
 }

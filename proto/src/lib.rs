@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod event;
+pub mod folded;
 mod header;
 pub mod perf_data;
 pub mod perfetto;

@@ -1,5 +1,7 @@
 //! Call stacks, and the code that they run through.
 
+use std::borrow::Cow;
+
 use crate::Shared;
 
 /// A call stack.
@@ -38,7 +40,7 @@ impl Stack {
 }
 
 /// A place in the code.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Frame {
     /// Its address in the process. A caller's lies inside its call instruction, not after it.
     pub address: u64,
@@ -46,6 +48,31 @@ pub struct Frame {
     pub mapping: Option<Shared<Mapping>>,
     /// The function that covers it.
     pub function: Option<Shared<Function>>,
+}
+
+impl Frame {
+    /// A frame in an [`ImageKind::Generated`] image. Its mapping holds its address alone, because
+    /// the code around it comes and goes.
+    pub fn generated(
+        address: u64,
+        image: Shared<Image>,
+        function: Option<Shared<Function>>,
+    ) -> Self {
+        let (start, end) = (address, address.saturating_add(1));
+        let mapping = Mapping { start, end, file_offset: start, image_start: start, image };
+        Self { address, mapping: Some(Shared::new(mapping)), function }
+    }
+
+    /// Its function's name, or else its place.
+    pub fn name(&self) -> Cow<'_, str> {
+        match (&self.function, &self.mapping) {
+            (Some(function), _) => function.name.as_str().into(),
+            (None, Some(mapping)) => {
+                mapping.image.place(mapping.image_address(self.address)).into()
+            }
+            (None, None) => format!("{:#x}", self.address).into(),
+        }
+    }
 }
 
 /// A named range of an image.
@@ -100,6 +127,28 @@ pub struct Image {
 impl Image {
     /// The path of the kernel's image.
     pub const KERNEL: &str = "[kernel.kallsyms]";
+
+    /// The path that stands for all of the kernel's modules that lie below it.
+    pub const MODULES: &str = "[kernel.modules]";
+
+    /// The code that a process has generated, under the path at which perf seeks its names.
+    pub fn generated(pid: u32) -> Self {
+        Self {
+            path: format!("/tmp/perf-{pid}.map"),
+            build_id: Vec::new(),
+            kind: ImageKind::Generated,
+        }
+    }
+
+    /// Whether `path` is one that [`Self::generated`] gives.
+    pub(crate) fn is_generated(path: &str) -> bool {
+        path.starts_with("/tmp/perf-") && path.ends_with(".map")
+    }
+
+    /// What to call an `address` of the image that has no name.
+    pub fn place(&self, address: u64) -> String {
+        format!("{}+{address:#x}", self.path.rsplit('/').next().unwrap_or_default())
+    }
 }
 
 /// The kinds of [`Image`].
@@ -109,6 +158,8 @@ pub enum ImageKind {
     Elf,
     /// The kernel. Its addresses are those that it runs at.
     Kernel,
+    /// Code that a process made while it ran. One address may hold several functions in turn.
+    Generated,
     /// Memory with no readable ELF file behind it.
     Opaque,
 }
@@ -118,6 +169,8 @@ pub enum ImageKind {
 pub enum Verdict {
     /// It reached a real root.
     Whole,
+    /// It reached a root through outer frames that were read a moment before and after.
+    Joined,
     /// Its outer frames are missing.
     Cut(Cut),
 }
@@ -163,7 +216,7 @@ impl Verdict {
             Process32Bit,
             NotSampled,
         ];
-        [Self::Whole].into_iter().chain(reasons.map(Self::Cut))
+        [Self::Whole, Self::Joined].into_iter().chain(reasons.map(Self::Cut))
     }
 }
 

@@ -11,6 +11,8 @@ pub struct Stats {
     pub samples: u64,
     /// Those whose stack reaches its root.
     pub whole: u64,
+    /// See [`Verdict::Joined`].
+    pub joined: u64,
     /// The others, by reason.
     pub cut: BTreeMap<Cut, u64>,
     /// See [`Loss::RingFull`].
@@ -21,6 +23,8 @@ pub struct Stats {
     pub side_band_lost: u64,
     /// See [`Loss::Missed`].
     pub missed: u64,
+    /// See [`Loss::Unparsed`].
+    pub unparsed: u64,
     /// See [`Loss::Throttled`].
     pub throttled: u64,
     /// Nanoseconds that threads waited for something.
@@ -49,6 +53,7 @@ impl Stats {
                 }
                 match sample.stack.verdict {
                     Verdict::Whole => self.whole += 1,
+                    Verdict::Joined => self.joined += 1,
                     Verdict::Cut(reason) => *self.cut.entry(reason).or_default() += 1,
                 }
             }
@@ -58,9 +63,10 @@ impl Stats {
                 Loss::Shed(count) => add(&mut self.shed, count),
                 Loss::SideBand(count) => add(&mut self.side_band_lost, count),
                 Loss::Missed(count) => add(&mut self.missed, count),
+                Loss::Unparsed(count) => add(&mut self.unparsed, count),
                 Loss::Throttled => self.throttled += 1,
             },
-            Event::Clocks(_) => {}
+            Event::Names { .. } | Event::Marker { .. } | Event::Clocks(_) => {}
         }
     }
 

@@ -11,6 +11,7 @@ use ringtap_proto::record::{Layout, source};
 use crate::attributes::{self, Attributes};
 use crate::events::pmu::Pmus;
 use crate::rings::{Lane, Rings};
+use crate::sys::bpf::Program;
 use crate::sys::{PerfEvent, Subject};
 use crate::{Error, Notice, Options, Target, machine};
 
@@ -48,6 +49,8 @@ struct Counter {
 pub struct Counters {
     pub samplers: Vec<Sampler>,
     side_band: Attributes,
+    /// It runs before each sample.
+    program: Option<Program>,
     sampled_cpus: Option<Vec<u32>>,
     open: Vec<Counter>,
     /// The index in `samplers` of each open sampling event, by its id.
@@ -61,7 +64,7 @@ pub struct Counters {
 }
 
 impl Counters {
-    pub fn new(options: &Options, stack_copy: u32) -> Self {
+    pub fn new(options: &Options, stack_copy: u32, program: Option<Program>) -> Self {
         let is_command = options.target == Target::Command;
         let follows_tasks = is_command || matches!(options.target, Target::Tasks { .. });
         let samplers = options.events.iter().map(|event| {
@@ -83,6 +86,7 @@ impl Counters {
         Self {
             samplers: samplers.collect(),
             side_band,
+            program,
             sampled_cpus: options.cpus.clone(),
             open,
             by_id,
@@ -104,6 +108,14 @@ impl Counters {
         let mut open = |attributes: &mut Attributes, lane: Lane| {
             let event = open_with_what_is_allowed(attributes, subject, cpu)?;
             rings.owner(cpu, lane).map_or(Ok(()), |owner| event.redirect(owner))?;
+            // Tracepoints take another kind of program.
+            if let Some(program) = self
+                .program
+                .as_ref()
+                .filter(|_| lane == Lane::Samples && attributes.type_ != source::TRACEPOINT)
+            {
+                let _ = event.attach(program); // its deep stacks are then joined, or counted as cut
+            }
             let id = event.id()?;
             self.open.push(Counter { cpu, lane, event });
             Ok(id)

@@ -3,8 +3,9 @@
 use foldhash::{HashMap, HashSet};
 use ringtap_proto::record::{Body, Layout, Record};
 use ringtap_proto::{Event, Loss, Rate};
-use ringtap_unwinder::Tracker;
+use ringtap_unwinder::{StackPage, Tracker};
 
+use crate::bpf::DeepCopy;
 use crate::counters::Counters;
 use crate::output::Outbox;
 use crate::processes::LiveSystem;
@@ -13,8 +14,11 @@ use crate::rings::Lane;
 pub struct Drain {
     pub tracker: Tracker<LiveSystem>,
     pub outbox: Outbox,
+    pub deep_copy: Option<DeepCopy>,
     /// How far the stream of events has come.
     pub time: u64,
+    /// How many records have been taken.
+    pub records: u64,
     /// Records that became visible only after the stream had passed them.
     pub stragglers: u64,
     /// Whether the tracker has missed records.
@@ -46,10 +50,27 @@ impl Originals {
 }
 
 impl Drain {
-    pub fn new(tracker: Tracker<LiveSystem>, outbox: Outbox, include_self: bool) -> Self {
-        let (time, stragglers, is_stale, switched, lost, originals) = Default::default();
+    pub fn new(
+        tracker: Tracker<LiveSystem>,
+        outbox: Outbox,
+        deep_copy: Option<DeepCopy>,
+        include_self: bool,
+    ) -> Self {
+        let (time, records, stragglers, is_stale, switched, lost, originals) = Default::default();
         let own_pid = (!include_self).then(std::process::id);
-        Self { tracker, outbox, time, stragglers, is_stale, switched, own_pid, lost, originals }
+        Self {
+            tracker,
+            outbox,
+            deep_copy,
+            time,
+            records,
+            stragglers,
+            is_stale,
+            switched,
+            own_pid,
+            lost,
+            originals,
+        }
     }
 
     /// Idle has pid 0, as has all outside our pid namespace. A thread that has been reaped has -1.
@@ -58,6 +79,7 @@ impl Drain {
     }
 
     pub fn take(&mut self, counters: &Counters, cpu: u32, lane: Lane, bytes: &[u8]) {
+        self.records += 1;
         let index = Layout::id(bytes).and_then(|id| counters.sampler_of(id));
         let sampler = &counters.samplers[index.unwrap_or(0)];
         let Ok(mut record) = sampler.layout().decode(bytes) else {
@@ -68,6 +90,7 @@ impl Drain {
         {
             return;
         }
+        let taken = (cpu, record.time);
         // Moving a straggler forwards, by microseconds, keeps the files sorted.
         self.stragglers += u64::from(record.time < self.time);
         self.time = self.time.max(record.time);
@@ -81,13 +104,16 @@ impl Drain {
             _ if !self.is_wanted(pid, tid) => {}
             (Body::Sample(sample), Some(index)) => {
                 let (Rate::Period(fixed) | Rate::Frequency(fixed)) = sampler.event.rate;
-                if self.outbox.admit(time) {
-                    self.tracker.sample(
-                        &record,
-                        index,
-                        sample.period.unwrap_or(fixed),
-                        &mut self.outbox.batch,
-                    );
+                if !self.outbox.admit(time) {
+                    return;
+                }
+                let (period, batch) = (sample.period.unwrap_or(fixed), &mut self.outbox.batch);
+                let mut unwind = |pages: &[StackPage<&[u8]>]| {
+                    self.tracker.sample(&record, index, period, pages, batch)
+                };
+                match self.deep_copy.as_mut().zip(sample.user.as_ref()) {
+                    Some((deep_copy, user)) => deep_copy.with_pages(taken, user, unwind),
+                    None => unwind(&[]),
                 }
             }
             (Body::SwitchIn | Body::SwitchOut { .. }, _) => {

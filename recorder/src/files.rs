@@ -10,51 +10,106 @@ use std::time::{Duration, SystemTime};
 
 use nix::sys::statfs::fstatfs;
 use ringtap_proto::record::Mmap;
-use ringtap_unwinder::FoundFile;
+use ringtap_unwinder::{FoundFile, ReadFiles};
 
 use crate::{machine, sys};
 
 /// See [`ringtap_unwinder::System::find_file`].
 pub fn find(mmap: &Mmap<'_>, time: u64, lineage: &[u32]) -> Option<FoundFile> {
     if *mmap.path == *b"[vdso]" && mmap.start > u32::MAX.into() {
-        return Some(FoundFile { version: 0, read: Box::new(sys::own_vdso) });
+        return Some(FoundFile {
+            version: 0,
+            read: Box::new(sys::own_vdso),
+            read_others: reader(None),
+        });
     }
     if mmap.inode == 0 {
         return None;
     }
-    let (handle, metadata) = candidates(mmap, lineage).find_map(|path| {
-        // O_PATH cannot block, and has no effect on a device that has taken the file's place.
-        let handle = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path).ok()?;
-        let metadata = handle.metadata().ok()?;
-        is_mapped_file(mmap, &handle, &metadata).then_some((handle, metadata))
-    })?;
-    if was_rewritten_after(&metadata, time) && !mmap.path.starts_with(b"/memfd:") {
+    let file = locate(mmap, lineage)?;
+    let metadata = &file.metadata;
+    if was_rewritten_after(metadata, time) && !mmap.path.starts_with(b"/memfd:") {
         return None;
     }
     let modified = (metadata.mtime() as u128) << 30 | metadata.mtime_nsec() as u128;
-    let read =
-        move || sys::map_file(&File::open(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok()?);
-    Some(FoundFile { version: modified << 64 | u128::from(metadata.len()), read: Box::new(read) })
+    let version = modified << 64 | u128::from(metadata.len());
+    let read = move || sys::map_file(&file.open()?);
+    Some(FoundFile { version, read: Box::new(read), read_others: reader(lineage.first().copied()) })
 }
 
-fn is_mapped_file(mmap: &Mmap<'_>, handle: &File, metadata: &Metadata) -> bool {
-    // On these, `stat` gives a device of its own to each subvolume or layer.
-    const BTRFS_OVERLAYFS_AND_BCACHEFS: [u32; 3] = [0x9123_683e, 0x794c_7630, 0xca45_1a4e];
-    let has_virtual_devices = || {
-        fstatfs(handle)
-            .is_ok_and(|it| BTRFS_OVERLAYFS_AND_BCACHEFS.contains(&(it.filesystem_type().0 as u32)))
-    };
-    let device = libc::makedev(mmap.device.0, mmap.device.1);
-    metadata.is_file()
-        && metadata.ino() == mmap.inode
-        && (metadata.dev() == device || has_virtual_devices())
+/// The file behind `mmap`.
+pub fn locate(mmap: &Mmap<'_>, lineage: &[u32]) -> Option<RegularFile> {
+    candidates(mmap, lineage)
+        .filter_map(|path| RegularFile::find(path, 0))
+        .find(|file| file.is_behind(mmap))
+}
+
+fn reader(pid: Option<u32>) -> ReadFiles {
+    Box::new(move |path: &Path| {
+        let in_root =
+            pid.zip(path.strip_prefix("/").ok()).map(|(pid, path)| root_of(pid).join(path));
+        let mut files: Vec<_> = in_root
+            .into_iter()
+            .chain([path.to_owned()])
+            .filter_map(|path| RegularFile::find(path, 0))
+            .collect();
+        files.dedup_by_key(|file| (file.metadata.dev(), file.metadata.ino()));
+        files.iter().filter_map(|file| sys::map_file(&file.open()?)).collect()
+    })
+}
+
+pub fn root_of(pid: u32) -> PathBuf {
+    format!("/proc/{pid}/root").into()
+}
+
+/// Holds on to whatever is at `path` without opening it. That cannot block, and has no effect on
+/// a device or a pipe that has taken a file's place.
+pub fn hold(path: impl AsRef<Path>, flags: i32) -> Option<File> {
+    OpenOptions::new().read(true).custom_flags(libc::O_PATH | flags).open(path).ok()
+}
+
+/// The path that leads to what is held, wherever that is by now.
+pub fn path_of(held: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", held.as_raw_fd()).into()
+}
+
+/// A file that is safe to open.
+pub struct RegularFile {
+    held: File,
+    pub metadata: Metadata,
+}
+
+impl RegularFile {
+    pub fn find(path: impl AsRef<Path>, flags: i32) -> Option<Self> {
+        let held = hold(path, flags)?;
+        let metadata = held.metadata().ok().filter(Metadata::is_file)?;
+        Some(Self { held, metadata })
+    }
+
+    /// It fails rather than wait for another process's lease.
+    pub fn open(&self) -> Option<File> {
+        OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path_of(&self.held)).ok()
+    }
+
+    fn is_behind(&self, mmap: &Mmap<'_>) -> bool {
+        // On these, `stat` gives a device of its own to each subvolume or layer.
+        const BTRFS_OVERLAYFS_AND_BCACHEFS: [u32; 3] = [0x9123_683e, 0x794c_7630, 0xca45_1a4e];
+        let has_virtual_devices = || {
+            fstatfs(&self.held).is_ok_and(|it| {
+                BTRFS_OVERLAYFS_AND_BCACHEFS.contains(&(it.filesystem_type().0 as u32))
+            })
+        };
+        let device = libc::makedev(mmap.device.0, mmap.device.1);
+        self.metadata.ino() == mmap.inode
+            && (self.metadata.dev() == device || has_virtual_devices())
+    }
 }
 
 /// Paths that may lead to the file, the cheapest first.
 fn candidates(mmap: &Mmap<'_>, lineage: &[u32]) -> impl Iterator<Item = PathBuf> {
     let path = Path::new(OsStr::from_bytes(&mmap.path));
     let relative = path.strip_prefix("/").unwrap_or(path);
-    let in_root = move |pid: &u32| PathBuf::from(format!("/proc/{pid}/root")).join(relative);
+    let in_root = move |pid: &u32| root_of(*pid).join(relative);
     let (own, ancestors) = lineage.split_at(lineage.len().min(1));
     let deleted = own.iter().flat_map(|pid| {
         let open_files =

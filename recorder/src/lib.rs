@@ -21,6 +21,7 @@ mod memory;
 mod notice;
 mod options;
 mod output;
+mod perf_map;
 mod processes;
 mod rings;
 mod running;
@@ -30,6 +31,7 @@ mod sizing;
 mod sys;
 mod target;
 mod tune;
+mod watcher;
 
 pub use doctor::{Finding, diagnose};
 pub use error::Error;
@@ -40,4 +42,5 @@ pub use notice::Notice;
 pub use options::{CallGraph, MAX_STACK_COPY, Options, Target};
 pub use output::{Mark, Sink};
 pub use processes::processes_named;
+
 pub use session::{Aftermath, Outcome, Session, Stop};

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ringtap_proto::{Clock, EventType};
-use ringtap_unwinder::Filter;
+use ringtap_unwinder::{Filter, SymbolPaths};
 
 /// The most bytes of stack that the kernel copies for one sample.
 pub const MAX_STACK_COPY: u32 = 65528;
@@ -28,6 +28,14 @@ pub struct Options {
     pub events: Vec<EventType>,
     /// How to unwind.
     pub call_graph: CallGraph,
+    /// Whether BPF may copy what the kernel's copy of a stack lacks.
+    pub deep_copy: bool,
+    /// Whether a stack that is still cut may be joined to readings taken before and after.
+    pub join: bool,
+    /// Whether to give the sink a few cut stacks, with their memory.
+    pub keep_failed: bool,
+    /// Where debug files are, besides the usual places.
+    pub symbol_paths: SymbolPaths,
     /// The size of each CPU's sample ring, a power of two. By default, the limits decide.
     pub ring_pages: Option<usize>,
     /// A ceiling on the recorder's memory, in bytes.

@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, TrySendError, sync
 use std::time::Duration;
 
 use ringtap_proto::{Event, Loss};
-use ringtap_unwinder::{Batch, Namer};
+use ringtap_unwinder::{Batch, Failure, Namer};
 
 use crate::Error;
 
@@ -16,6 +16,9 @@ const BATCH_SIZE: usize = 128 << 10;
 pub trait Sink: Send + 'static {
     /// Takes the next event.
     fn event(&mut self, event: &Event) -> io::Result<()>;
+    /// Takes one of the few cut stacks that [`Options::keep_failed`](crate::Options) asks for.
+    fn failure(&mut self, failure: &Failure);
+
     /// Every event up to `time` has been given. This comes at least four times a second, and
     /// tells whether the recording should go on.
     fn reached(&mut self, time: u64) -> io::Result<ControlFlow<()>>;
@@ -106,17 +109,18 @@ fn serve(
         for loss in losses.into_iter().flatten() {
             batch.push(Event::Loss { time, cpu: 0, loss });
         }
-        namer.name(&mut batch, |event| sink.event(&event))?;
+        let has_ended = marks.contains(&Mark::Finished);
+        namer.take(&mut batch, time, has_ended);
         let _ = give_back.try_send(batch);
-        namer
-            .overdue(time, marks.contains(&Mark::Finished))
-            .iter()
-            .try_for_each(|event| sink.event(event))?;
-        marks.iter().try_for_each(|&mark| sink.mark(time, mark))?;
-        if marks.contains(&Mark::Finished) {
+        namer.failures().iter().for_each(|failure| sink.failure(failure));
+        let is_urgent = has_ended || marks.contains(&Mark::Snapshot);
+        let reached = namer.emit(time, is_urgent, |event| sink.event(&event))?;
+        namer.overdue(reached, has_ended).iter().try_for_each(|event| sink.event(event))?;
+        marks.iter().try_for_each(|&mark| sink.mark(reached, mark))?;
+        if has_ended {
             break;
-        } else if sink.reached(time)?.is_break() {
-            return sink.mark(time, Mark::Finished);
+        } else if sink.reached(reached)?.is_break() {
+            return sink.mark(reached, Mark::Finished);
         }
     }
     Ok(())

@@ -1,12 +1,19 @@
 //! The running processes, as procfs shows them.
 
 use std::fs::{self, File};
-use std::io::Read;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::io::{IoSliceMut, Read};
+use std::os::unix::fs::MetadataExt;
 
+use std::time::Duration;
+
+use bytes::Bytes;
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::time::ClockId;
+use nix::unistd::Pid;
 use ringtap_proto::record::Mmap;
-use ringtap_unwinder::{BlockedThread, Details, FoundFile, ProcessSnapshot, System};
+use ringtap_unwinder::{BlockedThread, Details, FoundFile, GrowingFile, ProcessSnapshot, System};
 
+use crate::perf_map::PerfMap;
 use crate::{MAX_STACK_COPY, cgroup, files, machine};
 
 /// The kernel keeps this many bytes of a thread's name.
@@ -25,6 +32,19 @@ impl LiveSystem {
 impl System for LiveSystem {
     fn find_file(&mut self, mmap: &Mmap<'_>, time: u64, lineage: &[u32]) -> Option<FoundFile> {
         files::find(mmap, time, if self.has_procfs { lineage } else { &[] })
+    }
+
+    fn follow_file(&mut self, mmap: &Mmap<'_>, lineage: &[u32]) -> Option<GrowingFile> {
+        Some(Box::new(files::locate(mmap, if self.has_procfs { lineage } else { &[] })?.open()?))
+    }
+
+    fn perf_map(&mut self, pid: u32) -> Option<GrowingFile> {
+        Some(Box::new(PerfMap::of(pid).filter(|_| self.has_procfs)?))
+    }
+
+    fn read_memory(&mut self, tid: u32, mmap: &Mmap<'_>) -> Option<Bytes> {
+        let mut code = vec![0; usize::try_from(mmap.end.checked_sub(mmap.start)?).ok()?];
+        (read_memory(tid, mmap.start, &mut code) == code.len()).then(|| code.into())
     }
 
     fn process(&mut self, pid: u32) -> Option<ProcessSnapshot> {
@@ -86,11 +106,33 @@ fn full_name(pid: u32, name: &str) -> Option<String> {
     (program.starts_with(name) || program.ends_with(name)).then(|| program.to_owned())
 }
 
-/// The process that a thread belongs to.
-pub fn process_of(tid: u32) -> Option<u32> {
+/// The numbers in one line of a thread's `status`.
+pub fn status(tid: u32, key: &str) -> Option<Vec<u32>> {
     let status =
         String::from_utf8_lossy(&fs::read(format!("/proc/{tid}/status")).ok()?).into_owned();
-    status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
+    let line = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
+    line.split_whitespace().map(|number| number.parse().ok()).collect()
+}
+
+/// The process that a thread belongs to.
+pub fn process_of(tid: u32) -> Option<u32> {
+    status(tid, "Tgid")?.pop()
+}
+
+/// How long ago a process began.
+pub fn age(pid: u32) -> Option<Duration> {
+    let start = Duration::from_millis(
+        stat(pid, pid)?.starttime.checked_mul(1000)? / procfs::ticks_per_second(),
+    );
+    Some(Duration::from(ClockId::CLOCK_BOOTTIME.now().ok()?).saturating_sub(start))
+}
+
+/// Fills `buffer` from a thread's memory, up to the first page that is not mapped. Returns how
+/// much that was. It needs the right to trace the thread.
+pub fn read_memory(tid: u32, address: u64, buffer: &mut [u8]) -> usize {
+    let source = RemoteIoVec { base: address as usize, len: buffer.len() };
+    process_vm_readv(Pid::from_raw(tid as i32), &mut [IoSliceMut::new(buffer)], &[source])
+        .unwrap_or(0)
 }
 
 fn owner(pid: u32) -> Option<u32> {
@@ -121,9 +163,7 @@ pub fn blocked_thread(pid: u32, tid: u32) -> Option<BlockedThread> {
         .map(|it| u64::from_str_radix(it.strip_prefix("0x")?, 16).ok());
     let (pc, sp) = (last_fields.next()??, last_fields.next()??);
     let mut stack = vec![0; MAX_STACK_COPY as usize];
-    let size = File::open(format!("/proc/{pid}/task/{tid}/mem"))
-        .and_then(|it| it.read_at(&mut stack, sp))
-        .ok()?;
+    let size = Some(read_memory(tid, sp, &mut stack)).filter(|&size| size > 0)?;
     let stack_is_full = size == stack.len();
     stack.truncate(size);
     (system_call()? == call).then_some(BlockedThread { pc, sp, stack, stack_is_full })
@@ -148,7 +188,7 @@ fn is_alive(stat: &procfs::process::Stat) -> bool {
 fn executable_mapping(line: &[u8]) -> Option<Mmap<'static>> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
-    let (range, _, offset) =
+    let (range, rights, offset) =
         (text()?.split_once('-')?, text().filter(|it| it.contains('x'))?, text()?);
     let (device, inode) = (text()?.split_once(':')?, text()?.parse().ok()?);
     let hex = |text: &str| u64::from_str_radix(text, 16).ok();
@@ -159,6 +199,7 @@ fn executable_mapping(line: &[u8]) -> Option<Mmap<'static>> {
         file_offset: hex(offset)?,
         device: (hex(device.0)? as u32, hex(device.1)? as u32),
         inode,
+        is_writable: rights.contains('w'),
         path: path.unwrap_or(b"//anon").to_vec().into(),
     })
 }

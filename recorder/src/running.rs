@@ -7,6 +7,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use ringtap_proto::{Clock, Clocks, Event, EventType, Header};
 
+use crate::bpf::DeepCopy;
 use crate::command::Command;
 use crate::counters::{Counters, Role};
 use crate::drain::Drain;
@@ -22,6 +23,9 @@ const MARGIN_NS: u64 = 200_000;
 const TICK_NS: u64 = 250_000_000;
 /// Side-band records come in bursts. After the first, the rest are collected this much later.
 const BURST_NS: u64 = 2_000_000;
+/// A deep stack is watched only once it has been seen cut. So where stacks must be joined, the
+/// rings are drained this often while records come.
+const JOINING_NS: u64 = 16_000_000;
 /// How far a clock that is in use may drift from the monotonic one before the writers are told.
 const DRIFT_NS: u64 = 20_000;
 
@@ -37,6 +41,8 @@ pub struct Running {
     clock: Clock,
     clocks: Clocks,
     is_sampling: bool,
+    /// Whether deep stacks depend on joining.
+    pub must_join: bool,
     /// Processes that are still to be read again, after records were lost.
     stale: Vec<u32>,
     notices: Vec<Notice>,
@@ -62,6 +68,7 @@ impl Running {
             clock: header.clock,
             clocks: header.start,
             is_sampling: false,
+            must_join: false,
             stale: Vec::new(),
             notices: Vec::new(),
             budget,
@@ -100,11 +107,14 @@ impl Running {
             } else if now >= deadline {
                 break Stop::Duration;
             }
+            let records = self.drain.records;
             let is_busy = self.drain() | self.reread_some();
             if now >= next_tick || !self.drain.outbox.marks.is_empty() {
                 next_tick = now + TICK_NS;
                 self.tick();
-                if self.budget.is_exceeded(self.rings.bytes()) {
+                if self.budget.is_exceeded(
+                    self.rings.bytes() + self.drain.deep_copy.as_ref().map_or(0, DeepCopy::bytes),
+                ) {
                     break Stop::Memory;
                 }
             }
@@ -115,6 +125,7 @@ impl Running {
                 Some(next_tick),
                 Some(deadline),
                 is_busy.then_some(now + BURST_NS),
+                (self.must_join && self.drain.records > records).then_some(now + JOINING_NS),
                 (!self.is_sampling).then_some(start),
             ];
             let [has_signal, has_news] =
@@ -210,6 +221,7 @@ impl Running {
             .rings
             .drain(horizon, |cpu, lane, bytes| drain.take(&self.counters, cpu, lane, bytes));
         drain.time = drain.time.max(horizon);
+        drain.deep_copy.iter_mut().for_each(|it| it.expire(horizon));
         drain.outbox.add(|batch| drain.tracker.settle(drain.time, batch));
         in_burst
     }
@@ -285,12 +297,19 @@ impl Running {
     ) -> Result<[bool; 2], Error> {
         let rings =
             self.rings.all.iter().filter(|it| !(ignore_side_band && it.lane == Lane::SideBand));
-        let others = [signals.as_fd(), self.hotplug.as_ref().map_or(signals.as_fd(), AsFd::as_fd)];
+        let deep_copy = self.drain.deep_copy.as_ref();
+        let others = [None, self.hotplug.as_ref().map(AsFd::as_fd), deep_copy.map(AsFd::as_fd)]
+            .map(|fd| fd.unwrap_or(signals.as_fd()));
         let fds = others.into_iter().chain(rings.map(|it| it.ring.owner.as_fd()));
         let mut fds: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let timeout = Duration::from_nanos(time.saturating_sub(machine::now()));
         match ppoll(&mut fds, Some(timeout.into()), None) {
-            Ok(_) | Err(Errno::EINTR) => Ok([0, 1].map(|index| fds[index].any() == Some(true))),
+            Ok(_) | Err(Errno::EINTR) => {
+                let [has_signal, has_news, has_pages] =
+                    [0, 1, 2].map(|index| fds[index].any() == Some(true));
+                deep_copy.filter(|_| has_pages).into_iter().for_each(DeepCopy::take_wakeup);
+                Ok([has_signal, has_news])
+            }
             Err(errno) => Err(Error::system("wait for samples")(errno)),
         }
     }

@@ -1,12 +1,14 @@
 //! A recording, from opening its events to finishing its output.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 use ringtap_proto::{Header, Thread};
-use ringtap_unwinder::{Filter, Kernel, Namer, Tracker};
+use ringtap_unwinder::{Filter, Kernel, Namer, Settings, Tracker};
 
+use crate::bpf::DeepCopy;
 use crate::command::Command;
 use crate::counters::Counters;
 use crate::drain::Drain;
@@ -17,6 +19,7 @@ use crate::running::Running;
 use crate::signals::{Signals, StopSignal};
 use crate::target::Scope;
 use crate::tune::Tuning;
+use crate::watcher::Watcher;
 use crate::{Budget, Error, Mark, Notice, Options, Sink, output, sizing};
 
 /// How long a command that has been signalled may take to end, before it is left to itself.
@@ -32,6 +35,7 @@ pub struct Session {
     scope: Scope,
     counters: Counters,
     rings: Rings,
+    deep_copy: Option<DeepCopy>,
     command: Option<Command>,
     signals: Signals,
     /// Last, to be dropped after the events.
@@ -63,6 +67,8 @@ pub struct Outcome<S> {
     pub elapsed: Duration,
     /// Records that arrived out of order, and were given a slightly later time.
     pub stragglers: u64,
+    /// How many stacks are whole thanks to [`Options::deep_copy`], if the kernel allowed it.
+    pub copied_deep: Option<u64>,
     /// What came up after [`Session::notices`].
     pub notices: Vec<Notice>,
     /// The command, which may still be running.
@@ -108,7 +114,12 @@ impl Session {
         notices.extend(options.events.iter_mut().filter_map(sizing::limit_rate));
         let candidates = sizing::candidates(&options, cpus.len(), &budget)?;
         let rings = Rings::map(&cpus, options.cpus.as_deref(), &candidates, &mut notices)?;
-        let mut counters = Counters::new(&options, rings.sizes.stack_copy);
+        let stack_copy = rings.sizes.stack_copy;
+        let deep_ring = sizing::deep_copy_ring(cpus.len(), &budget)
+            .filter(|_| options.deep_copy && stack_copy > 0);
+        let (deep_copy, program) =
+            deep_ring.and_then(|size| DeepCopy::load(size, stack_copy)).unzip();
+        let mut counters = Counters::new(&options, stack_copy, program);
         scope.open(&mut counters, &rings)?;
 
         let events = counters.granted(&rings, &mut notices)?;
@@ -128,6 +139,7 @@ impl Session {
             scope,
             counters,
             rings,
+            deep_copy,
             command,
             signals,
             tuning,
@@ -160,20 +172,34 @@ impl Session {
             scope,
             counters,
             rings,
+            deep_copy,
             mut command,
             mut signals,
             ..
         } = self;
-        let (outbox, output) =
-            output::start(Namer::new(&header, kernel, budget.stacks), sink, budget.queue)?;
+        let joins = options.join && rings.sizes.stack_copy > 0;
+        let settings = Settings {
+            symbol_paths: Arc::new(options.symbol_paths),
+            watcher: joins.then(|| Arc::new(Watcher::default()) as _),
+            keep_failed: options.keep_failed,
+        };
+        let (outbox, output) = output::start(
+            Namer::new(&header, kernel, &settings, budget.stacks),
+            sink,
+            budget.queue,
+        )?;
         let filter = if options.inherit {
             options.filter
         } else {
             without_newcomers(options.filter, &scope)
         };
-        let drain =
-            Drain::new(Tracker::new(ARCH, LiveSystem::new(), filter), outbox, options.include_self);
+        let (tracker, must_join) = (
+            Tracker::new(ARCH, LiveSystem::new(), filter, &settings),
+            joins && deep_copy.is_none(),
+        );
+        let drain = Drain::new(tracker, outbox, deep_copy, options.include_self);
         let mut running = Running::new(&header, budget, scope, counters, rings, drain);
+        running.must_join = must_join;
 
         let recorded =
             running.record(command.as_mut(), &mut signals, options.delay, options.duration);
@@ -199,7 +225,16 @@ impl Session {
         if stop == Stop::Sink && sink.is_ok() {
             aftermath.end_command();
         }
-        Ok(Outcome { sink, stop, elapsed, stragglers: drain.stragglers, notices, aftermath })
+        let copied_deep = drain.deep_copy.map(|_| drain.tracker.completed_by_pages);
+        Ok(Outcome {
+            sink,
+            stop,
+            elapsed,
+            stragglers: drain.stragglers,
+            copied_deep,
+            notices,
+            aftermath,
+        })
     }
 }
 

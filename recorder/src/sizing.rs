@@ -90,3 +90,9 @@ pub fn candidates(options: &Options, cpus: usize, budget: &Budget) -> Result<Vec
     candidates.retain(|it| total(it) <= budget.rings);
     if candidates.is_empty() { Err(too_little(least)) } else { Ok(candidates) }
 }
+
+/// The size of the ring for the rest of deep stacks, which all CPUs share, if there is room for one.
+pub fn deep_copy_ring(cpus: usize, budget: &Budget) -> Option<usize> {
+    let size = (cpus * (2 << 20)).clamp(4 << 20, 64 << 20).min(budget.rings / 3);
+    (size >= 4 * SMALLEST_RING).then(|| 1 << size.ilog2())
+}

@@ -7,7 +7,7 @@ use clap::Args;
 use ringtap_proto::{Event, Header, Reader};
 
 use crate::input::{Input, cannot_read};
-use crate::output::{Destination, Format, StagedFile, Written};
+use crate::output::{Destination, Format, Presentation, StagedFile, Written};
 use crate::terminal;
 
 /// What a writer may use to remember stacks.
@@ -25,9 +25,11 @@ pub struct Arguments {
     #[arg(value_name = "IN", default_value = "-")]
     inputs: Vec<PathBuf>,
 
-    /// A file to write: NAME.data (perf.data), NAME.pftrace (Perfetto) or FORMAT:NAME; repeatable
+    /// A file to write: NAME.data (perf.data), NAME.pftrace (Perfetto), NAME.folded or FORMAT:NAME; repeatable
     #[arg(short = 'o', long = "output", value_name = "FILE", required = true, value_parser = Destination::parser())]
     outputs: Vec<Destination>,
+    #[command(flatten)]
+    presentation: Presentation,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
@@ -36,7 +38,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let inputs =
         arguments.inputs.iter().map(|name| Input::open(name)).collect::<Result<Vec<_>>>()?;
     for (destination, mut file) in arguments.outputs.iter().zip(files) {
-        let samples = convert(&inputs, destination.format, &file)?;
+        let samples = convert(&inputs, destination.format, arguments.presentation, &file)?;
         if samples == Some(0) {
             terminal::warn("the input has no samples");
         }
@@ -47,9 +49,14 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 /// Writes all `inputs` into `file`. Returns the number of samples, unless packets were copied unread.
-pub fn convert(inputs: &[Input], format: Format, file: &StagedFile) -> Result<Option<u64>> {
+pub fn convert(
+    inputs: &[Input],
+    format: Format,
+    presentation: Presentation,
+    file: &StagedFile,
+) -> Result<Option<u64>> {
     if format != Format::Perfetto {
-        return merge(inputs, format, file).map(Some);
+        return merge(inputs, format, presentation, file).map(Some);
     }
     // Traces can simply follow one another, so a system trace keeps every packet.
     let mut total = Some(0);
@@ -60,7 +67,7 @@ pub fn convert(inputs: &[Input], format: Format, file: &StagedFile) -> Result<Op
                 warn_of_truncation(input);
             }
         } else {
-            let samples = merge(std::slice::from_ref(input), format, file)?;
+            let samples = merge(std::slice::from_ref(input), format, presentation, file)?;
             total = total.map(|total| total + samples);
         }
     }
@@ -96,7 +103,12 @@ impl Source<'_> {
     }
 }
 
-fn merge(inputs: &[Input], format: Format, file: &StagedFile) -> Result<u64> {
+fn merge(
+    inputs: &[Input],
+    format: Format,
+    presentation: Presentation,
+    file: &StagedFile,
+) -> Result<u64> {
     let (mut merged, mut sources) = (None::<Header>, Vec::new());
     for input in inputs {
         let reader = input.reader()?;
@@ -113,7 +125,8 @@ fn merge(inputs: &[Input], format: Format, file: &StagedFile) -> Result<u64> {
         source.advance()?;
         sources.push(source);
     }
-    let mut writer = format.writer(file, &merged.unwrap_or_default(), WRITER_MEMORY)?;
+    let mut writer =
+        format.writer(file, &merged.unwrap_or_default(), presentation, WRITER_MEMORY)?;
     let mut samples = 0;
     while let Some(earliest) = sources
         .iter_mut()

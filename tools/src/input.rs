@@ -49,6 +49,11 @@ impl Input {
         open().with_context(|| cannot_read(name))
     }
 
+    /// A trace that is open already.
+    pub fn of_trace(name: &Path, file: File) -> Self {
+        Self { name: name.to_owned(), format: Format::Perfetto, file }
+    }
+
     fn rewound(&self) -> io::Result<BufReader<File>> {
         (&self.file).rewind()?;
         Ok(BufReader::with_capacity(1 << 18, self.file.try_clone()?))
@@ -62,6 +67,7 @@ impl Input {
                     Box::new(PerfDataReader::open(self.rewound()?, &journal)?)
                 }
                 Format::Perfetto => Box::new(PerfettoReader::open(self.rewound()?)?),
+                Format::Folded => bail!("folded stacks can only be written"),
             })
         };
         open().with_context(|| cannot_read(&self.name))

@@ -8,6 +8,7 @@ mod convert;
 mod input;
 mod output;
 mod recover;
+mod symbols;
 mod terminal;
 
 #[cfg(any(target_os = "linux", target_os = "android"))]

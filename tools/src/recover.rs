@@ -9,7 +9,9 @@ use ringtap_proto::Event;
 
 use crate::convert::convert;
 use crate::input::{Input, cannot_read};
-use crate::output::{Destination, Format, StagedFile, Written, is_being_written, journal_of};
+use crate::output::{
+    Destination, Format, Presentation, StagedFile, Written, is_being_written, journal_of,
+};
 use crate::{Usage, terminal};
 
 #[derive(Args)]
@@ -21,10 +23,12 @@ pub struct Arguments {
     /// Write here, and keep the partial file [default: OUT, and remove the partial file]
     #[arg(short = 'o', long = "output", value_name = "FILE", value_parser = Destination::parser())]
     output: Option<Destination>,
+    #[command(flatten)]
+    presentation: Presentation,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let Arguments { partial, output } = arguments;
+    let Arguments { partial, output, presentation } = arguments;
     let (name, journal) = (partial.display(), journal_of(partial));
     let input = Input::open(partial)?;
     let destination = match output {
@@ -33,17 +37,21 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             bail!("{name} is still being written; stop its recording, or copy it with -o")
         }
         None if partial.extension().is_some_and(|it| it == "partial") => {
-            Destination { format: input.format, path: partial.with_extension("") }
+            let path = partial.with_extension("");
+            let named =
+                Format::of_name(&path).filter(|format| format.while_recording() == input.format);
+            Destination { format: named.unwrap_or(input.format), path }
         }
         None => {
             bail!(Usage(format!("{name} does not end in .partial, so name the output with -o")))
         }
     };
     let mut file = StagedFile::create(&destination.path)?;
-    let samples = match convert(std::slice::from_ref(&input), destination.format, &file)? {
-        Some(samples) => samples,
-        None => count_samples(&input)?,
-    };
+    let samples =
+        match convert(std::slice::from_ref(&input), destination.format, *presentation, &file)? {
+            Some(samples) => samples,
+            None => count_samples(&input)?,
+        };
     if samples == 0 {
         bail!(
             "{name} was cut off before its first sample, so there is nothing to recover; delete it"

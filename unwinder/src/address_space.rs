@@ -46,6 +46,17 @@ impl AddressSpace {
         self.0.get(index).filter(|region| region.mapping.contains(address))
     }
 
+    pub fn regions(&self) -> &[Region] {
+        &self.0
+    }
+
+    /// The bits that an address of code can have.
+    pub fn address_mask(&self) -> u64 {
+        self.0
+            .last()
+            .map_or(u64::MAX, |last| u64::MAX >> (last.mapping.end - 1).max(1).leading_zeros())
+    }
+
     /// The kernel reports no unmapping: a new region replaces or splits what it overlaps.
     pub fn insert(&mut self, new: Region) {
         let Mapping { start, end, .. } = *new.mapping;
@@ -73,7 +84,8 @@ mod tests {
     #[test]
     fn agrees_with_a_table_of_every_address() {
         let mut random = fastrand::Rng::with_seed(2);
-        let images = ["a", "b", "c"].map(|path| Arc::new(Code::new(path.to_owned(), None)));
+        let images = ["a", "b", "c"]
+            .map(|path| Arc::new(Code::new(path.to_owned(), crate::image::Content::Unreadable)));
         let (mut space, mut table) = (AddressSpace::default(), [None; 80]);
         for _ in 0..3000 {
             let (start, image, file_offset) =

@@ -5,8 +5,10 @@ use std::ops::Range;
 use ringtap_proto::{Event, Shared, Thread, Verdict};
 
 use crate::address_space::AddressSpace;
+use crate::jit::Note;
 use crate::off_cpu::Switch;
-use crate::unwind::Snapshot;
+use crate::system::GrowingFile;
+use crate::unwind::{Ending, Seam, Snapshot, Trail};
 
 /// Events in time order, whose samples have no names yet.
 #[derive(Default)]
@@ -41,7 +43,18 @@ impl Batch {
 
 pub(crate) enum Item {
     Event(Event),
-    Switch { time: u64, cpu: u32, thread: Shared<Thread>, direction: Switch },
+    Switch {
+        time: u64,
+        cpu: u32,
+        thread: Shared<Thread>,
+        direction: Switch,
+    },
+    /// A file that the process writes for profilers.
+    Note {
+        pid: u32,
+        note: Note,
+        file: GrowingFile,
+    },
     Sample(UnnamedSample),
 }
 
@@ -60,10 +73,24 @@ pub(crate) struct UnnamedSample {
 }
 
 pub(crate) enum Progress {
-    Unwound {
-        hash: u64,
-        verdict: Verdict,
-    },
-    /// Only the kernel's frames are there: the rest must wait for an unwind table to load.
+    Unwound(Unwound),
+    /// Only the kernel's frames are there: the rest is left to the [`Namer`](crate::Namer).
     Deferred(Box<Snapshot>),
+}
+
+pub(crate) struct Unwound {
+    /// Equal for equal stacks. One through generated code has none.
+    pub hash: Option<u64>,
+    pub verdict: Verdict,
+    pub seam: Option<Box<Seam>>,
+}
+
+impl Unwound {
+    pub fn new(trail: &Trail<'_>, Ending { verdict, seam }: Ending) -> Self {
+        Self {
+            hash: (!trail.has_generated_code).then(|| trail.hash()),
+            verdict,
+            seam: seam.map(Box::new),
+        }
+    }
 }

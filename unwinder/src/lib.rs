@@ -8,7 +8,11 @@
 
 mod address_space;
 mod batch;
+mod failure;
 mod image;
+mod jit;
+mod joiner;
+mod namer;
 mod names;
 mod off_cpu;
 mod process_table;
@@ -17,9 +21,29 @@ mod tasks;
 mod tracker;
 mod unwind;
 
+use std::sync::Arc;
+
 pub use batch::Batch;
-pub use names::{Kallsyms, Kernel, KernelLookup, Namer};
-pub use system::{BlockedThread, Details, FoundFile, ProcessSnapshot, System};
+pub use failure::{Failure, replay};
+pub use image::SymbolPaths;
+pub use joiner::StackReading;
+pub use namer::Namer;
+pub use names::{Kallsyms, Kernel, KernelLookup};
+pub use system::{
+    BlockedThread, Details, FoundFile, GrowingFile, ProcessSnapshot, ReadFiles, StackWatcher,
+    System,
+};
 pub use tasks::Filter;
 pub use tracker::Tracker;
-pub use unwind::register_mask;
+pub use unwind::{StackPage, register_mask};
+
+/// What a [`Tracker`] and its [`Namer`] must agree on.
+#[derive(Clone, Default)]
+pub struct Settings {
+    /// Where to seek debug files, besides the usual places.
+    pub symbol_paths: Arc<SymbolPaths>,
+    /// If there is one, stacks that are deeper than their copies may be joined.
+    pub watcher: Option<Arc<dyn StackWatcher>>,
+    /// Whether to keep a few [`Failure`]s.
+    pub keep_failed: bool,
+}

@@ -1,15 +1,23 @@
 //! Keeping the [`Tasks`] and their mappings in step with records and, where those leave a gap,
 //! with the system.
 
+use std::sync::Arc;
+
 use ringtap_proto::record::{Body, Mmap, Record};
 use ringtap_proto::{Change, Process};
 
-use crate::image::Images;
+use crate::batch::Item;
+use crate::image::{Code, Content, Images, Section, SymbolPaths};
+use crate::jit::Note;
 use crate::system::System;
 use crate::tasks::{Log, ProcessState, Tasks};
 
 /// No record tells of a new user or control group, so a running process is asked this often.
 const DETAILS_INTERVAL_NS: u64 = 1_000_000_000;
+
+/// How much generated code is copied from one mapping, and from one process.
+const MAX_CODE_COPY: u64 = 1 << 20;
+const MAX_CODE_COPIES: u64 = 8 << 20;
 
 pub struct ProcessTable<S> {
     system: S,
@@ -27,9 +35,9 @@ pub fn unknown_process(pid: u32) -> Process {
 }
 
 impl<S: System> ProcessTable<S> {
-    pub fn new(system: S) -> Self {
-        let (tasks, images, changed, survivors) = Default::default();
-        Self { system, tasks, images, changed, survivors }
+    pub fn new(system: S, symbol_paths: Arc<SymbolPaths>) -> Self {
+        let (tasks, changed, survivors) = Default::default();
+        Self { system, tasks, images: Images::new(symbol_paths), changed, survivors }
     }
 
     pub fn apply(&mut self, record: &Record<'_>, log: &mut Log<'_>) {
@@ -37,7 +45,7 @@ impl<S: System> ProcessTable<S> {
         match record.body {
             Body::Mmap(ref mmap) => {
                 self.known_process(pid, log);
-                return self.map(pid, mmap, time);
+                return self.map((pid, tid), mmap, time, log);
             }
             Body::Comm { name, exec } => {
                 let name = String::from_utf8_lossy(name).into_owned();
@@ -50,6 +58,11 @@ impl<S: System> ProcessTable<S> {
             Body::Fork { parent_pid, parent_tid } => {
                 self.known_process(parent_pid, log);
                 self.tasks.fork((pid, tid), (parent_pid, parent_tid), log);
+                if pid == tid
+                    && self.tasks.processes.get(&parent_pid).is_some_and(|it| it.generated.has_code)
+                {
+                    self.follow_perf_map(pid, log);
+                }
             }
             Body::Exit => return self.tasks.exit(pid, tid, log),
             _ => return,
@@ -79,11 +92,47 @@ impl<S: System> ProcessTable<S> {
         }
     }
 
-    fn map(&mut self, pid: u32, mmap: &Mmap<'_>, time: u64) {
-        let found = self.system.find_file(mmap, time, &self.tasks.lineage(pid));
-        let region = self.images.get(mmap, found).region(mmap);
-        if let Some(state) = self.tasks.processes.get_mut(&pid) {
-            state.space.insert(region);
+    fn map(&mut self, (pid, tid): (u32, u32), mmap: &Mmap<'_>, time: u64, log: &mut Log<'_>) {
+        let lineage = self.tasks.lineage(pid);
+        let Some(state) = self.tasks.processes.get_mut(&pid) else { return };
+        if let Some(note) = announced_note(state, tid, mmap) {
+            if !state.generated.followed.contains(&mmap.inode)
+                && let Some(file) = self.system.follow_file(mmap, &lineage)
+            {
+                state.generated.followed.push(mmap.inode);
+                state.generated.has_dump |= matches!(note, Note::Dump);
+                log.batch.items.push(Item::Note { pid, note, file });
+            }
+            return;
+        }
+        let mut code = self.images.get(mmap, self.system.find_file(mmap, time, &lineage));
+        // Such code cannot change without a new record. Its instructions can then show the way out of
+        // functions that have neither a table nor a frame pointer, such as Python's trampolines.
+        let size = mmap.end.saturating_sub(mmap.start);
+        let is_fixed = code.is_generated() && mmap.inode == 0 && !mmap.is_writable;
+        if is_fixed && size <= MAX_CODE_COPY && state.generated.copied < MAX_CODE_COPIES {
+            state.generated.copied += size;
+            let copy = self
+                .system
+                .read_memory(tid, mmap)
+                .map(|data| Section { address: mmap.start, data });
+            code = Arc::new(Code::new(code.image.path.clone(), Content::Generated(copy)));
+        }
+        state.space.insert(code.region(mmap));
+        if code.is_generated() {
+            self.follow_perf_map(pid, log);
+        }
+    }
+
+    fn follow_perf_map(&mut self, pid: u32, log: &mut Log<'_>) {
+        if let Some(state) = self.tasks.processes.get_mut(&pid).filter(|it| !it.generated.has_code)
+        {
+            state.generated.has_code = true;
+            log.batch.items.extend(self.system.perf_map(pid).map(|file| Item::Note {
+                pid,
+                note: Note::PerfMap,
+                file,
+            }));
         }
     }
 
@@ -121,9 +170,7 @@ impl<S: System> ProcessTable<S> {
             Process { pid, parent: snapshot.parent, name: snapshot.name, ..Process::default() };
         self.tasks.add(process).details_due = 0;
         self.update_details(pid, log);
-        for mmap in &snapshot.mappings {
-            self.map(pid, mmap, u64::MAX);
-        }
+        let reader = snapshot.threads.first().map_or(pid, |thread| thread.0);
         let Some(state) = self.tasks.processes.get_mut(&pid) else { return };
         for (tid, name) in snapshot.threads {
             let name = if tid == pid && state.process.name.contains(&name) {
@@ -133,5 +180,21 @@ impl<S: System> ProcessTable<S> {
             };
             state.set_thread(tid, name, Change::Described, log);
         }
+        for mmap in &snapshot.mappings {
+            self.map((pid, reader), mmap, u64::MAX, log);
+        }
     }
+}
+
+/// A process announces a jitdump or a marker file by mapping it as code.
+fn announced_note(state: &ProcessState, tid: u32, mmap: &Mmap<'_>) -> Option<Note> {
+    let path = mmap.path.strip_suffix(b" (deleted)").unwrap_or(&mmap.path);
+    let name = str::from_utf8(path.rsplit(|&byte| byte == b'/').next()?).ok()?;
+    if name.starts_with("jit-") && name.ends_with(".dump") {
+        return Some(Note::Dump);
+    }
+    // `marker-PID-TID.txt` names its thread. Any other belongs to the thread that maps it.
+    let ids = name.strip_prefix("marker-")?.strip_suffix(".txt")?;
+    let named = ids.split('-').nth(1).and_then(|tid| state.threads.get(&tid.parse().ok()?));
+    Some(Note::Markers(named.or_else(|| state.threads.get(&tid))?.clone()))
 }

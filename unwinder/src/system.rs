@@ -1,11 +1,40 @@
+use std::io::Read;
+use std::path::Path;
+
 use bytes::Bytes;
 use ringtap_proto::record::Mmap;
+
+use crate::StackReading;
+
+/// A file that may still be written to. After its end has been reached, it can give more.
+pub type GrowingFile = Box<dyn Read + Send>;
+
+/// Gives the regular files at a path: in the process's root, and in ours.
+pub type ReadFiles = Box<dyn Fn(&Path) -> Vec<Bytes> + Send + Sync>;
+
+/// Reads the stacks of running threads, every few milliseconds.
+pub trait StackWatcher: Send + Sync {
+    /// Asks for readings of a thread's stack from `sp` outwards, for the next second or so.
+    fn watch(&self, tid: u32, sp: u64);
+
+    /// Those that have been made since the last call, oldest first.
+    fn readings(&self) -> Vec<StackReading>;
+}
 
 /// The machine that the records come from.
 pub trait System {
     /// The very file behind `mmap`, which was made at `time`. `lineage` is the process that made
     /// it and then its ancestors, in whose roots it can be sought once the process has gone.
     fn find_file(&mut self, mmap: &Mmap<'_>, time: u64, lineage: &[u32]) -> Option<FoundFile>;
+
+    /// The same for a file that the process is writing.
+    fn follow_file(&mut self, mmap: &Mmap<'_>, lineage: &[u32]) -> Option<GrowingFile>;
+
+    /// The process's perf map, which it need not have created yet.
+    fn perf_map(&mut self, pid: u32) -> Option<GrowingFile>;
+
+    /// The present content of `mmap`, in the thread's memory.
+    fn read_memory(&mut self, tid: u32, mmap: &Mmap<'_>) -> Option<Bytes>;
 
     /// The process as it is now, if it still runs.
     fn process(&mut self, pid: u32) -> Option<ProcessSnapshot>;
@@ -47,6 +76,8 @@ pub struct FoundFile {
     pub version: u128,
     /// Gives the whole file. It is called only if this version is new.
     pub read: Box<dyn FnOnce() -> Option<Bytes>>,
+    /// For its debug files.
+    pub read_others: ReadFiles,
 }
 
 /// A process at one moment.

@@ -17,8 +17,20 @@ pub struct ProcessState {
     pub threads: HashMap<u32, Shared<Thread>>,
     /// From `exec` until the new program is first seen, the user registers are the old one's.
     pub is_loading: bool,
+    pub generated: Generated,
     /// When its [`Details`] must next be read.
     pub details_due: u64,
+}
+
+/// What a process has done about generating code since it began its program.
+#[derive(Default)]
+pub struct Generated {
+    pub has_code: bool,
+    pub has_dump: bool,
+    /// How many bytes of that code have been copied.
+    pub copied: u64,
+    /// The inodes of the files that are being followed.
+    pub followed: Vec<u64>,
 }
 
 struct Departed {
@@ -102,6 +114,7 @@ impl Tasks {
             space: AddressSpace::default(),
             threads: HashMap::default(),
             is_loading: false,
+            generated: Generated::default(),
             details_due: 0,
         })
     }
@@ -142,6 +155,7 @@ impl Tasks {
         state.end_followers(log);
         state.space = AddressSpace::default();
         state.is_loading = true;
+        state.generated = Generated::default();
         state.set_thread(pid, name, Change::Executed, log);
     }
 

@@ -1,13 +1,19 @@
+use std::sync::Arc;
+
 use ringtap_proto::record::{Body, RawSample, Record};
 use ringtap_proto::{Arch, Cut, Process, Verdict};
 
+use crate::Settings;
 use crate::address_space::AddressSpace;
-use crate::batch::{Batch, Item, Progress, UnnamedSample};
+use crate::batch::{Batch, Item, Progress, UnnamedSample, Unwound};
+use crate::failure::Quota;
 use crate::off_cpu::Switch;
 use crate::process_table::{ProcessTable, unknown_process};
-use crate::system::{BlockedThread, System};
+use crate::system::{BlockedThread, StackWatcher, System};
 use crate::tasks::{Filter, Log};
-use crate::unwind::{Patience, Snapshot, Trail, Walker, WouldWait};
+use crate::unwind::{
+    Ending, Memory, Patience, Position, Scene, Snapshot, StackPage, Trail, Walker, WouldWait,
+};
 
 /// Follows processes through their records, which must come in time order, and unwinds samples.
 pub struct Tracker<S> {
@@ -15,12 +21,24 @@ pub struct Tracker<S> {
     table: ProcessTable<S>,
     filter: Filter,
     walker: Walker,
+    watcher: Option<Arc<dyn StackWatcher>>,
+    quota: Quota,
+    /// How many stacks were whole thanks to pages beyond the kernel's copy.
+    pub completed_by_pages: u64,
 }
 
 impl<S: System> Tracker<S> {
     /// A tracker that knows no process yet. It follows all, and reports those that pass `filter`.
-    pub fn new(arch: Arch, system: S, filter: Filter) -> Self {
-        Self { arch, table: ProcessTable::new(system), filter, walker: Walker::new(arch) }
+    pub fn new(arch: Arch, system: S, filter: Filter, settings: &Settings) -> Self {
+        Self {
+            arch,
+            table: ProcessTable::new(system, Arc::clone(&settings.symbol_paths)),
+            filter,
+            walker: Walker::new(arch),
+            watcher: settings.watcher.clone(),
+            quota: Quota::new(settings),
+            completed_by_pages: 0,
+        }
     }
 
     /// Applies a record of a mapping, a name, a start or an exit.
@@ -29,7 +47,15 @@ impl<S: System> Tracker<S> {
     }
 
     /// Unwinds a sample of the header's event number `event`, and adds it to `batch`.
-    pub fn sample(&mut self, record: &Record<'_>, event: usize, period: u64, batch: &mut Batch) {
+    /// `pages` are more of its stack, in the order of their addresses.
+    pub fn sample(
+        &mut self,
+        record: &Record<'_>,
+        event: usize,
+        period: u64,
+        pages: &[StackPage<&[u8]>],
+        batch: &mut Batch,
+    ) {
         let Record { pid, tid, time, cpu, body: Body::Sample(ref sample), .. } = *record else {
             return;
         };
@@ -44,13 +70,18 @@ impl<S: System> Tracker<S> {
         let start = batch.addresses.len();
         let mut trail = Trail::new(&mut batch.addresses, kernel_frames(sample));
         let kernel_frames = kernel_frames(sample).count();
-        let progress = match self.unwind(pid, &space, sample, &mut trail) {
-            Ok(verdict) => Progress::Unwound { hash: trail.hash(), verdict },
+        let progress = match self.unwind(pid, &space, sample, pages, &mut trail) {
+            Ok(ending) => {
+                if let (Some(watcher), Some(seam)) = (&self.watcher, &ending.seam) {
+                    watcher.watch(tid, seam.inner.sp);
+                }
+                Progress::Unwound(Unwound::new(&trail, ending))
+            }
             Err(WouldWait) => {
-                let user = sample.user.unwrap_or_default();
-                batch.addresses.truncate(start + kernel_frames);
-                batch.snapshot_bytes += user.stack.len();
-                Progress::Deferred(Box::new(Snapshot::new(&user)))
+                trail.rewind();
+                let snapshot = Snapshot::new(&sample.user.unwrap_or_default(), pages);
+                batch.snapshot_bytes += snapshot.size();
+                Progress::Deferred(Box::new(snapshot))
             }
         };
         let addresses = start..batch.addresses.len();
@@ -155,26 +186,45 @@ impl<S: System> Tracker<S> {
         pid: u32,
         space: &AddressSpace,
         sample: &RawSample<'_>,
+        pages: &[StackPage<&[u8]>],
         trail: &mut Trail<'_>,
-    ) -> Result<Verdict, WouldWait> {
-        let pc = sample.user.map(|user| self.walker.pc(&user)).or(sample.user_chain.get(0));
+    ) -> Result<Ending, WouldWait> {
+        let pc = sample
+            .user
+            .map(|user| Position::sampled(self.arch, &user).pc)
+            .or(sample.user_chain.get(0));
         let Some(pc) = pc else {
             if sample.in_kernel {
-                return Ok(Verdict::Whole); // the thread has no user mode
+                return Ok(Verdict::Whole.into()); // the thread has no user mode
             }
             trail.push(sample.ip, space.find(sample.ip));
-            return Ok(Verdict::Cut(Cut::StackUnreadable));
+            return Ok(Verdict::Cut(Cut::StackUnreadable).into());
         };
-        if let Some(state) = self.table.tasks.processes.get_mut(&pid).filter(|it| it.is_loading) {
+        let state = self.table.tasks.processes.get_mut(&pid);
+        let has_dump = state.as_ref().is_some_and(|state| state.generated.has_dump);
+        if let Some(state) = state.filter(|it| it.is_loading) {
             if sample.in_kernel && space.find(pc).is_none() {
-                return Ok(Verdict::Whole); // the old program is gone, and the new has not begun
+                return Ok(Verdict::Whole.into()); // the old program is gone, and the new has not begun
             }
             state.is_loading = false;
         }
-        match &sample.user {
-            Some(user) => self.walker.walk(space, user, Patience::None, trail),
-            None => Ok(self.walker.check(space, sample.user_chain, trail)),
+        let Some(user) = &sample.user else {
+            return Ok(self.walker.check(space, sample.user_chain, trail).into());
+        };
+        let scene = Scene {
+            space,
+            memory: Memory::new(self.arch, user, &pages),
+            jit: None,
+            patience: Patience::None,
+        };
+        let ending = self.walker.walk(&scene, user, trail)?;
+        // Only the namer reads a jitdump's unwind records, and keeps failures.
+        if has_dump && trail.has_generated_code || self.quota.claim(ending.verdict).is_some() {
+            return Err(WouldWait);
         }
+        self.completed_by_pages +=
+            u64::from(ending.verdict == Verdict::Whole && scene.memory.has_used_pages.get());
+        Ok(ending)
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::features::Features;
-use super::names::{KIND_KERNEL, without_alias};
+use super::names::{KIND_KERNEL, KIND_MODULE, without_alias};
 use super::records::KERNEL_SYMBOL;
 use crate::record::Mmap;
 use crate::{Function, Image, ImageKind, Mapping, Shared};
@@ -26,7 +26,11 @@ impl Catalog {
             functions: BTreeMap::new(),
         };
         for file in features.files() {
-            let kind = if file.kind == KIND_KERNEL { ImageKind::Kernel } else { ImageKind::Elf };
+            let kind = if matches!(file.kind, KIND_KERNEL | KIND_MODULE) {
+                ImageKind::Kernel
+            } else {
+                ImageKind::Elf
+            };
             let bias = file
                 .elf_file
                 .map_or(0, |elf| file.min_vaddr.wrapping_sub(elf.file_offset_of_min_vaddr));
@@ -43,7 +47,9 @@ impl Catalog {
     fn image(&mut self, name: &str, kind: ImageKind, bias: u64) -> &(Shared<Image>, u64) {
         self.images.entry(name.to_owned()).or_insert_with(|| {
             let build_id = self.build_ids.get(name).cloned().unwrap_or_default();
-            (Shared::new(Image { path: without_alias(name), build_id, kind }), bias)
+            let path = without_alias(name);
+            let kind = if Image::is_generated(&path) { ImageKind::Generated } else { kind };
+            (Shared::new(Image { path, build_id, kind }), bias)
         })
     }
 
@@ -51,6 +57,7 @@ impl Catalog {
         let name = String::from_utf8_lossy(&mmap.path);
         let (image, bias) = match name.strip_suffix(KERNEL_SYMBOL) {
             Some(Image::KERNEL) => self.image(Image::KERNEL, ImageKind::Kernel, 0),
+            _ if name == Image::MODULES => self.image(Image::MODULES, ImageKind::Kernel, 0),
             _ => self.image(&name, ImageKind::Opaque, 0),
         };
         let Mmap { start, end, file_offset, .. } = *mmap;

@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::{Function, ImageKind, Mapping, Shared};
+use crate::{Frame, Function, Image, ImageKind, Mapping, Shared};
 
 /// simpleperf's `FileFeature` message.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -41,6 +41,7 @@ pub struct ElfFile {
 /// Past this many, the ids of functions are forgotten: a long recording keeps making new ones.
 const MAX_REMEMBERED: usize = 200_000;
 pub const KIND_KERNEL: u32 = 0;
+pub const KIND_MODULE: u32 = 1;
 const KIND_ELF: u32 = 2;
 
 /// One image, under a name that no other has.
@@ -51,9 +52,20 @@ pub struct File {
     functions: BTreeMap<u64, Shared<Function>>,
     /// The addresses of the functions that the journal lacks.
     new_functions: Vec<u64>,
+    /// For generated code: the file with the functions that came to addresses taken in this one.
+    successor: Option<usize>,
 }
 
 impl File {
+    /// Whether another function lies where `function` does.
+    fn conflicts_with(&self, function: &Function) -> bool {
+        let before_end = self.functions.range(..function.start.saturating_add(function.size));
+        before_end.map(|entry| entry.1).next_back().is_some_and(|last| {
+            last.start.saturating_add(last.size) > function.start
+                && (last.start, &last.name) != (function.start, &function.name)
+        })
+    }
+
     pub fn feature(&self) -> Option<FileFeature> {
         self.feature_with(self.functions.keys())
     }
@@ -68,8 +80,9 @@ impl File {
         let Mapping { image_start, file_offset, .. } = *self.mapping;
         let (kind, min_vaddr, elf_file) = match self.mapping.image.kind {
             ImageKind::Opaque => return None,
+            ImageKind::Kernel if self.name == Image::MODULES => (KIND_MODULE, image_start, None),
             ImageKind::Kernel => (KIND_KERNEL, 0, None),
-            ImageKind::Elf => {
+            ImageKind::Elf | ImageKind::Generated => {
                 (KIND_ELF, image_start, Some(ElfFile { file_offset_of_min_vaddr: file_offset }))
             }
         };
@@ -102,28 +115,53 @@ struct Namesakes {
 }
 
 impl Names {
-    /// The entry for the image behind `mapping`.
-    pub fn file(&mut self, mapping: &Shared<Mapping>) -> &mut File {
-        let image = &mapping.image;
-        let index = *self.by_image.entry(image.id()).or_insert_with(|| {
-            let namesakes = self.by_path.entry(image.path.clone()).or_default();
-            if let Some(&index) = namesakes.by_build_id.get(&image.build_id) {
-                return index;
-            }
-            // Without a build id, nothing shows that two ELF images are the same file.
-            if !image.build_id.is_empty() || image.kind != ImageKind::Elf {
-                namesakes.by_build_id.insert(image.build_id.clone(), self.files.len());
-            }
-            let name = alias(&image.path, namesakes.count);
-            namesakes.count += 1;
-            let (functions, new_functions) = Default::default();
-            self.files.push(File { name, mapping: mapping.clone(), functions, new_functions });
-            self.files.len() - 1
-        });
+    /// The entry for the image behind `mapping`, in which `function` has its place.
+    pub fn file(&mut self, mapping: &Shared<Mapping>, function: Option<&Function>) -> &mut File {
+        let mut index = self.first_file(mapping);
+        while let (ImageKind::Generated, Some(function)) = (mapping.image.kind, function)
+            && self.files[index].conflicts_with(function)
+        {
+            let next = self.files[index].successor.unwrap_or_else(|| self.add_file(mapping));
+            self.files[index].successor = Some(next);
+            index = next;
+        }
         &mut self.files[index]
     }
 
-    pub fn add_function(&mut self, mapping: &Shared<Mapping>, function: &Shared<Function>) {
+    fn first_file(&mut self, mapping: &Shared<Mapping>) -> usize {
+        let image = &mapping.image;
+        if let Some(&index) = self.by_image.get(&image.id()) {
+            return index;
+        }
+        let namesakes = self.by_path.entry(image.path.clone()).or_default();
+        let known = namesakes.by_build_id.get(&image.build_id).copied();
+        // Without a build id, nothing shows that two ELF images are the same file.
+        if known.is_none() && (!image.build_id.is_empty() || image.kind != ImageKind::Elf) {
+            namesakes.by_build_id.insert(image.build_id.clone(), self.files.len());
+        }
+        let index = known.unwrap_or_else(|| self.add_file(mapping));
+        self.by_image.insert(image.id(), index);
+        index
+    }
+
+    fn add_file(&mut self, mapping: &Shared<Mapping>) -> usize {
+        let namesakes = self.by_path.entry(mapping.image.path.clone()).or_default();
+        let name = alias(&mapping.image.path, namesakes.count);
+        namesakes.count += 1;
+        let (functions, new_functions, successor) = Default::default();
+        self.files.push(File {
+            name,
+            mapping: mapping.clone(),
+            functions,
+            new_functions,
+            successor,
+        });
+        self.files.len() - 1
+    }
+
+    /// Adds the frame's function.
+    pub fn add(&mut self, frame: &Frame) {
+        let (Some(mapping), Some(function)) = (&frame.mapping, &frame.function) else { return };
         if self.added.contains(&function.id()) {
             return;
         }
@@ -131,7 +169,7 @@ impl Names {
             self.added.clear();
         }
         self.added.insert(function.id());
-        let file = self.file(mapping);
+        let file = self.file(mapping, Some(function));
         let bias = |mapping: &Mapping| mapping.image_start.wrapping_sub(mapping.file_offset);
         let vaddr = function.start.wrapping_sub(bias(mapping)).wrapping_add(bias(&file.mapping));
         if let Entry::Vacant(entry) = file.functions.entry(vaddr) {

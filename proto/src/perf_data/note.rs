@@ -16,6 +16,7 @@ const CONTINUES: u32 = 1 << 10;
 fn verdict_code(verdict: Verdict) -> u32 {
     match verdict {
         Verdict::Whole => 0,
+        Verdict::Joined => 0x80,
         Verdict::Cut(reason) => reason as u32,
     }
 }

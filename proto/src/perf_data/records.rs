@@ -5,7 +5,7 @@ use bytes::BufMut;
 use super::note;
 use super::preamble::event_id;
 use crate::record::{context, kind, misc};
-use crate::{ImageKind, Loss, Mapping, Sample, Thread};
+use crate::{Image, ImageKind, Loss, Mapping, Sample, Thread};
 
 /// A record's size must fit in 16 bits.
 const MAX_FRAMES: usize = 8000;
@@ -126,7 +126,10 @@ impl Records {
             out.put_u64_le(mapping.end.saturating_sub(mapping.start));
             out.put_u64_le(mapping.file_offset);
             if in_kernel {
-                put_string(out, &format!("{name}{KERNEL_SYMBOL}"));
+                put_string(
+                    out,
+                    &format!("{name}{}", if name == Image::KERNEL { KERNEL_SYMBOL } else { "" }),
+                );
             } else {
                 out.put_bytes(0, 24); // device and inode: the build id identifies the file
                 out.put_u32_le(READ_AND_EXECUTE);
@@ -143,7 +146,7 @@ impl Records {
             Loss::RingFull(count) => (kind::LOST, 0, &[id, count][..]),
             Loss::Shed(count) => (kind::LOST, note::SHED, &[id, count][..]),
             Loss::SideBand(count) => (kind::LOST, note::SIDE_BAND, &[id, count][..]),
-            Loss::Missed(_) => return, // perf would take it for overload
+            Loss::Missed(_) | Loss::Unparsed(_) => return, // perf would take them for overload
             Loss::Throttled => (kind::THROTTLE, 0, &[origin.time, id, id][..]),
         };
         self.side_band(kind, 0, origin, note, |out| {

@@ -120,12 +120,11 @@ impl<W: Write + Seek> PerfDataWriter<W> {
                     _ => user.insert(mapping, *time),
                 };
                 if is_new {
-                    self.records.mmap(thread, *time, mapping, &self.names.file(mapping).name);
+                    let file = self.names.file(mapping, frame.function.as_deref());
+                    self.records.mmap(thread, *time, mapping, &file.name);
                 }
             }
-            if let Some(function) = &frame.function {
-                self.names.add_function(mapping, function);
-            }
+            self.names.add(frame);
         }
         let cgroup = self.cgroup_id(&thread.process.cgroup);
         self.records.sample(sample, cgroup);
@@ -158,6 +157,8 @@ impl<W: Write + Seek> Writer for PerfDataWriter<W> {
             Event::Sample(sample) => self.sample(sample),
             Event::Thread { time, thread, change } => self.change(thread, *time, *change),
             Event::Loss { time, cpu, loss } => self.records.loss(*time, *cpu, *loss),
+            Event::Names { frames, .. } => frames.iter().for_each(|frame| self.names.add(frame)),
+            Event::Marker { .. } => {}
             Event::Clocks(clocks) => self.records.clock_offset = clocks.offset(self.header.clock),
         }
         if self.records.bytes.len() < BUFFER_SIZE { Ok(()) } else { self.flush() }

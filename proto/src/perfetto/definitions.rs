@@ -10,7 +10,17 @@ use crate::{Frame, Function, Image, ImageKind, Mapping, Shared, Stack, Verdict};
 #[derive(Default)]
 pub struct Code {
     images: HashMap<(String, Vec<u8>), Shared<Image>>,
-    kernel: Option<Shared<Mapping>>,
+    kernel: HashMap<u64, Shared<Mapping>>,
+    /// The names that came after their frames, by path and address.
+    late_names: HashMap<String, HashMap<u64, Vec<u8>>>,
+}
+
+impl Code {
+    pub fn add_names(&mut self, module: schema::ModuleSymbols) {
+        let names = module.address_symbols.into_iter();
+        let names = names.filter_map(|mut it| Some((it.address, it.lines.pop()?.function_name)));
+        self.late_names.entry(module.path).or_default().extend(names);
+    }
 }
 
 #[derive(Default)]
@@ -36,7 +46,7 @@ impl Definitions {
             }
         }
         for entry in &data.frames {
-            self.frames.insert(entry.iid, Shared::new(self.frame(entry)));
+            self.frames.insert(entry.iid, Shared::new(self.frame(entry, code)));
         }
         self.callstacks.extend(data.callstacks.into_iter().map(|it| (it.iid, it.frame_ids)));
     }
@@ -46,6 +56,10 @@ impl Definitions {
         let path: String = parts.map(|part| format!("/{}", text(part))).collect();
         let (path, kind) = match path.as_str() {
             KERNEL_PATH => (Image::KERNEL, ImageKind::Kernel),
+            path if path.strip_prefix('/') == Some(Image::MODULES) => {
+                (Image::MODULES, ImageKind::Kernel)
+            }
+            path if Image::is_generated(path) => (path, ImageKind::Generated),
             "/anon" => ("//anon", ImageKind::Opaque),
             path => (
                 path.strip_prefix('/').filter(|it| it.starts_with('[')).unwrap_or(path),
@@ -60,7 +74,8 @@ impl Definitions {
         let image = image
             .or_insert_with(|| Shared::new(Image { path: path.to_owned(), build_id, kind }))
             .clone();
-        let (start, end, file_offset) = (entry.start, entry.end, entry.exact_offset);
+        let (start, end, file_offset, image_id) =
+            (entry.start, entry.end, entry.exact_offset, image.id());
         let mapping = Shared::new(Mapping {
             start,
             end,
@@ -69,20 +84,27 @@ impl Definitions {
             image,
         });
         Some(if kind == ImageKind::Kernel {
-            code.kernel.get_or_insert(mapping).clone()
+            code.kernel.entry(image_id).or_insert(mapping).clone()
         } else {
             mapping
         })
     }
 
     /// A trace has no bounds of functions, so each frame gets a function of one byte.
-    fn frame(&self, entry: &schema::Frame) -> Frame {
+    fn frame(&self, entry: &schema::Frame, code: &Code) -> Frame {
         let mapping = self.mappings.get(&entry.mapping_id).cloned();
         let bias = mapping.as_ref().map_or(0, |it| it.start.wrapping_sub(it.image_start));
         let name = self.function_names.get(&entry.function_name_id).filter(|name| !name.is_empty());
+        let name =
+            name.or_else(|| code.late_names.get(&mapping.as_ref()?.image.path)?.get(&entry.rel_pc));
         let function = name
             .map(|name| Shared::new(Function { name: text(name), start: entry.rel_pc, size: 1 }));
-        Frame { address: entry.rel_pc.wrapping_add(bias), mapping, function }
+        match mapping {
+            Some(it) if it.image.kind == ImageKind::Generated => {
+                Frame::generated(entry.rel_pc, it.image.clone(), function)
+            }
+            _ => Frame { address: entry.rel_pc.wrapping_add(bias), mapping, function },
+        }
     }
 
     /// `None` if the stack or one of its frames was never defined.

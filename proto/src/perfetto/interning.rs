@@ -1,10 +1,10 @@
 //! Giving stacks, frames, mappings and strings their ids within one packet sequence.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::schema::{self, InternedData, InternedString};
 use super::vocabulary::{KERNEL_PATH, UNKNOWN_PATH};
-use crate::{Frame, ImageKind, Mapping, Shared, Stack};
+use crate::{Frame, Image, ImageKind, Mapping, Shared, Stack};
 
 /// The ids given since the sequence's state was last cleared. They start at 1.
 #[derive(Default)]
@@ -15,6 +15,8 @@ pub struct Interner {
     function_names: Strings,
     build_ids: Strings,
     paths: Strings,
+    /// Generated frames that were defined without a name, by their image's id and their address.
+    unnamed: HashSet<(u64, u64)>,
     /// Definitions that are not yet in the trace.
     new: InternedData,
 }
@@ -40,10 +42,30 @@ fn next_iid(table: &mut HashMap<u64, u64>, key: u64) -> u64 {
     iid
 }
 
+fn generated_image(mapping: &Shared<Mapping>) -> Option<u64> {
+    (mapping.image.kind == ImageKind::Generated).then(|| mapping.image.id())
+}
+
 impl Interner {
     /// How many stacks and frames are remembered.
     pub fn size(&self) -> usize {
         self.stacks.len() + self.frames.len()
+    }
+
+    /// Forgets all ids. Names can still come for the frames, within a limit.
+    pub fn clear(&mut self) {
+        const MAX_UNNAMED: usize = 500_000;
+        let unnamed = std::mem::take(&mut self.unnamed);
+        *self = Self::default();
+        if unnamed.len() < MAX_UNNAMED {
+            self.unnamed = unnamed;
+        }
+    }
+
+    /// Whether the trace has `frame` without its name. That is answered only once.
+    pub fn lacked_name(&mut self, frame: &Frame) -> bool {
+        let image = frame.mapping.as_ref().and_then(generated_image);
+        image.is_some_and(|image| self.unnamed.remove(&(image, frame.address)))
     }
 
     /// The stack's id, and the definitions that must come with its first use.
@@ -64,6 +86,9 @@ impl Interner {
         let iid = next_iid(&mut self.frames, frame.id());
         let mapping = frame.mapping.as_ref();
         let mapping_id = self.mapping(mapping);
+        if let (Some(image), None) = (mapping.and_then(generated_image), &frame.function) {
+            self.unnamed.insert((image, frame.address));
+        }
         let function_name_id = frame.function.as_ref().map_or(0, |function| {
             self.function_names.intern(function.name.as_bytes(), &mut self.new.function_names)
         });
@@ -73,7 +98,8 @@ impl Interner {
     }
 
     fn mapping(&mut self, mapping: Option<&Shared<Mapping>>) -> u64 {
-        let key = mapping.map_or(0, Shared::id);
+        let generated = mapping.and_then(generated_image);
+        let key = generated.or(mapping.map(Shared::id)).unwrap_or(0);
         if let Some(&iid) = self.mappings.get(&key) {
             return iid;
         }
@@ -82,13 +108,17 @@ impl Interner {
         let mut path = UNKNOWN_PATH;
         if let Some(mapping) = mapping {
             let image = &mapping.image;
-            path = if image.kind == ImageKind::Kernel { KERNEL_PATH } else { &image.path };
+            path = if image.path == Image::KERNEL { KERNEL_PATH } else { &image.path };
             if !image.build_id.is_empty() {
                 entry.build_id = self.build_ids.intern(&image.build_id, &mut self.new.build_ids);
             }
-            (entry.start, entry.end) = (mapping.start, mapping.end);
-            entry.exact_offset = mapping.file_offset;
-            entry.load_bias = mapping.image_start.wrapping_sub(mapping.file_offset);
+            if generated.is_some() {
+                entry.end = i64::MAX as u64; // one mapping serves all of its frames
+            } else {
+                (entry.start, entry.end) = (mapping.start, mapping.end);
+                entry.exact_offset = mapping.file_offset;
+                entry.load_bias = mapping.image_start.wrapping_sub(mapping.file_offset);
+            }
         }
         for part in path.split('/').filter(|part| !part.is_empty()) {
             let part = self.paths.intern(part.as_bytes(), &mut self.new.mapping_paths);

@@ -52,11 +52,11 @@ fn clocks(packet: &TracePacket) -> Option<Clocks> {
 }
 
 impl<R: BufRead + Seek> PerfettoReader<R> {
-    /// Reads the whole trace once, because a sampling session may begin anywhere in it.
+    /// Reads the whole trace once, because sampling sessions and names may come anywhere in it.
     /// If there is none, the header has no events.
     pub fn open(mut input: R) -> Result<Self, ReadError> {
         let (mut header, mut sequences, mut start) = (Header::default(), HashMap::default(), None);
-        let mut packets = PacketReader::new(&mut input);
+        let (mut packets, mut code) = (PacketReader::new(&mut input), Code::default());
         while let Some(packet) = packets.next()? {
             start = start.or_else(|| clocks(&packet));
             if let Some(event) = event_type(&packet) {
@@ -66,6 +66,7 @@ impl<R: BufRead + Seek> PerfettoReader<R> {
                     Sequence { event: index, ..Sequence::default() },
                 );
             }
+            packet.module_symbols.into_iter().for_each(|module| code.add_names(*module));
             if let Some(system) = packet.system_info
                 && let Some(names) = system.utsname
             {
@@ -75,7 +76,7 @@ impl<R: BufRead + Seek> PerfettoReader<R> {
         }
         header.start = start.unwrap_or_default();
         input.rewind()?;
-        let (code, processes, threads, off_cpu, ready) = Default::default();
+        let (processes, threads, off_cpu, ready) = Default::default();
         let (packets, boottime_offset) =
             (PacketReader::new(input), header.start.offset(Clock::Boottime));
         Ok(Self {

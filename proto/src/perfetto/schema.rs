@@ -34,6 +34,8 @@ pub struct TracePacket {
     pub track_event: Option<Box<TrackEvent>>,
     #[prost(message, optional, boxed, tag = 60)]
     pub track_descriptor: Option<Box<TrackDescriptor>>,
+    #[prost(message, optional, boxed, tag = 61)]
+    pub module_symbols: Option<Box<ModuleSymbols>>,
     #[prost(bytes, tag = 50)]
     pub compressed_packets: Vec<u8>,
 }
@@ -252,8 +254,36 @@ pub struct DebugAnnotation {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct LegacyEvent {
+    #[prost(uint32, tag = 2)]
+    pub phase: u32,
+    #[prost(uint64, optional, tag = 3)]
+    pub duration_us: Option<u64>,
     #[prost(uint32, tag = 18)]
     pub pid_override: u32,
     #[prost(uint32, tag = 19)]
     pub tid_override: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ModuleSymbols {
+    #[prost(string, tag = 1)]
+    pub path: String,
+    #[prost(bytes, required, tag = 2)]
+    pub build_id: Vec<u8>,
+    #[prost(message, repeated, tag = 3)]
+    pub address_symbols: Vec<AddressSymbols>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct AddressSymbols {
+    #[prost(uint64, tag = 1)]
+    pub address: u64,
+    #[prost(message, repeated, tag = 2)]
+    pub lines: Vec<Line>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Line {
+    #[prost(bytes, tag = 1)]
+    pub function_name: Vec<u8>,
 }

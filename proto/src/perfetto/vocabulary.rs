@@ -66,6 +66,7 @@ pub fn event_type(timebase: &schema::Timebase) -> EventType {
 pub fn unwind_error(verdict: Verdict) -> u32 {
     match verdict {
         Verdict::Whole => 0,
+        Verdict::Joined => 1,                       // NONE
         Verdict::Cut(Cut::StackCopyExhausted) => 2, // MEMORY_INVALID
         Verdict::Cut(Cut::NoFramePointer) => 3,     // UNWIND_INFO
         Verdict::Cut(Cut::UnsupportedRule) => 4,    // UNSUPPORTED
@@ -80,9 +81,9 @@ pub fn unwind_error(verdict: Verdict) -> u32 {
 }
 
 pub fn verdict(error: u32) -> Verdict {
-    const NONE: u32 = 1;
-    let other = if error == NONE { Verdict::Whole } else { Verdict::Cut(Cut::UnsupportedRule) };
-    Verdict::all().find(|&verdict| unwind_error(verdict) == error).unwrap_or(other)
+    Verdict::all()
+        .find(|&verdict| unwind_error(verdict) == error)
+        .unwrap_or(Verdict::Cut(Cut::UnsupportedRule))
 }
 
 /// The control group goes into the command line. A label would need a track descriptor, and
@@ -118,7 +119,26 @@ pub fn slice((pid_override, tid_override): (u32, u32), name: Option<&str>) -> Tr
         r#type: if name.is_some() { schema::TYPE_SLICE_BEGIN } else { schema::TYPE_SLICE_END },
         categories: vec![CATEGORY.into()],
         name: name.unwrap_or_default().into(),
-        legacy_event: Some(schema::LegacyEvent { pid_override, tid_override }),
+        legacy_event: Some(schema::LegacyEvent {
+            pid_override,
+            tid_override,
+            ..Default::default()
+        }),
+        ..TrackEvent::default()
+    }
+}
+
+/// A whole slice in one event: with a separate end, markers that overlap would swap theirs.
+pub fn marker(
+    (pid_override, tid_override): (u32, u32),
+    name: &str,
+    nanoseconds: u64,
+) -> TrackEvent {
+    let (phase, duration_us) = (b'X'.into(), Some(nanoseconds / 1000));
+    TrackEvent {
+        categories: vec![b"marker".into()],
+        name: name.into(),
+        legacy_event: Some(schema::LegacyEvent { phase, duration_us, pid_override, tid_override }),
         ..TrackEvent::default()
     }
 }
@@ -129,6 +149,7 @@ fn name_and_count(loss: Loss) -> (&'static str, u64) {
         Loss::Shed(count) => ("samples shed", count),
         Loss::Missed(count) => ("samples missed", count),
         Loss::SideBand(count) => ("side-band lost", count),
+        Loss::Unparsed(count) => ("names unparsed", count),
         Loss::Throttled => ("throttled", 1),
     }
 }
@@ -155,6 +176,7 @@ pub fn loss(mark: &TrackEvent) -> Option<(u32, Loss)> {
         Loss::Shed(count),
         Loss::Missed(count),
         Loss::SideBand(count),
+        Loss::Unparsed(count),
         Loss::Throttled,
     ];
     Some((cpu as u32, kinds.into_iter().find(|&it| name_and_count(it).0.as_bytes() == mark.name)?))

@@ -6,7 +6,9 @@ use super::interning::Interner;
 use super::packets::Packets;
 use super::schema::{self, PerfSample, TracePacket};
 use super::vocabulary;
-use crate::{Change, Clock, Clocks, Event, Header, Loss, OffCpu, Sample, Shared, Thread, Writer};
+use crate::{
+    Change, Clock, Clocks, Event, Frame, Header, Loss, OffCpu, Sample, Shared, Thread, Writer,
+};
 
 /// About what remembering one stack or frame takes.
 const BYTES_PER_INTERNED: usize = 48;
@@ -39,7 +41,7 @@ struct Sequence {
 impl Sequence {
     /// Forgets what was interned, and gives the packet that tells the reader to do the same.
     fn restart(&mut self, timestamp: u64) -> TracePacket {
-        self.interner = Interner::default();
+        self.interner.clear();
         let defaults = schema::PerfSampleDefaults { timebase: Some(self.timebase.clone()) };
         let defaults = schema::TracePacketDefaults { perf_sample_defaults: Some(defaults) };
         TracePacket {
@@ -157,6 +159,30 @@ impl<W: Write> PerfettoWriter<W> {
         })
     }
 
+    /// Perfetto takes symbols for frames that it does not have as errors.
+    fn name_frames(&mut self, time: u64, frames: &[Frame]) -> io::Result<()> {
+        let mut lacked_name = |frame: &&Frame| {
+            self.sequences.iter_mut().fold(false, |any, it| it.interner.lacked_name(frame) | any)
+        };
+        let frames: Vec<_> = frames.iter().filter(&mut lacked_name).collect();
+        for frames in frames.chunks(1000) {
+            let symbols = frames.iter().map(|frame| schema::AddressSymbols {
+                address: frame.address,
+                lines: vec![schema::Line { function_name: frame.name().into_owned().into() }],
+            });
+            let path =
+                frames[0].mapping.as_ref().map(|it| it.image.path.clone()).unwrap_or_default();
+            let module = schema::ModuleSymbols {
+                path,
+                build_id: Vec::new(),
+                address_symbols: symbols.collect(),
+            };
+            let packet = packet(self.common_sequence, self.timestamp(time));
+            self.packets.push(&TracePacket { module_symbols: Some(Box::new(module)), ..packet })?;
+        }
+        Ok(())
+    }
+
     fn track_event(&mut self, time: u64, event: schema::TrackEvent) -> io::Result<()> {
         let packet = packet(self.common_sequence, self.timestamp(time));
         self.packets.push(&TracePacket { track_event: Some(Box::new(event)), ..packet })
@@ -207,6 +233,12 @@ impl<W: Write> Writer for PerfettoWriter<W> {
             }
             Event::Thread { time, thread, .. } => self.describe(thread, *time),
             Event::Loss { time, cpu, loss } => self.loss(*time, *cpu, *loss),
+            Event::Names { time, frames } => self.name_frames(*time, frames),
+            Event::Marker { thread, name, span, .. } => {
+                let (ids, length) =
+                    ((thread.process.pid, thread.tid), span.end.saturating_sub(span.start));
+                self.track_event(span.start, vocabulary::marker(ids, name, length))
+            }
             Event::Clocks(clocks) => self.set_clocks(clocks),
         }
     }

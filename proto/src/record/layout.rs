@@ -161,7 +161,9 @@ fn mmap(kind: u32, mut fields: Cursor<'_>) -> Option<Mmap<'_>> {
     if kind == kind::MMAP2 {
         mmap.device = (fields.u32()?, fields.u32()?);
         mmap.inode = fields.u64()?;
-        let _generation_protection_and_flags = fields.words(2)?;
+        const PROT_WRITE: u32 = 2;
+        let (_generation, protection, _flags) = (fields.u64()?, fields.u32()?, fields.u32()?);
+        mmap.is_writable = protection & PROT_WRITE != 0;
     }
     mmap.path = fields.string().into();
     Some(mmap)

@@ -131,6 +131,8 @@ pub struct Mmap<'a> {
     pub device: (u32, u32),
     /// The file's inode, or 0 if there is no file.
     pub inode: u64,
+    /// Whether the process can change the code.
+    pub is_writable: bool,
     /// The file's path as the process sees it, or a name such as `[vdso]` or `//anon`.
     pub path: Cow<'a, [u8]>,
 }

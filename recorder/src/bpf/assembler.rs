@@ -1,6 +1,6 @@
 //! BPF's instructions, as far as our programs need them. All arithmetic is 64-bit.
 
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 use crate::sys::bpf::Cell;
 
@@ -13,7 +13,11 @@ pub enum Register {
     R3,
     R4,
     R5,
-    R10 = 10,
+    R6,
+    R7,
+    R8,
+    R9,
+    R10,
 }
 
 /// The second operand of an instruction.
@@ -35,9 +39,21 @@ impl From<i32> for Operand {
     }
 }
 
+/// Comparisons are unsigned.
+#[derive(Clone, Copy)]
+pub enum Condition {
+    Equal = 0x15,
+    Above = 0x25,
+    AtLeast = 0x35,
+    NotEqual = 0x55,
+    Below = 0xa5,
+}
+
 #[derive(Default)]
 pub struct Assembler {
     code: Vec<u64>,
+    labels: Vec<(&'static str, usize)>,
+    jumps: Vec<(&'static str, usize)>,
 }
 
 impl Assembler {
@@ -64,6 +80,40 @@ impl Assembler {
         self.binary(0x07, target, value.into())
     }
 
+    pub fn subtract(&mut self, target: Register, value: impl Into<Operand>) -> &mut Self {
+        self.binary(0x17, target, value.into())
+    }
+
+    pub fn and(&mut self, target: Register, value: impl Into<Operand>) -> &mut Self {
+        self.binary(0x57, target, value.into())
+    }
+
+    pub fn label(&mut self, name: &'static str) -> &mut Self {
+        self.labels.push((name, self.code.len()));
+        self
+    }
+
+    pub fn jump(&mut self, label: &'static str) -> &mut Self {
+        self.jumps.push((label, self.code.len()));
+        self.emit(0x05, 0, 0, 0, 0)
+    }
+
+    pub fn jump_if(
+        &mut self,
+        left: Register,
+        condition: Condition,
+        right: impl Into<Operand>,
+        label: &'static str,
+    ) -> &mut Self {
+        self.jumps.push((label, self.code.len()));
+        self.binary(condition as u8, left, right.into())
+    }
+
+    pub fn map(&mut self, target: Register, map: BorrowedFd<'_>) -> &mut Self {
+        const MAP: u8 = 1;
+        self.emit(0x18, target as u8, MAP, 0, map.as_raw_fd()).emit(0, 0, 0, 0, 0)
+    }
+
     pub fn load(&mut self, target: Register, base: Register, offset: i16) -> &mut Self {
         self.emit(0x79, target as u8, base as u8, offset, 0)
     }
@@ -84,6 +134,11 @@ impl Assembler {
     /// Ends the program, with `result`.
     pub fn finish(&mut self, result: i32) -> Vec<u64> {
         self.set(Register::R0, result).emit(0x95, 0, 0, 0, 0);
+        for &(name, from) in &self.jumps {
+            // The kernel refuses the jump to itself that a missing label makes.
+            let to = self.labels.iter().find(|label| label.0 == name).map_or(from, |label| label.1);
+            self.code[from] |= u64::from(to.wrapping_sub(from + 1) as u16) << 16;
+        }
         std::mem::take(&mut self.code)
     }
 }

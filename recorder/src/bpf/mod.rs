@@ -2,6 +2,10 @@
 //! privilege and a recent kernel, and a recording can do without each.
 
 mod assembler;
+mod btf;
+mod copy_program;
+mod deep_copy;
 mod kernel_names;
 
+pub use deep_copy::DeepCopy;
 pub use kernel_names::KernelNames;

@@ -25,6 +25,17 @@ fn pair(low: u32, high: u32) -> u64 {
     u64::from(low) | u64::from(high) << 32
 }
 
+pub(super) fn create_map(
+    kind: u32,
+    [key_size, value_size]: [u32; 2],
+    entries: usize,
+    flags: u32,
+) -> nix::Result<OwnedFd> {
+    let mut fields = [pair(kind, key_size), pair(value_size, entries as u32), flags.into()];
+    // SAFETY: the fields hold no address, and the descriptor is new.
+    Ok(unsafe { OwnedFd::from_raw_fd(bpf(MAP_CREATE, &mut fields)?) })
+}
+
 /// A map of one value, which programs address directly.
 pub struct Cell {
     pub fd: OwnedFd,
@@ -34,14 +45,7 @@ pub struct Cell {
 impl Cell {
     fn create(size: usize, flags: u32) -> nix::Result<Self> {
         const ARRAY: u32 = 2;
-        // SAFETY: the fields hold no address, and the descriptor is new.
-        let fd = unsafe {
-            OwnedFd::from_raw_fd(bpf(
-                MAP_CREATE,
-                &mut [pair(ARRAY, 4), pair(size as u32, 1), flags.into()],
-            )?)
-        };
-        Ok(Self { fd, size })
+        Ok(Self { fd: create_map(ARRAY, [4, size as u32], 1, flags)?, size })
     }
 
     pub fn zeroed(size: usize) -> nix::Result<Self> {

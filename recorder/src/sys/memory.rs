@@ -5,7 +5,7 @@ use std::fs::File;
 use std::sync::OnceLock;
 
 use bytes::Bytes;
-use memmap2::Mmap;
+use memmap2::MmapOptions;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use procfs::process::{MMapPath, Process};
 
@@ -23,7 +23,7 @@ pub fn map_file(file: &File) -> Option<Bytes> {
     });
     // SAFETY: another process can change these bytes. They are only ever parsed by safe code,
     // as integers with bounds checks, and never borrowed as text.
-    unsafe { Mmap::map(file) }.ok().map(Bytes::from_owner)
+    unsafe { MmapOptions::new().map_copy_read_only(file) }.ok().map(Bytes::from_owner)
 }
 
 extern "C" fn replace_lost_page(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {

@@ -3,12 +3,14 @@
 #![allow(unsafe_code)]
 
 pub mod bpf;
+mod bpf_ring;
 mod fork;
 mod memory;
 mod perf_event;
 mod ring;
 mod scheduler;
 
+pub use bpf_ring::BpfRing;
 pub use fork::{Forked, fork_held, is_ignored, reap, signal_when_parent_ends};
 pub use memory::{map_file, own_vdso};
 pub use perf_event::{Attributes, PerfEvent, Subject};

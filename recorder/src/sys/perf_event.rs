@@ -52,6 +52,13 @@ impl PerfEvent {
             .map(drop)
     }
 
+    /// Runs `program` before each sample of this event, and of those that inherit from it later.
+    pub fn attach(&self, program: &super::bpf::Program) -> nix::Result<()> {
+        // SAFETY: the ioctl takes no pointer.
+        Errno::result(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.0.as_raw_fd() as u32) })
+            .map(drop)
+    }
+
     /// Starts this event and those inherited from it.
     pub fn enable(&self) -> nix::Result<()> {
         // SAFETY: the ioctl takes no pointer.

@@ -13,10 +13,7 @@ cases![
 ];
 
 fn contents(profile: &Profile) -> Vec<impl Ord + std::fmt::Debug> {
-    let samples = profile
-        .samples
-        .iter()
-        .map(|it| (it.tid, it.thread.clone(), it.user.clone(), it.kernel.clone()));
+    let samples = profile.samples.iter().map(|it| (it.tid, it.user.clone(), it.kernel.clone()));
     let mut samples: Vec<_> = samples.collect();
     samples.sort();
     samples

@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use clap::ValueEnum;
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{Args, ValueEnum};
+use ringtap_proto::folded::{self, FoldedWriter};
 use ringtap_proto::perf_data::PerfDataWriter;
 use ringtap_proto::perfetto::PerfettoWriter;
 use ringtap_proto::{Header, Writer};
@@ -19,20 +20,49 @@ pub enum Format {
     PerfData,
     #[value(alias = "pftrace")]
     Perfetto,
+    Folded,
 }
 
-const EXTENSIONS: [(&str, Format); 3] = [
+/// How profiles are put into formats that hold less than a recording.
+#[derive(Args, Clone, Copy, Default)]
+pub struct Presentation {
+    /// What folded stacks count
+    #[arg(long, value_enum, default_value_t)]
+    weight: Weight,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum Weight {
+    #[default]
+    Samples,
+    /// Nanoseconds for a clock, with those off the CPU
+    Period,
+}
+
+const EXTENSIONS: [(&str, Format); 4] = [
+    (".folded", Format::Folded),
     (".data", Format::PerfData),
     (".pftrace", Format::Perfetto),
     (".perfetto-trace", Format::Perfetto),
 ];
 
 impl Format {
+    /// The format that grows during a recording. Others are converted from it at the end.
+    pub fn while_recording(self) -> Self {
+        if self == Self::PerfData { self } else { Self::Perfetto }
+    }
+
+    pub fn of_name(name: &Path) -> Option<Self> {
+        let name = name.to_string_lossy().to_lowercase();
+        Some(EXTENSIONS.iter().find(|(extension, _)| name.ends_with(extension))?.1)
+    }
+
     /// Starts writing at the end of `file`, with about `memory` bytes to remember stacks in.
     pub fn writer(
         self,
         file: &StagedFile,
         header: &Header,
+        presentation: Presentation,
         memory: usize,
     ) -> io::Result<Box<dyn Writer + Send>> {
         let start = || -> io::Result<Box<dyn Writer + Send>> {
@@ -41,6 +71,21 @@ impl Format {
                     Box::new(PerfDataWriter::new(file.handle()?, file.create_journal()?, header)?)
                 }
                 Self::Perfetto => Box::new(PerfettoWriter::new(file.handle()?, header, memory)?),
+                Self::Folded => {
+                    let (weight, advice) = match presentation.weight {
+                        Weight::Samples if header.traces_off_cpu() => {
+                            (folded::Weight::Samples, "; --weight period adds the time off the CPU")
+                        }
+                        Weight::Samples => (folded::Weight::Samples, ""),
+                        Weight::Period => (folded::Weight::Period, ""),
+                    };
+                    for event in weight.omitted(header) {
+                        terminal::say(format_args!(
+                            "note: folded stacks hold one event, so {event} is left out{advice}"
+                        ));
+                    }
+                    Box::new(FoldedWriter::new(file.handle()?, weight, memory))
+                }
             })
         };
         start().map_err(|error| file.explain(error))
@@ -70,14 +115,13 @@ impl Destination {
                 format!("name a file after \"{prefix}:\", or - for standard output")
             });
         }
-        let name = argument.to_string_lossy().to_lowercase();
-        match EXTENSIONS.iter().find(|(extension, _)| name.ends_with(extension)) {
-            Some(&(_, format)) => Ok(Self { format, path: argument.into() }),
-            None => Err(
-                "the extension names no format: end the name with .data (perf.data) or .pftrace \
-                         (Perfetto), or put perf: or perfetto: before it"
-                    .to_owned(),
-            ),
+        match Format::of_name(argument.as_ref()) {
+            Some(format) => Ok(Self { format, path: argument.into() }),
+            None => {
+                Err("the extension names no format: end the name with .data (perf.data), .pftrace \
+                 (Perfetto) or .folded, or put perf:, perfetto: or folded: before it"
+                    .to_owned())
+            }
         }
     }
 
@@ -115,6 +159,7 @@ impl Written {
         };
         let next = match format {
             Format::PerfData => format!("perf report -i {}", quoted(path)),
+            Format::Folded => "open it at https://www.speedscope.app".to_owned(),
             Format::Perfetto => "open it at https://ui.perfetto.dev".to_owned(),
         };
         terminal::say(format_args!("wrote {} ({size}); next: {next}", path.display()));

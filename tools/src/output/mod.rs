@@ -3,5 +3,5 @@
 mod destination;
 mod staged;
 
-pub use self::destination::{Destination, Format, Written};
+pub use self::destination::{Destination, Format, Presentation, Written};
 pub use self::staged::{StagedFile, is_being_written, journal_of};

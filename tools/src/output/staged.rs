@@ -80,6 +80,25 @@ impl StagedFile {
         Ok(staged(file, Stage::Beside { partial, target }))
     }
 
+    /// Commits what `convert` makes of this file's content instead of that content.
+    pub fn commit_converted(
+        &mut self,
+        other_name: Option<&Path>,
+        convert: impl FnOnce(File, &Self) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut converted = match std::mem::replace(&mut self.stage, Stage::Committed) {
+            stage @ Stage::Beside { .. } => {
+                self.stage = stage;
+                Self::create(other_name.unwrap_or(&self.name))?
+            }
+            stage => Self { name: self.name.clone(), file: tempfile::tempfile()?, stage, ..*self },
+        };
+        convert(self.handle()?, &converted)?;
+        converted.commit(None)?;
+        self.is_worth_keeping = false;
+        Ok(())
+    }
+
     pub fn handle(&self) -> io::Result<File> {
         self.file.try_clone()
     }

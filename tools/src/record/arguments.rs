@@ -13,7 +13,8 @@ use ringtap_recorder::{CallGraph, Options, Target, find_event, processes_named};
 use super::filters::Filters;
 use super::simpleperf::SimpleperfOptions;
 use super::values::{self, CpuList};
-use crate::output::{Destination, Format};
+use crate::output::{Destination, Format, Presentation};
+use crate::symbols::SymbolOptions;
 use crate::{Usage, terminal};
 
 const EXAMPLES: &str = "\
@@ -74,6 +75,12 @@ pub struct Arguments {
     /// Unwind by tables, from a copy of so much stack, or by frame pointers alone [default: dwarf]
     #[arg(long, value_name = "dwarf[,BYTES]|fp", value_parser = values::call_graph, overrides_with = "call_graph", help_heading = SAMPLING)]
     pub call_graph: Option<CallGraph>,
+    /// Do not let BPF copy the rest of a stack that is deeper than the kernel's copy
+    #[arg(long, help_heading = SAMPLING)]
+    pub no_deep_copy: bool,
+    /// Do not complete such a stack from readings taken just before and after it
+    #[arg(long, alias = "no-callchain-joiner", help_heading = SAMPLING)]
+    pub no_join: bool,
     /// Also where threads sleep or are preempted, and for how long
     #[arg(long, help_heading = SAMPLING)]
     trace_offcpu: bool,
@@ -90,9 +97,14 @@ pub struct Arguments {
     #[arg(long = "start_profiling_fd", value_name = "FD", value_parser = clap::value_parser!(i32).range(3..), help_heading = SAMPLING)]
     pub started_fd: Option<i32>,
 
-    /// NAME.data (perf.data), NAME.pftrace (Perfetto) or FORMAT:NAME; repeatable [default: perf.data]
+    /// NAME.data (perf.data), NAME.pftrace (Perfetto), NAME.folded or FORMAT:NAME; repeatable [default: perf.data]
     #[arg(short, long = "output", value_name = "FILE", value_parser = Destination::parser(), help_heading = OUTPUT)]
     pub outputs: Vec<Destination>,
+    #[command(flatten, next_help_heading = OUTPUT)]
+    pub presentation: Presentation,
+    /// Save a few cut stacks there, with their stack memory, for a bug report
+    #[arg(long, value_name = "DIR", help_heading = OUTPUT)]
+    pub keep_failed: Option<PathBuf>,
     /// Also write the closing summary as JSON
     #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
     pub stats: Option<PathBuf>,
@@ -129,6 +141,8 @@ pub struct Arguments {
     tune: bool,
 
     #[command(flatten)]
+    symbols: SymbolOptions,
+    #[command(flatten)]
     filters: Filters,
     #[command(flatten)]
     simpleperf: SimpleperfOptions,
@@ -160,6 +174,10 @@ impl Arguments {
             cpus: self.cpus.clone().map(|list| list.0),
             events: self.events(matches)?,
             call_graph: self.call_graph.unwrap_or(CallGraph::Dwarf(None)),
+            deep_copy: !self.no_deep_copy,
+            join: !self.no_join,
+            keep_failed: self.keep_failed.is_some(),
+            symbol_paths: self.symbols.paths()?,
             ring_pages: self.ring_pages,
             max_memory: self.max_memory,
             delay: Duration::from_millis(self.delay.unwrap_or(0).into()),

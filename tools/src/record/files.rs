@@ -1,16 +1,19 @@
 //! One set of a recording's files: the same events, in each format that was asked for.
 
 use std::io;
+use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use ringtap_proto::{Event, Header, Writer};
 
+use crate::convert::convert;
 use crate::input::Input;
-use crate::output::{Destination, Format, StagedFile, Written};
+use crate::output::{Destination, Format, Presentation, StagedFile, Written};
 
 /// What every set of files of one recording is made from.
 pub struct Plan {
     pub destinations: Vec<Destination>,
+    pub presentation: Presentation,
     /// Its clocks are kept up to date, for files that start later.
     pub header: Header,
     /// For all writers together.
@@ -42,16 +45,26 @@ impl Plan {
     pub fn start(&self, staged: Vec<StagedFile>, time: u64) -> io::Result<Files> {
         let header = Header { start: self.header.start.at(time), ..self.header.clone() };
         let outputs = self.destinations.iter().zip(staged).map(|(destination, file)| {
-            let writer =
-                destination.format.writer(&file, &header, self.memory / self.destinations.len())?;
+            let writer = destination.format.while_recording().writer(
+                &file,
+                &header,
+                self.presentation,
+                self.memory / self.destinations.len(),
+            )?;
             Ok(Output { destination: destination.clone(), writer, file, failure: None })
         });
-        Ok(Files { outputs: outputs.collect::<io::Result<_>>()?, start: time, samples: 0 })
+        Ok(Files {
+            outputs: outputs.collect::<io::Result<_>>()?,
+            presentation: self.presentation,
+            start: time,
+            samples: 0,
+        })
     }
 }
 
 pub struct Files {
     outputs: Vec<Output>,
+    presentation: Presentation,
     pub start: u64,
     pub samples: u64,
 }
@@ -61,6 +74,25 @@ struct Output {
     writer: Box<dyn Writer + Send>,
     file: StagedFile,
     failure: Option<io::Error>,
+}
+
+impl Output {
+    fn commit(&mut self, other_name: Option<&Path>, presentation: Presentation) -> io::Result<()> {
+        let Destination { format, path } = &self.destination;
+        match self.failure.take() {
+            Some(failure) => Err(failure),
+            None if *format == format.while_recording() => self.file.commit(other_name),
+            None => self.file.commit_converted(other_name, |trace, file| {
+                convert(&[Input::of_trace(path, trace)], *format, presentation, file)
+                    .map(drop)
+                    .map_err(flatten)
+            }),
+        }
+    }
+}
+
+fn flatten(error: anyhow::Error) -> io::Error {
+    io::Error::other(format!("{error:#}"))
 }
 
 impl Files {
@@ -102,20 +134,14 @@ impl Files {
         self.each(|output| {
             output.writer.finish()?;
             match system_trace.filter(|_| output.destination.format == Format::Perfetto) {
-                Some(trace) => trace
-                    .copy_packets(output.file.handle()?)
-                    .map(drop)
-                    .map_err(|error| io::Error::other(format!("{error:#}"))),
+                Some(trace) => trace.copy_packets(output.file.handle()?).map(drop).map_err(flatten),
                 None => Ok(()),
             }
         });
         let mut names = renamed.into_iter().flatten();
         let results = self.outputs.into_iter().map(|mut output| {
             let renamed = names.next();
-            output.failure.map_or_else(
-                || output.file.commit(renamed.as_ref().map(|it| it.path.as_path())),
-                Err,
-            )?;
+            output.commit(renamed.as_ref().map(|it| it.path.as_path()), self.presentation)?;
             Ok(Written {
                 destination: renamed.unwrap_or(output.destination),
                 samples: self.samples,

@@ -1,6 +1,7 @@
 //! `ringtap record`.
 
 mod arguments;
+mod failures;
 mod files;
 mod filters;
 mod rotation;
@@ -18,6 +19,7 @@ use clap::ArgMatches;
 use ringtap_recorder::Session;
 
 pub use self::arguments::Arguments;
+use self::failures::Failures;
 use self::files::Plan;
 use self::rotation::Rotation;
 use self::sink::{Recording, Store};
@@ -31,6 +33,7 @@ pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCo
     let destinations = arguments.destinations()?;
     let staged = files::stage(&destinations)?;
     let stats_file = arguments.stats.as_deref().map(StagedFile::create).transpose()?;
+    let failures = arguments.keep_failed.as_deref().map(Failures::create).transpose()?;
     let system_trace = arguments
         .with_trace
         .as_ref()
@@ -40,12 +43,13 @@ pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCo
     let session = Session::open(options)?;
     session.notices().iter().for_each(terminal::warn);
     let (header, budget) = (session.header().clone(), session.budget());
-    let plan = Plan { destinations, header, memory: budget.writers };
+    let plan =
+        Plan { destinations, presentation: arguments.presentation, header, memory: budget.writers };
     let store: Box<dyn Store> = match arguments.last {
         Some(length) => Box::new(Window::new(plan, staged, length, budget.window)),
         None => Box::new(Rotation::new(plan, staged, arguments, system_trace)?),
     };
-    let outcome = session.run(Recording::new(store, arguments))?;
+    let outcome = session.run(Recording::new(store, failures, arguments))?;
 
     outcome.notices.iter().for_each(terminal::warn);
     let finished = outcome.sink.map_err(anyhow::Error::from).and_then(|recording| {
@@ -56,6 +60,7 @@ pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCo
             stop: outcome.stop,
             elapsed: outcome.elapsed,
             stragglers: outcome.stragglers,
+            copied_deep: outcome.copied_deep,
         };
         summary.print(arguments);
         let Some(mut file) = stats_file else { return Ok(()) };

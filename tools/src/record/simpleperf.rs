@@ -22,8 +22,8 @@ const OPTIONS: [(&[&str], Treatment); 18] = [
     ),
     (&["--keep-failed-unwinding-result"], NotNeeded("each cut stack always has its reason")),
     (
-        &["--no-callchain-joiner", "--callchain-joiner-min-matching-nodes="],
-        NotNeeded("stacks are not joined"),
+        &["--callchain-joiner-min-matching-nodes="],
+        NotNeeded("stacks are joined on evidence, not on matching frames"),
     ),
     (&["--use-cmd-exit-code"], NotNeeded("the exit status is always the command's")),
     (
@@ -37,9 +37,10 @@ const OPTIONS: [(&[&str], Treatment); 18] = [
             "perf.data stays uncompressed, for every reader's sake; a .pftrace is compressed",
         ),
     ),
+    (&["--no-unwind"], Refused("raw stacks are never stored")),
     (
-        &["--no-unwind", "--keep-failed-unwinding-debug-info"],
-        Refused("raw stacks are never stored"),
+        &["--keep-failed-unwinding-debug-info"],
+        Refused("--keep-failed DIR saves cut stacks beside the profile"),
     ),
     (
         &["--no-dump-symbols", "--no-dump-kernel-symbols", "--no-dump-build-id"],
@@ -76,7 +77,6 @@ const OPTIONS: [(&[&str], Treatment); 18] = [
         &["--app=", "--in-app"],
         Refused("name the app's processes with -p, or use -a with --include-uid"),
     ),
-    (&["--symfs="], Refused("names come from the files that the processes have mapped")),
 ];
 
 fn options() -> impl Iterator<Item = (&'static str, &'static str, Treatment)> {

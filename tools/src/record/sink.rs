@@ -5,7 +5,10 @@ use std::ops::ControlFlow;
 use ringtap_proto::{Event, Stats};
 use ringtap_recorder::{Mark, Sink};
 
+use ringtap_unwinder::Failure;
+
 use super::Arguments;
+use super::failures::Failures;
 use crate::output::Written;
 use crate::terminal::{self, StatusLine, counted};
 
@@ -24,6 +27,7 @@ pub trait Store: Send {
 /// Counts the events of a recording, shows its progress, and passes them to a [`Store`].
 pub struct Recording {
     store: Box<dyn Store>,
+    failures: Option<Failures>,
     stats: Stats,
     written: Vec<Written>,
     status: StatusLine,
@@ -33,10 +37,11 @@ pub struct Recording {
 }
 
 impl Recording {
-    pub fn new(store: Box<dyn Store>, arguments: &Arguments) -> Self {
+    pub fn new(store: Box<dyn Store>, failures: Option<Failures>, arguments: &Arguments) -> Self {
         let (stats, written, status, start) = Default::default();
         Self {
             store,
+            failures,
             stats,
             written,
             status,
@@ -73,6 +78,10 @@ impl Sink for Recording {
         self.store.write(event)
     }
 
+    fn failure(&mut self, failure: &Failure) {
+        self.failures.iter_mut().for_each(|failures| failures.save(failure));
+    }
+
     fn reached(&mut self, time: u64) -> io::Result<ControlFlow<()>> {
         if let Some(start) = self.start {
             let seconds = time.saturating_sub(start) / 1_000_000_000;
@@ -96,6 +105,7 @@ impl Sink for Recording {
             Mark::Snapshot => self.store.snapshot(time)?,
             Mark::Finished => {
                 self.status = StatusLine::default();
+                self.failures.iter().for_each(Failures::announce);
                 self.written = self.store.finish(time)?;
             }
         }

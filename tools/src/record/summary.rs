@@ -16,6 +16,8 @@ pub struct Summary {
     pub stop: Stop,
     pub elapsed: Duration,
     pub stragglers: u64,
+    /// See [`ringtap_recorder::Outcome::copied_deep`].
+    pub copied_deep: Option<u64>,
 }
 
 impl Summary {
@@ -31,8 +33,10 @@ impl Summary {
             "missed": stats.missed,
             "processes": stats.processes,
             "seconds": elapsed.as_secs_f64(),
-            "stacks": {"whole": stats.whole, "joined": 0, "cut": stats.cut.values().sum::<u64>()},
+            "stacks": {"whole": stats.whole, "joined": stats.joined, "cut": stats.cut.values().sum::<u64>()},
             "cut_reasons": reasons,
+            "deep_copy": {"allowed": self.copied_deep.is_some(), "stacks": self.copied_deep.unwrap_or(0)},
+            "unparsed_names": stats.unparsed,
             "lost_reasons": {"ring_full": stats.ring_full, "output_stalled": stats.shed},
             "side_band_lost": stats.side_band_lost,
             "stragglers": stragglers,
@@ -57,11 +61,31 @@ impl Summary {
             ));
         } else {
             say(format_args!(
-                "{} from {} in {seconds:.2} s; {} of stacks whole, {} lost",
+                "{} from {} in {seconds:.2} s; {} of stacks whole{}, {} lost",
                 samples(stats.samples),
                 counted(stats.processes, "process", "processes"),
                 share(stats.whole, stats.samples),
+                if stats.joined == 0 {
+                    String::new()
+                } else {
+                    format!(" and {} joined", share(stats.joined, stats.samples))
+                },
                 if stats.lost() == 0 { "none".to_owned() } else { samples(stats.lost()) },
+            ));
+        }
+        let stacks = |count: u64| counted(count, "deep stack", "deep stacks");
+        if let Some(count @ 1..) = self.copied_deep {
+            say(format_args!("{} copied exactly, by BPF", stacks(count)));
+        }
+        if stats.joined > 0 {
+            let better = if self.copied_deep.is_some() || arguments.no_deep_copy {
+                ""
+            } else {
+                "; root gets exact copies"
+            };
+            say(format_args!(
+                "{} joined to readings taken just before and after{better}",
+                stacks(stats.joined)
             ));
         }
         if stats.sleeping_ns > 0 || stats.preempted_ns > 0 {
@@ -71,7 +95,7 @@ impl Summary {
                 "threads slept for {sleeping:.2} s in all, and were preempted for {preempted:.2} s"
             ));
         }
-        warn_of_gaps(stats, arguments);
+        warn_of_gaps(stats, arguments, self.copied_deep.is_some());
         let files_in_set = arguments.outputs.len().max(1);
         let (earlier, latest) =
             self.written.split_at(self.written.len().saturating_sub(files_in_set));
@@ -93,14 +117,20 @@ fn samples(count: u64) -> String {
     counted(count, "sample", "samples")
 }
 
-fn warn_of_gaps(stats: &Stats, arguments: &Arguments) {
+fn warn_of_gaps(stats: &Stats, arguments: &Arguments, has_deep_copy: bool) {
     for (&reason, &count) in
         stats.cut.iter().filter(|(_, count)| **count > 2.max(stats.samples / 100))
     {
         warn(format_args!(
             "{} of stacks are cut: {}",
             share(count, stats.samples),
-            advice(reason, arguments)
+            advice(reason, arguments, has_deep_copy)
+        ));
+    }
+    if stats.unparsed > 0 {
+        let entries = counted(stats.unparsed, "entry", "entries");
+        warn(format_args!(
+            "skipped {entries} of perf maps, jitdumps or marker files: damaged, or half written by a program that has not flushed them"
         ));
     }
     if stats.ring_full > 0 {
@@ -141,19 +171,25 @@ fn share(part: u64, all: u64) -> String {
     format!("{}.{}%", permille / 10, permille % 10)
 }
 
-fn advice(reason: Cut, arguments: &Arguments) -> &'static str {
+fn advice(reason: Cut, arguments: &Arguments, has_deep_copy: bool) -> &'static str {
     match (reason, arguments.call_graph) {
+        (Cut::StackCopyExhausted, _) if has_deep_copy => {
+            "they are deeper than 1 MB, on a stack of the program's own making, or came too fast; lower -f, or try --call-graph dwarf,65528"
+        }
+        (Cut::StackCopyExhausted, _) if arguments.no_deep_copy => {
+            "they are deeper than the kernel's copy; leave out --no-deep-copy, as root"
+        }
         (Cut::StackCopyExhausted, Some(CallGraph::Dwarf(Some(MAX_STACK_COPY)))) => {
-            "they are deeper than the kernel can copy; --call-graph fp goes further in code with frame pointers"
+            "they are deeper than the kernel can copy; root gets exact copies, on Linux 5.15 or later with BTF"
         }
         (Cut::StackCopyExhausted, _) => {
-            "they are deeper than the copy; try --call-graph dwarf,65528"
+            "they are deeper than the kernel's copy; try --call-graph dwarf,65528, or run as root for exact copies"
         }
         (Cut::NoFramePointer, Some(CallGraph::FramePointers)) => {
             "they end in code without frame pointers, which is often the C library; --call-graph dwarf needs none"
         }
         (Cut::NoFramePointer, _) => {
-            "they run through code with neither unwind tables nor frame pointers; build it with -fasynchronous-unwind-tables"
+            "they run through code with neither unwind tables nor frame pointers; build it with -fasynchronous-unwind-tables, or give Java -XX:+PreserveFramePointer"
         }
         (Cut::StackUnreadable, _) => {
             "the kernel could not copy them, as during page faults and exec; -e cpu-clock:u leaves those out"
@@ -165,7 +201,9 @@ fn advice(reason: Cut, arguments: &Arguments) -> &'static str {
         (Cut::ImageUnreadable, _) => {
             "their files are gone, damaged or not yours to read; root can read deleted files"
         }
-        (Cut::TooDeep, _) => "they have more frames than a profile can hold",
+        (Cut::TooDeep, _) => {
+            "they have more than 7,000 frames, which is all that a profile can hold"
+        }
         (Cut::NotSampled, _) => {
             "they are of time off the CPU, which began where no stack could be taken; run as root"
         }

@@ -7,7 +7,7 @@ use object::{CompressionFormat, LittleEndian as LE, Object, ObjectSection};
 use ringtap_proto::Arch;
 
 /// No section is decompressed to more than this.
-const MAX_DECOMPRESSED: u64 = 512 << 20;
+pub const MAX_DECOMPRESSED: u64 = 512 << 20;
 /// The headers, and nearly always the build id, lie within this many bytes of the start.
 const PREFIX_SIZE: usize = 1024;
 
@@ -109,12 +109,16 @@ impl Elf {
     }
 
     /// The bytes from `address` to the end of its segment.
-    pub fn loaded_at(&self, address: u64) -> Option<Section> {
+    pub fn bytes_at(&self, address: u64) -> Option<&[u8]> {
         let segment = self.segments.iter().find(|it| address.wrapping_sub(it.address) < it.size)?;
         let start = segment.offset.checked_add(address.checked_sub(segment.address)?)?;
         let end = segment.offset.saturating_add(segment.size).min(self.data.len() as u64);
-        let content = self.data.get(usize::try_from(start).ok()?..usize::try_from(end).ok()?)?;
-        Some(Section { address, data: self.data.slice_ref(content) })
+        self.data.get(usize::try_from(start).ok()?..usize::try_from(end).ok()?)
+    }
+
+    /// The same, to keep.
+    pub fn loaded_at(&self, address: u64) -> Option<Section> {
+        Some(Section { address, data: self.data.slice_ref(self.bytes_at(address)?) })
     }
 
     /// The view of the file that its section headers give, if they are sound.

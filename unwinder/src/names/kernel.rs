@@ -2,6 +2,9 @@ use std::ops::Range;
 
 use ringtap_proto::{Image, ImageKind, Mapping, Shared};
 
+/// How far below itself arm64's kernel may put a module.
+const MODULE_REACH: u64 = 2 << 30;
+
 /// A source of the kernel's function names.
 pub trait KernelLookup: Send {
     /// The bounds and name of the function around `address`.
@@ -10,23 +13,23 @@ pub trait KernelLookup: Send {
 
 /// The recorded kernel. By default, nothing is known of it.
 #[derive(Default)]
-pub struct Kernel(Option<(Shared<Mapping>, Box<dyn KernelLookup>)>);
+pub struct Kernel(Option<([Shared<Mapping>; 2], Box<dyn KernelLookup>)>);
 
 impl Kernel {
-    /// A kernel whose `_stext` is at `start`.
+    /// A kernel whose `_stext` is at `start`. The modules above it count as part of it.
     pub fn new(start: u64, build_id: Vec<u8>, lookup: Box<dyn KernelLookup>) -> Self {
-        let image = Shared::new(Image {
-            path: Image::KERNEL.to_owned(),
-            build_id,
-            kind: ImageKind::Kernel,
-        });
-        let mapping =
-            Mapping { start, end: u64::MAX, file_offset: start, image_start: start, image };
-        Self(Some((Shared::new(mapping), lookup)))
+        let mapping = |path: &str, build_id: Vec<u8>, Range { start, end }: Range<u64>| {
+            let image =
+                Shared::new(Image { path: path.to_owned(), build_id, kind: ImageKind::Kernel });
+            Shared::new(Mapping { start, end, file_offset: start, image_start: start, image })
+        };
+        let modules =
+            mapping(Image::MODULES, Vec::new(), start.saturating_sub(MODULE_REACH)..start);
+        Self(Some(([mapping(Image::KERNEL, build_id, start..u64::MAX), modules], lookup)))
     }
 
     pub(super) fn mapping(&self, address: u64) -> Option<Shared<Mapping>> {
-        Some(self.0.as_ref()?.0.clone()).filter(|mapping| mapping.contains(address))
+        self.0.as_ref()?.0.iter().find(|mapping| mapping.contains(address)).cloned()
     }
 
     pub(super) fn function(&mut self, address: u64) -> Option<(Range<u64>, String)> {

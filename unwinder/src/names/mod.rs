@@ -1,12 +1,15 @@
 //! From addresses to functions.
 
 mod demangle;
+mod functions;
 mod kallsyms;
 mod kernel;
-mod namer;
+mod plt;
+mod stacks;
 mod symbols;
 
+pub use demangle::demangle;
+pub use functions::Symbols;
 pub use kallsyms::Kallsyms;
 pub use kernel::{Kernel, KernelLookup};
-pub use namer::Namer;
-pub use symbols::SymbolTable;
+pub use stacks::{Stacks, Unnamed};

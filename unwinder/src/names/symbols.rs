@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use object::{
-    Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, SectionKind, SymbolIndex, SymbolKind,
+    Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, SectionFlags, SymbolIndex, SymbolKind,
 };
 
 use crate::image::Elf;
@@ -23,6 +23,8 @@ struct Entry {
     size: u32,
     index: u32,
     is_dynamic: bool,
+    /// Whether the file gives its size.
+    is_sized: bool,
 }
 
 impl Entry {
@@ -34,7 +36,10 @@ impl Entry {
 impl SymbolTable {
     pub fn load(elf: &Elf) -> Self {
         let Some(object) = elf.object() else { return Self::default() };
-        let code = object.sections().filter(|section| section.kind() == SectionKind::Text);
+        // In a debug file these have no content, and only their flags show what they are.
+        let code = object.sections().filter(|section| {
+matches!(section.flags(), SectionFlags::Elf { sh_flags, .. } if sh_flags.contains(object::elf::SHF_EXECINSTR))
+});
         let code: Vec<_> =
             code.map(|it| it.address()..it.address().saturating_add(it.size())).collect();
         let section_end =
@@ -55,7 +60,7 @@ impl SymbolTable {
         });
         let entries = symbols.filter_map(|(symbol, is_dynamic)| {
             let (size, index) = (symbol.size().try_into().ok()?, symbol.index().0.try_into().ok()?);
-            Some(Entry { start: symbol.address(), size, index, is_dynamic })
+            Some(Entry { start: symbol.address(), size, index, is_dynamic, is_sized: size > 0 })
         });
         let mut entries: Vec<_> = entries.collect();
         entries.sort_unstable_by_key(|entry| (entry.start, u32::MAX - entry.size));
@@ -79,10 +84,12 @@ impl SymbolTable {
         Self { entries }
     }
 
-    /// The bounds of the innermost symbol around `address`.
-    pub fn find(&self, address: u64) -> Option<Range<u64>> {
+    /// The bounds of the innermost symbol around `address`, and whether its end is certain.
+    pub fn find(&self, address: u64) -> Option<(Range<u64>, bool)> {
         let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
-        before.iter().rev().take(MAX_NESTED).map(Entry::range).find(|it| it.contains(&address))
+        let entry =
+            before.iter().rev().take(MAX_NESTED).find(|it| it.range().contains(&address))?;
+        Some((entry.range(), entry.is_sized))
     }
 
     /// The plainest of the names of the symbol at `start`: `read` rather than `__libc_read`.

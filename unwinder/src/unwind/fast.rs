@@ -11,9 +11,10 @@ use framehop::aarch64::{CacheAarch64, UnwindRegsAarch64, UnwinderAarch64};
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder};
 use gimli::{AArch64, CfaRule, Register, RegisterRule, UnwindTableRow, X86_64};
-use ringtap_proto::{Arch, Cut};
+use ringtap_proto::Arch;
 
-use super::state::{Registers, StackCopy};
+use super::memory::Memory;
+use super::registers::Position;
 use super::table::TableKind;
 use crate::image::Section;
 
@@ -21,7 +22,14 @@ use crate::image::Section;
 const CACHE_COUNT: usize = 16;
 
 /// Whether framehop turns these rules into one of its cached ones, exactly.
-pub fn can_follow(arch: Arch, row: &UnwindTableRow<usize>) -> bool {
+pub fn can_follow(arch: Arch, row: &UnwindTableRow<usize>, return_column: Register) -> bool {
+    let (usual_column, sp) = match arch {
+        Arch::X86_64 => (X86_64::RA, X86_64::RSP),
+        Arch::Arm64 => (AArch64::X30, AArch64::SP),
+    };
+    if return_column != usual_column || row.register(sp).is_some() {
+        return false;
+    }
     let &CfaRule::RegisterAndOffset { register: base, offset } = row.cfa() else { return false };
     let fits = |unit: i64| offset % unit == 0 && u16::try_from(offset / unit).is_ok();
     // `Some(None)` is a register that keeps its value, and `None` a rule beyond framehop.
@@ -67,13 +75,15 @@ impl FastTable {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let base = u64::from(NEXT.fetch_add(1, Ordering::Relaxed)) << 32;
         let range = |it: &Section| it.address..it.address.saturating_add(it.data.len() as u64);
-        let data = |wanted: TableKind| (kind == wanted).then(|| section.data.clone());
+        let data = |is_eh_frame: bool| {
+            (is_eh_frame == (kind == TableKind::EhFrame)).then(|| section.data.clone())
+        };
         let sections = ExplicitModuleSectionInfo {
             eh_frame_svma: Some(range(section)),
-            eh_frame: data(TableKind::EhFrame),
+            eh_frame: data(true),
             eh_frame_hdr_svma: header.map(range),
             eh_frame_hdr: header.map(|header| header.data.clone()),
-            debug_frame: data(TableKind::DebugFrame),
+            debug_frame: data(false),
             ..Default::default()
         };
         let module = Module::new(String::new(), base..base | u64::from(u32::MAX), base, sections);
@@ -99,46 +109,37 @@ pub struct FastStepper {
 }
 
 impl FastStepper {
-    /// Moves `registers` to the caller of the frame at the image's `address`.
+    /// The caller of the frame at the image's `address`.
     pub fn step(
         &mut self,
         table: &FastTable,
         address: u32,
-        is_leaf: bool,
-        registers: &mut Registers,
-        stack: &StackCopy<'_>,
-    ) -> Result<(), Cut> {
+        at: &Position,
+        memory: &Memory<'_>,
+    ) -> Option<Position> {
         let lookup = table.base | u64::from(address);
         let frame = match NonZero::new(lookup.wrapping_add(1)) {
-            Some(return_address) if !is_leaf => FrameAddress::ReturnAddress(return_address),
+            Some(return_address) if !at.is_interrupted => {
+                FrameAddress::ReturnAddress(return_address)
+            }
             _ => FrameAddress::InstructionPointer(lookup),
         };
         let cache = (address.wrapping_mul(0x9e37_79b1) >> 24) as usize % CACHE_COUNT;
-        let mut read = |address: u64| stack.read(address).map_err(drop);
-        let Registers { pc, sp, fp, lr } = *registers;
-        let caller = match &table.unwinder {
+        let mut read = |address: u64| memory.read(address).map_err(drop);
+        let Position { pc, sp, fp, lr, .. } = *at;
+        match &table.unwinder {
             ArchUnwinder::X86_64(unwinder) => {
                 let cache = self.x86_64[cache].get_or_insert_with(CacheX86_64::new);
                 let mut state = UnwindRegsX86_64::new(pc, sp, fp);
-                let caller = unwinder.unwind_frame(frame, &mut state, cache, &mut read);
-                (registers.sp, registers.fp) = (state.sp(), state.bp());
-                caller
+                let pc = unwinder.unwind_frame(frame, &mut state, cache, &mut read).ok()??;
+                Some(Position::caller(pc, state.sp(), state.bp()))
             }
             ArchUnwinder::Arm64(unwinder) => {
                 let cache = self.arm64[cache].get_or_insert_with(CacheAarch64::new);
                 let mut state = UnwindRegsAarch64::new(lr, sp, fp);
-                let caller = unwinder.unwind_frame(frame, &mut state, cache, &mut read);
-                (registers.sp, registers.fp, registers.lr) = (state.sp(), state.fp(), state.lr());
-                caller
+                let pc = unwinder.unwind_frame(frame, &mut state, cache, &mut read).ok()??;
+                Some(Position::caller(pc, state.sp(), state.fp()))
             }
-        };
-        registers.pc = match caller {
-            Ok(Some(pc)) => pc,
-            // It met a zero, which does not show that this frame is the root.
-            Ok(None) => return Err(Cut::UnsupportedRule),
-            Err(framehop::Error::CouldNotReadStack(at)) => return Err(stack.why_unreadable(at)),
-            Err(_) => return Err(Cut::NoProgress),
-        };
-        Ok(())
+        }
     }
 }

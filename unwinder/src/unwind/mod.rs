@@ -1,11 +1,21 @@
 //! Walking one stack: each code address is classified once, and its rule decides how to step.
 
 mod fast;
+mod frame_pointer;
+mod instructions;
+mod memory;
+mod recipe;
+mod registers;
 mod rule;
-mod state;
 mod table;
+#[cfg(test)]
+mod tests;
+mod trail;
 mod walker;
 
-pub use state::{Snapshot, register_mask};
-pub use table::Tables;
-pub use walker::{Patience, Trail, Walker, WouldWait};
+pub use memory::{Memory, Snapshot, StackPage};
+pub use recipe::Recipe;
+pub use registers::{Position, register_mask};
+pub use table::{Tables, recipe_for_sole_function};
+pub use trail::Trail;
+pub use walker::{Ending, MAX_DEPTH, Patience, Scene, Seam, Walker, WouldWait};

@@ -4,13 +4,17 @@ use foldhash::HashMap;
 use gimli::{RegisterRule, UnwindContext};
 use ringtap_proto::{Arch, Cut};
 
-use super::fast;
-use super::table::TableKind;
+use super::recipe::Recipe;
+use super::registers::Position;
+use super::table::{Entry, TableKind};
 use super::walker::{Patience, WouldWait};
-use crate::image::{Code, Content};
+use super::{fast, instructions};
+use crate::address_space::Region;
+use crate::image::{Code, Content, GoFrame};
 
-/// Past this many addresses, all are forgotten.
+/// Past this many addresses or recipes, all are forgotten.
 const MAX_RULES: usize = 200_000;
+const MAX_RECIPES: usize = 50_000;
 /// Start-up code that has no unwind table, as the loader's often has not, ends within this many
 /// bytes of the entry point.
 const ENTRY_CODE_SIZE: u64 = 96;
@@ -21,73 +25,166 @@ pub enum Rule {
     Root,
     /// framehop can follow this table's rule.
     Fast(TableKind),
-    /// No table covers the address.
+    /// The recipe with this number leads to the caller. It stands until the next question.
+    Exact(u32),
+    /// Nothing is known of the address.
     FramePointer,
+    /// The function has left its caller's stack, and only the frame pointer leads back.
+    OtherStack,
     /// The caller cannot be found.
     Stop(Cut),
 }
 
+/// Asks for the rule of one frame.
+#[derive(Clone, Copy)]
+pub struct Question {
+    /// In the image's own terms.
+    address: u64,
+    is_interrupted: bool,
+    /// Whether [`Rule::Fast`] will not do.
+    is_exact: bool,
+}
+
+impl Question {
+    pub fn new(region: &Region, at: &Position, is_exact: bool) -> Self {
+        let address = region.mapping.image_address(at.address());
+        Self { address, is_interrupted: at.is_interrupted, is_exact: is_exact || !at.is_sp_exact }
+    }
+
+    fn key(&self, code: &Code) -> (u64, u64) {
+        (
+            code.image.id() << 2 | u64::from(self.is_interrupted) << 1 | u64::from(self.is_exact),
+            self.address,
+        )
+    }
+}
+
 pub struct Rules {
     arch: Arch,
-    /// By image id and image address.
     known: HashMap<(u64, u64), Rule>,
+    recipes: Vec<Recipe>,
     context: UnwindContext<usize>,
 }
 
 impl Rules {
     pub fn new(arch: Arch) -> Self {
-        Self { arch, known: HashMap::default(), context: UnwindContext::new() }
+        Self { arch, known: HashMap::default(), recipes: Vec::new(), context: UnwindContext::new() }
     }
 
+    #[inline]
     pub fn get(
         &mut self,
         code: &Code,
-        address: u64,
+        question: Question,
         patience: Patience,
     ) -> Result<Rule, WouldWait> {
-        match self.known.get(&(code.image.id(), address)) {
+        match self.known.get(&question.key(code)) {
             Some(&rule) => Ok(rule),
-            None => self.learn(code, address, patience),
+            None if matches!(code.content, Content::Generated(None) | Content::Foreign) => {
+                Ok(Rule::FramePointer)
+            }
+            None => self.learn(code, question, patience),
         }
+    }
+
+    pub fn recipe(&self, number: u32) -> &Recipe {
+        &self.recipes[number as usize]
+    }
+
+    pub fn is_signal(&self, rule: Rule) -> bool {
+        matches!(rule, Rule::Exact(number) if self.recipe(number).is_signal)
     }
 
     #[cold]
-    fn learn(&mut self, code: &Code, address: u64, patience: Patience) -> Result<Rule, WouldWait> {
-        let rule = self.classify(code, address, patience)?;
-        if self.known.len() >= MAX_RULES {
+    fn learn(
+        &mut self,
+        code: &Code,
+        question: Question,
+        patience: Patience,
+    ) -> Result<Rule, WouldWait> {
+        if self.known.len() >= MAX_RULES || self.recipes.len() >= MAX_RECIPES {
             self.known.clear();
+            self.recipes.clear();
         }
-        self.known.insert((code.image.id(), address), rule);
+        let rule = self.classify(code, question, patience)?;
+        self.known.insert(question.key(code), rule);
         Ok(rule)
     }
 
+    fn exact(&mut self, recipe: Recipe) -> Rule {
+        self.recipes.push(recipe);
+        Rule::Exact(self.recipes.len() as u32 - 1)
+    }
+
+    /// The sources, from the most trusted and the cheapest.
     fn classify(
         &mut self,
         code: &Code,
-        address: u64,
+        question: Question,
         patience: Patience,
     ) -> Result<Rule, WouldWait> {
-        if matches!(code.content, Content::Generated) {
-            return Ok(Rule::FramePointer);
-        }
-        let Some(elf) = code.elf() else { return Ok(Rule::Stop(Cut::ImageUnreadable)) };
-        if elf.arch != Some(self.arch) {
-            return Ok(Rule::Stop(Cut::Process32Bit));
-        }
-        let Some((table, fde)) = code.tables.find(elf, address, patience)? else {
-            let at_entry = elf.entry.is_some_and(|it| address.wrapping_sub(it) < ENTRY_CODE_SIZE);
-            return Ok(if at_entry { Rule::Root } else { Rule::FramePointer });
+        let (arch, Question { address, is_interrupted, .. }) = (self.arch, question);
+        let pc = address.wrapping_add((!is_interrupted).into());
+        let from_instructions = || {
+            instructions::signal_frame(arch, code, pc, is_interrupted)
+                .or_else(|| instructions::frame_edge(arch, code, pc, is_interrupted))
         };
-        let Ok(row) = table.row(&fde, address, &mut self.context) else {
-            return Ok(Rule::Stop(Cut::UnsupportedRule));
+        let elf = match code.elf() {
+            Some(elf) if elf.arch == Some(arch) => elf,
+            Some(_) => return Ok(Rule::Stop(Cut::Process32Bit)),
+            None if code.is_generated() => {
+                return Ok(from_instructions().map_or(Rule::FramePointer, |it| self.exact(it)));
+            }
+            None => return Ok(Rule::Stop(Cut::ImageUnreadable)),
         };
-        if row.register(fde.cie().return_address_register()) == Some(RegisterRule::Undefined) {
+        // The address before a trampoline may belong to any function.
+        if let Some(recipe) = instructions::signal_frame(arch, code, pc, false) {
+            return Ok(self.exact(recipe));
+        }
+        if let Some(entry) = code.tables.find(code, TableKind::EhFrame, address, patience)? {
+            return Ok(self.read(&entry, question));
+        }
+        match code.go().and_then(|table| table.frame(address)) {
+            Some(GoFrame::Root) => return Ok(Rule::Root),
+            Some(GoFrame::SwitchesStack) => {
+                let edge = is_interrupted.then(from_instructions).flatten();
+                return Ok(edge.map_or(Rule::OtherStack, |it| self.exact(it)));
+            }
+            Some(GoFrame::Size(size)) => return Ok(self.exact(Recipe::of_go_frame(arch, size))),
+            None => {}
+        }
+        if let Some(entry) = code.tables.find(code, TableKind::DebugFrame, address, patience)? {
+            return Ok(self.read(&entry, question));
+        }
+        if elf.entry.is_some_and(|entry| address.wrapping_sub(entry) < ENTRY_CODE_SIZE) {
             return Ok(Rule::Root);
         }
-        let is_fast = table.fast.is_some()
+        if let Some(recipe) = from_instructions() {
+            return Ok(self.exact(recipe));
+        }
+        let entry = code.tables.find(code, TableKind::SeparateDebugFrame, address, patience)?;
+        Ok(entry.map_or(Rule::FramePointer, |entry| self.read(&entry, question)))
+    }
+
+    fn read(&mut self, entry: &Entry<'_>, Question { address, is_exact, .. }: Question) -> Rule {
+        let is_root = |rule: Option<RegisterRule<usize>>| rule == Some(RegisterRule::Undefined);
+        let may_be_fast = !is_exact
+            && entry.table.fast.is_some()
             && address < u32::MAX.into()
-            && !fde.is_signal_trampoline()
-            && fast::can_follow(self.arch, row);
-        Ok(if is_fast { Rule::Fast(table.kind) } else { Rule::Stop(Cut::UnsupportedRule) })
+            && !entry.is_signal();
+        if may_be_fast
+            && let Ok(row) = entry.standard_row(address, &mut self.context)
+            && fast::can_follow(self.arch, row, entry.return_column())
+        {
+            return Rule::Fast(entry.table.kind);
+        }
+        match entry.row(address, &mut self.context) {
+            Ok(row) if is_root(row.register(entry.return_column())) => Rule::Root,
+            Ok(row) => {
+                let recipe = entry.recipe(row);
+                self.exact(recipe)
+            }
+            Err(_) => Rule::Stop(Cut::UnsupportedRule),
+        }
     }
 }

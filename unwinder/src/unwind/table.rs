@@ -3,18 +3,21 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use bytes::Bytes;
+
 use gimli::{
     BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
-    LittleEndian, UnwindContext, UnwindSection, UnwindTableRow,
+    LittleEndian, Register, UnwindContext, UnwindSection, UnwindTableRow, Vendor,
 };
 use ringtap_proto::Arch;
 
 use super::fast::FastTable;
+use super::recipe::Recipe;
 use super::walker::{Patience, WouldWait};
-use crate::image::{Elf, Section};
+use crate::image::{Code, Elf, Section};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
-pub type Fde<'a> = FrameDescriptionEntry<Slice<'a>>;
+type Fde<'a> = FrameDescriptionEntry<Slice<'a>>;
 
 /// A section of this size is indexed in about 0.2 ms.
 const QUICKLY_INDEXED: u64 = 64 << 10;
@@ -23,51 +26,54 @@ const QUICKLY_INDEXED: u64 = 64 << 10;
 pub enum TableKind {
     EhFrame,
     DebugFrame,
+    /// The one in a debug file.
+    SeparateDebugFrame,
 }
 
 impl TableKind {
     fn section_name(self) -> &'static str {
         match self {
             Self::EhFrame => ".eh_frame",
-            Self::DebugFrame => ".debug_frame",
+            Self::DebugFrame | Self::SeparateDebugFrame => ".debug_frame",
         }
     }
 }
 
-/// The two tables that an image may have. Each is loaded when first needed.
+/// The tables that an image may have. Each is loaded when first needed.
 #[derive(Default)]
-pub struct Tables([OnceLock<Option<Table>>; 2]);
+pub struct Tables([OnceLock<Option<Table>>; 3]);
 
 impl Tables {
     pub fn loaded(&self, kind: TableKind) -> Option<&Table> {
         self.0[kind as usize].get()?.as_ref()
     }
 
-    /// The entry that covers `address`, and its table.
+    /// The entry that covers `address` in one of the tables of `code`.
     pub fn find(
         &self,
-        elf: &Elf,
+        code: &Code,
+        kind: TableKind,
         address: u64,
         patience: Patience,
-    ) -> Result<Option<(&Table, Fde<'_>)>, WouldWait> {
-        for kind in [TableKind::EhFrame, TableKind::DebugFrame] {
-            let cell = &self.0[kind as usize];
-            if patience == Patience::None && cell.get().is_none() && Table::is_slow(elf, kind) {
-                return Err(WouldWait);
-            }
-            if let Some(table) = cell.get_or_init(|| Table::load(elf, kind))
-                && let Some(fde) = table.fde(address)
-            {
-                return Ok(Some((table, fde)));
-            }
+    ) -> Result<Option<Entry<'_>>, WouldWait> {
+        let (cell, is_separate) = (&self.0[kind as usize], kind == TableKind::SeparateDebugFrame);
+        let is_slow = || is_separate || code.elf().is_some_and(|elf| Table::is_slow(elf, kind));
+        if patience == Patience::None && cell.get().is_none() && is_slow() {
+            return Err(WouldWait);
         }
-        Ok(None)
+        let table = cell.get_or_init(|| {
+            Table::load(if is_separate { code.debug_file() } else { code.elf() }?, kind)
+        });
+        Ok(table.as_ref().and_then(|table| table.entry(address)))
     }
 
     /// The bounds of the function around `address`.
-    pub fn function(&self, elf: &Elf, address: u64) -> Option<Range<u64>> {
-        let (_, fde) = self.find(elf, address, Patience::Wait).ok()??;
-        Some(fde.initial_address()..fde.end_address())
+    pub fn function(&self, code: &Code, address: u64) -> Option<Range<u64>> {
+        let kinds = [TableKind::EhFrame, TableKind::DebugFrame, TableKind::SeparateDebugFrame];
+        let entry = kinds
+            .into_iter()
+            .find_map(|kind| self.find(code, kind, address, Patience::Wait).ok()?)?;
+        Some(entry.fde.initial_address()..entry.fde.end_address())
     }
 }
 
@@ -89,16 +95,15 @@ enum Index {
 
 /// Evaluates `$body` with `$section` as gimli's view of the table, whose type depends on its kind.
 macro_rules! with_section {
-    ($kind:expr, $data:expr, |$section:ident| $body:expr) => {
-        match $kind {
-            TableKind::EhFrame => {
-                let $section = EhFrame::new($data, LittleEndian);
-                $body
-            }
-            TableKind::DebugFrame => {
-                let $section = DebugFrame::new($data, LittleEndian);
-                $body
-            }
+    ($kind:expr, $data:expr, $vendor:expr, |$section:ident| $body:expr) => {
+        if $kind == TableKind::EhFrame {
+            let mut $section = EhFrame::new($data, LittleEndian);
+            $section.set_vendor($vendor);
+            $body
+        } else {
+            let mut $section = DebugFrame::new($data, LittleEndian);
+            $section.set_vendor($vendor);
+            $body
         }
     };
 }
@@ -129,14 +134,16 @@ impl Table {
             .set_eh_frame_hdr(header.as_ref().map_or(0, |header| header.address));
         let (index, is_sound) = match header.clone() {
             Some(header) => (Index::Header(header), true),
-            None => with_section!(kind, &section.data, |view| build_index(&view, &bases)),
+            None => with_section!(kind, &section.data, Vendor::Default, |view| build_index(
+                &view, &bases
+            )),
         };
         let arch = elf.arch.filter(|_| is_sound);
         let fast = arch.map(|arch: Arch| FastTable::new(arch, kind, &section, header.as_ref()));
         Some(Self { kind, section, bases, index, fast })
     }
 
-    fn fde(&self, address: u64) -> Option<Fde<'_>> {
+    fn entry(&self, address: u64) -> Option<Entry<'_>> {
         let offset = match &self.index {
             Index::Header(header) => {
                 let parsed =
@@ -148,23 +155,68 @@ impl Table {
                 entries[entries.partition_point(|entry| entry.0 <= address).checked_sub(1)?].1
             }
         };
-        let fde = with_section!(self.kind, &self.section.data, |view| {
+        let fde = with_section!(self.kind, &self.section.data, Vendor::Default, |view| {
             view.fde_from_offset(&self.bases, offset.into(), UnwindSection::cie_from_offset)
         });
-        fde.ok().filter(|fde| fde.contains(address))
+        Some(Entry { table: self, fde: fde.ok().filter(|fde| fde.contains(address))? })
+    }
+}
+
+/// What a table says about one function.
+pub struct Entry<'a> {
+    pub table: &'a Table,
+    fde: Fde<'a>,
+}
+
+type Row<'c> = gimli::Result<&'c UnwindTableRow<usize>>;
+
+impl Entry<'_> {
+    pub fn return_column(&self) -> Register {
+        self.fde.cie().return_address_register()
+    }
+
+    pub fn is_signal(&self) -> bool {
+        self.fde.is_signal_trampoline()
     }
 
     /// The rules in force at `address`.
-    pub fn row<'c>(
+    pub fn row<'c>(&self, address: u64, context: &'c mut UnwindContext<usize>) -> Row<'c> {
+        self.row_as(Vendor::AArch64, address, context)
+    }
+
+    /// The same as framehop reads them, which fails where return addresses are signed.
+    pub fn standard_row<'c>(&self, address: u64, context: &'c mut UnwindContext<usize>) -> Row<'c> {
+        self.row_as(Vendor::Default, address, context)
+    }
+
+    fn row_as<'c>(
         &self,
-        fde: &Fde<'_>,
+        vendor: Vendor,
         address: u64,
         context: &'c mut UnwindContext<usize>,
-    ) -> gimli::Result<&'c UnwindTableRow<usize>> {
-        with_section!(self.kind, &self.section.data, |view| {
-            fde.unwind_info_for_address(&view, &self.bases, context, address)
+    ) -> Row<'c> {
+        with_section!(self.table.kind, &self.table.section.data, vendor, |view| {
+            self.fde.unwind_info_for_address(&view, &self.table.bases, context, address)
         })
     }
+
+    pub fn recipe(&self, row: &UnwindTableRow<usize>) -> Recipe {
+        Recipe::of_row(row, self.return_column(), self.is_signal(), &self.table.section.data)
+    }
+}
+
+/// The recipe at `offset` in the one function that a JIT's `eh_frame` describes. The entry's own
+/// address is not used: it assumes the layout of the files that `perf inject` makes.
+pub fn recipe_for_sole_function(eh_frame: &Bytes, offset: u64) -> Option<Recipe> {
+    let (kind, section) =
+        (TableKind::EhFrame, Section { address: 1 << 32, data: eh_frame.clone() });
+    let bases = BaseAddresses::default().set_eh_frame(section.address);
+    let (index, _) = build_index(&EhFrame::new(eh_frame, LittleEndian), &bases);
+    let Index::Built(entries) = &index else { return None };
+    let address = entries.first()?.0.checked_add(offset)?;
+    let table = Table { kind, section, bases, index, fast: None };
+    let entry = table.entry(address)?;
+    Some(entry.recipe(entry.row(address, &mut UnwindContext::new()).ok()?))
 }
 
 /// Also tells whether every entry could be read and has an address that fits framehop's 32 bits.

@@ -1,18 +1,22 @@
-use std::hash::{BuildHasher, Hasher};
+use std::ops::ControlFlow;
 
-use foldhash::quality::{FixedState, FoldHasher};
 use ringtap_proto::record::{UserState, Words};
 use ringtap_proto::{Arch, Cut, Verdict};
 
 use super::fast::FastStepper;
-use super::rule::{Rule, Rules};
-use super::state::{Registers, StackCopy};
+use super::frame_pointer;
+use super::memory::Memory;
+use super::recipe::Stuck;
+use super::registers::{Position, Registers};
+use super::rule::{Question, Rule, Rules};
+use super::trail::Trail;
 use crate::address_space::{AddressSpace, Region};
+use crate::jit::JitCode;
 
 /// The most user frames in one stack.
-const MAX_DEPTH: usize = 7000;
+pub const MAX_DEPTH: usize = 7000;
 
-/// Whether a walk may wait while a large unwind table is indexed.
+/// Whether a walk may wait while a large unwind table is found and indexed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Patience {
     None,
@@ -22,35 +26,67 @@ pub enum Patience {
 /// A walk without patience needs a table that is not ready.
 pub struct WouldWait;
 
-/// The addresses of one stack, leaf first, with a hash that also covers what is mapped at each.
-pub struct Trail<'a> {
-    addresses: &'a mut Vec<u64>,
-    hasher: FoldHasher<'static>,
+/// All that a walk may look at.
+pub struct Scene<'a> {
+    pub space: &'a AddressSpace,
+    pub memory: Memory<'a>,
+    pub jit: Option<&'a JitCode>,
+    pub patience: Patience,
 }
 
-impl<'a> Trail<'a> {
-    /// Appends to `addresses`, starting with the kernel's frames.
-    pub fn new(addresses: &'a mut Vec<u64>, kernel: impl Iterator<Item = u64>) -> Self {
-        static STATE: FixedState = FixedState::with_seed(0);
-        let mut trail = Self { addresses, hasher: STATE.build_hasher() };
-        kernel.for_each(|address| trail.push(address, None));
-        trail
-    }
+/// How a walk ended.
+#[derive(Clone, Copy)]
+pub struct Ending {
+    pub verdict: Verdict,
+    /// If it ran out of stack.
+    pub seam: Option<Seam>,
+}
 
-    pub fn push(&mut self, address: u64, region: Option<&Region>) {
-        self.addresses.push(address);
-        self.hasher.write_u64(address);
-        self.hasher.write_u64(region.map_or(0, |region| region.mapping.id()));
+impl From<Verdict> for Ending {
+    fn from(verdict: Verdict) -> Self {
+        Self { verdict, seam: None }
     }
+}
 
-    pub fn hash(&self) -> u64 {
-        self.hasher.finish()
+/// The last two frames of a stack that is deeper than its copy.
+#[derive(Clone, Copy)]
+pub struct Seam {
+    pub inner: Position,
+    pub outer: Position,
+}
+
+enum Halt {
+    /// The stack has ended, in one way or another.
+    End(Verdict),
+    /// A register is needed that is not known.
+    Lacking,
+    WouldWait,
+}
+
+impl From<Cut> for Halt {
+    fn from(reason: Cut) -> Self {
+        Self::End(Verdict::Cut(reason))
+    }
+}
+
+impl From<Stuck> for Halt {
+    fn from(stuck: Stuck) -> Self {
+        match stuck {
+            Stuck::Cut(reason) => reason.into(),
+            Stuck::Lacking => Self::Lacking,
+        }
+    }
+}
+
+impl From<WouldWait> for Halt {
+    fn from(_: WouldWait) -> Self {
+        Self::WouldWait
     }
 }
 
 /// Unwinds stacks, and remembers the rules that it has met.
 pub struct Walker {
-    arch: Arch,
+    pub arch: Arch,
     rules: Rules,
     fast: FastStepper,
 }
@@ -60,62 +96,148 @@ impl Walker {
         Self { arch, rules: Rules::new(arch), fast: FastStepper::default() }
     }
 
-    /// Where the thread left user mode.
-    pub fn pc(&self, user: &UserState<'_>) -> u64 {
-        Registers::new(self.arch, user).pc
-    }
-
-    /// Unwinds from registers and a copy of the stack.
+    /// Unwinds from a sample's registers.
+    ///
+    /// The fast path drops all but a few registers. If another turns out to be needed, the walk is
+    /// made again without that path.
     pub fn walk(
         &mut self,
-        space: &AddressSpace,
+        scene: &Scene<'_>,
         user: &UserState<'_>,
-        patience: Patience,
         trail: &mut Trail<'_>,
-    ) -> Result<Verdict, WouldWait> {
-        let mut registers = Registers::new(self.arch, user);
-        let stack = StackCopy::new(registers.sp, user);
-        let mut address = registers.pc;
-        let leaf = space.find(address);
-        trail.push(address, leaf);
-        let Some(mut region) = leaf else { return Ok(Verdict::Cut(Cut::UnmappedAddress)) };
+    ) -> Result<Ending, WouldWait> {
+        let arch = self.arch;
+        let start = Position::sampled(arch, user);
         if user.is_32_bit {
-            return Ok(Verdict::Cut(Cut::Process32Bit));
+            trail.push(start.pc, scene.space.find(start.pc));
+            return Ok(Verdict::Cut(Cut::Process32Bit).into());
         }
-        for depth in 1..MAX_DEPTH {
-            let image_address = region.mapping.image_address(address);
-            let rule = self.rules.get(&region.code, image_address, patience)?;
-            let stepped = match rule {
-                Rule::Root => return Ok(Verdict::Whole),
-                Rule::Fast(kind) => {
-                    match region.code.tables.loaded(kind).and_then(|it| it.fast.as_ref()) {
-                        Some(table) => self.fast.step(
-                            table,
-                            image_address as u32,
-                            depth == 1,
-                            &mut registers,
-                            &stack,
-                        ),
-                        None => Err(Cut::UnsupportedRule),
+        let mut attempt = |registers: Registers, is_exact: bool| {
+            trail.rewind();
+            self.follow(scene, registers, is_exact, |_, address, region| {
+                trail.push(address, region);
+                ControlFlow::Continue(())
+            })
+        };
+
+        let (halt, seam) = match attempt(Registers::only(arch, start), false) {
+            (Halt::Lacking, _) => attempt(Registers::sampled(arch, user), true),
+            ended => ended,
+        };
+        let verdict = verdict(halt)?;
+        Ok(Ending {
+            verdict,
+            seam: seam.filter(|_| verdict == Verdict::Cut(Cut::StackCopyExhausted)),
+        })
+    }
+
+    /// Shows `visit` each frame from `start` outwards, until the stack ends or `visit` has a verdict.
+    pub fn walk_from(
+        &mut self,
+        scene: &Scene<'_>,
+        start: Position,
+        visit: impl FnMut(&Position, u64, Option<&Region>) -> ControlFlow<Verdict>,
+    ) -> Result<Verdict, WouldWait> {
+        verdict(self.follow(scene, Registers::only(self.arch, start), true, visit).0)
+    }
+
+    fn follow(
+        &mut self,
+        scene: &Scene<'_>,
+        mut registers: Registers,
+        is_exact: bool,
+        mut visit: impl FnMut(&Position, u64, Option<&Region>) -> ControlFlow<Verdict>,
+    ) -> (Halt, Option<Seam>) {
+        // arm64 signs return addresses in the bits that no address of the process has.
+        let unsigned = if self.arch == Arch::Arm64 { scene.space.address_mask() } else { u64::MAX };
+        let Some(mut region) = scene.space.find(registers.at.address()) else {
+            let _ = visit(&registers.at, registers.at.address(), None);
+            return (Cut::UnmappedAddress.into(), None);
+        };
+        let mut inner = None;
+        for _ in 0..MAX_DEPTH {
+            let at = registers.at;
+            let mut advance = || {
+                let question = Question::new(region, &at, is_exact);
+                let rule = self.rules.get(&region.code, question, scene.patience)?;
+                // A trampoline is returned to without having called.
+                let address = if self.rules.is_signal(rule) { at.pc } else { at.address() };
+                if let ControlFlow::Break(verdict) = visit(&at, address, Some(region)) {
+                    return Err(Halt::End(verdict));
+                }
+                self.step(scene, region, rule, &mut registers)?;
+                registers.at.pc &= unsigned;
+                let address = registers.at.address();
+                let next = Some(region)
+                    .filter(|it| it.mapping.contains(address))
+                    .or_else(|| scene.space.find(address));
+                Ok(next.ok_or(if let Rule::FramePointer = rule {
+                    Cut::NoFramePointer
+                } else {
+                    Cut::UnmappedAddress
+                })?)
+            };
+            match advance() {
+                Ok(next) => (region, inner) = (next, Some(at)),
+                Err(halt) => return (halt, inner.map(|inner| Seam { inner, outer: at })),
+            }
+        }
+        (Cut::TooDeep.into(), None)
+    }
+
+    /// Moves `registers` to the caller of a frame in `region`.
+    fn step(
+        &mut self,
+        scene: &Scene<'_>,
+        region: &Region,
+        rule: Rule,
+        registers: &mut Registers,
+    ) -> Result<(), Halt> {
+        let (at, memory) = (registers.at, &scene.memory);
+        match rule {
+            Rule::Root => return Err(Halt::End(Verdict::Whole)),
+            Rule::Stop(reason) => return Err(reason.into()),
+            Rule::Fast(kind) => {
+                let table = region.code.tables.loaded(kind).and_then(|table| table.fast.as_ref());
+                let address = region.mapping.image_address(at.address()) as u32;
+                match table.and_then(|table| self.fast.step(table, address, &at, memory)) {
+                    Some(caller) => registers.jump_to(caller),
+                    // framehop gives up on some sound frames, and does not say why.
+                    None => {
+                        let rule = self.rules.get(
+                            &region.code,
+                            Question::new(region, &at, true),
+                            scene.patience,
+                        )?;
+                        return self.step(scene, region, rule, registers);
                     }
                 }
-                Rule::FramePointer => step_by_frame_pointer(&mut registers, &stack),
-                Rule::Stop(reason) => Err(reason),
-            };
-            if let Err(reason) = stepped {
-                return Ok(Verdict::Cut(reason));
             }
-            address = registers.pc.wrapping_sub(1);
-            if !region.mapping.contains(address) {
-                region = match (space.find(address), rule) {
-                    (Some(region), _) => region,
-                    (None, Rule::FramePointer) => return Ok(Verdict::Cut(Cut::NoFramePointer)),
-                    (None, _) => return Ok(Verdict::Cut(Cut::UnmappedAddress)),
-                };
+            Rule::Exact(recipe) => self.rules.recipe(recipe).step(registers, memory)?,
+            Rule::FramePointer => match scene.jit.and_then(|jit| jit.recipe(at.address())) {
+                Some(recipe) => recipe.step(registers, memory)?,
+                None => {
+                    let frameless =
+                        frame_pointer::caller_of_frameless(self.arch, &at, region, memory);
+                    registers.jump_to(frameless.map_or_else(
+                        || frame_pointer::caller(self.arch, &at, at.sp, memory),
+                        Ok,
+                    )?);
+                }
+            },
+            Rule::OtherStack => {
+                registers.jump_to(frame_pointer::caller(self.arch, &at, 0, memory)?);
+                return Ok(());
             }
-            trail.push(address, Some(region));
         }
-        Ok(Verdict::Cut(Cut::TooDeep))
+        // Only an interrupted function can have no frame, and only a signal leads down the stack.
+        let caller = registers.at;
+        let is_frameless = at.is_interrupted && caller.sp == at.sp && caller.pc != at.pc;
+        if caller.sp > at.sp || is_frameless || caller.is_interrupted {
+            Ok(())
+        } else {
+            Err(Cut::NoProgress.into())
+        }
     }
 
     /// Takes the chain of frame pointers that the kernel walked, as far as it stays in code.
@@ -127,15 +249,16 @@ impl Walker {
     ) -> Verdict {
         let mut last = None;
         for (depth, pc) in chain.iter().enumerate() {
-            let address = if depth == 0 { pc } else { pc.wrapping_sub(1) };
-            let region = space.find(address);
+            let at = Position { is_interrupted: depth == 0, ..Position::caller(pc, 0, 0) };
+            let region = space.find(at.address());
             if depth == 0 || region.is_some() {
-                trail.push(address, region);
+                trail.push(at.address(), region);
             }
             let Some(region) = region else { break };
-            last = Some((region, region.mapping.image_address(address)));
+            last = Some((region, Question::new(region, &at, false)));
         }
-        match last.map(|(region, address)| self.rules.get(&region.code, address, Patience::None)) {
+        match last.map(|(region, question)| self.rules.get(&region.code, question, Patience::None))
+        {
             Some(Ok(Rule::Root)) => Verdict::Whole,
             Some(_) => Verdict::Cut(Cut::NoFramePointer),
             None => Verdict::Cut(Cut::UnmappedAddress),
@@ -143,16 +266,10 @@ impl Walker {
     }
 }
 
-/// Both architectures keep the caller's frame pointer and then the return address at `fp`.
-fn step_by_frame_pointer(registers: &mut Registers, stack: &StackCopy<'_>) -> Result<(), Cut> {
-    let frame = registers.fp;
-    let sp = frame.checked_add(16).filter(|_| frame >= registers.sp && frame.is_multiple_of(8));
-    let sp = sp.ok_or(Cut::NoFramePointer)?;
-    let read = |address: u64| match stack.read(address) {
-        Err(Cut::StackUnreadable) => Err(Cut::NoFramePointer),
-        other => other,
-    };
-    let (fp, pc) = (read(frame)?, read(frame + 8)?);
-    *registers = Registers { pc, sp, fp, lr: pc };
-    Ok(())
+fn verdict(halt: Halt) -> Result<Verdict, WouldWait> {
+    match halt {
+        Halt::End(verdict) => Ok(verdict),
+        Halt::Lacking => Ok(Verdict::Cut(Cut::UnsupportedRule)),
+        Halt::WouldWait => Err(WouldWait),
+    }
 }

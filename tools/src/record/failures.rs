@@ -1,0 +1,59 @@
+//! Saving cut stacks: `--keep-failed`.
+
+use std::fs::{self, DirBuilder};
+use std::io::ErrorKind;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use ringtap_unwinder::Failure;
+
+use crate::Usage;
+use crate::terminal::{self, counted};
+
+pub struct Failures {
+    directory: PathBuf,
+    count: u64,
+}
+
+impl Failures {
+    pub fn create(directory: &Path) -> Result<Self, Usage> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(directory);
+        match made.and_then(|()| fs::read_dir(directory)).map(|mut entries| entries.next()) {
+            Ok(None) => Ok(Self { directory: directory.to_owned(), count: 0 }),
+            Ok(Some(_)) => Err(Usage(format!(
+                "{directory:?} is not empty; give --keep-failed a new directory"
+            ))),
+            Err(error) => Err(Usage(format!(
+                "cannot use {directory:?} for --keep-failed: {error}; choose another path"
+            ))),
+        }
+    }
+
+    pub fn save(&mut self, failure: &Failure) {
+        self.count += 1;
+        for (name, content) in
+            failure.files(&format!("{:02}-{}", self.count, failure.reason.name()))
+        {
+            let path = self.directory.join(name);
+            let file = fs::File::options().write(true).create_new(true).mode(0o600).open(&path);
+            // An image that is there already belongs to an earlier failure too.
+            if let Err(error) =
+                file.and_then(|mut file| std::io::Write::write_all(&mut file, &content))
+                && error.kind() != ErrorKind::AlreadyExists
+            {
+                terminal::warn(format_args!("cannot write {}: {error}", path.display()));
+            }
+        }
+    }
+
+    pub fn announce(&self) {
+        let (stacks, directory) =
+            (counted(self.count, "cut stack", "cut stacks"), self.directory.display());
+        let caution = if self.count > 0 {
+            "; they hold stack memory, which may have secrets in it"
+        } else {
+            ""
+        };
+        terminal::say(format_args!("kept {stacks} in {directory}{caution}"));
+    }
+}

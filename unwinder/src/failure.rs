@@ -1,0 +1,152 @@
+//! Cut stacks, kept with all that is needed to unwind them again. `docs/stacks.md` has the format.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use ringtap_proto::record::Mmap;
+use ringtap_proto::{Arch, Cut, Verdict};
+use serde_json::{Value, json};
+
+use crate::Settings;
+use crate::address_space::{AddressSpace, Region};
+use crate::image::{Code, Content, Section};
+use crate::unwind::{Memory, Patience, Position, Scene, Snapshot, Trail, Walker};
+
+const KEPT_FOR_EACH_REASON: u8 = 3;
+
+/// Counts the failures that have been kept.
+pub(crate) struct Quota(Option<HashMap<Cut, u8>>);
+
+impl Quota {
+    pub fn new(settings: &Settings) -> Self {
+        Self(settings.keep_failed.then(HashMap::default))
+    }
+
+    /// The reason, if this is a failure that is to be kept.
+    pub fn claim(&mut self, verdict: Verdict) -> Option<Cut> {
+        let Verdict::Cut(reason) = verdict else { return None };
+        let kept = Some(self.0.as_mut()?.entry(reason).or_default())
+            .filter(|it| **it < KEPT_FOR_EACH_REASON)?;
+        *kept += 1;
+        Some(reason)
+    }
+}
+
+/// A stack that could not be unwound to its root.
+pub struct Failure {
+    arch: Arch,
+    /// Why not.
+    pub reason: Cut,
+    snapshot: Snapshot,
+    space: AddressSpace,
+    addresses: Vec<u64>,
+}
+
+impl Failure {
+    pub(crate) fn new(
+        arch: Arch,
+        reason: Cut,
+        snapshot: Snapshot,
+        space: AddressSpace,
+        addresses: &[u64],
+    ) -> Self {
+        Self { arch, reason, snapshot, space, addresses: addresses.to_vec() }
+    }
+
+    /// The names and contents of its files. The first is the one to [`replay`]. Those of the images
+    /// that the stack runs through may be shared with other failures.
+    pub fn files(&self, name: &str) -> Vec<(String, Bytes)> {
+        let (user, mut files) = (self.snapshot.state(), Vec::new());
+        let mut keep = |name: String, data: Bytes| {
+            files.push((name.clone(), data));
+            name
+        };
+        let mut memory = vec![(Position::sampled(self.arch, &user).sp, user.stack.to_vec())];
+        for (address, bytes) in &self.snapshot.pages {
+            match &mut memory[..] {
+                [_, .., (start, last)] if *start + last.len() as u64 == *address => {
+                    last.extend(bytes)
+                }
+                _ => memory.push((*address, bytes.clone())),
+            }
+        }
+        let memory = memory.into_iter().map(|(address, bytes)| {
+            json!({"address": address, "file": keep(format!("{name}.{address:x}.stack"), bytes.into())})
+        });
+        let memory: Vec<_> = memory.collect();
+        let mappings = self.space.regions().iter().map(|Region { mapping, code }| {
+            let (kind, data) = match &code.content {
+                Content::Elf(elf) => ("elf", Some(elf.data.clone())),
+                Content::Generated(copy) => ("generated", copy.as_ref().map(|it| it.data.slice((mapping.start - it.address) as usize..))),
+                Content::Foreign => ("generated", None),
+                Content::Unreadable => ("elf", None),
+            };
+            let data = data.filter(|_| self.addresses.iter().any(|&address| mapping.contains(address)));
+            let file = data.map(|data| keep(format!("{:08x}.code", crc32fast::hash(&data)), data));
+            json!({"start": mapping.start, "end": mapping.end, "offset": mapping.file_offset, "path": code.image.path, "kind": kind, "file": file})
+        });
+        let description = json!({
+            "arch": self.arch.name(),
+            "reason": self.reason.name(),
+            "frames": self.addresses,
+            "is_32_bit": user.is_32_bit,
+            "registers": (0..64).filter_map(|number| Some((number, user.register(number)?))).collect::<Vec<_>>(),
+            "stack_is_full": user.stack_is_full,
+            "memory": memory,
+            "mappings": mappings.collect::<Vec<_>>(),
+        });
+        files.insert(0, (format!("{name}.json"), format!("{description:#}\n").into()));
+        files
+    }
+}
+
+/// Unwinds a kept [`Failure`] again, with its other files from `read`. Gives an address in each
+/// frame, leaf first, or `None` if a file is damaged or missing.
+pub fn replay(
+    description: &[u8],
+    mut read: impl FnMut(&str) -> Option<Bytes>,
+) -> Option<(Vec<u64>, Verdict)> {
+    let description: Value = serde_json::from_slice(description).ok()?;
+    let arch = Arch::from_name(description["arch"].as_str()?)?;
+    let mut space = AddressSpace::default();
+    for mapping in description["mappings"].as_array()? {
+        let [start, end, file_offset] = ["start", "end", "offset"].map(|key| mapping[key].as_u64());
+        let mmap = Mmap { start: start?, end: end?, file_offset: file_offset?, ..Mmap::default() };
+        let data = mapping["file"].as_str().map_or(Some(None), |name| read(name).map(Some))?;
+        let content = match mapping["kind"].as_str()? {
+            "generated" => {
+                Content::Generated(data.map(|data| Section { address: mmap.start, data }))
+            }
+            _ => Content::of_file(data),
+        };
+        space.insert(
+            Arc::new(Code::new(mapping["path"].as_str()?.to_owned(), content)).region(&mmap),
+        );
+    }
+    let memory = description["memory"]
+        .as_array()?
+        .iter()
+        .map(|it| Some((it["address"].as_u64()?, read(it["file"].as_str()?)?)));
+    let memory = memory.collect::<Option<Vec<_>>>()?;
+    let ((_, stack), pages) = memory.split_first()?;
+    let registers: Vec<(u32, u64)> =
+        serde_json::from_value(description["registers"].clone()).ok()?;
+    let snapshot =
+        Snapshot::from_parts(&registers, stack.to_vec(), description["stack_is_full"] == true);
+    let user = ringtap_proto::record::UserState {
+        is_32_bit: description["is_32_bit"] == true,
+        ..snapshot.state()
+    };
+    let scene = Scene {
+        space: &space,
+        memory: Memory::new(arch, &user, &pages),
+        jit: None,
+        patience: Patience::Wait,
+    };
+    let mut addresses = Vec::new();
+    let ending = Walker::new(arch)
+        .walk(&scene, &user, &mut Trail::new(&mut addresses, [].into_iter()))
+        .ok()?;
+    Some((addresses, ending.verdict))
+}

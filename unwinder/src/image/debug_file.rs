@@ -1,0 +1,107 @@
+//! Finding the file that holds what was stripped from an image.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use object::Object;
+
+use super::elf::{Elf, MAX_DECOMPRESSED};
+use crate::system::ReadFiles;
+
+/// Where the user has said that debug files and unstripped copies are.
+#[derive(Debug, Default)]
+pub struct SymbolPaths {
+    /// Directories that are laid out as the recorded machine's root is.
+    pub roots: Vec<PathBuf>,
+    /// Files from anywhere, by their names.
+    by_name: HashMap<String, Vec<PathBuf>>,
+}
+
+impl SymbolPaths {
+    /// Makes `path` a candidate for each image that has its name, its build id, or a link to it.
+    pub fn add_file(&mut self, path: PathBuf) {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        self.by_name.entry(name).or_default().push(path);
+    }
+}
+
+pub struct Search {
+    pub paths: Arc<SymbolPaths>,
+    pub read: ReadFiles,
+}
+
+/// The first file that belongs to `elf` and adds to it, or else its MiniDebugInfo.
+pub fn find(elf: &Elf, path: &str, search: Option<&Search>) -> Option<Elf> {
+    let link = elf.object().and_then(|object| object.gnu_debuglink().ok()?);
+    let belongs = |other: &Elf| match link {
+        _ if !elf.build_id.is_empty() && !other.build_id.is_empty() => {
+            elf.build_id == other.build_id
+        }
+        Some((_, checksum)) => crc32fast::hash(&other.data) == checksum,
+        None => false,
+    };
+    let adds = |other: &Elf| {
+        [".symtab", ".debug_frame"]
+            .into_iter()
+            .any(|name| other.section_size(name) > elf.section_size(name))
+    };
+    let separate = search.and_then(|search| {
+        let link = link.map(|link| String::from_utf8_lossy(link.0));
+        let paths = candidates(&search.paths, Path::new(path), &elf.build_id, link.as_deref());
+        let mut files = paths.iter().flat_map(|path| (search.read)(path)).filter_map(Elf::parse);
+        files.find(|other| adds(other) && belongs(other))
+    });
+    separate.or_else(|| mini_debug_info(elf))
+}
+
+/// The user's own places come first, and then those that gdb searches.
+fn candidates(
+    paths: &SymbolPaths,
+    image: &Path,
+    build_id: &[u8],
+    link: Option<&str>,
+) -> Vec<PathBuf> {
+    let hex: String = build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+    let by_id =
+        hex.split_at_checked(2).map(|(directory, rest)| (directory, format!("{rest}.debug")));
+    let name = image.file_name().unwrap_or_default().to_string_lossy();
+    let link = link.and_then(|link| Path::new(link).file_name()?.to_str());
+    let names = [
+        Some(&*name),
+        Some(&format!("{name}.debug")),
+        link,
+        by_id.as_ref().map(|it| it.1.as_str()),
+    ];
+    let mut found: Vec<_> = names
+        .into_iter()
+        .flatten()
+        .filter_map(|it| paths.by_name.get(it))
+        .flatten()
+        .cloned()
+        .collect();
+
+    let image = image.strip_prefix("/").unwrap_or(image);
+    let (directory, debug) = (image.parent().unwrap_or(image), Path::new("usr/lib/debug"));
+    let mut usual: Vec<_> =
+        by_id.iter().map(|(first, rest)| debug.join(".build-id").join(first).join(rest)).collect();
+    let beside = [directory.to_owned(), directory.join(".debug"), debug.join(directory)];
+    usual.extend(link.into_iter().flat_map(|link| beside.iter().map(move |it| it.join(link))));
+    for root in &paths.roots {
+        found.push(root.join(image));
+        found.extend(usual.iter().map(|it| root.join(it)));
+    }
+    found.extend(usual.iter().map(|it| Path::new("/").join(it)));
+    found
+}
+
+fn mini_debug_info(elf: &Elf) -> Option<Elf> {
+    let (section, mut data) = (elf.section(".gnu_debugdata")?, Vec::new());
+    let memory_kb = (MAX_DECOMPRESSED >> 10) as u32;
+    lzma_rust2::XzReader::new_mem_limit(&section.data[..], false, memory_kb)
+        .take(MAX_DECOMPRESSED)
+        .read_to_end(&mut data)
+        .ok()?;
+    Elf::parse(data.into())
+}

@@ -1,0 +1,240 @@
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
+
+use foldhash::HashMap;
+use foldhash::quality::FixedState;
+use ringtap_proto::{Change, Cut, Event, Header, Sample, Shared, Stack, Thread, Verdict};
+
+use crate::Settings;
+use crate::address_space::AddressSpace;
+use crate::batch::{Batch, Item, Progress, UnnamedSample, Unwound};
+use crate::failure::{Failure, Quota};
+use crate::jit::JitCode;
+use crate::joiner::{EVIDENCE_NS, Joiner};
+use crate::names::{Kernel, Stacks, Unnamed};
+use crate::off_cpu::{OffCpuTimer, Switch};
+use crate::unwind::{MAX_DEPTH, Memory, Patience, Scene, Seam, Snapshot, Trail, Walker};
+
+/// Past this many, waiting events go on without more evidence.
+const MAX_WAITING: usize = 100_000;
+
+/// Turns [`Batch`]es into events with names.
+pub struct Namer {
+    stacks: Stacks,
+    /// For all that the draining thread could not unwind.
+    walker: Walker,
+    /// By pid.
+    jits: HashMap<u32, JitCode>,
+    joiner: Option<Joiner>,
+    /// A stack that may be joined waits for its evidence, and all that follows waits behind it.
+    waiting: VecDeque<Step>,
+    off_cpu: OffCpuTimer,
+    quota: Quota,
+    failures: Vec<Failure>,
+}
+
+enum Step {
+    Event(Event),
+    Switch { time: u64, cpu: u32, thread: Shared<Thread>, direction: Switch },
+    Joinable(Sample, Box<(Seam, AddressSpace)>),
+}
+
+impl Namer {
+    /// A namer that uses about `memory` bytes at most to remember stacks, and as many to join them.
+    pub fn new(header: &Header, kernel: Kernel, settings: &Settings, memory: usize) -> Self {
+        Self {
+            stacks: Stacks::new(kernel, memory),
+            walker: Walker::new(header.arch),
+            jits: HashMap::default(),
+            joiner: settings.watcher.clone().map(|watcher| Joiner::new(watcher, memory)),
+            waiting: VecDeque::new(),
+            off_cpu: OffCpuTimer::new(header),
+            quota: Quota::new(settings),
+            failures: Vec::new(),
+        }
+    }
+
+    /// Takes the events of `batch`, which reaches up to `time`, and leaves it empty.
+    pub fn take(&mut self, batch: &mut Batch, time: u64, has_ended: bool) {
+        for item in batch.items.drain(..) {
+            match item {
+                Item::Event(event) => {
+                    if let Event::Thread { time, thread, change } = &event
+                        && thread.is_leader()
+                        && *change != Change::Described
+                        && let Some(mut jit) = self.jits.remove(&thread.tid)
+                    {
+                        self.waiting.extend(jit.round(*time, true).into_iter().map(Step::Event));
+                    }
+                    self.waiting.push_back(Step::Event(event));
+                }
+                Item::Switch { time, cpu, thread, direction } => {
+                    self.waiting.push_back(Step::Switch { time, cpu, thread, direction })
+                }
+                Item::Note { pid, note, file } => jit_of(&mut self.jits, pid).follow(note, file),
+                Item::Sample(sample) => {
+                    let addresses = &batch.addresses[sample.addresses.clone()];
+                    self.take_sample(sample, addresses);
+                }
+            }
+        }
+        batch.addresses.clear();
+        batch.snapshot_bytes = 0;
+        let events = self.jits.values_mut().flat_map(|jit| jit.round(time, has_ended));
+        self.waiting.extend(events.map(Step::Event));
+    }
+
+    /// Gives `emit` the events that are ready at `time`, in order, or all if that `is_urgent`.
+    /// Returns the time up to which all have been given.
+    pub fn emit<E>(
+        &mut self,
+        time: u64,
+        is_urgent: bool,
+        mut emit: impl FnMut(Event) -> Result<(), E>,
+    ) -> Result<u64, E> {
+        if let Some(joiner) = &mut self.joiner {
+            let oldest = self.waiting.iter().find_map(|step| {
+                if let Step::Joinable(sample, _) = step { Some(sample.time) } else { None }
+            });
+            joiner.update(oldest.unwrap_or(time));
+        }
+        while let Some(step) = self.waiting.pop_front() {
+            let event = match step {
+                Step::Joinable(ref sample, _)
+                    if !is_urgent
+                        && time.saturating_sub(sample.time) < EVIDENCE_NS
+                        && self.waiting.len() < MAX_WAITING =>
+                {
+                    let reached = sample.time;
+                    self.waiting.push_front(step);
+                    return Ok(reached);
+                }
+                Step::Joinable(sample, place) => {
+                    let stack = self.join(&sample, &place.0, &place.1).unwrap_or(sample.stack);
+                    self.off_cpu.pass(Event::Sample(Sample { stack, ..sample }))
+                }
+                Step::Event(event) => self.off_cpu.pass(event),
+                Step::Switch { time, cpu, thread, direction } => {
+                    self.off_cpu.switch(time, cpu, thread, direction)
+                }
+            };
+            event.map_or(Ok(()), &mut emit)?;
+        }
+        Ok(time)
+    }
+
+    /// The intervals of threads that are still off their CPUs at `time`: of all if the recording
+    /// `has_ended`, and otherwise of those that have been for long.
+    pub fn overdue(&mut self, time: u64, has_ended: bool) -> Vec<Event> {
+        self.off_cpu.overdue(time, has_ended)
+    }
+
+    /// The failures that have been kept since the last call.
+    pub fn failures(&mut self) -> Vec<Failure> {
+        std::mem::take(&mut self.failures)
+    }
+
+    fn take_sample(&mut self, sample: UnnamedSample, addresses: &[u64]) {
+        let UnnamedSample {
+            time, cpu, event, period, thread, space, kernel_frames, progress, ..
+        } = sample;
+        let (pid, mut completed) = (thread.process.pid, Vec::new());
+        let (unwound, addresses) = match progress {
+            Progress::Unwound(unwound) => (unwound, addresses),
+            Progress::Deferred(snapshot) => {
+                let trail = Trail::new(&mut completed, addresses.iter().copied());
+                (self.unwind(*snapshot, &thread, time, &space, trail), &completed[..])
+            }
+        };
+        let Unwound { hash, verdict, seam } = unwound;
+        let stack = hash.and_then(|hash| self.stacks.known(hash, verdict)).unwrap_or_else(|| {
+            let mut jit = hash.is_none().then(|| jit_of(&mut self.jits, pid));
+            if let Some(jit) = &mut jit {
+                jit.advance(time);
+                self.waiting.extend(jit.news(time).map(Step::Event));
+            }
+            self.stacks.name(
+                hash,
+                Unnamed { inner: &[], addresses, kernel_frames, space: &space, verdict, jit },
+            )
+        });
+        let sample = Sample { time, cpu, event, period, thread, stack, off_cpu: None };
+        self.waiting.push_back(match seam.filter(|_| self.joiner.is_some()) {
+            Some(seam) => Step::Joinable(sample, Box::new((*seam, space))),
+            None => Step::Event(Event::Sample(sample)),
+        });
+    }
+
+    fn unwind(
+        &mut self,
+        snapshot: Snapshot,
+        thread: &Thread,
+        time: u64,
+        space: &AddressSpace,
+        mut trail: Trail<'_>,
+    ) -> Unwound {
+        let (arch, user, pages) = (self.walker.arch, snapshot.state(), &snapshot.pages[..]);
+        let jit = self.jits.get_mut(&thread.process.pid).map(|jit| {
+            jit.advance(time);
+            &*jit
+        });
+        let scene = Scene {
+            space,
+            memory: Memory::new(arch, &user, &pages),
+            jit,
+            patience: Patience::Wait,
+        };
+        let ending = self
+            .walker
+            .walk(&scene, &user, &mut trail)
+            .unwrap_or(Verdict::Cut(Cut::ImageUnreadable).into());
+        if let (Some(joiner), Some(seam)) = (&self.joiner, &ending.seam) {
+            joiner.watcher.watch(thread.tid, seam.inner.sp);
+        }
+        if let Some(reason) = self.quota.claim(ending.verdict) {
+            self.failures.push(Failure::new(
+                arch,
+                reason,
+                snapshot,
+                space.clone(),
+                trail.user_addresses(),
+            ));
+        }
+        Unwound::new(&trail, ending)
+    }
+
+    fn join(
+        &mut self,
+        sample: &Sample,
+        seam: &Seam,
+        space: &AddressSpace,
+    ) -> Option<Shared<Stack>> {
+        let (cut, verdict) = (&sample.stack, Verdict::Joined);
+        let witness = self.joiner.as_mut()?.witness(
+            sample.thread.tid,
+            sample.time,
+            seam,
+            space,
+            &mut self.walker,
+        )?;
+        let hash = FixedState::with_seed(3).hash_one((cut.id(), witness.hash));
+        self.stacks.known(hash, verdict).or_else(|| {
+            let room = MAX_DEPTH + cut.kernel_frames - cut.frames.len();
+            let addresses = &witness
+                .outer_frames(seam, space, &mut self.walker)
+                .filter(|it| it.len() <= room)?;
+            let (inner, kernel_frames, jit) =
+                (&cut.frames[..], cut.kernel_frames, self.jits.get_mut(&sample.thread.process.pid));
+            Some(
+                self.stacks.name(
+                    Some(hash),
+                    Unnamed { inner, addresses, kernel_frames, space, verdict, jit },
+                ),
+            )
+        })
+    }
+}
+
+fn jit_of(jits: &mut HashMap<u32, JitCode>, pid: u32) -> &mut JitCode {
+    jits.entry(pid).or_insert_with(|| JitCode::new(pid))
+}
