@@ -74,6 +74,12 @@ need_peers() {
   need_packages perf:linux-perf && need_samply && need_simpleperf
 }
 
+# Python names its functions for profilers since 3.12, and Debian 12 has 3.11.
+need_runtimes() {
+  need_packages node:nodejs javac:default-jdk-headless && conda_env runtimes python=3.13 go-nocgo &&
+    ln -sf ../runtimes/bin/{python3.13,go} "$RINGTAP_CACHE/bin/"
+}
+
 need_perfetto() {
   need_packages node:nodejs && need_python && "$root/tools/perfetto-sql" --install
 }
@@ -81,7 +87,8 @@ need_perfetto() {
 need_guest() {
   need_packages qemu-system-aarch64:qemu-system-arm cpio:cpio xz:xz-utils depmod:kmod || return
   compgen -G '/var/lib/apt/lists/*Packages*' >/dev/null || apt_get update
-  "$root/tools/guest" setup && "$root/tools/guest" package sid perfetto >/dev/null
+  "$root/tools/guest" setup && "$root/tools/guest" package sid perfetto >/dev/null &&
+    "$root/tools/guest" package trixie gdb-minimal >/dev/null
 }
 
 # Cargo of the oldest Rust that we support, with the standard library of every target above.

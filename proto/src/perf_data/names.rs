@@ -20,6 +20,8 @@ pub struct FileFeature {
     pub symbols: Vec<Symbol>,
     #[prost(message, optional, tag = 6)]
     pub elf_file: Option<ElfFile>,
+#[prost(message, optional, tag = 7)]
+pub kernel_module: Option<KernelModule>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -36,6 +38,12 @@ pub struct Symbol {
 pub struct ElfFile {
     #[prost(uint64, required, tag = 1)]
     pub file_offset_of_min_vaddr: u64,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct KernelModule {
+#[prost(uint64, required, tag = 1)]
+pub memory_offset_of_min_vaddr: u64,
 }
 
 /// Past this many, the ids of functions are forgotten: a long recording keeps making new ones.
@@ -93,7 +101,8 @@ impl File {
             name: function.name.clone(),
         });
         let symbols = symbols.collect();
-        Some(FileFeature { path: self.name.clone(), kind, min_vaddr, symbols, elf_file })
+        let kernel_module = (kind == KIND_MODULE).then(KernelModule::default);
+Some(FileFeature { path: self.name.clone(), kind, min_vaddr, symbols, elf_file, kernel_module })
     }
 }
 

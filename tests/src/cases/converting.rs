@@ -6,6 +6,7 @@ use crate::harness::{Profile, Reader, Sandbox, cases, number};
 cases![
     each_format_converts_to_the_other,
     time_off_the_cpu_survives_conversion,
+    folded_stacks_count_samples_or_time,
     recordings_merge_by_cat_and_by_convert,
     perf_data_can_be_on_another_clock,
     what_is_no_profile_is_refused,
@@ -53,6 +54,25 @@ fn time_off_the_cpu_survives_conversion(it: &Sandbox) {
     let slept =
         |file: &str| number(&it.path(file), "select sum(dur) from slice where name = 'Sleeping'");
     assert_eq!(slept("copy.pftrace"), slept("p.pftrace"));
+}
+
+fn folded_stacks_count_samples_or_time(it: &Sandbox) {
+    it.build("sleepy");
+    it.record("--trace-offcpu -o p.folded ./sleepy").says("--weight period adds");
+    let mut perf = it.read(Reader::Perf, "p.data");
+    let weight = |text: &str, function: &str| {
+        let lines =
+            text.lines().filter(|line| line.starts_with("sleepy;") && line.contains(function));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>()
+    };
+    let by_time = it.ok("./ringtap convert p.data --weight period -o folded:-").stdout;
+    for function in ["on_cpu", "off_long"] {
+        assert_eq!(weight(&by_time, function), perf.weight_of(function));
+    }
+    perf.samples.retain(|it| it.event.starts_with("cpu-clock") && it.has("on_cpu"));
+    assert_eq!(weight(&it.text("p.folded"), "main;on_cpu"), perf.samples.len() as f64);
+    assert!(it.ok("./ringtap record -o folded:- ./sleepy 2").stdout.contains(";main;on_cpu "));
+    assert_eq!(it.files("*.partial"), [""; 0]);
 }
 
 fn recordings_merge_by_cat_and_by_convert(it: &Sandbox) {

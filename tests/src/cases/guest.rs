@@ -2,11 +2,14 @@
 
 use super::CHAIN;
 use super::attaching::assert_forky;
+use super::deep_stacks::assert_nested;
 use super::processes::{LATE_CHILDREN, assert_late_children};
 use crate::harness::{Reader, Sandbox, cases, number};
 
 cases![
     arm64_records_whole_stacks,
+    arm64_unwinds_deep_signed_interrupted_and_32_bit_stacks,
+    kernel_modules_have_names,
     the_static_x86_64_binary_records,
     the_whole_machine_is_recorded_but_for_idle_and_ringtap,
     hardware_raw_and_tracepoint_events_are_sampled,
@@ -27,6 +30,38 @@ fn arm64_records_whole_stacks(it: &Sandbox) {
         let enters_kernel =
             profile.samples.iter().any(|it| it.kernel.iter().any(|it| it == "el0t_64_sync"));
         assert!(enters_kernel, "{}", profile.source);
+    }
+}
+
+fn arm64_unwinds_deep_signed_interrupted_and_32_bit_stacks(it: &Sandbox) {
+    it.build_for_guest("frames", "-mbranch-protection=pac-ret");
+    it.compile("clang", "--target=armv7a-linux-gnueabi -static -nostdlib -fuse-ld=lld -DROUNDS=30000000 $W/bare32.c -o bare32");
+    it.in_guest(
+        "record='./ringtap record -f 300 -e cpu-clock:u --no-join'
+        for kind in realigned signal nested thread; do $record -o $kind.folded ./frames $kind 1000; done
+        $record -o 32.folded ./bare32",
+    )
+    .says("copied exactly");
+    let read = |kind: &str| it.read(Reader::Folded, &format!("{kind}.folded"));
+    read("realigned").assert_chain(&["inner", "plain", "realigned", "main"]);
+    read("signal").assert_within(&["inner", "handler", "kill", "interrupted", "main", "_start"]);
+    assert_nested(&read("nested"), 1000, "main");
+    assert_nested(&read("thread"), 1000, "in_thread");
+    read("32").assert_chain(&["inner", "[truncated]"]);
+}
+
+/// The shared folder is served by modules.
+fn kernel_modules_have_names(it: &Sandbox) {
+    it.in_guest(
+        "./ringtap record -o p.data -o p.pftrace sh -c 'for n in $(seq 300); do echo >file; done'",
+    );
+    it.ok("./ringtap convert p.data -o copy.pftrace; ./ringtap convert p.pftrace -o copy.data");
+    let copies =
+        [it.read(Reader::Perfetto, "copy.pftrace"), it.read(Reader::Simpleperf, "copy.data")];
+    for profile in it.all_readers()[1..].iter().chain(&copies) {
+        let in_module =
+            profile.samples.iter().filter(|it| it.kernel.iter().any(|it| it == "p9_client_rpc"));
+        assert!(in_module.count() > 10, "{}", profile.source);
     }
 }
 

@@ -3,23 +3,35 @@ mod bad_input;
 mod containers;
 mod converting;
 mod crashes;
+mod deep_stacks;
 mod events;
 mod formats;
+mod frames;
+mod generated_code;
 mod guest;
 mod long_runs;
 mod names;
 mod off_cpu;
+mod oracle;
 mod overload;
 mod permissions;
 mod processes;
+mod runtimes;
 mod stacks;
 mod stopping;
+mod stripped;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
     let modules = [
         formats::cases,
         stacks::cases,
+        frames::cases,
+        oracle::cases,
+        deep_stacks::cases,
         names::cases,
+        stripped::cases,
+        generated_code::cases,
+        runtimes::cases,
         processes::cases,
         attaching::cases,
         containers::cases,

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::CHAIN;
-use crate::harness::{Reader, Sandbox, cases, sql};
+use crate::harness::{Reader, Sandbox, cases};
 
 cases![
     mixed_has_exactly_its_own_call_chains,
@@ -15,7 +15,6 @@ cases![
     the_kernel_can_walk_frame_pointers,
     the_vdso_is_unwound,
     every_linker_gives_the_same_stacks,
-    a_stack_deeper_than_the_copy_is_marked_cut,
 ];
 
 /// The chain that `mixed.c` takes in its round `round`, from `worker` to `leaf`.
@@ -149,17 +148,5 @@ fn every_linker_gives_the_same_stacks(it: &Sandbox) {
             assert_whole_chain(it);
             it.read(Reader::Samply, "p.data").assert_chain(CHAIN);
         }
-    }
-}
-
-fn a_stack_deeper_than_the_copy_is_marked_cut(it: &Sandbox) {
-    for flags in ["", "-fno-omit-frame-pointer -fno-asynchronous-unwind-tables"] {
-        it.compile("gcc", &format!("{flags} $W/deep.c -o deep"));
-        it.record("--call-graph dwarf,8192 ./deep 5").says("deeper than the copy");
-        let cut = it.stat("/cut_reasons/stack_copy_exhausted");
-        assert!(cut * 10 > it.stat("/samples") * 9, "{}", it.stats());
-        let query = "select count(*) from perf_sample where unwind_error = 'memory_invalid'";
-        assert_eq!(sql(&it.path("p.pftrace"), query), [[cut.to_string()]]);
-        it.read(Reader::Simpleperf, "p.data").in_leaf("recurse");
     }
 }

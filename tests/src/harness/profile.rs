@@ -24,7 +24,7 @@ pub struct Sample {
 
 impl Sample {
     pub fn push_frame(&mut self, function: &str, file: &str) {
-        let in_kernel = file.contains("kernel.kallsyms") || file == "/kernel";
+        let in_kernel = file.contains("[kernel.") || file == "/kernel";
         (if in_kernel { &mut self.kernel } else { &mut self.user }).push(function.to_owned());
     }
 
@@ -58,6 +58,34 @@ impl Profile {
             assert!(
                 sample.user.iter().take(chain.len()).eq(chain),
                 "{}: not {chain:?}: {sample:?}",
+                self.source
+            );
+        }
+        samples
+    }
+
+    /// Checks that many samples have a frame that contains `parts[0]`, and that each of those has
+    /// frames with the other parts too, further and further out.
+    #[track_caller]
+    pub fn assert_within(&self, parts: &[&str]) -> Vec<&Sample> {
+        let samples: Vec<_> = self
+            .samples
+            .iter()
+            .filter(|it| it.user.iter().any(|it| it.contains(parts[0])))
+            .collect();
+        assert!(
+            samples.len() >= 10,
+            "{}: {} samples in {}; one of all is {:?}",
+            self.source,
+            samples.len(),
+            parts[0],
+            self.samples.get(self.samples.len() / 2)
+        );
+        for sample in &samples {
+            let mut frames = sample.user.iter();
+            assert!(
+                parts.iter().all(|part| frames.any(|it| it.contains(part))),
+                "{}: not {parts:?}: {sample:?}",
                 self.source
             );
         }

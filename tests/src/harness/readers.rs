@@ -15,6 +15,8 @@ pub enum Reader {
     Simpleperf,
     Samply,
     Perfetto,
+    /// Folded stacks are plain text, and need no program.
+    Folded,
 }
 
 impl Reader {
@@ -24,9 +26,25 @@ impl Reader {
             Self::Simpleperf => simpleperf(file),
             Self::Samply => samply(file),
             Self::Perfetto => perfetto(file),
+            Self::Folded => folded(file),
         };
         Profile { source: format!("{self:?} on {:?}", file.file_name().unwrap()), samples }
     }
+}
+
+/// A line of weight N gives N samples. The kernel's frames count as the program's.
+fn folded(file: &Path) -> Vec<Sample> {
+    let text = std::fs::read_to_string(file).unwrap();
+    let samples = text.lines().flat_map(|line| {
+        let (stack, count) = line.rsplit_once(' ').unwrap();
+        let mut user: Vec<_> = stack.rsplit(';').map(str::to_owned).collect();
+        let thread = user.pop().unwrap();
+        std::iter::repeat_n(
+            Sample { thread, user, weight: 1.0, ..Sample::default() },
+            count.parse().unwrap(),
+        )
+    });
+    samples.collect()
 }
 
 fn perf(file: &Path) -> Vec<Sample> {
@@ -151,9 +169,10 @@ fn perfetto(file: &Path) -> Vec<Sample> {
           and not (name = 'perf_record_skipped' and idx not in (1, 3, 9, 10))
           and name != 'perf_cpu_lost_records'
         union all
-        select 'site', site.id, site.parent_id, frame.name, mapping.name, 0
+        select 'site', site.id, site.parent_id, coalesce(symbol.name, frame.name), mapping.name, 0
           from stack_profile_callsite site join stack_profile_frame frame on frame.id = site.frame_id
           join stack_profile_mapping mapping on mapping.id = frame.mapping
+        left join stack_profile_symbol symbol using (symbol_set_id)
         union all
         select 'sample', callsite_id, pid, tid, thread.name, ts / 1e9
           from perf_sample join thread using (utid) left join process using (upid)";

@@ -193,6 +193,23 @@ impl Sandbox {
         self.ok(&format!("./ringtap record {OUTPUTS} {arguments}"))
     }
 
+    /// Records into `p.folded` too, and reads that.
+    #[track_caller]
+    pub fn fold(&self, arguments: &str) -> Profile {
+        self.record(&format!("-o p.folded {arguments}"));
+        self.read(Reader::Folded, "p.folded")
+    }
+
+    /// Checks that at least this share of the last recording's stacks is whole.
+    #[track_caller]
+    pub fn assert_whole(&self, share: f64) {
+        assert!(
+            self.stat("/stacks/whole") as f64 >= share * self.stat("/samples") as f64,
+            "{}",
+            self.stats()
+        );
+    }
+
     pub fn perf(&self, arguments: &str) -> String {
         self.ok(&format!("{} {arguments}", tool("perf").display())).stdout
     }

@@ -1,0 +1,133 @@
+//! Stacks that are deeper than the kernel's copy.
+
+use crate::harness::{Profile, Reader, Sandbox, cases, need_root, skip, sql};
+
+cases![
+    the_exact_copy_reaches_thousands_of_frames,
+    the_exact_copy_passes_pages_that_were_never_touched,
+    the_exact_copy_never_takes_the_wrong_caller,
+    joining_hardly_ever_takes_the_wrong_caller,
+    an_ordinary_user_gets_joined_stacks,
+    recording_goes_on_where_bpf_is_refused,
+    with_neither_a_deep_stack_is_marked_cut,
+    past_the_limit_a_stack_is_marked_cut,
+];
+
+const NEITHER: &str = "--no-deep-copy --no-join";
+
+fn need_exact_copy(it: &Sandbox) {
+    need_root();
+    if !std::path::Path::new("/sys/kernel/btf/vmlinux").exists() {
+        skip("this kernel has no BTF");
+    }
+    it.record("true");
+    assert_eq!(it.stats()["deep_copy"]["allowed"], true);
+}
+
+pub fn assert_nested(profile: &Profile, depth: usize, outer: &str) {
+    let chain: Vec<_> = ["inner"].into_iter().chain(vec!["nested"; depth]).chain([outer]).collect();
+    profile.assert_chain(&chain);
+}
+
+fn the_exact_copy_reaches_thousands_of_frames(it: &Sandbox) {
+    need_exact_copy(it);
+    it.build("frames");
+    it.record("-f 200 --no-join ./frames nested 6000").says("copied exactly");
+    let readers =
+        [(Reader::Perf, "p.data"), (Reader::Simpleperf, "p.data"), (Reader::Perfetto, "p.pftrace")];
+    for (reader, file) in readers {
+        assert_nested(&it.read(reader, file), 6000, "main");
+    }
+    assert_nested(&it.fold("--no-join ./frames thread 4000"), 4000, "in_thread");
+}
+
+fn the_exact_copy_passes_pages_that_were_never_touched(it: &Sandbox) {
+    need_exact_copy(it);
+    it.build("frames");
+    it.fold("--no-join ./frames hollow").assert_chain(&["inner", "plain", "hollow", "main"]);
+}
+
+/// Of the samples in either leaf: how many have their own caller, the other one, and how many there are.
+fn judge_callers(profile: &Profile) -> [usize; 3] {
+    let count = |leaf: &str, caller: &str| {
+        profile.samples.iter().filter(|it| it.has(leaf) && it.has(caller)).count()
+    };
+    let sum = |a: &str, b: &str| count("leaf_a", a) + count("leaf_b", b);
+    [sum("caller_a", "caller_b"), sum("caller_b", "caller_a"), sum("leaf_a", "leaf_b")]
+}
+
+fn the_exact_copy_never_takes_the_wrong_caller(it: &Sandbox) {
+    need_exact_copy(it);
+    it.build("callers");
+    let [right, wrong, all] = judge_callers(&it.fold("-f 2000 --no-join ./callers 0.4 1500"));
+    assert!(
+        all > 2000 && wrong == 0 && right * 1000 >= all * 999,
+        "{right} right and {wrong} wrong of {all}"
+    );
+}
+
+fn joining_hardly_ever_takes_the_wrong_caller(it: &Sandbox) {
+    it.build("callers");
+    for call in ["0.4", "4", "40", "400"] {
+        let [right, wrong, all] =
+            judge_callers(&it.fold(&format!("--no-deep-copy ./callers {call} 2400")));
+        assert!(all > 1500 && wrong * 1000 <= all, "{call} ms: {wrong} wrong of {all}");
+        assert!(call != "400" || right * 10 > all * 9, "{right} right of {all}");
+    }
+}
+
+fn an_ordinary_user_gets_joined_stacks(it: &Sandbox) {
+    it.build("deep");
+    it.ok("$USER_RUN ./ringtap record -o p.data -o p.pftrace --stats stats.json ./deep 30")
+        .says("joined to readings");
+    let joined = it.stat("/stacks/joined");
+    assert!(joined * 100 > it.stat("/samples") * 95, "{}", it.stats());
+    assert_eq!(it.stat("/stacks/whole") + joined + it.stat("/stacks/cut"), it.stat("/samples"));
+    for profile in it.both_formats() {
+        let is_complete =
+            |frames: &[String]| frames.iter().position(|it| it == "main") == Some(300);
+        assert!(
+            profile.samples.iter().filter(|it| is_complete(&it.user)).count() * 100 >= joined * 99,
+            "{}",
+            profile.source
+        );
+    }
+    let query = "select count(*) from perf_sample where unwind_error = 'none'";
+    assert_eq!(sql(&it.path("p.pftrace"), query), [[joined.to_string()]]);
+}
+
+fn recording_goes_on_where_bpf_is_refused(it: &Sandbox) {
+    need_root();
+    it.build("deep");
+    it.ok("setpriv --bounding-set=-bpf,-sys_admin ./ringtap record --stats stats.json ./deep 10")
+        .says("joined to readings");
+    assert_eq!(it.stats()["deep_copy"]["allowed"], false);
+}
+
+fn with_neither_a_deep_stack_is_marked_cut(it: &Sandbox) {
+    for flags in ["", "-fno-omit-frame-pointer -fno-asynchronous-unwind-tables"] {
+        it.compile("gcc", &format!("{flags} $W/deep.c -o deep"));
+        it.record(&format!("{NEITHER} -o p.folded ./deep 5")).says("deeper than the kernel's copy");
+        let cut = it.stat("/cut_reasons/stack_copy_exhausted");
+        assert!(cut * 10 > it.stat("/samples") * 9, "{}", it.stats());
+        let query = "select count(*) from perf_sample where unwind_error = 'memory_invalid'";
+        assert_eq!(sql(&it.path("p.pftrace"), query), [[cut.to_string()]]);
+        let folded = it.read(Reader::Folded, "p.folded");
+        assert_eq!(
+            folded.samples.iter().filter(|it| it.user.last().unwrap() == "[truncated]").count(),
+            it.stat("/stacks/cut")
+        );
+    }
+}
+
+fn past_the_limit_a_stack_is_marked_cut(it: &Sandbox) {
+    need_exact_copy(it);
+    it.build("frames");
+    it.record("-f 200 ./frames nested 7500").says("more than 7,000 frames");
+    assert!(
+        it.read(Reader::Simpleperf, "p.data")
+            .in_leaf("inner")
+            .iter()
+            .all(|it| it.user.len() == 7000)
+    );
+}

@@ -1,0 +1,129 @@
+//! gdb stops real programs at arbitrary instructions, and we unwind the same registers and memory.
+
+use std::fmt::Write;
+
+use ringtap_proto::Verdict;
+use serde_json::{Value, json};
+
+use crate::harness::{Sandbox, cases, tool};
+
+cases![gdb_finds_the_same_frames_on_x86_64, gdb_finds_the_same_frames_on_arm64_with_signed_returns];
+
+fn gdb_finds_the_same_frames_on_x86_64(it: &Sandbox) {
+    let builds = [
+        "gcc -O2 -fuse-ld=bfd -pie -z now $W/varied.c",
+        "gcc -O2 -fuse-ld=bfd -pie -z lazy $W/varied.c",
+        "gcc -O0 -fuse-ld=lld -no-pie -fcf-protection -z now $W/varied.c",
+        "gcc -O2 -fuse-ld=bfd -static $W/varied.c",
+        "clang -O2 -fuse-ld=lld -pie -fPIE -z now $W/varied.c",
+        "clang -O1 -fuse-ld=lld -static $W/varied.c",
+        "rustc -O --edition=2024 -C strip=debuginfo $W/varied.rs",
+    ];
+    let names = "rax rbx rcx rdx rsi rdi rbp rsp rip r8 r9 r10 r11 r12 r13 r14 r15";
+    let registers: Vec<_> = (0..=8).chain(16..).zip(names.split(' ').map(str::to_owned)).collect();
+    for (seed, build) in (0..).zip(builds) {
+        tool(build.split(' ').next().unwrap());
+        it.ok(&format!("{build} -o varied"));
+        it.write(
+            "commands",
+            commands(seed, 300, if build.contains("lazy") { 24 } else { 8 }, &registers),
+        );
+        let log =
+            it.ok(&format!("{} -q -batch -x commands ./varied", tool("gdb").display())).stdout;
+        compare(it, build, "x86_64", &log, 300);
+    }
+}
+
+fn gdb_finds_the_same_frames_on_arm64_with_signed_returns(it: &Sandbox) {
+    it.build_for_guest("varied", "-mbranch-protection=pac-ret+leaf");
+    it.ok("readelf --debug-dump=frames varied | grep -q negate_ra_state");
+    it.install_for_guest("trixie", "gdb-minimal", &["bin/gdb"]);
+    let names = (0..31).map(|number| format!("x{number}")).chain(["sp", "pc"].map(str::to_owned));
+    it.write("commands", commands(0, 250, 4, &(0..).zip(names).collect::<Vec<_>>()));
+    let log = it.in_guest("cp varied commands /tmp; cd /tmp; gdb -q -batch -x commands ./varied >log; tar cf /share/bins.tar *.bin; cat log").stdout;
+it.ok("tar xf bins.tar");
+    assert!(log.contains("[PAC]"), "no return address was signed");
+    compare(it, "pac-ret", "aarch64", &log.replace("/tmp/varied", "varied"), 250);
+}
+
+/// Without debug files, gdb adds no frames for inlined functions or tail calls.
+fn commands(seed: u64, stops: usize, longest_step: usize, registers: &[(u32, String)]) -> String {
+    let mut script = "set debug-file-directory /nonexistent
+        set language c
+        set backtrace past-main on
+        set backtrace past-entry on
+        starti
+        set $top = (char *)$sp + 64
+        handle SIGUSR1 nostop noprint
+        tbreak *round_trip
+        continue
+        handle SIGUSR1 stop print
+        info proc mappings
+        pipe info proc mappings | awk '/vdso/ { print \"dump binary memory vdso.bin\", $1, $2 }' >vdso
+        source vdso
+        "
+    .to_owned();
+    let pairs: Vec<_> = registers.iter().map(|it| format!("[{},%lu]", it.0)).collect();
+    let values: Vec<_> = registers.iter().map(|it| format!("${}", it.1)).collect();
+    let mut random = fastrand::Rng::with_seed(seed);
+    for stop in 0..stops {
+        let _ = writeln!(
+            script,
+            "stepi {}
+            printf \"STOP %lu [{}]\\n\", $sp, {}
+            dump binary memory {stop}.bin $sp $top
+            frame apply all -q printf \"FRAME %lu\\n\", $pc",
+            random.usize(1..=longest_step),
+            pairs.join(","),
+            values.join(",")
+        );
+    }
+    script + "bt\nkill\n"
+}
+
+fn mappings(log: &str) -> Vec<Value> {
+    let hex = |text: &str| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok();
+    let mapping = |line: &str| {
+        let [start, end, _, offset, "r-xp", path] = line.split_whitespace().collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        let file = if path == "[vdso]" { "vdso.bin" } else { path };
+        Some(
+            json!({"start": hex(start)?, "end": hex(end)?, "offset": hex(offset)?, "path": path, "kind": "elf", "file": file}),
+        )
+    };
+    log.lines().filter_map(mapping).collect()
+}
+
+fn compare(it: &Sandbox, build: &str, arch: &str, log: &str, stops: usize) {
+    let (mappings, mut whole, mut places) = (mappings(log), 0, std::collections::HashSet::new());
+    for (stop, text) in log.split("STOP ").skip(1).enumerate() {
+        let (sp, registers) = text.lines().next().unwrap().split_once(' ').unwrap();
+        let description = json!({
+            "arch": arch,
+            "registers": registers.parse::<Value>().unwrap(),
+            "memory": [{"address": sp.parse::<u64>().unwrap(), "file": format!("{stop}.bin")}],
+            "mappings": mappings,
+        });
+        let read = |name: &str| std::fs::read(it.path(name)).ok().map(Into::into);
+        let (ours, verdict) =
+            ringtap_unwinder::replay(description.to_string().as_bytes(), read).unwrap();
+        let theirs: Vec<u64> =
+            text.lines().filter_map(|it| it.strip_prefix("FRAME ")?.parse().ok()).collect();
+        // Ours lie inside each call, and gdb's after it.
+        let agree = ours.len() <= theirs.len()
+            && ours.iter().zip(&theirs).all(|(ours, theirs)| theirs.wrapping_sub(*ours) <= 1);
+        assert!(
+            agree && (verdict != Verdict::Whole || ours.len() == theirs.len()),
+            "{build}, stop {stop}: {verdict:?} {ours:x?}, and not {theirs:x?}"
+        );
+        whole += usize::from(verdict == Verdict::Whole);
+        places.insert(ours[0]);
+    }
+    assert!(
+        whole * 100 >= stops * 99 && places.len() > stops / 3,
+        "{build}: {whole} whole, at {} places",
+        places.len()
+    );
+}
