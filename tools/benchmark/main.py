@@ -1,6 +1,7 @@
 """Runs ringtap and its peers in turn, and prints the medians as Markdown tables."""
 
 import argparse
+import json
 import os
 import subprocess
 import tempfile
@@ -10,9 +11,19 @@ from pathlib import Path
 from statistics import median
 
 from measure import Figures, measure, start_to_exit, unprofiled_seconds
-from recorders import Floor, Perf, Recorder, Ringtap, RingtapTrace, Samply, Simpleperf
+from recorders import (
+    Floor,
+    Perf,
+    Recorder,
+    Ringtap,
+    RingtapJoining,
+    RingtapTrace,
+    Samply,
+    Simpleperf,
+)
 
 SOURCES = Path(__file__).resolve().parents[2] / "tests" / "workloads"
+MANIFEST = SOURCES.parents[1] / "proto" / "Cargo.toml"
 PEERS = [Samply(), Simpleperf(), Perf()]
 TITLES = {
     "cpu": "CPU µs a sample",
@@ -93,10 +104,36 @@ def forky(options: argparse.Namespace) -> None:
 
 def cargo(options: argparse.Namespace) -> None:
     """a real build on two jobs, of one of our crates with its dependencies"""
-    manifest = str(SOURCES.parents[1] / "proto" / "Cargo.toml")
-    workload = ["cargo", "build", "--offline", "-j2", "--manifest-path", manifest]
+    workload = ["cargo", "build", "--offline", "-j2", f"--manifest-path={MANIFEST}"]
     workload += ["--target-dir", "target"]
     compare("`cargo build`, 1000 Hz", workload, 1000, [Ringtap(), Samply()], COSTS, 1)
+
+
+def stacks(_: argparse.Namespace) -> None:
+    """how many stacks are whole: at depth, through runtimes, and in compilers"""
+    deep, trees = build("deep"), str(Path("trees").resolve())
+    subprocess.run(["go", "build", "-o", trees, f"{SOURCES}/trees.go"], check=True)
+    metadata = ["cargo", "metadata", "--format-version=1", f"--manifest-path={MANIFEST}"]
+    packages = json.loads(subprocess.check_output(metadata))["packages"]
+    crate = next(it["targets"][0]["src_path"] for it in packages if it["name"] == "regex-lite")
+    features = ['--cfg=feature="std"', '--cfg=feature="string"']
+    templates = ["g++", "-c", f"{SOURCES}/templates.cpp"]
+    workloads = {
+        "`deep`": [deep, "80"],
+        "`deep N ramp`": [deep, "80", "ramp"],
+        "`jit.js`": ["node", "--perf-prof", f"{SOURCES}/jit.js"],
+        "Python": ["python3.13", f"{SOURCES}/script.py", "3"],
+        "`rustc`": ["rustc", "-O", "--edition=2021", "--crate-type=lib", *features, crate],
+        "`g++`": [*templates, "-O2"],
+        "`g++`, deep templates": [*templates, "-DDEPTH=850"],
+        "Go": [trees, "2000"],
+    }
+    recorders = [Ringtap(), RingtapJoining(), *PEERS]
+    print("\n| Whole %, 1000 Hz | " + " | ".join(it.name for it in recorders) + " |")
+    print("|---" * (len(recorders) + 1) + "|")
+    for name, workload in workloads.items():
+        runs = (measure(recorder, 1000, workload, judge_stacks=True) for recorder in recorders)
+        print(f"| {name} | " + " | ".join(f"{run['whole']:.2f}" for run in runs) + " |", flush=True)
 
 
 def compare_totals(
@@ -126,7 +163,7 @@ def attach(options: argparse.Namespace) -> None:
 
 
 SCENARIOS: dict[str, Callable[[argparse.Namespace], None]] = {
-    scenario.__name__: scenario for scenario in (mixed, forky, cargo, true, attach)
+    scenario.__name__: scenario for scenario in (mixed, forky, cargo, true, attach, stacks)
 }
 
 

@@ -85,6 +85,15 @@ class RingtapTrace(Ringtap):
         return iter(())
 
 
+class RingtapJoining(Ringtap):
+    """Without any capability, which leaves what an ordinary user has: no kernel frames, no BPF."""
+
+    name = "ringtap, no privilege"
+
+    def command(self, rate: int) -> list[str]:
+        return ["setpriv", "--bounding-set=-all", "--inh-caps=-all", *super().command(rate)]
+
+
 class Samply(Recorder):
     name = "samply"
     output = "out.json.gz"

@@ -6,6 +6,8 @@ import subprocess
 from pathlib import Path
 
 ENTRY_CODE_SIZE = 96
+# Where goroutines and Go's threads begin, and where its scheduler starts afresh.
+GO_ROOT = r"(\w{16}) +(\d+) FUNC .* runtime\.(?:goexit|mstart|rt0_go|mcall|morestack)(?:\.abi0)?\n"
 
 
 def _readelf(path: str, *options: str) -> str:
@@ -26,6 +28,8 @@ def _root_ranges(path: str) -> list[range]:
         return []
     entry = re.search(r"Entry point address: +(\S+)", _readelf(path, "--file-header"))
     ranges = [range(int(entry[1], 16), int(entry[1], 16) + ENTRY_CODE_SIZE)] if entry else []
+    for start, size in re.findall(GO_ROOT, _readelf(path, "--syms")):
+        ranges.append(range(int(start, 16), int(start, 16) + int(size) + 1))
     root_cies = set()
     for block in _readelf(path, "--debug-dump=frames", "--debug-dump=no-follow-links").split(
         "\n\n"

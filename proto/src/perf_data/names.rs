@@ -20,8 +20,8 @@ pub struct FileFeature {
     pub symbols: Vec<Symbol>,
     #[prost(message, optional, tag = 6)]
     pub elf_file: Option<ElfFile>,
-#[prost(message, optional, tag = 7)]
-pub kernel_module: Option<KernelModule>,
+    #[prost(message, optional, tag = 7)]
+    pub kernel_module: Option<KernelModule>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -42,8 +42,8 @@ pub struct ElfFile {
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct KernelModule {
-#[prost(uint64, required, tag = 1)]
-pub memory_offset_of_min_vaddr: u64,
+    #[prost(uint64, required, tag = 1)]
+    pub memory_offset_of_min_vaddr: u64,
 }
 
 /// Past this many, the ids of functions are forgotten: a long recording keeps making new ones.
@@ -102,7 +102,14 @@ impl File {
         });
         let symbols = symbols.collect();
         let kernel_module = (kind == KIND_MODULE).then(KernelModule::default);
-Some(FileFeature { path: self.name.clone(), kind, min_vaddr, symbols, elf_file, kernel_module })
+        Some(FileFeature {
+            path: self.name.clone(),
+            kind,
+            min_vaddr,
+            symbols,
+            elf_file,
+            kernel_module,
+        })
     }
 }
 

@@ -57,7 +57,7 @@ fn vfork_is_unwound_on_both_sides(it: &Sandbox) {
     it.build("frames");
     it.record("-f 4000 ./frames vfork");
     let profile = it.read(Reader::Perfetto, "p.pftrace");
-// Until the kernel has set up a child's memory, its stack may be out of reach.
+    // Until the kernel has set up a child's memory, its stack may be out of reach.
     let samples = profile.in_leaf("vfork");
     let whole =
         samples.iter().filter(|it| it.user.iter().take(3).eq(["vfork", "spawns", "main"])).count();
@@ -75,7 +75,7 @@ fn plt_stubs_have_names_and_callers(it: &Sandbox) {
     {
         it.compile("gcc", &format!("{flags} $W/frames.c -o frames"));
         let stub = if flags.contains("mold") { "sched_getcpu$plt" } else { "sched_getcpu@plt" }; // mold's own symbol
-it.fold("-f 10000 ./frames plt").assert_chain(&[stub, "calls_out", "main"]);
+        it.fold("-f 10000 ./frames plt").assert_chain(&[stub, "calls_out", "main"]);
     }
 }
 

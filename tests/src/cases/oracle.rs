@@ -41,7 +41,7 @@ fn gdb_finds_the_same_frames_on_arm64_with_signed_returns(it: &Sandbox) {
     let names = (0..31).map(|number| format!("x{number}")).chain(["sp", "pc"].map(str::to_owned));
     it.write("commands", commands(0, 250, 4, &(0..).zip(names).collect::<Vec<_>>()));
     let log = it.in_guest("cp varied commands /tmp; cd /tmp; gdb -q -batch -x commands ./varied >log; tar cf /share/bins.tar *.bin; cat log").stdout;
-it.ok("tar xf bins.tar");
+    it.ok("tar xf bins.tar");
     assert!(log.contains("[PAC]"), "no return address was signed");
     compare(it, "pac-ret", "aarch64", &log.replace("/tmp/varied", "varied"), 250);
 }

@@ -20,7 +20,7 @@ const FUNCTIONS: u32 = 16;
 /// Call frame instructions that make sense one by one, and seldom together.
 fn instructions(random: &mut fastrand::Rng) -> Vec<u8> {
     let count = random.usize(..8).saturating_sub(3);
-let instruction = |_| {
+    let instruction = |_| {
         let (register, other, number) = (random.u8(..34), random.u8(..34), random.u8(..12));
         match random.u8(..12) {
             0 => vec![0x40 | number],
