@@ -5,10 +5,10 @@ use std::io::{self, BufWriter, Write};
 
 use foldhash::HashMap;
 
-use crate::{Event, Header, Sample, Shared, Stack, Thread, Verdict, Writer};
+use crate::{Event, Header, Sample, Shared, Stack, Thread, Writer};
 
 /// Stands in for the missing outer frames of a cut stack.
-const TRUNCATED: &str = "[truncated]";
+pub(crate) const TRUNCATED: &str = "[truncated]";
 
 /// What a sample counts for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,7 +40,7 @@ struct Line {
 
 impl Line {
     fn names(&self) -> impl Iterator<Item = Cow<'_, str>> {
-        let mark = matches!(self.stack.verdict, Verdict::Cut(_)).then_some(TRUNCATED);
+        let mark = self.stack.verdict.is_cut().then_some(TRUNCATED);
         let start = [Some(self.thread.name.as_str()), mark].into_iter().flatten();
         start.map(Cow::from).chain(self.stack.frames.iter().rev().map(|frame| frame.name()))
     }

@@ -23,6 +23,8 @@ pub struct Header {
     pub clock: Clock,
     /// When the recording began.
     pub start: Clocks,
+    /// Whether another program made it.
+    pub is_imported: bool,
 }
 
 impl Header {
@@ -32,6 +34,11 @@ impl Header {
             self.events.push(event.clone());
             self.events.len() - 1
         })
+    }
+
+    /// The value of one of the keys in [`Self::metadata`].
+    pub fn value(&self, key: &str) -> Option<&str> {
+        Some(&self.metadata.iter().rfind(|entry| entry.0 == key)?.1)
     }
 
     /// Whether the recording has [`EventType::off_cpu`].
@@ -51,9 +58,13 @@ pub enum Arch {
 }
 
 impl Arch {
-    /// The inverse of [`Self::name`].
+    /// The inverse of [`Self::name`]. A 32-bit machine counts as its 64-bit kin.
     pub fn from_name(name: &str) -> Option<Self> {
-        [Self::X86_64, Self::Arm64].into_iter().find(|arch| arch.name() == name)
+        match name {
+            "x86_64" | "x86" | "i686" => Some(Self::X86_64),
+            _ if name == "aarch64" || name.starts_with("arm") => Some(Self::Arm64),
+            _ => None,
+        }
     }
 
     /// The name that `uname -m` prints.
@@ -164,6 +175,17 @@ impl EventType {
             user: true,
             kernel: true,
         }
+    }
+
+    /// The name of an event that a file leaves unnamed.
+    pub(crate) fn usual_name(source: u32, config: u64) -> String {
+        let names: &[&str] = match source {
+            source::HARDWARE => &["cpu-cycles", "instructions"],
+            source::SOFTWARE => &["cpu-clock", "task-clock", "page-faults", "context-switches"],
+            _ => &[],
+        };
+        let name = usize::try_from(config).ok().and_then(|it| names.get(it));
+        name.map_or_else(|| format!("event-{source}-{config:x}"), |&name| name.to_owned())
     }
 
     /// Whether this is [`Self::off_cpu`].

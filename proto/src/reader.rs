@@ -29,9 +29,12 @@ pub enum ReadError {
     /// It stops before it has described its events.
     #[error("it ends within its header, so it holds no samples; record again")]
     TooShort,
-    /// It is another program's perf.data.
+    /// It is a perf.data file of neither ringtap's nor simpleperf's.
     #[error(
-        "another program wrote it, and only ringtap's perf.data can be read; use that program's reader"
+        "only ringtap's and simpleperf's perf.data can be read, and another program wrote this; use that program's reader"
     )]
     Foreign,
+    /// Its records are compressed.
+    #[error("simpleperf compressed it, and that cannot be read; record without -z")]
+    Compressed,
 }

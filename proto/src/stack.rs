@@ -140,15 +140,73 @@ impl Image {
         }
     }
 
-    /// Whether `path` is one that [`Self::generated`] gives.
+    /// The same for the methods that Android's runtime has compiled.
+    pub fn generated_by_art(pid: u32) -> Self {
+        Self { path: format!("{ART_JIT_PREFIX}{pid}"), ..Self::generated(pid) }
+    }
+
+    /// Whether `path` is that of an [`ImageKind::Generated`] image.
     pub(crate) fn is_generated(path: &str) -> bool {
-        path.starts_with("/tmp/perf-") && path.ends_with(".map")
+        path.starts_with("/tmp/perf-") && path.ends_with(".map") || path.starts_with(ART_JIT_PREFIX)
+    }
+
+    /// Whether a frame at `path` can only be in a dex file.
+    pub fn holds_dex(path: &str) -> bool {
+        [".dex", ".vdex", ".jar", ".apk"].iter().any(|it| path.ends_with(it))
+            || path.contains("dalvik-DEX")
+            || path.contains(".dex extracted in memory")
+    }
+
+    /// The last part of its path.
+    pub fn file_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// What it is to Android's runtime, by the names that ART and simpleperf give.
+    pub fn art_part(&self) -> Option<ArtPart> {
+        let name = self.file_name();
+        let caches = [
+            "jit-cache",
+            "jit-code-cache",
+            "jit-zygote-cache",
+            "_jit_app_cache",
+            "_jit_zygote_cache",
+        ];
+        match name {
+            _ if self.kind == ImageKind::Dex => Some(ArtPart::Dex),
+            "libart.so" | "libartd.so" => Some(ArtPart::Runtime),
+            _ if name.ends_with(".oat") || name.ends_with(".odex") || name.ends_with(".dex") => {
+                Some(ArtPart::Oat)
+            }
+            _ if !self.build_id.is_empty() => None,
+            _ if caches.iter().any(|it| name.contains(it))
+                || name.starts_with("TemporaryFile-") =>
+            {
+                Some(ArtPart::Jit)
+            }
+            _ => None,
+        }
     }
 
     /// What to call an `address` of the image that has no name.
     pub fn place(&self, address: u64) -> String {
-        format!("{}+{address:#x}", self.path.rsplit('/').next().unwrap_or_default())
+        format!("{}+{address:#x}", self.file_name())
     }
+}
+
+const ART_JIT_PREFIX: &str = "/art/jit-cache-";
+
+/// The code that Android's runtime consists of, and runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ArtPart {
+    /// The runtime itself, with its interpreters.
+    Runtime,
+    /// Methods that are interpreted.
+    Dex,
+    /// Methods that were compiled while the process ran.
+    Jit,
+    /// Methods that were compiled ahead of time.
+    Oat,
 }
 
 /// The kinds of [`Image`].
@@ -160,6 +218,8 @@ pub enum ImageKind {
     Kernel,
     /// Code that a process made while it ran. One address may hold several functions in turn.
     Generated,
+    /// Android's bytecode. Its addresses are offsets in the file.
+    Dex,
     /// Memory with no readable ELF file behind it.
     Opaque,
 }
@@ -201,6 +261,11 @@ pub enum Cut {
 }
 
 impl Verdict {
+    /// Whether outer frames are missing.
+    pub fn is_cut(self) -> bool {
+        matches!(self, Self::Cut(_))
+    }
+
     /// Every verdict.
     pub(crate) fn all() -> impl Iterator<Item = Self> {
         use Cut::*;

@@ -4,7 +4,7 @@ use perf_event_open_sys::bindings::PERF_FORMAT_LOST;
 use ringtap_proto::record::{Layout, field, software, source};
 use ringtap_proto::{EventType, Rate};
 
-use crate::machine::ARCH;
+use crate::machine::{self, ARCH};
 pub use crate::sys::Attributes;
 
 /// All events that share a ring must share a clock and the fields that identify a record.
@@ -43,6 +43,8 @@ pub fn side_band() -> Attributes {
     attributes.read_format = PERF_FORMAT_LOST.into();
     attributes.set_mmap(1);
     attributes.set_mmap2(1);
+    // Android lets no app map its own files as code, so a jitdump is announced as data.
+    attributes.set_mmap_data(machine::is_android().into());
     attributes.set_comm(1);
     attributes.set_comm_exec(1);
     attributes.set_task(1);
@@ -86,5 +88,9 @@ pub fn exclude_kernel(attributes: &mut Attributes) {
 }
 
 pub fn layout(attributes: &Attributes) -> Layout {
-    Layout { fields: attributes.sample_type, register_mask: attributes.sample_regs_user }
+    Layout {
+        fields: attributes.sample_type,
+        register_mask: attributes.sample_regs_user,
+        read_format: attributes.read_format,
+    }
 }

@@ -46,6 +46,12 @@ struct Counter {
     event: PerfEvent,
 }
 
+impl Counter {
+    fn has_hung_up(&self) -> bool {
+        poll(&mut [PollFd::new(self.event.as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1)
+    }
+}
+
 pub struct Counters {
     pub samplers: Vec<Sampler>,
     side_band: Attributes,
@@ -66,7 +72,8 @@ pub struct Counters {
 impl Counters {
     pub fn new(options: &Options, stack_copy: u32, program: Option<Program>) -> Self {
         let is_command = options.target == Target::Command;
-        let follows_tasks = is_command || matches!(options.target, Target::Tasks { .. });
+        let follows_tasks =
+            is_command || matches!(options.target, Target::Tasks { .. } | Target::User);
         let samplers = options.events.iter().map(|event| {
             let mut attributes = attributes::sampler(event, stack_copy);
             attributes.set_inherit((follows_tasks && options.inherit).into());
@@ -217,8 +224,18 @@ impl Counters {
     }
 
     pub fn close(&mut self, cpu: u32) {
-        for counter in self.open.extract_if(.., |counter| counter.cpu == cpu) {
-            *self.lost_earlier.entry((cpu, counter.lane)).or_default() +=
+        self.close_where(|counter| counter.cpu == cpu);
+    }
+
+    /// Closes the events of threads that have ended. The rings must be drained afterwards, as
+    /// after [`Self::have_hung_up`].
+    pub fn close_ended(&mut self) {
+        self.close_where(Counter::has_hung_up);
+    }
+
+    fn close_where(&mut self, test: impl Fn(&Counter) -> bool) {
+        for counter in self.open.extract_if(.., |counter| test(counter)) {
+            *self.lost_earlier.entry((counter.cpu, counter.lane)).or_default() +=
                 counter.event.lost().unwrap_or(0);
         }
     }
@@ -226,10 +243,8 @@ impl Counters {
     /// Whether every sampled thread has ended, with all that inherited from it. This takes a
     /// ring's pending wake-up, so the rings must be drained afterwards.
     pub fn have_hung_up(&mut self) -> bool {
-        let has_hung_up = |counter: &&Counter| {
-            let mut fds = [PollFd::new(counter.event.as_fd(), PollFlags::empty())];
-            counter.lane == Lane::SideBand || poll(&mut fds, PollTimeout::ZERO) == Ok(1)
-        };
+        let has_hung_up =
+            |counter: &&Counter| counter.lane == Lane::SideBand || counter.has_hung_up();
         self.hung_up += self.open.iter().skip(self.hung_up).take_while(has_hung_up).count();
         self.hung_up >= self.open.len()
     }

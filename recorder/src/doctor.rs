@@ -45,7 +45,7 @@ pub fn diagnose() -> Vec<Finding> {
         ),
         yes_or_no(
             "names of kernel functions",
-            unless(machine::kernel().is_some(), machine::KALLSYMS_REMEDY),
+            unless(machine::kernel().is_some(), machine::kallsyms_remedy()),
         ),
         yes_or_no("the whole machine (-a)", cpu_wide.clone()),
         yes_or_no(
@@ -73,11 +73,13 @@ pub fn diagnose() -> Vec<Finding> {
 
 fn highest_rate() -> Finding {
     let rate = machine::sysctl("perf_event_max_sample_rate").unwrap_or(0);
-    let remedy = "`sudo sysctl kernel.perf_event_max_sample_rate=100000`, or --tune as root";
+    let who = if machine::is_android() { "" } else { " as root" };
+    let remedy =
+        format!("{}, or --tune{who}", machine::setter("perf_event_max_sample_rate", 100_000));
     Finding {
         topic: "highest rate",
         state: format!("{rate} Hz"),
-        remedy: (rate < 20_000).then(|| remedy.to_owned()),
+        remedy: (rate < 20_000).then_some(remedy),
     }
 }
 
@@ -93,7 +95,6 @@ fn locked_memory(cpus: u64) -> Finding {
     }
     let kilobytes =
         machine::sysctl("perf_event_mlock_kb").unwrap_or(0) as u64 + limit / 1024 / cpus.max(1);
-    let remedy = (kilobytes < WANTED_KB)
-        .then(|| format!("`sudo sysctl kernel.perf_event_mlock_kb={WANTED_KB}`"));
+    let remedy = (kilobytes < WANTED_KB).then(|| machine::setter("perf_event_mlock_kb", WANTED_KB));
     Finding { topic, state: format!("{kilobytes} KB"), remedy }
 }

@@ -105,6 +105,15 @@ fn exec_remedy(errno: Errno) -> &'static str {
 pub(crate) fn open_remedy(errno: Errno, is_cpu_wide: bool) -> String {
     let needed = if is_cpu_wide { 0 } else { 1 };
     let remedy = match (errno, machine::sysctl("perf_event_paranoid")) {
+        (Errno::EACCES, Some(level @ 2..)) if machine::is_android() && !is_cpu_wide => {
+            return format!(
+                "kernel.perf_event_paranoid is {level}: use --tune, or {} in adb shell",
+                machine::setter("perf_event_paranoid", 1)
+            );
+        }
+        (Errno::EACCES | Errno::EPERM, _) if machine::is_android() => {
+            "Android allows that only to root: run it under su, or record an app with --app"
+        }
         (Errno::EACCES, Some(level)) if level > needed => {
             return format!(
                 "kernel.perf_event_paranoid is {level}: run as root, or `sudo sysctl kernel.perf_event_paranoid={needed}`"

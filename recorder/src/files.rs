@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use nix::sys::statfs::fstatfs;
@@ -45,7 +46,7 @@ pub fn locate(mmap: &Mmap<'_>, lineage: &[u32]) -> Option<RegularFile> {
 }
 
 fn reader(pid: Option<u32>) -> ReadFiles {
-    Box::new(move |path: &Path| {
+    Arc::new(move |path: &Path| {
         let in_root =
             pid.zip(path.strip_prefix("/").ok()).map(|(pid, path)| root_of(pid).join(path));
         let mut files: Vec<_> = in_root

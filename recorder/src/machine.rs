@@ -1,5 +1,6 @@
 //! Facts about the machine that we run on.
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::path::Path;
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use nix::sys::utsname::uname;
 use nix::time::ClockId;
+use ringtap_proto::record::parse_cpu_list;
 use ringtap_proto::{Arch, Clock, Clocks, Header};
 use ringtap_unwinder::{Kallsyms, Kernel};
 
@@ -37,14 +39,24 @@ pub fn cpus(state: &str) -> Result<Vec<u32>, Error> {
     cpus.map_err(Error::system("list the CPUs in /sys/devices/system/cpu"))
 }
 
-/// The CPUs in a list such as `0,2-3`.
-pub fn parse_cpu_list(list: &str) -> Option<Vec<u32>> {
-    let mut cpus = Vec::new();
-    for part in list.trim().split(',') {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        cpus.extend((first.parse::<u16>().ok()?..=last.parse().ok()?).map(u32::from));
+/// Whether this is Android. The binary is the same as for any Linux.
+pub fn is_android() -> bool {
+    static ANSWER: LazyLock<bool> = LazyLock::new(|| {
+        let path = std::env::var_os("PATH").unwrap_or("/system/bin".into());
+        std::env::split_paths(&path).any(|directory| directory.join("getprop").is_file())
+    });
+    *ANSWER
+}
+
+/// The command that changes a setting under `/proc/sys/kernel`. On Android, init does that for
+/// the shell user, and takes the values from properties.
+pub fn setter(name: &str, value: impl Display) -> String {
+    const APPLY: &str = "setprop security.perf_harden 0";
+    match name {
+        _ if !is_android() => format!("`sudo sysctl kernel.{name}={value}`"),
+        "perf_event_paranoid" => format!("`{APPLY}`"),
+        _ => format!("`setprop debug.{name} {value}; {APPLY}`"),
     }
-    Some(cpus).filter(|cpus| !cpus.is_empty())
 }
 
 /// What our time namespace adds to the monotonic clock and to the boot time. Records are timed on
@@ -99,8 +111,13 @@ pub fn header(cpus: &[u32]) -> Header {
     }
 }
 
-pub const KALLSYMS_REMEDY: &str =
-    "run as root, or `sudo sysctl kernel.kptr_restrict=0 kernel.perf_event_paranoid=1`";
+pub fn kallsyms_remedy() -> &'static str {
+    if is_android() {
+        "run as root, with --tune"
+    } else {
+        "run as root, or `sudo sysctl kernel.kptr_restrict=0 kernel.perf_event_paranoid=1`"
+    }
+}
 
 /// The running kernel, unless `/proc/kallsyms` is missing or hides its addresses.
 pub fn kernel() -> Option<Kernel> {
@@ -115,13 +132,4 @@ pub fn kernel() -> Option<Kernel> {
         Ok(names) => Kernel::new(start, build_id, Box::new(names)),
         Err(_) => Kernel::new(start, build_id, Box::new(kallsyms)),
     })
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn cpu_numbers_may_have_gaps() {
-        assert_eq!(super::parse_cpu_list("0,2-3\n"), Some(vec![0, 2, 3]));
-        assert_eq!(super::parse_cpu_list("0-"), None);
-    }
 }

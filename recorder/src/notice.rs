@@ -1,5 +1,7 @@
 use std::fmt;
 
+use crate::machine;
+
 /// Something that the user should know, and that does not stop the recording.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -12,6 +14,7 @@ pub enum Notice {
     NoBlockingStacks,
     NotOnAllCpus { event: String, cpus: Vec<u32> },
     CpuNotRecorded { cpu: u32, cause: String },
+    NotAdopted { pid: u32, cause: String },
     ForeignProcfs,
     DescendantsRemain,
     Tuned { name: &'static str, earlier: i64, value: i64 },
@@ -24,10 +27,10 @@ impl fmt::Display for Notice {
         match self {
             Self::RateLowered { asked, limit } => write!(
                 out,
-                "{asked} Hz is above the kernel's limit, so the rate is {limit} Hz; \
-                 `sudo sysctl kernel.perf_event_max_sample_rate={asked}` raises the limit"
+                "{asked} Hz is above the kernel's limit, so the rate is {limit} Hz; {} raises the limit",
+                machine::setter("perf_event_max_sample_rate", asked)
             ),
-            Self::KernelForbidden { paranoid: Some(level @ 2..) } => write!(
+            Self::KernelForbidden { paranoid: Some(level @ 2..) } if !machine::is_android() => write!(
                 out,
                 "only user mode is sampled, because kernel.perf_event_paranoid is {level}; \
                  for the kernel too, run as root or `sudo sysctl kernel.perf_event_paranoid=1`"
@@ -39,7 +42,7 @@ impl fmt::Display for Notice {
             Self::KernelUnnamed => write!(
                 out,
                 "kernel frames have no names, because /proc/kallsyms shows no addresses; {}",
-                crate::machine::KALLSYMS_REMEDY
+                machine::kallsyms_remedy()
             ),
             Self::NoBlockingStacks => out.write_str(
                 "time off the CPU is recorded without stacks, because threads block in the kernel, \
@@ -50,6 +53,7 @@ impl fmt::Display for Notice {
                 "the CPUs {cpus:?} have no event {event}, so it is not sampled there; -e cpu-clock covers all"
             ),
             Self::CpuNotRecorded { cpu, cause } => write!(out, "CPU {cpu} came online and was not recorded: {cause}"),
+            Self::NotAdopted { pid, cause } => write!(out, "process {pid} was not recorded in full: {cause}"),
             Self::ForeignProcfs => out.write_str(
                 "/proc shows another pid namespace than ours, so deleted files and control groups \
                  cannot be found; mount a new one",
@@ -69,7 +73,7 @@ impl fmt::Display for Notice {
                 if *stack_copy > 0 {
                     write!(out, " and stacks are copied {} KB deep", stack_copy >> 10)?;
                 }
-                out.write_str("; raise `ulimit -l` for more")
+                out.write_str(if machine::is_android() { "; --tune allows more" } else { "; raise `ulimit -l` for more" })
             }
             Self::LossUnknown => out.write_str(
                 "a ring was full at the end, and this kernel cannot say how many samples that \

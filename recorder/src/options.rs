@@ -1,12 +1,11 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use ringtap_proto::{Clock, EventType};
+use ringtap_proto::record::CallGraph;
+use ringtap_proto::{Clock, EventType, Process};
 use ringtap_unwinder::{Filter, SymbolPaths};
-
-/// The most bytes of stack that the kernel copies for one sample.
-pub const MAX_STACK_COPY: u32 = 65528;
 
 /// What to record, and how.
 pub struct Options {
@@ -35,7 +34,7 @@ pub struct Options {
     /// Whether to give the sink a few cut stacks, with their memory.
     pub keep_failed: bool,
     /// Where debug files are, besides the usual places.
-    pub symbol_paths: SymbolPaths,
+    pub symbol_paths: Arc<SymbolPaths>,
     /// The size of each CPU's sample ring, a power of two. By default, the limits decide.
     pub ring_pages: Option<usize>,
     /// A ceiling on the recorder's memory, in bytes.
@@ -44,6 +43,8 @@ pub struct Options {
     pub delay: Duration,
     /// How long to sample at most.
     pub duration: Option<Duration>,
+    /// The duration counts only from when a process passes this.
+    pub awaited: Option<Awaited>,
     /// Whether to loosen the kernel's settings while recording.
     pub tune: bool,
     /// Whether to stop when our parent ends.
@@ -53,6 +54,9 @@ pub struct Options {
     /// For the header.
     pub metadata: Vec<(String, String)>,
 }
+
+/// See [`Options::awaited`].
+pub type Awaited = Box<dyn Fn(&Process) -> bool>;
 
 /// What a recording is about.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,15 +74,8 @@ pub enum Target {
     Cgroup(PathBuf),
     /// The control group of a process, with those below it.
     CgroupOf(u32),
+    /// All other processes of our own user, whoever starts them and whenever.
+    User,
     /// Everything but idle time.
     Machine,
-}
-
-/// How stacks are found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CallGraph {
-    /// By unwind tables, from a copy of this many bytes of the stack (a multiple of 8).
-    Dwarf(Option<u32>),
-    /// By the kernel, along frame pointers.
-    FramePointers,
 }

@@ -10,11 +10,11 @@ use bytes::Bytes;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::time::ClockId;
 use nix::unistd::Pid;
-use ringtap_proto::record::Mmap;
+use ringtap_proto::record::{MAX_STACK_COPY, Mmap};
 use ringtap_unwinder::{BlockedThread, Details, FoundFile, GrowingFile, ProcessSnapshot, System};
 
 use crate::perf_map::PerfMap;
-use crate::{MAX_STACK_COPY, cgroup, files, machine};
+use crate::{cgroup, files, machine};
 
 /// The kernel keeps this many bytes of a thread's name.
 const LONGEST_NAME: usize = 15;
@@ -53,9 +53,7 @@ impl System for LiveSystem {
             threads(pid).filter_map(|tid| Some((tid, stat(pid, tid).filter(is_alive)?.comm)));
         let threads: Vec<_> = living.collect();
         // A leader that has exited shows no mappings, so they are read through a living thread.
-        let maps =
-            fs::read(format!("/proc/{pid}/task/{}/maps", threads.first()?.0)).unwrap_or_default();
-        let mappings = maps.split(|&byte| byte == b'\n').filter_map(executable_mapping).collect();
+        let mappings = mappings(threads.first()?.0);
         Some(ProcessSnapshot { parent: leader.ppid as u32, name: leader.comm, threads, mappings })
     }
 
@@ -81,6 +79,7 @@ pub fn procfs_is_ours() -> bool {
         .is_ok_and(|it| it.as_os_str() == std::process::id().to_string().as_str())
 }
 
+/// The ids of all processes that we may see.
 pub fn all() -> Vec<u32> {
     machine::entries("/proc").iter().filter_map(|name| name.parse().ok()).collect()
 }
@@ -135,7 +134,7 @@ pub fn read_memory(tid: u32, address: u64, buffer: &mut [u8]) -> usize {
         .unwrap_or(0)
 }
 
-fn owner(pid: u32) -> Option<u32> {
+pub fn owner(pid: u32) -> Option<u32> {
     Some(fs::metadata(format!("/proc/{pid}")).ok()?.uid())
 }
 
@@ -183,13 +182,17 @@ fn is_alive(stat: &procfs::process::Stat) -> bool {
     !matches!(stat.state, 'Z' | 'X')
 }
 
+pub fn mappings(tid: u32) -> Vec<Mmap<'static>> {
+    let maps = fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
+    maps.split(|&byte| byte == b'\n').filter_map(mapping).collect()
+}
+
 /// A line of `maps`, as the kernel would have reported it. The procfs crate would reject the
 /// whole file for one path that is not UTF-8.
-fn executable_mapping(line: &[u8]) -> Option<Mmap<'static>> {
+fn mapping(line: &[u8]) -> Option<Mmap<'static>> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
-    let (range, rights, offset) =
-        (text()?.split_once('-')?, text().filter(|it| it.contains('x'))?, text()?);
+    let (range, rights, offset) = (text()?.split_once('-')?, text()?, text()?);
     let (device, inode) = (text()?.split_once(':')?, text()?.parse().ok()?);
     let hex = |text: &str| u64::from_str_radix(text, 16).ok();
     let path = fields.next().map(<[u8]>::trim_ascii_start).filter(|path| !path.is_empty());
@@ -200,6 +203,7 @@ fn executable_mapping(line: &[u8]) -> Option<Mmap<'static>> {
         device: (hex(device.0)? as u32, hex(device.1)? as u32),
         inode,
         is_writable: rights.contains('w'),
+        is_data: !rights.contains('x'),
         path: path.unwrap_or(b"//anon").to_vec().into(),
     })
 }

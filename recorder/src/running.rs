@@ -12,10 +12,11 @@ use crate::command::Command;
 use crate::counters::{Counters, Role};
 use crate::drain::Drain;
 use crate::hotplug::Hotplug;
+use crate::newcomers::{LOOK_NS, Newcomers};
 use crate::rings::{CpuRing, Lane, Rings};
 use crate::signals::Signals;
 use crate::target::Scope;
-use crate::{Budget, Error, Mark, Notice, Stop, machine, processes, sys};
+use crate::{Awaited, Budget, Error, Mark, Notice, Stop, machine, processes, sys};
 
 /// A record is timed before it is written. Younger ones than this wait, in case an older follows.
 const MARGIN_NS: u64 = 200_000;
@@ -45,6 +46,7 @@ pub struct Running {
     pub must_join: bool,
     /// Processes that are still to be read again, after records were lost.
     stale: Vec<u32>,
+    newcomers: Option<Newcomers>,
     notices: Vec<Notice>,
 }
 
@@ -70,6 +72,7 @@ impl Running {
             is_sampling: false,
             must_join: false,
             stale: Vec::new(),
+            newcomers: matches!(scope, Scope::User).then(Newcomers::new),
             notices: Vec::new(),
             budget,
             scope,
@@ -86,6 +89,7 @@ impl Running {
         signals: &mut Signals,
         delay: Duration,
         duration: Option<Duration>,
+        mut awaited: Option<Awaited>,
     ) -> Result<(Stop, Duration), Error> {
         sys::prefer_prompt_wakeups();
         self.meet_target();
@@ -98,6 +102,11 @@ impl Running {
             let now = machine::now();
             if !self.is_sampling && now >= start {
                 self.start_sampling(delay.is_zero());
+                start = now;
+            }
+            self.adopt_newcomers(now);
+            if awaited.is_some() && self.is_sampling {
+                awaited.take_if(|test| self.drain.tracker.has_process(&**test));
                 start = now;
             }
             let deadline = duration.map_or(u64::MAX, |it| start.saturating_add(nanoseconds(it)));
@@ -127,6 +136,8 @@ impl Running {
                 is_busy.then_some(now + BURST_NS),
                 (self.must_join && self.drain.records > records).then_some(now + JOINING_NS),
                 (!self.is_sampling).then_some(start),
+                self.newcomers.is_some().then_some(now + LOOK_NS),
+                (awaited.is_some() && self.drain.records > records).then_some(now + BURST_NS),
             ];
             let [has_signal, has_news] =
                 self.wait(signals, wakes.into_iter().flatten().min().unwrap_or(now), is_busy)?;
@@ -154,7 +165,7 @@ impl Running {
         if let Scope::Command(pid) = self.scope {
             return self.drain.tracker.expect(pid, std::process::id());
         }
-        self.enable(Lane::SideBand);
+        self.enable(Lane::SideBand, 0);
         for pid in self.scope.processes() {
             self.drain();
             self.read_process(pid);
@@ -171,19 +182,59 @@ impl Running {
     fn start_sampling(&mut self, is_at_once: bool) {
         self.is_sampling = true;
         if !(is_at_once && matches!(self.scope, Scope::Command(_))) {
-            self.drain.switched = Some(Default::default());
-            self.enable(Lane::Samples);
-            self.off_cpu_event.into_iter().for_each(|event| self.find_sleepers(event));
-            self.drain.switched = None;
+            self.sample_from(0, &self.drain.tracker.processes());
         }
         self.drain.outbox.marks.push(Mark::Started);
     }
 
+    /// Starts the sampling events from the one at `first` on, which are those of `pids`.
+    fn sample_from(&mut self, first: usize, pids: &[u32]) {
+        self.drain.switched = Some(Default::default());
+        self.enable(Lane::Samples, first);
+        self.off_cpu_event.into_iter().for_each(|event| self.find_sleepers(event, pids));
+        self.drain.switched = None;
+    }
+
+    /// A process cannot be attached to until zygote has made it dumpable, so a refusal is no failure.
+    fn adopt_newcomers(&mut self, now: u64) {
+        let Some(mut newcomers) = self.newcomers.take() else { return };
+        for pid in newcomers.look(now) {
+            self.counters.close_ended();
+            self.drain();
+            // A child of one that we have has inherited its events.
+            if !self.drain.tracker.has_process(|process| process.pid == pid) {
+                let first = self.counters.count();
+                match self.scope.attach(pid, &mut self.counters, &self.rings) {
+                    Err(Error::NotYours { .. } | Error::NoSuchTask(_))
+                        if self.counters.count() == first =>
+                    {
+                        continue;
+                    }
+                    Err(error) => {
+                        self.notices.push(Notice::NotAdopted { pid, cause: error.to_string() })
+                    }
+                    Ok(()) => {}
+                }
+                self.enable(Lane::SideBand, first);
+                // Samples wait in the rings while the mappings are read.
+                if self.is_sampling && self.off_cpu_event.is_none() {
+                    self.counters.enable(Lane::Samples, first..usize::MAX);
+                }
+                self.read_process(pid);
+                if self.is_sampling {
+                    self.sample_from(first, &[pid]);
+                }
+            }
+            newcomers.adopted(pid);
+        }
+        self.newcomers = Some(newcomers);
+    }
+
     /// There may be hundreds of thousands of events, so the rings are drained meanwhile. It is done
     /// twice, because a thread that is created during the call can inherit a disabled event.
-    fn enable(&mut self, lane: Lane) {
+    fn enable(&mut self, lane: Lane, first: usize) {
         const AT_A_TIME: usize = 1024;
-        let firsts = (0..self.counters.count()).step_by(AT_A_TIME);
+        let firsts = (first..self.counters.count()).step_by(AT_A_TIME);
         for first in firsts.clone().chain(firsts) {
             self.counters.enable(lane, first..first + AT_A_TIME);
             self.drain();
@@ -191,8 +242,8 @@ impl Running {
     }
 
     /// A thread that sleeps through the whole recording would otherwise leave no record.
-    fn find_sleepers(&mut self, event: usize) {
-        for pid in self.drain.tracker.processes() {
+    fn find_sleepers(&mut self, event: usize, pids: &[u32]) {
+        for &pid in pids {
             for tid in processes::threads(pid) {
                 self.drain();
                 let Drain { tracker, outbox, time, switched, .. } = &mut self.drain;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
+use ringtap_proto::record::MAX_STACK_COPY;
 use ringtap_proto::{Header, Thread};
 use ringtap_unwinder::{Filter, Kernel, Namer, Settings, Tracker};
 
@@ -12,6 +13,7 @@ use crate::bpf::DeepCopy;
 use crate::command::Command;
 use crate::counters::Counters;
 use crate::drain::Drain;
+use crate::inspector::LiveInspector;
 use crate::machine::{self, ARCH};
 use crate::processes::{self, LiveSystem};
 use crate::rings::Rings;
@@ -112,11 +114,20 @@ impl Session {
             .transpose()?
             .unwrap_or_default();
         notices.extend(options.events.iter_mut().filter_map(sizing::limit_rate));
-        let candidates = sizing::candidates(&options, cpus.len(), &budget)?;
+        let deep_ring = sizing::deep_copy_ring(cpus.len(), &budget).filter(|_| options.deep_copy);
+        // Java's stacks are deep, and joining cannot follow an interpreter.
+        let usual = sizing::DEFAULT_STACK_COPY;
+        let needs_all = machine::is_android()
+            && deep_ring.and_then(|size| DeepCopy::load(size, usual)).is_none();
+        let candidates = sizing::candidates(
+            &options,
+            cpus.len(),
+            &budget,
+            if needs_all { MAX_STACK_COPY } else { usual },
+        )?;
         let rings = Rings::map(&cpus, options.cpus.as_deref(), &candidates, &mut notices)?;
         let stack_copy = rings.sizes.stack_copy;
-        let deep_ring = sizing::deep_copy_ring(cpus.len(), &budget)
-            .filter(|_| options.deep_copy && stack_copy > 0);
+        let deep_ring = deep_ring.filter(|_| stack_copy > 0);
         let (deep_copy, program) =
             deep_ring.and_then(|size| DeepCopy::load(size, stack_copy)).unzip();
         let mut counters = Counters::new(&options, stack_copy, program);
@@ -179,7 +190,8 @@ impl Session {
         } = self;
         let joins = options.join && rings.sizes.stack_copy > 0;
         let settings = Settings {
-            symbol_paths: Arc::new(options.symbol_paths),
+            symbol_paths: options.symbol_paths,
+            inspector: Some(Arc::new(LiveInspector)),
             watcher: joins.then(|| Arc::new(Watcher::default()) as _),
             keep_failed: options.keep_failed,
         };
@@ -201,8 +213,13 @@ impl Session {
         let mut running = Running::new(&header, budget, scope, counters, rings, drain);
         running.must_join = must_join;
 
-        let recorded =
-            running.record(command.as_mut(), &mut signals, options.delay, options.duration);
+        let recorded = running.record(
+            command.as_mut(),
+            &mut signals,
+            options.delay,
+            options.duration,
+            options.awaited,
+        );
         let (mut drain, mut notices) = running.end(matches!(recorded, Ok((Stop::Ended, _))));
         notices.extend(tuning.restore());
         let (stop, elapsed) = match recorded {
@@ -243,7 +260,7 @@ fn without_newcomers(filter: Filter, scope: &Scope) -> Filter {
     let existing: foldhash::HashSet<u32> = match scope {
         Scope::Command(pid) => [*pid].into_iter().collect(),
         Scope::Tasks(_) => scope.processes().into_iter().flat_map(processes::threads).collect(),
-        Scope::Cgroup(..) | Scope::Machine => return filter,
+        Scope::Cgroup(..) | Scope::User | Scope::Machine => return filter,
     };
     Box::new(move |thread: &Thread| existing.contains(&thread.tid) && filter(thread))
 }

@@ -2,14 +2,15 @@
 //!
 //! Loss depends on a ring's slots: its size divided by that of a sample, which is mostly the copy.
 
+use ringtap_proto::record::CallGraph;
 use ringtap_proto::{EventType, Rate};
 
-use crate::{Budget, CallGraph, Error, Notice, Options, machine};
+use crate::{Budget, Error, Notice, Options, machine};
 
 const NS_PER_SECOND: u64 = 1_000_000_000;
 /// The clock events' timer never fires more often.
 const MAX_TIMER_RATE: u64 = 100_000;
-const DEFAULT_STACK_COPY: usize = 32 << 10;
+pub const DEFAULT_STACK_COPY: u32 = 32 << 10;
 /// About what a sample takes without its stack copy.
 const SAMPLE_OVERHEAD: usize = 512;
 const SMALLEST_RING: usize = 64 << 10;
@@ -49,15 +50,20 @@ pub fn samples_per_second(event: &EventType) -> Option<u64> {
     }
 }
 
-/// The sizes to try, best first.
-pub fn candidates(options: &Options, cpus: usize, budget: &Budget) -> Result<Vec<Sizes>, Error> {
+/// The sizes to try, best first. `best_copy` counts unless the user has chosen a size for the copy.
+pub fn candidates(
+    options: &Options,
+    cpus: usize,
+    budget: &Budget,
+    best_copy: u32,
+) -> Result<Vec<Sizes>, Error> {
     let rates = options.events.iter().map(|event| samples_per_second(event).unwrap_or(10_000));
     let rate = rates.map(|rate| rate.min(MAX_TIMER_RATE) as usize).sum::<usize>();
     let sizes = |sample_ring: usize| {
         let fewest_slots = if rate <= 2000 { 16 } else { 32 };
         let stack_copy = match options.call_graph {
             CallGraph::Dwarf(Some(bytes)) => bytes as usize,
-            CallGraph::Dwarf(None) => (sample_ring / fewest_slots).clamp(1024, DEFAULT_STACK_COPY),
+            CallGraph::Dwarf(None) => (sample_ring / fewest_slots).clamp(1024, best_copy as usize),
             CallGraph::FramePointers => 0,
         };
         let slack = (stack_copy + SAMPLE_OVERHEAD) * rate / 1000 * LATENCY_MS;

@@ -22,6 +22,8 @@ pub enum Scope {
     /// Each process with the threads to sample, if not all.
     Tasks(Vec<(u32, Option<Vec<u32>>)>),
     Cgroup(PathBuf, File),
+    /// Its processes are adopted as they are found.
+    User,
     Machine,
 }
 
@@ -35,6 +37,7 @@ impl Scope {
             Target::Command => command.map(Self::Command).ok_or(Error::NoSuchTask(0)),
             _ if !processes::procfs_is_ours() => Err(Error::ForeignProcfs),
             Target::Machine => Ok(Self::Machine),
+            Target::User => Ok(Self::User),
             Target::Cgroup(name) => in_cgroup(cgroup::find(name)?),
             Target::CgroupOf(pid) => in_cgroup(cgroup::of_process(*pid)?),
             Target::Tasks { pids, tids } => {
@@ -58,14 +61,14 @@ impl Scope {
         match self {
             Self::Cgroup(_, file) => Some(Subject::Cgroup(file.as_fd())),
             Self::Machine => Some(Subject::Everything),
-            Self::Command(_) | Self::Tasks(_) => None,
+            Self::Command(_) | Self::Tasks(_) | Self::User => None,
         }
     }
 
     /// The processes that run already.
     pub fn processes(&self) -> Vec<u32> {
         match self {
-            Self::Command(_) => Vec::new(),
+            Self::Command(_) | Self::User => Vec::new(),
             Self::Tasks(found) => found.iter().map(|it| it.0).collect(),
             Self::Cgroup(directory, _) => cgroup::processes(directory),
             Self::Machine => processes::all(),
@@ -86,24 +89,22 @@ impl Scope {
                 .cpus()
                 .try_for_each(|cpu| counters.open(subject, cpu, Role::Sampled, rings));
         }
-        // Events that follow a thread can be opened on an offline CPU, and wait there.
-        let cpus = machine::cpus("present")?;
-        let mut open = |tid: u32, role: Role| {
-            cpus.iter().try_for_each(|&cpu| counters.open(Subject::Task(tid), cpu, role, rings))
-        };
         match self {
-            Self::Command(pid) => open(*pid, Role::Sampled),
-            _ => self.processes().into_iter().try_for_each(|pid| self.attach(pid, &mut open)),
+            Self::Command(pid) => opener(counters, rings)?(*pid, Role::Sampled),
+            // Opening the events on ourselves shows what will be allowed.
+            Self::User => {
+                opener(counters, rings)?(0, Role::Sampled)?;
+                machine::cpus("present")
+                    .map(|cpus| cpus.into_iter().for_each(|cpu| counters.close(cpu)))
+            }
+            _ => self.processes().into_iter().try_for_each(|pid| self.attach(pid, counters, rings)),
         }
     }
 
     /// A thread that starts meanwhile inherits events only if its creator has them already, and
     /// there is no telling. So it gets its own too, and its duplicate records are dropped.
-    fn attach(
-        &self,
-        pid: u32,
-        open: &mut impl FnMut(u32, Role) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+    pub fn attach(&self, pid: u32, counters: &mut Counters, rings: &Rings) -> Result<(), Error> {
+        let mut open = opener(counters, rings)?;
         let (mut seen, mut any_sampled) = (HashSet::default(), false);
         for pass in 0..MAX_PASSES {
             let new: Vec<_> = processes::threads(pid).filter(|&tid| seen.insert(tid)).collect();
@@ -113,7 +114,7 @@ impl Scope {
             for tid in new {
                 // Any thread can map code that a sampled one will run.
                 let role = match (self.samples(pid, tid), pass) {
-                    (true, 0) => Role::Sampled,
+                    (true, 0) if !matches!(self, Self::User) => Role::Sampled,
                     (true, _) => Role::Latecomer,
                     (false, _) => Role::Watched,
                 };
@@ -130,4 +131,15 @@ impl Scope {
         }
         any_sampled.then_some(()).ok_or(Error::NoSuchTask(pid))
     }
+}
+
+/// Events that follow a thread can be opened on an offline CPU, and wait there.
+fn opener(
+    counters: &mut Counters,
+    rings: &Rings,
+) -> Result<impl FnMut(u32, Role) -> Result<(), Error>, Error> {
+    let cpus = machine::cpus("present")?;
+    Ok(move |tid: u32, role: Role| {
+        cpus.iter().try_for_each(|&cpu| counters.open(Subject::Task(tid), cpu, role, rings))
+    })
 }

@@ -2,12 +2,16 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::Args;
-use ringtap_proto::{Event, Header, Reader};
+use ringtap_android::App;
+use ringtap_proto::{Clocks, Event, Sample, Stats};
+use ringtap_unwinder::Naming;
 
-use crate::input::{Input, cannot_read};
-use crate::output::{Destination, Format, Presentation, StagedFile, Written};
+use crate::input::Input;
+use crate::merged::Merged;
+use crate::output::{Destination, Format, Presentation, StagedFile, SymbolExport, Written};
+use crate::symbols::SymbolOptions;
 use crate::terminal;
 
 /// What a writer may use to remember stacks.
@@ -16,127 +20,145 @@ const WRITER_MEMORY: usize = 64 << 20;
 const EXAMPLES: &str = "\
 Examples:
   ringtap convert perf.data -o cpu.pftrace
-  ringtap convert system.pftrace cpu.data -o both.pftrace";
+  ringtap convert system.pftrace cpu.data -o both.pftrace
+  ringtap convert simpleperf.data --proguard-mapping mapping.txt -o app.txt";
 
 #[derive(Args)]
 #[command(before_help = EXAMPLES)]
 pub struct Arguments {
-    /// ringtap's perf.data files and any Perfetto traces, gzipped or not; several are merged
+    /// ringtap's or simpleperf's perf.data and any Perfetto traces, gzipped or not; several are merged
     #[arg(value_name = "IN", default_value = "-")]
     inputs: Vec<PathBuf>,
-
-    /// A file to write: NAME.data (perf.data), NAME.pftrace (Perfetto), NAME.folded or FORMAT:NAME; repeatable
-    #[arg(short = 'o', long = "output", value_name = "FILE", required = true, value_parser = Destination::parser())]
+    /// NAME.data (perf.data), NAME.pftrace (Perfetto), NAME.folded, NAME.txt (perf script) or FORMAT:NAME; repeatable
+    #[arg(short = 'o', long = "output", value_name = "FILE", required_unless_present = "export_symbols", value_parser = Destination::parser())]
     outputs: Vec<Destination>,
     #[command(flatten)]
     presentation: Presentation,
+    #[command(flatten)]
+    symbols: SymbolOptions,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
+    let conversion = Conversion {
+        presentation: arguments.presentation,
+        naming: arguments.symbols.naming()?,
+        only: None,
+    };
+    let export = arguments.symbols.export()?;
     let files = arguments.outputs.iter().map(|output| StagedFile::create(&output.path));
     let files = files.collect::<Result<Vec<_>, _>>()?;
     let inputs =
         arguments.inputs.iter().map(|name| Input::open(name)).collect::<Result<Vec<_>>>()?;
     for (destination, mut file) in arguments.outputs.iter().zip(files) {
-        let samples = convert(&inputs, destination.format, arguments.presentation, &file)?;
+        let samples =
+            conversion.write(&inputs, destination.format, &file)?.map(|stats| stats.samples);
         if samples == Some(0) {
             terminal::warn("the input has no samples");
         }
         file.commit(None)?;
         Written { destination: destination.clone(), samples: samples.unwrap_or(0) }.announce();
     }
-    Ok(())
+    export.map_or(Ok(()), |export| conversion.export(&inputs, export))
 }
 
-/// Writes all `inputs` into `file`. Returns the number of samples, unless packets were copied unread.
-pub fn convert(
-    inputs: &[Input],
-    format: Format,
-    presentation: Presentation,
-    file: &StagedFile,
-) -> Result<Option<u64>> {
-    if format != Format::Perfetto {
-        return merge(inputs, format, presentation, file).map(Some);
-    }
-    // Traces can simply follow one another, so a system trace keeps every packet.
-    let mut total = Some(0);
-    for input in inputs {
-        if input.format == Format::Perfetto {
-            total = None;
-            if input.copy_packets(file.handle()?)? {
-                warn_of_truncation(input);
+/// How inputs become outputs.
+pub struct Conversion {
+    pub presentation: Presentation,
+    pub naming: Naming,
+    /// The app whose processes are kept, if not all are.
+    pub only: Option<App>,
+}
+
+impl Conversion {
+    /// Writes all `inputs` into `file`. Returns what they hold, unless packets were copied unread.
+    pub fn write(
+        &self,
+        inputs: &[Input],
+        format: Format,
+        file: &StagedFile,
+    ) -> Result<Option<Stats>> {
+        let mut stats = Stats::default();
+        if format != Format::Perfetto {
+            let merged = Merged::open(inputs, &self.naming, None)?;
+            if let Some(input) = merged.unsampled.first() {
+                bail!(
+                    "{} holds no CPU samples, and only a trace can hold the rest of it; write a .pftrace",
+                    input.name.display()
+                );
             }
-        } else {
-            let samples = merge(std::slice::from_ref(input), format, presentation, file)?;
-            total = total.map(|total| total + samples);
+            return self.write_events(merged, format, file, &mut stats).map(|()| Some(stats));
+        }
+        // Traces can simply follow one another, so a system trace keeps every packet.
+        let (clocks, mut is_counted) = (self.clocks(inputs)?, true);
+        for input in inputs {
+            let is_trace = input.format == Format::Perfetto;
+            let changes = !is_trace || self.naming.has_sources() || self.only.is_some();
+            let merged = changes
+                .then(|| Merged::open(std::slice::from_ref(input), &self.naming, clocks))
+                .transpose()?;
+            match merged.filter(|it| it.unsampled.is_empty()) {
+                Some(merged) if !is_trace => self.write_events(merged, format, file, &mut stats)?,
+                Some(merged) => {
+                    self.write_events(merged, format, file, &mut stats)?;
+                    input.copy_all_but_samples(file.handle()?)?;
+                }
+                None => {
+                    is_counted &= changes;
+                    if input.copy_packets(file.handle()?)? {
+                        input.warn_of_truncation();
+                    }
+                }
+            }
+        }
+        Ok(is_counted.then_some(stats))
+    }
+
+    /// simpleperf does not say how long the machine has been suspended, but a trace beside it does.
+    fn clocks(&self, inputs: &[Input]) -> Result<Option<Clocks>> {
+        let trace = inputs
+            .iter()
+            .find(|it| it.format == Format::Perfetto)
+            .filter(|_| inputs.iter().any(Input::is_simpleperfs));
+        trace.map(|trace| Ok(trace.reader(&self.naming, None)?.header().start)).transpose()
+    }
+
+    fn next(&self, merged: &mut Merged<'_>) -> Result<Option<Event>> {
+        loop {
+            match (merged.next()?, &self.only) {
+                (
+                    Some(Event::Sample(Sample { thread, .. }) | Event::Thread { thread, .. }),
+                    Some(app),
+                ) if !app.owns(&thread.process) => {}
+                (event, _) => return Ok(event),
+            }
         }
     }
-    Ok(total)
-}
 
-fn warn_of_truncation(input: &Input) {
-    terminal::warn(format_args!(
-        "{} is cut short, and only its whole part is used",
-        input.name.display()
-    ));
-}
-
-/// One input, on its way into a merged stream.
-struct Source<'a> {
-    input: &'a Input,
-    reader: Box<dyn Reader>,
-    /// Where each of its event types is in the merged header.
-    places: Vec<usize>,
-    next: Option<Event>,
-}
-
-impl Source<'_> {
-    /// Gives the event that was next, and reads another.
-    fn advance(&mut self) -> Result<Option<Event>> {
-        let mut event = self.reader.read().with_context(|| cannot_read(&self.input.name))?;
-        match &mut event {
-            Some(Event::Sample(sample)) => sample.event = self.places[sample.event],
-            None if self.reader.is_truncated() => warn_of_truncation(self.input),
-            _ => {}
+    fn write_events(
+        &self,
+        mut merged: Merged<'_>,
+        format: Format,
+        file: &StagedFile,
+        stats: &mut Stats,
+    ) -> Result<()> {
+        let mut writer = format.writer(file, &merged.header, self.presentation, WRITER_MEMORY)?;
+        while let Some(event) = self.next(&mut merged)? {
+            stats.add(&event);
+            writer.write(&event).map_err(|error| file.explain(error))?;
         }
-        Ok(std::mem::replace(&mut self.next, event))
+        Ok(writer.finish().map_err(|error| file.explain(error))?)
     }
-}
 
-fn merge(
-    inputs: &[Input],
-    format: Format,
-    presentation: Presentation,
-    file: &StagedFile,
-) -> Result<u64> {
-    let (mut merged, mut sources) = (None::<Header>, Vec::new());
-    for input in inputs {
-        let reader = input.reader()?;
-        if reader.header().events.is_empty() {
-            bail!(
-                "{} holds no CPU samples, and only a trace can hold the rest of it; write a .pftrace",
-                input.name.display()
-            );
+    pub fn each_event(&self, inputs: &[Input], mut visit: impl FnMut(&Event)) -> Result<()> {
+        let mut merged = Merged::open(inputs, &self.naming, None)?;
+        while let Some(event) = self.next(&mut merged)? {
+            visit(&event);
         }
-        let header =
-            merged.get_or_insert_with(|| Header { events: Vec::new(), ..reader.header().clone() });
-        let places = reader.header().events.iter().map(|event| header.add_event(event)).collect();
-        let mut source = Source { input, reader, places, next: None };
-        source.advance()?;
-        sources.push(source);
+        Ok(())
     }
-    let mut writer =
-        format.writer(file, &merged.unwrap_or_default(), presentation, WRITER_MEMORY)?;
-    let mut samples = 0;
-    while let Some(earliest) = sources
-        .iter_mut()
-        .filter(|it| it.next.is_some())
-        .min_by_key(|it| it.next.as_ref().map(Event::time))
-        && let Some(event) = earliest.advance()?
-    {
-        samples += u64::from(matches!(event, Event::Sample(_)));
-        writer.write(&event).map_err(|error| file.explain(error))?;
+
+    pub fn export(&self, inputs: &[Input], mut export: SymbolExport) -> Result<()> {
+        self.each_event(inputs, |event| export.symbols.add(event))?;
+        Ok(export.write()?)
     }
-    writer.finish().map_err(|error| file.explain(error))?;
-    Ok(samples)
 }

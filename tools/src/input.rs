@@ -1,16 +1,18 @@
 //! The files that a command reads. Their format is recognised by content.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Read, Seek, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use flate2::read::MultiGzDecoder;
-use ringtap_proto::Reader;
 use ringtap_proto::perf_data::{self, PerfDataReader};
 use ringtap_proto::perfetto::{self, PerfettoReader};
+use ringtap_proto::{Clocks, Reader};
+use ringtap_unwinder::{Naming, SimpleperfReader};
 
 use crate::output::{Format, journal_of};
+use crate::terminal;
 
 /// No input may be larger once it is decompressed, or if it comes through a pipe.
 const MAX_SPOOLED: u64 = 32 << 30;
@@ -59,18 +61,40 @@ impl Input {
         Ok(BufReader::with_capacity(1 << 18, self.file.try_clone()?))
     }
 
-    pub fn reader(&self) -> Result<Box<dyn Reader>> {
+    pub fn is_simpleperfs(&self) -> bool {
+        self.rewound()
+            .and_then(|mut it| it.fill_buf().map(perf_data::is_simpleperfs))
+            .unwrap_or(false)
+    }
+
+    /// `clocks` are for a file that has only one of its own.
+    pub fn reader(&self, naming: &Naming, clocks: Option<Clocks>) -> Result<Box<dyn Reader>> {
         let open = || -> Result<Box<dyn Reader>> {
             Ok(match self.format {
-                Format::PerfData => {
+                Format::Perfetto => Box::new(PerfettoReader::open(self.rewound()?)?),
+                _ if self.is_simpleperfs() => {
+                    Box::new(SimpleperfReader::open(self.rewound()?, naming, clocks)?)
+                }
+                _ => {
                     let journal = fs::read(journal_of(&self.name)).unwrap_or_default();
                     Box::new(PerfDataReader::open(self.rewound()?, &journal)?)
                 }
-                Format::Perfetto => Box::new(PerfettoReader::open(self.rewound()?)?),
-                Format::Folded => bail!("folded stacks can only be written"),
             })
         };
         open().with_context(|| cannot_read(&self.name))
+    }
+
+    /// The same as [`Self::copy_packets`], without what [`Self::reader`] gives.
+    pub fn copy_all_but_samples(&self, out: impl Write) -> Result<bool> {
+        perfetto::copy_all_but_samples(self.rewound()?, out)
+            .with_context(|| format!("cannot copy {}", self.name.display()))
+    }
+
+    pub fn warn_of_truncation(&self) {
+        terminal::warn(format_args!(
+            "{} is cut short, and only its whole part is used",
+            self.name.display()
+        ));
     }
 
     /// Copies every packet of a trace. Returns whether the trace was cut short.

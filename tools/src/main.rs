@@ -4,18 +4,23 @@
 // The desktop's commands use only part of what they share with those that record.
 #![cfg_attr(not(any(target_os = "linux", target_os = "android")), allow(dead_code, unused))]
 
+mod android;
 mod convert;
 mod input;
+mod merged;
+mod options;
 mod output;
 mod recover;
 mod symbols;
 mod terminal;
+mod trace_config;
 
 #[cfg(any(target_os = "linux", target_os = "android"))]
 mod machine;
 #[cfg(any(target_os = "linux", target_os = "android"))]
 mod record;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
@@ -26,7 +31,11 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 enum Cli {
     /// Record a profile, with stacks unwound and named on the spot
     #[cfg(any(target_os = "linux", target_os = "android"))]
-    Record(Box<record::Arguments>),
+    #[command(before_help = record::EXAMPLES)]
+    Record(Box<options::Arguments>),
+    /// Record an app or a whole phone through adb
+    #[command(before_help = android::EXAMPLES)]
+    Android(Box<android::Arguments>),
     /// Convert and merge profiles and system traces
     Convert(convert::Arguments),
     /// Finish a recording that was cut off
@@ -44,17 +53,28 @@ enum Cli {
 }
 
 fn main() -> ExitCode {
-    let matches = Cli::command().get_matches();
-    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let own_matches = matches.subcommand().map_or(&matches, |subcommand| subcommand.1);
-    run(cli, own_matches).unwrap_or_else(|error| {
+    let ran = words().and_then(|words| {
+        let matches = Cli::command().get_matches_from(words);
+        let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        run(cli, matches.subcommand().map_or(&matches, |subcommand| subcommand.1))
+    });
+    ran.unwrap_or_else(|error| {
         terminal::error(format_args!("{error:#}"));
         exit_status(&error).into()
     })
 }
 
+fn words() -> anyhow::Result<Vec<OsString>> {
+    let mut rest = std::env::args_os();
+    let mut words: Vec<_> = rest.by_ref().take(2).collect();
+    let is_android = words.get(1).is_some_and(|it| it == "android");
+    words.extend(if is_android { android::habits::translate(rest)? } else { rest.collect() });
+    Ok(words)
+}
+
 fn run(cli: Cli, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     match cli {
+        Cli::Android(arguments) => android::run(&arguments, matches).map(|()| ExitCode::SUCCESS),
         Cli::Convert(arguments) => convert::run(&arguments).map(|()| ExitCode::SUCCESS),
         Cli::Recover(arguments) => recover::run(&arguments).map(|()| ExitCode::SUCCESS),
         #[cfg(any(target_os = "linux", target_os = "android"))]

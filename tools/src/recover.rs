@@ -7,11 +7,12 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use ringtap_proto::Event;
 
-use crate::convert::convert;
+use crate::convert::Conversion;
 use crate::input::{Input, cannot_read};
 use crate::output::{
     Destination, Format, Presentation, StagedFile, Written, is_being_written, journal_of,
 };
+use crate::symbols::{SymbolOptions, no_naming};
 use crate::{Usage, terminal};
 
 #[derive(Args)]
@@ -25,10 +26,16 @@ pub struct Arguments {
     output: Option<Destination>,
     #[command(flatten)]
     presentation: Presentation,
+    #[command(flatten)]
+    symbols: SymbolOptions,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let Arguments { partial, output, presentation } = arguments;
+    let Arguments { partial, output, presentation, symbols } = arguments;
+    let (conversion, export) = (
+        Conversion { presentation: *presentation, naming: symbols.naming()?, only: None },
+        symbols.export()?,
+    );
     let (name, journal) = (partial.display(), journal_of(partial));
     let input = Input::open(partial)?;
     let destination = match output {
@@ -47,11 +54,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         }
     };
     let mut file = StagedFile::create(&destination.path)?;
-    let samples =
-        match convert(std::slice::from_ref(&input), destination.format, *presentation, &file)? {
-            Some(samples) => samples,
-            None => count_samples(&input)?,
-        };
+    let samples = match conversion.write(std::slice::from_ref(&input), destination.format, &file)? {
+        Some(stats) => stats.samples,
+        None => count_samples(&input)?,
+    };
     if samples == 0 {
         bail!(
             "{name} was cut off before its first sample, so there is nothing to recover; delete it"
@@ -64,6 +70,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         ));
     }
     file.commit(None)?;
+    export.map_or(Ok(()), |export| conversion.export(std::slice::from_ref(&input), export))?;
     if output.is_none() {
         fs::remove_file(partial).with_context(|| format!("cannot remove {name}"))?;
         let _ = fs::remove_file(journal); // a trace has none
@@ -74,7 +81,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 fn count_samples(input: &Input) -> Result<u64> {
-    let (mut reader, mut samples) = (input.reader()?, 0);
+    let (mut reader, mut samples) = (input.reader(&no_naming(), None)?, 0);
     while let Some(event) = reader.read().with_context(|| cannot_read(&input.name))? {
         samples += u64::from(matches!(event, Event::Sample(_)));
     }

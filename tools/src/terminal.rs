@@ -43,7 +43,15 @@ impl StatusLine {
         self.due = time + 450_000_000;
     }
 
-    pub fn show(&mut self, time: u64, status: &str) {
+    /// `counts` are the samples that were kept, and those that were lost.
+    pub fn show_progress(&mut self, time: u64, seconds: u64, counts: Option<(u64, u64)>) {
+        let counts = counts.map(|(samples, lost)| {
+            format!(", {}, {lost} lost", counted(samples, "sample", "samples"))
+        });
+        self.show(time, &format!("[ringtap: {seconds} s{}]", counts.unwrap_or_default()));
+    }
+
+    fn show(&mut self, time: u64, status: &str) {
         if time >= self.due && stderr().is_terminal() {
             self.pause(time);
             self.width = self.width.max(status.len());

@@ -29,7 +29,7 @@ impl Region {
     /// Whether `other` shows nothing that this does not.
     fn covers(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.mapping, &other.mapping);
-        ours.image.id() == theirs.image.id()
+        Arc::ptr_eq(&self.code, &other.code)
             && ours.end >= theirs.end
             && ours.image_address(theirs.start) == theirs.image_start
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ringtap_proto::{Event, Shared, Thread, Verdict};
 
-use crate::address_space::AddressSpace;
+use crate::address_space::{AddressSpace, Region};
 use crate::jit::Note;
 use crate::off_cpu::Switch;
 use crate::system::GrowingFile;
@@ -54,6 +54,11 @@ pub(crate) enum Item {
         pid: u32,
         note: Note,
         file: GrowingFile,
+    },
+    /// The process has Android's runtime.
+    Art {
+        pid: u32,
+        libart: Region,
     },
     Sample(UnnamedSample),
 }

@@ -80,7 +80,7 @@ impl Failure {
                 Content::Elf(elf) => ("elf", Some(elf.data.clone())),
                 Content::Generated(copy) => ("generated", copy.as_ref().map(|it| it.data.slice((mapping.start - it.address) as usize..))),
                 Content::Foreign => ("generated", None),
-                Content::Unreadable => ("elf", None),
+                Content::Unreadable | Content::Data => ("elf", None),
             };
             let data = data.filter(|_| self.addresses.iter().any(|&address| mapping.contains(address)));
             let file = data.map(|data| keep(format!("{:08x}.code", crc32fast::hash(&data)), data));

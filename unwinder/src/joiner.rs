@@ -12,6 +12,7 @@ use foldhash::quality::FixedState;
 use ringtap_proto::{Cut, Verdict};
 
 use crate::address_space::AddressSpace;
+use crate::jit::JitCode;
 use crate::system::StackWatcher;
 use crate::unwind::{Memory, Patience, Scene, Seam, StackPage, Walker};
 
@@ -25,6 +26,13 @@ const FEWEST_READINGS: usize = 16;
 /// For how many readings each set of callers must last, if they change at all.
 const SHORTEST_RUN: usize = 8;
 const PAGE_SIZE: usize = 4096;
+
+/// The code that a stack runs through.
+#[derive(Clone, Copy)]
+pub struct Program<'a> {
+    pub space: &'a AddressSpace,
+    pub jit: Option<&'a JitCode>,
+}
 
 /// The outer part of a thread's stack, read while the thread ran.
 #[derive(Clone)]
@@ -70,16 +78,17 @@ impl StackReading {
     fn walk(
         &self,
         seam: &Seam,
-        space: &AddressSpace,
+        program: Program<'_>,
         walker: &mut Walker,
         mut visit: impl FnMut(u64, u64, u64) -> ControlFlow<Verdict>,
     ) -> bool {
-        let pages = &self.pages[..];
+        let (pages, Program { space, jit }) = (&self.pages[..], program);
         let scene =
-            Scene { space, memory: Memory::of_pages(&pages), jit: None, patience: Patience::Wait };
+            Scene { space, memory: Memory::of_pages(&pages), jit, patience: Patience::Wait };
         let mut depth = 0;
-        let verdict = walker.walk_from(&scene, seam.inner, |at, address, _| {
-            depth += 1;
+        let verdict = walker.walk_from(&scene, seam.inner, |at, address, region| {
+            // An interpreter's frame is followed by that of its method, which has no region.
+            depth += usize::from(depth != 1 || region.is_some());
             match depth {
                 1 => ControlFlow::Continue(()),
                 2 if (at.sp, at.pc) != (seam.outer.sp, seam.outer.pc) => {
@@ -91,7 +100,7 @@ impl StackReading {
         matches!(verdict, Ok(Verdict::Whole))
     }
 
-    fn callers(&mut self, seam: &Seam, space: &AddressSpace, walker: &mut Walker) -> Callers {
+    fn callers(&mut self, seam: &Seam, program: Program<'_>, walker: &mut Walker) -> Callers {
         let known = |sp: u64, pc: u64| {
             self.frames.get(&sp).filter(|frame| frame.0 == pc).map(|frame| frame.1)
         };
@@ -99,7 +108,7 @@ impl StackReading {
             return callers;
         }
         let (mut new, mut outer) = (Vec::new(), Some(0));
-        let is_whole = self.walk(seam, space, walker, |sp, pc, _| match known(sp, pc) {
+        let is_whole = self.walk(seam, program, walker, |sp, pc, _| match known(sp, pc) {
             Some(callers) => {
                 outer = callers;
                 ControlFlow::Break(Verdict::Whole)
@@ -129,11 +138,11 @@ impl Witness<'_> {
     pub fn outer_frames(
         &self,
         seam: &Seam,
-        space: &AddressSpace,
+        program: Program<'_>,
         walker: &mut Walker,
     ) -> Option<Vec<u64>> {
         let mut addresses = Vec::new();
-        let is_whole = self.reading.walk(seam, space, walker, |_, _, address| {
+        let is_whole = self.reading.walk(seam, program, walker, |_, _, address| {
             addresses.push(address);
             ControlFlow::Continue(())
         });
@@ -179,7 +188,7 @@ impl Joiner {
         tid: u32,
         time: u64,
         seam: &Seam,
-        space: &AddressSpace,
+        program: Program<'_>,
         walker: &mut Walker,
     ) -> Option<Witness<'_>> {
         const MAX_HISTORIES: usize = 512;
@@ -191,7 +200,7 @@ impl Joiner {
             self.histories.entry((tid, seam.outer.sp, seam.outer.pc)).or_insert_with(|| {
                 readings
                     .iter_mut()
-                    .map(|reading| (reading.time, reading.callers(seam, space, walker)))
+                    .map(|reading| (reading.time, reading.callers(seam, program, walker)))
                     .collect()
             });
         let index = convincing_reading(history, time)?;

@@ -7,14 +7,17 @@
 #![forbid(unsafe_code)]
 
 mod address_space;
+mod art;
 mod batch;
 mod failure;
 mod image;
+mod import;
 mod jit;
 mod joiner;
 mod namer;
 mod names;
 mod off_cpu;
+mod polish;
 mod process_table;
 mod system;
 mod tasks;
@@ -26,12 +29,14 @@ use std::sync::Arc;
 pub use batch::Batch;
 pub use failure::{Failure, replay};
 pub use image::SymbolPaths;
+pub use import::SimpleperfReader;
 pub use joiner::StackReading;
 pub use namer::Namer;
 pub use names::{Kallsyms, Kernel, KernelLookup};
+pub use polish::{Naming, Polisher, Proguard};
 pub use system::{
-    BlockedThread, Details, FoundFile, GrowingFile, ProcessSnapshot, ReadFiles, StackWatcher,
-    System,
+    BlockedThread, Details, FoundFile, GrowingFile, Inspector, ProcessSnapshot, ReadFiles,
+    StackWatcher, System,
 };
 pub use tasks::Filter;
 pub use tracker::Tracker;
@@ -44,6 +49,8 @@ pub struct Settings {
     pub symbol_paths: Arc<SymbolPaths>,
     /// If there is one, stacks that are deeper than their copies may be joined.
     pub watcher: Option<Arc<dyn StackWatcher>>,
+    /// If there is one, Android's runtime is asked about its methods.
+    pub inspector: Option<Arc<dyn Inspector>>,
     /// Whether to keep a few [`Failure`]s.
     pub keep_failed: bool,
 }

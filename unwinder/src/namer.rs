@@ -1,5 +1,6 @@
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
@@ -7,12 +8,14 @@ use ringtap_proto::{Change, Cut, Event, Header, Sample, Shared, Stack, Thread, V
 
 use crate::Settings;
 use crate::address_space::AddressSpace;
+use crate::art::{Art, Library};
 use crate::batch::{Batch, Item, Progress, UnnamedSample, Unwound};
 use crate::failure::{Failure, Quota};
 use crate::jit::JitCode;
-use crate::joiner::{EVIDENCE_NS, Joiner};
+use crate::joiner::{EVIDENCE_NS, Joiner, Program};
 use crate::names::{Kernel, Stacks, Unnamed};
 use crate::off_cpu::{OffCpuTimer, Switch};
+use crate::system::Inspector;
 use crate::unwind::{MAX_DEPTH, Memory, Patience, Scene, Seam, Snapshot, Trail, Walker};
 
 /// Past this many, waiting events go on without more evidence.
@@ -25,6 +28,8 @@ pub struct Namer {
     walker: Walker,
     /// By pid.
     jits: HashMap<u32, JitCode>,
+    inspector: Option<Arc<dyn Inspector>>,
+    dex_library: Library,
     joiner: Option<Joiner>,
     /// A stack that may be joined waits for its evidence, and all that follows waits behind it.
     waiting: VecDeque<Step>,
@@ -46,6 +51,8 @@ impl Namer {
             stacks: Stacks::new(kernel, memory),
             walker: Walker::new(header.arch),
             jits: HashMap::default(),
+            inspector: settings.inspector.clone(),
+            dex_library: Library::default(),
             joiner: settings.watcher.clone().map(|watcher| Joiner::new(watcher, memory)),
             waiting: VecDeque::new(),
             off_cpu: OffCpuTimer::new(header),
@@ -72,6 +79,11 @@ impl Namer {
                     self.waiting.push_back(Step::Switch { time, cpu, thread, direction })
                 }
                 Item::Note { pid, note, file } => jit_of(&mut self.jits, pid).follow(note, file),
+                Item::Art { pid, libart } => {
+                    let new =
+                        |inspector| Art::new(pid, libart, inspector, self.dex_library.clone());
+                    jit_of(&mut self.jits, pid).art = self.inspector.clone().map(new);
+                }
                 Item::Sample(sample) => {
                     let addresses = &batch.addresses[sample.addresses.clone()];
                     self.take_sample(sample, addresses);
@@ -210,28 +222,27 @@ impl Namer {
         space: &AddressSpace,
     ) -> Option<Shared<Stack>> {
         let (cut, verdict) = (&sample.stack, Verdict::Joined);
+        let program = Program { space, jit: self.jits.get(&sample.thread.process.pid) };
         let witness = self.joiner.as_mut()?.witness(
             sample.thread.tid,
             sample.time,
             seam,
-            space,
+            program,
             &mut self.walker,
         )?;
         let hash = FixedState::with_seed(3).hash_one((cut.id(), witness.hash));
-        self.stacks.known(hash, verdict).or_else(|| {
-            let room = MAX_DEPTH + cut.kernel_frames - cut.frames.len();
-            let addresses = &witness
-                .outer_frames(seam, space, &mut self.walker)
-                .filter(|it| it.len() <= room)?;
-            let (inner, kernel_frames, jit) =
-                (&cut.frames[..], cut.kernel_frames, self.jits.get_mut(&sample.thread.process.pid));
-            Some(
-                self.stacks.name(
-                    Some(hash),
-                    Unnamed { inner, addresses, kernel_frames, space, verdict, jit },
-                ),
-            )
-        })
+        if let Some(known) = self.stacks.known(hash, verdict) {
+            return Some(known);
+        }
+        let room = (MAX_DEPTH + cut.kernel_frames).saturating_sub(cut.frames.len());
+        let addresses =
+            &witness.outer_frames(seam, program, &mut self.walker).filter(|it| it.len() <= room)?;
+        let (inner, kernel_frames, jit) =
+            (&cut.frames[..], cut.kernel_frames, self.jits.get_mut(&sample.thread.process.pid));
+        Some(
+            self.stacks
+                .name(Some(hash), Unnamed { inner, addresses, kernel_frames, space, verdict, jit }),
+        )
     }
 }
 

@@ -1,19 +1,22 @@
 //! Keeping the [`Tasks`] and their mappings in step with records and, where those leave a gap,
 //! with the system.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use ringtap_proto::record::{Body, Mmap, Record};
-use ringtap_proto::{Change, Process};
+use ringtap_proto::{ArtPart, Change, Process};
 
+use crate::address_space::Region;
 use crate::batch::Item;
 use crate::image::{Code, Content, Images, Section, SymbolPaths};
 use crate::jit::Note;
 use crate::system::System;
 use crate::tasks::{Log, ProcessState, Tasks};
 
-/// No record tells of a new user or control group, so a running process is asked this often.
-const DETAILS_INTERVAL_NS: u64 = 1_000_000_000;
+/// No record tells of a new user, control group or command line, so a running process is asked: soon
+/// after a change, when zygote's children get theirs, and then ever less often.
+const DETAILS_INTERVAL_NS: RangeInclusive<u64> = 20_000_000..=1_000_000_000;
 
 /// How much generated code is copied from one mapping, and from one process.
 const MAX_CODE_COPY: u64 = 1 << 20;
@@ -58,17 +61,20 @@ impl<S: System> ProcessTable<S> {
             Body::Fork { parent_pid, parent_tid } => {
                 self.known_process(parent_pid, log);
                 self.tasks.fork((pid, tid), (parent_pid, parent_tid), log);
-                if pid == tid
-                    && self.tasks.processes.get(&parent_pid).is_some_and(|it| it.generated.has_code)
-                {
-                    self.follow_perf_map(pid, log);
+                if let Some(parent) = self.tasks.processes.get(&parent_pid).filter(|_| pid == tid) {
+                    let (has_code, libart) =
+                        (parent.generated.has_code, parent.generated.libart.clone());
+                    libart.into_iter().for_each(|libart| self.follow_art(pid, libart, log));
+                    if has_code {
+                        self.follow_perf_map(pid, log);
+                    }
                 }
             }
             Body::Exit => return self.tasks.exit(pid, tid, log),
             _ => return,
         }
         if let Some(state) = self.tasks.processes.get_mut(&pid).filter(|_| pid == tid) {
-            state.details_due = 0;
+            (state.details_due, state.changed_at) = (0, time);
             self.changed.push(pid);
         }
     }
@@ -93,9 +99,14 @@ impl<S: System> ProcessTable<S> {
     }
 
     fn map(&mut self, (pid, tid): (u32, u32), mmap: &Mmap<'_>, time: u64, log: &mut Log<'_>) {
+        let note =
+            self.tasks.processes.get(&pid).and_then(|state| announced_note(state, tid, mmap));
+        if mmap.is_data && note.is_none() {
+            return;
+        }
         let lineage = self.tasks.lineage(pid);
         let Some(state) = self.tasks.processes.get_mut(&pid) else { return };
-        if let Some(note) = announced_note(state, tid, mmap) {
+        if let Some(note) = note {
             if !state.generated.followed.contains(&mmap.inode)
                 && let Some(file) = self.system.follow_file(mmap, &lineage)
             {
@@ -105,22 +116,34 @@ impl<S: System> ProcessTable<S> {
             }
             return;
         }
-        let mut code = self.images.get(mmap, self.system.find_file(mmap, time, &lineage));
+        let mut region = self.images.get(mmap, self.system.find_file(mmap, time, &lineage));
         // Such code cannot change without a new record. Its instructions can then show the way out of
         // functions that have neither a table nor a frame pointer, such as Python's trampolines.
         let size = mmap.end.saturating_sub(mmap.start);
-        let is_fixed = code.is_generated() && mmap.inode == 0 && !mmap.is_writable;
+        let is_fixed = region.code.is_generated() && mmap.inode == 0 && !mmap.is_writable;
         if is_fixed && size <= MAX_CODE_COPY && state.generated.copied < MAX_CODE_COPIES {
             state.generated.copied += size;
             let copy = self
                 .system
                 .read_memory(tid, mmap)
                 .map(|data| Section { address: mmap.start, data });
-            code = Arc::new(Code::new(code.image.path.clone(), Content::Generated(copy)));
+            region = Arc::new(Code::new(region.code.image.path.clone(), Content::Generated(copy)))
+                .region(mmap);
         }
-        state.space.insert(code.region(mmap));
-        if code.is_generated() {
+        state.space.insert(region.clone());
+        if region.code.is_generated() {
             self.follow_perf_map(pid, log);
+        } else if region.code.art_part == Some(ArtPart::Runtime) {
+            self.follow_art(pid, region, log);
+        }
+    }
+
+    fn follow_art(&mut self, pid: u32, libart: Region, log: &mut Log<'_>) {
+        if let Some(state) =
+            self.tasks.processes.get_mut(&pid).filter(|it| it.generated.libart.is_none())
+        {
+            state.generated.libart = Some(libart.clone());
+            log.batch.items.push(Item::Art { pid, libart });
         }
     }
 
@@ -142,7 +165,10 @@ impl<S: System> ProcessTable<S> {
         else {
             return;
         };
-        state.details_due = log.time.saturating_add(DETAILS_INTERVAL_NS);
+        let (shortest, longest) = DETAILS_INTERVAL_NS.into_inner();
+        state.details_due = log
+            .time
+            .saturating_add(log.time.saturating_sub(state.changed_at).clamp(shortest, longest));
         if let Some(details) = self.system.details(pid, &state.process.name) {
             state.set_details(details, log);
         }
@@ -168,7 +194,8 @@ impl<S: System> ProcessTable<S> {
         let Some(snapshot) = self.system.process(pid) else { return };
         let process =
             Process { pid, parent: snapshot.parent, name: snapshot.name, ..Process::default() };
-        self.tasks.add(process).details_due = 0;
+        let state = self.tasks.add(process);
+        (state.details_due, state.changed_at) = (0, log.time);
         self.update_details(pid, log);
         let reader = snapshot.threads.first().map_or(pid, |thread| thread.0);
         let Some(state) = self.tasks.processes.get_mut(&pid) else { return };
@@ -186,8 +213,8 @@ impl<S: System> ProcessTable<S> {
     }
 }
 
-/// A process announces a jitdump or a marker file by mapping it as code.
-fn announced_note(state: &ProcessState, tid: u32, mmap: &Mmap<'_>) -> Option<Note> {
+/// A process announces a jitdump or a marker file by mapping it: as code or, on Android, as data.
+pub fn announced_note(state: &ProcessState, tid: u32, mmap: &Mmap<'_>) -> Option<Note> {
     let path = mmap.path.strip_suffix(b" (deleted)").unwrap_or(&mmap.path);
     let name = str::from_utf8(path.rsplit(|&byte| byte == b'/').next()?).ok()?;
     if name.starts_with("jit-") && name.ends_with(".dump") {

@@ -1,5 +1,6 @@
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use ringtap_proto::record::Mmap;
@@ -10,7 +11,17 @@ use crate::StackReading;
 pub type GrowingFile = Box<dyn Read + Send>;
 
 /// Gives the regular files at a path: in the process's root, and in ours.
-pub type ReadFiles = Box<dyn Fn(&Path) -> Vec<Bytes> + Send + Sync>;
+pub type ReadFiles = Arc<dyn Fn(&Path) -> Vec<Bytes> + Send + Sync>;
+
+/// Looks into running processes, for what Android's runtime tells debuggers.
+pub trait Inspector: Send + Sync {
+    /// The present, on the clock of the records.
+    fn now(&self) -> u64;
+    /// All `size` bytes at `address`, or nothing.
+    fn read(&self, pid: u32, address: u64, size: usize) -> Option<Vec<u8>>;
+    /// The mapping of any kind around `address`, and the whole of its file if that can be had.
+    fn mapping_at(&self, pid: u32, address: u64) -> Option<(Mmap<'static>, Option<Bytes>)>;
+}
 
 /// Reads the stacks of running threads, every few milliseconds.
 pub trait StackWatcher: Send + Sync {
@@ -89,6 +100,6 @@ pub struct ProcessSnapshot {
     pub name: String,
     /// The id and name of each living thread.
     pub threads: Vec<(u32, String)>,
-    /// Its executable mappings.
+    /// Its mappings.
     pub mappings: Vec<Mmap<'static>>,
 }

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use ringtap_proto::{Change, Event, Process, Shared, Thread};
 
-use crate::address_space::AddressSpace;
+use crate::address_space::{AddressSpace, Region};
 use crate::batch::Batch;
 use crate::system::Details;
 
@@ -20,6 +20,8 @@ pub struct ProcessState {
     pub generated: Generated,
     /// When its [`Details`] must next be read.
     pub details_due: u64,
+    /// When it began, or last changed its name.
+    pub changed_at: u64,
 }
 
 /// What a process has done about generating code since it began its program.
@@ -31,6 +33,7 @@ pub struct Generated {
     pub copied: u64,
     /// The inodes of the files that are being followed.
     pub followed: Vec<u64>,
+    pub libart: Option<Region>,
 }
 
 struct Departed {
@@ -116,6 +119,7 @@ impl Tasks {
             is_loading: false,
             generated: Generated::default(),
             details_due: 0,
+            changed_at: 0,
         })
     }
 

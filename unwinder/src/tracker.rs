@@ -171,6 +171,11 @@ impl<S: System> Tracker<S> {
         self.table.tasks.processes.keys().copied().collect()
     }
 
+    /// Whether any of those passes `test`.
+    pub fn has_process(&self, test: impl Fn(&Process) -> bool) -> bool {
+        self.table.tasks.processes.values().any(|state| test(&state.process))
+    }
+
     /// Reads the details of new processes, while they still run. Call it after each run of records.
     pub fn settle(&mut self, time: u64, batch: &mut Batch) {
         self.table.settle(&mut Log { time, batch, filter: &self.filter });

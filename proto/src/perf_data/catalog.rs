@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::features::Features;
-use super::names::{KIND_KERNEL, KIND_MODULE, without_alias};
+use super::names::{KIND_DEX, KIND_KERNEL, KIND_MODULE, without_alias};
 use super::records::KERNEL_SYMBOL;
 use crate::record::Mmap;
 use crate::{Function, Image, ImageKind, Mapping, Shared};
@@ -26,10 +26,10 @@ impl Catalog {
             functions: BTreeMap::new(),
         };
         for file in features.files() {
-            let kind = if matches!(file.kind, KIND_KERNEL | KIND_MODULE) {
-                ImageKind::Kernel
-            } else {
-                ImageKind::Elf
+            let kind = match file.kind {
+                KIND_KERNEL | KIND_MODULE => ImageKind::Kernel,
+                KIND_DEX => ImageKind::Dex,
+                _ => ImageKind::Elf,
             };
             let bias = file
                 .elf_file

@@ -20,7 +20,7 @@ const OS_RELEASE: u8 = 4;
 const ARCH: u8 = 6;
 const CPU_COUNT: u8 = 7;
 const COMMAND_LINE: u8 = 11;
-const EVENT_DESCRIPTIONS: u8 = 12;
+pub const EVENT_DESCRIPTIONS: u8 = 12;
 const CLOCK_DATA: u8 = 29;
 const META_INFO: u8 = 129;
 const FILE2: u8 = 132;
@@ -178,7 +178,7 @@ impl Features {
         features
     }
 
-    fn cursor(&self, number: u8) -> Cursor<'_> {
+    pub fn cursor(&self, number: u8) -> Cursor<'_> {
         Cursor(self.0.get(&number).map_or(&[], Vec::as_slice))
     }
 
@@ -203,29 +203,32 @@ impl Features {
             event.name = name.unwrap_or_else(|| event.name.clone());
         }
 
-        let text = String::from_utf8_lossy(self.cursor(META_INFO).0);
-        let words: Vec<_> = text.split('\0').collect();
-        for &[key, value] in words.as_chunks().0 {
+        for (key, value) in self.meta_info() {
             if key == START_KEY {
                 let mut times = value.split(' ').map(|time| time.parse().unwrap_or(0));
                 header.start = Clocks::from_fn(|_| times.next().unwrap_or(0));
-            } else if !OWN_KEYS.contains(&key) {
-                header.metadata.push((key.to_owned(), value.to_owned()));
+            } else if !OWN_KEYS.contains(&key.as_str()) {
+                header.metadata.push((key, value));
             }
         }
+    }
+
+    pub fn meta_info(&self) -> impl Iterator<Item = (String, String)> {
+        let mut words = self.cursor(META_INFO);
+        std::iter::from_fn(move || Some((words.text()?, words.text()?)))
     }
 
     /// Each file's name and build id.
     pub fn build_ids(&self) -> impl Iterator<Item = (String, Vec<u8>)> {
         let mut entries = self.cursor(BUILD_ID);
         std::iter::from_fn(move || {
-            let (_kind, _flags, size) = (entries.u32()?, entries.u16()?, entries.u16()?);
+            let (_kind, flags, size) = (entries.u32()?, entries.u16()?, entries.u16()?);
             let mut entry = Cursor(entries.bytes(size.checked_sub(8)?.into())?);
             let (_pid, id, length) = (entry.u32()?, entry.bytes(20)?, entry.u32()?);
-            Some((
-                String::from_utf8_lossy(entry.string()).into_owned(),
-                id.get(..length as usize)?.to_vec(),
-            ))
+            // Without a length, a shorter id is padded with zeros.
+            let unpadded = id.chunks(4).rposition(|it| it != [0; 4]).map_or(0, |last| 4 * last + 4);
+            let length = if flags & misc::BUILD_ID_SIZE == 0 { unpadded } else { length as usize };
+            Some((entry.text()?, id.get(..length)?.to_vec()))
         })
     }
 
@@ -236,7 +239,7 @@ impl Features {
     }
 }
 
-fn counted<'a>(fields: &mut Cursor<'a>) -> Option<&'a [u8]> {
+pub fn counted<'a>(fields: &mut Cursor<'a>) -> Option<&'a [u8]> {
     let length = fields.u32()?;
     fields.bytes(length.into())
 }

@@ -9,11 +9,17 @@ mod features;
 mod mappings;
 mod names;
 mod note;
+mod outline;
 mod preamble;
 mod reader;
 mod records;
+mod simpleperf;
+mod symbol_files;
 mod writer;
 
+pub use outline::is_simpleperfs;
 pub use preamble::MAGIC;
 pub use reader::PerfDataReader;
+pub use simpleperf::{Entry, Listing, SimpleperfFile};
+pub use symbol_files::SymbolFiles;
 pub use writer::PerfDataWriter;

@@ -18,6 +18,8 @@ pub struct FileFeature {
     pub min_vaddr: u64,
     #[prost(message, repeated, tag = 4)]
     pub symbols: Vec<Symbol>,
+    #[prost(message, optional, tag = 5)]
+    pub dex_file: Option<DexFile>,
     #[prost(message, optional, tag = 6)]
     pub elf_file: Option<ElfFile>,
     #[prost(message, optional, tag = 7)]
@@ -32,6 +34,12 @@ pub struct Symbol {
     pub len: u32,
     #[prost(string, required, tag = 3)]
     pub name: String,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct DexFile {
+    #[prost(uint64, repeated, tag = 1)]
+    pub dex_file_offset: Vec<u64>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -50,7 +58,8 @@ pub struct KernelModule {
 const MAX_REMEMBERED: usize = 200_000;
 pub const KIND_KERNEL: u32 = 0;
 pub const KIND_MODULE: u32 = 1;
-const KIND_ELF: u32 = 2;
+pub const KIND_ELF: u32 = 2;
+pub const KIND_DEX: u32 = 3;
 
 /// One image, under a name that no other has.
 pub struct File {
@@ -90,6 +99,7 @@ impl File {
             ImageKind::Opaque => return None,
             ImageKind::Kernel if self.name == Image::MODULES => (KIND_MODULE, image_start, None),
             ImageKind::Kernel => (KIND_KERNEL, 0, None),
+            ImageKind::Dex => (KIND_DEX, 0, None),
             ImageKind::Elf | ImageKind::Generated => {
                 (KIND_ELF, image_start, Some(ElfFile { file_offset_of_min_vaddr: file_offset }))
             }
@@ -102,11 +112,13 @@ impl File {
         });
         let symbols = symbols.collect();
         let kernel_module = (kind == KIND_MODULE).then(KernelModule::default);
+        let dex_file = (kind == KIND_DEX).then(|| DexFile { dex_file_offset: vec![file_offset] });
         Some(FileFeature {
             path: self.name.clone(),
             kind,
             min_vaddr,
             symbols,
+            dex_file,
             elf_file,
             kernel_module,
         })
@@ -151,8 +163,11 @@ impl Names {
         }
         let namesakes = self.by_path.entry(image.path.clone()).or_default();
         let known = namesakes.by_build_id.get(&image.build_id).copied();
-        // Without a build id, nothing shows that two ELF images are the same file.
-        if known.is_none() && (!image.build_id.is_empty() || image.kind != ImageKind::Elf) {
+        // Without a build id, nothing shows that two images are the same file.
+        if known.is_none()
+            && (!image.build_id.is_empty()
+                || !matches!(image.kind, ImageKind::Elf | ImageKind::Dex))
+        {
             namesakes.by_build_id.insert(image.build_id.clone(), self.files.len());
         }
         let index = known.unwrap_or_else(|| self.add_file(mapping));

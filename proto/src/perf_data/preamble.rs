@@ -12,12 +12,14 @@ pub const HEADER_SIZE: u64 = 104;
 pub const ATTR_SIZE: u32 = 128;
 /// An attribute, followed by the offset and size of its ids.
 const ATTR_ENTRY_SIZE: u64 = ATTR_SIZE as u64 + 16;
+const REGISTERS_OFFSET: usize = 80;
 const CLOCK_OFFSET: usize = 92;
 
 /// The shape of every record in the file.
 pub const LAYOUT: Layout = Layout {
     fields: Layout::REQUIRED | field::PERIOD | field::CALLCHAIN | field::CGROUP,
     register_mask: 0,
+    read_format: 0,
 };
 
 /// Bits of the word of flags in `perf_event_attr`.
@@ -101,6 +103,7 @@ pub fn declared_source(event: &EventType) -> u32 {
 
 /// What a file's first [`HEADER_SIZE`] bytes say.
 pub struct FileHeader {
+    pub attr_entry_size: u64,
     pub attrs_offset: u64,
     pub attrs_size: u64,
     pub data_offset: u64,
@@ -110,29 +113,46 @@ pub struct FileHeader {
 }
 
 impl FileHeader {
-    /// `None` if it is not one that [`encode`] wrote.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let mut fields = Cursor(bytes.strip_prefix(MAGIC)?);
-        let [size, entry_size, attrs_offset, attrs_size, data_offset, data_size, _, _] =
+        let [size, attr_entry_size, attrs_offset, attrs_size, data_offset, data_size, _, _] =
             std::array::from_fn(|_| fields.u64().unwrap_or(0));
         let bitmap = fields.bytes(32)?;
         let features =
             (0..=u8::MAX).filter(|bit| bitmap[usize::from(bit / 8)] >> (bit % 8) & 1 == 1);
-        let header =
-            Self { attrs_offset, attrs_size, data_offset, data_size, features: features.collect() };
-        (size == HEADER_SIZE && entry_size == ATTR_ENTRY_SIZE).then_some(header)
+        let header = Self {
+            attr_entry_size,
+            attrs_offset,
+            attrs_size,
+            data_offset,
+            data_size,
+            features: features.collect(),
+        };
+        (size == HEADER_SIZE && (80..4096).contains(&attr_entry_size)).then_some(header)
     }
 }
 
-/// The events, without their names, and the clock. `None` if [`encode`] did not write them.
-pub fn decode_attributes(entries: &[u8]) -> Option<(Vec<EventType>, Clock)> {
-    let events = entries.chunks(ATTR_ENTRY_SIZE as usize).map(|entry| {
-        let mut fields = Cursor(entry);
+/// One entry of a file's table of attributes.
+pub struct Attribute {
+    /// Under its usual name.
+    pub event: EventType,
+    pub layout: Layout,
+    pub clock: Clock,
+    /// The offset and size of its ids.
+    pub ids: (u64, u64),
+}
+
+impl Attribute {
+    pub fn decode(entry: &[u8]) -> Option<Self> {
+        let (attribute, ids) = entry.split_at(entry.len().checked_sub(16)?);
+        let (mut fields, mut ids) = (Cursor(attribute), Cursor(ids));
         let (source, _size, config, rate) =
             (fields.u32()?, fields.u32()?, fields.u64()?, fields.u64()?);
-        let (sample_type, _read_format, flags) = (fields.u64()?, fields.u64()?, fields.u64()?);
-        (sample_type == LAYOUT.fields).then(|| EventType {
-            name: format!("event-{source}-{config:x}"),
+        let (sample_type, read_format, flags) = (fields.u64()?, fields.u64()?, fields.u64()?);
+        let at = |offset: usize| Cursor(attribute.get(offset..).unwrap_or_default());
+        let clock = at(CLOCK_OFFSET).u32().filter(|_| flags & flag::USE_CLOCKID != 0);
+        let event = EventType {
+            name: EventType::usual_name(source, config),
             source,
             config,
             rate: if flags & flag::FREQUENCY == 0 {
@@ -142,8 +162,13 @@ pub fn decode_attributes(entries: &[u8]) -> Option<(Vec<EventType>, Clock)> {
             },
             user: flags & flag::EXCLUDE_USER == 0,
             kernel: flags & flag::EXCLUDE_KERNEL == 0,
+        };
+        let register_mask = at(REGISTERS_OFFSET).u64().unwrap_or(0);
+        Some(Self {
+            event,
+            layout: Layout { fields: sample_type, register_mask, read_format },
+            clock: Clock::ALL.into_iter().find(|&it| Some(it as u32) == clock).unwrap_or_default(),
+            ids: (ids.u64()?, ids.u64()?),
         })
-    });
-    let clock = Cursor(entries.get(CLOCK_OFFSET..)?).u32()?;
-    Some((events.collect::<Option<_>>()?, Clock::ALL.into_iter().find(|&it| it as u32 == clock)?))
+    }
 }

@@ -6,8 +6,9 @@ use super::catalog::Catalog;
 use super::features::Features;
 use super::mappings::Mappings;
 use super::note;
-use super::preamble::{self, FileHeader, HEADER_SIZE, LAYOUT};
-use crate::record::{Body, Cursor, RECORD_HEADER_SIZE, RawSample, Record, record_size};
+use super::outline::Outline;
+use super::preamble::{self, LAYOUT};
+use crate::record::{Body, RECORD_HEADER_SIZE, RawSample, Record, record_size};
 use crate::{
     Change, Event, Frame, Header, ImageKind, Loss, Process, ReadError, Reader, Sample, Shared,
     Stack, Thread, Verdict,
@@ -57,65 +58,18 @@ impl ProcessState {
     }
 }
 
-/// Up to `size` bytes from `offset`: fewer if the file ends first.
-fn read_at(input: &mut (impl Read + Seek), offset: u64, size: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if offset < input.seek(SeekFrom::End(0))? {
-        input.seek(SeekFrom::Start(offset))?;
-        input.take(size).read_to_end(&mut bytes)?;
-    }
-    Ok(bytes)
-}
-
-/// Also tells whether any is missing.
-fn read_features(
-    input: &mut (impl Read + Seek),
-    file: &FileHeader,
-) -> io::Result<(Features, bool)> {
-    let table = read_at(
-        input,
-        file.data_offset.saturating_add(file.data_size),
-        16 * file.features.len() as u64,
-    )?;
-    let (mut table, mut features, mut room) =
-        (Cursor(&table), Features::default(), input.seek(SeekFrom::End(0))?);
-    for &number in &file.features {
-        let (Some(offset), Some(size)) = (table.u64(), table.u64()) else {
-            return Ok((features, true));
-        };
-        // Sections do not overlap, so together they are no larger than the file.
-        let content = read_at(input, offset, size.min(room))?;
-        let length = content.len() as u64;
-        room -= length;
-        features.0.insert(number, content);
-        if length < size {
-            return Ok((features, true));
-        }
-    }
-    Ok((features, false))
-}
-
 impl<R: BufRead + Seek> PerfDataReader<R> {
     /// `journal` is used only if the file was not finished. It may be empty, or cut anywhere.
     pub fn open(mut input: R, journal: &[u8]) -> Result<Self, ReadError> {
-        let start = read_at(&mut input, 0, HEADER_SIZE)?;
-        if (start.len() as u64) < HEADER_SIZE {
-            return Err(ReadError::TooShort);
+        let mut outline = Outline::read(&mut input)?;
+        if outline.attributes[0].layout != LAYOUT {
+            return Err(ReadError::Foreign);
         }
-        let file = FileHeader::decode(&start).ok_or(ReadError::Foreign)?;
-        let attributes = read_at(&mut input, file.attrs_offset, file.attrs_size)?;
-        if (attributes.len() as u64) < file.attrs_size {
-            return Err(ReadError::TooShort);
+        let is_unfinished = outline.file.features.is_empty();
+        if is_unfinished {
+            outline.features = Features::from_journal(journal);
         }
-        let (events, clock) = preamble::decode_attributes(&attributes).ok_or(ReadError::Foreign)?;
-        let is_unfinished = file.features.is_empty();
-        let (features, is_truncated) = if is_unfinished {
-            (Features::from_journal(journal), false)
-        } else {
-            read_features(&mut input, &file)?
-        };
-        let mut header = Header { events, clock, ..Header::default() };
-        features.describe(&mut header);
+        let (header, Outline { file, features, is_truncated, .. }) = (outline.header(), outline);
         input.seek(SeekFrom::Start(file.data_offset))?;
         Ok(Self {
             records: input.take(if is_unfinished { u64::MAX } else { file.data_size }),

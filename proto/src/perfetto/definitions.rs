@@ -6,11 +6,15 @@ use super::schema::{self, InternedData, InternedString};
 use super::vocabulary::{KERNEL_PATH, UNKNOWN_PATH, text};
 use crate::{Frame, Function, Image, ImageKind, Mapping, Shared, Stack, Verdict};
 
+const MADE_UP_KERNEL: u64 = 0xffff_8000_0000_0000;
+
 /// What all sequences of a trace share: its images, by path and build id, and the kernel.
 #[derive(Default)]
 pub struct Code {
     images: HashMap<(String, Vec<u8>), Shared<Image>>,
     kernel: HashMap<u64, Shared<Mapping>>,
+    /// traced_perf keeps the kernel's addresses secret, so each of its functions is given one.
+    kernel_addresses: HashMap<Vec<u8>, u64>,
     /// The names that came after their frames, by path and address.
     late_names: HashMap<String, HashMap<u64, Vec<u8>>>,
 }
@@ -60,10 +64,11 @@ impl Definitions {
                 (Image::MODULES, ImageKind::Kernel)
             }
             path if Image::is_generated(path) => (path, ImageKind::Generated),
+            "" => return None,
             "/anon" => ("//anon", ImageKind::Opaque),
             path => (
                 path.strip_prefix('/').filter(|it| it.starts_with('[')).unwrap_or(path),
-                ImageKind::Elf,
+                if Image::holds_dex(path) { ImageKind::Dex } else { ImageKind::Elf },
             ),
         };
         if path == UNKNOWN_PATH {
@@ -74,8 +79,12 @@ impl Definitions {
         let image = image
             .or_insert_with(|| Shared::new(Image { path: path.to_owned(), build_id, kind }))
             .clone();
-        let (start, end, file_offset, image_id) =
-            (entry.start, entry.end, entry.exact_offset, image.id());
+        // A library in an APK starts at `start_offset`.
+        let (start, end, file_offset) = match entry.end {
+            0 if kind == ImageKind::Kernel => (MADE_UP_KERNEL, u64::MAX, MADE_UP_KERNEL),
+            end => (entry.start, end, entry.exact_offset.saturating_sub(entry.start_offset)),
+        };
+        let image_id = image.id();
         let mapping = Shared::new(Mapping {
             start,
             end,
@@ -91,19 +100,23 @@ impl Definitions {
     }
 
     /// A trace has no bounds of functions, so each frame gets a function of one byte.
-    fn frame(&self, entry: &schema::Frame, code: &Code) -> Frame {
-        let mapping = self.mappings.get(&entry.mapping_id).cloned();
-        let bias = mapping.as_ref().map_or(0, |it| it.start.wrapping_sub(it.image_start));
+    fn frame(&self, entry: &schema::Frame, code: &mut Code) -> Frame {
+        let (mapping, mut start) = (self.mappings.get(&entry.mapping_id).cloned(), entry.rel_pc);
         let name = self.function_names.get(&entry.function_name_id).filter(|name| !name.is_empty());
-        let name =
-            name.or_else(|| code.late_names.get(&mapping.as_ref()?.image.path)?.get(&entry.rel_pc));
-        let function = name
-            .map(|name| Shared::new(Function { name: text(name), start: entry.rel_pc, size: 1 }));
+        if start == 0 && mapping.as_ref().is_some_and(|it| it.image.kind == ImageKind::Kernel) {
+            let next = MADE_UP_KERNEL + 16 * (code.kernel_addresses.len() as u64 + 1);
+            start = *code.kernel_addresses.entry(name.cloned().unwrap_or_default()).or_insert(next);
+        }
+        let name = name.or_else(|| code.late_names.get(&mapping.as_ref()?.image.path)?.get(&start));
+        let function = name.map(|name| Shared::new(Function { name: text(name), start, size: 1 }));
+        let address = mapping
+            .as_ref()
+            .map_or(start, |it| start.wrapping_add(it.start).wrapping_sub(it.image_start));
         match mapping {
-            Some(it) if it.image.kind == ImageKind::Generated => {
-                Frame::generated(entry.rel_pc, it.image.clone(), function)
+            Some(it) if it.image.kind == ImageKind::Generated || !it.contains(address) => {
+                Frame::generated(start, it.image.clone(), function)
             }
-            _ => Frame { address: entry.rel_pc.wrapping_add(bias), mapping, function },
+            _ => Frame { address, mapping, function },
         }
     }
 
@@ -114,7 +127,12 @@ impl Definitions {
         }
         let frames =
             self.callstacks.get(&iid)?.iter().rev().map(|iid| self.frames.get(iid).cloned());
-        let frames = frames.collect::<Option<Box<[_]>>>().filter(|frames| !frames.is_empty())?;
+        let mut frames = frames.collect::<Option<Vec<_>>>()?;
+        // traced_perf also gives the error as a frame.
+        frames.pop_if(|root| {
+            verdict.is_cut() && root.mapping.is_none() && root.name().starts_with("ERROR ")
+        });
+        let frames = Some(frames.into_boxed_slice()).filter(|frames| !frames.is_empty())?;
         let kernel_frames = frames.iter().take_while(|frame| frame.address >> 63 == 1).count();
         let stack = Shared::new(Stack { frames, kernel_frames, verdict });
         self.stacks.insert((iid, verdict), stack.clone());

@@ -2,6 +2,7 @@
 //!
 //! `docs/formats.md` lists the rules that Perfetto sets.
 
+mod copy;
 mod definitions;
 mod interning;
 mod packets;
@@ -10,6 +11,7 @@ mod schema;
 mod vocabulary;
 mod writer;
 
-pub use packets::{copy_trace, is_trace};
+pub use copy::{copy_all_but_samples, copy_trace};
+pub use packets::is_trace;
 pub use reader::PerfettoReader;
 pub use writer::PerfettoWriter;

@@ -13,7 +13,7 @@ use super::schema::TracePacket;
 use crate::ReadError;
 
 /// The number of `Trace.packet`.
-const PACKET_FIELD: u32 = 1;
+pub const PACKET_FIELD: u32 = 1;
 /// Perfetto's tools want compressed packets under 512 KB.
 const CHUNK_SIZE: usize = 256 << 10;
 
@@ -39,6 +39,15 @@ impl<W: Write> Packets<W> {
 
     pub fn push(&mut self, packet: &TracePacket) -> io::Result<()> {
         message::encode(PACKET_FIELD, packet, &mut self.chunk);
+        self.flush_if_full()
+    }
+
+    pub fn push_encoded(&mut self, packet: &Vec<u8>) -> io::Result<()> {
+        bytes::encode(PACKET_FIELD, packet, &mut self.chunk);
+        self.flush_if_full()
+    }
+
+    fn flush_if_full(&mut self) -> io::Result<()> {
         if self.chunk.len() < CHUNK_SIZE { Ok(()) } else { self.flush() }
     }
 
@@ -59,18 +68,18 @@ impl<W: Write> Packets<W> {
 }
 
 /// The packets of a trace, undecoded.
-struct Frames<R> {
+pub struct Frames<R> {
     input: R,
     offset: u64,
-    is_truncated: bool,
+    pub is_truncated: bool,
 }
 
 impl<R: BufRead> Frames<R> {
-    fn new(input: R) -> Self {
+    pub fn new(input: R) -> Self {
         Self { input, offset: 0, is_truncated: false }
     }
 
-    fn next(&mut self) -> Result<Option<Vec<u8>>, ReadError> {
+    pub fn next(&mut self) -> Result<Option<Vec<u8>>, ReadError> {
         let damaged = |cause: &'static str| ReadError::Damaged { offset: self.offset, cause };
         let mut bytes = self.input.by_ref().bytes();
         match bytes.next().transpose()? {
@@ -105,18 +114,6 @@ pub fn is_trace(start: &[u8]) -> bool {
         && packets.all(|packet| packet.is_ok_and(|it| TracePacket::decode(&it[..]).is_ok()))
 }
 
-/// Copies every whole packet, whatever it holds. Returns whether the trace was cut short.
-pub fn copy_trace(input: impl BufRead, mut out: impl Write) -> Result<bool, ReadError> {
-    let (mut frames, mut framed) = (Frames::new(input), Vec::new());
-    while let Some(packet) = frames.next()? {
-        framed.clear();
-        bytes::encode(PACKET_FIELD, &packet, &mut framed);
-        out.write_all(&framed)?;
-    }
-    out.flush()?;
-    Ok(frames.is_truncated)
-}
-
 /// The packets of a trace, decompressed and decoded.
 pub struct PacketReader<R> {
     frames: Frames<R>,
@@ -133,11 +130,18 @@ impl<R: BufRead> PacketReader<R> {
     }
 
     pub fn next(&mut self) -> Result<Option<TracePacket>, ReadError> {
+        Ok(self.next_with_bytes()?.map(|it| it.0))
+    }
+
+    /// The bytes also have the fields that our schema lacks.
+    pub fn next_with_bytes(&mut self) -> Result<Option<(TracePacket, Vec<u8>)>, ReadError> {
         loop {
             let offset = self.frames.offset;
             let damaged = |cause: &'static str| ReadError::Damaged { offset, cause };
             let decode = |bytes: Vec<u8>| {
-                TracePacket::decode(&bytes[..]).map_err(|_| damaged("a packet cannot be decoded"))
+                let packet = TracePacket::decode(&bytes[..])
+                    .map_err(|_| damaged("a packet cannot be decoded"));
+                packet.map(|packet| (packet, bytes))
             };
             if let Some(bytes) = self
                 .decompressed
@@ -146,11 +150,11 @@ impl<R: BufRead> PacketReader<R> {
             {
                 return decode(bytes).map(Some);
             }
-            let Some(packet) = self.frames.next()?.map(decode).transpose()? else {
+            let Some((packet, bytes)) = self.frames.next()?.map(decode).transpose()? else {
                 return Ok(None);
             };
             if packet.compressed_packets.is_empty() {
-                return Ok(Some(packet));
+                return Ok(Some((packet, bytes)));
             }
             let mut content = Vec::new();
             match ZlibDecoder::new(&packet.compressed_packets[..])

@@ -1,15 +1,15 @@
 use std::collections::VecDeque;
 use std::io::{BufRead, Seek};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::definitions::{Code, Definitions};
 use super::packets::PacketReader;
 use super::schema::{self, PerfSample, TracePacket};
 use super::vocabulary::{self, text};
 use crate::{
-    Arch, Change, Clock, Clocks, Cut, Event, EventType, Header, OffCpu, Process, ReadError, Reader,
-    Sample, Shared, Stack, Thread, Verdict,
+    Change, Clock, Clocks, Cut, Event, EventType, Header, Loss, OffCpu, Process, Rate, ReadError,
+    Reader, Sample, Shared, Stack, Thread, Verdict,
 };
 
 /// Reads the CPU samples of a Perfetto trace, and passes over all else in it.
@@ -17,6 +17,8 @@ pub struct PerfettoReader<R> {
     packets: PacketReader<R>,
     header: Header,
     boottime_offset: u64,
+    /// In the order of their times.
+    snapshots: Vec<Clocks>,
     /// Only those that hold samples.
     sequences: HashMap<u32, Sequence>,
     code: Code,
@@ -24,12 +26,16 @@ pub struct PerfettoReader<R> {
     threads: HashMap<u32, Shared<Thread>>,
     /// How each thread's latest slice off the CPU stands, by tid.
     off_cpu: HashMap<u32, OffCpu>,
+    /// The ids of the threads of another program's trace that have been described.
+    introduced: HashSet<u64>,
     ready: VecDeque<Event>,
 }
 
 #[derive(Default)]
 struct Sequence {
     event: usize,
+    /// Of packets that name none, by Perfetto's number.
+    clock_id: u32,
     definitions: Definitions,
     /// The latest running total, by CPU.
     totals: HashMap<u32, u64>,
@@ -55,41 +61,100 @@ impl<R: BufRead + Seek> PerfettoReader<R> {
     /// Reads the whole trace once, because sampling sessions and names may come anywhere in it.
     /// If there is none, the header has no events.
     pub fn open(mut input: R) -> Result<Self, ReadError> {
-        let (mut header, mut sequences, mut start) = (Header::default(), HashMap::default(), None);
-        let (mut packets, mut code) = (PacketReader::new(&mut input), Code::default());
-        while let Some(packet) = packets.next()? {
-            start = start.or_else(|| clocks(&packet));
-            if let Some(event) = event_type(&packet) {
-                let index = header.add_event(&event);
-                sequences.insert(
-                    packet.trusted_packet_sequence_id,
-                    Sequence { event: index, ..Sequence::default() },
-                );
-            }
-            packet.module_symbols.into_iter().for_each(|module| code.add_names(*module));
-            if let Some(system) = packet.system_info
-                && let Some(names) = system.utsname
-            {
-                header.arch = Arch::from_name(&names.machine).unwrap_or_default();
-                (header.kernel_release, header.cpus) = (names.release, system.num_cpus);
-            }
-        }
-        header.start = start.unwrap_or_default();
-        input.rewind()?;
-        let (processes, threads, off_cpu, ready) = Default::default();
-        let (packets, boottime_offset) =
-            (PacketReader::new(input), header.start.offset(Clock::Boottime));
-        Ok(Self {
-            packets,
+        let (
             header,
             boottime_offset,
+            snapshots,
             sequences,
             code,
             processes,
             threads,
             off_cpu,
             ready,
+        ) = Default::default();
+        let mut survey = PerfettoReader {
+            packets: PacketReader::new(&mut input),
+            header,
+            boottime_offset,
+            snapshots,
+            sequences,
+            code,
+            processes,
+            threads,
+            off_cpu,
+            introduced: HashSet::default(),
+            ready,
+        };
+        while let Some(packet) = survey.packets.next()? {
+            survey.note(packet);
+        }
+        let PerfettoReader {
+            mut header,
+            mut snapshots,
+            sequences,
+            code,
+            mut processes,
+            mut threads,
+            off_cpu,
+            introduced,
+            ready,
+            ..
+        } = survey;
+        header.start = snapshots.first().copied().unwrap_or_default();
+        snapshots.sort_by_key(|clocks| clocks.boottime);
+        // Ours describes each thread before its samples. In a system trace, the last word is the best.
+        if !header.is_imported {
+            (processes, threads) = Default::default();
+        }
+        input.rewind()?;
+        let (packets, boottime_offset) =
+            (PacketReader::new(input), header.start.offset(Clock::Boottime));
+        Ok(Self {
+            packets,
+            header,
+            boottime_offset,
+            snapshots,
+            sequences,
+            code,
+            processes,
+            threads,
+            off_cpu,
+            introduced,
+            ready,
         })
+    }
+}
+
+impl<R> PerfettoReader<R> {
+    /// Takes from a packet what must be known before the first sample.
+    fn note(&mut self, packet: TracePacket) {
+        self.snapshots.extend(clocks(&packet));
+        if let Some(event) = event_type(&packet) {
+            let (id, event) = (packet.trusted_packet_sequence_id, self.header.add_event(&event));
+            let clock_id = packet.trace_packet_defaults.map_or(0, |it| it.timestamp_clock_id);
+            self.header.is_imported |= id < vocabulary::OWN_SEQUENCES.start;
+            self.sequences.insert(id, Sequence { event, clock_id, ..Sequence::default() });
+        }
+        packet.module_symbols.into_iter().for_each(|module| self.code.add_names(*module));
+        packet
+            .system_info
+            .into_iter()
+            .for_each(|it| vocabulary::describe_system(*it, &mut self.header));
+        packet.process_tree.iter().for_each(|tree| self.describe(tree, 0));
+        self.ready.clear();
+    }
+
+    fn monotonic_time(&self, packet: &TracePacket) -> u64 {
+        let usual =
+            self.sequences.get(&packet.trusted_packet_sequence_id).map_or(0, |it| it.clock_id);
+        let id = if packet.timestamp_clock_id == 0 { usual } else { packet.timestamp_clock_id };
+        let mut time = packet.timestamp.unwrap_or(0);
+        if let Some(clock) = Clock::ALL.into_iter().find(|&it| vocabulary::clock_id(it) == id) {
+            let later = self.snapshots.partition_point(|it| it.get(clock) <= time);
+            let snapshot = self.snapshots.get(later.saturating_sub(1)).copied().unwrap_or_default();
+            time = time.wrapping_sub(snapshot.get(clock)).wrapping_add(snapshot.boottime);
+        }
+        time.wrapping_sub(self.boottime_offset)
     }
 
     fn take(&mut self, packet: TracePacket) {
@@ -99,8 +164,8 @@ impl<R: BufRead + Seek> PerfettoReader<R> {
                 (clocks.monotonic > self.header.start.monotonic).then_some(Event::Clocks(clocks)),
             );
         }
-        let time = packet.timestamp.unwrap_or(0).wrapping_sub(self.boottime_offset);
-        if let Some(tree) = &packet.process_tree {
+        let time = self.monotonic_time(&packet);
+        if let Some(tree) = packet.process_tree.as_ref().filter(|_| !self.header.is_imported) {
             self.describe(tree, time);
         }
         if let Some(event) = packet.track_event.filter(|event| vocabulary::is_ours(event)) {
@@ -109,22 +174,33 @@ impl<R: BufRead + Seek> PerfettoReader<R> {
         let Some(sequence) = self.sequences.get_mut(&packet.trusted_packet_sequence_id) else {
             return;
         };
-        if packet.sequence_flags & schema::SEQ_INCREMENTAL_STATE_CLEARED != 0 {
+        if packet.sequence_flags & schema::SEQ_INCREMENTAL_STATE_CLEARED != 0
+            || packet.incremental_state_cleared
+        {
             sequence.definitions = Definitions::default();
         }
         if let Some(data) = packet.interned_data {
             sequence.definitions.add(*data, &mut self.code);
         }
-        if let Some(sample) = packet.perf_sample.filter(|sample| sample.callstack_iid != 0) {
-            let sample = self.sample(packet.trusted_packet_sequence_id, &sample, time);
-            self.ready.push_back(Event::Sample(sample));
-        }
+        let (id, Some(sample)) = (packet.trusted_packet_sequence_id, packet.perf_sample) else {
+            return;
+        };
+        let loss = |loss: Loss| Event::Loss { time, cpu: sample.cpu, loss };
+        let event = match sample {
+            PerfSample { callstack_iid: 1.., .. } => Event::Sample(self.sample(id, &sample, time)),
+            _ if id >= vocabulary::OWN_SEQUENCES.start => return, // a mark says it too
+            PerfSample { kernel_records_lost: count @ 1.., .. } => loss(Loss::RingFull(count)),
+            PerfSample { sample_skipped_reason: 1.., .. } => loss(Loss::Shed(1)),
+            _ => return,
+        };
+        self.ready.push_back(event);
     }
 
     fn describe(&mut self, tree: &schema::ProcessTree, time: u64) {
         let processes =
             tree.processes.iter().map(|entry| (entry.pid, Shared::new(vocabulary::process(entry))));
         self.processes.extend(processes);
+
         for entry in &tree.threads {
             let thread = self.thread(entry.tgid, entry.tid, Some(text(&entry.name)));
             self.ready.push_back(Event::Thread { time, thread, change: Change::Described });
@@ -132,16 +208,20 @@ impl<R: BufRead + Seek> PerfettoReader<R> {
     }
 
     fn thread(&mut self, pid: u32, tid: u32, name: Option<String>) -> Shared<Thread> {
-        if let Some(thread) =
-            self.threads.get(&tid).filter(|it| name.is_none() && it.process.pid == pid)
-        {
-            return thread.clone();
-        }
         let process = self
             .processes
             .entry(pid)
             .or_insert_with(|| Shared::new(Process { pid, ..Process::default() }));
-        let name = name.filter(|name| !name.is_empty()).unwrap_or_else(|| process.name.clone());
+        let known = self.threads.get(&tid).filter(|it| name.is_none() && it.process.pid == pid);
+        if let Some(thread) =
+            known.filter(|it| it.process.id() == process.id() || !self.header.is_imported)
+        {
+            return thread.clone();
+        }
+        let name = name
+            .or(known.map(|it| it.name.clone()))
+            .filter(|name| !name.is_empty())
+            .unwrap_or_else(|| process.name.clone());
         let thread = Shared::new(Thread { tid, name, process: process.clone() });
         self.threads.insert(tid, thread.clone());
         thread
@@ -163,9 +243,16 @@ impl<R: BufRead + Seek> PerfettoReader<R> {
         }
     }
 
-    fn sample(&mut self, sequence: u32, sample: &PerfSample, end: u64) -> Sample {
+    fn sample(&mut self, id: u32, sample: &PerfSample, end: u64) -> Sample {
         let thread = self.thread(sample.pid, sample.tid, None);
-        let sequence = self.sequences.entry(sequence).or_default();
+        if self.header.is_imported && self.introduced.insert(thread.id()) {
+            self.ready.push_back(Event::Thread {
+                time: end,
+                thread: thread.clone(),
+                change: Change::Described,
+            });
+        }
+        let sequence = self.sequences.entry(id).or_default();
         let stack = sequence
             .definitions
             .stack(sample.callstack_iid, vocabulary::verdict(sample.unwind_error));
@@ -175,9 +262,18 @@ impl<R: BufRead + Seek> PerfettoReader<R> {
                 ..Stack::not_sampled()
             })
         });
-        let total = sample.timebase_count.unwrap_or(0);
-        let period = total.saturating_sub(sequence.totals.insert(sample.cpu, total).unwrap_or(0));
-        let is_off_cpu = self.header.events[sequence.event].is_off_cpu();
+        let (total, event) =
+            (sample.timebase_count.unwrap_or(0), &self.header.events[sequence.event]);
+        // traced_perf's totals also grow with the samples of processes that it leaves out.
+        let period = match event.rate {
+            _ if id >= vocabulary::OWN_SEQUENCES.start => {
+                total.saturating_sub(sequence.totals.insert(sample.cpu, total).unwrap_or(0))
+            }
+            Rate::Period(period) => period,
+            Rate::Frequency(frequency @ 1..) if event.is_clock() => 1_000_000_000 / frequency,
+            Rate::Frequency(_) => 1,
+        };
+        let is_off_cpu = event.is_off_cpu();
         let off_cpu = self.off_cpu.get(&sample.tid).copied().filter(|_| is_off_cpu);
         let time = end.saturating_sub(off_cpu.map_or(0, |_| period));
         Sample { time, cpu: sample.cpu, event: sequence.event, period, thread, stack, off_cpu }

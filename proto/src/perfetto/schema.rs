@@ -14,6 +14,10 @@ pub const MODE_USER: u32 = 2;
 pub struct TracePacket {
     #[prost(uint64, optional, tag = 8)]
     pub timestamp: Option<u64>,
+    #[prost(uint32, tag = 58)]
+    pub timestamp_clock_id: u32,
+    #[prost(bool, tag = 41)]
+    pub incremental_state_cleared: bool,
     #[prost(uint32, tag = 10)]
     pub trusted_packet_sequence_id: u32,
     #[prost(uint32, tag = 13)]
@@ -42,6 +46,8 @@ pub struct TracePacket {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct TracePacketDefaults {
+    #[prost(uint32, tag = 58)]
+    pub timestamp_clock_id: u32,
     #[prost(message, optional, tag = 12)]
     pub perf_sample_defaults: Option<PerfSampleDefaults>,
 }
@@ -58,11 +64,19 @@ pub struct Timebase {
     pub period: u64,
     #[prost(uint64, tag = 2)]
     pub frequency: u64,
+    #[prost(message, optional, tag = 3)]
+    pub tracepoint: Option<Tracepoint>,
     #[prost(uint32, tag = 4)]
     pub counter: u32,
     #[prost(message, optional, tag = 5)]
     pub raw_event: Option<RawEvent>,
     #[prost(string, tag = 10)]
+    pub name: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Tracepoint {
+    #[prost(string, tag = 1)]
     pub name: String,
 }
 
@@ -104,6 +118,8 @@ pub struct Mapping {
     pub iid: u64,
     #[prost(uint64, tag = 2)]
     pub build_id: u64,
+    #[prost(uint64, tag = 3)]
+    pub start_offset: u64,
     #[prost(uint64, tag = 4)]
     pub start: u64,
     #[prost(uint64, tag = 5)]
@@ -156,6 +172,8 @@ pub struct PerfSample {
     pub unwind_error: u32,
     #[prost(uint64, tag = 17)]
     pub kernel_records_lost: u64,
+    #[prost(uint32, tag = 18)]
+    pub sample_skipped_reason: u32,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -206,6 +224,10 @@ pub struct Clock {
 pub struct SystemInfo {
     #[prost(message, optional, tag = 1)]
     pub utsname: Option<Utsname>,
+    #[prost(string, tag = 2)]
+    pub android_build_fingerprint: String,
+    #[prost(uint64, tag = 5)]
+    pub android_sdk_version: u64,
     #[prost(uint32, tag = 8)]
     pub num_cpus: u32,
 }

@@ -1,8 +1,10 @@
 //! How the parts of our model are said in Perfetto's terms, in both directions.
 
+use std::ops::Range;
+
 use super::schema::{self, TrackEvent};
 use crate::record::{software, source};
-use crate::{Clock, Cut, EventType, Loss, OffCpu, Process, Rate, Verdict};
+use crate::{Arch, Clock, Cut, EventType, Header, Loss, OffCpu, Process, Rate, Verdict};
 
 /// What Perfetto calls the kernel's mapping.
 pub const KERNEL_PATH: &str = "/kernel";
@@ -10,8 +12,21 @@ pub const UNKNOWN_PATH: &str = "[unknown]";
 /// Marks the track events that are ours.
 const CATEGORY: &[u8] = b"ringtap";
 const CGROUP_PREFIX: &str = "cgroup=";
-/// Perfetto's `Counter`s for the two clocks, with their software events.
-const COUNTERS: [(u32, u64); 2] = [(1, software::CPU_CLOCK), (3, software::TASK_CLOCK)];
+/// Our sequences' ids. They are large and random, so that traces can be joined to each other and to a
+/// system trace, whose own are small.
+pub const OWN_SEQUENCES: Range<u32> = 1 << 24..1 << 28;
+const FINGERPRINT_KEY: &str = "android_build_fingerprint";
+const SDK_KEY: &str = "android_sdk_version";
+
+/// Perfetto's `Counter`s, with the kernel's source and number for each.
+const COUNTERS: [(u32, (u32, u64)); 6] = [
+    (1, (source::SOFTWARE, software::CPU_CLOCK)),
+    (3, (source::SOFTWARE, software::TASK_CLOCK)),
+    (2, (source::SOFTWARE, 2)),
+    (4, (source::SOFTWARE, software::CONTEXT_SWITCHES)),
+    (10, (source::HARDWARE, 0)),
+    (11, (source::HARDWARE, 1)),
+];
 
 pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
@@ -32,7 +47,7 @@ pub fn timebase(event: &EventType) -> schema::Timebase {
         Rate::Frequency(frequency) => timebase.frequency = frequency,
         Rate::Period(period) => timebase.period = period,
     }
-    match COUNTERS.iter().find(|it| event.source == source::SOFTWARE && it.1 == event.config) {
+    match COUNTERS.iter().find(|it| event.is_clock() && it.1 == (event.source, event.config)) {
         Some(&(counter, _)) => timebase.counter = counter,
         None => {
             timebase.raw_event =
@@ -43,13 +58,20 @@ pub fn timebase(event: &EventType) -> schema::Timebase {
 }
 
 pub fn event_type(timebase: &schema::Timebase) -> EventType {
-    let clock =
-        COUNTERS.iter().find(|it| it.0 == timebase.counter).map_or(software::CPU_CLOCK, |it| it.1);
-    let (source, config) =
-        timebase.raw_event.as_ref().map_or((source::SOFTWARE, clock), |it| (it.r#type, it.config));
-    let name = if timebase.name.is_empty() { "cpu-clock" } else { &timebase.name };
+    let (source, config) = match (&timebase.raw_event, &timebase.tracepoint) {
+        (Some(raw), _) => (raw.r#type, raw.config),
+        (_, Some(_)) => (source::TRACEPOINT, 0),
+        _ if timebase.counter == 0 => COUNTERS[0].1,
+        _ => COUNTERS
+            .iter()
+            .find(|it| it.0 == timebase.counter)
+            .map_or((source::RAW, timebase.counter.into()), |it| it.1),
+    };
+    let names = [Some(&timebase.name), timebase.tracepoint.as_ref().map(|it| &it.name)];
+    let name = names.into_iter().flatten().find(|it| !it.is_empty()).cloned();
+    let name = name.unwrap_or_else(|| EventType::usual_name(source, config));
     EventType {
-        name: name.to_owned(),
+        name: name.clone(),
         source,
         config,
         rate: if timebase.period > 0 {
@@ -59,6 +81,31 @@ pub fn event_type(timebase: &schema::Timebase) -> EventType {
         },
         user: !name.ends_with(":k"),
         kernel: !name.ends_with(":u"),
+    }
+}
+
+pub fn system_info(header: &Header) -> schema::SystemInfo {
+    let utsname = schema::Utsname {
+        sysname: "Linux".to_owned(),
+        release: header.kernel_release.clone(),
+        machine: header.arch.name().to_owned(),
+    };
+    schema::SystemInfo {
+        utsname: Some(utsname),
+        android_build_fingerprint: header.value(FINGERPRINT_KEY).unwrap_or_default().to_owned(),
+        android_sdk_version: header.value(SDK_KEY).and_then(|it| it.parse().ok()).unwrap_or(0),
+        num_cpus: header.cpus,
+    }
+}
+
+pub fn describe_system(system: schema::SystemInfo, header: &mut Header) {
+    let Some(names) = system.utsname else { return };
+    header.arch = Arch::from_name(&names.machine).unwrap_or_default();
+    (header.kernel_release, header.cpus) = (names.release, system.num_cpus);
+    if !system.android_build_fingerprint.is_empty() {
+        let values = [system.android_build_fingerprint, system.android_sdk_version.to_string()];
+        header.metadata =
+            [FINGERPRINT_KEY, SDK_KEY].map(str::to_owned).into_iter().zip(values).collect();
     }
 }
 

@@ -43,7 +43,10 @@ impl Sequence {
     fn restart(&mut self, timestamp: u64) -> TracePacket {
         self.interner.clear();
         let defaults = schema::PerfSampleDefaults { timebase: Some(self.timebase.clone()) };
-        let defaults = schema::TracePacketDefaults { perf_sample_defaults: Some(defaults) };
+        let defaults = schema::TracePacketDefaults {
+            perf_sample_defaults: Some(defaults),
+            ..Default::default()
+        };
         TracePacket {
             sequence_flags: schema::SEQ_INCREMENTAL_STATE_CLEARED,
             trace_packet_defaults: Some(Box::new(defaults)),
@@ -63,8 +66,7 @@ fn packet(sequence: u32, timestamp: u64) -> TracePacket {
 impl<W: Write> PerfettoWriter<W> {
     /// Starts a trace, and will use about `memory` bytes at most to remember what is in it.
     pub fn new(out: W, header: &Header, memory: usize) -> io::Result<Self> {
-        // Large and random, so that traces can be joined to each other and to a system trace.
-        let common_sequence = fastrand::u32(1 << 24..1 << 28);
+        let common_sequence = fastrand::u32(vocabulary::OWN_SEQUENCES);
         let sequences = header.events.iter().zip(common_sequence + 1..).map(|(event, id)| {
             let (interner, totals) = Default::default();
             Sequence { id, timebase: vocabulary::timebase(event), interner, totals }
@@ -82,7 +84,7 @@ impl<W: Write> PerfettoWriter<W> {
         writer.set_clocks(&header.start)?;
         writer.packets.push(&TracePacket {
             sequence_flags: schema::SEQ_INCREMENTAL_STATE_CLEARED,
-            system_info: Some(Box::new(system_info(header))),
+            system_info: Some(Box::new(vocabulary::system_info(header))),
             ..packet(common_sequence, header.start.boottime)
         })?;
         for sequence in &mut writer.sequences {
@@ -149,7 +151,7 @@ impl<W: Write> PerfettoWriter<W> {
             callstack_iid,
             timebase_count: Some(*total),
             unwind_error: vocabulary::unwind_error(sample.stack.verdict),
-            kernel_records_lost: 0,
+            ..PerfSample::default()
         };
         self.packets.push(&TracePacket {
             sequence_flags: schema::SEQ_NEEDS_INCREMENTAL_STATE,
@@ -254,13 +256,4 @@ impl<W: Write> Writer for PerfettoWriter<W> {
     fn finish(&mut self) -> io::Result<()> {
         self.flush()
     }
-}
-
-fn system_info(header: &Header) -> schema::SystemInfo {
-    let utsname = schema::Utsname {
-        sysname: "Linux".to_owned(),
-        release: header.kernel_release.clone(),
-        machine: header.arch.name().to_owned(),
-    };
-    schema::SystemInfo { utsname: Some(utsname), num_cpus: header.cpus }
 }

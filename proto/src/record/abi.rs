@@ -25,9 +25,15 @@ pub mod field {
     pub const IP: u64 = 1 << 0;
     pub const TID: u64 = 1 << 1;
     pub const TIME: u64 = 1 << 2;
+    pub const ADDR: u64 = 1 << 3;
+    pub const READ: u64 = 1 << 4;
     pub const CALLCHAIN: u64 = 1 << 5;
+    pub const ID: u64 = 1 << 6;
     pub const CPU: u64 = 1 << 7;
     pub const PERIOD: u64 = 1 << 8;
+    pub const STREAM_ID: u64 = 1 << 9;
+    pub const RAW: u64 = 1 << 10;
+    pub const BRANCH_STACK: u64 = 1 << 11;
     pub const REGS_USER: u64 = 1 << 12;
     pub const STACK_USER: u64 = 1 << 13;
     pub const IDENTIFIER: u64 = 1 << 16;
@@ -55,6 +61,7 @@ pub mod misc {
     pub const KERNEL: u16 = 1;
     pub const USER: u16 = 2;
     pub const COMM_EXEC: u16 = 1 << 13;
+    pub const MMAP_DATA: u16 = 1 << 13;
     pub const SWITCH_OUT: u16 = 1 << 13;
     pub const SWITCH_PREEMPTED: u16 = 1 << 14;
     pub const BUILD_ID_SIZE: u16 = 1 << 15;

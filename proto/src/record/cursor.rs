@@ -10,6 +10,11 @@ impl<'a> Words<'a> {
         self.0.get(index).copied().map(u64::from_le_bytes)
     }
 
+    /// The addresses of a call chain, without the markers that simpleperf puts over bad ones.
+    pub fn addresses(self) -> impl Iterator<Item = u64> + 'a {
+        self.iter().filter(|&word| word < super::context::LOWEST)
+    }
+
     /// All values, in order.
     pub fn iter(self) -> impl Iterator<Item = u64> + 'a {
         self.0.iter().copied().map(u64::from_le_bytes)
@@ -42,6 +47,12 @@ impl<'a> Cursor<'a> {
 
     pub fn words(&mut self, count: u64) -> Option<Words<'a>> {
         Some(Words(self.bytes(count.checked_mul(8)?)?.as_chunks().0))
+    }
+
+    /// Text up to a NUL, which is passed over.
+    pub fn text(&mut self) -> Option<String> {
+        let text = self.string();
+        self.bytes(text.len() as u64 + 1).map(|_| String::from_utf8_lossy(text).into_owned())
     }
 
     /// What is left, up to its first NUL.

@@ -23,21 +23,28 @@ pub struct Malformed;
 
 /// The shape of one event's records.
 ///
-/// Every event has `sample_id_all` and [`Layout::REQUIRED`], so a record's id and time can be
-/// found without knowing which event wrote it.
-#[derive(Clone, Copy, Debug)]
+/// Every event has `sample_id_all`. Those that ringtap opens also have [`Layout::REQUIRED`], so a
+/// record's id and time can be found without knowing which of them wrote it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Layout {
     /// `perf_event_attr.sample_type`, made of [`field`]s.
     pub fields: u64,
     /// `perf_event_attr.sample_regs_user`.
     pub register_mask: u64,
+    /// `perf_event_attr.read_format`.
+    pub read_format: u64,
 }
 
-/// The size of the pid and tid, time, CPU and id that end all records but samples.
-const TRAILER_SIZE: usize = 32;
+/// The fields that may end all records but samples, a word each.
+const TRAILER: u64 =
+    field::TID | field::TIME | field::ID | field::STREAM_ID | field::CPU | field::IDENTIFIER;
+
+fn halves(word: u64) -> (u32, u32) {
+    (word as u32, (word >> 32) as u32)
+}
 
 impl Layout {
-    /// The fields that every event has.
+    /// The fields that each of ringtap's events has.
     pub const REQUIRED: u64 = field::IDENTIFIER | field::IP | field::TID | field::TIME | field::CPU;
 
     /// The id of the event that wrote `record`.
@@ -63,7 +70,7 @@ impl Layout {
         let mut fields = Cursor(record);
         let mut decode = || match (fields.u32()?, fields.u16()?, fields.u16()?) {
             (kind::SAMPLE, flags, _) => self.sample(flags, &mut fields),
-            (kind, flags, _) => side_band(kind, flags, fields.0),
+            (kind, flags, _) => self.side_band(kind, flags, fields.0),
         };
         decode().ok_or(Malformed)
     }
@@ -72,14 +79,51 @@ impl Layout {
         self.fields & field != 0
     }
 
+    /// The next word, or 0 if the event lacks that field.
+    fn word(&self, field: u64, fields: &mut Cursor<'_>) -> Option<u64> {
+        if self.has(field) { fields.u64() } else { Some(0) }
+    }
+
+    fn skip_counters(&self, fields: &mut Cursor<'_>) -> Option<()> {
+        const TIMES: u64 = 0b11;
+        const ID_AND_LOST: u64 = 0b1_0100;
+        const GROUP: u64 = 0b1000;
+        let words = |bits: u64| u64::from((self.read_format & bits).count_ones());
+        let counters = if self.read_format & GROUP == 0 { 1 } else { fields.u64()? };
+        fields.words(words(TIMES))?;
+        fields.words(counters.checked_mul(1 + words(ID_AND_LOST))?).map(drop)
+    }
+
+    /// Reads the stack copy, which comes after the registers that `user` has.
+    pub(crate) fn with_stack<'a>(
+        &self,
+        mut user: Option<UserState<'a>>,
+        fields: &mut Cursor<'a>,
+    ) -> Option<Option<UserState<'a>>> {
+        let room = self.word(field::STACK_USER, fields)?;
+        let copy = fields.bytes(room)?;
+        let used = if room == 0 { 0 } else { fields.u64()? };
+        if let Some(user) = &mut user {
+            user.stack = Cursor(copy).bytes(used)?;
+            user.stack_is_full = used == room;
+        }
+        Some(user)
+    }
+
     fn sample<'a>(&self, flags: u16, fields: &mut Cursor<'a>) -> Option<Record<'a>> {
-        let (id, ip) = (fields.u64()?, fields.u64()?);
-        let (pid, tid, time) = (fields.u32()?, fields.u32()?, fields.u64()?);
-        let (cpu, note) = (fields.u32()?, fields.u32()?);
+        let mut word = |field: u64| self.word(field, fields);
+        let (identifier, ip) = (word(field::IDENTIFIER)?, word(field::IP)?);
+        let ((pid, tid), time, _) =
+            (halves(word(field::TID)?), word(field::TIME)?, word(field::ADDR)?);
+        let (id, _) = (word(field::ID)? | identifier, word(field::STREAM_ID)?);
+        let (cpu, note) = halves(word(field::CPU)?);
         let in_kernel = flags & misc::MODE != misc::USER;
         let mut sample = RawSample { ip, in_kernel, ..RawSample::default() };
         if self.has(field::PERIOD) {
             sample.period = Some(fields.u64()?);
+        }
+        if self.has(field::READ) {
+            self.skip_counters(fields)?;
         }
         if self.has(field::CALLCHAIN) {
             let count = fields.u64()?;
@@ -87,50 +131,60 @@ impl Layout {
             sample.kernel_chain = part_of_chain(chain, context::KERNEL);
             sample.user_chain = part_of_chain(chain, context::USER);
         }
-        if self.has(field::REGS_USER) {
-            let abi = fields.u64()?;
-            if abi != 0 {
-                sample.user = Some(UserState {
-                    is_32_bit: abi == 1,
-                    register_mask: self.register_mask,
-                    registers: fields.words(self.register_mask.count_ones().into())?,
-                    ..UserState::default()
-                });
-            }
+        if self.has(field::RAW) {
+            let size = fields.u32()?;
+            fields.bytes(size.into())?;
         }
-        if self.has(field::STACK_USER) {
-            let room = fields.u64()?;
-            let copy = fields.bytes(room)?;
-            let used = if room == 0 { 0 } else { fields.u64()? };
-            if let Some(user) = &mut sample.user {
-                user.stack = Cursor(copy).bytes(used)?;
-                user.stack_is_full = used == room;
-            }
-        }
-        if self.has(field::CGROUP) {
-            sample.cgroup = fields.u64()?;
-        }
+        let branches = self.word(field::BRANCH_STACK, fields)?;
+        fields.words(branches.checked_mul(3)?)?;
+        let user = match self.word(field::REGS_USER, fields)? {
+            0 => None,
+            abi => Some(UserState {
+                is_32_bit: abi == 1,
+                register_mask: self.register_mask,
+                registers: fields.words(self.register_mask.count_ones().into())?,
+                ..UserState::default()
+            }),
+        };
+        sample.user = self.with_stack(user, fields)?;
+        sample.cgroup = self.word(field::CGROUP, fields)?;
         Some(Record { pid, tid, time, cpu, id, note, body: Body::Sample(sample) })
+    }
+
+    fn side_band<'a>(&self, kind: u32, flags: u16, payload: &'a [u8]) -> Option<Record<'a>> {
+        let trailer_size = 8 * (self.fields & TRAILER).count_ones() as usize;
+        let (fields, trailer) = payload.split_at(payload.len().checked_sub(trailer_size)?);
+        let mut trailer = Cursor(trailer);
+        let mut word = |field: u64| self.word(field, &mut trailer);
+        let (running, time) = (halves(word(field::TID)?), word(field::TIME)?);
+        let (id, _) = (word(field::ID)?, word(field::STREAM_ID)?);
+        let ((cpu, note), id) = (halves(word(field::CPU)?), word(field::IDENTIFIER)? | id);
+        let ((pid, tid), body) = subject_and_body(kind, flags, running, Cursor(fields))?;
+        Some(Record { pid, tid, time, cpu, id, note, body })
     }
 }
 
-/// The addresses between `marker` and the next marker.
+/// The words between `marker` and the next marker of another kind.
 fn part_of_chain(chain: Words<'_>, marker: u64) -> Words<'_> {
     let Some(at) = chain.iter().position(|word| word == marker) else { return Words::default() };
     let rest = Words(&chain.0[at + 1..]);
-    Words(&rest.0[..rest.iter().take_while(|&word| word < context::LOWEST).count()])
+    Words(
+        &rest.0[..rest.iter().take_while(|&word| word < context::LOWEST || word == marker).count()],
+    )
 }
 
-fn side_band(kind: u32, flags: u16, payload: &[u8]) -> Option<Record<'_>> {
-    let (fields, trailer) = payload.split_at(payload.len().checked_sub(TRAILER_SIZE)?);
-    let (mut fields, mut trailer) = (Cursor(fields), Cursor(trailer));
-    // The trailer names the thread that was running, which need not be the record's subject.
-    let (mut pid, mut tid, time) = (trailer.u32()?, trailer.u32()?, trailer.u64()?);
-    let (cpu, note, id) = (trailer.u32()?, trailer.u32()?, trailer.u64()?);
+/// The thread that was `running` need not be the record's subject.
+fn subject_and_body(
+    kind: u32,
+    flags: u16,
+    running: (u32, u32),
+    mut fields: Cursor<'_>,
+) -> Option<((u32, u32), Body<'_>)> {
+    let (mut pid, mut tid) = running;
     let body = match kind {
         kind::MMAP | kind::MMAP2 => {
             (pid, tid) = (fields.u32()?, fields.u32()?);
-            Body::Mmap(mmap(kind, fields)?)
+            Body::Mmap(mmap(kind, flags, fields)?)
         }
         kind::COMM => {
             (pid, tid) = (fields.u32()?, fields.u32()?);
@@ -151,19 +205,23 @@ fn side_band(kind: u32, flags: u16, payload: &[u8]) -> Option<Record<'_>> {
         kind::THROTTLE => Body::Throttle,
         _ => Body::Other,
     };
-    Some(Record { pid, tid, time, cpu, id, note, body })
+    Some(((pid, tid), body))
 }
 
-fn mmap(kind: u32, mut fields: Cursor<'_>) -> Option<Mmap<'_>> {
+fn mmap(kind: u32, flags: u16, mut fields: Cursor<'_>) -> Option<Mmap<'_>> {
     let (start, length, file_offset) = (fields.u64()?, fields.u64()?, fields.u64()?);
     let mut mmap =
         Mmap { start, end: start.saturating_add(length), file_offset, ..Mmap::default() };
+    mmap.is_data = flags & misc::MMAP_DATA != 0;
     if kind == kind::MMAP2 {
         mmap.device = (fields.u32()?, fields.u32()?);
         mmap.inode = fields.u64()?;
         const PROT_WRITE: u32 = 2;
+        // The second is simpleperf's mark on a method that was compiled just in time.
+        const PROT_CODE: u32 = 4 | 0x4000;
         let (_generation, protection, _flags) = (fields.u64()?, fields.u32()?, fields.u32()?);
         mmap.is_writable = protection & PROT_WRITE != 0;
+        mmap.is_data = protection & PROT_CODE == 0;
     }
     mmap.path = fields.string().into();
     Some(mmap)
@@ -176,6 +234,7 @@ mod tests {
     const DWARF: Layout = Layout {
         fields: Layout::REQUIRED | field::CALLCHAIN | field::REGS_USER | field::STACK_USER,
         register_mask: 0b1_1100_0000,
+        read_format: 0,
     };
 
     /// A sample laid out as `perf_event_open(2)` describes, with half of its stack copy used.

@@ -1,6 +1,7 @@
 //! The records of `perf_event_open(2)`, as they lie in a ring or a perf.data file.
 
 mod abi;
+mod choices;
 mod cursor;
 mod layout;
 
@@ -8,6 +9,7 @@ use std::borrow::Cow;
 
 pub(crate) use abi::{context, kind, misc};
 pub use abi::{field, software, source};
+pub use choices::{CallGraph, MAX_STACK_COPY, parse_cpu_list};
 pub(crate) use cursor::Cursor;
 pub use cursor::Words;
 pub use layout::{Layout, Malformed, RECORD_HEADER_SIZE, is_sample, record_size};
@@ -133,6 +135,8 @@ pub struct Mmap<'a> {
     pub inode: u64,
     /// Whether the process can change the code.
     pub is_writable: bool,
+    /// Whether it holds no code at all.
+    pub is_data: bool,
     /// The file's path as the process sees it, or a name such as `[vdso]` or `//anon`.
     pub path: Cow<'a, [u8]>,
 }

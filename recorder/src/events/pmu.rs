@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use ringtap_proto::record::source;
 
-use crate::machine::{entries, parse_cpu_list};
+use ringtap_proto::record::parse_cpu_list;
+
+use crate::machine::entries;
 
 pub struct Pmus(PathBuf);
 

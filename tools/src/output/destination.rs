@@ -9,6 +9,7 @@ use clap::{Args, ValueEnum};
 use ringtap_proto::folded::{self, FoldedWriter};
 use ringtap_proto::perf_data::PerfDataWriter;
 use ringtap_proto::perfetto::PerfettoWriter;
+use ringtap_proto::script::ScriptWriter;
 use ringtap_proto::{Header, Writer};
 
 use super::StagedFile;
@@ -21,6 +22,8 @@ pub enum Format {
     #[value(alias = "pftrace")]
     Perfetto,
     Folded,
+    #[value(alias = "txt")]
+    Script,
 }
 
 /// How profiles are put into formats that hold less than a recording.
@@ -39,7 +42,8 @@ enum Weight {
     Period,
 }
 
-const EXTENSIONS: [(&str, Format); 4] = [
+const EXTENSIONS: [(&str, Format); 5] = [
+    (".txt", Format::Script),
     (".folded", Format::Folded),
     (".data", Format::PerfData),
     (".pftrace", Format::Perfetto),
@@ -71,6 +75,7 @@ impl Format {
                     Box::new(PerfDataWriter::new(file.handle()?, file.create_journal()?, header)?)
                 }
                 Self::Perfetto => Box::new(PerfettoWriter::new(file.handle()?, header, memory)?),
+                Self::Script => Box::new(ScriptWriter::new(file.handle()?, header)),
                 Self::Folded => {
                     let (weight, advice) = match presentation.weight {
                         Weight::Samples if header.traces_off_cpu() => {
@@ -119,7 +124,7 @@ impl Destination {
             Some(format) => Ok(Self { format, path: argument.into() }),
             None => {
                 Err("the extension names no format: end the name with .data (perf.data), .pftrace \
-                 (Perfetto) or .folded, or put perf:, perfetto: or folded: before it"
+                 (Perfetto), .folded or .txt (perf script), or put perf:, perfetto:, folded: or script: before it"
                     .to_owned())
             }
         }
@@ -160,6 +165,7 @@ impl Written {
         let next = match format {
             Format::PerfData => format!("perf report -i {}", quoted(path)),
             Format::Folded => "open it at https://www.speedscope.app".to_owned(),
+            Format::Script => "open it at https://profiler.firefox.com".to_owned(),
             Format::Perfetto => "open it at https://ui.perfetto.dev".to_owned(),
         };
         terminal::say(format_args!("wrote {} ({size}); next: {next}", path.display()));

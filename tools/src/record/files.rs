@@ -6,9 +6,10 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use ringtap_proto::{Event, Header, Writer};
 
-use crate::convert::convert;
+use crate::convert::Conversion;
 use crate::input::Input;
 use crate::output::{Destination, Format, Presentation, StagedFile, Written};
+use crate::symbols::no_naming;
 
 /// What every set of files of one recording is made from.
 pub struct Plan {
@@ -83,7 +84,8 @@ impl Output {
             Some(failure) => Err(failure),
             None if *format == format.while_recording() => self.file.commit(other_name),
             None => self.file.commit_converted(other_name, |trace, file| {
-                convert(&[Input::of_trace(path, trace)], *format, presentation, file)
+                Conversion { presentation, naming: no_naming(), only: None }
+                    .write(&[Input::of_trace(path, trace)], *format, file)
                     .map(drop)
                     .map_err(flatten)
             }),

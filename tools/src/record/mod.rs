@@ -1,35 +1,56 @@
 //! `ringtap record`.
 
-mod arguments;
 mod failures;
 mod files;
-mod filters;
+mod request;
 mod rotation;
-mod simpleperf;
 mod sink;
 mod summary;
 mod system_trace;
-mod values;
 mod window;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use clap::ArgMatches;
-use ringtap_recorder::Session;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, geteuid};
+use ringtap_android::{App, Link, Phone, Tuned};
+use ringtap_recorder::{Session, is_android};
 
-pub use self::arguments::Arguments;
 use self::failures::Failures;
 use self::files::Plan;
 use self::rotation::Rotation;
-use self::sink::{Recording, Store};
+use self::sink::{Extras, Recording, Store};
 use self::system_trace::SystemTrace;
 use self::window::Window;
-use crate::output::StagedFile;
+use crate::options::Arguments;
+use crate::output::{StagedFile, statistics};
 use crate::terminal;
 
+pub const EXAMPLES: &str = "\
+Examples:
+  ringtap record -o run.data -o run.pftrace -- python3 script.py
+  ringtap record -p 1234 --duration 10 --trace-offcpu
+  ringtap record -a --with-trace --duration 10 -o machine.pftrace
+  ringtap record --cgroup-of 1234 -f 100 --rotate 60 --keep 30 -o service.pftrace";
+
 pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
-    let options = arguments.options(matches)?;
+    let (package, is_root) =
+        (arguments.app.as_deref().filter(|_| !arguments.in_app), geteuid().is_root());
+    if package.is_some() && !is_root {
+        return crate::android::run_on_phone(arguments, matches).map(|()| ExitCode::SUCCESS);
+    }
+    let naming = arguments.symbols.naming()?;
+    let mut options = arguments.options(matches, &naming)?;
+    let app = package.map(|package| App::find(&Link::Local, package)).transpose()?;
+    app.iter().for_each(|app| request::narrow(&mut options, app));
+    let phone = is_android().then(|| Phone::open(Link::Local).ok()).flatten();
+    let package = arguments.app.iter().map(|it| ("app_package_name".to_owned(), it.clone()));
+    options.metadata.splice(..0, phone.iter().flat_map(Phone::metadata).chain(package));
+    let tuned =
+        phone.filter(|_| options.tune && !is_root).map(|phone| Tuned::apply(&phone)).transpose()?;
+    options.tune &= tuned.is_none();
+    let export = arguments.symbols.export()?;
     let destinations = arguments.destinations()?;
     let staged = files::stage(&destinations)?;
     let stats_file = arguments.stats.as_deref().map(StagedFile::create).transpose()?;
@@ -49,11 +70,20 @@ pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCo
         Some(length) => Box::new(Window::new(plan, staged, length, budget.window)),
         None => Box::new(Rotation::new(plan, staged, arguments, system_trace)?),
     };
-    let outcome = session.run(Recording::new(store, failures, arguments))?;
+    if arguments.driven {
+        // The session has blocked the signal for this thread too, and reads it.
+        std::thread::spawn(|| {
+            let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+            kill(Pid::this(), Signal::SIGTERM)
+        });
+    }
+    let outcome =
+        session.run(Recording::new(store, Extras { failures, export, app }, &naming, arguments))?;
+    drop(tuned);
 
     outcome.notices.iter().for_each(terminal::warn);
     let finished = outcome.sink.map_err(anyhow::Error::from).and_then(|recording| {
-        let (stats, written) = recording.into_results();
+        let (stats, written, export) = recording.into_results();
         let summary = summary::Summary {
             stats,
             written,
@@ -63,9 +93,9 @@ pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCo
             copied_deep: outcome.copied_deep,
         };
         summary.print(arguments);
-        let Some(mut file) = stats_file else { return Ok(()) };
-        writeln!(file.handle()?, "{:#}", summary.json()).map_err(|error| file.explain(error))?;
-        Ok(file.commit(None)?)
+        export.map_or(Ok(()), |export| export.write())?;
+        Ok(stats_file
+            .map_or(Ok(()), |file| statistics::write(file, summary.json(), &summary.written))?)
     });
     // The error is told now, since the command may run on for long.
     let failure = finished.err().inspect(|error| terminal::error(format_args!("{error:#}")));

@@ -5,10 +5,10 @@ use std::{fs, io};
 
 use ringtap_proto::Event;
 
-use super::Arguments;
 use super::files::{Files, Plan, stage};
 use super::sink::Store;
 use super::system_trace::SystemTrace;
+use crate::options::Arguments;
 use crate::output::{StagedFile, Written};
 use crate::terminal;
 

@@ -2,15 +2,16 @@ use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::ops::ControlFlow;
 
+use ringtap_android::{App, Gate, messages};
 use ringtap_proto::{Event, Stats};
 use ringtap_recorder::{Mark, Sink};
 
-use ringtap_unwinder::Failure;
+use ringtap_unwinder::{Failure, Naming, Polisher};
 
-use super::Arguments;
 use super::failures::Failures;
-use crate::output::Written;
-use crate::terminal::{self, StatusLine, counted};
+use crate::options::Arguments;
+use crate::output::{SymbolExport, Written};
+use crate::terminal::{self, StatusLine};
 
 /// A way to get events into files.
 pub trait Store: Send {
@@ -24,20 +25,40 @@ pub trait Store: Send {
     fn finish(&mut self, time: u64) -> io::Result<Vec<Written>>;
 }
 
+/// What only some recordings have.
+pub struct Extras {
+    pub failures: Option<Failures>,
+    pub export: Option<SymbolExport>,
+    /// To narrow the machine to.
+    pub app: Option<App>,
+}
+
 /// Counts the events of a recording, shows its progress, and passes them to a [`Store`].
 pub struct Recording {
     store: Box<dyn Store>,
+    gate: Option<Gate>,
+    polisher: Polisher,
     failures: Option<Failures>,
+    export: Option<SymbolExport>,
     stats: Stats,
     written: Vec<Written>,
     status: StatusLine,
-    has_command: bool,
+    /// What to say when sampling has begun.
+    greeting: Option<String>,
+    is_driven: bool,
     started_fd: Option<i32>,
     start: Option<u64>,
 }
 
 impl Recording {
-    pub fn new(store: Box<dyn Store>, failures: Option<Failures>, arguments: &Arguments) -> Self {
+    pub fn new(
+        store: Box<dyn Store>,
+        Extras { failures, export, app }: Extras,
+        naming: &Naming,
+        arguments: &Arguments,
+    ) -> Self {
+        let what =
+            arguments.app.as_ref().map_or(String::new(), |it| format!(" {it}, from when it runs"));
         let (stats, written, status, start) = Default::default();
         Self {
             store,
@@ -45,19 +66,47 @@ impl Recording {
             stats,
             written,
             status,
-            has_command: !arguments.command.is_empty(),
+            gate: app.map(Gate::new),
+            polisher: Polisher::live(naming),
+            export,
+            greeting: arguments
+                .command
+                .is_empty()
+                .then(|| format!("recording{what}; Ctrl-C stops it")),
+            is_driven: arguments.driven,
             started_fd: arguments.started_fd,
             start,
         }
     }
 
-    pub fn into_results(self) -> (Stats, Vec<Written>) {
-        (self.stats, self.written)
+    pub fn into_results(self) -> (Stats, Vec<Written>, Option<SymbolExport>) {
+        (self.stats, self.written, self.export)
+    }
+
+    fn keep(&mut self, event: &Event) -> io::Result<()> {
+        if self.store.is_full() {
+            return Ok(());
+        }
+        let polished = self.polisher.polish(event);
+        let event = polished.as_ref().unwrap_or(event);
+        self.stats.add(event);
+        self.export.iter_mut().for_each(|export| export.symbols.add(event));
+        self.store.write(event)
+    }
+
+    /// Keeps what the gate lets through at `time`, and gives the time that the store has reached.
+    fn open_gate(&mut self, time: u64) -> io::Result<u64> {
+        while let Some(event) = self.gate.as_mut().and_then(|gate| gate.pop(time)) {
+            self.keep(&event)?;
+        }
+        Ok(self.gate.as_ref().map_or(time, |gate| gate.reached(time)))
     }
 
     fn announce_start(&mut self) {
-        if !self.has_command {
-            terminal::say("recording; Ctrl-C stops it");
+        if self.is_driven {
+            let _ = writeln!(io::stdout(), "{}", messages::READY); // the desktop may have gone
+        } else {
+            self.greeting.iter().for_each(terminal::say);
         }
         if let Some(fd) = self.started_fd.take() {
             let reopened = OpenOptions::new().append(true).open(format!("/proc/self/fd/{fd}"));
@@ -71,11 +120,9 @@ impl Recording {
 
 impl Sink for Recording {
     fn event(&mut self, event: &Event) -> io::Result<()> {
-        if self.store.is_full() {
-            return Ok(());
-        }
-        self.stats.add(event);
-        self.store.write(event)
+        let Some(gate) = &mut self.gate else { return self.keep(event) };
+        gate.push(event.clone());
+        self.open_gate(event.time()).map(drop)
     }
 
     fn failure(&mut self, failure: &Failure) {
@@ -85,12 +132,13 @@ impl Sink for Recording {
     fn reached(&mut self, time: u64) -> io::Result<ControlFlow<()>> {
         if let Some(start) = self.start {
             let seconds = time.saturating_sub(start) / 1_000_000_000;
-            let samples = counted(self.stats.samples, "sample", "samples");
-            self.status.show(
-                time,
-                &format!("[ringtap: {seconds} s, {samples}, {} lost]", self.stats.lost()),
-            );
+            let (samples, lost) = (self.stats.samples, self.stats.lost());
+            if self.is_driven {
+                let _ = writeln!(io::stdout(), "{} {seconds} {samples} {lost}", messages::PROGRESS);
+            }
+            self.status.show_progress(time, seconds, Some((samples, lost)));
         }
+        let time = self.open_gate(time)?;
         self.store.reached(time)?;
         Ok(if self.store.is_full() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     }
@@ -102,8 +150,9 @@ impl Sink for Recording {
                 self.status.pause(time);
                 self.announce_start();
             }
-            Mark::Snapshot => self.store.snapshot(time)?,
+            Mark::Snapshot => self.open_gate(u64::MAX).and_then(|_| self.store.snapshot(time))?,
             Mark::Finished => {
+                self.open_gate(u64::MAX)?;
                 self.status = StatusLine::default();
                 self.failures.iter().for_each(Failures::announce);
                 self.written = self.store.finish(time)?;

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use ringtap_proto::record::{CallGraph, MAX_STACK_COPY};
 use ringtap_proto::{Cut, Stats};
-use ringtap_recorder::{CallGraph, MAX_STACK_COPY, Stop};
-use serde_json::{Map, Value, json};
+use ringtap_recorder::Stop;
+use serde_json::{Value, json};
 
-use super::Arguments;
-use crate::output::Written;
+use crate::options::Arguments;
+use crate::output::{Written, statistics};
 use crate::terminal::{counted, say, warn};
 
 pub struct Summary {
@@ -22,27 +23,12 @@ pub struct Summary {
 
 impl Summary {
     pub fn json(&self) -> Value {
-        let Self { stats, elapsed, stragglers, .. } = self;
-        let file = |it: &Written| json!({"path": it.destination.path.to_string_lossy(), "samples": it.samples});
-        let reasons: Map<_, _> =
-            stats.cut.iter().map(|(it, &count)| (it.name().to_owned(), count.into())).collect();
-        json!({
-            "samples": stats.samples,
-            "lost": stats.lost(),
-            "throttled": stats.throttled,
-            "missed": stats.missed,
-            "processes": stats.processes,
-            "seconds": elapsed.as_secs_f64(),
-            "stacks": {"whole": stats.whole, "joined": stats.joined, "cut": stats.cut.values().sum::<u64>()},
-            "cut_reasons": reasons,
-            "deep_copy": {"allowed": self.copied_deep.is_some(), "stacks": self.copied_deep.unwrap_or(0)},
-            "unparsed_names": stats.unparsed,
-            "lost_reasons": {"ring_full": stats.ring_full, "output_stalled": stats.shed},
-            "side_band_lost": stats.side_band_lost,
-            "stragglers": stragglers,
-                "off_cpu_ns": {"sleeping": stats.sleeping_ns, "preempted": stats.preempted_ns},
-                "files": self.written.iter().map(file).collect::<Vec<_>>(),
-        })
+        let mut json = statistics::json(&self.stats);
+        json["seconds"] = self.elapsed.as_secs_f64().into();
+        json["deep_copy"] =
+            json!({"allowed": self.copied_deep.is_some(), "stacks": self.copied_deep.unwrap_or(0)});
+        json["stragglers"] = self.stragglers.into();
+        json
     }
 
     pub fn print(&self, arguments: &Arguments) {
@@ -54,7 +40,11 @@ impl Summary {
             ),
             Stop::Ended | Stop::Duration | Stop::Signal => {}
         }
-        if stats.samples == 0 {
+        if let Some(package) = arguments.app.as_ref().filter(|_| stats.processes == 0) {
+            warn(format_args!(
+                "no samples, because {package} never ran; start it while recording, or use `ringtap android --launch`"
+            ));
+        } else if stats.samples == 0 {
             warn(format_args!(
                 "no samples in {seconds:.2} s: the target slept, ended too soon or passed no filter, or \
              the event never happened; raise -f, or add --trace-offcpu to see where it waits"
@@ -96,6 +86,9 @@ impl Summary {
             ));
         }
         warn_of_gaps(stats, arguments, self.copied_deep.is_some());
+        if arguments.driven {
+            return; // the desktop tells of its own files
+        }
         let files_in_set = arguments.outputs.len().max(1);
         let (earlier, latest) =
             self.written.split_at(self.written.len().saturating_sub(files_in_set));

@@ -9,26 +9,8 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
-use crate::input::{Input, cannot_read};
-
-/// Scheduling, CPU frequencies and process names.
-const DEFAULT_CONFIG: &str = r#"
-buffers { size_kb: 65536 }
-write_into_file: true
-file_write_period_ms: 2000
-flush_period_ms: 10000
-data_sources { config { name: "linux.ftrace" ftrace_config {
-  ftrace_events: "sched/sched_switch"
-  ftrace_events: "sched/sched_waking"
-  ftrace_events: "sched/sched_process_free"
-  ftrace_events: "task/task_newtask"
-  ftrace_events: "task/task_rename"
-  ftrace_events: "power/cpu_frequency"
-  ftrace_events: "power/cpu_idle"
-  compact_sched { enabled: true }
-} } }
-data_sources { config { name: "linux.process_stats" process_stats_config { scan_all_processes_on_start: true } } }
-"#;
+use crate::input::Input;
+use crate::trace_config;
 
 /// Starts the trace, says so, and stops it when its input closes: also if we are killed.
 const SUPERVISOR: &str = r#"
@@ -50,14 +32,7 @@ pub struct SystemTrace {
 impl SystemTrace {
     /// Returns once the trace's data sources have started.
     pub fn start(config: Option<&Path>) -> Result<Self> {
-        let config = match config {
-            Some(path) => fs::read(path).with_context(|| cannot_read(path))?,
-            None => DEFAULT_CONFIG.into(),
-        };
-        // A binary configuration has lengths and tags that no text has.
-        let text = str::from_utf8(&config)
-            .ok()
-            .filter(|it| it.chars().all(|c| !c.is_control() || c.is_whitespace()));
+        let ringtap_android::SystemTrace { config, is_text } = trace_config::read(config)?;
         let parent = if Path::new(ANDROID_DIRECTORY).is_dir() {
             ANDROID_DIRECTORY.into()
         } else {
@@ -65,15 +40,12 @@ impl SystemTrace {
         };
         let directory = TempDir::with_prefix_in("ringtap-", parent)?;
         let file = |name: &str| directory.path().join(name);
-        fs::write(
-            file("config"),
-            text.map_or(&config[..], |text| text.trim_start_matches('\u{feff}').as_bytes()),
-        )?;
+        fs::write(file("config"), config)?;
 
         let mut command = Command::new("sh");
         command
             .args(["-c", SUPERVISOR, "sh"])
-            .args(text.map(|_| "--txt"))
+            .args(is_text.then_some("--txt"))
             .arg("-c")
             .arg(file("config"))
             .arg("-o")

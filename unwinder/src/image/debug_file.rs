@@ -7,6 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use object::Object;
 
+use super::apk;
 use super::elf::{Elf, MAX_DECOMPRESSED};
 use crate::system::ReadFiles;
 
@@ -20,6 +21,11 @@ pub struct SymbolPaths {
 }
 
 impl SymbolPaths {
+    /// Whether the user has named no place.
+    pub fn is_empty(&self) -> bool {
+        self.roots.is_empty() && self.by_name.is_empty()
+    }
+
     /// Makes `path` a candidate for each image that has its name, its build id, or a link to it.
     pub fn add_file(&mut self, path: PathBuf) {
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
@@ -27,9 +33,32 @@ impl SymbolPaths {
     }
 }
 
+#[derive(Clone)]
 pub struct Search {
     pub paths: Arc<SymbolPaths>,
     pub read: ReadFiles,
+}
+
+impl Search {
+    /// A copy of an image that is on another machine.
+    pub fn copy_of(&self, path: &str, build_id: &[u8]) -> Option<Elf> {
+        if build_id.is_empty() {
+            return None;
+        }
+        let archive = path.split_once('!').map(|it| Path::new(it.0));
+        let places = [archive, Some(Path::new(path))].into_iter().flatten().flat_map(|path| {
+            candidates(&self.paths, path, build_id, None).into_iter().chain([path.to_owned()])
+        });
+        let files = places.flat_map(|path| (self.read)(&path)).flat_map(|file| {
+            let members: Vec<_> =
+                apk::members(&file).iter().filter_map(|it| it.content(&file)).collect();
+            members.into_iter().chain([file])
+        });
+        let mut copies = files.filter_map(Elf::parse).filter(|elf| elf.build_id == build_id);
+        // A debug file has no code and no `.eh_frame`. It is found again for the copy that has.
+        let first = copies.next()?;
+        Some(if first.has_code() { first } else { copies.find(Elf::has_code).unwrap_or(first) })
+    }
 }
 
 /// The first file that belongs to `elf` and adds to it, or else its MiniDebugInfo.
@@ -67,13 +96,10 @@ fn candidates(
     let by_id =
         hex.split_at_checked(2).map(|(directory, rest)| (directory, format!("{rest}.debug")));
     let name = image.file_name().unwrap_or_default().to_string_lossy();
+    let name = name.rsplit('!').next().unwrap_or_default(); // traced_perf writes `base.apk!lib.so`
     let link = link.and_then(|link| Path::new(link).file_name()?.to_str());
-    let names = [
-        Some(&*name),
-        Some(&format!("{name}.debug")),
-        link,
-        by_id.as_ref().map(|it| it.1.as_str()),
-    ];
+    let names =
+        [Some(name), Some(&format!("{name}.debug")), link, by_id.as_ref().map(|it| it.1.as_str())];
     let mut found: Vec<_> = names
         .into_iter()
         .flatten()

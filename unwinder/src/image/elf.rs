@@ -108,6 +108,11 @@ impl Elf {
         best.map_or(offset, |it| offset.wrapping_add(it.address).wrapping_sub(it.offset))
     }
 
+    /// Whether it is more than a debug file.
+    pub fn has_code(&self) -> bool {
+        self.section(".text").is_some_and(|text| !text.data.is_empty())
+    }
+
     /// The bytes from `address` to the end of its segment.
     pub fn bytes_at(&self, address: u64) -> Option<&[u8]> {
         let segment = self.segments.iter().find(|it| address.wrapping_sub(it.address) < it.size)?;

@@ -1,19 +1,20 @@
 //! Files of code. Each is parsed once for all processes, and only as far as samples need it.
 
+pub mod apk;
 mod cache;
 mod debug_file;
 mod elf;
 mod go;
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use ringtap_proto::record::Mmap;
-use ringtap_proto::{Image, ImageKind, Mapping, Shared};
+use ringtap_proto::{ArtPart, Image, ImageKind, Mapping, Shared};
 
 pub use self::cache::Images;
-use self::debug_file::Search;
-pub use self::debug_file::SymbolPaths;
+pub use self::debug_file::{Search, SymbolPaths};
 pub use self::elf::{Elf, Section};
 pub use self::go::{GoFrame, GoTable};
 use crate::address_space::Region;
@@ -24,6 +25,7 @@ use crate::unwind::Tables;
 pub struct Code {
     pub image: Shared<Image>,
     pub content: Content,
+    pub art_part: Option<ArtPart>,
     pub tables: Tables,
     pub symbols: Symbols,
     search: Option<Search>,
@@ -39,6 +41,8 @@ pub enum Content {
     Foreign,
     /// A file that is gone or damaged.
     Unreadable,
+    /// No code at all. Another program's stacks may still point there.
+    Data,
 }
 
 impl Content {
@@ -57,16 +61,16 @@ impl Code {
             Content::Elf(elf) => (ImageKind::Elf, elf.build_id.clone()),
             _ => (ImageKind::Opaque, Vec::new()),
         };
-        let (tables, symbols, search, debug_file, go) = Default::default();
-        Self {
-            image: Shared::new(Image { path, build_id, kind }),
-            content,
-            tables,
-            symbols,
-            search,
-            debug_file,
-            go,
-        }
+        Self::of_image(Shared::new(Image { path, build_id, kind }), content, None)
+    }
+
+    pub fn of_image(image: Shared<Image>, content: Content, search: Option<Search>) -> Self {
+        let (tables, symbols, debug_file, go) = Default::default();
+        Self { art_part: image.art_part(), image, content, tables, symbols, search, debug_file, go }
+    }
+
+    pub fn is_data(&self) -> bool {
+        matches!(self.content, Content::Data)
     }
 
     pub fn is_generated(&self) -> bool {
@@ -112,6 +116,15 @@ impl Code {
             _ if mmap.inode == 0 => start,
             _ => file_offset,
         };
+        self.region_at(start..end, file_offset, image_start)
+    }
+
+    pub fn region_at(
+        self: &Arc<Self>,
+        Range { start, end }: Range<u64>,
+        file_offset: u64,
+        image_start: u64,
+    ) -> Region {
         let mapping = Mapping { start, end, file_offset, image_start, image: self.image.clone() };
         Region { mapping: Shared::new(mapping), code: Arc::clone(self) }
     }

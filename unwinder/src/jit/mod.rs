@@ -12,6 +12,7 @@ use ringtap_proto::{Event, Frame, Function, Image, Loss, Shared, Thread};
 
 use self::dump::{Change, Dump};
 use self::tail::Tail;
+use crate::art::Art;
 use crate::names::demangle;
 use crate::system::GrowingFile;
 use crate::unwind::{Recipe, recipe_for_sole_function};
@@ -35,6 +36,7 @@ pub enum Note {
 /// One process's generated code, as it was at the time that it has been brought to.
 pub struct JitCode {
     pub image: Shared<Image>,
+    pub art: Option<Art>,
     /// By start. They do not overlap.
     functions: BTreeMap<u64, Loaded>,
     size: usize,
@@ -71,6 +73,7 @@ impl JitCode {
             Default::default();
         Self {
             image: Shared::new(Image::generated(pid)),
+            art: None,
             functions,
             size,
             map,
@@ -107,6 +110,7 @@ impl JitCode {
     /// Applies what has been written about the time up to `time`. A perf map has no times.
     pub fn advance(&mut self, time: u64) {
         self.time = time;
+        self.art.iter_mut().for_each(|art| art.advance(time));
         while let Some(line) = self.map.as_mut().and_then(Tail::line) {
             match lines::function(&line) {
                 Some((range, name)) => self.load(0, range, demangle(name.as_bytes()), None),

@@ -8,6 +8,10 @@ const MAX_NAME: usize = 4096;
 /// The name as its source spells it: without Rust's hash, with C++'s parameter types.
 pub fn demangle(symbol: &[u8]) -> String {
     let symbol = String::from_utf8_lossy(symbol);
+    // Android's loader has a prefix on all of its own.
+    if let Some(symbol) = symbol.strip_prefix("__dl_").filter(|it| !it.starts_with("__dl_")) {
+        return format!("[linker]{}", demangle(symbol.as_bytes()));
+    }
     let mut name = Bounded::default();
     let written = if let Some(rust) = as_rust(&symbol) {
         write!(name, "{rust:#}")

@@ -3,7 +3,10 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use ringtap_proto::Function;
+
 use super::demangle::demangle;
+use super::listed::Listed;
 use super::plt::Plt;
 use super::symbols::SymbolTable;
 use crate::image::{Code, Elf};
@@ -11,6 +14,8 @@ use crate::image::{Code, Elf};
 /// An image's tables of names. Each is loaded when those before it have failed.
 #[derive(Default)]
 pub struct Symbols {
+    /// Those that another program's recording lists.
+    pub listed: Listed,
     own: OnceLock<SymbolTable>,
     plt: OnceLock<Plt>,
     debug: OnceLock<SymbolTable>,
@@ -21,6 +26,9 @@ type Found<'a> = (Range<u64>, Box<dyn FnOnce() -> Option<String> + 'a>);
 
 /// Code outside every symbol has no name, but its bounds still come from the unwind table.
 pub fn find(code: &Code, address: u64) -> Option<Found<'_>> {
+    if let Some((range, name)) = code.symbols.listed.find(address) {
+        return Some((range, Box::new(move || Some(demangle(name.as_bytes())))));
+    }
     let (elf, symbols) = (code.elf()?, &code.symbols);
     let own = || in_table(code, elf, &symbols.own, address);
     let debug = || in_table(code, code.debug_file()?, &symbols.debug, address);
@@ -40,6 +48,17 @@ pub fn find(code: &Code, address: u64) -> Option<Found<'_>> {
         )
     };
     Some(own().or_else(go).or_else(stub).or_else(debug).unwrap_or_else(nameless))
+}
+
+/// Every function that has a symbol.
+pub fn all(code: &Code) -> impl Iterator<Item = Function> {
+    let tables = [(code.elf(), &code.symbols.own), (code.debug_file(), &code.symbols.debug)];
+    tables.into_iter().filter_map(|(elf, table)| Some((elf?, table))).flat_map(|(elf, table)| {
+        let table = table.get_or_init(|| SymbolTable::load(elf));
+        table.ranges().filter_map(|Range { start, end }| {
+            Some(Function { name: demangle(table.name(elf, start)?), start, size: end - start })
+        })
+    })
 }
 
 fn find_symbol(code: &Code, address: u64) -> Option<String> {

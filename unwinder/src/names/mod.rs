@@ -1,9 +1,10 @@
 //! From addresses to functions.
 
 mod demangle;
-mod functions;
+pub mod functions;
 mod kallsyms;
 mod kernel;
+mod listed;
 mod plt;
 mod stacks;
 mod symbols;
@@ -12,4 +13,5 @@ pub use demangle::demangle;
 pub use functions::Symbols;
 pub use kallsyms::Kallsyms;
 pub use kernel::{Kernel, KernelLookup};
+pub use listed::Listed;
 pub use stacks::{Stacks, Unnamed};

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
-use ringtap_proto::{Frame, Function, Shared, Stack, Verdict};
+use ringtap_proto::{ArtPart, Frame, Function, Shared, Stack, Verdict};
 
 use super::demangle::demangle;
 use super::{Kernel, functions};
@@ -80,9 +80,16 @@ impl Stacks {
         &mut self,
         address: u64,
         space: Option<&AddressSpace>,
-        jit: Option<&mut JitCode>,
+        mut jit: Option<&mut JitCode>,
     ) -> Shared<Frame> {
         let region = space.and_then(|space| space.find(address));
+        let is_arts =
+            space.is_some() && region.is_none_or(|it| it.code.art_part == Some(ArtPart::Jit));
+        if let Some(art) = jit.as_mut().and_then(|jit| jit.art.as_mut()).filter(|_| is_arts)
+            && let Some((id, frame)) = art.frame(address, region.is_some())
+        {
+            return self.known.frame(id, address, frame);
+        }
         let generated = jit.filter(|_| region.is_some_and(|it| it.code.is_generated()));
         let generated = generated.map(|jit| (jit.function(address), &jit.image));
         let id = match &generated {
@@ -92,7 +99,7 @@ impl Stacks {
         if let Some(frame) = self.known.frames.get(&(id, address)) {
             return frame.clone();
         }
-        let frame = Shared::new(match (generated, region, space) {
+        let frame = match (generated, region, space) {
             (Some((function, image)), ..) => Frame::generated(address, image.clone(), function),
             (_, Some(Region { mapping, code }), _) => {
                 let function = self.known.user_function(code, mapping.image_address(address));
@@ -106,14 +113,20 @@ impl Stacks {
                 });
                 Frame { address, mapping: self.kernel.mapping(address), function }
             }
-        });
-        self.known.size += size_of::<Frame>() + OVERHEAD;
-        self.known.frames.insert((id, address), frame.clone());
-        frame
+        };
+        self.known.frame(id, address, frame)
     }
 }
 
 impl Known {
+    fn frame(&mut self, id: u64, address: u64, frame: Frame) -> Shared<Frame> {
+        let entry = self.frames.entry((id, address)).or_insert_with(|| {
+            self.size += size_of::<Frame>() + OVERHEAD;
+            Shared::new(frame)
+        });
+        entry.clone()
+    }
+
     fn user_function(&mut self, code: &Code, address: u64) -> Option<Shared<Function>> {
         let (range, name) = functions::find(code, address)?;
         let start = range.start;

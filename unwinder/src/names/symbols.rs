@@ -84,6 +84,10 @@ matches!(section.flags(), SectionFlags::Elf { sh_flags, .. } if sh_flags.contain
         Self { entries }
     }
 
+    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        self.entries.iter().map(Entry::range)
+    }
+
     /// The bounds of the innermost symbol around `address`, and whether its end is certain.
     pub fn find(&self, address: u64) -> Option<(Range<u64>, bool)> {
         let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];

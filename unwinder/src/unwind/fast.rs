@@ -27,7 +27,8 @@ pub fn can_follow(arch: Arch, row: &UnwindTableRow<usize>, return_column: Regist
         Arch::X86_64 => (X86_64::RA, X86_64::RSP),
         Arch::Arm64 => (AArch64::X30, AArch64::SP),
     };
-    if return_column != usual_column || row.register(sp).is_some() {
+    let is_interpreting = row.registers().any(|it| matches!(it.1, RegisterRule::ValExpression(_)));
+    if return_column != usual_column || row.register(sp).is_some() || is_interpreting {
         return false;
     }
     let &CfaRule::RegisterAndOffset { register: base, offset } = row.cfa() else { return false };

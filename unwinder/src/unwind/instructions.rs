@@ -37,6 +37,7 @@ pub fn signal_frame(arch: Arch, code: &Code, pc: u64, may_be_inside: bool) -> Op
             .map(|(index, &number)| (Register(number), slot(index)))
             .collect(),
         is_signal: true,
+        dex_pc: None,
     })
 }
 

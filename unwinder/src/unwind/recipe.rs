@@ -13,6 +13,9 @@ use super::registers::{Abi, Position, Registers};
 /// The most operations that one expression may run.
 const MAX_OPERATIONS: u32 = 200;
 
+/// ART starts an expression by pushing and dropping "DEX1", to say that it gives a dex instruction.
+const DEX_MARK: &[u8] = b"\x0cDEX1\x13";
+
 /// How to get from one code address to its caller: a row of an unwind table, or the like of one.
 pub struct Recipe {
     pub cfa: Source,
@@ -20,6 +23,8 @@ pub struct Recipe {
     pub saved: Vec<(Register, Source)>,
     /// Whether the "caller" was interrupted, and may be on another stack.
     pub is_signal: bool,
+    /// For one of ART's interpreters: an expression for the instruction that it is at.
+    pub dex_pc: Option<Bytes>,
 }
 
 /// Where a value comes from. Offsets count from the canonical frame address.
@@ -74,6 +79,12 @@ impl Recipe {
             RegisterRule::ValExpression(expression) => Source::Expression(bytes(expression)),
             _ => Source::Unknown,
         };
+        let dex_pc = row.registers().find_map(|(_, rule)| match rule {
+            RegisterRule::ValExpression(it) => {
+                Some(bytes(it)).filter(|it| it.starts_with(DEX_MARK))
+            }
+            _ => None,
+        });
         let saved =
             row.registers().filter(|(register, _)| *register != return_column && register.0 < 32);
         Self {
@@ -89,6 +100,7 @@ impl Recipe {
             ),
             saved: saved.map(|(register, rule)| (*register, source(*register, rule))).collect(),
             is_signal,
+            dex_pc,
         }
     }
 
@@ -103,6 +115,7 @@ impl Recipe {
             return_address,
             saved: Vec::new(),
             is_signal: false,
+            dex_pc: None,
         }
     }
 
@@ -117,11 +130,16 @@ impl Recipe {
         recipe
     }
 
-    /// Moves `registers` to the caller.
-    pub fn step(&self, registers: &mut Registers, memory: &Memory<'_>) -> Result<(), Stuck> {
+    /// Moves `registers` to the caller. Gives the dex instruction that the frame was interpreting.
+    pub fn step(
+        &self,
+        registers: &mut Registers,
+        memory: &Memory<'_>,
+    ) -> Result<Option<u64>, Stuck> {
         let callee = Frame { registers: registers.clone(), memory };
         let cfa = untagged(self.cfa(&callee)?);
         let pc = callee.value(&self.return_address, Some(cfa))?;
+        let dex_pc = self.dex_pc.as_ref().map(|code| callee.evaluate(code, None)).transpose()?;
         let caller = Position::caller(pc, cfa, callee.registers.at.fp);
         registers.return_to(Position { is_interrupted: self.is_signal, ..caller });
         for (register, source) in &self.saved {
@@ -141,7 +159,7 @@ impl Recipe {
             };
             registers.set(*register, value);
         }
-        Ok(())
+        Ok(dex_pc.map(untagged).filter(|&address| address != 0))
     }
 
     fn cfa(&self, callee: &Frame<'_>) -> Result<u64, Stuck> {

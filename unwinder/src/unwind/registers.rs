@@ -4,6 +4,8 @@ use gimli::{AArch64, Register, X86_64};
 use ringtap_proto::Arch;
 use ringtap_proto::record::UserState;
 
+use super::memory::untagged;
+
 /// The user registers to sample, as `perf_event_attr.sample_regs_user`: all general ones, and pc.
 pub fn register_mask(arch: Arch) -> u64 {
     let abi = Abi::of(arch);
@@ -140,6 +142,18 @@ impl Registers {
     /// Moves to a frame of whose other registers nothing is known.
     pub fn jump_to(&mut self, at: Position) {
         (self.at, self.known) = (at, 0);
+    }
+
+    /// Takes it that the frames since the last [`Self::jump_to`] kept the registers that they had to.
+    /// One that points into those frames has certainly been changed.
+    pub fn presume_kept(&mut self) {
+        const LARGEST_FRAMES: u64 = 1 << 20;
+        let is_changed =
+            |value: u64| (1..LARGEST_FRAMES).contains(&self.at.sp.wrapping_sub(untagged(value)));
+        let plausible = (0..32)
+            .filter(|&number| !is_changed(self.others[number]))
+            .fold(0, |bits, it| bits | 1 << it);
+        self.known |= self.abi.callee_saved & plausible;
     }
 
     /// Moves to the caller, as if the callee had saved no register.

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use gimli::{RegisterRule, UnwindContext};
-use ringtap_proto::{Arch, Cut};
+use ringtap_proto::{Arch, ArtPart, Cut};
 
 use super::recipe::Recipe;
 use super::registers::Position;
@@ -51,6 +51,11 @@ impl Question {
         Self { address, is_interrupted: at.is_interrupted, is_exact: is_exact || !at.is_sp_exact }
     }
 
+    /// For a table that has the addresses that the code runs at.
+    pub fn absolute(at: &Position) -> Self {
+        Self { address: at.address(), is_interrupted: at.is_interrupted, is_exact: true }
+    }
+
     fn key(&self, code: &Code) -> (u64, u64) {
         (
             code.image.id() << 2 | u64::from(self.is_interrupted) << 1 | u64::from(self.is_exact),
@@ -81,7 +86,7 @@ impl Rules {
         match self.known.get(&question.key(code)) {
             Some(&rule) => Ok(rule),
             None if matches!(code.content, Content::Generated(None) | Content::Foreign) => {
-                Ok(Rule::FramePointer)
+                Ok(last_resort(code))
             }
             None => self.learn(code, question, patience),
         }
@@ -163,7 +168,7 @@ impl Rules {
             return Ok(self.exact(recipe));
         }
         let entry = code.tables.find(code, TableKind::SeparateDebugFrame, address, patience)?;
-        Ok(entry.map_or(Rule::FramePointer, |entry| self.read(&entry, question)))
+        Ok(entry.map_or(last_resort(code), |entry| self.read(&entry, question)))
     }
 
     fn read(&mut self, entry: &Entry<'_>, Question { address, is_exact, .. }: Question) -> Rule {
@@ -186,5 +191,13 @@ impl Rules {
             }
             Err(_) => Rule::Stop(Cut::UnsupportedRule),
         }
+    }
+}
+
+/// ART's compiler keeps anything in the frame pointer's register.
+fn last_resort(code: &Code) -> Rule {
+    match code.art_part {
+        Some(ArtPart::Jit | ArtPart::Oat) => Rule::Stop(Cut::NoFramePointer),
+        _ => Rule::FramePointer,
     }
 }

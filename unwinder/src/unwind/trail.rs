@@ -12,7 +12,7 @@ pub struct Trail<'a> {
     hasher: FoldHasher<'static>,
     /// The length of `addresses`, and the hasher, after the kernel's frames.
     start: (usize, FoldHasher<'static>),
-    /// If so, the hash does not settle the names.
+    /// Or interpreted code, which has no region. If so, the hash does not settle the names.
     pub has_generated_code: bool,
 }
 
@@ -33,7 +33,7 @@ impl<'a> Trail<'a> {
         self.addresses.push(address);
         self.hasher.write_u64(address);
         self.hasher.write_u64(region.map_or(0, |region| region.mapping.id()));
-        self.has_generated_code |= region.is_some_and(|region| region.code.is_generated());
+        self.has_generated_code |= region.is_none_or(|region| region.code.is_generated());
     }
 
     /// Drops all but the kernel's frames.

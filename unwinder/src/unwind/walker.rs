@@ -1,7 +1,7 @@
 use std::ops::ControlFlow;
 
 use ringtap_proto::record::{UserState, Words};
-use ringtap_proto::{Arch, Cut, Verdict};
+use ringtap_proto::{Arch, ArtPart, Cut, Verdict};
 
 use super::fast::FastStepper;
 use super::frame_pointer;
@@ -154,28 +154,47 @@ impl Walker {
             let _ = visit(&registers.at, registers.at.address(), None);
             return (Cut::UnmappedAddress.into(), None);
         };
-        let mut inner = None;
-        for _ in 0..MAX_DEPTH {
+        let (mut inner, mut depth) = (None, 0);
+        while depth < MAX_DEPTH {
             let at = registers.at;
             let mut advance = || {
-                let question = Question::new(region, &at, is_exact);
-                let rule = self.rules.get(&region.code, question, scene.patience)?;
+                let rule = self.rule(scene, region, &at, is_exact)?;
                 // A trampoline is returned to without having called.
                 let address = if self.rules.is_signal(rule) { at.pc } else { at.address() };
-                if let ControlFlow::Break(verdict) = visit(&at, address, Some(region)) {
-                    return Err(Halt::End(verdict));
+                let mut visit = |at: &Position, address: u64, region: Option<&Region>| {
+                    depth += 1;
+                    visit(at, address, region).break_value().map_or(Ok(()), |it| Err(Halt::End(it)))
+                };
+                visit(&at, address, Some(region))?;
+                let mut stepped = self.step(scene, region, rule, &mut registers);
+                // ART's own frames need registers that a frame pointer does not restore. Code without
+                // a table seldom touches them, and the step counts only if it stays within ART.
+                let presumes = matches!(stepped, Err(Halt::Lacking))
+                    && is_exact
+                    && region.code.art_part.is_some();
+                if presumes {
+                    registers.at = at;
+                    registers.presume_kept();
+                    stepped = self.step(scene, region, rule, &mut registers);
                 }
-                self.step(scene, region, rule, &mut registers)?;
+                let dex_pc = stepped?;
                 registers.at.pc &= unsigned;
                 let address = registers.at.address();
-                let next = Some(region)
-                    .filter(|it| it.mapping.contains(address))
-                    .or_else(|| scene.space.find(address));
-                Ok(next.ok_or(if let Rule::FramePointer = rule {
+                let is_code =
+                    |it: &&Region| !it.code.is_data() && (!presumes || it.code.art_part.is_some());
+                let next = Some(region).filter(|it| it.mapping.contains(address));
+                let next = next.or_else(|| scene.space.find(address).filter(is_code));
+                let is_inferred = presumes || matches!(rule, Rule::FramePointer);
+                let next = next.ok_or(if is_inferred {
                     Cut::NoFramePointer
                 } else {
                     Cut::UnmappedAddress
-                })?)
+                })?;
+                // The method lies between its interpreter and that one's caller.
+                dex_pc.map_or(Ok(()), |pc| {
+                    visit(&Position { pc, sp: at.sp.wrapping_add(1), ..at }, pc, None)
+                })?;
+                Ok(next)
             };
             match advance() {
                 Ok(next) => (region, inner) = (next, Some(at)),
@@ -185,15 +204,34 @@ impl Walker {
         (Cut::TooDeep.into(), None)
     }
 
-    /// Moves `registers` to the caller of a frame in `region`.
+    #[inline]
+    fn rule(
+        &mut self,
+        scene: &Scene<'_>,
+        region: &Region,
+        at: &Position,
+        is_exact: bool,
+    ) -> Result<Rule, WouldWait> {
+        let (code, patience) = (&region.code, scene.patience);
+        if code.art_part == Some(ArtPart::Jit) && code.is_generated() {
+            match scene.jit.and_then(|jit| jit.art.as_ref()?.code(at.address())) {
+                Some(method) => return self.rules.get(method, Question::absolute(at), patience),
+                None if patience == Patience::None => return Err(WouldWait),
+                None => {}
+            }
+        }
+        self.rules.get(code, Question::new(region, at, is_exact), patience)
+    }
+
+    /// Moves `registers` to the caller of a frame in `region`, and gives that frame's dex instruction.
     fn step(
         &mut self,
         scene: &Scene<'_>,
         region: &Region,
         rule: Rule,
         registers: &mut Registers,
-    ) -> Result<(), Halt> {
-        let (at, memory) = (registers.at, &scene.memory);
+    ) -> Result<Option<u64>, Halt> {
+        let (at, memory, mut dex_pc) = (registers.at, &scene.memory, None);
         match rule {
             Rule::Root => return Err(Halt::End(Verdict::Whole)),
             Rule::Stop(reason) => return Err(reason.into()),
@@ -213,9 +251,9 @@ impl Walker {
                     }
                 }
             }
-            Rule::Exact(recipe) => self.rules.recipe(recipe).step(registers, memory)?,
+            Rule::Exact(recipe) => dex_pc = self.rules.recipe(recipe).step(registers, memory)?,
             Rule::FramePointer => match scene.jit.and_then(|jit| jit.recipe(at.address())) {
-                Some(recipe) => recipe.step(registers, memory)?,
+                Some(recipe) => dex_pc = recipe.step(registers, memory)?,
                 None => {
                     let frameless =
                         frame_pointer::caller_of_frameless(self.arch, &at, region, memory);
@@ -227,14 +265,14 @@ impl Walker {
             },
             Rule::OtherStack => {
                 registers.jump_to(frame_pointer::caller(self.arch, &at, 0, memory)?);
-                return Ok(());
+                return Ok(None);
             }
         }
         // Only an interrupted function can have no frame, and only a signal leads down the stack.
         let caller = registers.at;
         let is_frameless = at.is_interrupted && caller.sp == at.sp && caller.pc != at.pc;
         if caller.sp > at.sp || is_frameless || caller.is_interrupted {
-            Ok(())
+            Ok(dex_pc)
         } else {
             Err(Cut::NoProgress.into())
         }

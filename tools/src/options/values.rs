@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ringtap_proto::Clock;
-use ringtap_recorder::{CallGraph, MAX_STACK_COPY, parse_cpu_list};
+use ringtap_proto::record::{CallGraph, MAX_STACK_COPY, parse_cpu_list};
 
 pub fn positive(text: &str) -> Result<u64, &'static str> {
     let number = text.parse().ok().filter(|number| (1..=i64::MAX as u64).contains(number));

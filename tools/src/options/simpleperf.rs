@@ -12,7 +12,7 @@ enum Treatment {
 use Treatment::{NotNeeded, Refused};
 
 /// Options with one treatment. After a name, `=` means a value, and `?` an optional one.
-const OPTIONS: [(&[&str], Treatment); 18] = [
+const OPTIONS: [(&[&str], Treatment); 17] = [
     (&["--exclude-perf"], NotNeeded("ringtap leaves itself out unless --include-self is given")),
     (&["--post-unwind?"], NotNeeded("stacks are always unwound while recording")),
     (&["--no-cut-samples"], NotNeeded("stack copies never shrink under load")),
@@ -72,10 +72,6 @@ const OPTIONS: [(&[&str], Treatment); 18] = [
     (
         &["--stdio-controls-profiling", "--out-fd=", "--stop-signal-fd="],
         Refused("write with -o FORMAT:-, and stop with a signal"),
-    ),
-    (
-        &["--app=", "--in-app"],
-        Refused("name the app's processes with -p, or use -a with --include-uid"),
     ),
 ];
 

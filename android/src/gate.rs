@@ -1,0 +1,83 @@
+//! Narrowing a recording of the whole machine to one app, from each process's first sample.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+use ringtap_proto::{Change, Event, Process, Sample, Shared, Thread};
+
+use crate::App;
+
+/// How long a new process has to get its user and its name.
+const PATIENCE_NS: u64 = 1_000_000_000;
+/// Past this many, events go on without more waiting.
+const MAX_WAITING: usize = 200_000;
+
+/// Holds the stream back behind a process that may still become the app's.
+pub struct Gate {
+    app: App,
+    waiting: VecDeque<Event>,
+    /// By pid: the last that was heard of each process.
+    latest: HashMap<u32, Shared<Process>>,
+}
+
+fn thread_of(event: &mut Event) -> Option<&mut Shared<Thread>> {
+    match event {
+        Event::Sample(Sample { thread, .. })
+        | Event::Thread { thread, .. }
+        | Event::Marker { thread, .. } => Some(thread),
+        Event::Loss { .. } | Event::Names { .. } | Event::Clocks(_) => None,
+    }
+}
+
+impl Gate {
+    /// An empty one.
+    pub fn new(app: App) -> Self {
+        Self { app, waiting: VecDeque::new(), latest: HashMap::default() }
+    }
+
+    /// Takes the next event.
+    pub fn push(&mut self, event: Event) {
+        if let Event::Thread { thread, .. } = &event {
+            self.latest.insert(thread.process.pid, thread.process.clone());
+        }
+        self.waiting.push_back(event);
+    }
+
+    /// The time up to which all of the app's events have been given, once the stream has reached `time`.
+    pub fn reached(&self, time: u64) -> u64 {
+        self.waiting.front().map_or(time, Event::time)
+    }
+
+    /// The app's next event, if it can be known at `time`.
+    pub fn pop(&mut self, time: u64) -> Option<Event> {
+        loop {
+            let mut event = self.waiting.pop_front()?;
+            let is_due = time.saturating_sub(event.time()) >= PATIENCE_NS
+                || self.waiting.len() > MAX_WAITING;
+            let has_ended = matches!(event, Event::Thread { change: Change::Exited, .. });
+            let Some(thread) = thread_of(&mut event) else { return Some(event) };
+            let latest = self.latest.get(&thread.process.pid).unwrap_or(&thread.process).clone();
+            let is_settled = |process: &Process| self.app.owns(process) && self.app.names(process);
+            let is_open = !is_settled(&thread.process)
+                && !is_settled(&latest)
+                && self.app.may_come_to_own(&latest);
+            if is_open && !is_due && !has_ended {
+                self.waiting.push_front(event);
+                return None;
+            }
+            if has_ended && thread.is_leader() {
+                self.latest.remove(&thread.tid);
+            }
+            let was_owned = self.app.owns(&thread.process);
+            if self.app.owns(&latest)
+                && (!was_owned || is_settled(&latest) && !is_settled(&thread.process))
+            {
+                let name = if thread.is_leader() { &latest.name } else { &thread.name }.clone();
+                *thread = Shared::new(Thread { tid: thread.tid, name, process: latest });
+                return Some(event);
+            } else if was_owned {
+                return Some(event);
+            }
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! Android: its apps, and the ways in which they may be recorded.
+//!
+//! All that is asked of a phone is a line for its shell, sent over a [`Link`]. So the same code serves
+//! a desktop, and ringtap on the phone itself.
+
+#![forbid(unsafe_code)]
+
+mod app;
+mod error;
+mod gate;
+mod job;
+mod link;
+mod phone;
+mod recording;
+mod route;
+mod script;
+mod settings;
+
+pub use app::App;
+pub use error::Error;
+pub use gate::Gate;
+pub use job::{Job, files};
+pub use link::Link;
+pub use phone::Phone;
+pub use recording::{Progress, Request, SystemTrace, messages};
+pub use route::{Choice, Flag, Route};
+pub use settings::Tuned;

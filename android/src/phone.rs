@@ -1,0 +1,179 @@
+//! What a phone is, and what it allows.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use sha2::{Digest, Sha256};
+
+use crate::link::quote;
+use crate::{Error, Link};
+
+/// Where ringtap stays between recordings.
+pub const BINARY: &str = "/data/local/tmp/ringtap";
+/// With less than this many KB free, no recording is begun.
+const LEAST_ROOM: u64 = 16 << 10;
+
+const PROPERTIES: [&str; 9] = [
+    "ro.product.manufacturer",
+    "ro.product.model",
+    "ro.product.name",
+    "ro.build.version.release",
+    "ro.build.version.sdk",
+    "ro.build.type",
+    "ro.build.fingerprint",
+    "ro.product.cpu.abi",
+    "ro.debuggable",
+];
+
+/// A way to become root.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Root {
+    Already,
+    AospSu,
+    MagiskSu,
+}
+
+impl Root {
+    pub fn wrap(self, script: &str) -> String {
+        match self {
+            Self::Already => format!("sh -c {}", quote(script)),
+            Self::AospSu => format!("su 0 sh -c {}", quote(script)),
+            Self::MagiskSu => format!("su -c {}", quote(script)),
+        }
+    }
+}
+
+/// A phone that has been reached.
+pub struct Phone {
+    /// The way there.
+    pub link: Link,
+    properties: Vec<String>,
+    machine: String,
+    pub(crate) root: Option<Root>,
+}
+
+impl Phone {
+    /// Reads its properties. It need have none.
+    pub fn open(link: Link) -> Result<Self, Error> {
+        let script = format!(
+            "id -u; uname -m; for it in {}; do echo \"$(getprop $it)\"; done",
+            PROPERTIES.join(" ")
+        );
+        let reply = link.ask(&script)?.stdout;
+        let mut lines = reply.lines().map(str::to_owned);
+        let root = (lines.next().as_deref() == Some("0")).then_some(Root::Already);
+        Ok(Self {
+            link,
+            root,
+            machine: lines.next().unwrap_or_default(),
+            properties: lines.collect(),
+        })
+    }
+
+    fn property(&self, name: &str) -> &str {
+        PROPERTIES.iter().zip(&self.properties).find(|it| *it.0 == name).map_or("", |it| it.1)
+    }
+
+    /// Android's API level. A machine that does not say counts as the newest.
+    pub(crate) fn sdk(&self) -> u32 {
+        self.property("ro.build.version.sdk").parse().unwrap_or(u32::MAX)
+    }
+
+    /// The details of the device and its build, under simpleperf's keys.
+    pub fn metadata(&self) -> Vec<(String, String)> {
+        let product =
+            ["manufacturer", "model", "name"].map(|it| self.property(&format!("ro.product.{it}")));
+        let entries = [
+            ("product_props", &*product.join(":")),
+            ("android_version", self.property("ro.build.version.release")),
+            ("android_sdk_version", self.property("ro.build.version.sdk")),
+            ("android_build_type", self.property("ro.build.type")),
+            ("android_build_fingerprint", self.property("ro.build.fingerprint")),
+        ]
+        .map(|(key, value)| (key.to_owned(), value.to_owned()));
+        entries.into()
+    }
+
+    /// The name that `tools/build-device` has for its kind of binary.
+    pub fn abi(&self) -> Result<&'static str, Error> {
+        match Some(self.property("ro.product.cpu.abi"))
+            .filter(|it| !it.is_empty())
+            .unwrap_or(&self.machine)
+        {
+            "arm64-v8a" | "aarch64" => Ok("arm64"),
+            "x86_64" => Ok("x86_64"),
+            other => Err(Error::Only32Bit(other.to_owned())),
+        }
+    }
+
+    /// Finds a way to become root. Only if it `insists` may adbd be restarted.
+    pub(crate) fn find_root(&mut self, insists: bool) -> Result<(), Error> {
+        let mut refusal = None;
+        if self.root.is_none() && self.link.ask("command -v su")?.is_ok {
+            for root in [Root::AospSu, Root::MagiskSu] {
+                let reply = self.link.ask(&root.wrap("id -u"))?;
+                if reply.stdout.trim() == "0" {
+                    self.root = Some(root);
+                    break;
+                }
+                refusal = Some(reply.words());
+            }
+        }
+        if self.root.is_none() && insists && self.property("ro.debuggable") == "1" {
+            self.restart_adbd();
+        }
+        self.root.map(drop).ok_or(refusal.map_or(Error::NotRooted, Error::SuDenied))
+    }
+
+    fn restart_adbd(&mut self) {
+        let answer = self.link.adb().and_then(|mut adb| adb.arg("root").output().ok());
+        let (restarts, start) =
+            (answer.is_some_and(|it| it.stdout.starts_with(b"restarting")), Instant::now());
+        while restarts && self.root.is_none() && start.elapsed() < Duration::from_secs(20) {
+            std::thread::sleep(Duration::from_millis(250));
+            self.root = self
+                .link
+                .ask("id -u")
+                .is_ok_and(|it| it.stdout.trim() == "0")
+                .then_some(Root::Already);
+        }
+    }
+
+    pub(crate) fn check_room(&self) -> Result<(), Error> {
+        // The last fields are the blocks in all, those used and those free, a share and a path.
+        let listing = self.link.ask("df -k /data/local/tmp")?.stdout;
+        let mut numbers = listing.split_whitespace().rev().skip(2).map(str::parse::<u64>);
+        match (numbers.next(), numbers.next()) {
+            (Some(Ok(..LEAST_ROOM)), Some(Ok(1..))) => Err(Error::DataFull),
+            _ => Ok(()),
+        }
+    }
+
+    /// Puts `binary` on the phone, unless it is there. Returns whether it had to.
+    pub(crate) fn install(&self, binary: &Path) -> Result<bool, Error> {
+        let content = std::fs::read(binary)
+            .map_err(|cause| Error::failed(format!("read {}", binary.display()), cause))?;
+        let hash = format!("{:x}", Sha256::digest(content));
+        if self
+            .link
+            .ask(&format!("[ -x {BINARY} ] && sha256sum {BINARY}"))?
+            .stdout
+            .starts_with(&hash)
+        {
+            return Ok(false);
+        }
+        // The old one may be running.
+        let new = format!("{BINARY}.{}", std::process::id());
+        let installed = self
+            .link
+            .copy("push", binary, new.as_ref())
+            .map_err(|error| Error::failed("install ringtap", error));
+        let installed = installed.and_then(|()| {
+            self.link.run(
+                "run the device binary on this phone",
+                &format!("chmod 755 {new} && {new} --version && mv -f {new} {BINARY}"),
+            )
+        });
+        installed.map(|_| true).inspect_err(|_| drop(self.link.ask(&format!("rm -f {new}"))))
+    }
+}

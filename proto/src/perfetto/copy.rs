@@ -1,0 +1,44 @@
+//! Copying packets, with all that we do not understand in them. Each function returns whether the
+//! trace was cut short.
+
+use std::io::{BufRead, Write};
+
+use foldhash::HashSet;
+use prost::encoding::bytes;
+
+use super::packets::{Frames, PACKET_FIELD, PacketReader, Packets};
+use super::vocabulary;
+use crate::ReadError;
+
+/// Copies every whole packet.
+pub fn copy_trace(input: impl BufRead, mut out: impl Write) -> Result<bool, ReadError> {
+    let (mut frames, mut framed) = (Frames::new(input), Vec::new());
+    while let Some(packet) = frames.next()? {
+        framed.clear();
+        bytes::encode(PACKET_FIELD, &packet, &mut framed);
+        out.write_all(&framed)?;
+    }
+    out.flush()?;
+    Ok(frames.is_truncated)
+}
+
+/// Leaves out what a [`PerfettoReader`](super::PerfettoReader) gives, so that it can be written anew.
+pub fn copy_all_but_samples(input: impl BufRead, out: impl Write) -> Result<bool, ReadError> {
+    let (mut packets, mut out, mut sampling) =
+        (PacketReader::new(input), Packets::new(out), HashSet::default());
+    while let Some((packet, bytes)) = packets.next_with_bytes()? {
+        let sequence = packet.trusted_packet_sequence_id;
+        if packet.trace_packet_defaults.is_some_and(|it| it.perf_sample_defaults.is_some()) {
+            sampling.insert(sequence);
+        }
+        let is_read = sampling.contains(&sequence)
+            || packet.perf_sample.is_some()
+            || packet.module_symbols.is_some()
+            || packet.track_event.is_some_and(|event| vocabulary::is_ours(&event));
+        if !is_read {
+            out.push_encoded(&bytes)?;
+        }
+    }
+    out.flush()?;
+    Ok(packets.is_truncated())
+}

@@ -1,0 +1,27 @@
+use bytes::Bytes;
+use ringtap_proto::record::Mmap;
+use ringtap_unwinder::Inspector;
+
+use crate::{files, machine, processes, sys};
+
+/// It needs the right to trace the process.
+pub struct LiveInspector;
+
+impl Inspector for LiveInspector {
+    fn now(&self) -> u64 {
+        machine::now()
+    }
+
+    fn read(&self, pid: u32, address: u64, size: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; size];
+        (processes::read_memory(pid, address, &mut bytes) == size).then_some(bytes)
+    }
+
+    fn mapping_at(&self, pid: u32, address: u64) -> Option<(Mmap<'static>, Option<Bytes>)> {
+        let mmap = processes::mappings(pid)
+            .into_iter()
+            .find(|it| (it.start..it.end).contains(&address))?;
+        let file = (mmap.inode != 0).then(|| sys::map_file(&files::locate(&mmap, &[pid])?.open()?));
+        Some((mmap, file.flatten()))
+    }
+}

@@ -1,0 +1,149 @@
+//! Finding the method around an instruction of a dex file: standard, compact, or one of several in
+//! a container.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use gimli::{EndianSlice, LittleEndian, Reader};
+
+pub const HEADER_SIZE: usize = 0x78;
+/// The format allows 65,536 of each. A damaged file could list the same ones again and again.
+const MAX_FIELDS_AND_METHODS: u32 = 1 << 18;
+const MAX_NAME: usize = 2048;
+
+fn u32_at(bytes: &[u8], offset: usize) -> Option<usize> {
+    Some(u32::from_le_bytes(*bytes.get(offset..)?.first_chunk()?) as usize)
+}
+
+fn u16_at(bytes: &[u8], offset: usize) -> Option<usize> {
+    Some(u16::from_le_bytes(*bytes.get(offset..)?.first_chunk()?).into())
+}
+
+/// The parts of a header that we use. Offsets count from the start of the container, if there is one.
+#[derive(Clone, Copy)]
+pub struct Header {
+    /// Where the header itself is.
+    pub offset: usize,
+    /// Up to the end of all that the file refers to.
+    pub size: usize,
+    /// For a compact file: what the offsets of strings, classes and code count from.
+    shared_data: Option<usize>,
+    strings: usize,
+    types: usize,
+    methods: usize,
+    classes: usize,
+    class_count: usize,
+}
+
+impl Header {
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let at = |offset: usize| u32_at(bytes, offset);
+        let (offset, size, shared_data) = match bytes.split_first_chunk()? {
+            (b"cdex", _) => (0, at(32)?.max(at(108)? + at(104)?), at(108)),
+            (b"dex\n", version) if version.get(..3)? >= &b"041"[..] => (at(116)?, at(112)?, None),
+            (b"dex\n", _) => (0, at(32)?, None),
+            _ => return None,
+        };
+        let (strings, types, methods) = (at(60)?, at(68)?, at(92)?);
+        Some(Self {
+            offset,
+            size,
+            shared_data,
+            strings,
+            types,
+            methods,
+            classes: at(100)?,
+            class_count: at(96)?,
+        })
+    }
+}
+
+pub struct Dex {
+    header: Header,
+    bytes: Bytes,
+    /// The instructions of each method that has any, in order, and its number.
+    code: Vec<(Range<u32>, u32)>,
+}
+
+impl Dex {
+    /// Takes the classes up to the first that is damaged.
+    pub fn new(header: Header, bytes: Bytes) -> Self {
+        let (mut dex, mut allowance) =
+            (Self { header, bytes, code: Vec::new() }, MAX_FIELDS_AND_METHODS);
+        let classes = (0..header.class_count).map_while(|index| dex.class(index, &mut allowance));
+        let mut code: Vec<_> = classes.flatten().collect();
+        code.sort_unstable_by_key(|(range, method)| (range.start, *method));
+        dex.code = code;
+        dex
+    }
+
+    fn data(&self, offset: usize) -> Option<EndianSlice<'_, LittleEndian>> {
+        Some(EndianSlice::new(
+            self.bytes.get(self.header.shared_data.unwrap_or(0) + offset..)?,
+            LittleEndian,
+        ))
+    }
+
+    fn class(&self, index: usize, allowance: &mut u32) -> Option<Vec<(Range<u32>, u32)>> {
+        let offset = u32_at(&self.bytes, self.header.classes + 32 * index + 24)?;
+        let (mut data, mut code) = (self.data(offset)?, Vec::new());
+        if offset == 0 {
+            return Some(code);
+        }
+        let mut number = || data.read_uleb128_u32().ok();
+        let counts = [number()?, number()?, number()?, number()?];
+        *allowance = counts.iter().try_fold(*allowance, |left, &count| left.checked_sub(count))?;
+        let [static_fields, instance_fields, direct_methods, virtual_methods] = counts;
+        (0..2 * (static_fields + instance_fields)).try_for_each(|_| number().map(drop))?;
+        for count in [direct_methods, virtual_methods] {
+            let mut method = 0u32;
+            for _ in 0..count {
+                method = method.checked_add(number()?)?;
+                let (_access, item) = (number()?, number()?);
+                code.extend(self.instructions(item as usize).map(|range| (range, method)));
+            }
+        }
+        Some(code)
+    }
+
+    fn instructions(&self, item: usize) -> Option<Range<u32>> {
+        const HAS_LONG_SIZE: usize = 1 << 4;
+        let bytes = &self.bytes;
+        let (start, units) = match self.header.shared_data {
+            _ if item == 0 => return None,
+            None => (item + 16, u32_at(bytes, item + 12)?),
+            Some(base) => {
+                let (item, packed) = (base + item, u16_at(bytes, base + item + 2)?);
+                let before = |distance: usize| u16_at(bytes, item.checked_sub(distance)?);
+                let more =
+                    if packed & HAS_LONG_SIZE == 0 { 0 } else { before(2)? + (before(4)? << 16) };
+                (item + 4, (packed >> 5) + more)
+            }
+        };
+        Some(start.try_into().ok()?..(start + 2 * units).try_into().ok()?)
+    }
+
+    /// The bounds of the method's instructions around `offset`, and its number.
+    pub fn method_at(&self, offset: u64) -> Option<(Range<u64>, u32)> {
+        let before = &self.code[..self.code.partition_point(|it| u64::from(it.0.start) <= offset)];
+        let (range, method) = before.last().filter(|it| offset < it.0.end.into())?;
+        Some((range.start.into()..range.end.into(), *method))
+    }
+
+    fn string(&self, index: usize) -> Option<String> {
+        let mut data = self.data(u32_at(&self.bytes, self.header.strings + 4 * index)?)?;
+        let _length = data.read_uleb128().ok()?;
+        let text: Vec<_> =
+            data.iter().copied().take(MAX_NAME).take_while(|&byte| byte != 0).collect();
+        Some(String::from_utf8_lossy(&text).into_owned())
+    }
+
+    /// As `package.Class.method`.
+    pub fn name(&self, method: u32) -> Option<String> {
+        let entry = self.header.methods + 8 * method as usize;
+        let class =
+            self.string(u32_at(&self.bytes, self.header.types + 4 * u16_at(&self.bytes, entry)?)?)?;
+        let class = class.strip_prefix('L')?.strip_suffix(';')?.replace('/', ".");
+        Some(format!("{class}.{}", self.string(u32_at(&self.bytes, entry + 4)?)?))
+    }
+}
