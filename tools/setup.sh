@@ -91,6 +91,13 @@ need_guest() {
     "$root/tools/guest" package trixie gdb-minimal >/dev/null
 }
 
+# Android's shell, tools and runtime for the guest, a kernel with its larger pages, and what makes apps.
+need_android() {
+  need_packages adb:adb smali:libsmali-java zipalign:zipalign && GUEST_KERNEL=arm64-16k "$root/tools/guest" setup || return
+  local package
+  for package in mksh toybox android-libart; do "$root/tools/guest" package trixie "$package" >/dev/null || return; done
+}
+
 # Cargo of the oldest Rust that we support, with the standard library of every target above.
 cross_cargo() {
   local targets=("${device_targets[@]}" "${checked_targets[@]}")

@@ -174,7 +174,7 @@ impl Image {
         ];
         match name {
             _ if self.kind == ImageKind::Dex => Some(ArtPart::Dex),
-            "libart.so" | "libartd.so" => Some(ArtPart::Runtime),
+            "libart.so" | "libartd.so" | "libart.so.0" => Some(ArtPart::Runtime),
             _ if name.ends_with(".oat") || name.ends_with(".odex") || name.ends_with(".dex") => {
                 Some(ArtPart::Oat)
             }

@@ -80,8 +80,8 @@ pub enum Entry<'a> {
     Record(Record<'a>, usize),
     /// The text of `/proc/kallsyms`.
     KernelSymbols(&'a [u8]),
-    /// simpleperf could not unwind the next sample to its root, and may have kept its state.
-    Failure(Option<UserState<'a>>),
+    /// Whether simpleperf failed to unwind the next sample, and that one's state if it was kept.
+    Unwinding(bool, Option<UserState<'a>>),
     /// Nothing of use to a profile.
     Other,
 }
@@ -177,7 +177,7 @@ impl<R: BufRead + Seek> SimpleperfFile<R> {
         let entry = match kind(&self.record) {
             COMPRESSED => return Err(ReadError::Compressed),
             KERNEL_SYMBOLS => counted(&mut payload).map(Entry::KernelSymbols),
-            UNWINDING_RESULT => failure(payload),
+            UNWINDING_RESULT => unwinding(payload),
             EVENT_IDS => {
                 let _count = payload.u64();
                 let pairs = std::iter::from_fn(|| Some((payload.u64()? as usize, payload.u64()?)));
@@ -200,10 +200,8 @@ fn kind(record: &[u8]) -> u32 {
 }
 
 /// After two times come the error, three addresses, the registers' ABI and mask, and the state.
-fn failure(mut payload: Cursor<'_>) -> Option<Entry<'_>> {
-    if payload.words(6)?.get(2)? == 0 {
-        return Some(Entry::Other);
-    }
+fn unwinding(mut payload: Cursor<'_>) -> Option<Entry<'_>> {
+    let has_failed = payload.words(6)?.get(2)? != 0;
     let mut state = || {
         let (abi, register_mask) = (payload.u64().filter(|&abi| abi != 0)?, payload.u64()?);
         let registers = payload.words(register_mask.count_ones().into())?;
@@ -212,7 +210,7 @@ fn failure(mut payload: Cursor<'_>) -> Option<Entry<'_>> {
             UserState { is_32_bit: abi == 1, register_mask, registers, ..UserState::default() };
         copy.with_stack(Some(user), &mut payload)?
     };
-    Some(Entry::Failure(state()))
+    Some(Entry::Unwinding(has_failed, state()))
 }
 
 fn header(outline: &Outline) -> Header {

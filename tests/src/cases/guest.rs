@@ -58,7 +58,8 @@ fn kernel_modules_have_names(it: &Sandbox) {
     it.ok("./ringtap convert p.data -o copy.pftrace; ./ringtap convert p.pftrace -o copy.data");
     let copies =
         [it.read(Reader::Perfetto, "copy.pftrace"), it.read(Reader::Simpleperf, "copy.data")];
-    for profile in it.all_readers()[1..].iter().chain(&copies) {
+    // samply takes names from the file for the kernel itself, but not for modules.
+    for profile in it.all_readers()[2..].iter().chain(&copies) {
         let in_module =
             profile.samples.iter().filter(|it| it.kernel.iter().any(|it| it == "p9_client_rpc"));
         assert!(in_module.count() > 10, "{}", profile.source);

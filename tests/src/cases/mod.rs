@@ -1,3 +1,6 @@
+mod android;
+mod android_input;
+mod art;
 mod attaching;
 mod bad_input;
 mod containers;
@@ -9,6 +12,7 @@ mod formats;
 mod frames;
 mod generated_code;
 mod guest;
+mod imports;
 mod long_runs;
 mod names;
 mod off_cpu;
@@ -38,6 +42,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         events::cases,
         off_cpu::cases,
         converting::cases,
+        imports::cases,
         long_runs::cases,
         crashes::cases,
         overload::cases,
@@ -45,6 +50,9 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         permissions::cases,
         bad_input::cases,
         guest::cases,
+        art::cases,
+        android::cases,
+        android_input::cases,
     ];
     modules.iter().flat_map(|cases| cases()).collect()
 }

@@ -1,8 +1,6 @@
 //! The emulated arm64 machine.
 
-use std::process::Command;
-
-use super::{Run, Sandbox, missing, repository, stdout, tool};
+use super::{Run, Sandbox, missing, repository, tool};
 
 impl Sandbox {
     /// Replaces `./ringtap` with the static binary for `abi`.
@@ -18,8 +16,8 @@ impl Sandbox {
 
     /// Makes `bin/NAME` run each of the `programs` of a Debian package, with its own libraries.
     pub fn install_for_guest(&self, suite: &str, package: &str, programs: &[&str]) {
-        let root = stdout(Command::new(tool("guest")).args(["package", suite, package]));
-        self.ok(&format!("cp -a {} {package}; mkdir -p bin", root.trim()));
+        let root = super::package(suite, package);
+        self.ok(&format!("cp -a {} {package}; mkdir -p bin", root));
         let usr = format!("/share/{package}/usr");
         let libraries = format!("{usr}/lib/aarch64-linux-gnu");
         for program in programs {

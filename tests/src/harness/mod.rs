@@ -2,10 +2,12 @@
 
 mod cgroup;
 mod guest;
+mod phone;
 mod profile;
 mod readers;
 mod sandbox;
 mod targets;
+mod traced_perf;
 
 use std::panic::{catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
@@ -14,10 +16,12 @@ use std::time::{Duration, Instant};
 
 pub use cgroup::Cgroup;
 use libtest_mimic::{Completion, Trial};
+pub use phone::{Phone, package};
 pub use profile::Profile;
 pub use readers::{Reader, number, sql};
 pub use sandbox::{Job, Run, Sandbox};
 pub use targets::Mode;
+pub use traced_perf::traced_perf_trace;
 
 /// Lists a module's cases. Each is a function of a fresh [`Sandbox`].
 macro_rules! cases {

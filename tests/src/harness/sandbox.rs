@@ -69,6 +69,14 @@ impl Job {
         fs::read_to_string(format!("/proc/{}/{name}", self.pid())).unwrap()
     }
 
+    /// Waits until its standard error has `text`.
+    #[track_caller]
+    pub fn wait_to_hear(&self, text: &str) {
+        let said = || fs::read_to_string(self.logs.with_extension("err")).unwrap();
+        wait_until(text, || self.has_ended() || said().contains(text));
+        assert!(said().contains(text), "{}", said());
+    }
+
     pub fn wait(&mut self) -> Run {
         let status = self.child.wait().unwrap();
         let log = |name| {

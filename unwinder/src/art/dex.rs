@@ -147,3 +147,79 @@ impl Dex {
         Some(format!("{class}.{}", self.string(u32_at(&self.bytes, entry + 4)?)?))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `a.B` with the methods `one` and `two`, of 3 and 5,000 units, as the format's text lays it out.
+    /// Also gives where their instructions start.
+    fn file(magic: &[u8; 8]) -> (Vec<u8>, [u64; 2]) {
+        let (is_compact, header) =
+            (magic.starts_with(b"c"), if magic.ends_with(b"41\0") { 0x40 } else { 0 });
+        let (mut file, base) = (vec![0; 0x3000], if is_compact { 0x200 } else { 0 });
+        let mut put = |at: usize, words: &[usize]| {
+            let bytes: Vec<_> = words.iter().flat_map(|&it| (it as u32).to_le_bytes()).collect();
+            file[at..][..bytes.len()].copy_from_slice(&bytes);
+        };
+        put(header + 32, &[if is_compact { 0x200 } else { 0x3000 - header }]);
+        put(
+            header + 56,
+            &[3, 0x100, 1, 0x110, 0, 0, 0, 0, 2, 0x120, 1, 0x140, 0x2e00, 0x200, 0x3000, header],
+        );
+        put(0x100, &[0x210 - base, 0x220 - base, 0x230 - base]);
+        put(0x120, &[0, 1, 0, 2]);
+        put(0x140 + 24, &[0x240 - base]);
+        if is_compact {
+            put(0x280, &[3 << 21]);
+            put(0x2fc, &[4999 << 16, (1 << 5 | 1 << 4) << 16]);
+        } else {
+            put(0x280 + 12, &[3]);
+            put(0x300 + 12, &[5000]);
+        }
+        let [one, two] = [0x280, 0x300].map(|item: usize| ((item - base) >> 7) as u8);
+        let class = [1, 0, 1, 1, 0, 0, 0, 1, 0x80, one, 1, 1, 0x80, two];
+        for (at, bytes) in [
+            (header, &magic[..]),
+            (0x210, b"\x05La/B;"),
+            (0x220, b"\x03one"),
+            (0x230, b"\x03two"),
+            (0x240, &class),
+        ] {
+            file[at..][..bytes.len()].copy_from_slice(bytes);
+        }
+        (file, [0x280, 0x300].map(|item| item + if is_compact { 4 } else { 16 }))
+    }
+
+    fn open(file: &[u8]) -> Option<Dex> {
+        let header = Header::parse(file).or_else(|| Header::parse(&file[0x40..]))?;
+        Some(Dex::new(header, Bytes::copy_from_slice(file)))
+    }
+
+    #[test]
+    fn finds_methods_in_each_kind_of_file() {
+        for magic in [b"dex\n035\0", b"cdex001\0", b"dex\n041\0"] {
+            let (file, [one, two]) = file(magic);
+            let dex = open(&file).unwrap();
+            let names = [one - 1, one, one + 5, one + 6, two + 9999, two + 10_000]
+                .map(|it| dex.name(dex.method_at(it)?.1));
+            let expected = [None, Some("a.B.one"), Some("a.B.one"), None, Some("a.B.two"), None];
+            assert_eq!(
+                (dex.header.size, names.each_ref().map(Option::as_deref)),
+                (0x3000, expected)
+            );
+        }
+    }
+
+    #[test]
+    fn damage_costs_only_names() {
+        let (mut random, mut named) = (fastrand::Rng::with_seed(5), 0);
+        for round in 0..3000 {
+            let (mut file, [one, _]) = file([b"dex\n035\0", b"cdex001\0"][round % 2]);
+            (0..12).for_each(|_| file[random.usize(..0x320)] = random.u8(..));
+            named +=
+                usize::from(open(&file).and_then(|dex| dex.name(dex.method_at(one)?.1)).is_some());
+        }
+        assert!((500..2900).contains(&named), "{named}");
+    }
+}

@@ -51,8 +51,8 @@ struct Replay {
     read: ReadFiles,
     walker: Walker,
     batch: Batch,
-    /// Set if simpleperf failed to unwind the next sample.
-    failure: Option<Option<Snapshot>>,
+    /// See [`Entry::Unwinding`].
+    unwinding: (bool, Option<Snapshot>),
     /// By tid: when and where a thread left its CPU, and whether it was preempted.
     away: HashMap<u32, (u64, u32, bool)>,
 }
@@ -73,7 +73,7 @@ impl<R: BufRead + Seek> SimpleperfReader<R> {
                     (start, cpus) = (start.or(Some(time)), cpus.max(cpu.saturating_add(1)));
                     images.needs_files |= sample.user.is_some();
                 }
-                Entry::Failure(state) => images.needs_files |= state.is_some(),
+                Entry::Unwinding(_, state) => images.needs_files |= state.is_some(),
                 Entry::KernelSymbols(text) => kallsyms = Some(text.to_vec()),
                 Entry::Record(..) | Entry::Other => {}
             }
@@ -92,7 +92,7 @@ impl<R: BufRead + Seek> SimpleperfReader<R> {
             &Settings::default(),
             NAMER_MEMORY,
         );
-        let (tasks, batch, failure, away) = Default::default();
+        let (tasks, batch, unwinding, away) = Default::default();
         let replay = Replay {
             events: header.events.clone(),
             clock_offset,
@@ -103,7 +103,7 @@ impl<R: BufRead + Seek> SimpleperfReader<R> {
             read: Arc::clone(&naming.read),
             walker: Walker::new(header.arch),
             batch,
-            failure,
+            unwinding,
             away,
         };
         Ok(Self { file, replay, namer, ready: VecDeque::new(), has_ended: false })
@@ -121,8 +121,8 @@ impl<R: BufRead + Seek> Reader for SimpleperfReader<R> {
             while replay.batch.length() < BATCH_LENGTH && !self.has_ended {
                 match self.file.read()? {
                     Some(Entry::Record(record, event)) => replay.apply(&record, event),
-                    Some(Entry::Failure(state)) => {
-                        replay.failure = Some(state.map(|user| Snapshot::new(&user, &[])))
+                    Some(Entry::Unwinding(has_failed, state)) => {
+                        replay.unwinding = (has_failed, state.map(|user| Snapshot::new(&user, &[])))
                     }
                     Some(Entry::KernelSymbols(_) | Entry::Other) => {}
                     None => self.has_ended = true,
@@ -232,7 +232,7 @@ impl Replay {
         time: u64,
     ) {
         self.come_back((pid, tid), time);
-        let failure = self.failure.take();
+        let (has_failed, kept) = std::mem::take(&mut self.unwinding);
         let Some((thread, space)) = self.tasks.sampled(pid, tid).or_else(|| {
             let log = &mut Log { time, batch: &mut self.batch, filter: &self.everything };
             let state = self.tasks.add(unknown_process(pid));
@@ -249,8 +249,8 @@ impl Replay {
         }
         // A finished chain does not say whether it is whole, unless its failure was kept.
         let mut verdict =
-            if failure.is_some() { Verdict::Cut(Cut::UnsupportedRule) } else { Verdict::Whole };
-        let kept = failure.flatten();
+            if has_failed { Verdict::Cut(Cut::UnsupportedRule) } else { Verdict::Whole };
+
         if let Some(state) = sample.user.or(kept.as_ref().map(Snapshot::state))
             && let Some(unwound) = self.unwind(&space, &state).filter(|it| it.0.len() >= user.len())
         {

@@ -13,7 +13,10 @@ pub trait KernelLookup: Send {
 
 /// The recorded kernel. By default, nothing is known of it.
 #[derive(Default)]
-pub struct Kernel(Option<([Shared<Mapping>; 2], Box<dyn KernelLookup>)>);
+pub struct Kernel {
+    mappings: Vec<Shared<Mapping>>,
+    lookup: Option<Box<dyn KernelLookup>>,
+}
 
 impl Kernel {
     /// A kernel whose `_stext` is at `start`. The modules above it count as part of it.
@@ -25,14 +28,17 @@ impl Kernel {
         };
         let modules =
             mapping(Image::MODULES, Vec::new(), start.saturating_sub(MODULE_REACH)..start);
-        Self(Some(([mapping(Image::KERNEL, build_id, start..u64::MAX), modules], lookup)))
+        Self {
+            mappings: vec![mapping(Image::KERNEL, build_id, start..u64::MAX), modules],
+            lookup: Some(lookup),
+        }
     }
 
     pub(super) fn mapping(&self, address: u64) -> Option<Shared<Mapping>> {
-        self.0.as_ref()?.0.iter().find(|mapping| mapping.contains(address)).cloned()
+        self.mappings.iter().find(|mapping| mapping.contains(address)).cloned()
     }
 
     pub(super) fn function(&mut self, address: u64) -> Option<(Range<u64>, String)> {
-        self.0.as_mut()?.1.function(address)
+        self.lookup.as_mut()?.function(address)
     }
 }

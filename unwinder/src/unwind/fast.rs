@@ -77,7 +77,7 @@ impl FastTable {
         let base = u64::from(NEXT.fetch_add(1, Ordering::Relaxed)) << 32;
         let range = |it: &Section| it.address..it.address.saturating_add(it.data.len() as u64);
         let data = |is_eh_frame: bool| {
-            (is_eh_frame == (kind == TableKind::EhFrame)).then(|| section.data.clone())
+            (is_eh_frame == (kind == TableKind::Eh)).then(|| section.data.clone())
         };
         let sections = ExplicitModuleSectionInfo {
             eh_frame_svma: Some(range(section)),

@@ -146,7 +146,7 @@ impl Rules {
         if let Some(recipe) = instructions::signal_frame(arch, code, pc, false) {
             return Ok(self.exact(recipe));
         }
-        if let Some(entry) = code.tables.find(code, TableKind::EhFrame, address, patience)? {
+        if let Some(entry) = code.tables.find(code, TableKind::Eh, address, patience)? {
             return Ok(self.read(&entry, question));
         }
         match code.go().and_then(|table| table.frame(address)) {
@@ -158,7 +158,7 @@ impl Rules {
             Some(GoFrame::Size(size)) => return Ok(self.exact(Recipe::of_go_frame(arch, size))),
             None => {}
         }
-        if let Some(entry) = code.tables.find(code, TableKind::DebugFrame, address, patience)? {
+        if let Some(entry) = code.tables.find(code, TableKind::Debug, address, patience)? {
             return Ok(self.read(&entry, question));
         }
         if elf.entry.is_some_and(|entry| address.wrapping_sub(entry) < ENTRY_CODE_SIZE) {
@@ -167,7 +167,7 @@ impl Rules {
         if let Some(recipe) = from_instructions() {
             return Ok(self.exact(recipe));
         }
-        let entry = code.tables.find(code, TableKind::SeparateDebugFrame, address, patience)?;
+        let entry = code.tables.find(code, TableKind::Separate, address, patience)?;
         Ok(entry.map_or(last_resort(code), |entry| self.read(&entry, question)))
     }
 

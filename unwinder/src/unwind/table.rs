@@ -24,17 +24,17 @@ const QUICKLY_INDEXED: u64 = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TableKind {
-    EhFrame,
-    DebugFrame,
-    /// The one in a debug file.
-    SeparateDebugFrame,
+    Eh,
+    Debug,
+    /// The `.debug_frame` of a debug file.
+    Separate,
 }
 
 impl TableKind {
     fn section_name(self) -> &'static str {
         match self {
-            Self::EhFrame => ".eh_frame",
-            Self::DebugFrame | Self::SeparateDebugFrame => ".debug_frame",
+            Self::Eh => ".eh_frame",
+            Self::Debug | Self::Separate => ".debug_frame",
         }
     }
 }
@@ -56,7 +56,7 @@ impl Tables {
         address: u64,
         patience: Patience,
     ) -> Result<Option<Entry<'_>>, WouldWait> {
-        let (cell, is_separate) = (&self.0[kind as usize], kind == TableKind::SeparateDebugFrame);
+        let (cell, is_separate) = (&self.0[kind as usize], kind == TableKind::Separate);
         let is_slow = || is_separate || code.elf().is_some_and(|elf| Table::is_slow(elf, kind));
         if patience == Patience::None && cell.get().is_none() && is_slow() {
             return Err(WouldWait);
@@ -69,7 +69,7 @@ impl Tables {
 
     /// The bounds of the function around `address`.
     pub fn function(&self, code: &Code, address: u64) -> Option<Range<u64>> {
-        let kinds = [TableKind::EhFrame, TableKind::DebugFrame, TableKind::SeparateDebugFrame];
+        let kinds = [TableKind::Eh, TableKind::Debug, TableKind::Separate];
         let entry = kinds
             .into_iter()
             .find_map(|kind| self.find(code, kind, address, Patience::Wait).ok()?)?;
@@ -96,7 +96,7 @@ enum Index {
 /// Evaluates `$body` with `$section` as gimli's view of the table, whose type depends on its kind.
 macro_rules! with_section {
     ($kind:expr, $data:expr, $vendor:expr, |$section:ident| $body:expr) => {
-        if $kind == TableKind::EhFrame {
+        if $kind == TableKind::Eh {
             let mut $section = EhFrame::new($data, LittleEndian);
             $section.set_vendor($vendor);
             $body
@@ -116,7 +116,7 @@ impl Table {
 
     /// `.eh_frame_hdr` and `.eh_frame`, found without the section headers.
     fn through_header(elf: &Elf, kind: TableKind) -> Option<(Section, Section)> {
-        let header = elf.eh_frame_hdr.clone().filter(|_| kind == TableKind::EhFrame)?;
+        let header = elf.eh_frame_hdr.clone().filter(|_| kind == TableKind::Eh)?;
         let bases = BaseAddresses::default().set_eh_frame_hdr(header.address);
         let parsed = EhFrameHdr::new(&header.data, LittleEndian).parse(&bases, 8).ok()?;
         parsed.table()?;
@@ -208,8 +208,7 @@ impl Entry<'_> {
 /// The recipe at `offset` in the one function that a JIT's `eh_frame` describes. The entry's own
 /// address is not used: it assumes the layout of the files that `perf inject` makes.
 pub fn recipe_for_sole_function(eh_frame: &Bytes, offset: u64) -> Option<Recipe> {
-    let (kind, section) =
-        (TableKind::EhFrame, Section { address: 1 << 32, data: eh_frame.clone() });
+    let (kind, section) = (TableKind::Eh, Section { address: 1 << 32, data: eh_frame.clone() });
     let bases = BaseAddresses::default().set_eh_frame(section.address);
     let (index, _) = build_index(&EhFrame::new(eh_frame, LittleEndian), &bases);
     let Index::Built(entries) = &index else { return None };

@@ -1,0 +1,224 @@
+//! Each route, through real adb to a real adbd.
+
+use nix::sys::signal::Signal;
+
+use crate::harness::{
+    Phone, Profile, Reader, Sandbox, cases, number, sql, traced_perf_trace, wait_until,
+};
+
+cases![
+    root_records_every_child_from_its_first_sample,
+    run_as_picks_up_each_child_within_20_ms,
+    profileable_apps_get_the_systems_recorders,
+    ctrl_c_delivers_and_a_lost_connection_resumes,
+    larger_pages_and_a_bare_root_adbd_need_nothing_else,
+];
+
+const APP: &str = "org.example.debuggable";
+const RECORD: &str = "./ringtap android -o p.data -o p.pftrace --stats stats.json";
+
+pub fn with_su(kind: &str) -> String {
+    format!("ln -s privileged /system/bin/su; (umask 0; echo {kind} >/data/system/su)\n")
+}
+
+/// The pid of the latest child with this name, and when it was forked and got its user.
+fn child(phone: &Phone<'_>, name: &str) -> (u32, f64, f64) {
+    let log = phone.shell("cat /tmp/zygote.log").stdout;
+    let line =
+        log.lines().map(|it| it.split(' ').collect::<Vec<_>>()).rfind(|it| it[0] == name).unwrap();
+    (line[1].parse().unwrap(), line[2].parse().unwrap(), line[3].parse().unwrap())
+}
+
+fn first_sample(profile: &Profile, pid: u32) -> f64 {
+    profile
+        .samples
+        .iter()
+        .filter(|it| it.pid == pid && it.event.starts_with("cpu-clock"))
+        .map(|it| it.time)
+        .fold(f64::MAX, f64::min)
+}
+
+fn processes(it: &Sandbox) -> Vec<String> {
+    let query = "select distinct process.name from perf_sample join thread using (utid) join process using (upid) order by 1";
+    sql(&it.path("p.pftrace"), query).concat()
+}
+
+fn assert_marker(it: &Sandbox) {
+    assert!(
+        number(
+            &it.path("p.pftrace"),
+            "select count(*) from slice where name like 'org.example.% drew a frame'"
+        ) >= 1.0
+    );
+}
+
+fn root_records_every_child_from_its_first_sample(it: &Sandbox) {
+    let phone = it.phone("arm64", &with_su("magisk"));
+    phone
+        .ok(&format!("{RECORD} -o p.folded --app {APP} --launch --setenv 'NOTE=a $b' --duration 2.5 --trace-offcpu -f 500"))
+        .says("taking the root route")
+        .says("pushed");
+    let names = ["", ":child", ":isolated"].map(|suffix| format!("{APP}{suffix}"));
+    assert_eq!(processes(it), names);
+    assert_eq!(it.read(Reader::Folded, "p.folded").threads(), names);
+    let (profile, timed) = (it.read(Reader::Simpleperf, "p.data"), it.read(Reader::Perf, "p.data"));
+    profile.assert_chain(&["app_work", "start", "main"]);
+    for name in &names {
+        let (pid, _, specialized) = child(&phone, name);
+        let as_root = profile.samples.iter().filter(|it| it.tid == pid && it.has("specialize"));
+        assert!(as_root.count() >= 7 && first_sample(&timed, pid) < specialized - 0.015, "{name}");
+    }
+    assert_marker(it);
+    assert!(
+        number(&it.path("p.pftrace"), "select sum(dur) from slice where name = 'Sleeping'") > 5e8
+    );
+    let details = sql(
+        &it.path("p.pftrace"),
+        "select coalesce(str_value, int_value) from metadata where name like 'android%' order by name",
+    );
+    assert_eq!(details.concat(), ["qemu/guest/virt:14/TEST/1:user/test-keys", "34"]);
+    assert!(it.ok("simpleperf dump p.data").stdout.contains("product_props = QEMU:virt:guest"));
+    assert_eq!(
+        phone.shell(&format!("cat /tmp/environment; getprop wrap.{APP}")).stdout,
+        "NOTE='a $b'\n\n"
+    );
+    phone.assert_clean();
+
+    // On the phone, with AOSP's su, simpleperf's lines work as they are.
+    phone.shell(&format!(
+        "echo aosp >/data/system/su; cd /data/local/tmp; PATH=$PWD:$PATH
+         su 0 ringtap record -g --duration 1 -f 1000 --trace-offcpu -e cpu-clock -a -o /data/local/tmp/su-perf.data
+         su 0 ringtap record --call-graph fp --duration 1 -f 1000 --trace-offcpu -e cpu-clock:u --app {APP}"
+    ));
+    phone.ok("adb pull /data/local/tmp/su-perf.data /data/local/tmp/perf.data .");
+    it.read(Reader::Simpleperf, "su-perf.data").assert_chain(&["app_work", "start", "main"]);
+    let narrowed = it.read(Reader::Simpleperf, "perf.data");
+    assert_eq!(
+        (narrowed.in_leaf("app_work")[0].thread.as_str(), narrowed.threads().len()),
+        (APP, 1)
+    );
+    assert!(
+        !phone
+            .ok(&format!("{RECORD} -p {APP} -r '-f 200 -g --duration 0.5'"))
+            .says("root route")
+            .stderr
+            .contains("pushed")
+    );
+}
+
+fn run_as_picks_up_each_child_within_20_ms(it: &Sandbox) {
+    let phone = it.phone("arm64", &format!("echo libxul.so >/data/app/{APP}/base.apk"));
+    let mut recording = phone.start(&format!("exec {RECORD} --app {APP} --duration 2"));
+    recording.wait_to_hear("Ctrl-C stops it");
+    // The duration has not begun.
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    phone.shell(&format!("am start -n {APP}/.MainActivity"));
+    recording.wait().exits(0).says("taking the run-as route").says("waiting for");
+    assert_eq!(processes(it), [APP, &format!("{APP}:child")]);
+    it.read(Reader::Perfetto, "p.pftrace").assert_chain(&["app_work", "start", "main"]);
+    let timed = it.read(Reader::Perf, "p.data");
+    // The emulator translates the recorder's code when it first runs, which delays the first child.
+    for (name, limit) in [(APP, 0.2), (&format!("{APP}:child"), 0.02)] {
+        let (pid, _, specialized) = child(&phone, name);
+        let delay = first_sample(&timed, pid) - specialized;
+        println!("{name} was picked up after {delay:.4} s");
+        assert!((-0.005..limit).contains(&delay), "{name}: {delay}");
+    }
+    assert_marker(it);
+
+    let settings = "cat /tmp/environment; getprop security.perf_harden";
+    phone.ok(&format!("{RECORD} --app {APP} --activity MainActivity --setenv \"MOZ=it's\" --tune --trace-offcpu --duration 1"));
+    assert_eq!(phone.shell(settings).stdout, "\nenv:\n  MOZ: 'it''s'\n\n");
+    assert!(it.stat("/off_cpu_ns/sleeping") > 100_000_000);
+    phone.assert_clean();
+
+    // The shell user on the phone has the same routes.
+    phone.shell(&format!("cd /data/local/tmp; ./ringtap record --app {APP} --duration 1 -o p.folded; grep -q 'main;start;app_work' p.folded")).says("run-as route");
+}
+
+fn profileable_apps_get_the_systems_recorders(it: &Sandbox) {
+    let app = "org.example.profileable";
+    it.write("traced-perf.pftrace", traced_perf_trace(app, 10_102));
+    it.install_for_guest("sid", "perfetto", &["bin/perfetto", "sbin/traced", "sbin/traced_probes"]);
+    let phone = it.phone("arm64", "export PERFETTO_PRODUCER_SOCK_NAME=@producer PERFETTO_CONSUMER_SOCK_NAME=@consumer; bin/traced --background; bin/traced_probes --background");
+    it.ok("rm -r device");
+    phone
+        .ok(&format!("{RECORD} --app {app} --launch --duration 0.5 -f 500"))
+        .says("taking the traced-perf route")
+        .says("40 samples");
+    assert_eq!(processes(it), [app, &format!("{app}:child")]);
+    it.read(Reader::Simpleperf, "p.data").assert_chain(&[
+        "shop::price(int)",
+        "org.example.Cart.total",
+        "org.example.Cart.add",
+    ]);
+    phone.shell("grep -q 'frequency: 500' /tmp/traced-perf.config; /share/bin/perfetto --txt -c /tmp/traced-perf.config -o /tmp/t --background");
+
+    phone
+        .ok(&format!(
+            "{RECORD} --app {app} --launch --duration 3 --trace-offcpu -f 200 --with-trace"
+        ))
+        .says("--trace-offcpu is beyond the traced-perf route")
+        .says("taking the simpleperf route: processes that start later are not recorded");
+    for profile in it.both_formats() {
+        profile.assert_chain(&["app_work", "start", "main"]);
+    }
+    let trace = it.path("p.pftrace");
+    assert!(number(&trace, "select sum(dur) from slice where name = 'Sleeping'") > 5e8);
+    let inside = "select count(*) from perf_sample sample join sched using (utid, cpu) where sample.ts between sched.ts and sched.ts + dur";
+    assert!(number(&trace, inside) > 0.7 * it.stat("/samples") as f64);
+    assert_marker(it);
+    phone.assert_clean();
+}
+
+fn ctrl_c_delivers_and_a_lost_connection_resumes(it: &Sandbox) {
+    let phone = it.phone("arm64", "launcher=");
+    let start = || {
+        let recording = phone.start(&format!(
+            "exec {RECORD} --app {APP} --launch --setenv A=b --duration 100 -f 300"
+        ));
+        recording.wait_to_hear("Ctrl-C stops it");
+        std::thread::sleep(std::time::Duration::from_millis(1500));
+        recording
+    };
+    let assert_delivered = || {
+        it.both_formats()
+            .iter()
+            .for_each(|profile| _ = profile.assert_chain(&["app_work", "start", "main"]));
+        assert_eq!(phone.shell(&format!("getprop wrap.{APP}")).stdout, "\n");
+        phone.assert_clean();
+        it.ok("rm p.data p.pftrace");
+    };
+    let mut recording = start();
+    recording.signal_group(Signal::SIGINT);
+    recording.wait().exits(0);
+    assert_delivered();
+
+    let mut recording = start();
+    phone.ok("adb disconnect $ANDROID_SERIAL");
+    recording.wait().exits(1).says("--resume");
+    assert!(!it.path("p.data").exists());
+    wait_until("the phone", || {
+        phone.run("adb connect $ANDROID_SERIAL; adb shell true").status == 0
+    });
+    phone.ok(&format!("{RECORD} --resume"));
+    assert_delivered();
+    phone.run(&format!("{RECORD} --resume")).exits(1).says("no recording to resume");
+
+    let mut recording = start();
+    phone.shell("kill -9 $(pidof ringtap)");
+    recording.wait().exits(0).says("cut off");
+    assert_delivered();
+}
+
+fn larger_pages_and_a_bare_root_adbd_need_nothing_else(it: &Sandbox) {
+    it.build_for_guest("chain", "");
+    let phone = it.phone("arm64-16k", "launcher=; cp chain /tmp; rm -r /system/bin; ln -sf busybox /bin/sh; hash -r; (while :; do /tmp/chain 1000; done) &");
+    assert!(phone.shell("grep KernelPageSize /proc/self/smaps").stdout.contains(" 16 kB"));
+    phone.ok(&format!("{RECORD} --root -a --duration 1.5 -f 300"));
+    for profile in it.both_formats() {
+        profile.assert_chain(super::CHAIN);
+    }
+    assert_eq!(it.stats()["route"], "root");
+    assert!(it.path("device/arm64/ringtap").metadata().unwrap().len() < 8_000_000);
+}

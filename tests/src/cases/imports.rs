@@ -1,0 +1,315 @@
+//! Other profilers' recordings. simpleperf's come from real phones: they are the test data of the
+//! Android Open Source Project, with simpleperf's own expected results.
+
+use std::collections::BTreeMap;
+
+use crate::harness::{
+    Reader, Sandbox, cases, number, repository, skip, sql, tool, traced_perf_trace,
+};
+
+cases![
+    simpleperfs_stacks_match_its_own_results,
+    simpleperf_reads_the_same_in_a_copy,
+    raw_stacks_unwind_through_arts_compiled_code,
+    time_off_the_cpu_has_simpleperfs_totals,
+    a_proguard_mapping_restores_names,
+    a_damaged_recording_is_read_in_part_or_refused,
+    simpleperfs_raw_recording_of_this_machine_is_unwound,
+    traced_perfs_trace_is_what_perfetto_makes_of_it,
+    stripped_code_gets_names_afterwards,
+    exported_symbols_give_perf_names,
+];
+
+/// Makes `corpus` lead to simpleperf's test data.
+fn need_corpus(it: &Sandbox) {
+    let corpus = std::env::var_os("RINGTAP_CORPUS")
+        .map_or(repository().join("../shared/corpus"), Into::into);
+    if !corpus.join("simpleperf").is_dir() {
+        skip("RINGTAP_CORPUS names no directory with simpleperf's test data in simpleperf/");
+    }
+    std::os::unix::fs::symlink(corpus.join("simpleperf"), it.path("corpus")).unwrap();
+}
+
+/// Demanglers differ in how they spell templates, and we spell an unnamed place in our own way.
+fn essence(name: &str) -> String {
+    match name.split_once('<') {
+        Some((start, _)) if name.contains("::") => {
+            start.rsplit([' ', ':']).next().unwrap().to_owned()
+        }
+        _ => name.replace("[+", "+0x").trim_end_matches(']').to_owned(),
+    }
+}
+
+/// Each sample's first line, and each frame's address and name.
+fn paragraphs(text: &str, has_offsets: bool) -> Vec<Vec<String>> {
+    let frame = |line: &str| {
+        let (address, name) = line.trim().rsplit_once(" (").unwrap().0.split_once(' ').unwrap();
+        format!(
+            "{address} {}",
+            essence(if has_offsets { name.rsplit_once('+').unwrap().0 } else { name })
+        )
+    };
+    let lines = |block: &str| {
+        block
+            .lines()
+            .take(1)
+            .map(|it| it.replace('\t', " "))
+            .chain(block.lines().skip(1).map(frame))
+            .collect()
+    };
+    text.trim().split("\n\n").map(lines).collect()
+}
+
+fn simpleperfs_stacks_match_its_own_results(it: &Sandbox) {
+    need_corpus(it);
+    it.ok("./ringtap convert corpus/perf_display_bitmaps.data -o p.txt");
+    let (ours, theirs) = (
+        paragraphs(&it.text("p.txt"), true),
+        paragraphs(&it.text("corpus/perf_display_bitmaps.perf-script"), false),
+    );
+    assert_eq!((ours.len(), theirs.len()), (525, 525));
+    ours.iter().zip(theirs).for_each(|(ours, theirs)| assert_eq!(*ours, theirs));
+    assert_eq!(number(&it.path("p.txt"), "select count(*) from cpu_profile_stack_sample"), 525.0);
+
+    // simpleperf's folded stacks lack the leaf.
+    let fold = |text: &str, dropped: usize| {
+        let mut weights = BTreeMap::<Vec<String>, u64>::new();
+        for (stack, weight) in text.lines().map(|line| line.rsplit_once(' ').unwrap()) {
+            let frames: Vec<_> = stack.split(';').map(essence).collect();
+            *weights.entry(frames[..frames.len() - dropped].to_vec()).or_default() +=
+                weight.parse::<u64>().unwrap();
+        }
+        weights
+    };
+    for (name, expected) in [
+        ("perf_with_jit_symbol", "foldedstack_addrs"),
+        ("perf_with_two_event_types", "foldedstack"),
+    ] {
+        let ours = it
+            .ok(&format!("./ringtap convert corpus/{name}.data --weight period -o folded:-"))
+            .stdout;
+        assert_eq!(
+            fold(&ours, 1),
+            fold(&it.text(&format!("corpus/{name}.{expected}")), 0),
+            "{name}"
+        );
+    }
+}
+
+fn simpleperf_reads_the_same_in_a_copy(it: &Sandbox) {
+    need_corpus(it);
+    for name in
+        ["perf_with_interpreter_frames", "perf_with_jit_symbol", "runtest_two_functions_arm64_perf"]
+    {
+        it.ok(&format!("./ringtap convert corpus/{name}.data -o p.data -o p.pftrace"));
+        let original = it.read(Reader::Simpleperf, &format!("corpus/{name}.data"));
+        // Without a name, each reader writes something else.
+        let names = |frames: &[String]| -> Vec<_> {
+            frames
+                .iter()
+                .map(|it| essence(it))
+                .filter(|it| !it.contains("+0x") && !["", "unknown", "[NULL]"].contains(&&**it))
+                .collect()
+        };
+        let stacks = |profile: &crate::harness::Profile| {
+            let mut stacks: Vec<_> =
+                profile.samples.iter().map(|it| (it.tid, names(&it.user))).collect();
+            stacks.sort();
+            stacks
+        };
+        for copy in [it.read(Reader::Perfetto, "p.pftrace"), it.read(Reader::Perfetto, "p.data")] {
+            assert_eq!(copy.samples.len(), original.samples.len(), "{name}");
+            stacks(&copy)
+                .iter()
+                .zip(stacks(&original))
+                .for_each(|(ours, theirs)| assert_eq!(*ours, theirs, "{name}"));
+        }
+    }
+}
+
+/// The names and files of a recording's only sample, with the chain that simpleperf found wiped out.
+fn unwound(it: &Sandbox, name: &str) -> Vec<String> {
+    let mut file = std::fs::read(it.path(&format!("corpus/{name}.data"))).unwrap();
+    let user_marker = (-512i64).to_le_bytes();
+    let start = file.windows(8).rposition(|it| it == user_marker).unwrap();
+    for frame in 1..file[start - 8] as usize {
+        file[start + 8 * frame..][..8].copy_from_slice(&user_marker);
+    }
+    it.write("raw.data", file);
+    let text = it.ok("./ringtap convert raw.data --show-art-frames -o script:-").stdout;
+    text.lines().skip(1).map(str::to_owned).collect()
+}
+
+fn raw_stacks_unwind_through_arts_compiled_code(it: &Sandbox) {
+    need_corpus(it);
+    let arm64 = unwound(it, "perf_with_failed_unwinding_debug_info");
+    assert!(
+        arm64[1].contains("android.os.Handler.enqueueMessage+")
+            && arm64[4].contains("android.os.Handler.post+"),
+        "{arm64:#?}"
+    );
+    let x86_64 = unwound(it, "debug_unwind_small_map_range");
+    assert!(
+        x86_64[1].contains("RunFunction+") && x86_64[2].ends_with("/libart.so)"),
+        "{x86_64:#?}"
+    );
+    // Without the phone's files, these end at once, and say so.
+    let folded = it.ok("./ringtap convert corpus/perf_no_unwind.data -o folded:-").stdout;
+    assert!(folded.lines().all(|line| line.contains(";[truncated];")));
+    assert_eq!(
+        folded
+            .lines()
+            .map(|it| it.rsplit(' ').next().unwrap().parse::<u32>().unwrap())
+            .sum::<u32>(),
+        8
+    );
+}
+
+fn time_off_the_cpu_has_simpleperfs_totals(it: &Sandbox) {
+    need_corpus(it);
+    it.ok("./ringtap convert corpus/perf_with_trace_offcpu_v2.data -o p.data -o p.pftrace");
+    let samples = it.read(Reader::Perf, "p.data").samples;
+    for (event, expected) in
+        [("cpu-clock", (208, 52_000_000.0)), ("sched:sched_switch", (91, 344_124_304.0))]
+    {
+        let weights: Vec<_> =
+            samples.iter().filter(|it| it.event.starts_with(event)).map(|it| it.weight).collect();
+        assert_eq!((weights.len(), weights.iter().sum()), expected);
+    }
+    assert_eq!(number(&it.path("p.pftrace"), "select sum(dur) from slice"), 344_124_304.0);
+}
+
+fn a_proguard_mapping_restores_names(it: &Sandbox) {
+    need_corpus(it);
+    let name = "com.example.android.displayingbitmaps.ui.ImageGridFragment.onItemClick";
+    it.ok("./ringtap convert corpus/perf_need_proguard_mapping.data -o plain.pftrace
+           ./ringtap convert corpus/perf_need_proguard_mapping.data --proguard-mapping corpus/proguard_mapping.txt -o p.data
+           ./ringtap convert plain.pftrace --proguard-mapping corpus/proguard_mapping.txt -o p.pftrace");
+    assert!(!it.read(Reader::Perfetto, "plain.pftrace").samples[0].has(name));
+    for profile in it.both_formats() {
+        assert!(profile.samples.len() == 1 && profile.samples[0].has(name), "{profile:?}");
+    }
+    it.run("./ringtap convert plain.pftrace --proguard-mapping plain.pftrace -o x.txt")
+        .exits(2)
+        .says("mapping.txt");
+}
+
+fn a_damaged_recording_is_read_in_part_or_refused(it: &Sandbox) {
+    need_corpus(it);
+    let (mut random, mut read) = (fastrand::Rng::with_seed(6), 0);
+    for name in [
+        "perf_with_failed_unwinding_debug_info",
+        "perf_need_proguard_mapping",
+        "runtest_two_functions_arm64_perf",
+    ] {
+        let original = std::fs::read(it.path(&format!("corpus/{name}.data"))).unwrap();
+        for _ in 0..60 {
+            let mut file =
+                original[..random.usize(..4 * original.len()).min(original.len())].to_vec();
+            (0..original.len() / 1000)
+                .for_each(|_| *random.choice(&mut file).unwrap() = random.u8(..));
+            it.write("damaged", file);
+            let run = it.run("rm -rf s; ./ringtap convert damaged -o p.data -o p.pftrace -o p.txt --export-symbols s");
+            assert!(
+                run.status == 0 || run.status == 1 && run.stderr.contains("damaged"),
+                "{run:?}"
+            );
+            read += usize::from(run.status == 0);
+        }
+    }
+    assert!((20..170).contains(&read), "{read}");
+}
+
+fn simpleperfs_raw_recording_of_this_machine_is_unwound(it: &Sandbox) {
+    crate::harness::need_root();
+    it.build("chain");
+    let simpleperf =
+        format!("{} {}", tool("with-open-sysctls").display(), tool("simpleperf-device").display());
+    it.ok(&format!("{simpleperf} record -e cpu-clock -f 300 -g --no-unwind -o raw.data ./chain"));
+    it.ok("mkdir -p phone$PWD; mv chain phone$PWD; ./ringtap convert raw.data --symfs phone -o p.data -o p.pftrace");
+    for profile in it.both_formats() {
+        assert!(profile.assert_chain(super::CHAIN).iter().all(|it| it.has("_start")));
+    }
+}
+
+fn traced_perfs_trace_is_what_perfetto_makes_of_it(it: &Sandbox) {
+    it.write("traced.pftrace", traced_perf_trace("org.example.app", 10_101));
+    it.write("mapping.txt", "org.example.Other -> z:\n");
+    it.ok("./ringtap convert traced.pftrace --show-art-frames --proguard-mapping mapping.txt -o p.pftrace -o p.data
+           ./ringtap convert traced.pftrace --weight period -o p.folded");
+    let query = "select ts, cpu, tid, process.name, unwind_error from perf_sample join thread using (utid) join process using (upid) order by ts";
+    let expected = sql(&it.path("traced.pftrace"), query);
+    assert_eq!(
+        sql(&it.path("p.pftrace"), query),
+        expected.into_iter().take(60).collect::<Vec<_>>()
+    );
+    let frames = |file: &str| {
+        let query = "select distinct coalesce(demangle(frame.name), frame.name, '') as function, mapping.name, build_id, rel_pc * (mapping.name != '/kernel')
+            from stack_profile_frame frame join stack_profile_mapping mapping on mapping.id = frame.mapping
+            where function not like 'ERROR%' order by 1";
+        sql(&it.path(file), query)
+    };
+    assert_eq!(frames("p.pftrace"), frames("traced.pftrace"));
+    for profile in it.both_formats() {
+        assert_eq!(
+            profile.assert_chain(&["shop::price(int)"])[0].kernel,
+            ["do_sys_openat2", "el0t_64_sync"]
+        );
+    }
+    assert_eq!(
+        it.text("p.folded"),
+        "RenderThread;__libc_init;org.example.Cart.add;org.example.Cart.total;shop::price(int);el0t_64_sync;do_sys_openat2 40000000
+org.example.app:child;[truncated];qsort;base.apk!libshop.so+0x1234 40000000
+org.example.stranger;__libc_init;stranger 40000000
+"
+    );
+    assert_eq!(
+        number(
+            &it.path("p.pftrace"),
+            "select sum(value) from stats where name = 'perf_cpu_lost_records'"
+        ),
+        6.0
+    );
+}
+
+fn stripped_code_gets_names_afterwards(it: &Sandbox) {
+    it.build("chain");
+    it.ok("mkdir build; cp chain build; strip chain");
+    it.record("--trace-offcpu sh -c './chain; sleep 0.1'");
+    it.ok("mv p.data bare.data; mv p.pftrace bare.pftrace
+           ./ringtap convert bare.data --symbol-paths build -o p.data; ./ringtap convert bare.pftrace --symbol-paths build -o p.pftrace");
+    for profile in it.both_formats() {
+        profile.assert_chain(super::CHAIN);
+        assert_eq!(profile.samples.len(), it.stat("/samples"));
+    }
+    let slices = |file: &str| sql(&it.path(file), "select ts, dur, name from slice order by 1, 2");
+    assert_eq!(slices("p.pftrace"), slices("bare.pftrace"));
+}
+
+fn exported_symbols_give_perf_names(it: &Sandbox) {
+    it.build("chain");
+    it.record("--export-symbols symbols ./chain").says("--symfs symbols");
+    it.ok("rm chain");
+    for options in ["script --symfs symbols", "--buildid-dir symbols script"] {
+        let text = it.perf(&format!("{options} -i p.data -F ip,sym"));
+        assert!(
+            super::CHAIN.iter().all(|name| text.matches(&format!(" {name}\n")).count() > 10),
+            "{text}"
+        );
+    }
+    it.run("./ringtap convert p.data --export-symbols symbols").exits(2).says("not empty");
+
+    need_corpus(it);
+    it.ok(
+        "./ringtap convert corpus/perf_display_bitmaps.data -o phone.data --export-symbols phone",
+    );
+    let text = it.perf("script -i phone.data --symfs phone --kallsyms phone/kallsyms -F ip,sym");
+    for name in [
+        "glTexSubImage2D",
+        "android.os.Looper.loop",
+        "ImageWorker$BitmapWorkerTask.doInBackground",
+        "do_mem_abort.cfi",
+    ] {
+        assert!(text.contains(name), "{name}");
+    }
+}

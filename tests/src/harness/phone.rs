@@ -1,0 +1,92 @@
+//! The guest as a phone: real adb to real adbd, with stand-ins for Android's framework.
+
+use std::process::Command;
+
+use super::{Job, Run, Sandbox, missing, repository, stdout, tool};
+
+/// It runs for as long as this value lives.
+pub struct Phone<'a> {
+    sandbox: &'a Sandbox,
+    /// For the shell: they keep adb to a server and a device of our own.
+    variables: String,
+}
+
+/// The directory in which a Debian package for arm64 is unpacked.
+pub fn package(suite: &str, name: &str) -> String {
+    stdout(Command::new(tool("guest")).args(["package", suite, name])).trim().to_owned()
+}
+
+impl Sandbox {
+    /// adbd runs as the shell user, unless `settings`, which end `tests/android/boot`, say otherwise.
+    pub fn phone(&self, kernel: &str, settings: &str) -> Phone<'_> {
+        let simpleperf =
+            tool("simpleperf").parent().unwrap().join("../simpleperf/bin/android/arm64/simpleperf");
+        let binary = repository().join("target/device/arm64/ringtap");
+        if !binary.exists() {
+            missing("the device binary");
+        }
+        tool("adb");
+        self.ok(&format!(
+            "mkdir -p system device/arm64; cp {} device/arm64; cp $W/../android/boot .
+             cp $W/../android/framework {}/usr/bin/toybox {} system; cp {}/usr/bin/mksh system/sh",
+            binary.display(),
+            package("trixie", "toybox"),
+            simpleperf.display(),
+            package("trixie", "mksh"),
+        ));
+        self.compile(
+            "aarch64-linux-gnu-gcc",
+            "-static $W/../android/privileged.c -o system/privileged",
+        );
+        self.compile("aarch64-linux-gnu-gcc", "-static $W/../android/zygote.c -o system/zygote64");
+        self.write("settings", settings);
+        let port = 20_000 + 2 * fastrand::u16(..5000);
+        let mut phone = Phone {
+            sandbox: self,
+            variables: format!(
+                "export GUEST_PORT={port} GUEST_KERNEL={kernel} HOME=$PWD XDG_CACHE_HOME=${{XDG_CACHE_HOME:-$HOME/.cache}}"
+            ),
+        };
+        // In a session of its own, it outlives the job that starts it.
+        let settings =
+            phone.ok(&format!("setsid -w {} adb-up $PWD", tool("guest").display())).stdout;
+        phone.variables += &format!("; {}", settings.trim());
+        phone
+    }
+}
+
+impl Phone<'_> {
+    /// Starts a command line on the desktop.
+    pub fn start(&self, line: &str) -> Job {
+        self.sandbox.start(&format!("{}\n{line}", self.variables))
+    }
+
+    pub fn run(&self, line: &str) -> Run {
+        self.start(line).wait()
+    }
+
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> Run {
+        self.run(line).exits(0)
+    }
+
+    /// Runs a script on the phone, as adbd's user.
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> Run {
+        self.sandbox.write("on-phone", script);
+        self.ok("adb shell \"set -e; $(cat on-phone)\"")
+    }
+
+    /// Checks that recordings have left nothing but the binary.
+    #[track_caller]
+    pub fn assert_clean(&self) {
+        let left = self.shell("ls /data/local/tmp; ls /data/misc/perfetto-traces; run-as org.example.debuggable ls").stdout;
+        assert_eq!(left.replace("ringtap\n", ""), "");
+    }
+}
+
+impl Drop for Phone<'_> {
+    fn drop(&mut self) {
+        self.run(&format!("{} adb-down", tool("guest").display()));
+    }
+}
