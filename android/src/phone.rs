@@ -153,7 +153,7 @@ impl Phone {
     pub(crate) fn install(&self, binary: &Path) -> Result<bool, Error> {
         let content = std::fs::read(binary)
             .map_err(|cause| Error::failed(format!("read {}", binary.display()), cause))?;
-        let hash = format!("{:x}", Sha256::digest(content));
+        let hash: String = Sha256::digest(content).iter().map(|byte| format!("{byte:02x}")).collect();
         if self
             .link
             .ask(&format!("[ -x {BINARY} ] && sha256sum {BINARY}"))?

@@ -51,8 +51,8 @@ pub fn script(phone: &Phone, job: &Job, route: Route, request: &Request) -> Stri
             phone.root.map_or(line.clone(), |root| root.wrap(&line))
         }
     };
-    // SELinux lets an app read a pipe of the shell's, hence `cat`. It ends when the desktop has
-    // seen the end of the recording, and closes its side.
+    // SELinux lets an app read a pipe of the shell's. `read` holds this one open until the desktop
+    // closes its side. A `cat` may splice, which keeps the pipe locked and its reader unkillable.
     format!(
         "trap '' HUP PIPE
          cd {directory} || exit
@@ -61,7 +61,7 @@ pub fn script(phone: &Phone, job: &Job, route: Route, request: &Request) -> Stri
          record() {{
          {record}
          }}
-         cat | ( ( {start_system}
+         read -r _ | ( ( {start_system}
            record; status=$?
            {stop_system}
            exit $status ); status=$?

@@ -6,7 +6,8 @@ mod harness;
 
 fn main() -> std::process::ExitCode {
     let mut arguments = libtest_mimic::Arguments::from_args();
-    // Workloads that compete for CPUs would disturb each other's timing.
-    arguments.test_threads.get_or_insert(1);
-    libtest_mimic::run(&arguments, cases::all()).exit_code()
+    arguments.test_threads.get_or_insert(2);
+let mut cases = cases::all();
+cases.sort_by_key(|case| case.kind() == "alone");
+libtest_mimic::run(&arguments, cases).exit_code()
 }

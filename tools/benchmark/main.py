@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 import time
@@ -40,10 +41,10 @@ COSTS = ["cpu", "slowdown", "lost", "missed", "whole", "bytes", "memory", "exit"
 COMPARED = {"cpu", "slowdown", "memory", "exit", "total"}
 
 
-def build(source: str, output: str = "", *flags: str) -> str:
+def build(source: str, output: str = "", *flags: str, compiler: str = "gcc") -> str:
     program = str(Path(output or source).resolve())
     options = ["-O2", "-g", "-fomit-frame-pointer", "-pthread", *flags]
-    subprocess.run(["gcc", *options, f"{SOURCES}/{source}.c", "-o", program, "-ldl"], check=True)
+    subprocess.run([compiler, *options, f"{SOURCES}/{source}.c", "-o", program, "-ldl"], check=True)
     return program
 
 
@@ -136,6 +137,29 @@ def stacks(_: argparse.Namespace) -> None:
         print(f"| {name} | " + " | ".join(f"{run['whole']:.2f}" for run in runs) + " |", flush=True)
 
 
+def guest(options: argparse.Namespace) -> None:
+    """`mixed` on an emulated arm64 machine, with the binaries that a phone would run"""
+    home, compiler = Path("arm64").resolve(), "aarch64-linux-gnu-gcc"
+    home.mkdir()
+    for library in ("libc.so.6", "ld-linux-aarch64.so.1"):
+        shutil.copy(f"/usr/aarch64-linux-gnu/lib/{library}", home)
+    shutil.copy(SOURCES.parents[1] / "target/device/arm64/ringtap", home)
+    simpleperf = Path(os.environ["RINGTAP_CACHE"], "simpleperf/bin/android/arm64/simpleperf")
+    shutil.copy(simpleperf, home / "simpleperf-device")
+    libc = f"-Wl,-rpath,{home},--dynamic-linker,{home}/ld-linux-aarch64.so.1"
+    build("stamp", "arm64/stamp", libc, compiler=compiler)
+    workload = [
+        build("mixed", "arm64/mixed", libc, compiler=compiler),
+        build("mixed_lib", "arm64/libmixed.so", "-shared", "-fPIC", compiler=compiler),
+        "30000",
+    ]
+    runs: dict[str, list[Figures]] = {"ringtap": [], "simpleperf": []}
+    for recorder in [Ringtap(), Simpleperf()] * options.rounds:
+        figures = measure(recorder, 1000, workload, judge_stacks=True, in_guest=True)
+        runs[recorder.name].append(figures)
+    print_table("`mixed` on arm64, 1000 Hz", runs, ["cpu", "lost", "whole", "exit"])
+
+
 def compare_totals(
     title: str, recorders: Sequence[Recorder], target: list[str], rounds: int
 ) -> None:
@@ -163,7 +187,7 @@ def attach(options: argparse.Namespace) -> None:
 
 
 SCENARIOS: dict[str, Callable[[argparse.Namespace], None]] = {
-    scenario.__name__: scenario for scenario in (mixed, forky, cargo, true, attach, stacks)
+    scenario.__name__: scenario for scenario in (mixed, forky, cargo, true, attach, stacks, guest)
 }
 
 

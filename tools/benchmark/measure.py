@@ -75,10 +75,22 @@ def start_to_exit(recorder: Recorder, workload: list[str]) -> float:
     return 1000 * unprofiled_seconds([*recorder.command(1000), *workload])
 
 
-def measure(recorder: Recorder, rate: int, workload: list[str], judge_stacks: bool) -> Figures:
+def _in_guest(command: list[str]) -> list[str]:
+    """There, the parent directory has the same path, and is in memory. Its programs are in `arm64`."""
+    here = Path.cwd()
+    script = 'mkdir -p "$0"; cp -r /share/. "$0"; cd "$0/$1"; out=/share/$1; shift\n'
+    script += 'PATH=$0/arm64:$PATH "$@"; cp ./* "$out"'
+    home = str(here.parent)
+    return ["guest", "run", home, "--", "sh", "-ec", script, home, here.name, *command]
+
+
+def measure(
+    recorder: Recorder, rate: int, workload: list[str], judge_stacks: bool, in_guest: bool = False
+) -> Figures:
     os.sync()  # so that no run pays for writing out the last one's file
     with scratch_directory():
         command = ["stamp", "outer", *recorder.command(rate), "stamp", "inner", *workload]
+        command = _in_guest(command) if in_guest else command
         with Path("log").open("wb") as file:
             run = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=file, stderr=file)
             resident, rings = _watch_memory(run)

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 ENTRY_CODE_SIZE = 96
+NO_RETURN_ADDRESS = r"DW_CFA_undefined: r(16 \(rip|30 \(x30)"
 # Where goroutines and Go's threads begin, and where its scheduler starts afresh.
 GO_ROOT = r"(\w{16}) +(\d+) FUNC .* runtime\.(?:goexit|mstart|rt0_go|mcall|morestack)(?:\.abi0)?\n"
 
@@ -34,7 +35,7 @@ def _root_ranges(path: str) -> list[range]:
     for block in _readelf(path, "--debug-dump=frames", "--debug-dump=no-follow-links").split(
         "\n\n"
     ):
-        undefined = "DW_CFA_undefined: r16" in block
+        undefined = re.search(NO_RETURN_ADDRESS, block)
         if fde := re.search(r"FDE cie=(\w+) pc=(\w+)\.\.(\w+)", block):
             if undefined or fde[1] in root_cies:
                 ranges.append(range(int(fde[2], 16), int(fde[3], 16) + 1))

@@ -31,9 +31,8 @@ impl Catalog {
                 KIND_DEX => ImageKind::Dex,
                 _ => ImageKind::Elf,
             };
-            let bias = file
-                .elf_file
-                .map_or(0, |elf| file.min_vaddr.wrapping_sub(elf.file_offset_of_min_vaddr));
+            let offset = file.elf_file.map_or(0, |elf| elf.file_offset_of_min_vaddr);
+let bias = file.min_vaddr.wrapping_sub(offset);
             let image = catalog.image(&file.path, kind, bias).0.id();
             for symbol in file.symbols {
                 let function =

@@ -8,10 +8,11 @@ use crate::harness::{
 
 cases![
     root_records_every_child_from_its_first_sample,
-    run_as_picks_up_each_child_within_20_ms,
     profileable_apps_get_the_systems_recorders,
     ctrl_c_delivers_and_a_lost_connection_resumes,
-    larger_pages_and_a_bare_root_adbd_need_nothing_else,
+    larger_pages_and_a_bare_root_adbd_need_nothing_else;
+    alone:
+    run_as_picks_up_each_child_within_20_ms,
 ];
 
 const APP: &str = "org.example.debuggable";

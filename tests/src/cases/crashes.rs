@@ -8,10 +8,11 @@ use super::CHAIN;
 use crate::harness::{Reader, Sandbox, cases, need_root};
 
 cases![
-    a_killed_recording_lacks_at_most_two_seconds,
     a_partial_file_can_be_cut_anywhere,
     a_full_disk_stops_the_recording_and_not_the_command,
-    an_unfinished_recording_is_never_overwritten,
+    an_unfinished_recording_is_never_overwritten;
+    alone:
+    a_killed_recording_lacks_at_most_two_seconds,
 ];
 
 /// The twenty recordings run side by side, each of a program that mostly sleeps.

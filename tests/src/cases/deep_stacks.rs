@@ -6,11 +6,12 @@ cases![
     the_exact_copy_reaches_thousands_of_frames,
     the_exact_copy_passes_pages_that_were_never_touched,
     the_exact_copy_never_takes_the_wrong_caller,
-    joining_hardly_ever_takes_the_wrong_caller,
-    an_ordinary_user_gets_joined_stacks,
     recording_goes_on_where_bpf_is_refused,
     with_neither_a_deep_stack_is_marked_cut,
-    past_the_limit_a_stack_is_marked_cut,
+    past_the_limit_a_stack_is_marked_cut;
+    alone:
+    joining_hardly_ever_takes_the_wrong_caller,
+    an_ordinary_user_gets_joined_stacks,
 ];
 
 const NEITHER: &str = "--no-deep-copy --no-join";

@@ -30,14 +30,18 @@ fn need_corpus(it: &Sandbox) {
     std::os::unix::fs::symlink(corpus.join("simpleperf"), it.path("corpus")).unwrap();
 }
 
-/// Demanglers differ in how they spell templates, and we spell an unnamed place in our own way.
+/// A name without its templates, parameters and return type, which demanglers spell differently.
+/// We also spell an unnamed place in our own way.
 fn essence(name: &str) -> String {
-    match name.split_once('<') {
-        Some((start, _)) if name.contains("::") => {
-            start.rsplit([' ', ':']).next().unwrap().to_owned()
-        }
-        _ => name.replace("[+", "+0x").trim_end_matches(']').to_owned(),
-    }
+    let name = name.replace("(anonymous namespace)", "").replace("[+", "+0x");
+    let mut depth = 0;
+    let outside_templates = name.chars().filter(|&it| {
+        depth += i32::from(it == '<') - i32::from(it == '>');
+        depth == 0 && it != '>'
+    });
+    let name: String = outside_templates.collect();
+    let name = name.split_once('(').map_or(&*name, |it| it.0.trim().rsplit(' ').next().unwrap());
+    name.trim_end_matches(']').to_owned()
 }
 
 /// Each sample's first line, and each frame's address and name.
@@ -222,7 +226,8 @@ fn a_damaged_recording_is_read_in_part_or_refused(it: &Sandbox) {
 
 fn simpleperfs_raw_recording_of_this_machine_is_unwound(it: &Sandbox) {
     crate::harness::need_root();
-    it.build("chain");
+// simpleperf keeps the build ids only of files that have a leaf, and others cannot be trusted.
+it.compile("gcc", "-static $W/chain.c -o chain");
     let simpleperf =
         format!("{} {}", tool("with-open-sysctls").display(), tool("simpleperf-device").display());
     it.ok(&format!("{simpleperf} record -e cpu-clock -f 300 -g --no-unwind -o raw.data ./chain"));

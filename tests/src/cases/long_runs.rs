@@ -15,7 +15,9 @@ cases![
 fn a_size_limit_ends_the_recording(it: &Sandbox) {
     it.build("chain");
     it.record("-f 4000 --size-limit 100K ./chain 60000").says("stopped at the --size-limit");
-    assert_near(it.path("p.data").metadata().unwrap().len() as f64, 102_400.0, 0.05, "the size");
+    let header = std::fs::read(it.path("p.data")).unwrap();
+let records = u64::from_le_bytes(*header[48..].first_chunk().unwrap());
+assert_near(records as f64, 102_400.0, 0.01, "the size of the records");
     for profile in it.both_formats() {
         assert_eq!(profile.samples.len(), it.stat("/samples"));
         profile.assert_chain(CHAIN);
@@ -26,7 +28,7 @@ fn rotation_loses_nothing_between_files(it: &Sandbox) {
     it.build("chain");
     it.record("--rotate 0.5 ./chain 1750");
     it.ok("rm chain");
-    assert_near(it.stat("/samples") as f64, 1750.0, 0.03, "the samples");
+    it.assert_time(it.stat("/samples") as f64, 1750.0, 0.03, "the samples");
     for (reader, pattern) in [(Reader::Simpleperf, "p.*Z.data"), (Reader::Perfetto, "p.*Z.pftrace")]
     {
         let profiles: Vec<_> = it.files(pattern).iter().map(|file| it.read(reader, file)).collect();

@@ -2,14 +2,15 @@
 
 use super::permissions::need_paranoid_2;
 use crate::harness::{
-    Reader, Run, Sandbox, assert_near, cases, need_root, number, tool, wait_until,
+    Reader, Run, Sandbox, cases, need_root, number, tool, wait_until,
 };
 
 cases![
-    every_reader_finds_the_true_times,
     a_thread_that_never_wakes_has_its_stack,
+    without_the_kernel_no_stack_is_borrowed;
+    alone:
+    every_reader_finds_the_true_times,
     preemption_is_not_sleep,
-    without_the_kernel_no_stack_is_borrowed,
 ];
 
 /// Each function, with its milliseconds.
@@ -42,15 +43,15 @@ fn every_reader_finds_the_true_times(it: &Sandbox) {
     let report = it.ok(&format!("{} {options}", tool("simpleperf").display())).stdout;
     for (function, time) in truth(&run) {
         let tolerance = if function == "on_cpu" { 0.05 } else { 0.02 };
-        assert_near(perf.weight_of(function) / 1e6, time, tolerance, &format!("perf, {function}"));
-        assert_near(samply.weight_of(function), time, tolerance, &format!("samply, {function}"));
-        assert_near(simpleperf.weight_of(function) / 1e6, time, tolerance, &simpleperf.source);
+        it.assert_time(perf.weight_of(function) / 1e6, time, tolerance, &format!("perf, {function}"));
+        it.assert_time(samply.weight_of(function), time, tolerance, &format!("samply, {function}"));
+        it.assert_time(simpleperf.weight_of(function) / 1e6, time, tolerance, &simpleperf.source);
         // `report` ignores our weights, and lets each sample last until the thread's next.
         let row = report.lines().find(|row| row.ends_with(&format!(",{function}"))).unwrap();
         let total: f64 = row.split(',').nth(2).unwrap().parse().unwrap();
-        assert_near(total / 1e6, time, 0.1, &format!("simpleperf report, {row}"));
+        it.assert_time(total / 1e6, time, 0.1, &format!("simpleperf report, {row}"));
         if function != "on_cpu" {
-            assert_near(perfetto_time(it, "Sleeping", function), time, tolerance, "Perfetto");
+            it.assert_time(perfetto_time(it, "Sleeping", function), time, tolerance, "Perfetto");
         }
     }
     for file in ["p.data", "p.pftrace"] {
@@ -67,8 +68,8 @@ fn a_thread_that_never_wakes_has_its_stack(it: &Sandbox) {
     });
     for target in [format!("-p {}", attached.pid()), "./threads 1".to_owned()] {
         it.record(&format!("--trace-offcpu --duration 1.5 {target}"));
-        assert_near(it.read(Reader::Perf, "p.data").weight_of("idle") / 1e6, 1500.0, 0.03, &target);
-        assert_near(perfetto_time(it, "Sleeping", "idle"), 1500.0, 0.03, &target);
+        it.assert_time(it.read(Reader::Perf, "p.data").weight_of("idle") / 1e6, 1500.0, 0.03, &target);
+        it.assert_time(perfetto_time(it, "Sleeping", "idle"), 1500.0, 0.03, &target);
     }
 }
 
@@ -77,8 +78,8 @@ fn preemption_is_not_sleep(it: &Sandbox) {
     need_root();
     it.build("chain");
     it.record("--trace-offcpu taskset -c 0 sh -c './chain 500 & ./chain 500; wait'");
-    assert_near(perfetto_time(it, "Preempted", "inner"), 1000.0, 0.15, "Perfetto");
-    assert_near(it.stat("/off_cpu_ns/preempted") as f64, 1e9, 0.15, "the summary");
+    it.assert_time(perfetto_time(it, "Preempted", "inner"), 1000.0, 0.15, "Perfetto");
+    it.assert_time(it.stat("/off_cpu_ns/preempted") as f64 / 1e6, 1000.0, 0.15, "the summary");
     let switches = it.perf("script -i p.data -F comm --show-switch-events");
     let departures = switches.lines().filter(|it| it.contains("chain") && it.contains("OUT"));
     let (preempted, slept): (Vec<_>, Vec<_>) = departures.partition(|it| it.contains("preempt"));
@@ -93,8 +94,8 @@ fn without_the_kernel_no_stack_is_borrowed(it: &Sandbox) {
     let [(_, running), (_, short), (_, long)] = truth(&run)[..] else { panic!("{run:?}") };
     for (reader, unit) in [(Reader::Simpleperf, 1e6), (Reader::Samply, 1.0)] {
         let profile = it.read(reader, "p.data");
-        assert_near(profile.weight_of("on_cpu") / unit, running, 0.1, &profile.source);
-        assert_near(profile.weight_of("[no stack]") / unit, short + long, 0.05, &profile.source);
+        it.assert_time(profile.weight_of("on_cpu") / unit, running, 0.1, &profile.source);
+        it.assert_time(profile.weight_of("[no stack]") / unit, short + long, 0.05, &profile.source);
     }
-    assert_near(perfetto_time(it, "Sleeping", "[no stack]"), short + long, 0.02, "Perfetto");
+    it.assert_time(perfetto_time(it, "Sleeping", "[no stack]"), short + long, 0.02, "Perfetto");
 }

@@ -3,13 +3,14 @@
 use nix::sys::signal::Signal;
 
 use super::CHAIN;
-use crate::harness::{Cgroup, Reader, Sandbox, assert_near, cases, number, wait_until};
+use crate::harness::{Cgroup, Reader, Sandbox, cases, number, wait_until};
 
 cases![
     loss_is_counted_once_and_stored_in_both_formats,
     a_small_ring_costs_samples_and_no_thread,
+    a_control_groups_limit_on_memory_is_respected;
+    alone:
     memory_stays_under_its_ceiling,
-    a_control_groups_limit_on_memory_is_respected,
 ];
 
 fn assert_loss_is_stored(it: &Sandbox) {
@@ -35,7 +36,7 @@ fn loss_is_counted_once_and_stored_in_both_formats(it: &Sandbox) {
     recorder.signal(Signal::SIGCONT);
     recorder.wait().exits(0).says("did not fit into the rings");
     assert!(it.stat("/lost") > 300);
-    assert_near((it.stat("/samples") + it.stat("/lost")) as f64, 1200.0, 0.03, "kept and lost");
+    it.assert_time((it.stat("/samples") + it.stat("/lost")) as f64, 1200.0, 0.02, "kept and lost");
     assert_loss_is_stored(it);
     for profile in it.both_formats() {
         assert!(profile.assert_chain(CHAIN).iter().any(|sample| sample.thread == "second"));

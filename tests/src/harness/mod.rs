@@ -8,48 +8,23 @@ mod readers;
 mod sandbox;
 mod targets;
 mod traced_perf;
+mod trials;
 
-use std::panic::{catch_unwind, resume_unwind};
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub use cgroup::Cgroup;
-use libtest_mimic::{Completion, Trial};
+
 pub use phone::{Phone, package};
 pub use profile::Profile;
 pub use readers::{Reader, number, sql};
 pub use sandbox::{Job, Run, Sandbox};
 pub use targets::Mode;
 pub use traced_perf::traced_perf_trace;
-
-/// Lists a module's cases. Each is a function of a fresh [`Sandbox`].
-macro_rules! cases {
-    ($($name:ident),* $(,)?) => {
-        pub fn cases() -> Vec<libtest_mimic::Trial> {
-            vec![$($crate::harness::trial(module_path!(), stringify!($name), $name)),*]
-        }
-    };
-}
-pub(crate) use cases;
-
-struct Skipped(String);
-
-pub fn trial(module: &str, name: &str, case: fn(&Sandbox)) -> Trial {
-    let name = format!("{}::{name}", module.rsplit("::").next().unwrap());
-    Trial::ignorable_test(name, move || match catch_unwind(|| case(&Sandbox::new())) {
-        Ok(()) => Ok(Completion::Completed),
-        Err(payload) => match payload.downcast::<Skipped>() {
-            Ok(skipped) => Ok(Completion::ignored_with(skipped.0)),
-            Err(payload) => resume_unwind(payload),
-        },
-    })
-}
-
-/// Ends a case that this machine cannot run.
-pub fn skip(reason: impl Into<String>) -> ! {
-    resume_unwind(Box::new(Skipped(reason.into())))
-}
+pub(crate) use trials::cases;
+pub use trials::{skip, trial};
 
 /// Ends a case for lack of something that `tools/test` installs. In CI, that is a failure.
 pub fn missing(what: &str) -> ! {

@@ -28,9 +28,7 @@ impl Sandbox {
         tool("adb");
         self.ok(&format!(
             "mkdir -p system device/arm64; cp {} device/arm64; cp $W/../android/boot .
-             cp $W/../android/framework {}/usr/bin/toybox {} system; cp {}/usr/bin/mksh system/sh",
-            binary.display(),
-            package("trixie", "toybox"),
+             cp $W/../android/framework {}/usr/{{bin/toybox,lib/*/libcrypt.so.1}} {} system; cp {}/usr/bin/mksh system/sh", binary.display(), package("trixie", "toybox"),
             simpleperf.display(),
             package("trixie", "mksh"),
         ));

@@ -11,12 +11,16 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::trials::stolen_ms;
 use super::{Profile, Reader, is_root, repository, stdout, tool, wait_until};
 
 pub const OUTPUTS: &str = "-o p.data -o p.pftrace --stats stats.json";
 
 /// A directory with `./ringtap` in it, which any user may work in.
-pub struct Sandbox(TempDir);
+pub struct Sandbox {
+ directory: TempDir,
+ stolen_at_start: f64,
+}
 
 /// A command that has ended.
 #[derive(Debug)]
@@ -78,7 +82,12 @@ impl Job {
     }
 
     pub fn wait(&mut self) -> Run {
-        let status = self.child.wait().unwrap();
+let start = std::time::Instant::now();
+while self.child.try_wait().unwrap().is_none() {
+    assert!(start.elapsed().as_secs() < 400, "a command hangs: see {:?}", self.logs);
+    std::thread::sleep((start.elapsed() / 16).min(std::time::Duration::from_millis(20)));
+}
+let status = self.child.wait().unwrap();
         let log = |name| {
             String::from_utf8_lossy(&fs::read(self.logs.with_extension(name)).unwrap()).into_owned()
         };
@@ -110,14 +119,16 @@ fn release_binary() -> &'static PathBuf {
 
 impl Sandbox {
     pub fn new() -> Self {
-        let sandbox = Self(TempDir::with_prefix("ringtap-test-").unwrap());
+        let directory = TempDir::with_prefix("ringtap-test-").unwrap();
+let sandbox = Self { directory, stolen_at_start: stolen_ms() };
         fs::set_permissions(sandbox.path(""), Permissions::from_mode(0o777)).unwrap();
-        fs::copy(release_binary(), sandbox.path("ringtap")).unwrap();
+        // A descriptor of ours for writing could leak into another case's child, and keep it from running.
+stdout(Command::new("cp").arg(release_binary()).arg(sandbox.path("ringtap")));
         sandbox
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.directory.path().join(name)
     }
 
     pub fn text(&self, name: &str) -> String {
@@ -150,7 +161,7 @@ impl Sandbox {
         let user_run =
             if is_root() { "setpriv --reuid=65534 --regid=65534 --clear-groups" } else { "" };
         let mut command = Command::new("bash");
-        command.args(["-ec", line]).current_dir(self.0.path()).process_group(0);
+        command.args(["-ec", line]).current_dir(self.directory.path()).process_group(0);
         command.env("W", repository().join("tests/workloads")).env("USER_RUN", user_run);
         Job {
             child: command
@@ -218,7 +229,15 @@ impl Sandbox {
         );
     }
 
-    pub fn perf(&self, arguments: &str) -> String {
+    /// Compares milliseconds. Time that the hypervisor steals is sampled, but is no thread's CPU time.
+#[track_caller]
+pub fn assert_time(&self, found: f64, expected: f64, tolerance: f64, what: &str) {
+    let stolen = stolen_ms() - self.stolen_at_start;
+    let is_near = (found - expected).abs() <= tolerance * expected + stolen;
+    assert!(is_near, "{what}: {found}, and not {expected}, with {stolen} ms stolen");
+}
+
+pub fn perf(&self, arguments: &str) -> String {
         self.ok(&format!("{} {arguments}", tool("perf").display())).stdout
     }
 

@@ -52,9 +52,15 @@ const MAPPINGS: [(&str, u64, u64, u64, &str); 7] = [
         "libc's build id!",
     ),
     ("apex/com.android.art/lib64/libart.so", 0x71_0000_0000, 0, 0x20_0000, "libart's build id...."),
-    ("data/app/base.apk", 0x72_0000_0000, 0x8000, 0x8000, ""),
+    ("data/app/~~a==/org.example.app-b==/base.apk", 0x72_0000_0000, 0x8000, 0x8000, ""),
     ("memfd:jit-cache (deleted)", 0x5000_0000, 0, 0x200_0000, ""),
-    ("data/app/base.apk!libshop.so", 0x73_0000_0000, 0x10_0000, 0x10_1000, "libshop's build id.."),
+    (
+        "data/app/~~a==/org.example.app-b==/base.apk!libshop.so",
+        0x73_0000_0000,
+        0x10_0000,
+        0x10_1000,
+        "libshop's build id..",
+    ),
     ("kernel", 0, 0, 0, ""),
     ("", 0, 0, 0, ""),
 ];
