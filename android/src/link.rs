@@ -98,7 +98,7 @@ impl Link {
     }
 
     fn ask_with_input(&self, script: &str, input: &[u8]) -> Result<Reply, Error> {
-        let script = format!("({script}\n); printf '\\n{}%d' $?", END.trim_start());
+        let script = format!("({script}\n); echo \"{END}$?\"");
         let mut child = self.shell(&script).stdin(Stdio::piped()).spawn().map_err(Error::NoAdb)?;
         let _ = child.stdin.take().map(|mut pipe| pipe.write_all(input)); // the reply tells of a failure
         let Output { stdout, stderr, .. } = child.wait_with_output().map_err(Error::NoAdb)?;

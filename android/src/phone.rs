@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use sha2::{Digest, Sha256};
 
 use crate::link::quote;
@@ -12,18 +13,6 @@ use crate::{Error, Link};
 pub const BINARY: &str = "/data/local/tmp/ringtap";
 /// With less than this many KB free, no recording is begun.
 const LEAST_ROOM: u64 = 16 << 10;
-
-const PROPERTIES: [&str; 9] = [
-    "ro.product.manufacturer",
-    "ro.product.model",
-    "ro.product.name",
-    "ro.build.version.release",
-    "ro.build.version.sdk",
-    "ro.build.type",
-    "ro.build.fingerprint",
-    "ro.product.cpu.abi",
-    "ro.debuggable",
-];
 
 /// A way to become root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +36,7 @@ impl Root {
 pub struct Phone {
     /// The way there.
     pub link: Link,
-    properties: Vec<String>,
+    properties: HashMap<String, String>,
     machine: String,
     pub(crate) root: Option<Root>,
 }
@@ -55,23 +44,23 @@ pub struct Phone {
 impl Phone {
     /// Reads its properties. It need have none.
     pub fn open(link: Link) -> Result<Self, Error> {
-        let script = format!(
-            "id -u; uname -m; for it in {}; do echo \"$(getprop $it)\"; done",
-            PROPERTIES.join(" ")
-        );
-        let reply = link.ask(&script)?.stdout;
+        let reply = link.ask("id -u; uname -m; getprop")?.stdout;
         let mut lines = reply.lines().map(str::to_owned);
+        let property = |line: String| {
+            let (name, value) = line.strip_prefix('[')?.strip_suffix(']')?.split_once("]: [")?;
+            Some((name.to_owned(), value.to_owned()))
+        };
         let root = (lines.next().as_deref() == Some("0")).then_some(Root::Already);
         Ok(Self {
             link,
             root,
             machine: lines.next().unwrap_or_default(),
-            properties: lines.collect(),
+            properties: lines.filter_map(property).collect(),
         })
     }
 
     fn property(&self, name: &str) -> &str {
-        PROPERTIES.iter().zip(&self.properties).find(|it| *it.0 == name).map_or("", |it| it.1)
+        self.properties.get(name).map_or("", String::as_str)
     }
 
     /// Android's API level. A machine that does not say counts as the newest.
@@ -153,7 +142,8 @@ impl Phone {
     pub(crate) fn install(&self, binary: &Path) -> Result<bool, Error> {
         let content = std::fs::read(binary)
             .map_err(|cause| Error::failed(format!("read {}", binary.display()), cause))?;
-        let hash: String = Sha256::digest(content).iter().map(|byte| format!("{byte:02x}")).collect();
+        let hash: String =
+            Sha256::digest(content).iter().map(|byte| format!("{byte:02x}")).collect();
         if self
             .link
             .ask(&format!("[ -x {BINARY} ] && sha256sum {BINARY}"))?

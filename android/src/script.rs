@@ -112,6 +112,7 @@ fn run_as(app: &App, request: &Request, job: &str) -> String {
 }
 
 /// The runner allows no defaults of ours, no path of the shell's but under /data/local/tmp, and no `=`.
+/// An empty line in the list of tracepoints, even at its end, aborts simpleperf.
 fn simpleperf(app: &App, request: &Request, directory: &str) -> String {
     let mut flags: Vec<_> =
         request.flags.iter().filter(|it| !NOT_THE_RECORDERS.contains(&&*it.name)).collect();
@@ -134,12 +135,13 @@ fn simpleperf(app: &App, request: &Request, directory: &str) -> String {
         unless(&["-g", "--call-graph"], "-g"),
     ];
     format!(
-        "for id in /sys/kernel/tracing/events/*/*/id /sys/kernel/debug/tracing/events/*/*/id; do
+        "known=$(for id in /sys/kernel/tracing/events/*/*/id /sys/kernel/debug/tracing/events/*/*/id; do
            name=${{id#*/events/}}; name=${{name%/id}}
            {{ read -r number <$id && echo ${{name%/*}}:${{name#*/}} $number; }} 2>/dev/null
-         done >tracepoints
+         done)
+         printf %s \"$known\" >tracepoints
          echo {}
-         {} record --in-app --log warning --tracepoint-events {directory}/tracepoints --out-fd 3 --stop-signal-fd 4 \\
+         {} record --in-app --log warning ${{known:+--tracepoint-events {directory}/tracepoints}} --out-fd 3 --stop-signal-fd 4 \\
            --duration {} {} 3>out/{} 4<&0 </dev/null >&2",
         messages::READY,
         app.through("simpleperf_app_runner"),

@@ -1,4 +1,4 @@
-// Starts apps as zygote does, on "start PACKAGE UID" in /dev/zygote: it forks, works a little as root,
+// Starts apps as zygote does, on "start PACKAGE UID" in its input: it forks, works a little as root,
 // changes its user, and renames itself. Each app gets a later process, an isolated one, and a stranger.
 // Each child prints its name, its pid, and when it was forked and when it got its user, in seconds.
 #define _GNU_SOURCE
@@ -21,7 +21,7 @@ NOINLINE void app_work(double ms) { burn(ms); __asm__ volatile("#app"); }
 // As Gecko does on Android, where the file may be mapped only as data.
 static void mark(const char *package, double start) {
   char path[300];
-  snprintf(path, sizeof path, "/tmp/marker-%d.txt", getpid());
+  snprintf(path, sizeof path, "marker-%d.txt", getpid());
   int file = open(path, O_RDWR | O_CREAT, 0644);
   mmap(0, 4096, PROT_READ, MAP_PRIVATE, file, 0);
   dprintf(file, "%.0f %.0f %s drew a frame\n", start * 1e9, now() * 1e9, package);
@@ -41,7 +41,7 @@ NOINLINE int start(const char *package, const char *suffix, int uid, int is_main
   prctl(PR_SET_NAME, name + (length > 15 ? length - 15 : 0));
   strncpy(arguments, name, room);
   dprintf(1, "%s %d %f %f\n", name, getpid(), forked, specialized);
-  app_work(250);
+  app_work(400);
   for (int round = 0; is_main; round++) {
     double begun = now();
     app_work(30);
@@ -54,9 +54,8 @@ int main(int count, char **words) {
   arguments = words[0];
   room = words[count - 1] + strlen(words[count - 1]) - arguments;
   signal(SIGCHLD, SIG_IGN);
-  FILE *requests = fopen("/dev/zygote", "r+");
   char line[300], package[200];
-  for (int uid, running = 0; fgets(line, sizeof line, requests);) {
+  for (int uid, running = 0; fgets(line, sizeof line, stdin);) {
     if (running) kill(running, SIGKILL);
     running = 0;
     if (sscanf(line, "start %199s %d", package, &uid) != 2) continue;

@@ -32,7 +32,7 @@ impl Catalog {
                 _ => ImageKind::Elf,
             };
             let offset = file.elf_file.map_or(0, |elf| elf.file_offset_of_min_vaddr);
-let bias = file.min_vaddr.wrapping_sub(offset);
+            let bias = file.min_vaddr.wrapping_sub(offset);
             let image = catalog.image(&file.path, kind, bias).0.id();
             for symbol in file.symbols {
                 let function =

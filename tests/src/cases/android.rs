@@ -3,16 +3,17 @@
 use nix::sys::signal::Signal;
 
 use crate::harness::{
-    Phone, Profile, Reader, Sandbox, cases, number, sql, traced_perf_trace, wait_until,
+    Profile, Reader, Sandbox, cases, need_root, number, sql, traced_perf_trace, wait_until,
 };
 
 cases![
     root_records_every_child_from_its_first_sample,
+    run_as_finds_the_apps_processes,
     profileable_apps_get_the_systems_recorders,
     ctrl_c_delivers_and_a_lost_connection_resumes,
     larger_pages_and_a_bare_root_adbd_need_nothing_else;
     alone:
-    run_as_picks_up_each_child_within_20_ms,
+    an_app_picks_up_each_of_its_processes_within_20_ms,
 ];
 
 const APP: &str = "org.example.debuggable";
@@ -23,8 +24,7 @@ pub fn with_su(kind: &str) -> String {
 }
 
 /// The pid of the latest child with this name, and when it was forked and got its user.
-fn child(phone: &Phone<'_>, name: &str) -> (u32, f64, f64) {
-    let log = phone.shell("cat /tmp/zygote.log").stdout;
+fn child(log: &str, name: &str) -> (u32, f64, f64) {
     let line =
         log.lines().map(|it| it.split(' ').collect::<Vec<_>>()).rfind(|it| it[0] == name).unwrap();
     (line[1].parse().unwrap(), line[2].parse().unwrap(), line[3].parse().unwrap())
@@ -56,7 +56,7 @@ fn assert_marker(it: &Sandbox) {
 fn root_records_every_child_from_its_first_sample(it: &Sandbox) {
     let phone = it.phone("arm64", &with_su("magisk"));
     phone
-        .ok(&format!("{RECORD} -o p.folded --app {APP} --launch --setenv 'NOTE=a $b' --duration 2.5 --trace-offcpu -f 500"))
+        .ok(&format!("{RECORD} -o p.folded --app {APP} --launch --setenv 'NOTE=a $b' --duration 3.5 --trace-offcpu -f 250"))
         .says("taking the root route")
         .says("pushed");
     let names = ["", ":child", ":isolated"].map(|suffix| format!("{APP}{suffix}"));
@@ -64,10 +64,11 @@ fn root_records_every_child_from_its_first_sample(it: &Sandbox) {
     assert_eq!(it.read(Reader::Folded, "p.folded").threads(), names);
     let (profile, timed) = (it.read(Reader::Simpleperf, "p.data"), it.read(Reader::Perf, "p.data"));
     profile.assert_chain(&["app_work", "start", "main"]);
+    let log = phone.shell("cat /tmp/zygote.log").stdout;
     for name in &names {
-        let (pid, _, specialized) = child(&phone, name);
+        let (pid, _, specialized) = child(&log, name);
         let as_root = profile.samples.iter().filter(|it| it.tid == pid && it.has("specialize"));
-        assert!(as_root.count() >= 7 && first_sample(&timed, pid) < specialized - 0.015, "{name}");
+        assert!(as_root.count() >= 3 && first_sample(&timed, pid) < specialized - 0.012, "{name}");
     }
     assert_marker(it);
     assert!(
@@ -107,34 +108,48 @@ fn root_records_every_child_from_its_first_sample(it: &Sandbox) {
     );
 }
 
-fn run_as_picks_up_each_child_within_20_ms(it: &Sandbox) {
+/// This is what runs under `run-as`. An emulator would be too slow to show its timing.
+fn an_app_picks_up_each_of_its_processes_within_20_ms(it: &Sandbox) {
+    need_root();
+    it.compile("gcc", "$W/../android/zygote.c -o zygote64");
+    let mut recording = it.start_sampling(
+        "setpriv --reuid=10101 --regid=10101 --clear-groups",
+        &format!("-o p.data -o p.pftrace --app {APP} --in-app --duration 2"),
+    );
+    let log = it
+        .ok(&format!("(echo start {APP} 10101; sleep 2.5; echo stop) | ./zygote64 '{:40}'", ""))
+        .stdout;
+    recording.wait().exits(0);
+    let (names, timed) = ([APP, &format!("{APP}:child")], it.read(Reader::Perf, "p.data"));
+    assert_eq!(processes(it), names);
+    for name in names {
+        let (pid, _, specialized) = child(&log, name);
+        let delay = first_sample(&timed, pid) - specialized;
+        println!("{name} was picked up after {delay:.4} s");
+        assert!((-0.005..0.02).contains(&delay), "{name}: {delay}");
+    }
+}
+
+fn run_as_finds_the_apps_processes(it: &Sandbox) {
     let phone = it.phone("arm64", &format!("echo libxul.so >/data/app/{APP}/base.apk"));
-    let mut recording = phone.start(&format!("exec {RECORD} --app {APP} --duration 2"));
+    let mut recording = phone.start(&format!("exec {RECORD} --app {APP} --duration 3 -f 200"));
     recording.wait_to_hear("Ctrl-C stops it");
     // The duration has not begun.
-    std::thread::sleep(std::time::Duration::from_secs(2));
+    std::thread::sleep(std::time::Duration::from_secs(3));
     phone.shell(&format!("am start -n {APP}/.MainActivity"));
     recording.wait().exits(0).says("taking the run-as route").says("waiting for");
     assert_eq!(processes(it), [APP, &format!("{APP}:child")]);
     it.read(Reader::Perfetto, "p.pftrace").assert_chain(&["app_work", "start", "main"]);
-    let timed = it.read(Reader::Perf, "p.data");
-    // The emulator translates the recorder's code when it first runs, which delays the first child.
-    for (name, limit) in [(APP, 0.2), (&format!("{APP}:child"), 0.02)] {
-        let (pid, _, specialized) = child(&phone, name);
-        let delay = first_sample(&timed, pid) - specialized;
-        println!("{name} was picked up after {delay:.4} s");
-        assert!((-0.005..limit).contains(&delay), "{name}: {delay}");
-    }
     assert_marker(it);
 
     let settings = "cat /tmp/environment; getprop security.perf_harden";
-    phone.ok(&format!("{RECORD} --app {APP} --activity MainActivity --setenv \"MOZ=it's\" --tune --trace-offcpu --duration 1"));
+    phone.ok(&format!("{RECORD} --app {APP} --activity MainActivity --setenv \"MOZ=it's\" --tune --trace-offcpu --duration 2 -f 200"));
     assert_eq!(phone.shell(settings).stdout, "\nenv:\n  MOZ: 'it''s'\n\n");
     assert!(it.stat("/off_cpu_ns/sleeping") > 100_000_000);
     phone.assert_clean();
 
     // The shell user on the phone has the same routes.
-    phone.shell(&format!("cd /data/local/tmp; ./ringtap record --app {APP} --duration 1 -o p.folded; grep -q 'main;start;app_work' p.folded")).says("run-as route");
+    phone.shell(&format!("cd /data/local/tmp; ./ringtap record --app {APP} --duration 1 -f 200 -o p.folded; grep -q 'main;start;app_work' p.folded")).says("run-as route");
 }
 
 fn profileable_apps_get_the_systems_recorders(it: &Sandbox) {

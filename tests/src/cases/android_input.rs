@@ -64,7 +64,7 @@ fn what_a_phone_lacks_is_named(it: &Sandbox) {
         assert_eq!(it.text("perf.data"), "earlier");
     };
     let set = |name: &str, value: &str| {
-        phone.shell(&format!("rm /dev/properties/{name}; echo {value} >/dev/properties/{name}"))
+        phone.shell(&format!("rm -f /dev/properties/{name}; echo {value} >/dev/properties/{name}"))
     };
     refuses("--app org.example", "\"org.example\" is not installed");
     refuses("--app 'a; touch /tmp/ran'", "is not installed");
@@ -82,7 +82,7 @@ fn what_a_phone_lacks_is_named(it: &Sandbox) {
     let debuggable = "--app org.example.debuggable";
     refuses(
         &format!("{debuggable} --activity '$(touch /tmp/ran)`touch /tmp/ran`'"),
-        ".$(touch /tmp/ran)`touch /tmp/ran`} does not exist",
+        "{$(touch /tmp/ran)`touch /tmp/ran`} does not exist",
     );
     refuses(&format!("{debuggable} --launch --setenv A=b"), "--setenv cannot reach");
     refuses(

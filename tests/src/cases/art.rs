@@ -30,7 +30,9 @@ fn one_stack_runs_through_nterp_jit_jni_and_generated_code(it: &Sandbox) {
     let compile = |arguments: &str| it.compile("aarch64-linux-gnu-gcc", arguments);
     compile(&format!("-static {places} $W/../android/art.c -o art"));
     it.ok("mkdir -p lib/arm64-v8a");
-    compile("-shared -nostdlib $W/../android/native.c -o lib/arm64-v8a/libcart.so");
+    compile(
+        "-shared -nostdlib -fno-omit-frame-pointer $W/../android/native.c -o lib/arm64-v8a/libcart.so",
+    );
     for (file, name) in [("compiled", "a.b.c"), ("successor", "org.example.Cart.successor")] {
         compile(&format!(
             "-x assembler-with-cpp -DMETHOD={name} -static -nostdlib -Wl,-Ttext=0x50000000,-e0,--build-id=none $W/../android/compiled.s -o {file}.elf"

@@ -4,7 +4,7 @@ use super::CHAIN;
 use super::attaching::assert_forky;
 use super::deep_stacks::assert_nested;
 use super::processes::{LATE_CHILDREN, assert_late_children};
-use crate::harness::{Reader, Sandbox, cases, number};
+use crate::harness::{Reader, Sandbox, cases, number, repository, skip};
 
 cases![
     arm64_records_whole_stacks,
@@ -67,6 +67,9 @@ fn kernel_modules_have_names(it: &Sandbox) {
 }
 
 fn the_static_x86_64_binary_records(it: &Sandbox) {
+    if !repository().join("target/device/x86_64").exists() {
+        skip("`tools/build-device x86_64` has not been run");
+    }
     it.install_device_binary("x86_64");
     assert!(!it.ok("readelf -dl ringtap").stdout.contains("NEEDED"));
     it.build("chain");

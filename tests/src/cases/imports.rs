@@ -226,8 +226,8 @@ fn a_damaged_recording_is_read_in_part_or_refused(it: &Sandbox) {
 
 fn simpleperfs_raw_recording_of_this_machine_is_unwound(it: &Sandbox) {
     crate::harness::need_root();
-// simpleperf keeps the build ids only of files that have a leaf, and others cannot be trusted.
-it.compile("gcc", "-static $W/chain.c -o chain");
+    // simpleperf keeps the build ids only of files that have a leaf, and others cannot be trusted.
+    it.compile("gcc", "-static $W/chain.c -o chain");
     let simpleperf =
         format!("{} {}", tool("with-open-sysctls").display(), tool("simpleperf-device").display());
     it.ok(&format!("{simpleperf} record -e cpu-clock -f 300 -g --no-unwind -o raw.data ./chain"));

@@ -16,8 +16,8 @@ fn a_size_limit_ends_the_recording(it: &Sandbox) {
     it.build("chain");
     it.record("-f 4000 --size-limit 100K ./chain 60000").says("stopped at the --size-limit");
     let header = std::fs::read(it.path("p.data")).unwrap();
-let records = u64::from_le_bytes(*header[48..].first_chunk().unwrap());
-assert_near(records as f64, 102_400.0, 0.01, "the size of the records");
+    let records = u64::from_le_bytes(*header[48..].first_chunk().unwrap());
+    assert_near(records as f64, 102_400.0, 0.01, "the size of the records");
     for profile in it.both_formats() {
         assert_eq!(profile.samples.len(), it.stat("/samples"));
         profile.assert_chain(CHAIN);

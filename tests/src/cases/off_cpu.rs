@@ -1,9 +1,7 @@
 //! Time off the CPU, against the times that `sleepy` measures of itself.
 
 use super::permissions::need_paranoid_2;
-use crate::harness::{
-    Reader, Run, Sandbox, cases, need_root, number, tool, wait_until,
-};
+use crate::harness::{Reader, Run, Sandbox, cases, need_root, number, tool, wait_until};
 
 cases![
     a_thread_that_never_wakes_has_its_stack,
@@ -43,7 +41,12 @@ fn every_reader_finds_the_true_times(it: &Sandbox) {
     let report = it.ok(&format!("{} {options}", tool("simpleperf").display())).stdout;
     for (function, time) in truth(&run) {
         let tolerance = if function == "on_cpu" { 0.05 } else { 0.02 };
-        it.assert_time(perf.weight_of(function) / 1e6, time, tolerance, &format!("perf, {function}"));
+        it.assert_time(
+            perf.weight_of(function) / 1e6,
+            time,
+            tolerance,
+            &format!("perf, {function}"),
+        );
         it.assert_time(samply.weight_of(function), time, tolerance, &format!("samply, {function}"));
         it.assert_time(simpleperf.weight_of(function) / 1e6, time, tolerance, &simpleperf.source);
         // `report` ignores our weights, and lets each sample last until the thread's next.
@@ -68,7 +71,12 @@ fn a_thread_that_never_wakes_has_its_stack(it: &Sandbox) {
     });
     for target in [format!("-p {}", attached.pid()), "./threads 1".to_owned()] {
         it.record(&format!("--trace-offcpu --duration 1.5 {target}"));
-        it.assert_time(it.read(Reader::Perf, "p.data").weight_of("idle") / 1e6, 1500.0, 0.03, &target);
+        it.assert_time(
+            it.read(Reader::Perf, "p.data").weight_of("idle") / 1e6,
+            1500.0,
+            0.03,
+            &target,
+        );
         it.assert_time(perfetto_time(it, "Sleeping", "idle"), 1500.0, 0.03, &target);
     }
 }

@@ -6,8 +6,10 @@ impl Sandbox {
     /// Replaces `./ringtap` with the static binary for `abi`.
     pub fn install_device_binary(&self, abi: &str) {
         let binary = repository().join("target/device").join(abi).join("ringtap");
-        if !binary.exists() { missing("the device binary"); }
-self.ok(&format!("cp {} ringtap", binary.display()));
+        if !binary.exists() {
+            missing("the device binary");
+        }
+        self.ok(&format!("cp {} ringtap", binary.display()));
     }
 
     pub fn build_for_guest(&self, name: &str, flags: &str) {

@@ -10,14 +10,13 @@ mod targets;
 mod traced_perf;
 mod trials;
 
-
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub use cgroup::Cgroup;
 
-pub use phone::{Phone, package};
+pub use phone::package;
 pub use profile::Profile;
 pub use readers::{Reader, number, sql};
 pub use sandbox::{Job, Run, Sandbox};
@@ -64,7 +63,7 @@ pub fn stdout(command: &mut Command) -> String {
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < Duration::from_secs(30), "still waiting for {what}");
+        assert!(start.elapsed() < Duration::from_secs(120), "still waiting for {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
 }

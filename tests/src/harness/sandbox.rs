@@ -11,15 +11,15 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::trials::stolen_ms;
+use super::trials::{is_debugging, stolen_ms};
 use super::{Profile, Reader, is_root, repository, stdout, tool, wait_until};
 
 pub const OUTPUTS: &str = "-o p.data -o p.pftrace --stats stats.json";
 
 /// A directory with `./ringtap` in it, which any user may work in.
 pub struct Sandbox {
- directory: TempDir,
- stolen_at_start: f64,
+    directory: TempDir,
+    stolen_at_start: f64,
 }
 
 /// A command that has ended.
@@ -82,12 +82,12 @@ impl Job {
     }
 
     pub fn wait(&mut self) -> Run {
-let start = std::time::Instant::now();
-while self.child.try_wait().unwrap().is_none() {
-    assert!(start.elapsed().as_secs() < 400, "a command hangs: see {:?}", self.logs);
-    std::thread::sleep((start.elapsed() / 16).min(std::time::Duration::from_millis(20)));
-}
-let status = self.child.wait().unwrap();
+        let start = std::time::Instant::now();
+        while self.child.try_wait().unwrap().is_none() {
+            assert!(start.elapsed().as_secs() < 400, "a command hangs: see {:?}", self.logs);
+            std::thread::sleep((start.elapsed() / 16).min(std::time::Duration::from_millis(20)));
+        }
+        let status = self.child.wait().unwrap();
         let log = |name| {
             String::from_utf8_lossy(&fs::read(self.logs.with_extension(name)).unwrap()).into_owned()
         };
@@ -117,13 +117,22 @@ fn release_binary() -> &'static PathBuf {
     })
 }
 
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        if std::thread::panicking() && is_debugging() {
+            self.directory.disable_cleanup(true);
+            eprintln!("its files are in {}", self.directory.path().display());
+        }
+    }
+}
+
 impl Sandbox {
     pub fn new() -> Self {
         let directory = TempDir::with_prefix("ringtap-test-").unwrap();
-let sandbox = Self { directory, stolen_at_start: stolen_ms() };
+        let sandbox = Self { directory, stolen_at_start: stolen_ms() };
         fs::set_permissions(sandbox.path(""), Permissions::from_mode(0o777)).unwrap();
         // A descriptor of ours for writing could leak into another case's child, and keep it from running.
-stdout(Command::new("cp").arg(release_binary()).arg(sandbox.path("ringtap")));
+        stdout(Command::new("cp").arg(release_binary()).arg(sandbox.path("ringtap")));
         sandbox
     }
 
@@ -230,14 +239,14 @@ stdout(Command::new("cp").arg(release_binary()).arg(sandbox.path("ringtap")));
     }
 
     /// Compares milliseconds. Time that the hypervisor steals is sampled, but is no thread's CPU time.
-#[track_caller]
-pub fn assert_time(&self, found: f64, expected: f64, tolerance: f64, what: &str) {
-    let stolen = stolen_ms() - self.stolen_at_start;
-    let is_near = (found - expected).abs() <= tolerance * expected + stolen;
-    assert!(is_near, "{what}: {found}, and not {expected}, with {stolen} ms stolen");
-}
+    #[track_caller]
+    pub fn assert_time(&self, found: f64, expected: f64, tolerance: f64, what: &str) {
+        let stolen = stolen_ms() - self.stolen_at_start;
+        let is_near = (found - expected).abs() <= tolerance * expected + stolen;
+        assert!(is_near, "{what}: {found}, and not {expected}, with {stolen} ms stolen");
+    }
 
-pub fn perf(&self, arguments: &str) -> String {
+    pub fn perf(&self, arguments: &str) -> String {
         self.ok(&format!("{} {arguments}", tool("perf").display())).stdout
     }
 

@@ -16,7 +16,7 @@ pub enum Mode {
 impl Sandbox {
     /// Starts `PREFIX ./ringtap record ARGUMENTS`, and returns once it is sampling.
     pub fn start_sampling(&self, prefix: &str, arguments: &str) -> Job {
-        self.write("sampling", "");
+        self.ok("umask 0; rm -f sampling; touch sampling");
         let job = self.start(&format!(
             "exec {prefix} ./ringtap record --start_profiling_fd 3 {arguments} 3>sampling"
         ));

@@ -36,7 +36,7 @@ pub fn skip(reason: impl Into<String>) -> ! {
 }
 
 /// A case that fails while it is disturbed, by another case or by the hypervisor, says so and is run
-/// again alone. `ONCE=1` turns that off.
+/// again alone.
 pub fn trial(module: &str, name: &str, case: fn(&Sandbox), is_lone: bool) -> Trial {
     let name = format!("{}::{name}", module.rsplit("::").next().unwrap());
     let run = |name: String| {
@@ -44,7 +44,8 @@ pub fn trial(module: &str, name: &str, case: fn(&Sandbox), is_lone: bool) -> Tri
             let mut attempt = 0;
             loop {
                 let is_alone = is_lone || attempt > 0;
-                let _turn = (is_alone.then(|| MACHINE.write()), (!is_alone).then(|| MACHINE.read()));
+                let _turn =
+                    (is_alone.then(|| MACHINE.write()), (!is_alone).then(|| MACHINE.read()));
                 let (start, stolen) = (Instant::now(), stolen_ms());
                 let Err(failure) = catch_unwind(|| case(&Sandbox::new())) else {
                     return Ok(Completion::Completed);
@@ -54,9 +55,7 @@ pub fn trial(module: &str, name: &str, case: fn(&Sandbox), is_lone: bool) -> Tri
                 }
                 let theft = (stolen_ms() - stolen) / 1000.0 / start.elapsed().as_secs_f64();
                 attempt += 1;
-                if is_alone && theft < TOLERABLE_THEFT
-                    || attempt == MOST_ATTEMPTS
-                    || std::env::var_os("ONCE").is_some()
+                if is_alone && theft < TOLERABLE_THEFT || attempt == MOST_ATTEMPTS || is_debugging()
                 {
                     return Err(format!("attempt {attempt} failed, as shown above").into());
                 }
@@ -65,6 +64,11 @@ pub fn trial(module: &str, name: &str, case: fn(&Sandbox), is_lone: bool) -> Tri
         }
     };
     Trial::ignorable_test(&name, run(name.clone())).with_kind(if is_lone { "alone" } else { "" })
+}
+
+/// With `ONCE=1`, a failure is final, and leaves its files.
+pub fn is_debugging() -> bool {
+    std::env::var_os("ONCE").is_some()
 }
 
 /// For how long the hypervisor has run something else on our CPUs.

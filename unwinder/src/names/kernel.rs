@@ -22,8 +22,8 @@ impl Kernel {
     /// A kernel whose `_stext` is at `start`. The modules above it count as part of it.
     pub fn new(start: u64, build_id: Vec<u8>, lookup: Box<dyn KernelLookup>) -> Self {
         let mapping = |path: &str, build_id: Vec<u8>, Range { start, end }: Range<u64>| {
-// Readers take the kernel's offset for its address, and a module's for an offset.
-let file_offset = if path == Image::KERNEL { start } else { 0 };
+            // Readers take the kernel's offset for its address, and a module's for an offset.
+            let file_offset = if path == Image::KERNEL { start } else { 0 };
             let image =
                 Shared::new(Image { path: path.to_owned(), build_id, kind: ImageKind::Kernel });
             Shared::new(Mapping { start, end, file_offset, image_start: start, image })
