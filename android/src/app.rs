@@ -116,7 +116,7 @@ impl App {
     }
 
     pub(crate) fn is_running(&self, link: &Link) -> Result<bool, Error> {
-        Ok(link.ask(&format!("pidof {}", quote(&self.package)))?.is_ok)
+        Ok(link.ask(&format!("pidof {0} || pgrep -f ^{0}:", quote(&self.package)))?.is_ok)
     }
 
     /// The name that `am start` takes for an activity, or else for the one that the launcher starts.

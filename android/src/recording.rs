@@ -106,7 +106,7 @@ impl Phone {
             .and_then(|()| self.run(&job, route, request, component.as_deref(), stop, &mut tell))
         {
             Ok(status) => Ok((job, status)),
-            Err(Error::LeftBehind) => Err(Error::LeftBehind),
+            Err(Error::LeftBehind | Error::Disconnected(_)) => Err(Error::LeftBehind),
             Err(error) => job.remove().and(Err(error)),
         }
     }

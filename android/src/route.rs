@@ -110,18 +110,25 @@ impl Route {
 
     /// The first of `flags` that it cannot honour.
     fn lacks(self, flags: &[Flag]) -> Option<&Flag> {
-        let mut events = 0;
+        let (mut events, mut rates) = (0, 0);
         flags.iter().filter(|flag| !NOT_THE_RECORDERS.contains(&&*flag.name)).find(|flag| {
             let (name, value) = (&*flag.name, flag.value.as_deref().unwrap_or_default());
             events += usize::from(name == "-e");
+            rates += usize::from(name == "-f" || name == "-c");
             !match self {
                 Self::Root | Self::RunAs => true,
-                Self::Simpleperf => SIMPLEPERFS.contains(&name),
+                Self::Simpleperf => {
+                    SIMPLEPERFS.contains(&name) || (name, value) == ("--clockid", "monotonic")
+                }
                 Self::TracedPerf if name == "-e" => {
                     events == 1 && perfetto_counter(value).is_some()
                 }
                 Self::TracedPerf => {
-                    matches!((name, value), ("-f" | "-c" | "-g", _) | ("--call-graph", "dwarf"))
+                    rates <= 1
+                        && matches!(
+                            (name, value),
+                            ("-f" | "-c" | "-g", _) | ("--call-graph", "dwarf")
+                        )
                 }
             }
         })

@@ -101,11 +101,13 @@ fn run_as(app: &App, request: &Request, job: &str) -> String {
         format!("cd {home}/out && exec ../ringtap {} --in-app", our_arguments(request, false));
     format!(
         "{run_as} sh -c 'mkdir -p {home}/out && cp {BINARY} {home}' </dev/null && {run_as} sh -c {}
-         status=$?; is_saved=yes
-         for file in $({run_as} ls {home}/out </dev/null); do
-           {run_as} cat {home}/out/$file </dev/null | cat >out/$file || is_saved=
-         done
-         [ -z $is_saved ] || {run_as} rm -rf {home} </dev/null
+         status=$?; set -o pipefail
+         save() {{
+           files=$({run_as} ls {home}/out) || return
+           for file in $files; do {run_as} cat {home}/out/$file | cat >out/$file || return; done
+         }}
+         save </dev/null || {{ echo 'cannot copy the recording, which stays in {home}/out among the files of the app' >&2; return 1; }}
+         {run_as} rm -rf {home} </dev/null
          return $status",
         quote(&line)
     )
@@ -123,11 +125,10 @@ fn simpleperf(app: &App, request: &Request, directory: &str) -> String {
     }
     let unless =
         |names: &[&str], default: &'static str| if count(names) == 0 { default } else { "" };
-    let words = flags
-        .iter()
-        .flat_map(|flag| [Some(&flag.name), flag.value.as_ref()])
-        .flatten()
-        .map(|it| quote(it));
+    let words =
+        flags.iter().flat_map(|flag| [Some(&flag.name), flag.value.as_ref()]).flatten().map(|it| {
+            quote(&it.strip_prefix("cycles").map_or(it.clone(), |rest| format!("cpu-cycles{rest}")))
+        });
     let options = [
         unless(&["-f", "-c"], "-f 1000"),
         &words.collect::<Vec<_>>().join(" "),

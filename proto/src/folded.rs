@@ -24,6 +24,7 @@ pub enum Weight {
 pub struct FoldedWriter<W: Write> {
     out: BufWriter<W>,
     weight: Weight,
+    adds_off_cpu: bool,
     /// By the ids of thread and stack.
     lines: HashMap<(u64, u64), Line>,
     /// When `lines` takes this many bytes, they are written. Readers add up lines that repeat.
@@ -48,10 +49,11 @@ impl Line {
 
 impl<W: Write> FoldedWriter<W> {
     /// Will use about `memory` bytes at most to add up stacks.
-    pub fn new(out: W, weight: Weight, memory: usize) -> Self {
+    pub fn new(out: W, header: &Header, weight: Weight, memory: usize) -> Self {
         Self {
             out: BufWriter::new(out),
             weight,
+            adds_off_cpu: weight.adds_off_cpu(header),
             lines: HashMap::default(),
             memory,
             used: 0,
@@ -62,19 +64,21 @@ impl<W: Write> FoldedWriter<W> {
     fn weight_of(&self, sample: &Sample) -> Option<u64> {
         match self.weight {
             Weight::Samples => (sample.event == 0).then_some(1),
-            Weight::Period => {
-                (sample.event == 0 || sample.off_cpu.is_some()).then_some(sample.period)
-            }
+            Weight::Period => (sample.event == 0 || self.adds_off_cpu && sample.off_cpu.is_some())
+                .then_some(sample.period),
         }
     }
 }
 
 impl Weight {
+    fn adds_off_cpu(self, header: &Header) -> bool {
+        self == Self::Period && header.events.first().is_some_and(|it| it.is_clock())
+    }
     /// The names of the events in `header` that folded stacks of this weight leave out.
     pub fn omitted(self, header: &Header) -> impl Iterator<Item = &str> {
         let others = header.events.iter().skip(1);
         others
-            .filter(move |it| !(it.is_off_cpu() && self == Self::Period))
+            .filter(move |it| !(it.is_off_cpu() && self.adds_off_cpu(header)))
             .map(|it| it.name.as_str())
     }
 }

@@ -41,8 +41,8 @@ NOINLINE int start(const char *package, const char *suffix, int uid, int is_main
   prctl(PR_SET_NAME, name + (length > 15 ? length - 15 : 0));
   strncpy(arguments, name, room);
   dprintf(1, "%s %d %f %f\n", name, getpid(), forked, specialized);
-  app_work(400);
-  for (int round = 0; is_main; round++) {
+  app_work(250);
+  for (int round = 0; is_main || round < 12; round++) {
     double begun = now();
     app_work(30);
     usleep(70000);

@@ -7,12 +7,13 @@ use clap::Args;
 use ringtap_android::App;
 use ringtap_proto::{Clocks, Event, Sample, Stats};
 use ringtap_unwinder::Naming;
+use same_file::is_same_file;
 
 use crate::input::Input;
 use crate::merged::Merged;
 use crate::output::{Destination, Format, Presentation, StagedFile, SymbolExport, Written};
 use crate::symbols::SymbolOptions;
-use crate::terminal;
+use crate::{Usage, terminal};
 
 /// What a writer may use to remember stacks.
 const WRITER_MEMORY: usize = 64 << 20;
@@ -45,6 +46,18 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         only: None,
     };
     let export = arguments.symbols.export()?;
+    for Destination { path, .. } in &arguments.outputs {
+        if arguments
+            .inputs
+            .iter()
+            .any(|it| it.is_file() && path.is_file() && is_same_file(it, path).unwrap_or(false))
+        {
+            bail!(Usage(format!(
+                "{} is an input too, and would be lost; choose another name",
+                path.display()
+            )));
+        }
+    }
     let files = arguments.outputs.iter().map(|output| StagedFile::create(&output.path));
     let files = files.collect::<Result<Vec<_>, _>>()?;
     let inputs =
@@ -52,7 +65,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     for (destination, mut file) in arguments.outputs.iter().zip(files) {
         let samples =
             conversion.write(&inputs, destination.format, &file)?.map(|stats| stats.samples);
-        if samples == Some(0) {
+        if samples == Some(0) && destination.path.is_file() {
+            bail!(
+                "the input has no samples, so {} is left as it is; check the input",
+                destination.path.display()
+            );
+        } else if samples == Some(0) {
             terminal::warn("the input has no samples");
         }
         file.commit(None)?;

@@ -1,7 +1,7 @@
 //! `ringtap recover`.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
@@ -44,10 +44,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             bail!("{name} is still being written; stop its recording, or copy it with -o")
         }
         None if partial.extension().is_some_and(|it| it == "partial") => {
-            let path = partial.with_extension("");
-            let named =
-                Format::of_name(&path).filter(|format| format.while_recording() == input.format);
-            Destination { format: named.unwrap_or(input.format), path }
+            original_destination(partial, input.format)
         }
         None => {
             bail!(Usage(format!("{name} does not end in .partial, so name the output with -o")))
@@ -78,6 +75,18 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     terminal::say(format_args!("recovered {}", terminal::counted(samples, "sample", "samples")));
     Written { destination, samples }.announce();
     Ok(())
+}
+
+/// A file that was moved aside, as `NAME.EXT.N.partial`, gets the first free `NAME.N.EXT`.
+fn original_destination(partial: &Path, format: Format) -> Destination {
+    let stem = partial.with_extension("");
+    let was_moved = stem.extension().and_then(|it| it.to_str()?.parse::<u64>().ok()).is_some();
+    let path = if was_moved { stem.with_extension("") } else { stem };
+    let named = Format::of_name(&path).filter(|it| it.while_recording() == format);
+    let original = Destination { format: named.unwrap_or(format), path };
+    let mut numbered = (1u64..).map(|number| original.with_stamp(&number.to_string()));
+    let free = was_moved.then(|| numbered.find(|it| it.path.symlink_metadata().is_err()));
+    free.flatten().unwrap_or(original)
 }
 
 fn count_samples(input: &Input) -> Result<u64> {

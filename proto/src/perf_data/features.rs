@@ -12,7 +12,10 @@ use super::names::{File, FileFeature};
 use super::preamble::{ATTR_SIZE, attributes, declared_source, event_id};
 use super::records::{NO_PID, put_padded};
 use crate::record::{Cursor, misc};
-use crate::{Arch, Clock, Clocks, Header, ImageKind};
+use crate::{Arch, Clock, Clocks, Header, Image, ImageKind};
+
+/// Without any build id, perf would take names from the kernel that it runs on.
+const UNKNOWN_KERNEL: [u8; 20] = [0xff; 20];
 
 const BUILD_ID: u8 = 2;
 const HOSTNAME: u8 = 3;
@@ -83,10 +86,11 @@ impl Features {
 
     pub fn add_build_id(&mut self, file: &File) {
         let image = &file.mapping.image;
-        let id = &image.build_id[..image.build_id.len().min(20)];
-        if id.is_empty() {
-            return;
-        }
+        let id = match &image.build_id[..image.build_id.len().min(20)] {
+            [] if file.name == Image::KERNEL => &UNKNOWN_KERNEL,
+            [] => return,
+            id => id,
+        };
         let mut body = NO_PID.to_le_bytes().to_vec();
         body.put_slice(id);
         body.resize(24, 0);
@@ -228,7 +232,8 @@ impl Features {
             // Without a length, a shorter id is padded with zeros.
             let unpadded = id.chunks(4).rposition(|it| it != [0; 4]).map_or(0, |last| 4 * last + 4);
             let length = if flags & misc::BUILD_ID_SIZE == 0 { unpadded } else { length as usize };
-            Some((entry.text()?, id.get(..length)?.to_vec()))
+            let id = if id == UNKNOWN_KERNEL { &[] } else { id.get(..length)? };
+            Some((entry.text()?, id.to_vec()))
         })
     }
 

@@ -89,6 +89,7 @@ fn root_records_every_child_from_its_first_sample(it: &Sandbox) {
     // On the phone, with AOSP's su, simpleperf's lines work as they are.
     phone.shell(&format!(
         "echo aosp >/data/system/su; cd /data/local/tmp; PATH=$PWD:$PATH
+         sleep 2 # the later processes end
          su 0 ringtap record -g --duration 1 -f 1000 --trace-offcpu -e cpu-clock -a -o /data/local/tmp/su-perf.data
          su 0 ringtap record --call-graph fp --duration 1 -f 1000 --trace-offcpu -e cpu-clock:u --app {APP}"
     ));
@@ -194,7 +195,9 @@ fn ctrl_c_delivers_and_a_lost_connection_resumes(it: &Sandbox) {
             "exec {RECORD} --app {APP} --launch --setenv A=b --duration 100 -f 300"
         ));
         recording.wait_to_hear("Ctrl-C stops it");
-        std::thread::sleep(std::time::Duration::from_millis(1500));
+        let is_launched = || phone.shell("cat /tmp/zygote.log").stdout.contains("stranger");
+        wait_until("the app", is_launched);
+        phone.shell(": >/tmp/zygote.log");
         recording
     };
     let assert_delivered = || {
@@ -223,7 +226,7 @@ fn ctrl_c_delivers_and_a_lost_connection_resumes(it: &Sandbox) {
 
     let mut recording = start();
     phone.shell("kill -9 $(pidof ringtap)");
-    recording.wait().exits(0).says("cut off");
+    recording.wait().exits(1).says("cut off");
     assert_delivered();
 }
 

@@ -128,4 +128,8 @@ fn an_empty_recording_converts_to_valid_files(it: &Sandbox) {
     it.ok("./ringtap convert p.pftrace -o copy.data").says("no samples");
     assert!(it.read(Reader::Perfetto, "copy.pftrace").samples.is_empty());
     assert!(it.read(Reader::Perf, "copy.data").samples.is_empty());
+    super::bad_input::refused(it, "./ringtap convert p.data -o perf.data")
+        .exits(1)
+        .says("left as it is");
+    it.run("./ringtap convert p.data -o ./p.data").exits(2).says("is an input too");
 }

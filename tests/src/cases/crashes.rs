@@ -110,6 +110,7 @@ fn a_full_disk_stops_the_recording_and_not_the_command(it: &Sandbox) {
 fn an_unfinished_recording_is_never_overwritten(it: &Sandbox) {
     leave_partial_files(it);
     it.record("true").says("ringtap recover p.data.1.partial");
-    it.ok("./ringtap recover p.data.1.partial -o saved.data; rm chain");
-    it.read(Reader::Simpleperf, "saved.data").assert_chain(CHAIN);
+    it.ok("echo earlier >p.1.data; ./ringtap recover p.data.1.partial; rm chain");
+    assert_eq!(it.text("p.1.data"), "earlier\n");
+    it.read(Reader::Simpleperf, "p.2.data").assert_chain(CHAIN);
 }

@@ -112,7 +112,7 @@ fn simpleperf_reads_the_same_in_a_copy(it: &Sandbox) {
             frames
                 .iter()
                 .map(|it| essence(it))
-                .filter(|it| !it.contains("+0x") && !["", "unknown", "[NULL]"].contains(&&**it))
+                .filter(|it| !it.contains("+0x") && !["", "unknown", "[NULL"].contains(&&**it))
                 .collect()
         };
         let stacks = |profile: &crate::harness::Profile| {
@@ -294,7 +294,10 @@ fn stripped_code_gets_names_afterwards(it: &Sandbox) {
 fn exported_symbols_give_perf_names(it: &Sandbox) {
     it.build("chain");
     it.record("--export-symbols symbols ./chain").says("--symfs symbols");
-    it.ok("rm chain");
+    it.run("./ringtap record --export-symbols /proc/absent touch ran")
+        .exits(2)
+        .says("another path");
+    it.ok("rm chain; [ ! -e ran ]");
     for options in ["script --symfs symbols", "--buildid-dir symbols script"] {
         let text = it.perf(&format!("{options} -i p.data -F ip,sym"));
         assert!(
@@ -308,6 +311,10 @@ fn exported_symbols_give_perf_names(it: &Sandbox) {
     it.ok(
         "./ringtap convert corpus/perf_display_bitmaps.data -o phone.data --export-symbols phone",
     );
+    // Without them, perf must not take the names of the kernel that it runs on.
+    let bare = it.perf("script -i phone.data -F ip,sym,dso");
+    let in_kernel: Vec<_> = bare.lines().filter(|it| it.contains("kernel.kallsyms")).collect();
+    assert!(in_kernel.len() > 100 && in_kernel.iter().all(|it| it.contains("[unknown]")), "{bare}");
     let text = it.perf("script -i phone.data --symfs phone --kallsyms phone/kallsyms -F ip,sym");
     for name in [
         "glTexSubImage2D",

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use ringtap_android::{Error, Job, Link, Route, files};
 use ringtap_unwinder::Naming;
 use serde_json::Value;
@@ -77,10 +77,22 @@ impl Delivery {
                 "the recording was cut off on the phone, so its last moments are missing",
             );
         }
+        let has_trace = self.outputs.iter().any(|it| it.0.format == Format::Perfetto);
+        if directory.join(files::SYSTEM_TRACE).exists() && !has_trace {
+            bail!(
+                "the recording on the phone has a system trace, which only a trace can hold; add -o NAME.pftrace"
+            );
+        }
         let only = if any.ends_with(files::TRACED_PERF) { job.app()? } else { None };
         let written = self.write(link, &directory, only, ending.map(|it| it.0));
         written.context("the recording stays on the phone for `ringtap android --resume`")?;
-        Ok(job.remove()?)
+        job.remove()?;
+        match ending {
+            Some((_, status @ 1..)) => bail!(
+                "the phone's recorder ended with status {status}, so the profile may be short; see its messages above"
+            ),
+            _ => Ok(()),
+        }
     }
 
     fn write(

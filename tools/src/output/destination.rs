@@ -89,7 +89,7 @@ impl Format {
                             "note: folded stacks hold one event, so {event} is left out{advice}"
                         ));
                     }
-                    Box::new(FoldedWriter::new(file.handle()?, weight, memory))
+                    Box::new(FoldedWriter::new(file.handle()?, header, weight, memory))
                 }
             })
         };

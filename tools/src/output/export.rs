@@ -17,11 +17,16 @@ pub struct SymbolExport {
 impl SymbolExport {
     /// The files have the names of real libraries, so they must not land among those.
     pub fn new(directory: &Path) -> Result<Self, Usage> {
-        match fs::read_dir(directory).map(|mut entries| entries.next()) {
+        let try_making = || fs::create_dir_all(directory).and_then(|()| fs::remove_dir(directory));
+        let first_entry = match fs::read_dir(directory) {
+            Err(error) if error.kind() == ErrorKind::NotFound => try_making().map(|()| None),
+            listing => listing.map(|mut entries| entries.next()),
+        };
+        match first_entry {
             Ok(Some(_)) => Err(Usage(format!(
                 "{directory:?} is not empty; give --export-symbols a new directory"
             ))),
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(Usage(format!(
+            Err(error) => Err(Usage(format!(
                 "cannot use {directory:?} for --export-symbols: {error}; choose another path"
             ))),
             _ => Ok(Self { directory: directory.to_owned(), symbols: SymbolFiles::default() }),
