@@ -103,11 +103,13 @@ pub struct Mapping {
 
 impl Mapping {
     /// Whether `address` is in the mapping.
+    #[inline]
     pub fn contains(&self, address: u64) -> bool {
         (self.start..self.end).contains(&address)
     }
 
     /// What the image's symbols and unwind tables call `address`.
+    #[inline]
     pub fn image_address(&self, address: u64) -> u64 {
         address.wrapping_sub(self.start).wrapping_add(self.image_start)
     }

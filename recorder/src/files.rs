@@ -1,5 +1,6 @@
 //! Finding the very file that a process mapped, which its path alone does not identify.
 
+use std::collections::hash_map::Entry;
 use std::ffi::OsStr;
 use std::fs::{File, Metadata, OpenOptions};
 use std::os::fd::AsRawFd;
@@ -9,33 +10,56 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use foldhash::HashMap;
 use nix::sys::statfs::fstatfs;
 use ringtap_proto::record::Mmap;
 use ringtap_unwinder::{FoundFile, ReadFiles};
 
 use crate::{machine, sys};
 
-/// See [`ringtap_unwinder::System::find_file`].
-pub fn find(mmap: &Mmap<'_>, time: u64, lineage: &[u32]) -> Option<FoundFile> {
-    if *mmap.path == *b"[vdso]" && mmap.start > u32::MAX.into() {
-        return Some(FoundFile {
-            version: 0,
-            read: Box::new(sys::own_vdso),
-            read_others: reader(None),
+/// Past this many, the files that are held are let go.
+const MAX_HELD: usize = 48;
+
+/// Holds on to the latest files, since most programs map the same few.
+#[derive(Default)]
+pub struct Finder(HashMap<Identity, Arc<RegularFile>>);
+
+/// The device, the inode and the path.
+type Identity = ((u32, u32), u64, Vec<u8>);
+
+impl Finder {
+    /// See [`ringtap_unwinder::System::find_file`].
+    pub fn find(&mut self, mmap: &Mmap<'_>, time: u64, lineage: &[u32]) -> Option<FoundFile> {
+        if *mmap.path == *b"[vdso]" && mmap.start > u32::MAX.into() {
+            return Some(FoundFile {
+                version: 0,
+                read: Box::new(sys::own_vdso),
+                read_others: reader(None),
+            });
+        }
+        if mmap.inode == 0 {
+            return None;
+        }
+        if self.0.len() >= MAX_HELD {
+            self.0.clear();
+        }
+        let file = Arc::clone(match self.0.entry((mmap.device, mmap.inode, mmap.path.to_vec())) {
+            Entry::Occupied(held) => held.into_mut(),
+            Entry::Vacant(place) => place.insert(Arc::new(locate(mmap, lineage)?)),
         });
+        let metadata = &file.held.metadata().ok()?;
+        if was_rewritten_after(metadata, time) && !mmap.path.starts_with(b"/memfd:") {
+            return None;
+        }
+        let modified = (metadata.mtime() as u128) << 30 | metadata.mtime_nsec() as u128;
+        let version = modified << 64 | u128::from(metadata.len());
+        let read = move || sys::map_file(&file.open()?);
+        Some(FoundFile {
+            version,
+            read: Box::new(read),
+            read_others: reader(lineage.first().copied()),
+        })
     }
-    if mmap.inode == 0 {
-        return None;
-    }
-    let file = locate(mmap, lineage)?;
-    let metadata = &file.metadata;
-    if was_rewritten_after(metadata, time) && !mmap.path.starts_with(b"/memfd:") {
-        return None;
-    }
-    let modified = (metadata.mtime() as u128) << 30 | metadata.mtime_nsec() as u128;
-    let version = modified << 64 | u128::from(metadata.len());
-    let read = move || sys::map_file(&file.open()?);
-    Some(FoundFile { version, read: Box::new(read), read_others: reader(lineage.first().copied()) })
 }
 
 /// The file behind `mmap`.

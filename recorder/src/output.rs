@@ -19,6 +19,9 @@ pub trait Sink: Send + 'static {
     /// Takes one of the few cut stacks that [`Options::keep_failed`](crate::Options) asks for.
     fn failure(&mut self, failure: &Failure);
 
+    /// The stacks that follow may run through Android's runtime.
+    fn expect_art(&mut self);
+
     /// Every event up to `time` has been given. This comes at least four times a second, and
     /// tells whether the recording should go on.
     fn reached(&mut self, time: u64) -> io::Result<ControlFlow<()>>;
@@ -112,6 +115,9 @@ fn serve(
         let has_ended = marks.contains(&Mark::Finished);
         namer.take(&mut batch, time, has_ended);
         let _ = give_back.try_send(batch);
+        if namer.has_met_art {
+            sink.expect_art();
+        }
         namer.failures().iter().for_each(|failure| sink.failure(failure));
         let is_urgent = has_ended || marks.contains(&Mark::Snapshot);
         let reached = namer.emit(time, is_urgent, |event| sink.event(&event))?;

@@ -21,17 +21,18 @@ const LONGEST_NAME: usize = 15;
 
 pub struct LiveSystem {
     has_procfs: bool,
+    finder: files::Finder,
 }
 
 impl LiveSystem {
     pub fn new() -> Self {
-        Self { has_procfs: procfs_is_ours() }
+        Self { has_procfs: procfs_is_ours(), finder: files::Finder::default() }
     }
 }
 
 impl System for LiveSystem {
     fn find_file(&mut self, mmap: &Mmap<'_>, time: u64, lineage: &[u32]) -> Option<FoundFile> {
-        files::find(mmap, time, if self.has_procfs { lineage } else { &[] })
+        self.finder.find(mmap, time, if self.has_procfs { lineage } else { &[] })
     }
 
     fn follow_file(&mut self, mmap: &Mmap<'_>, lineage: &[u32]) -> Option<GrowingFile> {
@@ -63,7 +64,10 @@ impl System for LiveSystem {
 
     fn details(&mut self, pid: u32, name: &str) -> Option<Details> {
         let uid = owner(pid).filter(|_| self.has_procfs)?;
-        let listing = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
+        // Without room to begin with, it would be read in five steps.
+        let mut listing = String::with_capacity(4096);
+        let _ = File::open(format!("/proc/{pid}/cgroup"))
+            .map(|it| it.take(1 << 16).read_to_string(&mut listing));
         let is_gone = listing.is_empty() && owner(pid).is_none();
         (!is_gone).then(|| Details {
             full_name: full_name(pid, name),

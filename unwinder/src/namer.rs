@@ -29,6 +29,8 @@ pub struct Namer {
     /// By pid.
     jits: HashMap<u32, JitCode>,
     inspector: Option<Arc<dyn Inspector>>,
+    /// Whether any process has had Android's runtime.
+    pub has_met_art: bool,
     dex_library: Library,
     joiner: Option<Joiner>,
     /// A stack that may be joined waits for its evidence, and all that follows waits behind it.
@@ -52,6 +54,7 @@ impl Namer {
             walker: Walker::new(header.arch),
             jits: HashMap::default(),
             inspector: settings.inspector.clone(),
+            has_met_art: false,
             dex_library: Library::default(),
             joiner: settings.watcher.clone().map(|watcher| Joiner::new(watcher, memory)),
             waiting: VecDeque::new(),
@@ -80,6 +83,7 @@ impl Namer {
                 }
                 Item::Note { pid, note, file } => jit_of(&mut self.jits, pid).follow(note, file),
                 Item::Art { pid, libart } => {
+                    self.has_met_art = true;
                     let new =
                         |inspector| Art::new(pid, libart, inspector, self.dex_library.clone());
                     jit_of(&mut self.jits, pid).art = self.inspector.clone().map(new);

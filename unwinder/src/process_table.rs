@@ -18,6 +18,8 @@ use crate::tasks::{Log, ProcessState, Tasks};
 /// after a change, when zygote's children get theirs, and then ever less often.
 const DETAILS_INTERVAL_NS: RangeInclusive<u64> = 20_000_000..=1_000_000_000;
 
+const INHERITED_FOR_NS: u64 = 3_000_000;
+
 /// How much generated code is copied from one mapping, and from one process.
 const MAX_CODE_COPY: u64 = 1 << 20;
 const MAX_CODE_COPIES: u64 = 8 << 20;
@@ -26,7 +28,7 @@ pub struct ProcessTable<S> {
     system: S,
     pub tasks: Tasks,
     images: Images,
-    /// Processes that are new or have a new name, and whose details have not been read since.
+    /// Processes that have a new program or name, and whose details have not been read since.
     changed: Vec<u32>,
     /// How many processes there were after the last search for dead ones.
     survivors: usize,
@@ -74,8 +76,14 @@ impl<S: System> ProcessTable<S> {
             _ => return,
         }
         if let Some(state) = self.tasks.processes.get_mut(&pid).filter(|_| pid == tid) {
-            (state.details_due, state.changed_at) = (0, time);
-            self.changed.push(pid);
+            state.changed_at = time;
+            // A child has its parent's details, and most soon run another program.
+            if matches!(record.body, Body::Fork { .. }) {
+                state.details_due = time.saturating_add(INHERITED_FOR_NS);
+            } else {
+                state.details_due = 0;
+                self.changed.push(pid);
+            }
         }
     }
 

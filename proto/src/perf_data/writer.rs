@@ -1,6 +1,6 @@
 use std::io::{self, Seek, Write};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::features::Features;
 use super::mappings::Mappings;
@@ -13,6 +13,7 @@ use crate::{Change, Event, Header, ImageKind, Sample, Shared, Thread, Writer};
 const BUFFER_SIZE: usize = 128 << 10;
 /// Past this many control groups, all are forgotten, and get new ids if they are seen again.
 const MAX_CGROUPS: usize = 10_000;
+const MAX_DESCRIBED_STACKS: usize = 28_000;
 
 /// Writes a perf.data file. Only the names of sampled functions stay in memory until the end.
 pub struct PerfDataWriter<W> {
@@ -26,6 +27,8 @@ pub struct PerfDataWriter<W> {
     names: Names,
     processes: HashMap<u32, Described>,
     kernel: Mappings,
+    /// By pid and id: the stacks whose names and mappings the file has, until any mapping changes.
+    described_stacks: HashSet<(u32, u64)>,
     cgroups: HashMap<String, u64>,
     last_cgroup: u64,
 }
@@ -56,6 +59,7 @@ impl<W: Write + Seek> PerfDataWriter<W> {
             names: Names::default(),
             processes: HashMap::default(),
             kernel: Mappings::default(),
+            described_stacks: HashSet::default(),
             cgroups: HashMap::default(),
             last_cgroup: 0,
         })
@@ -79,7 +83,10 @@ impl<W: Write + Seek> PerfDataWriter<W> {
         let pid = thread.process.pid;
         let was_described = match change {
             Change::Described => true,
-            _ if thread.is_leader() => self.processes.remove(&pid).is_some(),
+            _ if thread.is_leader() => {
+                self.described_stacks = HashSet::default();
+                self.processes.remove(&pid).is_some()
+            }
             _ => {
                 self.processes.get_mut(&pid).and_then(|it| it.threads.remove(&thread.tid)).is_some()
             }
@@ -110,6 +117,21 @@ impl<W: Write + Seek> PerfDataWriter<W> {
     fn sample(&mut self, sample: &Sample) {
         let Sample { thread, stack, time, .. } = sample;
         self.describe_thread(thread, *time, false);
+        let key = (thread.process.pid, stack.id());
+        // An interval off the CPU may have begun before its mappings' records.
+        if sample.off_cpu.is_some() || !self.described_stacks.contains(&key) {
+            if self.describe_stack(sample) || self.described_stacks.len() >= MAX_DESCRIBED_STACKS {
+                self.described_stacks = HashSet::default();
+            }
+            self.described_stacks.insert(key);
+        }
+        let cgroup = self.cgroup_id(&thread.process.cgroup);
+        self.records.sample(sample, cgroup);
+    }
+
+    /// Returns whether that took a new mapping.
+    fn describe_stack(&mut self, Sample { thread, stack, time, .. }: &Sample) -> bool {
+        let mut has_mapped = false;
         let user = &mut self.processes.entry(thread.process.pid).or_default().mappings;
         let mut previous = 0;
         for frame in &stack.frames {
@@ -120,14 +142,14 @@ impl<W: Write + Seek> PerfDataWriter<W> {
                     _ => user.insert(mapping, *time),
                 };
                 if is_new {
+                    has_mapped = true;
                     let file = self.names.file(mapping, frame.function.as_deref());
                     self.records.mmap(thread, *time, mapping, &file.name);
                 }
             }
             self.names.add(frame);
         }
-        let cgroup = self.cgroup_id(&thread.process.cgroup);
-        self.records.sample(sample, cgroup);
+        has_mapped
     }
 
     fn write_records(&mut self) -> io::Result<()> {

@@ -114,6 +114,7 @@ pub struct UserState<'a> {
 
 impl UserState<'_> {
     /// The register that perf gives this number, if it was sampled.
+    #[inline]
     pub fn register(&self, number: u32) -> Option<u64> {
         let bit = 1u64.checked_shl(number).filter(|bit| self.register_mask & bit != 0)?;
         self.registers.get((self.register_mask & (bit - 1)).count_ones() as usize)

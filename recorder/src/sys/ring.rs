@@ -10,7 +10,7 @@ use ringtap_proto::record::{RECORD_HEADER_SIZE, record_size};
 use super::PerfEvent;
 
 /// How much of a sample is prefetched: its fields, and an ordinary stack.
-const PREFETCHED: usize = 3072;
+const PREFETCHED: usize = 2816;
 
 /// A ring of records that the kernel writes and we read in place.
 ///
@@ -120,12 +120,13 @@ impl Ring {
     }
 }
 
+/// Into the second cache, which can wait for more lines at once than the first.
 fn prefetch(byte: &u8) {
     // SAFETY: a prefetch is a hint, which changes no register and no memory.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("prefetcht0 [{}]", in(reg) byte, options(nostack, preserves_flags, readonly));
+        std::arch::asm!("prefetcht1 [{}]", in(reg) byte, options(nostack, preserves_flags, readonly));
         #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) byte, options(nostack, preserves_flags, readonly));
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) byte, options(nostack, preserves_flags, readonly));
     }
 }

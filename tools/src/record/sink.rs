@@ -129,6 +129,10 @@ impl Sink for Recording {
         self.failures.iter_mut().for_each(|failures| failures.save(failure));
     }
 
+    fn expect_art(&mut self) {
+        self.polisher.expect_art();
+    }
+
     fn reached(&mut self, time: u64) -> io::Result<ControlFlow<()>> {
         if let Some(start) = self.start {
             let seconds = time.saturating_sub(start) / 1_000_000_000;

@@ -40,6 +40,7 @@ impl Naming {
 pub struct Polisher {
     proguard: Arc<Proguard>,
     search: Option<Search>,
+    shows_art_frames: bool,
     hides_glue: bool,
     demangles: bool,
     /// By id. Those that need no change are `None`.
@@ -51,9 +52,18 @@ pub struct Polisher {
 impl Polisher {
     /// For a recording that is being made, which has sought its symbols already.
     pub fn live(naming: &Naming) -> Self {
-        let (search, demangles, stacks, frames, copies) = Default::default();
-        let (proguard, hides_glue) = (Arc::clone(&naming.proguard), !naming.show_art_frames);
-        Self { proguard, search, hides_glue, demangles, stacks, frames, copies }
+        let (search, hides_glue, demangles, stacks, frames, copies) = Default::default();
+        let (proguard, shows_art_frames) = (Arc::clone(&naming.proguard), naming.show_art_frames);
+        Self { proguard, search, shows_art_frames, hides_glue, demangles, stacks, frames, copies }
+    }
+
+    /// From now on, a live recording's stacks may run through ART.
+    pub fn expect_art(&mut self) {
+        self.hides_glue = !self.shows_art_frames;
+    }
+
+    fn renames(&self) -> bool {
+        self.demangles || self.search.is_some() || !self.proguard.is_empty()
     }
 
     /// For a file. Our own has had its glue hidden, and a second time would take native methods too.
@@ -70,6 +80,9 @@ impl Polisher {
     /// The event as it should be written, if that is different.
     pub fn polish(&mut self, event: &Event) -> Option<Event> {
         let Event::Sample(sample) = event else { return None };
+        if !self.hides_glue && !self.renames() {
+            return None;
+        }
         if self.stacks.len().max(self.frames.len()) >= MAX_KNOWN {
             (self.stacks, self.frames) = Default::default();
         }
@@ -86,7 +99,7 @@ impl Polisher {
         if self.hides_glue {
             glue::hide(&mut frames);
         }
-        if self.demangles || self.search.is_some() || !self.proguard.is_empty() {
+        if self.renames() {
             frames
                 .iter_mut()
                 .for_each(|frame| *frame = self.frame(frame).unwrap_or_else(|| frame.clone()));

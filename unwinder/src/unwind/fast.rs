@@ -111,6 +111,7 @@ pub struct FastStepper {
 
 impl FastStepper {
     /// The caller of the frame at the image's `address`.
+    #[inline(always)]
     pub fn step(
         &mut self,
         table: &FastTable,

@@ -29,6 +29,7 @@ impl<B: AsRef<[u8]>> Pages for &[StackPage<B>] {
     }
 }
 
+#[inline]
 fn word_in(start: u64, bytes: &[u8], address: u64) -> Option<u64> {
     let offset = usize::try_from(address.wrapping_sub(start)).ok()?;
     Some(u64::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
@@ -53,12 +54,13 @@ impl<'a> Memory<'a> {
         Self { start: 0, bytes: &[], is_full: false, pages, has_used_pages: Cell::new(false) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, address: u64) -> Result<u64, Cut> {
         word_in(self.start, self.bytes, address)
             .map_or_else(|| self.read_beyond(untagged(address)), Ok)
     }
 
+    #[cold]
     fn read_beyond(&self, address: u64) -> Result<u64, Cut> {
         /// Further than this above the stack pointer, an address is not on the stack at all.
         const LARGEST_STACK: u64 = 256 << 20;

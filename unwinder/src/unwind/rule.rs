@@ -76,7 +76,7 @@ impl Rules {
         Self { arch, known: HashMap::default(), recipes: Vec::new(), context: UnwindContext::new() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(
         &mut self,
         code: &Code,

@@ -29,6 +29,7 @@ impl<'a> Trail<'a> {
         }
     }
 
+    #[inline]
     pub fn push(&mut self, address: u64, region: Option<&Region>) {
         self.addresses.push(address);
         self.hasher.write_u64(address);

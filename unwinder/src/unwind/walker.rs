@@ -166,7 +166,13 @@ impl Walker {
                     visit(at, address, region).break_value().map_or(Ok(()), |it| Err(Halt::End(it)))
                 };
                 visit(&at, address, Some(region))?;
-                let mut stepped = self.step(scene, region, rule, &mut registers);
+                let mut stepped = match self.step_fast(scene, region, rule, &at) {
+                    Some(caller) => {
+                        registers.jump_to(caller);
+                        Ok(None)
+                    }
+                    None => self.step(scene, region, rule, &mut registers),
+                };
                 // ART's own frames need registers that a frame pointer does not restore. Code without
                 // a table seldom touches them, and the step counts only if it stays within ART.
                 let presumes = matches!(stepped, Err(Halt::Lacking))
@@ -204,7 +210,7 @@ impl Walker {
         (Cut::TooDeep.into(), None)
     }
 
-    #[inline]
+    #[inline(always)]
     fn rule(
         &mut self,
         scene: &Scene<'_>,
@@ -223,6 +229,21 @@ impl Walker {
         self.rules.get(code, Question::new(region, at, is_exact), patience)
     }
 
+    /// The caller, if framehop finds one further up the stack.
+    #[inline(always)]
+    fn step_fast(
+        &mut self,
+        scene: &Scene<'_>,
+        region: &Region,
+        rule: Rule,
+        at: &Position,
+    ) -> Option<Position> {
+        let Rule::Fast(kind) = rule else { return None };
+        let table = region.code.tables.loaded(kind)?.fast.as_ref()?;
+        let address = region.mapping.image_address(at.address()) as u32;
+        self.fast.step(table, address, at, &scene.memory).filter(|caller| has_risen(at, caller))
+    }
+
     /// Moves `registers` to the caller of a frame in `region`, and gives that frame's dex instruction.
     fn step(
         &mut self,
@@ -235,21 +256,14 @@ impl Walker {
         match rule {
             Rule::Root => return Err(Halt::End(Verdict::Whole)),
             Rule::Stop(reason) => return Err(reason.into()),
-            Rule::Fast(kind) => {
-                let table = region.code.tables.loaded(kind).and_then(|table| table.fast.as_ref());
-                let address = region.mapping.image_address(at.address()) as u32;
-                match table.and_then(|table| self.fast.step(table, address, &at, memory)) {
-                    Some(caller) => registers.jump_to(caller),
-                    // framehop gives up on some sound frames, and does not say why.
-                    None => {
-                        let rule = self.rules.get(
-                            &region.code,
-                            Question::new(region, &at, true),
-                            scene.patience,
-                        )?;
-                        return self.step(scene, region, rule, registers);
-                    }
-                }
+            // framehop gives up on some sound frames, and does not say why.
+            Rule::Fast(_) => {
+                let rule = self.rules.get(
+                    &region.code,
+                    Question::new(region, &at, true),
+                    scene.patience,
+                )?;
+                return self.step(scene, region, rule, registers);
             }
             Rule::Exact(recipe) => dex_pc = self.rules.recipe(recipe).step(registers, memory)?,
             Rule::FramePointer => match scene.jit.and_then(|jit| jit.recipe(at.address())) {
@@ -268,14 +282,7 @@ impl Walker {
                 return Ok(None);
             }
         }
-        // Only an interrupted function can have no frame, and only a signal leads down the stack.
-        let caller = registers.at;
-        let is_frameless = at.is_interrupted && caller.sp == at.sp && caller.pc != at.pc;
-        if caller.sp > at.sp || is_frameless || caller.is_interrupted {
-            Ok(dex_pc)
-        } else {
-            Err(Cut::NoProgress.into())
-        }
+        if has_risen(&at, &registers.at) { Ok(dex_pc) } else { Err(Cut::NoProgress.into()) }
     }
 
     /// Takes the chain of frame pointers that the kernel walked, as far as it stays in code.
@@ -302,6 +309,12 @@ impl Walker {
             None => Verdict::Cut(Cut::UnmappedAddress),
         }
     }
+}
+
+/// Only an interrupted function can have no frame, and only a signal leads down the stack.
+fn has_risen(at: &Position, caller: &Position) -> bool {
+    let is_frameless = at.is_interrupted && caller.sp == at.sp && caller.pc != at.pc;
+    caller.sp > at.sp || is_frameless || caller.is_interrupted
 }
 
 fn verdict(halt: Halt) -> Result<Verdict, WouldWait> {
