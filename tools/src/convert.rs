@@ -66,9 +66,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         let samples =
             conversion.write(&inputs, destination.format, &file)?.map(|stats| stats.samples);
         if samples == Some(0) && destination.path.is_file() {
+            let (name, inputs) = (destination.path.display(), &arguments.inputs);
             bail!(
-                "the input has no samples, so {} is left as it is; check the input",
-                destination.path.display()
+                "there are no samples in {inputs:?}, so {name} is left as it is; choose a new name"
             );
         } else if samples == Some(0) {
             terminal::warn("the input has no samples");

@@ -3,7 +3,8 @@
 use nix::sys::signal::Signal;
 
 use crate::harness::{
-    Profile, Reader, Sandbox, cases, need_root, number, sql, traced_perf_trace, wait_until,
+    Profile, Reader, Sandbox, cases, need_minutes, need_root, number, sql, traced_perf_trace,
+    wait_until,
 };
 
 cases![
@@ -154,6 +155,7 @@ fn run_as_finds_the_apps_processes(it: &Sandbox) {
 }
 
 fn profileable_apps_get_the_systems_recorders(it: &Sandbox) {
+    need_minutes();
     let app = "org.example.profileable";
     it.write("traced-perf.pftrace", traced_perf_trace(app, 10_102));
     it.install_for_guest("sid", "perfetto", &["bin/perfetto", "sbin/traced", "sbin/traced_probes"]);
@@ -225,7 +227,7 @@ fn ctrl_c_delivers_and_a_lost_connection_resumes(it: &Sandbox) {
     phone.run(&format!("{RECORD} --resume")).exits(1).says("no recording to resume");
 
     let mut recording = start();
-    phone.shell("kill -9 $(pidof ringtap)");
+    phone.shell("sleep 3; kill -9 $(pidof ringtap)"); // its last seconds may be lost
     recording.wait().exits(1).says("cut off");
     assert_delivered();
 }

@@ -2,7 +2,7 @@
 
 use super::android::with_su;
 use super::bad_input::refused;
-use crate::harness::{Sandbox, cases};
+use crate::harness::{Sandbox, cases, need_minutes};
 
 cases![
     a_missing_or_unready_device_is_named,
@@ -54,6 +54,7 @@ fn app_profilers_other_habits_get_a_hint(it: &Sandbox) {
 }
 
 fn what_a_phone_lacks_is_named(it: &Sandbox) {
+    need_minutes();
     let phone = it.phone(
         "arm64",
         &(with_su("denying") + "mount -t tmpfs -o size=40m,uid=2000,mode=771 none /data/local/tmp"),

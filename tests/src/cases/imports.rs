@@ -118,15 +118,20 @@ fn simpleperf_reads_the_same_in_a_copy(it: &Sandbox) {
         let stacks = |profile: &crate::harness::Profile| {
             let mut stacks: Vec<_> =
                 profile.samples.iter().map(|it| (it.tid, names(&it.user))).collect();
-            stacks.sort();
+            stacks.sort_by_key(|it| it.0);
             stacks
         };
         for copy in [it.read(Reader::Perfetto, "p.pftrace"), it.read(Reader::Perfetto, "p.data")] {
             assert_eq!(copy.samples.len(), original.samples.len(), "{name}");
-            stacks(&copy)
-                .iter()
-                .zip(stacks(&original))
-                .for_each(|(ours, theirs)| assert_eq!(*ours, theirs, "{name}"));
+            for (ours, theirs) in stacks(&copy).iter().zip(stacks(&original)) {
+                // There are names that simpleperf cannot demangle.
+                let agree =
+                    ours.1.iter().zip(&theirs.1).all(|it| it.0 == it.1 || it.1.starts_with("_Z"));
+                assert!(
+                    agree && (ours.0, ours.1.len()) == (theirs.0, theirs.1.len()),
+                    "{name}: {ours:?}, and not {theirs:?}"
+                );
+            }
         }
     }
 }

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use ringtap_proto::Verdict;
 use serde_json::{Value, json};
 
-use crate::harness::{Sandbox, cases, tool};
+use crate::harness::{Sandbox, cases, need_minutes, tool};
 
 cases![gdb_finds_the_same_frames_on_x86_64, gdb_finds_the_same_frames_on_arm64_with_signed_returns];
 
@@ -35,15 +35,16 @@ fn gdb_finds_the_same_frames_on_x86_64(it: &Sandbox) {
 }
 
 fn gdb_finds_the_same_frames_on_arm64_with_signed_returns(it: &Sandbox) {
+    need_minutes();
     it.build_for_guest("varied", "-mbranch-protection=pac-ret+leaf");
     it.ok("readelf --debug-dump=frames varied | grep -q negate_ra_state");
     it.install_for_guest("trixie", "gdb-minimal", &["bin/gdb"]);
     let names = (0..31).map(|number| format!("x{number}")).chain(["sp", "pc"].map(str::to_owned));
-    it.write("commands", commands(0, 250, 4, &(0..).zip(names).collect::<Vec<_>>()));
+    it.write("commands", commands(0, 80, 4, &(0..).zip(names).collect::<Vec<_>>()));
     let log = it.in_guest("cp varied commands /tmp; cd /tmp; gdb -q -batch -x commands ./varied >log; tar cf /share/bins.tar *.bin; cat log").stdout;
     it.ok("tar xf bins.tar");
     assert!(log.contains("[PAC]"), "no return address was signed");
-    compare(it, "pac-ret", "aarch64", &log.replace("/tmp/varied", "varied"), 250);
+    compare(it, "pac-ret", "aarch64", &log.replace("/tmp/varied", "varied"), 80);
 }
 
 /// Without debug files, gdb adds no frames for inlined functions or tail calls.

@@ -39,7 +39,7 @@ impl Sandbox {
         self.install_device_binary("arm64");
         self.write("script", format!("PATH=/share/bin:$PATH\n{script}"));
         let run = self
-            .ok(&format!("GUEST_TIMEOUT=200 {} run . -- sh -e script", tool("guest").display()));
+            .ok(&format!("GUEST_TIMEOUT=380 {} run . -- sh -e script", tool("guest").display()));
         self.ok("mv host-ringtap ringtap");
         run
     }

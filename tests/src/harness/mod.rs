@@ -31,6 +31,13 @@ pub fn missing(what: &str) -> ! {
     skip(format!("{what} is missing: run tools/test"))
 }
 
+/// Ends, in CI alone, a case that takes minutes under emulation.
+pub fn need_minutes() {
+    if std::env::var_os("CI").is_some() {
+        skip("it is too slow for CI: tools/test runs it");
+    }
+}
+
 pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }
