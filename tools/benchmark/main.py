@@ -107,7 +107,8 @@ def cargo(options: argparse.Namespace) -> None:
     """a real build on two jobs, of one of our crates with its dependencies"""
     workload = ["cargo", "build", "--offline", "-j2", f"--manifest-path={MANIFEST}"]
     workload += ["--target-dir", "target"]
-    compare("`cargo build`, 1000 Hz", workload, 1000, [Ringtap(), Samply()], COSTS, 1)
+    columns = ["cpu", "lost", "memory", "exit"]
+    compare("`cargo build`, 1000 Hz", workload, 1000, [Ringtap(), Samply()], columns, 1)
 
 
 def stacks(_: argparse.Namespace) -> None:
