@@ -1,15 +1,28 @@
 //! The emulated arm64 machine.
 
-use super::{Run, Sandbox, missing, repository, tool};
+use std::path::PathBuf;
+use std::process::Command;
+
+use super::{Run, Sandbox, missing, repository, stdout, tool};
+
+/// What `tools/build-device` has made for `abi`.
+pub fn device_binary(abi: &str) -> PathBuf {
+    let binary = repository().join("target/device").join(abi).join("ringtap");
+    if !binary.exists() {
+        missing("the device binary");
+    }
+    binary
+}
+
+/// The directory in which a Debian package for arm64 is unpacked.
+pub fn package(suite: &str, name: &str) -> String {
+    stdout(Command::new(tool("guest")).args(["package", suite, name])).trim().to_owned()
+}
 
 impl Sandbox {
     /// Replaces `./ringtap` with the static binary for `abi`.
     pub fn install_device_binary(&self, abi: &str) {
-        let binary = repository().join("target/device").join(abi).join("ringtap");
-        if !binary.exists() {
-            missing("the device binary");
-        }
-        self.ok(&format!("cp {} ringtap", binary.display()));
+        self.ok(&format!("cp {} ringtap", device_binary(abi).display()));
     }
 
     pub fn build_for_guest(&self, name: &str, flags: &str) {
@@ -18,8 +31,8 @@ impl Sandbox {
 
     /// Makes `bin/NAME` run each of the `programs` of a Debian package, with its own libraries.
     pub fn install_for_guest(&self, suite: &str, package: &str, programs: &[&str]) {
-        let root = super::package(suite, package);
-        self.ok(&format!("cp -a {} {package}; mkdir -p bin", root));
+        let root = self::package(suite, package);
+        self.ok(&format!("cp -a {root} {package}; mkdir -p bin"));
         let usr = format!("/share/{package}/usr");
         let libraries = format!("{usr}/lib/aarch64-linux-gnu");
         for program in programs {

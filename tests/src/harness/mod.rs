@@ -15,8 +15,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub use cgroup::Cgroup;
-
-pub use phone::package;
+pub use guest::package;
 pub use profile::Profile;
 pub use readers::{Reader, number, sql};
 pub use sandbox::{Job, Run, Sandbox};

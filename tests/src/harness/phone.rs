@@ -1,8 +1,7 @@
 //! The guest as a phone: real adb to real adbd, with stand-ins for Android's framework.
 
-use std::process::Command;
-
-use super::{Job, Run, Sandbox, missing, repository, stdout, tool};
+use super::guest::{device_binary, package};
+use super::{Job, Run, Sandbox, tool};
 
 /// It runs for as long as this value lives.
 pub struct Phone<'a> {
@@ -11,24 +10,18 @@ pub struct Phone<'a> {
     variables: String,
 }
 
-/// The directory in which a Debian package for arm64 is unpacked.
-pub fn package(suite: &str, name: &str) -> String {
-    stdout(Command::new(tool("guest")).args(["package", suite, name])).trim().to_owned()
-}
-
 impl Sandbox {
     /// adbd runs as the shell user, unless `settings`, which end `tests/android/boot`, say otherwise.
     pub fn phone(&self, kernel: &str, settings: &str) -> Phone<'_> {
         let simpleperf =
             tool("simpleperf").parent().unwrap().join("../simpleperf/bin/android/arm64/simpleperf");
-        let binary = repository().join("target/device/arm64/ringtap");
-        if !binary.exists() {
-            missing("the device binary");
-        }
+        let binary = device_binary("arm64");
         tool("adb");
         self.ok(&format!(
             "mkdir -p system device/arm64; cp {} device/arm64; cp $W/../android/boot .
-             cp $W/../android/framework {}/usr/{{bin/toybox,lib/*/libcrypt.so.1}} {} system; cp {}/usr/bin/mksh system/sh", binary.display(), package("trixie", "toybox"),
+             cp $W/../android/framework {}/usr/{{bin/toybox,lib/*/libcrypt.so.1}} {} system; cp {}/usr/bin/mksh system/sh",
+            binary.display(),
+            package("trixie", "toybox"),
             simpleperf.display(),
             package("trixie", "mksh"),
         ));

@@ -4,7 +4,7 @@ use std::panic::{catch_unwind, resume_unwind};
 use std::sync::RwLock;
 use std::time::Instant;
 
-use libtest_mimic::{Completion, Trial};
+use libtest_mimic::{Completion, Failed, Trial};
 
 use super::Sandbox;
 
@@ -35,35 +35,36 @@ pub fn skip(reason: impl Into<String>) -> ! {
     resume_unwind(Box::new(Skipped(reason.into())))
 }
 
-/// A case that fails while it is disturbed, by another case or by the hypervisor, says so and is run
-/// again alone.
 pub fn trial(module: &str, name: &str, case: fn(&Sandbox), is_lone: bool) -> Trial {
     let name = format!("{}::{name}", module.rsplit("::").next().unwrap());
-    let run = |name: String| {
-        move || {
-            let mut attempt = 0;
-            loop {
-                let is_alone = is_lone || attempt > 0;
-                let _turn =
-                    (is_alone.then(|| MACHINE.write()), (!is_alone).then(|| MACHINE.read()));
-                let (start, stolen) = (Instant::now(), stolen_ms());
-                let Err(failure) = catch_unwind(|| case(&Sandbox::new())) else {
-                    return Ok(Completion::Completed);
-                };
-                if let Some(Skipped(reason)) = failure.downcast_ref() {
-                    return Ok(Completion::ignored_with(reason));
-                }
-                let theft = (stolen_ms() - stolen) / 1000.0 / start.elapsed().as_secs_f64();
-                attempt += 1;
-                if is_alone && theft < TOLERABLE_THEFT || attempt == MOST_ATTEMPTS || is_debugging()
-                {
-                    return Err(format!("attempt {attempt} failed, as shown above").into());
-                }
-                eprintln!("{name} was disturbed ({:.0}% stolen), and runs again", 100.0 * theft);
-            }
+    Trial::ignorable_test(name.clone(), move || run(&name, case, is_lone)).with_kind(if is_lone {
+        "alone"
+    } else {
+        ""
+    })
+}
+
+/// A case that fails while it is disturbed, by another case or by the hypervisor, says so and is run
+/// again alone.
+fn run(name: &str, case: fn(&Sandbox), is_lone: bool) -> Result<Completion, Failed> {
+    let mut attempt = 0;
+    loop {
+        let is_alone = is_lone || attempt > 0;
+        let _turn = (is_alone.then(|| MACHINE.write()), (!is_alone).then(|| MACHINE.read()));
+        let (start, stolen) = (Instant::now(), stolen_ms());
+        let Err(failure) = catch_unwind(|| case(&Sandbox::new())) else {
+            return Ok(Completion::Completed);
+        };
+        if let Some(Skipped(reason)) = failure.downcast_ref() {
+            return Ok(Completion::ignored_with(reason));
         }
-    };
-    Trial::ignorable_test(&name, run(name.clone())).with_kind(if is_lone { "alone" } else { "" })
+        let theft = (stolen_ms() - stolen) / 1000.0 / start.elapsed().as_secs_f64();
+        attempt += 1;
+        if is_alone && theft < TOLERABLE_THEFT || attempt == MOST_ATTEMPTS || is_debugging() {
+            return Err(format!("attempt {attempt} failed, as shown above").into());
+        }
+        eprintln!("{name} was disturbed ({:.0}% stolen), and runs again", 100.0 * theft);
+    }
 }
 
 /// With `ONCE=1`, a failure is final, and leaves its files.
