@@ -96,9 +96,32 @@ pub struct Sample {
     pub stack: Shared<Stack>,
     /// If the thread was not running: the sample is then an interval of `period` from `time`.
     pub off_cpu: Option<OffCpu>,
+    /// How many observations it adds up, which share `period`. It is 1 unless a file had summed them.
+    pub count: u64,
+    /// What the profiled program had attached to it.
+    pub labels: Option<Shared<Vec<Label>>>,
+}
+
+/// A key and a value, as pprof has them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Label {
+    Text { key: String, value: String },
+    Number { key: String, value: i64, unit: String },
 }
 
 impl Sample {
+    /// One observation of a running thread.
+    pub fn new(
+        time: u64,
+        cpu: u32,
+        event: usize,
+        period: u64,
+        thread: Shared<Thread>,
+        stack: Shared<Stack>,
+    ) -> Self {
+        Self { time, cpu, event, period, thread, stack, off_cpu: None, count: 1, labels: None }
+    }
     /// The end of its interval, or else its time.
     pub fn end(&self) -> u64 {
         self.time.saturating_add(self.off_cpu.map_or(0, |_| self.period))

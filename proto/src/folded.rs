@@ -7,9 +7,6 @@ use foldhash::HashMap;
 
 use crate::{Event, Header, Sample, Shared, Stack, Thread, Writer};
 
-/// Stands in for the missing outer frames of a cut stack.
-pub(crate) const TRUNCATED: &str = "[truncated]";
-
 /// What a sample counts for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Weight {
@@ -41,7 +38,7 @@ struct Line {
 
 impl Line {
     fn names(&self) -> impl Iterator<Item = Cow<'_, str>> {
-        let mark = self.stack.verdict.is_cut().then_some(TRUNCATED);
+        let mark = self.stack.verdict.is_cut().then_some(Stack::TRUNCATED);
         let start = [Some(self.thread.name.as_str()), mark].into_iter().flatten();
         start.map(Cow::from).chain(self.stack.frames.iter().rev().map(|frame| frame.name()))
     }

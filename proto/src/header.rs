@@ -25,6 +25,8 @@ pub struct Header {
     pub start: Clocks,
     /// Whether another program made it.
     pub is_imported: bool,
+    /// Whether its file holds only sums, so that the times of its samples mean nothing.
+    pub is_untimed: bool,
 }
 
 impl Header {
@@ -159,9 +161,29 @@ pub struct EventType {
     pub user: bool,
     /// Whether it counts in the kernel.
     pub kernel: bool,
+    /// What its periods count, if that is neither nanoseconds nor the event itself: `bytes`, say.
+    pub unit: Option<String>,
 }
 
 impl EventType {
+    /// The event of a file that gives only a name, and the unit of its periods. The units
+    /// `nanoseconds`, `cycles` and `count` are understood.
+    pub fn imported(name: &str, unit: &str) -> Self {
+        let (source, config, unit) = match unit {
+            "nanoseconds" => (source::SOFTWARE, software::CPU_CLOCK, None),
+            "cycles" => (source::HARDWARE, 0, None),
+            _ => (source::RAW, 0, (unit != "count").then(|| unit.to_owned())),
+        };
+        Self {
+            name: name.to_owned(),
+            source,
+            config,
+            rate: Rate::Period(1),
+            user: true,
+            kernel: true,
+            unit,
+        }
+    }
     /// The event whose samples are the intervals that threads spend off their CPUs.
     ///
     /// simpleperf and samply look for a tracepoint's name, but it is the software event, which
@@ -174,6 +196,7 @@ impl EventType {
             rate: Rate::Period(1),
             user: true,
             kernel: true,
+            unit: None,
         }
     }
 

@@ -7,6 +7,7 @@
 mod event;
 pub mod folded;
 mod header;
+mod invented;
 pub mod perf_data;
 pub mod perfetto;
 mod reader;
@@ -16,9 +17,10 @@ mod shared;
 mod stack;
 mod stats;
 
-pub use event::{Change, Event, Loss, OffCpu, Process, Sample, Thread, Writer};
+pub use event::{Change, Event, Label, Loss, OffCpu, Process, Sample, Thread, Writer};
 pub use header::{Arch, Clock, Clocks, EventType, Header, Rate};
-pub use reader::{ReadError, Reader};
+pub use invented::Inventor;
+pub use reader::{ReadError, Reader, Source};
 pub use shared::Shared;
-pub use stack::{ArtPart, Cut, Frame, Function, Image, ImageKind, Mapping, Stack, Verdict};
+pub use stack::{ArtPart, Cut, Frame, Function, Image, ImageKind, Line, Mapping, Stack, Verdict};
 pub use stats::Stats;

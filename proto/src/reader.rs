@@ -1,4 +1,4 @@
-use std::io;
+use std::io::{self, BufRead};
 
 use crate::{Event, Header};
 
@@ -11,6 +11,10 @@ pub trait Reader {
     /// Once the end is reached: whether the file stops in the middle of something.
     fn is_truncated(&self) -> bool;
 }
+
+/// Gives a file from its start, as often as a reader needs it. Text comes as valid UTF-8, without a
+/// byte-order mark. Only the newest stream may be used.
+pub type Source<'a> = &'a dyn Fn() -> io::Result<Box<dyn BufRead>>;
 
 /// Why a file cannot be read.
 #[derive(Debug, thiserror::Error)]
@@ -26,6 +30,17 @@ pub enum ReadError {
         /// How.
         cause: &'static str,
     },
+    /// A line of text breaks the rules of its format.
+    #[error("line {line}: {cause}")]
+    Line {
+        /// From 1.
+        line: u64,
+        /// How, and what to do about it.
+        cause: String,
+    },
+    /// Anything else. The text names the place, the cause and the remedy.
+    #[error("{0}")]
+    Invalid(String),
     /// It stops before it has described its events.
     #[error("it ends within its header, so it holds no samples; record again")]
     TooShort,

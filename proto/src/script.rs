@@ -47,7 +47,7 @@ impl<W: Write> ScriptWriter<W> {
             );
         }
         if stack.verdict.is_cut() {
-            let _ = writeln!(text, "\t{:16x} {}+0x0 ([unknown])", 0, crate::folded::TRUNCATED);
+            let _ = writeln!(text, "\t{:16x} {}+0x0 ([unknown])", 0, crate::Stack::TRUNCATED);
         }
         text + "\n"
     }

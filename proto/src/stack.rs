@@ -1,6 +1,7 @@
 //! Call stacks, and the code that they run through.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use crate::Shared;
 
@@ -16,6 +17,8 @@ pub struct Stack {
 }
 
 impl Stack {
+    /// Stands in for the missing outer frames of a cut stack, where a format holds only names.
+    pub const TRUNCATED: &str = "[truncated]";
     /// Stands for the stack of a blocked thread that could not be had. It has a frame, because
     /// readers drop a sample without one, or give its time to the thread's previous stack.
     pub fn not_sampled() -> Self {
@@ -26,11 +29,7 @@ impl Stack {
             Shared::new(Image { path: name.clone(), build_id: Vec::new(), kind: ImageKind::Elf });
         let mapping = Mapping { start: 0, end: 2 * ADDRESS, file_offset: 0, image_start: 0, image };
         let function = Function { name, start: ADDRESS, size: 1 };
-        let frame = Frame {
-            address: ADDRESS,
-            mapping: Some(Shared::new(mapping)),
-            function: Some(Shared::new(function)),
-        };
+        let frame = Frame::new(ADDRESS, Some(Shared::new(mapping)), Some(Shared::new(function)));
         Self {
             frames: [Shared::new(frame)].into(),
             kernel_frames: 0,
@@ -48,9 +47,31 @@ pub struct Frame {
     pub mapping: Option<Shared<Mapping>>,
     /// The function that covers it.
     pub function: Option<Shared<Function>>,
+    /// Its place in the source, if that is known: innermost first, so that all but the last are in
+    /// functions that were inlined.
+    pub lines: Box<[Line]>,
+}
+
+/// A place in the source.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Line {
+    /// The function that it is written in, demangled.
+    pub function: Arc<str>,
+    /// Empty if it is not known.
+    pub file: Arc<str>,
+    /// From 1, or 0 if it is not known.
+    pub number: u32,
 }
 
 impl Frame {
+    /// A frame without lines.
+    pub fn new(
+        address: u64,
+        mapping: Option<Shared<Mapping>>,
+        function: Option<Shared<Function>>,
+    ) -> Self {
+        Self { address, mapping, function, lines: Box::default() }
+    }
     /// A frame in an [`ImageKind::Generated`] image. Its mapping holds its address alone, because
     /// the code around it comes and goes.
     pub fn generated(
@@ -60,7 +81,17 @@ impl Frame {
     ) -> Self {
         let (start, end) = (address, address.saturating_add(1));
         let mapping = Mapping { start, end, file_offset: start, image_start: start, image };
-        Self { address, mapping: Some(Shared::new(mapping)), function }
+        Self::new(address, Some(Shared::new(mapping)), function)
+    }
+
+    /// The lines in functions that were inlined here, innermost first.
+    pub fn inlined(&self) -> &[Line] {
+        self.lines.split_last().map_or(&[], |split| split.1)
+    }
+
+    /// The names of the functions that were inlined here, innermost first, and then its own.
+    pub fn names(&self) -> impl DoubleEndedIterator<Item = Cow<'_, str>> {
+        self.inlined().iter().map(|line| Cow::from(&*line.function)).chain([self.name()])
     }
 
     /// Its function's name, or else its place.
@@ -260,6 +291,8 @@ pub enum Cut {
     Process32Bit = 9,
     /// The thread was off its CPU, and no stack was taken when it left.
     NotSampled = 10,
+    /// The file that it was read from marks it as cut, and does not say why.
+    Unexplained = 11,
 }
 
 impl Verdict {
@@ -282,6 +315,7 @@ impl Verdict {
             NoProgress,
             Process32Bit,
             NotSampled,
+            Unexplained,
         ];
         [Self::Whole, Self::Joined].into_iter().chain(reasons.map(Self::Cut))
     }
@@ -301,6 +335,7 @@ impl Cut {
             Self::NoProgress => "no_progress",
             Self::Process32Bit => "process_32_bit",
             Self::NotSampled => "not_sampled",
+            Self::Unexplained => "unexplained",
         }
     }
 }

@@ -43,7 +43,7 @@ impl Stats {
         let add = |total: &mut u64, count: u64| *total = total.saturating_add(count);
         match event {
             Event::Sample(sample) => {
-                self.samples += 1;
+                add(&mut self.samples, sample.count);
                 match sample.off_cpu {
                     Some(OffCpu { preempted: true, .. }) => {
                         add(&mut self.preempted_ns, sample.period)
@@ -52,9 +52,9 @@ impl Stats {
                     None => {}
                 }
                 match sample.stack.verdict {
-                    Verdict::Whole => self.whole += 1,
-                    Verdict::Joined => self.joined += 1,
-                    Verdict::Cut(reason) => *self.cut.entry(reason).or_default() += 1,
+                    Verdict::Whole => add(&mut self.whole, sample.count),
+                    Verdict::Joined => add(&mut self.joined, sample.count),
+                    Verdict::Cut(reason) => add(self.cut.entry(reason).or_default(), sample.count),
                 }
             }
             Event::Thread { thread, change, .. } => self.add_change(thread, *change),

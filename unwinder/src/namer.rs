@@ -174,7 +174,7 @@ impl Namer {
                 Unnamed { inner: &[], addresses, kernel_frames, space: &space, verdict, jit },
             )
         });
-        let sample = Sample { time, cpu, event, period, thread, stack, off_cpu: None };
+        let sample = Sample::new(time, cpu, event, period, thread, stack);
         self.waiting.push_back(match seam.filter(|_| self.joiner.is_some()) {
             Some(seam) => Step::Joinable(sample, Box::new((*seam, space))),
             None => Step::Event(Event::Sample(sample)),

@@ -72,7 +72,8 @@ impl OffCpuTimer {
         };
         let stack = stack.unwrap_or_else(|| self.no_stack.clone());
         let off_cpu = Some(OffCpu { preempted, continues: false });
-        self.away.insert(tid, Sample { time, cpu, event, period: 0, thread, stack, off_cpu });
+        self.away
+            .insert(tid, Sample { off_cpu, ..Sample::new(time, cpu, event, 0, thread, stack) });
         None
     }
 

@@ -152,6 +152,7 @@ impl Attribute {
         let at = |offset: usize| Cursor(attribute.get(offset..).unwrap_or_default());
         let clock = at(CLOCK_OFFSET).u32().filter(|_| flags & flag::USE_CLOCKID != 0);
         let event = EventType {
+            unit: None,
             name: EventType::usual_name(source, config),
             source,
             config,

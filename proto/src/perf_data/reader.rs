@@ -174,7 +174,7 @@ impl<R: BufRead + Seek> PerfDataReader<R> {
         let thread = state.thread(record.tid, None);
         let stack = self.stack(record.pid, sample, note::verdict(record.note)?)?;
         let (period, off_cpu) = (sample.period?, note::off_cpu(record.note));
-        Some(Sample { time, cpu: record.cpu, event, period, thread, stack, off_cpu })
+        Some(Sample { off_cpu, ..Sample::new(time, record.cpu, event, period, thread, stack) })
     }
 
     fn stack(
@@ -196,7 +196,7 @@ impl<R: BufRead + Seek> PerfDataReader<R> {
                     self.known_frames += 10;
                     let function =
                         mapping.and_then(|mapping| self.catalog.function(mapping, address));
-                    Shared::new(Frame { address, mapping: mapping.cloned(), function })
+                    Shared::new(Frame::new(address, mapping.cloned(), function))
                 });
             frame.clone()
         });

@@ -116,7 +116,7 @@ impl Definitions {
             Some(it) if it.image.kind == ImageKind::Generated || !it.contains(address) => {
                 Frame::generated(start, it.image.clone(), function)
             }
-            _ => Frame { address, mapping, function },
+            _ => Frame::new(address, mapping, function),
         }
     }
 

@@ -276,7 +276,7 @@ impl<R> PerfettoReader<R> {
         let is_off_cpu = event.is_off_cpu();
         let off_cpu = self.off_cpu.get(&sample.tid).copied().filter(|_| is_off_cpu);
         let time = end.saturating_sub(off_cpu.map_or(0, |_| period));
-        Sample { time, cpu: sample.cpu, event: sequence.event, period, thread, stack, off_cpu }
+        Sample { off_cpu, ..Sample::new(time, sample.cpu, sequence.event, period, thread, stack) }
     }
 }
 

@@ -71,6 +71,7 @@ pub fn event_type(timebase: &schema::Timebase) -> EventType {
     let name = names.into_iter().flatten().find(|it| !it.is_empty()).cloned();
     let name = name.unwrap_or_else(|| EventType::usual_name(source, config));
     EventType {
+        unit: None,
         name: name.clone(),
         source,
         config,
@@ -122,6 +123,7 @@ pub fn unwind_error(verdict: Verdict) -> u32 {
         Verdict::Cut(Cut::NoProgress) => 7,         // REPEATED_FRAME
         Verdict::Cut(Cut::ImageUnreadable) => 8,    // INVALID_ELF
         Verdict::Cut(Cut::StackUnreadable) => 9,    // SYSTEM_CALL
+        Verdict::Cut(Cut::Unexplained) => 10,       // THREAD_TIMEOUT
         Verdict::Cut(Cut::NotSampled) => 11,        // THREAD_DOES_NOT_EXIST
         Verdict::Cut(Cut::Process32Bit) => 12,      // BAD_ARCH
     }

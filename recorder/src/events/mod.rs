@@ -41,6 +41,7 @@ pub fn find_event(spelling: &str, rate: Option<Rate>) -> Result<EventType, Error
         if source == source::TRACEPOINT { Rate::Period(1) } else { Rate::Frequency(1000) };
     let (user, kernel) = (modes.contains('u'), modes.contains('k'));
     Ok(EventType {
+        unit: None,
         name: spelling.to_owned(),
         source,
         config,

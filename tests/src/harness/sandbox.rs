@@ -106,9 +106,13 @@ impl Drop for Job {
     }
 }
 
+/// `RINGTAP` names another binary to test, such as a debug build.
 fn release_binary() -> &'static PathBuf {
     static BINARY: OnceLock<PathBuf> = OnceLock::new();
     BINARY.get_or_init(|| {
+        if let Some(other) = std::env::var_os("RINGTAP") {
+            return std::path::absolute(other).unwrap();
+        }
         let arguments = ["build", "--release", "--message-format=json", "--package=ringtap"];
         let messages =
             stdout(Command::new(env!("CARGO")).args(arguments).current_dir(repository()));

@@ -200,6 +200,7 @@ fn advice(reason: Cut, arguments: &Arguments, has_deep_copy: bool) -> &'static s
         (Cut::NotSampled, _) => {
             "they are of time off the CPU, which began where no stack could be taken; run as root"
         }
+        (Cut::Unexplained, _) => "the file that they came from does not say why",
         (Cut::Process32Bit, _) => "32-bit programs are unwound only with --call-graph fp",
     }
 }

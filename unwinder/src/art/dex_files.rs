@@ -89,6 +89,7 @@ impl DexFiles {
                 Shared::new(Function { name, start, size: range.end - range.start })
             });
             Some(Frame {
+                lines: Box::default(),
                 address,
                 mapping: Some(mapping.clone()),
                 function: Some(function.clone()),

@@ -103,15 +103,15 @@ impl Stacks {
             (Some((function, image)), ..) => Frame::generated(address, image.clone(), function),
             (_, Some(Region { mapping, code }), _) => {
                 let function = self.known.user_function(code, mapping.image_address(address));
-                Frame { address, mapping: Some(mapping.clone()), function }
+                Frame::new(address, Some(mapping.clone()), function)
             }
-            (.., Some(_)) => Frame { address, mapping: None, function: None },
+            (.., Some(_)) => Frame::new(address, None, None),
             (.., None) => {
                 let function = self.kernel.function(address);
                 let function = function.map(|(range, name)| {
                     self.known.function(0, range, || demangle(name.as_bytes()))
                 });
-                Frame { address, mapping: self.kernel.mapping(address), function }
+                Frame::new(address, self.kernel.mapping(address), function)
             }
         };
         self.known.frame(id, address, frame)
