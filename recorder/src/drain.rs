@@ -3,16 +3,18 @@
 use foldhash::{HashMap, HashSet};
 use ringtap_proto::record::{Body, Layout, Record};
 use ringtap_proto::{Event, Loss, Rate};
-use ringtap_unwinder::{StackPage, Tracker};
+use ringtap_unwinder::{Job, Tracker};
 
 use crate::bpf::DeepCopy;
 use crate::counters::Counters;
 use crate::output::Outbox;
 use crate::processes::LiveSystem;
-use crate::rings::Lane;
+use crate::rings::{Lane, Rings};
+use crate::workers::Workers;
 
 pub struct Drain {
     pub tracker: Tracker<LiveSystem>,
+    pub workers: Workers,
     pub outbox: Outbox,
     pub deep_copy: Option<DeepCopy>,
     /// How far the stream of events has come.
@@ -52,6 +54,7 @@ impl Originals {
 impl Drain {
     pub fn new(
         tracker: Tracker<LiveSystem>,
+        workers: Workers,
         outbox: Outbox,
         deep_copy: Option<DeepCopy>,
         include_self: bool,
@@ -60,6 +63,7 @@ impl Drain {
         let own_pid = (!include_self).then(std::process::id);
         Self {
             tracker,
+            workers,
             outbox,
             deep_copy,
             time,
@@ -78,19 +82,51 @@ impl Drain {
         !matches!(tid, 0 | u32::MAX) && pid != u32::MAX && Some(pid) != self.own_pid
     }
 
-    pub fn take(&mut self, counters: &Counters, cpu: u32, lane: Lane, bytes: &[u8]) {
+    /// Takes all records up to `horizon`, in rounds. In each, they are first applied in order, so
+    /// that every sample has the mappings of its time. Then the workers share the samples.
+    pub fn take_all(&mut self, rings: &mut Rings, counters: &Counters, horizon: u64) {
+        rings.note_heads();
+        let (size, mut is_done) = (self.workers.round_size(), false);
+        while !is_done {
+            self.outbox.make_room(self.time);
+            let (first, mut jobs, mut origins) =
+                (self.records, Vec::with_capacity(size), Vec::with_capacity(size));
+            for (cpu, lane, bytes) in rings.records(horizon).take(size) {
+                if let Some(job) = self.take(counters, cpu, lane, bytes) {
+                    jobs.push(job);
+                    origins.push((cpu, Layout::time(bytes).unwrap_or(0)));
+                }
+            }
+            let mut hollows = self.deep_copy.as_mut().map(|it| it.lend(&mut jobs, &origins));
+            let review = |job: &Job<'_>| hollows.iter_mut().for_each(|it| it.learn(job));
+            self.workers.run(jobs, review, &mut self.outbox.batch);
+            rings.release();
+            is_done = self.records - first < size as u64;
+            self.deep_copy
+                .iter_mut()
+                .for_each(|it| it.expire(if is_done { horizon } else { self.time }));
+        }
+    }
+
+    fn take<'a>(
+        &mut self,
+        counters: &Counters,
+        cpu: u32,
+        lane: Lane,
+        bytes: &'a [u8],
+    ) -> Option<Job<'a>> {
         self.records += 1;
         let index = Layout::id(bytes).and_then(|id| counters.sampler_of(id));
         let sampler = &counters.samplers[index.unwrap_or(0)];
         let Ok(mut record) = sampler.layout().decode(bytes) else {
-            return self.add_loss(cpu, lane, 1);
+            self.add_loss(cpu, lane, 1);
+            return None;
         };
         if counters.may_overlap
             && !self.originals.wrote(&record, Layout::running_tid(bytes).unwrap_or(0), index)
         {
-            return;
+            return None;
         }
-        let taken = (cpu, record.time);
         // Moving a straggler forwards, by microseconds, keeps the files sorted.
         self.stragglers += u64::from(record.time < self.time);
         self.time = self.time.max(record.time);
@@ -104,16 +140,13 @@ impl Drain {
             _ if !self.is_wanted(pid, tid) => {}
             (Body::Sample(sample), Some(index)) => {
                 let (Rate::Period(fixed) | Rate::Frequency(fixed)) = sampler.event.rate;
-                if !self.outbox.admit(time) {
-                    return;
-                }
-                let (period, batch) = (sample.period.unwrap_or(fixed), &mut self.outbox.batch);
-                let mut unwind = |pages: &[StackPage<&[u8]>]| {
-                    self.tracker.sample(&record, index, period, pages, batch)
-                };
-                match self.deep_copy.as_mut().zip(sample.user.as_ref()) {
-                    Some((deep_copy, user)) => deep_copy.with_pages(taken, user, unwind),
-                    None => unwind(&[]),
+                if self.outbox.admit() {
+                    return self.tracker.sample(
+                        &record,
+                        index,
+                        sample.period.unwrap_or(fixed),
+                        &mut self.outbox.batch,
+                    );
                 }
             }
             (Body::SwitchIn | Body::SwitchOut { .. }, _) => {
@@ -122,6 +155,7 @@ impl Drain {
             }
             _ => self.outbox.add(|batch| self.tracker.side_band(&record, batch)),
         }
+        None
     }
 
     /// The kernel reports loss with a ring's next record, so the last is known only from a total.

@@ -34,6 +34,7 @@ mod sys;
 mod target;
 mod tune;
 mod watcher;
+mod workers;
 
 pub use doctor::{Finding, diagnose};
 pub use error::Error;

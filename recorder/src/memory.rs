@@ -1,11 +1,15 @@
 //! Dividing a ceiling on memory among the parts that grow.
 
+use procfs::Current;
+
 use crate::{Error, cgroup};
 
 const MB: usize = 1 << 20;
 /// What is taken before anything is recorded.
 const FIXED: usize = 4 * MB;
 const SMALLEST: usize = 12 * MB;
+/// The rings are locked in memory. They never take more than this, nor an eighth of what is at hand.
+const MAX_RINGS: usize = 1024 * MB;
 
 /// How many bytes each part of a recording may take.
 #[derive(Clone, Copy, Debug)]
@@ -37,7 +41,10 @@ impl Budget {
             ceiling.map_or(most, |it| ((it - FIXED) / 100 * percent).min(most))
         };
         Ok(Self {
-            rings: share(30, 256 * MB),
+            rings: share(
+                30,
+                at_hand().map_or(MAX_RINGS, |bytes| (bytes / 8).clamp(FIXED, MAX_RINGS)),
+            ),
             queue: share(5, 16 * MB),
             stacks: share(12, 24 * MB),
             writers: share(8, 16 * MB),
@@ -56,4 +63,8 @@ impl Budget {
             own as usize + ring_bytes > ceiling
         })
     }
+}
+
+fn at_hand() -> Option<usize> {
+    procfs::Meminfo::current().ok()?.mem_available?.try_into().ok()
 }

@@ -37,6 +37,8 @@ pub struct Options {
     pub symbol_paths: Arc<SymbolPaths>,
     /// The size of each CPU's sample ring, a power of two. By default, the limits decide.
     pub ring_pages: Option<usize>,
+    /// How many threads unwind. By default, the number of CPUs and the rate decide.
+    pub workers: Option<usize>,
     /// A ceiling on the recorder's memory, in bytes.
     pub max_memory: Option<u64>,
     /// How long to wait before sampling.

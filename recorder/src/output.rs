@@ -52,6 +52,7 @@ pub struct Outbox {
     limit: usize,
     /// Whether the last attempt to send found the queue full.
     is_stalled: bool,
+    has_room: bool,
     shed: u64,
     dropped: u64,
     /// Whether the other thread has stopped.
@@ -94,6 +95,7 @@ pub fn start<S: Sink>(
             spares,
             limit: BATCH_SIZE + memory / 4,
             is_stalled,
+            has_room: true,
             shed,
             dropped,
             is_closed,
@@ -133,11 +135,15 @@ fn serve(
 }
 
 impl Outbox {
-    /// Whether a sample at `time` may be added to the batch. If not, it is counted as shed.
-    pub fn admit(&mut self, time: u64) -> bool {
-        let has_room = self.batch.size() < BATCH_SIZE || self.send(time);
-        self.shed += u64::from(!has_room);
-        has_room
+    /// Passes on the batch if it is full. It holds everything up to `time`.
+    pub fn make_room(&mut self, time: u64) {
+        self.has_room = self.batch.size() < BATCH_SIZE || self.send(time);
+    }
+
+    /// Whether a sample may be added since [`Self::make_room`]. If not, it is counted as shed.
+    pub fn admit(&mut self) -> bool {
+        self.shed += u64::from(!self.has_room);
+        self.has_room
     }
 
     /// Lets `change` add events that are no samples. It always runs, so mappings are never lost,

@@ -98,27 +98,41 @@ impl Rings {
         self.all.iter().map(|it| it.ring.size).sum()
     }
 
-    /// Visits, oldest first, the records up to `horizon`, which must have been read from the
-    /// clock before this call. Returns whether newer side-band records are waiting.
-    pub fn drain(&mut self, horizon: u64, mut visit: impl FnMut(u32, Lane, &[u8])) -> bool {
-        let next_time = |ring: &mut Ring| Some(Layout::time(ring.peek()?).unwrap_or(0));
+    /// Notes how far each ring is filled. Later records are not seen until the next call.
+    pub fn note_heads(&mut self) {
         self.oldest.clear();
         for (index, CpuRing { ring, .. }) in self.all.iter_mut().enumerate() {
             ring.note_head();
             self.oldest.extend(next_time(ring).map(|time| Reverse((time, index))));
         }
-        while let Some(mut top) = self.oldest.peek_mut().filter(|top| top.0.0 <= horizon) {
-            let CpuRing { cpu, lane, ring } = &mut self.all[top.0.1];
-            if *lane == Lane::Samples {
-                ring.prefetch();
-            }
-            visit(*cpu, *lane, ring.peek().unwrap_or_default());
-            ring.pop();
+    }
+
+    /// Reads, oldest first, the records up to `horizon`, which must have been read from the clock
+    /// before the heads were noted. They keep their room until [`Self::release`].
+    pub fn records(&mut self, horizon: u64) -> impl Iterator<Item = (u32, Lane, &[u8])> {
+        let (all, oldest) = (&self.all, &mut self.oldest);
+        std::iter::from_fn(move || {
+            let mut top = oldest.peek_mut().filter(|top| top.0.0 <= horizon)?;
+            let CpuRing { cpu, lane, ring } = &all[top.0.1];
+            let record = ring.next()?;
             match next_time(ring) {
                 Some(time) => top.0.0 = time,
                 None => drop(PeekMut::pop(top)),
             }
-        }
+            Some((*cpu, *lane, record))
+        })
+    }
+
+    pub fn release(&mut self) {
+        self.all.iter_mut().for_each(|it| it.ring.release());
+    }
+
+    /// Whether side-band records that were noted are still unread.
+    pub fn has_side_band(&self) -> bool {
         self.oldest.iter().any(|waiting| self.all[waiting.0.1].lane == Lane::SideBand)
     }
+}
+
+fn next_time(ring: &Ring) -> Option<u64> {
+    Some(Layout::time(ring.peek()?).unwrap_or(0))
 }

@@ -252,7 +252,7 @@ impl Running {
                     && pid != std::process::id()
                     && self.scope.samples(pid, tid)
                     && processes::is_asleep(pid, tid)
-                    && outbox.admit(*time)
+                    && outbox.admit()
                 {
                     tracker.already_asleep(
                         (pid, tid),
@@ -268,13 +268,11 @@ impl Running {
     /// Returns whether side-band records are still waiting.
     fn drain(&mut self) -> bool {
         let (drain, horizon) = (&mut self.drain, machine::now().saturating_sub(MARGIN_NS));
-        let in_burst = self
-            .rings
-            .drain(horizon, |cpu, lane, bytes| drain.take(&self.counters, cpu, lane, bytes));
+        drain.take_all(&mut self.rings, &self.counters, horizon);
         drain.time = drain.time.max(horizon);
-        drain.deep_copy.iter_mut().for_each(|it| it.expire(horizon));
+
         drain.outbox.add(|batch| drain.tracker.settle(drain.time, batch));
-        in_burst
+        self.rings.has_side_band()
     }
 
     /// Makes up for lost side-band records, a few processes at a time. Returns whether more are left.
@@ -369,7 +367,7 @@ impl Running {
     pub fn end(mut self, has_target_ended: bool) -> (Drain, Vec<Notice>) {
         self.counters.disable();
         let drain = &mut self.drain;
-        self.rings.drain(u64::MAX, |cpu, lane, bytes| drain.take(&self.counters, cpu, lane, bytes));
+        drain.take_all(&mut self.rings, &self.counters, u64::MAX);
         drain.time = drain.time.max(machine::now());
         let largest_record = self.rings.sizes.stack_copy as usize + 2048;
         for CpuRing { cpu, lane, ring } in &self.rings.all {

@@ -22,6 +22,7 @@ use crate::signals::{Signals, StopSignal};
 use crate::target::Scope;
 use crate::tune::Tuning;
 use crate::watcher::Watcher;
+use crate::workers::Workers;
 use crate::{Budget, Error, Mark, Notice, Options, Sink, output, sizing};
 
 /// How long a command that has been signalled may take to end, before it is left to itself.
@@ -114,6 +115,7 @@ impl Session {
             .transpose()?
             .unwrap_or_default();
         notices.extend(options.events.iter_mut().filter_map(sizing::limit_rate));
+        options.workers = options.workers.or(Some(sizing::workers(&options, cpus.len())));
         let deep_ring = sizing::deep_copy_ring(cpus.len(), &budget).filter(|_| options.deep_copy);
         // Java's stacks are deep, and joining cannot follow an interpreter.
         let usual = sizing::DEFAULT_STACK_COPY;
@@ -195,6 +197,7 @@ impl Session {
             watcher: joins.then(|| Arc::new(Watcher::default()) as _),
             keep_failed: options.keep_failed,
         };
+        let workers = Workers::start(options.workers.unwrap_or(1), &settings)?;
         let (outbox, output) = output::start(
             Namer::new(&header, kernel, &settings, budget.stacks),
             sink,
@@ -209,7 +212,7 @@ impl Session {
             Tracker::new(ARCH, LiveSystem::new(), filter, &settings),
             joins && deep_copy.is_none(),
         );
-        let drain = Drain::new(tracker, outbox, deep_copy, options.include_self);
+        let drain = Drain::new(tracker, workers, outbox, deep_copy, options.include_self);
         let mut running = Running::new(&header, budget, scope, counters, rings, drain);
         running.must_join = must_join;
 
@@ -242,7 +245,7 @@ impl Session {
         if stop == Stop::Sink && sink.is_ok() {
             aftermath.end_command();
         }
-        let copied_deep = drain.deep_copy.map(|_| drain.tracker.completed_by_pages);
+        let copied_deep = drain.deep_copy.map(|_| drain.workers.completed_by_pages());
         Ok(Outcome {
             sink,
             stop,

@@ -18,6 +18,12 @@ const LARGEST_RING: usize = 8 << 20;
 
 /// How long the draining thread may have to wait for a CPU.
 const LATENCY_MS: usize = 12;
+/// At low rates, a ring holds the samples of this long.
+const HELD_MS: usize = 128;
+
+/// Samples a second. It leaves a worker mostly idle, so that it can catch up.
+const RATE_FOR_A_WORKER: usize = 64_000;
+const MAX_WORKERS: usize = 16;
 
 /// The sizes for one CPU.
 #[derive(Clone, Copy, Debug)]
@@ -50,6 +56,18 @@ pub fn samples_per_second(event: &EventType) -> Option<u64> {
     }
 }
 
+/// Of all events together, on one busy CPU.
+fn total_rate(options: &Options) -> usize {
+    let rates = options.events.iter().map(|event| samples_per_second(event).unwrap_or(10_000));
+    rates.map(|rate| rate.min(MAX_TIMER_RATE) as usize).sum()
+}
+
+/// How many threads should unwind, if all `cpus` are busy.
+pub fn workers(options: &Options, cpus: usize) -> usize {
+    let cpus = options.cpus.as_ref().map_or(cpus, Vec::len);
+    (cpus * total_rate(options)).div_ceil(RATE_FOR_A_WORKER).min(cpus / 4).clamp(1, MAX_WORKERS)
+}
+
 /// The sizes to try, best first. `best_copy` counts unless the user has chosen a size for the copy.
 pub fn candidates(
     options: &Options,
@@ -57,8 +75,7 @@ pub fn candidates(
     budget: &Budget,
     best_copy: u32,
 ) -> Result<Vec<Sizes>, Error> {
-    let rates = options.events.iter().map(|event| samples_per_second(event).unwrap_or(10_000));
-    let rate = rates.map(|rate| rate.min(MAX_TIMER_RATE) as usize).sum::<usize>();
+    let rate = total_rate(options);
     let sizes = |sample_ring: usize| {
         let fewest_slots = if rate <= 2000 { 16 } else { 32 };
         let stack_copy = match options.call_graph {
@@ -87,7 +104,7 @@ pub fn candidates(
         return holds_two(&sizes).then(|| vec![sizes]).ok_or(too_small);
     }
     let slot = (sizes(LARGEST_RING).stack_copy as usize).max(4096);
-    let slots = if rate > 8000 { 256 } else { 128 };
+    let slots = if rate > 8000 { 256 } else { (rate * HELD_MS / 1000).clamp(32, 128) };
     let best = (slot * slots).next_power_of_two().min(LARGEST_RING);
     let rings = std::iter::successors(Some(best), |ring| Some(ring / 2));
     let mut candidates: Vec<_> =

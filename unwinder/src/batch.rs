@@ -61,6 +61,8 @@ pub(crate) enum Item {
         libart: Region,
     },
     Sample(UnnamedSample),
+    /// For the sample of a [`Job`](crate::Job).
+    Reserved,
 }
 
 pub(crate) struct UnnamedSample {

@@ -1,8 +1,9 @@
 //! From ordered perf records to named stacks.
 //!
-//! The work has two halves, so that each can have a thread. A [`Tracker`] follows processes and
-//! unwinds their samples in place, and never does anything slow. A [`Namer`] takes the resulting
-//! [`Batch`]es, reads symbols, and yields events. Files and processes come through [`System`].
+//! The work has three parts, so that each can have threads of its own. A [`Tracker`] follows
+//! processes, and [`Unwinder`]s unwind their samples in place: neither does anything slow. A
+//! [`Namer`] takes the resulting [`Batch`]es,
+//! reads symbols, and yields events. Files and processes come through [`System`].
 
 #![forbid(unsafe_code)]
 
@@ -13,6 +14,7 @@ mod failure;
 mod image;
 mod import;
 mod jit;
+mod job;
 mod joiner;
 mod namer;
 mod names;
@@ -30,6 +32,7 @@ pub use batch::Batch;
 pub use failure::{Failure, replay};
 pub use image::SymbolPaths;
 pub use import::SimpleperfReader;
+pub use job::{Job, Unwinder};
 pub use joiner::StackReading;
 pub use namer::Namer;
 pub use names::{Kallsyms, Kernel, KernelLookup};
@@ -40,7 +43,7 @@ pub use system::{
 };
 pub use tasks::Filter;
 pub use tracker::Tracker;
-pub use unwind::{StackPage, register_mask};
+pub use unwind::{Hollow, StackPage, register_mask};
 
 /// What a [`Tracker`] and its [`Namer`] must agree on.
 #[derive(Clone, Default)]

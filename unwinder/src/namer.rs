@@ -92,6 +92,7 @@ impl Namer {
                     let addresses = &batch.addresses[sample.addresses.clone()];
                     self.take_sample(sample, addresses);
                 }
+                Item::Reserved => {}
             }
         }
         batch.addresses.clear();

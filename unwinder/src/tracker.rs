@@ -1,44 +1,28 @@
 use std::sync::Arc;
 
-use ringtap_proto::record::{Body, RawSample, Record};
-use ringtap_proto::{Arch, Cut, Process, Verdict};
+use ringtap_proto::record::{Body, Record, Words};
+use ringtap_proto::{Arch, Process, Verdict};
 
 use crate::Settings;
-use crate::address_space::AddressSpace;
 use crate::batch::{Batch, Item, Progress, UnnamedSample, Unwound};
-use crate::failure::Quota;
+use crate::job::Job;
 use crate::off_cpu::Switch;
 use crate::process_table::{ProcessTable, unknown_process};
-use crate::system::{BlockedThread, StackWatcher, System};
+use crate::system::{BlockedThread, System};
 use crate::tasks::{Filter, Log};
-use crate::unwind::{
-    Ending, Memory, Patience, Position, Scene, Snapshot, StackPage, Trail, Walker, WouldWait,
-};
+use crate::unwind::{Position, Snapshot};
 
-/// Follows processes through their records, which must come in time order, and unwinds samples.
+/// Follows processes through their records, which must come in time order.
 pub struct Tracker<S> {
     arch: Arch,
     table: ProcessTable<S>,
     filter: Filter,
-    walker: Walker,
-    watcher: Option<Arc<dyn StackWatcher>>,
-    quota: Quota,
-    /// How many stacks were whole thanks to pages beyond the kernel's copy.
-    pub completed_by_pages: u64,
 }
 
 impl<S: System> Tracker<S> {
     /// A tracker that knows no process yet. It follows all, and reports those that pass `filter`.
     pub fn new(arch: Arch, system: S, filter: Filter, settings: &Settings) -> Self {
-        Self {
-            arch,
-            table: ProcessTable::new(system, Arc::clone(&settings.symbol_paths)),
-            filter,
-            walker: Walker::new(arch),
-            watcher: settings.watcher.clone(),
-            quota: Quota::new(settings),
-            completed_by_pages: 0,
-        }
+        Self { arch, table: ProcessTable::new(system, Arc::clone(&settings.symbol_paths)), filter }
     }
 
     /// Applies a record of a mapping, a name, a start or an exit.
@@ -46,18 +30,17 @@ impl<S: System> Tracker<S> {
         self.table.apply(record, &mut Log { time: record.time, batch, filter: &self.filter });
     }
 
-    /// Unwinds a sample of the header's event number `event`, and adds it to `batch`.
-    /// `pages` are more of its stack, in the order of their addresses.
-    pub fn sample(
+    /// Keeps a place in `batch` for a sample of the header's event number `event`, if it is wanted.
+    /// The batch must not be passed on until an [`Unwinder`](crate::Unwinder) has delivered the job.
+    pub fn sample<'a>(
         &mut self,
-        record: &Record<'_>,
+        record: &Record<'a>,
         event: usize,
         period: u64,
-        pages: &[StackPage<&[u8]>],
         batch: &mut Batch,
-    ) {
-        let Record { pid, tid, time, cpu, body: Body::Sample(ref sample), .. } = *record else {
-            return;
+    ) -> Option<Job<'a>> {
+        let Record { pid, tid, time, cpu, body: Body::Sample(mut raw), .. } = *record else {
+            return None;
         };
         let (table, log) = (&mut self.table, &mut Log { time, batch, filter: &self.filter });
         table.update_details(pid, log);
@@ -65,26 +48,21 @@ impl<S: System> Tracker<S> {
             table.meet_thread(pid, tid, log);
             table.tasks.sampled(pid, tid)
         });
-        let Some((thread, space)) = sampled.filter(|it| (self.filter)(&it.0)) else { return };
-
-        let start = batch.addresses.len();
-        let mut trail = Trail::new(&mut batch.addresses, kernel_frames(sample));
-        let kernel_frames = kernel_frames(sample).count();
-        let progress = match self.unwind(pid, &space, sample, pages, &mut trail) {
-            Ok(ending) => {
-                if let (Some(watcher), Some(seam)) = (&self.watcher, &ending.seam) {
-                    watcher.watch(tid, seam.inner.sp);
-                }
-                Progress::Unwound(Unwound::new(&trail, ending))
+        let (thread, space) = sampled.filter(|it| (self.filter)(&it.0))?;
+        let state = table.tasks.processes.get_mut(&pid);
+        let has_dump = state.as_ref().is_some_and(|state| state.generated.has_dump);
+        if let Some(state) = state.filter(|it| it.is_loading) {
+            let pc = raw
+                .user
+                .map(|user| Position::sampled(self.arch, &user).pc)
+                .or(raw.user_chain.get(0));
+            state.is_loading = raw.in_kernel && pc.is_none_or(|pc| space.find(pc).is_none());
+            if state.is_loading {
+                (raw.user, raw.user_chain) = (None, Words::default()); // they are the old program's
             }
-            Err(WouldWait) => {
-                trail.rewind();
-                let snapshot = Snapshot::new(&sample.user.unwrap_or_default(), pages);
-                batch.snapshot_bytes += snapshot.size();
-                Progress::Deferred(Box::new(snapshot))
-            }
-        };
-        let addresses = start..batch.addresses.len();
+        }
+        let progress =
+            Progress::Unwound(Unwound { hash: None, verdict: Verdict::Whole, seam: None });
         let sample = UnnamedSample {
             time,
             cpu,
@@ -92,11 +70,19 @@ impl<S: System> Tracker<S> {
             period,
             thread,
             space,
-            addresses,
-            kernel_frames,
+            addresses: 0..0,
+            kernel_frames: 0,
             progress,
         };
-        batch.items.push(Item::Sample(sample));
+        batch.items.push(Item::Reserved);
+        Some(Job {
+            raw,
+            pages: Vec::new(),
+            hollow: None,
+            sample,
+            place: batch.items.len() - 1,
+            has_dump,
+        })
     }
 
     /// Applies a record of a thread that comes onto a CPU or leaves it.
@@ -185,56 +171,4 @@ impl<S: System> Tracker<S> {
     pub fn sweep(&mut self, time: u64, batch: &mut Batch) {
         self.table.sweep(&mut Log { time, batch, filter: &self.filter });
     }
-
-    fn unwind(
-        &mut self,
-        pid: u32,
-        space: &AddressSpace,
-        sample: &RawSample<'_>,
-        pages: &[StackPage<&[u8]>],
-        trail: &mut Trail<'_>,
-    ) -> Result<Ending, WouldWait> {
-        let pc = sample
-            .user
-            .map(|user| Position::sampled(self.arch, &user).pc)
-            .or(sample.user_chain.get(0));
-        let Some(pc) = pc else {
-            if sample.in_kernel {
-                return Ok(Verdict::Whole.into()); // the thread has no user mode
-            }
-            trail.push(sample.ip, space.find(sample.ip));
-            return Ok(Verdict::Cut(Cut::StackUnreadable).into());
-        };
-        let state = self.table.tasks.processes.get_mut(&pid);
-        let has_dump = state.as_ref().is_some_and(|state| state.generated.has_dump);
-        if let Some(state) = state.filter(|it| it.is_loading) {
-            if sample.in_kernel && space.find(pc).is_none() {
-                return Ok(Verdict::Whole.into()); // the old program is gone, and the new has not begun
-            }
-            state.is_loading = false;
-        }
-        let Some(user) = &sample.user else {
-            return Ok(self.walker.check(space, sample.user_chain, trail).into());
-        };
-        let scene = Scene {
-            space,
-            memory: Memory::new(self.arch, user, &pages),
-            jit: None,
-            patience: Patience::None,
-        };
-        let ending = self.walker.walk(&scene, user, trail)?;
-        // Only the namer reads a jitdump's unwind records, and keeps failures.
-        if has_dump && trail.has_generated_code || self.quota.claim(ending.verdict).is_some() {
-            return Err(WouldWait);
-        }
-        self.completed_by_pages +=
-            u64::from(ending.verdict == Verdict::Whole && scene.memory.has_used_pages.get());
-        Ok(ending)
-    }
-}
-
-/// The interrupted instruction, and then a place inside each call that led to it.
-fn kernel_frames<'a>(sample: &RawSample<'a>) -> impl Iterator<Item = u64> + 'a {
-    let leaf = sample.in_kernel.then(|| sample.kernel_chain.get(0).unwrap_or(sample.ip));
-    leaf.into_iter().chain(sample.kernel_chain.iter().skip(1).map(|pc| pc.wrapping_sub(1)))
 }

@@ -88,6 +88,10 @@ impl Assembler {
         self.binary(0x57, target, value.into())
     }
 
+    pub fn shift_right(&mut self, target: Register, bits: i32) -> &mut Self {
+        self.binary(0x77, target, bits.into())
+    }
+
     pub fn label(&mut self, name: &'static str) -> &mut Self {
         self.labels.push((name, self.code.len()));
         self

@@ -8,6 +8,7 @@ use super::assembler::Assembler;
 use super::assembler::Condition::*;
 use super::assembler::Register::{self, *};
 use super::btf::Btf;
+use super::hollows::{Hollows, SLOT_SIZE, SLOTS};
 use crate::machine::ARCH;
 use crate::sys::BpfRing;
 
@@ -46,9 +47,10 @@ const COUNT: Register = R8;
 /// The user's `pt_regs`, and later the record that is being filled.
 const REGISTERS: Register = R9;
 const RECORD: Register = R9;
-/// On the program's own stack: the first three words of each record, and one more.
+/// On the program's own stack: the first three words of each record, one more, and the pages to skip.
 const STAMP: [i16; 3] = [-8, -16, -24];
 const WORD: i16 = -32;
+const HOLLOW: [i16; 2] = [-40, -48];
 
 /// The registers that tell samples apart, by perf's number and by their offset in `pt_regs`.
 /// On x86-64, a sample in the kernel may lack the other ones.
@@ -98,11 +100,12 @@ impl Fields {
 }
 
 /// `None` if the kernel does not describe its types.
-pub fn assemble(ring: &BpfRing, stack_copy: u32) -> Option<Vec<u64>> {
+pub fn assemble(ring: &BpfRing, hollows: &Hollows, stack_copy: u32) -> Option<Vec<u64>> {
     let (fields, mut program) = (Fields::of_kernel()?, Assembler::default());
     find_stack(&mut program, &fields);
     skip_copied_pages(&mut program, stack_copy);
     find_other_stack(&mut program, &fields);
+    find_hollow(&mut program, hollows, &fields);
     copy_pages(&mut program, ring);
     Some(program.label("done").finish(1)) // so that the sample is written as usual
 }
@@ -168,10 +171,32 @@ fn find_other_stack(program: &mut Assembler, fields: &Fields) {
     program.and(NEXT, -PAGE).set(END, NEXT).add(END, OTHER_STACK);
 }
 
+/// A hint counts only while its guard is in place, in a frame that is still on the stack.
+fn find_hollow(program: &mut Assembler, hollows: &Hollows, fields: &Fields) {
+    const SLOT: Register = COUNT;
+    program
+        .label("copy")
+        .set(R1, END)
+        .add(R1, -1)
+        .and(R1, (SLOTS - 1) * PAGE)
+        .shift_right(R1, (PAGE / SLOT_SIZE).ilog2() as i32);
+    program.address_of(SLOT, &hollows.cell).add(SLOT, R1);
+    program
+        .load(R1, SLOT, 16)
+        .store(R10, HOLLOW[0], R1)
+        .load(R1, SLOT, 24)
+        .store(R10, HOLLOW[1], R1);
+    program.load(R3, SLOT, 0).load(R1, REGISTERS, fields.sp).jump_if(R3, Below, R1, "no hollow");
+    read_word(program, "no hollow");
+    program.load(R1, R10, WORD).load(R2, SLOT, 8).jump_if(R1, Equal, R2, "stamp");
+    // An unknown number, unlike a constant, lets the verifier treat both ways as one.
+    program.label("no hollow").load(R1, R10, HOLLOW[0]).store(R10, HOLLOW[1], R1);
+}
+
 /// The reader is woken only when the ring is a quarter full. Otherwise the samples will do that.
 fn copy_pages(program: &mut Assembler, ring: &BpfRing) {
     program
-        .label("copy")
+        .label("stamp")
         .call(helper::TIME)
         .store(R10, STAMP[0], R0)
         .call(helper::CPU)
@@ -182,8 +207,10 @@ fn copy_pages(program: &mut Assembler, ring: &BpfRing) {
     }
     program.store(R10, STAMP[2], R0).set(COUNT, DEEPEST / PAGE + 1);
 
+    program.label("page").load(R1, R10, HOLLOW[0]).load(R2, R10, HOLLOW[1]);
+    program.jump_if(NEXT, Below, R1, "reserve").jump_if(NEXT, AtLeast, R2, "reserve").set(NEXT, R2);
     program
-        .label("page")
+        .label("reserve")
         .map(R1, ring.as_fd())
         .set(R2, RECORD_HEADER + PAGE)
         .set(R3, 0)

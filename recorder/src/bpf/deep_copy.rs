@@ -7,9 +7,10 @@ use bytes::Buf;
 use foldhash::HashMap;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use ringtap_proto::record::UserState;
-use ringtap_unwinder::StackPage;
+use ringtap_unwinder::Job;
 
 use super::copy_program::{self, RECORD_HEADER, signature_registers};
+use super::hollows::Hollows;
 use crate::sys::BpfRing;
 use crate::sys::bpf::Program;
 
@@ -19,6 +20,7 @@ const PAIRING_NS: u64 = 2_000_000;
 
 pub struct DeepCopy {
     ring: BpfRing,
+    hollows: Hollows,
     /// The ring itself is readable whenever it is not empty. This is only after a wake-up.
     wakeups: Epoll,
     /// By CPU, oldest first.
@@ -40,12 +42,16 @@ impl DeepCopy {
     pub fn load(ring_size: usize, stack_copy: u32) -> Option<(Self, Program)> {
         let ring =
             BpfRing::create(ring_size, (RECORD_HEADER + copy_program::PAGE) as usize).ok()?;
-        let program =
-            Program::load(PROGRAM_TYPE_PERF_EVENT, 0, &copy_program::assemble(&ring, stack_copy)?)
-                .ok()?;
+        let hollows = Hollows::new().ok()?;
+        let program = Program::load(
+            PROGRAM_TYPE_PERF_EVENT,
+            0,
+            &copy_program::assemble(&ring, &hollows, stack_copy)?,
+        )
+        .ok()?;
         let wakeups = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).ok()?;
         wakeups.add(&ring, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0)).ok()?;
-        Some((Self { ring, wakeups, copies: HashMap::default(), sorted: 0 }, program))
+        Some((Self { ring, hollows, wakeups, copies: HashMap::default(), sorted: 0 }, program))
     }
 
     pub fn bytes(&self) -> usize {
@@ -76,47 +82,50 @@ impl DeepCopy {
         }
     }
 
-    /// Lends `unwind` the pages that belong to the sample with this CPU, time and registers.
-    pub fn with_pages(
-        &mut self,
-        (cpu, time): (u32, u64),
-        user: &UserState<'_>,
-        unwind: impl FnOnce(&[StackPage<&[u8]>]),
-    ) {
+    /// Gives each job its pages. `origins` has the CPU and the time that the kernel gave each.
+    pub fn lend<'a>(&'a mut self, jobs: &mut [Job<'a>], origins: &[(u32, u64)]) -> &'a mut Hollows {
         self.sort_new_records();
-        let Some(copy) = self.take_copy(cpu, time, user) else { return unwind(&[]) };
-        let pages = copy.pages.iter().filter_map(|&(address, position)| {
-            Some((address, self.ring.record(position)?.0.get(RECORD_HEADER as usize..)?))
-        });
-        unwind(&pages.collect::<Vec<_>>());
-        self.release();
+        let Self { ring, copies, hollows, .. } = self;
+        let ring: &BpfRing = ring;
+        for (job, &(cpu, time)) in jobs.iter_mut().zip(origins) {
+            let Some((copies, user)) = copies.get_mut(&cpu).zip(job.raw.user.as_ref()) else {
+                continue;
+            };
+            let Some(copy) = take_copy(copies, time, user) else { continue };
+            job.pages.reserve(copy.pages.len());
+            job.pages.extend(copy.pages.iter().filter_map(|&(address, position)| {
+                Some((address, ring.record(position)?.0.get(RECORD_HEADER as usize..)?))
+            }));
+        }
+        hollows
     }
 
-    fn take_copy(&mut self, cpu: u32, time: u64, user: &UserState<'_>) -> Option<StackCopy> {
-        let copies = self.copies.get_mut(&cpu).filter(|copies| !copies.is_empty())?;
-        let signature =
-            signature_registers().filter_map(|it| user.register(it.0)).fold(0, u64::wrapping_add);
-        let near = copies.iter().enumerate().take_while(|(_, copy)| copy.time <= time + PAIRING_NS);
-        let alike =
-            near.filter(|(_, copy)| copy.signature == signature && time <= copy.time + PAIRING_NS);
-        let (index, _) = alike.min_by_key(|(_, copy)| copy.time.abs_diff(time))?;
-        copies.drain(..=index).next_back()
-    }
-
-    /// Drops the copies whose samples would have come by `time`.
+    /// Drops the copies whose samples would have come by `time`, and frees the room of all that are done.
     pub fn expire(&mut self, time: u64) {
         self.sort_new_records();
         for copies in self.copies.values_mut() {
             while copies.pop_front_if(|copy| copy.time + PAIRING_NS < time).is_some() {}
         }
-        self.release();
-    }
-
-    fn release(&mut self) {
         let oldest =
             self.copies.values().filter_map(|copies| Some(copies.front()?.pages.first()?.1));
         self.ring.release(oldest.min().unwrap_or(self.sorted));
     }
+}
+
+/// The copy that belongs to the sample with this time and these registers. Older ones are dropped.
+fn take_copy(
+    copies: &mut VecDeque<StackCopy>,
+    time: u64,
+    user: &UserState<'_>,
+) -> Option<StackCopy> {
+    copies.front()?;
+    let signature =
+        signature_registers().filter_map(|it| user.register(it.0)).fold(0, u64::wrapping_add);
+    let near = copies.iter().enumerate().take_while(|(_, copy)| copy.time <= time + PAIRING_NS);
+    let alike =
+        near.filter(|(_, copy)| copy.signature == signature && time <= copy.time + PAIRING_NS);
+    let (index, _) = alike.min_by_key(|(_, copy)| copy.time.abs_diff(time))?;
+    copies.drain(..=index).next_back()
 }
 
 impl AsFd for DeepCopy {

@@ -5,6 +5,7 @@ mod assembler;
 mod btf;
 mod copy_program;
 mod deep_copy;
+mod hollows;
 mod kernel_names;
 
 pub use deep_copy::DeepCopy;

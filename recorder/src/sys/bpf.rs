@@ -54,14 +54,18 @@ impl Cell {
 
     pub fn constant(value: &[u8]) -> nix::Result<Self> {
         const READ_ONLY_FOR_PROGRAMS: u32 = 1 << 7;
-        let (cell, key) = (Self::create(value.len(), READ_ONLY_FOR_PROGRAMS)?, 0u32);
-        let fd = cell.fd.as_raw_fd() as u64;
+        let cell = Self::create(value.len(), READ_ONLY_FOR_PROGRAMS)?;
+        cell.set(value)?;
+        // SAFETY: the fields hold no address.
+        unsafe { bpf(MAP_FREEZE, &mut [cell.fd.as_raw_fd() as u64]) }.map(|_| cell)
+    }
+
+    pub fn set(&self, value: &[u8]) -> nix::Result<()> {
+        let (fd, key, value) =
+            (self.fd.as_raw_fd() as u64, 0u32, value.get(..self.size).ok_or(Errno::EINVAL)?);
         // SAFETY: the key and the value have the sizes that the map was made with.
-        unsafe {
-            bpf(MAP_UPDATE_ELEM, &mut [fd, &raw const key as u64, value.as_ptr() as u64, 0])?;
-            bpf(MAP_FREEZE, &mut [fd])?;
-        }
-        Ok(cell)
+        unsafe { bpf(MAP_UPDATE_ELEM, &mut [fd, &raw const key as u64, value.as_ptr() as u64, 0]) }
+            .map(drop)
     }
 
     pub fn get(&self) -> nix::Result<Vec<u8>> {

@@ -6,6 +6,7 @@ use memmap2::{MmapOptions, MmapRaw};
 
 const MAP_TYPE_RING: u32 = 27;
 const HEADER_SIZE: usize = 8;
+const LOOKAHEAD: usize = 6;
 const BUSY: u32 = 1 << 31;
 const DISCARDED: u32 = 1 << 30;
 
@@ -57,7 +58,10 @@ impl BpfRing {
         let bytes = unsafe {
             std::slice::from_raw_parts(self.producer.as_ptr().add(start + HEADER_SIZE), length)
         };
-        let next = position + (HEADER_SIZE + length).next_multiple_of(HEADER_SIZE) as u64;
+        let stride = (HEADER_SIZE + length).next_multiple_of(HEADER_SIZE);
+        // Records are a page apart, so the processor would wait for each header in turn.
+        super::memory::prefetch_line(bytes.as_ptr().wrapping_add(LOOKAHEAD * stride - HEADER_SIZE));
+        let next = position + stride as u64;
         Some((if header & DISCARDED == 0 { bytes } else { &[] }, next))
     }
 

@@ -50,3 +50,18 @@ pub fn own_vdso() -> Option<Bytes> {
     let image = unsafe { std::slice::from_raw_parts(start as *const u8, (end - start) as usize) };
     Some(Bytes::from_static(image))
 }
+
+/// Starts to load `bytes` into the second cache, which can wait for more lines at once than the first.
+pub fn prefetch(bytes: &[u8]) {
+    bytes.iter().step_by(64).for_each(|byte| prefetch_line(byte));
+}
+
+pub(super) fn prefetch_line(address: *const u8) {
+    // SAFETY: a prefetch is a hint, which changes no register and no memory, and never faults.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetcht1 [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
+    }
+}

@@ -1,3 +1,4 @@
+use std::cell::{Cell, OnceCell};
 use std::io;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd};
@@ -7,10 +8,12 @@ use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 use ringtap_proto::record::{RECORD_HEADER_SIZE, record_size};
 
-use super::PerfEvent;
+use super::{PerfEvent, prefetch};
 
-/// How much of a sample is prefetched: its fields, and an ordinary stack.
-const PREFETCHED: usize = 2816;
+/// How much of a sample is prefetched: its fields and its registers.
+const PREFETCHED: usize = 320;
+/// And how many samples ahead.
+const LOOKAHEAD: usize = 3;
 
 /// A ring of records that the kernel writes and we read in place.
 ///
@@ -23,13 +26,14 @@ pub struct Ring {
     /// Of the data, which follows one page of control fields. A power of two.
     pub size: usize,
     head: u64,
-    tail: u64,
+    /// Where the oldest unread record is. It is published only by `release`.
+    tail: Cell<u64>,
     /// The tail when the head was last noted.
     earlier_tail: u64,
     /// The least room that there can have been while the latest records were written.
     pub least_room: usize,
-    /// The record at the tail, if it wraps around the end and has been copied.
-    unwrapped: Vec<u8>,
+    /// A copy of the record that wraps around the end. Between tail and head, there is at most one.
+    unwrapped: OnceCell<Vec<u8>>,
 }
 
 impl Ring {
@@ -45,10 +49,10 @@ impl Ring {
             page_size,
             size,
             head: 0,
-            tail: 0,
+            tail: Cell::new(0),
             earlier_tail: 0,
             least_room: size,
-            unwrapped: Vec::new(),
+            unwrapped: OnceCell::new(),
         })
     }
 
@@ -60,25 +64,26 @@ impl Ring {
 
     /// Notes how far the kernel has written. Later records are not seen until the next call.
     pub fn note_head(&mut self) {
+        self.release();
         let head =
             self.control(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
         if head != self.head {
             self.least_room =
                 self.size.saturating_sub(head.wrapping_sub(self.earlier_tail) as usize);
         }
-        (self.head, self.earlier_tail) = (head, self.tail);
+        (self.head, self.earlier_tail) = (head, self.tail.get());
     }
 
     fn unread(&self) -> usize {
-        self.head.wrapping_sub(self.tail).min(self.size as u64) as usize
+        self.head.wrapping_sub(self.tail.get()).min(self.size as u64) as usize
     }
 
     /// The unread bytes: those up to the end of the ring, and those from its start.
     fn contents(&self) -> (&[u8], &[u8]) {
-        let start = self.tail as usize & (self.size - 1);
+        let start = self.tail.get() as usize & (self.size - 1);
         let first = self.unread().min(self.size - start);
         // SAFETY: both parts lie within the data pages, and between the tail and the head. Only
-        // `pop`, which needs `&mut self`, gives them back to the kernel.
+        // `release`, which needs `&mut self`, gives them back to the kernel.
         unsafe {
             let data = self.map.as_ptr().add(self.page_size);
             let second = std::slice::from_raw_parts(data, self.unread() - first);
@@ -92,41 +97,27 @@ impl Ring {
     }
 
     /// The oldest unread record.
-    pub fn peek(&mut self) -> Option<&[u8]> {
-        let size = self.next_size()?;
-        let (first, second) = self.contents();
-        if first.len() < size && self.unwrapped.is_empty() {
-            self.unwrapped = [first, &second[..size - first.len()]].concat();
-        }
-        self.contents().0.get(..size).or(Some(&self.unwrapped))
+    pub fn peek(&self) -> Option<&[u8]> {
+        let (size, (first, second)) = (self.next_size()?, self.contents());
+        let copy = || [first, &second[..size - first.len()]].concat();
+        Some(first.get(..size).unwrap_or_else(|| self.unwrapped.get_or_init(copy)))
     }
 
-    /// Starts to load the record after the oldest, which another CPU wrote and no cache holds.
-    /// Unwinding would otherwise wait for memory at every frame.
-    pub fn prefetch(&self) {
-        let Some(size) = self.next_size() else { return };
-        let ahead = self.contents().0.get(size..).unwrap_or_default();
-        ahead.iter().take(PREFETCHED).step_by(64).for_each(prefetch);
-        // The last word of a sample tells how much of its stack copy is used.
-        ahead.get(size.saturating_sub(8)).into_iter().for_each(prefetch);
+    /// The same, and it counts as read. It stays in place until [`Self::release`].
+    pub fn next(&self) -> Option<&[u8]> {
+        let record = self.peek()?;
+        // Another CPU wrote the records, and most are as large as this one. A sample's last word,
+        // which tells how much of its stack copy is used, lies right before the next.
+        let ahead = self.contents().0.get(LOOKAHEAD * record.len() - 8..).unwrap_or_default();
+        prefetch(&ahead[..ahead.len().min(PREFETCHED)]);
+        self.tail.set(self.tail.get().wrapping_add(record.len() as u64));
+        Some(record)
     }
 
-    /// Gives the oldest record's room back to the kernel.
-    pub fn pop(&mut self) {
-        self.tail = self.tail.wrapping_add(self.next_size().unwrap_or(0) as u64);
-        self.unwrapped.clear();
+    /// Gives the room of the records that have been read back to the kernel.
+    pub fn release(&mut self) {
+        self.unwrapped.take();
         self.control(offset_of!(perf_event_mmap_page, data_tail))
-            .store(self.tail, Ordering::Release);
-    }
-}
-
-/// Into the second cache, which can wait for more lines at once than the first.
-fn prefetch(byte: &u8) {
-    // SAFETY: a prefetch is a hint, which changes no register and no memory.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("prefetcht1 [{}]", in(reg) byte, options(nostack, preserves_flags, readonly));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) byte, options(nostack, preserves_flags, readonly));
+            .store(self.tail.get(), Ordering::Release);
     }
 }

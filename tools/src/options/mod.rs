@@ -142,6 +142,9 @@ pub struct Arguments {
     /// The size of each CPU's ring, a power of two [default: from the rate and the limits]
     #[arg(short = 'm', long = "mmap-pages", value_name = "PAGES", value_parser = values::pages, help_heading = LIMITS)]
     pub ring_pages: Option<usize>,
+    /// How many threads unwind [default: from the number of CPUs and the rate]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=64), help_heading = LIMITS)]
+    pub workers: Option<u8>,
     /// As root or on Android, loosen the kernel's perf settings, and restore them afterwards
     #[arg(long, help_heading = LIMITS)]
     pub tune: bool,

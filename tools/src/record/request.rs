@@ -53,6 +53,7 @@ impl Arguments {
             keep_failed: self.keep_failed.is_some(),
             symbol_paths: Arc::clone(&naming.paths),
             ring_pages: self.ring_pages,
+            workers: self.workers.map(usize::from),
             max_memory: self.max_memory,
             delay: Duration::from_millis(self.delay.unwrap_or(0).into()),
             duration: self.duration,

@@ -35,13 +35,26 @@ fn word_in(start: u64, bytes: &[u8], address: u64) -> Option<u64> {
     Some(u64::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
 }
 
+/// The inside of a huge frame: stack that a walk passes over without reading it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Hollow {
+    /// The address of the last word that was read before it.
+    pub start: u64,
+    /// That word. While it is there, so is the frame, in all likelihood.
+    pub guard: u64,
+    /// The address of the next word that was read.
+    pub end: u64,
+}
+
 /// The kernel's copy of the top of a stack, and any pages beyond it.
 pub struct Memory<'a> {
     start: u64,
     bytes: &'a [u8],
     is_full: bool,
     pages: &'a dyn Pages,
-    pub has_used_pages: Cell<bool>,
+    last_read: Cell<u64>,
+    /// Once pages have been read: the widest leap from one address to the next that ended in them.
+    widest_leap: Cell<Option<(u64, u64)>>,
 }
 
 impl<'a> Memory<'a> {
@@ -51,20 +64,43 @@ impl<'a> Memory<'a> {
     }
 
     pub fn of_pages(pages: &'a dyn Pages) -> Self {
-        Self { start: 0, bytes: &[], is_full: false, pages, has_used_pages: Cell::new(false) }
+        Self {
+            start: 0,
+            bytes: &[],
+            is_full: false,
+            pages,
+            last_read: Cell::new(u64::MAX),
+            widest_leap: Cell::new(None),
+        }
+    }
+
+    pub fn has_used_pages(&self) -> bool {
+        self.widest_leap.get().is_some()
+    }
+
+    /// The widest so far that ends beyond the kernel's copy.
+    pub fn hollow(&self) -> Option<Hollow> {
+        let (start, end) = self.widest_leap.get()?;
+        let guard = word_in(self.start, self.bytes, start).or_else(|| self.pages.word(start))?;
+        Some(Hollow { start, guard, end })
     }
 
     #[inline(always)]
     pub fn read(&self, address: u64) -> Result<u64, Cut> {
+        let previous = self.last_read.replace(address);
         word_in(self.start, self.bytes, address)
-            .map_or_else(|| self.read_beyond(untagged(address)), Ok)
+            .map_or_else(|| self.read_beyond(untagged(address), previous), Ok)
     }
 
     #[cold]
-    fn read_beyond(&self, address: u64) -> Result<u64, Cut> {
+    fn read_beyond(&self, address: u64, previous: u64) -> Result<u64, Cut> {
         /// Further than this above the stack pointer, an address is not on the stack at all.
         const LARGEST_STACK: u64 = 256 << 20;
-        let in_pages = || self.pages.word(address).inspect(|_| self.has_used_pages.set(true));
+        let note_leap = |_: &u64| {
+            let leaps = self.widest_leap.get().into_iter().chain([(previous, address)]);
+            self.widest_leap.set(leaps.max_by_key(|(from, to)| to.saturating_sub(*from)));
+        };
+        let in_pages = || self.pages.word(address).inspect(note_leap);
         let is_deeper = self.is_full && address.wrapping_sub(self.start) < LARGEST_STACK;
         let reason = if is_deeper { Cut::StackCopyExhausted } else { Cut::StackUnreadable };
         word_in(self.start, self.bytes, address).or_else(in_pages).ok_or(reason)

@@ -1,19 +1,19 @@
 //! Walking one stack: each code address is classified once, and its rule decides how to step.
 
-mod fast;
 mod frame_pointer;
 mod instructions;
 mod memory;
 mod recipe;
 mod registers;
 mod rule;
+mod shortcut;
 mod table;
 #[cfg(test)]
 mod tests;
 mod trail;
 mod walker;
 
-pub use memory::{Memory, Snapshot, StackPage};
+pub use memory::{Hollow, Memory, Snapshot, StackPage};
 pub use recipe::Recipe;
 pub use registers::{Position, register_mask};
 pub use table::{Tables, recipe_for_sole_function};

@@ -4,11 +4,12 @@ use foldhash::HashMap;
 use gimli::{RegisterRule, UnwindContext};
 use ringtap_proto::{Arch, ArtPart, Cut};
 
+use super::instructions;
 use super::recipe::Recipe;
 use super::registers::Position;
+use super::shortcut::Shortcut;
 use super::table::{Entry, TableKind};
 use super::walker::{Patience, WouldWait};
-use super::{fast, instructions};
 use crate::address_space::Region;
 use crate::image::{Code, Content, GoFrame};
 
@@ -23,8 +24,8 @@ const ENTRY_CODE_SIZE: u64 = 96;
 pub enum Rule {
     /// There is no caller.
     Root,
-    /// framehop can follow this table's rule.
-    Fast(TableKind),
+    /// Three registers lead to the caller.
+    Fast(Shortcut),
     /// The recipe with this number leads to the caller. It stands until the next question.
     Exact(u32),
     /// Nothing is known of the address.
@@ -116,7 +117,10 @@ impl Rules {
         Ok(rule)
     }
 
-    fn exact(&mut self, recipe: Recipe) -> Rule {
+    fn keep(&mut self, recipe: Recipe, question: Question) -> Rule {
+        if let Some(shortcut) = Shortcut::of(self.arch, &recipe).filter(|_| !question.is_exact) {
+            return Rule::Fast(shortcut);
+        }
         self.recipes.push(recipe);
         Rule::Exact(self.recipes.len() as u32 - 1)
     }
@@ -138,13 +142,15 @@ impl Rules {
             Some(elf) if elf.arch == Some(arch) => elf,
             Some(_) => return Ok(Rule::Stop(Cut::Process32Bit)),
             None if code.is_generated() => {
-                return Ok(from_instructions().map_or(Rule::FramePointer, |it| self.exact(it)));
+                return Ok(
+                    from_instructions().map_or(Rule::FramePointer, |it| self.keep(it, question))
+                );
             }
             None => return Ok(Rule::Stop(Cut::ImageUnreadable)),
         };
         // The address before a trampoline may belong to any function.
         if let Some(recipe) = instructions::signal_frame(arch, code, pc, false) {
-            return Ok(self.exact(recipe));
+            return Ok(self.keep(recipe, question));
         }
         if let Some(entry) = code.tables.find(code, TableKind::Eh, address, patience)? {
             return Ok(self.read(&entry, question));
@@ -153,9 +159,11 @@ impl Rules {
             Some(GoFrame::Root) => return Ok(Rule::Root),
             Some(GoFrame::SwitchesStack) => {
                 let edge = is_interrupted.then(from_instructions).flatten();
-                return Ok(edge.map_or(Rule::OtherStack, |it| self.exact(it)));
+                return Ok(edge.map_or(Rule::OtherStack, |it| self.keep(it, question)));
             }
-            Some(GoFrame::Size(size)) => return Ok(self.exact(Recipe::of_go_frame(arch, size))),
+            Some(GoFrame::Size(size)) => {
+                return Ok(self.keep(Recipe::of_go_frame(arch, size), question));
+            }
             None => {}
         }
         if let Some(entry) = code.tables.find(code, TableKind::Debug, address, patience)? {
@@ -165,29 +173,19 @@ impl Rules {
             return Ok(Rule::Root);
         }
         if let Some(recipe) = from_instructions() {
-            return Ok(self.exact(recipe));
+            return Ok(self.keep(recipe, question));
         }
         let entry = code.tables.find(code, TableKind::Separate, address, patience)?;
         Ok(entry.map_or(last_resort(code), |entry| self.read(&entry, question)))
     }
 
-    fn read(&mut self, entry: &Entry<'_>, Question { address, is_exact, .. }: Question) -> Rule {
+    fn read(&mut self, entry: &Entry<'_>, question: Question) -> Rule {
         let is_root = |rule: Option<RegisterRule<usize>>| rule == Some(RegisterRule::Undefined);
-        let may_be_fast = !is_exact
-            && entry.table.fast.is_some()
-            && address < u32::MAX.into()
-            && !entry.is_signal();
-        if may_be_fast
-            && let Ok(row) = entry.standard_row(address, &mut self.context)
-            && fast::can_follow(self.arch, row, entry.return_column())
-        {
-            return Rule::Fast(entry.table.kind);
-        }
-        match entry.row(address, &mut self.context) {
+        match entry.row(question.address, &mut self.context) {
             Ok(row) if is_root(row.register(entry.return_column())) => Rule::Root,
             Ok(row) => {
                 let recipe = entry.recipe(row);
-                self.exact(recipe)
+                self.keep(recipe, question)
             }
             Err(_) => Rule::Stop(Cut::UnsupportedRule),
         }

@@ -9,9 +9,7 @@ use gimli::{
     BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
     LittleEndian, Register, UnwindContext, UnwindSection, UnwindTableRow, Vendor,
 };
-use ringtap_proto::Arch;
 
-use super::fast::FastTable;
 use super::recipe::Recipe;
 use super::walker::{Patience, WouldWait};
 use crate::image::{Code, Elf, Section};
@@ -44,10 +42,6 @@ impl TableKind {
 pub struct Tables([OnceLock<Option<Table>>; 3]);
 
 impl Tables {
-    pub fn loaded(&self, kind: TableKind) -> Option<&Table> {
-        self.0[kind as usize].get()?.as_ref()
-    }
-
     /// The entry that covers `address` in one of the tables of `code`.
     pub fn find(
         &self,
@@ -78,12 +72,10 @@ impl Tables {
 }
 
 pub struct Table {
-    pub kind: TableKind,
+    kind: TableKind,
     section: Section,
     bases: BaseAddresses,
     index: Index,
-    /// Absent if framehop would reject the table, which it does silently.
-    pub fast: Option<FastTable>,
 }
 
 enum Index {
@@ -95,14 +87,14 @@ enum Index {
 
 /// Evaluates `$body` with `$section` as gimli's view of the table, whose type depends on its kind.
 macro_rules! with_section {
-    ($kind:expr, $data:expr, $vendor:expr, |$section:ident| $body:expr) => {
+    ($kind:expr, $data:expr, |$section:ident| $body:expr) => {
         if $kind == TableKind::Eh {
             let mut $section = EhFrame::new($data, LittleEndian);
-            $section.set_vendor($vendor);
+            $section.set_vendor(Vendor::AArch64);
             $body
         } else {
             let mut $section = DebugFrame::new($data, LittleEndian);
-            $section.set_vendor($vendor);
+            $section.set_vendor(Vendor::AArch64);
             $body
         }
     };
@@ -132,15 +124,13 @@ impl Table {
         let bases = BaseAddresses::default()
             .set_eh_frame(section.address)
             .set_eh_frame_hdr(header.as_ref().map_or(0, |header| header.address));
-        let (index, is_sound) = match header.clone() {
-            Some(header) => (Index::Header(header), true),
-            None => with_section!(kind, &section.data, Vendor::Default, |view| build_index(
-                &view, &bases
-            )),
+        let index = match header {
+            Some(header) => Index::Header(header),
+            None => {
+                Index::Built(with_section!(kind, &section.data, |view| build_index(&view, &bases)))
+            }
         };
-        let arch = elf.arch.filter(|_| is_sound);
-        let fast = arch.map(|arch: Arch| FastTable::new(arch, kind, &section, header.as_ref()));
-        Some(Self { kind, section, bases, index, fast })
+        Some(Self { kind, section, bases, index })
     }
 
     fn entry(&self, address: u64) -> Option<Entry<'_>> {
@@ -155,7 +145,7 @@ impl Table {
                 entries[entries.partition_point(|entry| entry.0 <= address).checked_sub(1)?].1
             }
         };
-        let fde = with_section!(self.kind, &self.section.data, Vendor::Default, |view| {
+        let fde = with_section!(self.kind, &self.section.data, |view| {
             view.fde_from_offset(&self.bases, offset.into(), UnwindSection::cie_from_offset)
         });
         Some(Entry { table: self, fde: fde.ok().filter(|fde| fde.contains(address))? })
@@ -164,7 +154,7 @@ impl Table {
 
 /// What a table says about one function.
 pub struct Entry<'a> {
-    pub table: &'a Table,
+    table: &'a Table,
     fde: Fde<'a>,
 }
 
@@ -181,21 +171,7 @@ impl Entry<'_> {
 
     /// The rules in force at `address`.
     pub fn row<'c>(&self, address: u64, context: &'c mut UnwindContext<usize>) -> Row<'c> {
-        self.row_as(Vendor::AArch64, address, context)
-    }
-
-    /// The same as framehop reads them, which fails where return addresses are signed.
-    pub fn standard_row<'c>(&self, address: u64, context: &'c mut UnwindContext<usize>) -> Row<'c> {
-        self.row_as(Vendor::Default, address, context)
-    }
-
-    fn row_as<'c>(
-        &self,
-        vendor: Vendor,
-        address: u64,
-        context: &'c mut UnwindContext<usize>,
-    ) -> Row<'c> {
-        with_section!(self.table.kind, &self.table.section.data, vendor, |view| {
+        with_section!(self.table.kind, &self.table.section.data, |view| {
             self.fde.unwind_info_for_address(&view, &self.table.bases, context, address)
         })
     }
@@ -210,32 +186,28 @@ impl Entry<'_> {
 pub fn recipe_for_sole_function(eh_frame: &Bytes, offset: u64) -> Option<Recipe> {
     let (kind, section) = (TableKind::Eh, Section { address: 1 << 32, data: eh_frame.clone() });
     let bases = BaseAddresses::default().set_eh_frame(section.address);
-    let (index, _) = build_index(&EhFrame::new(eh_frame, LittleEndian), &bases);
-    let Index::Built(entries) = &index else { return None };
+    let entries = build_index(&EhFrame::new(eh_frame, LittleEndian), &bases);
     let address = entries.first()?.0.checked_add(offset)?;
-    let table = Table { kind, section, bases, index, fast: None };
+    let table = Table { kind, section, bases, index: Index::Built(entries) };
     let entry = table.entry(address)?;
     Some(entry.recipe(entry.row(address, &mut UnwindContext::new()).ok()?))
 }
 
-/// Also tells whether every entry could be read and has an address that fits framehop's 32 bits.
+/// See [`Index::Built`].
 fn build_index<'a>(
     section: &impl UnwindSection<Slice<'a>>,
     bases: &BaseAddresses,
-) -> (Index, bool) {
-    let (mut index, mut is_sound) = (Vec::new(), true);
-    let mut entries = section.entries(bases);
-    while let Some(entry) = entries.next().inspect_err(|_| is_sound = false).ok().flatten() {
-        let CieOrFde::Fde(partial) = entry else { continue };
-        match partial.parse(UnwindSection::cie_from_offset) {
-            Ok(fde) if fde.initial_address() == 0 => {} // a function that the linker dropped
-            Ok(fde) => {
-                is_sound &= u32::try_from(fde.initial_address()).is_ok();
-                index.push((fde.initial_address(), fde.offset()));
-            }
-            Err(_) => is_sound = false,
+) -> Vec<(u64, usize)> {
+    let (mut index, mut entries) = (Vec::new(), section.entries(bases));
+    while let Ok(Some(entry)) = entries.next() {
+        // The entry of a function that the linker dropped has the address 0.
+        if let CieOrFde::Fde(partial) = entry
+            && let Ok(fde) = partial.parse(UnwindSection::cie_from_offset)
+            && fde.initial_address() != 0
+        {
+            index.push((fde.initial_address(), fde.offset()));
         }
     }
     index.sort_unstable();
-    (Index::Built(index), is_sound)
+    index
 }

@@ -3,7 +3,6 @@ use std::ops::ControlFlow;
 use ringtap_proto::record::{UserState, Words};
 use ringtap_proto::{Arch, ArtPart, Cut, Verdict};
 
-use super::fast::FastStepper;
 use super::frame_pointer;
 use super::memory::Memory;
 use super::recipe::Stuck;
@@ -88,12 +87,11 @@ impl From<WouldWait> for Halt {
 pub struct Walker {
     pub arch: Arch,
     rules: Rules,
-    fast: FastStepper,
 }
 
 impl Walker {
     pub fn new(arch: Arch) -> Self {
-        Self { arch, rules: Rules::new(arch), fast: FastStepper::default() }
+        Self { arch, rules: Rules::new(arch) }
     }
 
     /// Unwinds from a sample's registers.
@@ -166,7 +164,7 @@ impl Walker {
                     visit(at, address, region).break_value().map_or(Ok(()), |it| Err(Halt::End(it)))
                 };
                 visit(&at, address, Some(region))?;
-                let mut stepped = match self.step_fast(scene, region, rule, &at) {
+                let mut stepped = match step_fast(rule, &at, &scene.memory) {
                     Some(caller) => {
                         registers.jump_to(caller);
                         Ok(None)
@@ -229,21 +227,6 @@ impl Walker {
         self.rules.get(code, Question::new(region, at, is_exact), patience)
     }
 
-    /// The caller, if framehop finds one further up the stack.
-    #[inline(always)]
-    fn step_fast(
-        &mut self,
-        scene: &Scene<'_>,
-        region: &Region,
-        rule: Rule,
-        at: &Position,
-    ) -> Option<Position> {
-        let Rule::Fast(kind) = rule else { return None };
-        let table = region.code.tables.loaded(kind)?.fast.as_ref()?;
-        let address = region.mapping.image_address(at.address()) as u32;
-        self.fast.step(table, address, at, &scene.memory).filter(|caller| has_risen(at, caller))
-    }
-
     /// Moves `registers` to the caller of a frame in `region`, and gives that frame's dex instruction.
     fn step(
         &mut self,
@@ -256,7 +239,7 @@ impl Walker {
         match rule {
             Rule::Root => return Err(Halt::End(Verdict::Whole)),
             Rule::Stop(reason) => return Err(reason.into()),
-            // framehop gives up on some sound frames, and does not say why.
+            // The exact stepper knows what an unreadable slot means.
             Rule::Fast(_) => {
                 let rule = self.rules.get(
                     &region.code,
@@ -309,6 +292,13 @@ impl Walker {
             None => Verdict::Cut(Cut::UnmappedAddress),
         }
     }
+}
+
+/// The caller, if a shortcut finds one further up the stack.
+#[inline(always)]
+fn step_fast(rule: Rule, at: &Position, memory: &Memory<'_>) -> Option<Position> {
+    let Rule::Fast(shortcut) = rule else { return None };
+    shortcut.step(at, memory).filter(|caller| has_risen(at, caller))
 }
 
 /// Only an interrupted function can have no frame, and only a signal leads down the stack.

@@ -1,0 +1,48 @@
+//! Telling the copying program which pages it may leave out.
+//!
+//! One frame can hold hundreds of kilobytes, as one of rustc's does, and the sampled thread would
+//! pay for copying them every time. A hint that is out of date can cut a stack, but never falsify it.
+
+use ringtap_unwinder::{Hollow, Job};
+
+use super::copy_program::PAGE;
+use crate::sys::bpf::Cell;
+
+/// Each stack has the slot that the low bits of its last page's number give.
+pub const SLOTS: i32 = 128;
+/// A slot is four words: the guard's address, its value, the first page to skip, and the first after.
+pub const SLOT_SIZE: i32 = 32;
+/// Saved registers lie within this many bytes of a frame's ends.
+const MARGIN: u64 = 512;
+const SMALLEST: u64 = 4 * PAGE as u64;
+
+pub struct Hollows {
+    pub cell: Cell,
+    slots: [[u64; 4]; SLOTS as usize],
+}
+
+impl Hollows {
+    pub fn new() -> nix::Result<Self> {
+        Ok(Self { cell: Cell::zeroed((SLOTS * SLOT_SIZE) as usize)?, slots: [[0; 4]; _] })
+    }
+
+    /// `job` has been unwound.
+    pub fn learn(&mut self, job: &Job<'_>) {
+        let Some(&(last_page, _)) = job.pages.last() else { return };
+        let slot = &mut self.slots[(last_page / PAGE as u64 % SLOTS as u64) as usize];
+        let Some(hint) = job.hollow.and_then(hint).or(job.lacked_stack().then_some([0; 4])) else {
+            return;
+        };
+        if std::mem::replace(slot, hint) != hint {
+            let bytes: Vec<_> =
+                self.slots.as_flattened().iter().map(|it| it.to_ne_bytes()).collect();
+            let _ = self.cell.set(bytes.as_flattened()); // all is then copied, as before
+        }
+    }
+}
+
+fn hint(Hollow { start, guard, end }: Hollow) -> Option<[u64; 4]> {
+    let first = start.checked_add(MARGIN)?.checked_next_multiple_of(PAGE as u64)?;
+    let after = end.checked_sub(MARGIN)? & -PAGE as u64;
+    (after.checked_sub(first)? >= SMALLEST).then_some([start, guard, first, after])
+}
