@@ -21,6 +21,7 @@ pub struct Drain {
     pub time: u64,
     /// How many records have been taken.
     pub records: u64,
+    pub side_band_records: u64,
     /// Records that became visible only after the stream had passed them.
     pub stragglers: u64,
     /// Whether the tracker has missed records.
@@ -68,6 +69,7 @@ impl Drain {
             deep_copy,
             time,
             records,
+            side_band_records: 0,
             stragglers,
             is_stale,
             switched,
@@ -116,6 +118,7 @@ impl Drain {
         bytes: &'a [u8],
     ) -> Option<Job<'a>> {
         self.records += 1;
+        self.side_band_records += u64::from(lane == Lane::SideBand);
         let index = Layout::id(bytes).and_then(|id| counters.sampler_of(id));
         let sampler = &counters.samplers[index.unwrap_or(0)];
         let Ok(mut record) = sampler.layout().decode(bytes) else {

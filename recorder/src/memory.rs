@@ -1,8 +1,9 @@
 //! Dividing a ceiling on memory among the parts that grow.
 
-use procfs::Current;
+use procfs::process::StatM;
+use procfs::{Current, FromRead};
 
-use crate::{Error, cgroup};
+use crate::{Error, cgroup, sys};
 
 const MB: usize = 1 << 20;
 /// What is taken before anything is recorded.
@@ -10,6 +11,7 @@ const FIXED: usize = 4 * MB;
 const SMALLEST: usize = 12 * MB;
 /// The rings are locked in memory. They never take more than this, nor an eighth of what is at hand.
 const MAX_RINGS: usize = 1024 * MB;
+const MAX_MAPPED: usize = 32 * MB;
 
 /// How many bytes each part of a recording may take.
 #[derive(Clone, Copy, Debug)]
@@ -53,15 +55,16 @@ impl Budget {
         })
     }
 
-    /// Whether we have passed the ceiling. Pages of mapped files do not count: they are the page
-    /// cache's, and the kernel takes them back at will.
-    pub(crate) fn is_exceeded(&self, ring_bytes: usize) -> bool {
-        self.ceiling.is_some_and(|ceiling| {
-            let pages = procfs::process::Process::myself().and_then(|it| it.statm());
-            let own =
-                pages.map_or(0, |it| it.resident.saturating_sub(it.shared) * procfs::page_size());
-            own as usize + ring_bytes > ceiling
-        })
+    /// Returns whether we are below the ceiling. Pages of mapped files do not count: they are the page
+    /// cache's, and the kernel takes them back at will. Even so, we let go of them when they are many.
+    pub(crate) fn enforce(&self, ring_bytes: usize) -> bool {
+        let Ok(pages) = StatM::from_file("/proc/self/statm") else { return true };
+        let bytes = |pages: u64| (pages * procfs::page_size()) as usize;
+        if bytes(pages.shared) > ring_bytes + MAX_MAPPED {
+            sys::release_mapped_pages();
+        }
+        self.ceiling
+            .is_none_or(|it| bytes(pages.resident.saturating_sub(pages.shared)) + ring_bytes <= it)
     }
 }
 

@@ -22,8 +22,10 @@ use crate::{Awaited, Budget, Error, Mark, Notice, Stop, machine, processes, sys}
 const MARGIN_NS: u64 = 200_000;
 /// How often the rings are drained, however empty.
 const TICK_NS: u64 = 250_000_000;
-/// Side-band records come in bursts. After the first, the rest are collected this much later.
-const BURST_NS: u64 = 2_000_000;
+/// A container may get no news of CPUs, so the list is also read once in this many ticks.
+const SLOW_TICKS: u64 = 4;
+/// Side-band records come in bursts. For as long as they do, they are collected this often.
+const BURST_NS: u64 = 4_000_000;
 /// A deep stack is watched only once it has been seen cut. So where stacks must be joined, the
 /// rings are drained this often while records come.
 const JOINING_NS: u64 = 16_000_000;
@@ -42,6 +44,7 @@ pub struct Running {
     clock: Clock,
     clocks: Clocks,
     is_sampling: bool,
+    ticks: u64,
     /// Whether deep stacks depend on joining.
     pub must_join: bool,
     /// Processes that are still to be read again, after records were lost.
@@ -70,6 +73,7 @@ impl Running {
             clock: header.clock,
             clocks: header.start,
             is_sampling: false,
+            ticks: 0,
             must_join: false,
             stale: Vec::new(),
             newcomers: matches!(scope, Scope::User).then(Newcomers::new),
@@ -121,7 +125,7 @@ impl Running {
             if now >= next_tick || !self.drain.outbox.marks.is_empty() {
                 next_tick = now + TICK_NS;
                 self.tick();
-                if self.budget.is_exceeded(
+                if !self.budget.enforce(
                     self.rings.bytes() + self.drain.deep_copy.as_ref().map_or(0, DeepCopy::bytes),
                 ) {
                     break Stop::Memory;
@@ -265,14 +269,15 @@ impl Running {
         }
     }
 
-    /// Returns whether side-band records are still waiting.
+    /// Returns whether side-band records are coming.
     fn drain(&mut self) -> bool {
         let (drain, horizon) = (&mut self.drain, machine::now().saturating_sub(MARGIN_NS));
+        let earlier = drain.side_band_records;
         drain.take_all(&mut self.rings, &self.counters, horizon);
         drain.time = drain.time.max(horizon);
 
         drain.outbox.add(|batch| drain.tracker.settle(drain.time, batch));
-        self.rings.has_side_band()
+        drain.side_band_records > earlier || self.rings.has_side_band()
     }
 
     /// Makes up for lost side-band records, a few processes at a time. Returns whether more are left.
@@ -287,7 +292,10 @@ impl Running {
     }
 
     fn tick(&mut self) {
-        self.follow_cpus();
+        if self.hotplug.is_none() || self.ticks.is_multiple_of(SLOW_TICKS) {
+            self.follow_cpus();
+        }
+        self.ticks += 1;
         let Drain { tracker, outbox, time, .. } = &mut self.drain;
         outbox.add(|batch| tracker.sweep(*time, batch));
         let latest = machine::clocks().at(*time);

@@ -1,6 +1,8 @@
 //! What passes from the [`Tracker`](crate::Tracker) to the [`Namer`](crate::Namer).
 
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use ringtap_proto::{Event, Shared, Thread, Verdict};
 
@@ -55,6 +57,11 @@ pub(crate) enum Item {
         note: Note,
         file: GrowingFile,
     },
+    /// The process has a jitdump, and the tracker wants to know whether that has unwind tables.
+    Dump {
+        pid: u32,
+        is_plain: Arc<AtomicBool>,
+    },
     /// The process has Android's runtime.
     Art {
         pid: u32,
@@ -86,8 +93,10 @@ pub(crate) enum Progress {
 }
 
 pub(crate) struct Unwound {
-    /// Equal for equal stacks. One through generated code has none.
-    pub hash: Option<u64>,
+    /// Equal for equal addresses in equal mappings.
+    pub hash: u64,
+    /// If so, its names also depend on the time.
+    pub has_generated_code: bool,
     pub verdict: Verdict,
     pub seam: Option<Box<Seam>>,
 }
@@ -95,7 +104,8 @@ pub(crate) struct Unwound {
 impl Unwound {
     pub fn new(trail: &Trail<'_>, Ending { verdict, seam }: Ending) -> Self {
         Self {
-            hash: (!trail.has_generated_code).then(|| trail.hash()),
+            hash: trail.hash(),
+            has_generated_code: trail.has_generated_code,
             verdict,
             seam: seam.map(Box::new),
         }

@@ -24,8 +24,8 @@ pub struct Job<'a> {
     pub hollow: Option<Hollow>,
     pub(crate) sample: UnnamedSample,
     pub(crate) place: usize,
-    /// Whether its process has a jitdump.
-    pub(crate) has_dump: bool,
+    /// Whether its process may have described its generated code with unwind tables.
+    pub(crate) has_jit_tables: bool,
 }
 
 impl Job<'_> {
@@ -116,7 +116,9 @@ impl Unwinder {
         let scene = Scene { space, memory, jit: None, patience: Patience::None };
         let ending = self.walker.walk(&scene, user, trail)?;
         // Only the namer reads a jitdump's unwind records, and keeps failures.
-        if job.has_dump && trail.has_generated_code || self.quota.claim(ending.verdict).is_some() {
+        if job.has_jit_tables && trail.has_generated_code
+            || self.quota.claim(ending.verdict).is_some()
+        {
             return Err(WouldWait);
         }
         if ending.verdict == Verdict::Whole && scene.memory.has_used_pages() {

@@ -92,6 +92,7 @@ impl Namer {
                     let addresses = &batch.addresses[sample.addresses.clone()];
                     self.take_sample(sample, addresses);
                 }
+                Item::Dump { pid, is_plain } => jit_of(&mut self.jits, pid).is_plain = is_plain,
                 Item::Reserved => {}
             }
         }
@@ -163,13 +164,14 @@ impl Namer {
                 (self.unwind(*snapshot, &thread, time, &space, trail), &completed[..])
             }
         };
-        let Unwound { hash, verdict, seam } = unwound;
+        let Unwound { hash, has_generated_code, verdict, seam } = unwound;
+        let mut jit = has_generated_code.then(|| jit_of(&mut self.jits, pid));
+        let hash = jit.as_mut().map_or(Some(hash), |jit| {
+            jit.advance(time);
+            self.waiting.extend(jit.news(time).map(Step::Event));
+            Some(FixedState::with_seed(4).hash_one((hash, jit.version()?)))
+        });
         let stack = hash.and_then(|hash| self.stacks.known(hash, verdict)).unwrap_or_else(|| {
-            let mut jit = hash.is_none().then(|| jit_of(&mut self.jits, pid));
-            if let Some(jit) = &mut jit {
-                jit.advance(time);
-                self.waiting.extend(jit.news(time).map(Step::Event));
-            }
             self.stacks.name(
                 hash,
                 Unnamed { inner: &[], addresses, kernel_frames, space: &space, verdict, jit },

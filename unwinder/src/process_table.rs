@@ -119,7 +119,11 @@ impl<S: System> ProcessTable<S> {
                 && let Some(file) = self.system.follow_file(mmap, &lineage)
             {
                 state.generated.followed.push(mmap.inode);
-                state.generated.has_dump |= matches!(note, Note::Dump);
+                if matches!(note, Note::Dump) {
+                    let is_plain =
+                        Arc::clone(state.generated.is_dump_plain.get_or_insert_default());
+                    log.batch.items.push(Item::Dump { pid, is_plain });
+                }
                 log.batch.items.push(Item::Note { pid, note, file });
             }
             return;

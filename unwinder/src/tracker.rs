@@ -50,7 +50,7 @@ impl<S: System> Tracker<S> {
         });
         let (thread, space) = sampled.filter(|it| (self.filter)(&it.0))?;
         let state = table.tasks.processes.get_mut(&pid);
-        let has_dump = state.as_ref().is_some_and(|state| state.generated.has_dump);
+        let has_jit_tables = state.as_ref().is_some_and(|state| state.generated.may_have_tables());
         if let Some(state) = state.filter(|it| it.is_loading) {
             let pc = raw
                 .user
@@ -61,8 +61,12 @@ impl<S: System> Tracker<S> {
                 (raw.user, raw.user_chain) = (None, Words::default()); // they are the old program's
             }
         }
-        let progress =
-            Progress::Unwound(Unwound { hash: None, verdict: Verdict::Whole, seam: None });
+        let progress = Progress::Unwound(Unwound {
+            hash: 0,
+            has_generated_code: false,
+            verdict: Verdict::Whole,
+            seam: None,
+        });
         let sample = UnnamedSample {
             time,
             cpu,
@@ -81,7 +85,7 @@ impl<S: System> Tracker<S> {
             hollow: None,
             sample,
             place: batch.items.len() - 1,
-            has_dump,
+            has_jit_tables,
         })
     }
 

@@ -11,6 +11,7 @@ const PATH: &str = "/sys/kernel/btf/vmlinux";
 const MAGIC_AND_VERSION: u32 = 0x0001_eb9f;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const LARGE: u32 = 512;
 
 pub struct Btf {
     types: Bytes,
@@ -26,6 +27,7 @@ fn words<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u32; N]> {
 struct Type {
     name: u32,
     kind: u32,
+    size: u32,
     /// Where its members, or whatever its kind has, start, and how many there are.
     items: usize,
     count: usize,
@@ -71,11 +73,20 @@ impl Btf {
         Some(btf)
     }
 
-    /// The offset of a field in a structure. Each name in `path` is a member of the one before.
-    pub fn offset(&self, structure: &str, path: &[&str]) -> Option<i16> {
+    /// The id of one of the kernel's large structures. Comparing the names of all would take milliseconds.
+    pub fn large_structure(&self, name: &str) -> Option<u32> {
         let mut types = (1..).map_while(|id| Some((id, self.get(id)?)));
-        let (id, _) =
-            types.find(|(_, it)| it.kind == STRUCT && self.is_named(it.name, structure))?;
+        Some(
+            types
+                .find(|(_, it)| {
+                    it.kind == STRUCT && it.size >= LARGE && self.is_named(it.name, name)
+                })?
+                .0,
+        )
+    }
+
+    /// The offset of a field in a structure. Each name in `path` is a member of the one before.
+    pub fn offset(&self, id: u32, path: &[&str]) -> Option<i16> {
         let (_, bits) = path.iter().try_fold((id, 0), |(id, outer), name| {
             self.member(id, name).map(|(id, bits)| (id, outer + bits))
         })?;
@@ -83,9 +94,10 @@ impl Btf {
     }
 
     fn at(&self, start: usize) -> Option<Type> {
-        let [name, info, _size] = words(&self.types, start)?;
+        let [name, info, size] = words(&self.types, start)?;
         Some(Type {
             name,
+            size,
             kind: info >> 24 & 0x1f,
             items: start + 12,
             count: info as usize & 0xffff,

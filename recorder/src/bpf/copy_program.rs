@@ -89,12 +89,14 @@ impl Fields {
             Arch::Arm64 => (248, 232, &["thread", "uw", "tp_value"][..]),
         };
         let btf = Btf::of_kernel()?;
+        let (task, memory) =
+            (btf.large_structure("task_struct")?, btf.large_structure("mm_struct")?);
         Some(Self {
             sp,
             fp,
-            memory: btf.offset("task_struct", &["mm"])?,
-            thread_pointer: btf.offset("task_struct", thread_pointer)?,
-            main_stack: btf.offset("mm_struct", &["start_stack"])?,
+            memory: btf.offset(task, &["mm"])?,
+            thread_pointer: btf.offset(task, thread_pointer)?,
+            main_stack: btf.offset(memory, &["start_stack"])?,
         })
     }
 }

@@ -2,14 +2,24 @@
 
 use std::ffi::{c_int, c_void};
 use std::fs::File;
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use bytes::Bytes;
-use memmap2::MmapOptions;
+use memmap2::{Mmap, MmapOptions, UncheckedAdvice};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use procfs::process::{MMapPath, Process};
 
 static PAGE_SIZE: OnceLock<usize> = OnceLock::new();
+
+static MAPPED: Mutex<Vec<Weak<Mmap>>> = Mutex::new(Vec::new());
+
+struct Owner(Arc<Mmap>);
+
+impl AsRef<[u8]> for Owner {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
 
 /// Maps a file that others may change. If it shrinks, the lost part reads as zeros.
 pub fn map_file(file: &File) -> Option<Bytes> {
@@ -23,7 +33,23 @@ pub fn map_file(file: &File) -> Option<Bytes> {
     });
     // SAFETY: another process can change these bytes. They are only ever parsed by safe code,
     // as integers with bounds checks, and never borrowed as text.
-    unsafe { MmapOptions::new().map_copy_read_only(file) }.ok().map(Bytes::from_owner)
+    let map = Arc::new(unsafe { MmapOptions::new().map_copy_read_only(file) }.ok()?);
+    let mut mapped = MAPPED.lock().unwrap_or_else(PoisonError::into_inner);
+    if mapped.len() == mapped.capacity() {
+        mapped.retain(|it| it.strong_count() > 0);
+    }
+    mapped.push(Arc::downgrade(&map));
+    Some(Bytes::from_owner(Owner(map)))
+}
+
+/// Unmaps the pages of large files. They stay in the page cache, and come back when they are read.
+pub fn release_mapped_pages() {
+    const LARGE: usize = 1 << 20;
+    let mapped = MAPPED.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    for map in mapped.iter().filter_map(Weak::upgrade).filter(|it| it.len() >= LARGE) {
+        // SAFETY: the mapping cannot be written to, so its pages come back as they were.
+        let _ = unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) };
+    }
 }
 
 extern "C" fn replace_lost_page(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {

@@ -12,7 +12,7 @@ mod scheduler;
 
 pub use bpf_ring::BpfRing;
 pub use fork::{Forked, fork_held, is_ignored, reap, signal_when_parent_ends};
-pub use memory::{map_file, own_vdso, prefetch};
+pub use memory::{map_file, own_vdso, prefetch, release_mapped_pages};
 pub use perf_event::{Attributes, PerfEvent, Subject};
 pub use ring::Ring;
 pub use scheduler::prefer_prompt_wakeups;

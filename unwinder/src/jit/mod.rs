@@ -6,6 +6,8 @@ mod tail;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use ringtap_proto::{Event, Frame, Function, Image, Loss, Shared, Thread};
@@ -22,6 +24,8 @@ const ROUND_SIZE: usize = 32 << 20;
 const LAST_ROUND_SIZE: usize = 2 << 30;
 /// About how many bytes one process's functions may take.
 const MAX_SIZE: usize = 256 << 20;
+/// See [`JitCode::is_plain`].
+const PLAIN_AFTER: u64 = 100;
 const MAX_UNNAMED: usize = 200_000;
 const MAX_MARKER_FILES: usize = 1024;
 const MAX_MARKERS_IN_ROUND: usize = 200_000;
@@ -37,6 +41,12 @@ pub enum Note {
 pub struct JitCode {
     pub image: Shared<Image>,
     pub art: Option<Art>,
+    /// Whether many functions have come, and none with an unwind table. The draining thread then
+    /// unwinds by itself, and need not copy stacks.
+    pub is_plain: Arc<AtomicBool>,
+    has_tables: bool,
+    /// How often `functions` has changed.
+    changes: u64,
     /// By start. They do not overlap.
     functions: BTreeMap<u64, Loaded>,
     size: usize,
@@ -74,6 +84,9 @@ impl JitCode {
         Self {
             image: Shared::new(Image::generated(pid)),
             art: None,
+            is_plain: Arc::default(),
+            has_tables: false,
+            changes: 0,
             functions,
             size,
             map,
@@ -138,7 +151,13 @@ impl JitCode {
         }
     }
 
+    /// It is the same for as long as every address keeps its name. ART does not tell that.
+    pub fn version(&self) -> Option<(u64, u64)> {
+        self.art.is_none().then_some((self.image.id(), self.changes))
+    }
+
     fn unload(&mut self, start: u64) -> Option<Loaded> {
+        self.changes += 1;
         self.functions.remove(&start).inspect(|loaded| self.size -= loaded.size())
     }
 
@@ -159,6 +178,9 @@ impl JitCode {
             Shared::new(Function { name, start: range.start, size: range.end - range.start });
         let waiting = self.unnamed.range(range.clone()).filter(|(_, sampled)| time <= **sampled);
         self.named.extend(waiting.map(|(&address, _)| (address, function.clone())));
+        self.changes += 1;
+        self.has_tables |= eh_frame.is_some();
+        self.is_plain.store(!self.has_tables && self.changes > PLAIN_AFTER, Ordering::Relaxed);
         let loaded = Loaded { function, eh_frame };
         self.size += loaded.size();
         self.functions.insert(range.start, loaded);

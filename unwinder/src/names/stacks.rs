@@ -16,6 +16,9 @@ use crate::jit::JitCode;
 /// An allocation's and a table entry's share, beyond the value itself.
 const OVERHEAD: usize = 72;
 
+/// Most stacks never come again. Whenever the new ones take this much, those that have not are dropped.
+const NURSERY: usize = 3 << 20;
+
 /// A stack, as a walk leaves it.
 pub struct Unnamed<'a> {
     /// Frames that come before the addresses, and have their names already.
@@ -31,18 +34,26 @@ pub struct Unnamed<'a> {
 pub struct Stacks {
     kernel: Kernel,
     known: Known,
-    /// When what is known takes this many bytes, all of it is forgotten.
+    /// How many bytes what is known may take.
     memory: usize,
 }
 
 #[derive(Default)]
 struct Known {
-    stacks: HashMap<(u64, Verdict), Shared<Stack>>,
+    /// With whether each has come again.
+    stacks: HashMap<(u64, Verdict), (Shared<Stack>, bool)>,
     /// By address and an id: a mapping's, a generated function's or its image's, or else 0.
     frames: HashMap<(u64, u64), Shared<Frame>>,
     /// By image id, or 0 for the kernel, and start.
     functions: HashMap<(u64, u64), Shared<Function>>,
+    /// Of the frames and functions.
     size: usize,
+    /// Of the stacks that came since they were last sifted.
+    new_size: usize,
+}
+
+fn size_of_stack(stack: &Stack) -> usize {
+    size_of::<Stack>() + size_of_val(&*stack.frames) + OVERHEAD
 }
 
 impl Stacks {
@@ -50,41 +61,52 @@ impl Stacks {
         Self { kernel, known: Known::default(), memory }
     }
 
-    pub fn known(&self, hash: u64, verdict: Verdict) -> Option<Shared<Stack>> {
-        self.known.stacks.get(&(hash, verdict)).cloned()
+    pub fn known(&mut self, hash: u64, verdict: Verdict) -> Option<Shared<Stack>> {
+        let (stack, has_recurred) = self.known.stacks.get_mut(&(hash, verdict))?;
+        *has_recurred = true;
+        Some(stack.clone())
     }
 
     /// Names a stack, which from then on is [`Self::known`] by `hash`. Generated code comes and
-    /// goes at one address, so a stack through it can be known only by its frames.
+    /// goes at one address, so only its frames show whether a stack through it is new.
     pub fn name(&mut self, hash: Option<u64>, unnamed: Unnamed<'_>) -> Shared<Stack> {
         let Unnamed { inner, addresses, kernel_frames, space, verdict, mut jit } = unnamed;
-        if self.known.size > self.memory {
-            self.known = Known::default();
+        self.known.make_room(self.memory);
+        let mut frames = Vec::with_capacity(inner.len() + addresses.len());
+        frames.extend_from_slice(inner);
+        let mut region = None::<&Region>;
+        for &address in addresses {
+            let is_user = frames.len() >= kernel_frames;
+            region = region
+                .filter(|it| it.mapping.contains(address))
+                .or_else(|| is_user.then(|| space.find(address))?);
+            frames.push(self.frame(address, is_user, region, jit.as_deref_mut()));
         }
-        let outer = addresses.iter().zip(inner.len()..).map(|(&address, depth)| {
-            self.frame(address, (depth >= kernel_frames).then_some(space), jit.as_deref_mut())
-        });
-        let frames: Box<[_]> = inner.iter().cloned().chain(outer).collect();
-        let hash = hash.unwrap_or_else(|| {
+        let of_frames = jit.map(|_| {
             FixedState::with_seed(1).hash_one(frames.iter().map(Shared::id).collect::<Vec<_>>())
         });
-        let stack = self.known.stacks.entry((hash, verdict)).or_insert_with(|| {
-            self.known.size += size_of::<Stack>() + size_of_val(&*frames) + OVERHEAD;
-            Shared::new(Stack { frames, kernel_frames, verdict })
+        let known = of_frames.and_then(|hash| self.known(hash, verdict));
+        let stack = known.unwrap_or_else(|| {
+            Shared::new(Stack { frames: frames.into(), kernel_frames, verdict })
         });
-        stack.clone()
+        for hash in hash.into_iter().chain(of_frames) {
+            self.known.stacks.entry((hash, verdict)).or_insert_with(|| {
+                self.known.new_size += size_of_stack(&stack);
+                (stack.clone(), false)
+            });
+        }
+        stack
     }
 
-    /// The frame at an address of a process's `space`, or of the kernel.
+    /// The frame at an address of a process, which has `region` there, or of the kernel.
     fn frame(
         &mut self,
         address: u64,
-        space: Option<&AddressSpace>,
+        is_user: bool,
+        region: Option<&Region>,
         mut jit: Option<&mut JitCode>,
     ) -> Shared<Frame> {
-        let region = space.and_then(|space| space.find(address));
-        let is_arts =
-            space.is_some() && region.is_none_or(|it| it.code.art_part == Some(ArtPart::Jit));
+        let is_arts = is_user && region.is_none_or(|it| it.code.art_part == Some(ArtPart::Jit));
         if let Some(art) = jit.as_mut().and_then(|jit| jit.art.as_mut()).filter(|_| is_arts)
             && let Some((id, frame)) = art.frame(address, region.is_some())
         {
@@ -99,14 +121,14 @@ impl Stacks {
         if let Some(frame) = self.known.frames.get(&(id, address)) {
             return frame.clone();
         }
-        let frame = match (generated, region, space) {
+        let frame = match (generated, region, is_user) {
             (Some((function, image)), ..) => Frame::generated(address, image.clone(), function),
             (_, Some(Region { mapping, code }), _) => {
                 let function = self.known.user_function(code, mapping.image_address(address));
                 Frame::new(address, Some(mapping.clone()), function)
             }
-            (.., Some(_)) => Frame::new(address, None, None),
-            (.., None) => {
+            (.., true) => Frame::new(address, None, None),
+            (.., false) => {
                 let function = self.kernel.function(address);
                 let function = function.map(|(range, name)| {
                     self.known.function(0, range, || demangle(name.as_bytes()))
@@ -119,6 +141,20 @@ impl Stacks {
 }
 
 impl Known {
+    /// Stacks go before frames and functions, which cost much more to make again.
+    fn make_room(&mut self, memory: usize) {
+        if self.new_size < NURSERY.min(memory / 4) {
+            return;
+        }
+        self.stacks.retain(|_, (_, has_recurred)| *has_recurred);
+        self.new_size = 0;
+        let kept: usize = self.stacks.values().map(|it| size_of_stack(&it.0)).sum();
+        if self.size > memory / 2 {
+            *self = Self::default();
+        } else if self.size + kept > memory / 4 * 3 {
+            self.stacks.clear();
+        }
+    }
     fn frame(&mut self, id: u64, address: u64, frame: Frame) -> Shared<Frame> {
         let entry = self.frames.entry((id, address)).or_insert_with(|| {
             self.size += size_of::<Frame>() + OVERHEAD;

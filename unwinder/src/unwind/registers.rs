@@ -73,8 +73,10 @@ pub struct Position {
 impl Position {
     pub fn sampled(arch: Arch, user: &UserState<'_>) -> Self {
         let abi = Abi::of(arch);
-        let value = |register: Option<Register>| user.register(abi.perf_number(register?)?);
-        let [sp, fp, lr] = [Some(abi.sp), Some(abi.fp), abi.lr].map(|it| value(it).unwrap_or(0));
+        let value = |register: Register| {
+            abi.perf_number(register).and_then(|it| user.register(it)).unwrap_or(0)
+        };
+        let (sp, fp, lr) = (value(abi.sp), value(abi.fp), abi.lr.map_or(0, value));
         let pc = user.register(abi.perf_pc).unwrap_or(0);
         Self { pc, sp, fp, lr, is_interrupted: true, is_sp_exact: true }
     }
@@ -82,6 +84,12 @@ impl Position {
     /// A frame that has made a call.
     pub fn caller(pc: u64, sp: u64, fp: u64) -> Self {
         Self { pc, sp, fp, lr: 0, is_interrupted: false, is_sp_exact: true }
+    }
+
+    /// Whether it is a frame that has made a call, and whose extent is known.
+    #[inline]
+    pub fn is_ordinary(&self) -> bool {
+        !self.is_interrupted && self.is_sp_exact
     }
 
     /// An address within the instruction that the frame is at.

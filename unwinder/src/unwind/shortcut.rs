@@ -47,14 +47,47 @@ impl Shortcut {
     /// The caller, unless a slot cannot be read.
     #[inline(always)]
     pub fn step(self, at: &Position, memory: &Memory<'_>) -> Option<Position> {
-        let base = if self.is_from_fp { untagged(at.fp) } else { untagged(at.sp) };
-        let cfa = base.wrapping_add(self.cfa.into());
-        let value = |slot: i32, kept: u64| match slot {
-            0 => Some(kept),
-            _ => memory.read(cfa.wrapping_add_signed(slot.into())).ok(),
-        };
+        let cfa = untagged(if self.is_from_fp { at.fp } else { at.sp }) + u64::from(self.cfa);
+        let slot = |offset: i32| memory.read(cfa.wrapping_add_signed(offset.into())).ok();
         // In this order, the guard of a `Hollow` is a return address.
-        let fp = value(self.fp_slot, at.fp)?;
-        Some(Position::caller(value(self.return_slot, at.lr)?, cfa, fp))
+        let fp = if self.fp_slot == 0 { at.fp } else { slot(self.fp_slot)? };
+        let pc = if self.return_slot == 0 { at.lr } else { slot(self.return_slot)? };
+        Some(Position::caller(pc, cfa, fp))
+    }
+}
+
+const RECENT_BITS: u32 = 12;
+
+/// The shortcuts of the latest calls. Each call has one place, so a look costs one line of cache.
+pub struct Recent(Box<[Place; 1 << RECENT_BITS]>);
+
+#[derive(Clone, Copy, Debug)]
+#[repr(align(32))]
+struct Place {
+    /// An image's id, which is never 0, and an address in its own terms.
+    call: (u64, u64),
+    shortcut: Shortcut,
+}
+
+impl Recent {
+    pub fn new() -> Self {
+        let shortcut = Shortcut { is_from_fp: false, cfa: 0, return_slot: 0, fp_slot: 0 };
+        let places = vec![Place { call: (0, 0), shortcut }; 1 << RECENT_BITS];
+        Self(places.try_into().expect("it has that length"))
+    }
+
+    #[inline(always)]
+    fn index(address: u64) -> usize {
+        (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS)) as usize
+    }
+
+    #[inline(always)]
+    pub fn get(&self, image: u64, address: u64) -> Option<Shortcut> {
+        let place = &self.0[Self::index(address)];
+        (place.call == (image, address)).then_some(place.shortcut)
+    }
+
+    pub fn put(&mut self, image: u64, address: u64, shortcut: Shortcut) {
+        self.0[Self::index(address)] = Place { call: (image, address), shortcut };
     }
 }

@@ -1,4 +1,4 @@
-use std::hash::{BuildHasher, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 
 use foldhash::quality::{FixedState, FoldHasher};
 
@@ -9,9 +9,11 @@ static STATE: FixedState = FixedState::with_seed(0);
 /// The addresses of one stack, leaf first, with a hash that also covers what is mapped at each.
 pub struct Trail<'a> {
     addresses: &'a mut Vec<u64>,
+    /// The length of `addresses` before the kernel's frames, and after them.
+    start: (usize, usize),
+    /// Has been given the id of the mapping, wherever that changes.
     hasher: FoldHasher<'static>,
-    /// The length of `addresses`, and the hasher, after the kernel's frames.
-    start: (usize, FoldHasher<'static>),
+    mapping: u64,
     /// Or interpreted code, which has no region. If so, the hash does not settle the names.
     pub has_generated_code: bool,
 }
@@ -19,35 +21,42 @@ pub struct Trail<'a> {
 impl<'a> Trail<'a> {
     /// Appends to `addresses`, starting with the kernel's frames.
     pub fn new(addresses: &'a mut Vec<u64>, kernel: impl Iterator<Item = u64>) -> Self {
-        let mut hasher = STATE.build_hasher();
-        addresses.extend(kernel.inspect(|&address| hasher.write_u64(address)));
+        let first = addresses.len();
+        addresses.extend(kernel);
         Self {
-            start: (addresses.len(), hasher.clone()),
+            start: (first, addresses.len()),
             addresses,
-            hasher,
+            hasher: STATE.build_hasher(),
+            mapping: u64::MAX,
             has_generated_code: false,
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, address: u64, region: Option<&Region>) {
         self.addresses.push(address);
-        self.hasher.write_u64(address);
-        self.hasher.write_u64(region.map_or(0, |region| region.mapping.id()));
-        self.has_generated_code |= region.is_none_or(|region| region.code.is_generated());
+        let mapping = region.map_or(0, |region| region.mapping.id());
+        if mapping != self.mapping {
+            self.mapping = mapping;
+            self.hasher.write_u128(u128::from(mapping) << 64 | u128::from(address));
+            self.has_generated_code |= region.is_none_or(|region| region.code.is_generated());
+        }
     }
 
     /// Drops all but the kernel's frames.
     pub fn rewind(&mut self) {
-        self.addresses.truncate(self.start.0);
-        (self.hasher, self.has_generated_code) = (self.start.1.clone(), false);
+        self.addresses.truncate(self.start.1);
+        (self.hasher, self.mapping, self.has_generated_code) =
+            (STATE.build_hasher(), u64::MAX, false);
     }
 
     pub fn user_addresses(&self) -> &[u64] {
-        &self.addresses[self.start.0..]
+        &self.addresses[self.start.1..]
     }
 
     pub fn hash(&self) -> u64 {
-        self.hasher.finish()
+        let mut hasher = self.hasher.clone();
+        self.addresses[self.start.0..].hash(&mut hasher);
+        hasher.finish()
     }
 }

@@ -8,6 +8,7 @@ use super::memory::Memory;
 use super::recipe::Stuck;
 use super::registers::{Position, Registers};
 use super::rule::{Question, Rule, Rules};
+use super::shortcut::Recent;
 use super::trail::Trail;
 use crate::address_space::{AddressSpace, Region};
 use crate::jit::JitCode;
@@ -87,11 +88,12 @@ impl From<WouldWait> for Halt {
 pub struct Walker {
     pub arch: Arch,
     rules: Rules,
+    recent: Recent,
 }
 
 impl Walker {
     pub fn new(arch: Arch) -> Self {
-        Self { arch, rules: Rules::new(arch) }
+        Self { arch, rules: Rules::new(arch), recent: Recent::new() }
     }
 
     /// Unwinds from a sample's registers.
@@ -154,9 +156,27 @@ impl Walker {
         };
         let (mut inner, mut depth) = (None, 0);
         while depth < MAX_DEPTH {
+            if !is_exact && registers.at.is_ordinary() {
+                let room = MAX_DEPTH - 1 - depth;
+                depth += self.sprint(
+                    scene,
+                    (&mut region, &mut registers, &mut inner),
+                    (unsigned, room),
+                    &mut visit,
+                );
+            }
             let at = registers.at;
             let mut advance = || {
                 let rule = self.rule(scene, region, &at, is_exact)?;
+                if let Rule::Fast(shortcut) = rule
+                    && at.is_ordinary()
+                {
+                    self.recent.put(
+                        region.code.image.id(),
+                        region.mapping.image_address(at.address()),
+                        shortcut,
+                    );
+                }
                 // A trampoline is returned to without having called.
                 let address = if self.rules.is_signal(rule) { at.pc } else { at.address() };
                 let mut visit = |at: &Position, address: u64, region: Option<&Region>| {
@@ -206,6 +226,41 @@ impl Walker {
             }
         }
         (Cut::TooDeep.into(), None)
+    }
+
+    /// Passes over at most `room` frames whose shortcuts are at hand, and returns how many. It leaves
+    /// any frame that is unusual in any way to [`Self::follow`].
+    #[inline(never)]
+    fn sprint<'a>(
+        &self,
+        scene: &Scene<'a>,
+        (region, registers, inner): (&mut &'a Region, &mut Registers, &mut Option<Position>),
+        (unsigned, room): (u64, usize),
+        visit: &mut impl FnMut(&Position, u64, Option<&Region>) -> ControlFlow<Verdict>,
+    ) -> usize {
+        let Position { pc, sp, fp, .. } = registers.at;
+        let (mut at, mut here, mut last, mut count) =
+            (Position::caller(pc, sp, fp), *region, (0, 0, 0), 0);
+        while count < room
+            && let Some(shortcut) =
+                self.recent.get(here.code.image.id(), here.mapping.image_address(at.address()))
+            && let Some(mut caller) = shortcut.step(&at, &scene.memory).filter(|it| it.sp > at.sp)
+        {
+            caller.pc &= unsigned;
+            let next = if here.mapping.contains(caller.address()) {
+                Some(here)
+            } else {
+                scene.space.find(caller.address()).filter(|it| !it.code.is_data())
+            };
+            let Some(next) = next else { break };
+            let _ = visit(&at, at.address(), Some(here)); // only an exact walk can be stopped
+            (last, at, here, count) = ((at.pc, at.sp, at.fp), caller, next, count + 1);
+        }
+        if count > 0 {
+            (*region, *inner) = (here, Some(Position::caller(last.0, last.1, last.2)));
+            registers.jump_to(at);
+        }
+        count
     }
 
     #[inline(always)]
