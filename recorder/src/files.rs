@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
@@ -19,6 +20,22 @@ use crate::{machine, sys};
 
 /// Past this many, the files that are held are let go.
 const MAX_HELD: usize = 48;
+
+/// Whether a file could not be opened because we, or the machine, had no descriptor left.
+static STARVED: AtomicBool = AtomicBool::new(false);
+
+pub fn has_lacked_descriptors() -> bool {
+    STARVED.load(Ordering::Relaxed)
+}
+
+fn open(path: &Path, flags: i32) -> Option<File> {
+    let note = |error: &std::io::Error| {
+        if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) {
+            STARVED.store(true, Ordering::Relaxed);
+        }
+    };
+    OpenOptions::new().read(true).custom_flags(flags).open(path).inspect_err(note).ok()
+}
 
 /// Holds on to the latest files, since most programs map the same few.
 #[derive(Default)]
@@ -40,7 +57,7 @@ impl Finder {
         if mmap.inode == 0 {
             return None;
         }
-        if self.0.len() >= MAX_HELD {
+        if self.0.len() >= MAX_HELD || has_lacked_descriptors() {
             self.0.clear();
         }
         let file = Arc::clone(match self.0.entry((mmap.device, mmap.inode, mmap.path.to_vec())) {
@@ -90,7 +107,7 @@ pub fn root_of(pid: u32) -> PathBuf {
 /// Holds on to whatever is at `path` without opening it. That cannot block, and has no effect on
 /// a device or a pipe that has taken a file's place.
 pub fn hold(path: impl AsRef<Path>, flags: i32) -> Option<File> {
-    OpenOptions::new().read(true).custom_flags(libc::O_PATH | flags).open(path).ok()
+    open(path.as_ref(), libc::O_PATH | flags)
 }
 
 /// The path that leads to what is held, wherever that is by now.
@@ -113,7 +130,7 @@ impl RegularFile {
 
     /// It fails rather than wait for another process's lease.
     pub fn open(&self) -> Option<File> {
-        OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path_of(&self.held)).ok()
+        open(&path_of(&self.held), libc::O_NONBLOCK)
     }
 
     fn is_behind(&self, mmap: &Mmap<'_>) -> bool {

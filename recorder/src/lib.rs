@@ -46,4 +46,4 @@ pub use options::{Awaited, Options, Target};
 pub use output::{Mark, Sink};
 pub use processes::{all as running_processes, processes_named};
 
-pub use session::{Aftermath, Outcome, Session, Stop};
+pub use session::{Aftermath, CopiedDeep, Outcome, Session, Stop};

@@ -11,6 +11,7 @@ pub enum Notice {
     KernelUnnamed,
     RingsShrunk { ring_size: usize, stack_copy: u32 },
     LossUnknown,
+    NoDescriptors,
     NoBlockingStacks,
     NotOnAllCpus { event: String, cpus: Vec<u32> },
     CpuNotRecorded { cpu: u32, cause: String },
@@ -75,7 +76,11 @@ impl fmt::Display for Notice {
                 }
                 out.write_str(if machine::is_android() { "; --tune allows more" } else { "; raise `ulimit -l` for more" })
             }
-            Self::LossUnknown => out.write_str(
+            Self::NoDescriptors => out.write_str(
+"ringtap ran out of file descriptors, so some programs lack stacks and names; \
+                 raise `ulimit -Hn`",
+),
+Self::LossUnknown => out.write_str(
                 "a ring was full at the end, and this kernel cannot say how many samples that \
                  cost; lower -f or raise -m",
             ),

@@ -16,7 +16,7 @@ use crate::newcomers::{LOOK_NS, Newcomers};
 use crate::rings::{CpuRing, Lane, Rings};
 use crate::signals::Signals;
 use crate::target::Scope;
-use crate::{Awaited, Budget, Error, Mark, Notice, Stop, machine, processes, sys};
+use crate::{Awaited, Budget, Error, Mark, Notice, Stop, files, machine, processes, sys};
 
 /// A record is timed before it is written. Younger ones than this wait, in case an older follows.
 const MARGIN_NS: u64 = 200_000;
@@ -392,6 +392,7 @@ impl Running {
         {
             self.notices.push(Notice::DescendantsRemain);
         }
+        self.notices.extend(files::has_lacked_descriptors().then_some(Notice::NoDescriptors));
         self.notices.dedup();
         (self.drain, self.notices)
     }

@@ -70,12 +70,23 @@ pub struct Outcome<S> {
     pub elapsed: Duration,
     /// Records that arrived out of order, and were given a slightly later time.
     pub stragglers: u64,
-    /// How many stacks are whole thanks to [`Options::deep_copy`], if the kernel allowed it.
-    pub copied_deep: Option<u64>,
+    /// What came of [`Options::deep_copy`], if the kernel allowed it.
+    pub copied_deep: Option<CopiedDeep>,
+    /// How many threads unwound.
+    pub workers: usize,
     /// What came up after [`Session::notices`].
     pub notices: Vec<Notice>,
     /// The command, which may still be running.
     pub aftermath: Aftermath,
+}
+
+/// See [`Outcome::copied_deep`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CopiedDeep {
+    /// How many stacks are whole thanks to it.
+    pub stacks: u64,
+    /// How much the sampled threads had to copy for that.
+    pub bytes: u64,
 }
 
 /// What is left to do about the command.
@@ -115,7 +126,7 @@ impl Session {
             .transpose()?
             .unwrap_or_default();
         notices.extend(options.events.iter_mut().filter_map(sizing::limit_rate));
-        options.workers = options.workers.or(Some(sizing::workers(&options, cpus.len())));
+
         let deep_ring = sizing::deep_copy_ring(cpus.len(), &budget).filter(|_| options.deep_copy);
         // Java's stacks are deep, and joining cannot follow an interpreter.
         let usual = sizing::DEFAULT_STACK_COPY;
@@ -190,6 +201,8 @@ impl Session {
             mut signals,
             ..
         } = self;
+        let workers =
+            options.workers.unwrap_or_else(|| sizing::workers(&options, rings.cpus().count()));
         let joins = options.join && rings.sizes.stack_copy > 0;
         let settings = Settings {
             symbol_paths: options.symbol_paths,
@@ -197,7 +210,7 @@ impl Session {
             watcher: joins.then(|| Arc::new(Watcher::default()) as _),
             keep_failed: options.keep_failed,
         };
-        let workers = Workers::start(options.workers.unwrap_or(1), &settings)?;
+        let workers = Workers::start(workers, &settings)?;
         let (outbox, output) = output::start(
             Namer::new(&header, kernel, &settings, budget.stacks),
             sink,
@@ -245,13 +258,17 @@ impl Session {
         if stop == Stop::Sink && sink.is_ok() {
             aftermath.end_command();
         }
-        let copied_deep = drain.deep_copy.map(|_| drain.workers.completed_by_pages());
+        let copied_deep = drain.deep_copy.map(|it| CopiedDeep {
+            stacks: drain.workers.completed_by_pages(),
+            bytes: it.written(),
+        });
         Ok(Outcome {
             sink,
             stop,
             elapsed,
             stragglers: drain.stragglers,
             copied_deep,
+            workers: drain.workers.count(),
             notices,
             aftermath,
         })

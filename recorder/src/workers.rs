@@ -10,7 +10,7 @@ use crate::{Error, sys};
 const SHARE: usize = 64;
 /// Fewer samples than this are not worth waking a thread for.
 const LEAST_SHARE: usize = 16;
-/// How much of the next sample's stack is loaded ahead.
+/// At most so much of the next sample's stack is loaded ahead.
 const PREFETCHED: usize = 4096;
 
 pub struct Workers {
@@ -40,6 +40,10 @@ impl Workers {
         SHARE * self.unwinders.len()
     }
 
+    pub fn count(&self) -> usize {
+        self.unwinders.len()
+    }
+
     pub fn completed_by_pages(&self) -> u64 {
         self.unwinders.iter().map(|it| it.completed_by_pages).sum()
     }
@@ -63,15 +67,15 @@ impl Workers {
     }
 }
 
-/// Another CPU wrote the stacks, so unwinding would wait for memory at every frame.
+/// Another CPU wrote the stacks, so unwinding would wait for memory at every frame. A copy often goes
+/// on far beyond the root, so only as much is loaded as recent stacks have needed.
 fn work((unwinder, jobs): (&mut Unwinder, &mut [Job<'_>])) {
-    let prefetch = |job: &Job<'_>| {
-        let stack = job.raw.user.as_ref().map_or(&[][..], |user| user.stack);
-        sys::prefetch(&stack[..stack.len().min(PREFETCHED)]);
-    };
-    jobs.first().into_iter().for_each(prefetch);
+    let mut needed = 0;
     for index in 0..jobs.len() {
-        jobs.get(index + 1).into_iter().for_each(prefetch);
+        needed = unwinder.reach.min(PREFETCHED).max(needed - needed / 8);
+        if let Some(user) = jobs.get(index + 1).and_then(|next| next.raw.user.as_ref()) {
+            sys::prefetch(&user.stack[..user.stack.len().min(needed + 64)]);
+        }
         unwinder.unwind(&mut jobs[index]);
     }
 }

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
 
+import steady
 from measure import Figures, measure, start_to_exit, unprofiled_seconds
 from recorders import (
     Floor,
@@ -34,10 +35,11 @@ TITLES = {
     "whole": "Whole %",
     "bytes": "Bytes a sample",
     "memory": "Peak MB",
+    "own": "Beyond the rings, MB",
     "exit": "Exit ms",
     "total": "Start to exit, ms",
 }
-COSTS = ["cpu", "slowdown", "lost", "missed", "whole", "bytes", "memory", "exit"]
+COSTS = ["cpu", "slowdown", "lost", "missed", "whole", "bytes", "memory", "own", "exit"]
 COMPARED = {"cpu", "slowdown", "memory", "exit", "total"}
 
 
@@ -88,13 +90,44 @@ def compare(
     print_table(title, runs, columns)
 
 
+def mixed_for(seconds: float) -> list[str]:
+    workload = [build("mixed"), build("mixed_lib", "libmixed.so", "-shared", "-fPIC")]
+    return [*workload, str(int(seconds * 20_000 / unprofiled_seconds([*workload, "20000"])))]
+
+
 def mixed(options: argparse.Namespace) -> None:
     """two threads in 512 call paths, 30 frames deep, for 5 s"""
-    workload = [build("mixed"), build("mixed_lib", "libmixed.so", "-shared", "-fPIC")]
-    workload.append(str(int(5 * 20_000 / unprofiled_seconds([*workload, "20000"]))))
+    workload = mixed_for(5)
     recorders = [Ringtap(), RingtapTrace(), *PEERS, Floor()]
     for rate in options.rates:
         compare(f"`mixed`, {rate} Hz", workload, rate, recorders, COSTS, options.rounds)
+
+
+def slowdown(options: argparse.Namespace) -> None:
+    """many short runs of `mixed`, because one run's slowdown is mostly noise"""
+    recorders = [Ringtap(), Samply(), Simpleperf(), Floor()]
+    compare("`mixed`, 4000 Hz", mixed_for(1), 4000, recorders, ["slowdown"], 7 * options.rounds)
+
+
+def lasting(_: argparse.Namespace) -> None:
+    """the cost at 100 Hz once a recording is under way, and what each thread could keep up with"""
+    workload = mixed_for(1000)
+    print("\n| `mixed`, 100 Hz | % of a core |\n|---|---|")
+    for recorder in [Ringtap(), RingtapTrace(), Samply()]:
+        shares, _rate = steady.shares(recorder, 100, workload, 15)
+        print(f"| {recorder.name} | {100 * sum(shares.values()):.2f} |", flush=True)
+    print("\n| Samples in a second of CPU | One worker | The output thread |\n|---|---|---|")
+    for recorder in [Ringtap(), RingtapTrace()]:
+        shares, rate = steady.shares(recorder, 20_000, workload, 5)
+        cells = (f"{round(rate / shares[name], -3):,.0f}" for name in ("ringtap", "ringtap-output"))
+        print(f"| {recorder.name} | " + " | ".join(cells) + " |", flush=True)
+
+
+def node(options: argparse.Namespace) -> None:
+    """JavaScript under Node, with a jitdump"""
+    workload = ["node", "--perf-prof", f"{SOURCES}/jit.js", "24000"]
+    columns = ["cpu", "lost", "memory", "exit"]
+    compare("Node, 4000 Hz", workload, 4000, [Ringtap(), Samply()], columns, options.rounds)
 
 
 def forky(options: argparse.Namespace) -> None:
@@ -188,7 +221,7 @@ def attach(options: argparse.Namespace) -> None:
 
 
 SCENARIOS: dict[str, Callable[[argparse.Namespace], None]] = {
-    scenario.__name__: scenario for scenario in (mixed, forky, cargo, true, attach, stacks, guest)
+    scenario.__name__: scenario for scenario in (mixed, slowdown, lasting, forky, node, cargo, true, attach, stacks, guest)
 }
 
 

@@ -43,22 +43,22 @@ def scratch_directory() -> Iterator[None]:
             os.chdir(home)
 
 
-def _watch_memory(stamp: "subprocess.Popen[bytes]") -> tuple[int, int]:
-    """The recorder's peak resident KB so far, and the KB of its rings that are not among them."""
-    resident = rings = 0
+def _watch_memory(stamp: "subprocess.Popen[bytes]") -> tuple[int, int, int]:
+    """In KB: the recorder's peak resident size so far, its rings, and how much of them that has."""
+    resident = rings = counted = 0
     while True:
         with contextlib.suppress(subprocess.TimeoutExpired):
             stamp.communicate(timeout=0.3)
-            return resident, rings
+            return resident, rings, counted
         with contextlib.suppress(OSError, IndexError):
             pid = Path(f"/proc/{stamp.pid}/task/{stamp.pid}/children").read_text().split()[0]
             resident = int(
                 re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]
             )
             if not rings:
-                ring = r"\[perf_event\]\nSize:\s+(\d+).*?Rss:\s+(\d+)"
+                ring = r"(?:\[perf_event\]|bpf-map)\nSize:\s+(\d+).*?Rss:\s+(\d+)"
                 sizes = re.findall(ring, Path(f"/proc/{pid}/smaps").read_text(), re.DOTALL)
-                rings = sum(int(size) - int(counted) for size, counted in sizes)
+                rings, counted = (sum(int(it[field]) for it in sizes) for field in (0, 1))
 
 
 def unprofiled_seconds(workload: list[str]) -> float:
@@ -93,7 +93,7 @@ def measure(
         command = _in_guest(command) if in_guest else command
         with Path("log").open("wb") as file:
             run = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=file, stderr=file)
-            resident, rings = _watch_memory(run)
+            resident, rings, counted = _watch_memory(run)
         log = Path("log").read_text(errors="replace")
         outer = Stamp.read("outer")
         if outer.status != 0 or Stamp.read("inner").status != 0:
@@ -106,7 +106,8 @@ def measure(
             "cpu": outer.own_cpu * 1e6 / max(kept, 1),
             "workload": inner.end - inner.start,
             "lost": 100 * lost / max(kept + lost, 1),
-            "memory": (resident + rings) / 1024,
+            "memory": (resident - counted + rings) / 1024,
+            "own": (resident - counted) / 1024,
             "exit": (outer.end - inner.end) * 1000,
         }
         if (missed := recorder.missed(log)) is not None:

@@ -45,6 +45,8 @@ pub struct Unwinder {
     quota: Quota,
     /// The stacks of the jobs that are done and not delivered.
     addresses: Vec<u64>,
+    /// How many bytes of its stack the latest job needed, or a huge number if that is not known.
+    pub reach: usize,
     /// How many stacks were whole thanks to [`Job::pages`].
     pub completed_by_pages: u64,
 }
@@ -57,6 +59,7 @@ impl Unwinder {
             watcher: settings.watcher.clone(),
             quota: Quota::new(settings),
             addresses: Vec::new(),
+            reach: usize::MAX,
             completed_by_pages: 0,
         }
     }
@@ -115,6 +118,7 @@ impl Unwinder {
         let memory = Memory::new(self.walker.arch, user, &pages);
         let scene = Scene { space, memory, jit: None, patience: Patience::None };
         let ending = self.walker.walk(&scene, user, trail)?;
+        self.reach = scene.memory.reach();
         // Only the namer reads a jitdump's unwind records, and keeps failures.
         if job.has_jit_tables && trail.has_generated_code
             || self.quota.claim(ending.verdict).is_some()

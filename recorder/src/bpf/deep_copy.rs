@@ -58,6 +58,11 @@ impl DeepCopy {
         self.ring.size
     }
 
+    /// How many bytes the program has written so far.
+    pub fn written(&self) -> u64 {
+        self.sorted
+    }
+
     pub fn take_wakeup(&self) {
         let _ = self.wakeups.wait(&mut [EpollEvent::empty()], EpollTimeout::ZERO);
     }

@@ -5,6 +5,7 @@ use crate::harness::{Profile, Reader, Sandbox, cases, need_root, skip, sql};
 cases![
     the_exact_copy_reaches_thousands_of_frames,
     the_exact_copy_passes_pages_that_were_never_touched,
+    the_exact_copy_skips_the_inside_of_a_huge_frame,
     the_exact_copy_never_takes_the_wrong_caller,
     recording_goes_on_where_bpf_is_refused,
     with_neither_a_deep_stack_is_marked_cut,
@@ -46,6 +47,22 @@ fn the_exact_copy_passes_pages_that_were_never_touched(it: &Sandbox) {
     need_exact_copy(it);
     it.build("frames");
     it.fold("--no-join ./frames hollow").assert_chain(&["inner", "plain", "hollow", "main"]);
+}
+
+fn the_exact_copy_skips_the_inside_of_a_huge_frame(it: &Sandbox) {
+    need_exact_copy(it);
+    it.build("roomy");
+    let profile = it.fold("-f 500 --no-join ./roomy 3");
+    for caller in ["left", "right"] {
+        let samples = profile.samples.iter().filter(|it| it.has(caller));
+        assert!(
+            samples.clone().count() > 100
+                && samples.into_iter().all(|it| it.has("roomy") && it.has("main"))
+        );
+    }
+    let chain: Vec<_> = ["other"].into_iter().chain(["nested"; 800]).chain(["main"]).collect();
+    profile.assert_chain(&chain);
+    assert!(it.stat("/deep_copy/bytes") < it.stat("/samples") * (100 << 10), "{}", it.stats());
 }
 
 /// Of the samples in either leaf: how many have their own caller, the other one, and how many there are.

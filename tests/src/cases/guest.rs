@@ -4,7 +4,7 @@ use super::CHAIN;
 use super::attaching::assert_forky;
 use super::deep_stacks::assert_nested;
 use super::processes::{LATE_CHILDREN, assert_late_children};
-use crate::harness::{Reader, Sandbox, cases, number, repository, skip};
+use crate::harness::{Reader, Sandbox, cases, need_minutes, number, repository, skip};
 
 cases![
     arm64_records_whole_stacks,
@@ -16,6 +16,9 @@ cases![
     a_cpu_that_returns_is_recorded_again,
     tuning_is_undone_and_throttling_is_told,
     samples_fall_inside_the_slices_of_a_real_system_trace,
+    the_oldest_debian_kernel_records;
+    alone:
+    eight_cpus_are_shared_among_workers,
 ];
 
 fn arm64_records_whole_stacks(it: &Sandbox) {
@@ -208,4 +211,48 @@ fn samples_fall_inside_the_slices_of_a_real_system_trace(it: &Sandbox) {
         // A thread's last sample can come from within the switch itself.
         assert!(number(&it.path(&file), inside) >= profile.samples.len() as f64 * 0.98, "{file}");
     }
+}
+
+/// Linux 5.10 cannot total its losses, and has neither of the BPF programs' helpers.
+fn the_oldest_debian_kernel_records(it: &Sandbox) {
+    need_minutes();
+    ["forky", "frames", "chain"].iter().for_each(|name| it.build_for_guest(name, ""));
+    it.in_guest_with(
+        "GUEST_SUITE=bullseye",
+        "uname -r >release; cp forky /tmp
+        ./ringtap record -a -f 500 -o p.data -o p.pftrace /tmp/forky 30
+        ./ringtap record -f 200 --stats stats.json -o deep.folded ./frames nested 1000
+        ./ringtap record --trace-offcpu --weight period -o off.folded sleep 1
+        ./ringtap record -f 1000 -m 32 --call-graph dwarf,16000 --stats lost.json -o lost.data \
+          sh -c 'kill -STOP $PPID; ./chain 500; kill -CONT $PPID; ./chain 200'",
+    );
+    assert!(it.text("release").starts_with("5.10."));
+    for profile in it.both_formats() {
+        assert_forky(&profile, 30);
+        assert!(profile.samples.iter().any(|it| it.kernel.iter().any(|it| it == "el0_sync")));
+    }
+    assert!(it.stats()["deep_copy"]["allowed"] == false && it.stat("/stacks/joined") > 0);
+    let asleep = it.read(Reader::Folded, "off.folded");
+    assert!(asleep.samples.iter().any(|it| it.weight > 0.95e9), "{:?}", asleep.samples);
+    it.ok("mv lost.json stats.json");
+    assert!(it.stat("/lost") > 100, "{}", it.stats());
+}
+
+/// Each CPU runs short programs of its own, whose mappings come through its own ring.
+fn eight_cpus_are_shared_among_workers(it: &Sandbox) {
+    need_minutes();
+    it.build_for_guest("forky", "");
+    it.write("workload", "for cpu in 0 1 2 3 4 5 6 7; do taskset -c $cpu ./forky 20 & done; wait");
+    it.in_guest_with(
+        "GUEST_CPUS=8",
+        "cp forky workload ringtap /tmp; cd /tmp
+        ./ringtap record -a -f 200 --workers 4 -o /share/p.data --stats /share/stats.json sh workload
+        ./ringtap record -a -c 100000 -e page-faults --duration 0.1 --stats /share/chosen.json",
+    );
+    assert_forky(&it.read(Reader::Simpleperf, "p.data"), 160);
+    assert_eq!((it.stat("/workers"), it.stat("/lost")), (4, 0));
+    let cpus = it.perf("script -i p.data -F cpu -G");
+    assert_eq!(cpus.lines().collect::<std::collections::HashSet<_>>().len(), 8);
+    it.ok("mv chosen.json stats.json");
+    assert_eq!(it.stat("/workers"), 2);
 }

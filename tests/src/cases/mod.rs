@@ -23,6 +23,7 @@ mod processes;
 mod runtimes;
 mod stacks;
 mod stopping;
+mod stress;
 mod stripped;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
@@ -46,6 +47,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         long_runs::cases,
         crashes::cases,
         overload::cases,
+        stress::cases,
         stopping::cases,
         permissions::cases,
         bad_input::cases,

@@ -47,12 +47,19 @@ impl Sandbox {
 
     /// Runs a shell script as root in the guest, in this directory.
     pub fn in_guest(&self, script: &str) -> Run {
+        self.in_guest_with("", script)
+    }
+
+    /// The same, with other settings of `tools/guest`.
+    pub fn in_guest_with(&self, settings: &str, script: &str) -> Run {
         tool("qemu-system-aarch64");
         self.ok("mv ringtap host-ringtap");
         self.install_device_binary("arm64");
         self.write("script", format!("PATH=/share/bin:$PATH\n{script}"));
-        let run = self
-            .ok(&format!("GUEST_TIMEOUT=380 {} run . -- sh -e script", tool("guest").display()));
+        let run = self.ok(&format!(
+            "GUEST_TIMEOUT=380 {settings} {} run . -- sh -e script",
+            tool("guest").display()
+        ));
         self.ok("mv host-ringtap ringtap");
         run
     }

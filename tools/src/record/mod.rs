@@ -91,6 +91,7 @@ pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCo
             elapsed: outcome.elapsed,
             stragglers: outcome.stragglers,
             copied_deep: outcome.copied_deep,
+            workers: outcome.workers,
         };
         summary.print(arguments);
         export.map_or(Ok(()), |export| export.write())?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ringtap_proto::record::{CallGraph, MAX_STACK_COPY};
 use ringtap_proto::{Cut, Stats};
-use ringtap_recorder::Stop;
+use ringtap_recorder::{CopiedDeep, Stop};
 use serde_json::{Value, json};
 
 use crate::options::Arguments;
@@ -18,15 +18,18 @@ pub struct Summary {
     pub elapsed: Duration,
     pub stragglers: u64,
     /// See [`ringtap_recorder::Outcome::copied_deep`].
-    pub copied_deep: Option<u64>,
+    pub copied_deep: Option<CopiedDeep>,
+    pub workers: usize,
 }
 
 impl Summary {
     pub fn json(&self) -> Value {
         let mut json = statistics::json(&self.stats);
         json["seconds"] = self.elapsed.as_secs_f64().into();
+        let CopiedDeep { stacks, bytes } = self.copied_deep.unwrap_or_default();
         json["deep_copy"] =
-            json!({"allowed": self.copied_deep.is_some(), "stacks": self.copied_deep.unwrap_or(0)});
+            json!({"allowed": self.copied_deep.is_some(), "stacks": stacks, "bytes": bytes});
+        json["workers"] = self.workers.into();
         json["stragglers"] = self.stragglers.into();
         json
     }
@@ -64,7 +67,7 @@ impl Summary {
             ));
         }
         let stacks = |count: u64| counted(count, "deep stack", "deep stacks");
-        if let Some(count @ 1..) = self.copied_deep {
+        if let Some(CopiedDeep { stacks: count @ 1.., .. }) = self.copied_deep {
             say(format_args!("{} copied exactly, by BPF", stacks(count)));
         }
         if stats.joined > 0 {

@@ -74,6 +74,11 @@ impl<'a> Memory<'a> {
         }
     }
 
+    /// How far up the stack the latest word was.
+    pub fn reach(&self) -> usize {
+        self.last_read.get().wrapping_sub(self.start) as usize
+    }
+
     pub fn has_used_pages(&self) -> bool {
         self.widest_leap.get().is_some()
     }
