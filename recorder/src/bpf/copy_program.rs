@@ -173,7 +173,7 @@ fn find_other_stack(program: &mut Assembler, fields: &Fields) {
     program.and(NEXT, -PAGE).set(END, NEXT).add(END, OTHER_STACK);
 }
 
-/// A hint counts only while its guard is in place, in a frame that is still on the stack.
+/// A hint counts only while its two words are in place, in a frame that is still on the stack.
 fn find_hollow(program: &mut Assembler, hollows: &Hollows, fields: &Fields) {
     const SLOT: Register = COUNT;
     program
@@ -183,14 +183,18 @@ fn find_hollow(program: &mut Assembler, hollows: &Hollows, fields: &Fields) {
         .and(R1, (SLOTS - 1) * PAGE)
         .shift_right(R1, (PAGE / SLOT_SIZE).ilog2() as i32);
     program.address_of(SLOT, &hollows.cell).add(SLOT, R1);
-    program
-        .load(R1, SLOT, 16)
-        .store(R10, HOLLOW[0], R1)
-        .load(R1, SLOT, 24)
-        .store(R10, HOLLOW[1], R1);
-    program.load(R3, SLOT, 0).load(R1, REGISTERS, fields.sp).jump_if(R3, Below, R1, "no hollow");
-    read_word(program, "no hollow");
-    program.load(R1, R10, WORD).load(R2, SLOT, 8).jump_if(R1, Equal, R2, "stamp");
+    program.load(R1, SLOT, 0).store(R10, HOLLOW[0], R1).load(R1, SLOT, 8).store(R10, HOLLOW[1], R1);
+    program.load(R3, SLOT, 16).load(R1, REGISTERS, fields.sp).jump_if(R3, Below, R1, "no hollow");
+    for guard in [16, 32] {
+        read_word(program.load(R3, SLOT, guard), "no hollow");
+        program.load(R1, R10, WORD).load(R2, SLOT, guard + 8).jump_if(
+            R1,
+            NotEqual,
+            R2,
+            "no hollow",
+        );
+    }
+    program.jump("stamp");
     // An unknown number, unlike a constant, lets the verifier treat both ways as one.
     program.label("no hollow").load(R1, R10, HOLLOW[0]).store(R10, HOLLOW[1], R1);
 }

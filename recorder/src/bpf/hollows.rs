@@ -10,27 +10,28 @@ use crate::sys::bpf::Cell;
 
 /// Each stack has the slot that the low bits of its last page's number give.
 pub const SLOTS: i32 = 128;
-/// A slot is four words: the guard's address, its value, the first page to skip, and the first after.
-pub const SLOT_SIZE: i32 = 32;
+/// A slot has the first page to skip and the first after, and then the two words of a [`Hollow`].
+pub const SLOT_SIZE: i32 = size_of::<Slot>() as i32;
+type Slot = [u64; 8];
 /// Saved registers lie within this many bytes of a frame's ends.
 const MARGIN: u64 = 512;
 const SMALLEST: u64 = 4 * PAGE as u64;
 
 pub struct Hollows {
     pub cell: Cell,
-    slots: [[u64; 4]; SLOTS as usize],
+    slots: [Slot; SLOTS as usize],
 }
 
 impl Hollows {
     pub fn new() -> nix::Result<Self> {
-        Ok(Self { cell: Cell::zeroed((SLOTS * SLOT_SIZE) as usize)?, slots: [[0; 4]; _] })
+        Ok(Self { cell: Cell::zeroed((SLOTS * SLOT_SIZE) as usize)?, slots: [[0; 8]; _] })
     }
 
     /// `job` has been unwound.
     pub fn learn(&mut self, job: &Job<'_>) {
         let Some(&(last_page, _)) = job.pages.last() else { return };
         let slot = &mut self.slots[(last_page / PAGE as u64 % SLOTS as u64) as usize];
-        let Some(hint) = job.hollow.and_then(hint).or(job.lacked_stack().then_some([0; 4])) else {
+        let Some(hint) = job.hollow.and_then(hint).or(job.lacked_stack().then_some([0; 8])) else {
             return;
         };
         if std::mem::replace(slot, hint) != hint {
@@ -41,8 +42,9 @@ impl Hollows {
     }
 }
 
-fn hint(Hollow { start, guard, end }: Hollow) -> Option<[u64; 4]> {
-    let first = start.checked_add(MARGIN)?.checked_next_multiple_of(PAGE as u64)?;
-    let after = end.checked_sub(MARGIN)? & -PAGE as u64;
-    (after.checked_sub(first)? >= SMALLEST).then_some([start, guard, first, after])
+fn hint(Hollow { inner, outer }: Hollow) -> Option<Slot> {
+    let first = inner.0.checked_add(MARGIN)?.checked_next_multiple_of(PAGE as u64)?;
+    let after = outer.0.checked_sub(MARGIN)? & -PAGE as u64;
+    (after.checked_sub(first)? >= SMALLEST)
+        .then_some([first, after, inner.0, inner.1, outer.0, outer.1, 0, 0])
 }

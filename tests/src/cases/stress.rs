@@ -83,7 +83,7 @@ fn a_stalled_output_sheds_samples_and_no_mapping(it: &Sandbox) {
 
 fn a_recorder_without_descriptors_keeps_its_samples(it: &Sandbox) {
     let starve =
-        |recorder: &Job| _ = it.ok(&format!("prlimit --pid {} --nofile=16", recorder.pid()));
+        |recorder: &Job| _ = it.ok(&format!("prlimit --pid {} --nofile=3", recorder.pid()));
     hinder(it, ("", 1000), ("./chain 1000", 1000), starve, |_| {}).says("descriptors");
     assert_eq!(it.stat("/lost"), 0);
     assert!(it.stat("/cut_reasons/image_unreadable") > 1500, "{}", it.stats());

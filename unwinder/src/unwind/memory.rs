@@ -35,15 +35,14 @@ fn word_in(start: u64, bytes: &[u8], address: u64) -> Option<u64> {
     Some(u64::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
 }
 
-/// The inside of a huge frame: stack that a walk passes over without reading it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// The inside of a huge frame: stack that a walk passes over without reading it. While the words
+/// at its two ends stay as they are, so does the frame, in all likelihood.
+#[derive(Clone, Copy, Debug)]
 pub struct Hollow {
-    /// The address of the last word that was read before it.
-    pub start: u64,
-    /// That word. While it is there, so is the frame, in all likelihood.
-    pub guard: u64,
-    /// The address of the next word that was read.
-    pub end: u64,
+    /// The address and the value of the last word that was read before it.
+    pub inner: (u64, u64),
+    /// And of the first that was read after it.
+    pub outer: (u64, u64),
 }
 
 /// The kernel's copy of the top of a stack, and any pages beyond it.
@@ -86,8 +85,9 @@ impl<'a> Memory<'a> {
     /// The widest so far that ends beyond the kernel's copy.
     pub fn hollow(&self) -> Option<Hollow> {
         let (start, end) = self.widest_leap.get()?;
-        let guard = word_in(self.start, self.bytes, start).or_else(|| self.pages.word(start))?;
-        Some(Hollow { start, guard, end })
+        let word =
+            |at| Some((at, word_in(self.start, self.bytes, at).or_else(|| self.pages.word(at))?));
+        Some(Hollow { inner: word(start)?, outer: word(end)? })
     }
 
     #[inline(always)]

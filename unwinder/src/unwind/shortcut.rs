@@ -49,9 +49,9 @@ impl Shortcut {
     pub fn step(self, at: &Position, memory: &Memory<'_>) -> Option<Position> {
         let cfa = untagged(if self.is_from_fp { at.fp } else { at.sp }) + u64::from(self.cfa);
         let slot = |offset: i32| memory.read(cfa.wrapping_add_signed(offset.into())).ok();
-        // In this order, the guard of a `Hollow` is a return address.
-        let fp = if self.fp_slot == 0 { at.fp } else { slot(self.fp_slot)? };
+        // In this order, the outer guard of a `Hollow` is a return address.
         let pc = if self.return_slot == 0 { at.lr } else { slot(self.return_slot)? };
+        let fp = if self.fp_slot == 0 { at.fp } else { slot(self.fp_slot)? };
         Some(Position::caller(pc, cfa, fp))
     }
 }
