@@ -84,6 +84,11 @@ need_perfetto() {
   need_packages node:nodejs && need_python && "$root/tools/perfetto-sql" --install
 }
 
+# What reads our other formats, and serves symbols.
+need_viewers() {
+  need_packages chromium:chromium dot:graphviz debuginfod:debuginfod zip:zip
+}
+
 need_guest() {
   need_packages qemu-system-aarch64:qemu-system-arm cpio:cpio xz:xz-utils depmod:kmod || return
   compgen -G '/var/lib/apt/lists/*Packages*' >/dev/null || apt_get update

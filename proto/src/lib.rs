@@ -4,18 +4,23 @@
 
 #![forbid(unsafe_code)]
 
+pub mod apple;
 mod event;
+pub mod firefox;
 pub mod folded;
 mod header;
 mod invented;
 pub mod perf_data;
 pub mod perfetto;
+pub mod pprof;
 mod reader;
 pub mod record;
 pub mod script;
 mod shared;
 mod stack;
 mod stats;
+pub mod summary;
+mod text;
 
 pub use event::{Change, Event, Label, Loss, OffCpu, Process, Sample, Thread, Writer};
 pub use header::{Arch, Clock, Clocks, EventType, Header, Rate};

@@ -1,7 +1,5 @@
 //! `ringtap convert`.
 
-use std::path::PathBuf;
-
 use anyhow::{Result, bail};
 use clap::Args;
 use ringtap_android::App;
@@ -9,9 +7,10 @@ use ringtap_proto::{Clocks, Event, Sample, Stats};
 use ringtap_unwinder::Naming;
 use same_file::is_same_file;
 
-use crate::input::Input;
+use crate::input::{Input, InputFormat, Inputs};
 use crate::merged::Merged;
 use crate::output::{Destination, Format, Presentation, StagedFile, SymbolExport, Written};
+use crate::selection::Selection;
 use crate::symbols::SymbolOptions;
 use crate::{Usage, terminal};
 
@@ -27,14 +26,15 @@ Examples:
 #[derive(Args)]
 #[command(before_help = EXAMPLES)]
 pub struct Arguments {
-    /// ringtap's or simpleperf's perf.data and any Perfetto traces, gzipped or not; several are merged
-    #[arg(value_name = "IN", default_value = "-")]
-    inputs: Vec<PathBuf>,
+    #[command(flatten)]
+    inputs: Inputs,
     /// NAME.data (perf.data), NAME.pftrace (Perfetto), NAME.folded, NAME.txt (perf script) or FORMAT:NAME; repeatable
     #[arg(short = 'o', long = "output", value_name = "FILE", required_unless_present = "export_symbols", value_parser = Destination::parser())]
     outputs: Vec<Destination>,
     #[command(flatten)]
     presentation: Presentation,
+    #[command(flatten)]
+    selection: Selection,
     #[command(flatten)]
     symbols: SymbolOptions,
 }
@@ -44,11 +44,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         presentation: arguments.presentation,
         naming: arguments.symbols.naming()?,
         only: None,
+        selection: arguments.selection.clone(),
     };
     let export = arguments.symbols.export()?;
     for Destination { path, .. } in &arguments.outputs {
         if arguments
             .inputs
+            .names
             .iter()
             .any(|it| it.is_file() && path.is_file() && is_same_file(it, path).unwrap_or(false))
         {
@@ -60,13 +62,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     let files = arguments.outputs.iter().map(|output| StagedFile::create(&output.path));
     let files = files.collect::<Result<Vec<_>, _>>()?;
-    let inputs =
-        arguments.inputs.iter().map(|name| Input::open(name)).collect::<Result<Vec<_>>>()?;
+    let inputs = arguments.inputs.open()?;
     for (destination, mut file) in arguments.outputs.iter().zip(files) {
         let samples =
             conversion.write(&inputs, destination.format, &file)?.map(|stats| stats.samples);
         if samples == Some(0) && destination.path.is_file() {
-            let (name, inputs) = (destination.path.display(), &arguments.inputs);
+            let (name, inputs) = (destination.path.display(), &arguments.inputs.names);
             bail!(
                 "there are no samples in {inputs:?}, so {name} is left as it is; choose a new name"
             );
@@ -85,9 +86,19 @@ pub struct Conversion {
     pub naming: Naming,
     /// The app whose processes are kept, if not all are.
     pub only: Option<App>,
+    pub selection: Selection,
 }
 
 impl Conversion {
+    /// Keeps everything, in the usual presentation.
+    pub fn new(naming: Naming) -> Self {
+        Self {
+            presentation: Presentation::default(),
+            naming,
+            only: None,
+            selection: Selection::default(),
+        }
+    }
     /// Writes all `inputs` into `file`. Returns what they hold, unless packets were copied unread.
     pub fn write(
         &self,
@@ -97,7 +108,7 @@ impl Conversion {
     ) -> Result<Option<Stats>> {
         let mut stats = Stats::default();
         if format != Format::Perfetto {
-            let merged = Merged::open(inputs, &self.naming, None)?;
+            let merged = self.merge(inputs)?;
             if let Some(input) = merged.unsampled.first() {
                 bail!(
                     "{} holds no CPU samples, and only a trace can hold the rest of it; write a .pftrace",
@@ -109,10 +120,15 @@ impl Conversion {
         // Traces can simply follow one another, so a system trace keeps every packet.
         let (clocks, mut is_counted) = (self.clocks(inputs)?, true);
         for input in inputs {
-            let is_trace = input.format == Format::Perfetto;
-            let changes = !is_trace || self.naming.has_sources() || self.only.is_some();
+            let is_trace = input.format == InputFormat::Perfetto;
+            let changes = !is_trace
+                || self.naming.has_sources()
+                || self.only.is_some()
+                || !self.selection.keeps_all();
             let merged = changes
-                .then(|| Merged::open(std::slice::from_ref(input), &self.naming, clocks))
+                .then(|| {
+                    Merged::open(std::slice::from_ref(input), &self.naming, clocks, &self.selection)
+                })
                 .transpose()?;
             match merged.filter(|it| it.unsampled.is_empty()) {
                 Some(merged) if !is_trace => self.write_events(merged, format, file, &mut stats)?,
@@ -135,9 +151,13 @@ impl Conversion {
     fn clocks(&self, inputs: &[Input]) -> Result<Option<Clocks>> {
         let trace = inputs
             .iter()
-            .find(|it| it.format == Format::Perfetto)
-            .filter(|_| inputs.iter().any(Input::is_simpleperfs));
+            .find(|it| it.format == InputFormat::Perfetto)
+            .filter(|_| inputs.iter().any(Input::lacks_clocks));
         trace.map(|trace| Ok(trace.reader(&self.naming, None)?.header().start)).transpose()
+    }
+
+    pub fn merge<'a>(&self, inputs: &'a [Input]) -> Result<Merged<'a>> {
+        Merged::open(inputs, &self.naming, None, &self.selection)
     }
 
     fn next(&self, merged: &mut Merged<'_>) -> Result<Option<Event>> {
@@ -168,7 +188,7 @@ impl Conversion {
     }
 
     pub fn each_event(&self, inputs: &[Input], mut visit: impl FnMut(&Event)) -> Result<()> {
-        let mut merged = Merged::open(inputs, &self.naming, None)?;
+        let mut merged = self.merge(inputs)?;
         while let Some(event) = self.next(&mut merged)? {
             visit(&event);
         }

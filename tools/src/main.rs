@@ -8,9 +8,14 @@ mod android;
 mod convert;
 mod input;
 mod merged;
+mod network;
+mod open;
 mod options;
 mod output;
 mod recover;
+mod report;
+mod selection;
+mod symbolize;
 mod symbols;
 mod terminal;
 mod trace_config;
@@ -37,7 +42,13 @@ enum Cli {
     #[command(before_help = android::EXAMPLES)]
     Android(Box<android::Arguments>),
     /// Convert and merge profiles and system traces
-    Convert(convert::Arguments),
+    Convert(Box<convert::Arguments>),
+    /// Show where the time went: top functions, a call tree, callers, lines, or a comparison
+    Report(Box<report::Arguments>),
+    /// Add names, inlined frames and source lines to a profile
+    Symbolize(Box<symbolize::Arguments>),
+    /// Show a profile in Perfetto, in the Firefox Profiler or as a flame graph
+    Open(Box<open::Arguments>),
     /// Finish a recording that was cut off
     Recover(recover::Arguments),
     /// Say what this machine allows, and how to allow more
@@ -76,6 +87,9 @@ fn run(cli: Cli, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     match cli {
         Cli::Android(arguments) => android::run(&arguments, matches).map(|()| ExitCode::SUCCESS),
         Cli::Convert(arguments) => convert::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Cli::Report(arguments) => report::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Cli::Symbolize(arguments) => symbolize::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Cli::Open(arguments) => open::run(&arguments).map(|()| ExitCode::SUCCESS),
         Cli::Recover(arguments) => recover::run(&arguments).map(|()| ExitCode::SUCCESS),
         #[cfg(any(target_os = "linux", target_os = "android"))]
         Cli::Record(arguments) => record::run(&arguments, matches),

@@ -5,6 +5,7 @@ use ringtap_proto::{Clocks, Event, Header, Reader};
 use ringtap_unwinder::{Naming, Polisher};
 
 use crate::input::{Input, cannot_read};
+use crate::selection::Selection;
 
 pub struct Merged<'a> {
     /// The first input's, with the events of all.
@@ -38,7 +39,12 @@ impl Source<'_> {
 }
 
 impl<'a> Merged<'a> {
-    pub fn open(inputs: &'a [Input], naming: &Naming, clocks: Option<Clocks>) -> Result<Self> {
+    pub fn open(
+        inputs: &'a [Input],
+        naming: &Naming,
+        clocks: Option<Clocks>,
+        _selection: &Selection,
+    ) -> Result<Self> {
         let (mut merged, mut unsampled, mut sources) = (None::<Header>, Vec::new(), Vec::new());
         for input in inputs {
             let reader = input.reader(naming, clocks)?;

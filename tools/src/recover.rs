@@ -8,7 +8,7 @@ use clap::Args;
 use ringtap_proto::Event;
 
 use crate::convert::Conversion;
-use crate::input::{Input, cannot_read};
+use crate::input::{Input, InputFormat, cannot_read};
 use crate::output::{
     Destination, Format, Presentation, StagedFile, Written, is_being_written, journal_of,
 };
@@ -33,18 +33,23 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let Arguments { partial, output, presentation, symbols } = arguments;
     let (conversion, export) = (
-        Conversion { presentation: *presentation, naming: symbols.naming()?, only: None },
+        Conversion { presentation: *presentation, ..Conversion::new(symbols.naming()?) },
         symbols.export()?,
     );
     let (name, journal) = (partial.display(), journal_of(partial));
     let input = Input::open(partial)?;
+    let format = match input.format {
+        InputFormat::PerfData => Format::PerfData,
+        InputFormat::Perfetto => Format::Perfetto,
+        _ => bail!("{name} is not an unfinished recording; `ringtap convert` reads it"),
+    };
     let destination = match output {
         Some(destination) => destination.clone(),
         None if is_being_written(partial) => {
             bail!("{name} is still being written; stop its recording, or copy it with -o")
         }
         None if partial.extension().is_some_and(|it| it == "partial") => {
-            original_destination(partial, input.format)
+            original_destination(partial, format)
         }
         None => {
             bail!(Usage(format!("{name} does not end in .partial, so name the output with -o")))
@@ -60,7 +65,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             "{name} was cut off before its first sample, so there is nothing to recover; delete it"
         );
     }
-    if input.format == Format::PerfData && !journal.exists() {
+    if format == Format::PerfData && !journal.exists() {
         terminal::warn(format_args!(
             "{} is missing, and the functions' names were in it",
             journal.display()

@@ -1,5 +1,6 @@
 mod android;
 mod android_input;
+mod apple_formats;
 mod art;
 mod attaching;
 mod bad_input;
@@ -8,6 +9,7 @@ mod converting;
 mod crashes;
 mod deep_stacks;
 mod events;
+mod firefox;
 mod formats;
 mod frames;
 mod generated_code;
@@ -16,14 +18,22 @@ mod imports;
 mod long_runs;
 mod names;
 mod off_cpu;
+mod opening;
 mod oracle;
+mod origins;
 mod overload;
+mod perf_files;
 mod permissions;
+mod pictures;
+mod pprof;
 mod processes;
+mod reports;
 mod runtimes;
 mod stacks;
 mod stopping;
 mod stripped;
+mod symbolizing;
+mod text_formats;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
     let modules = [
@@ -43,6 +53,16 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         off_cpu::cases,
         converting::cases,
         imports::cases,
+        text_formats::cases,
+        apple_formats::cases,
+        pprof::cases,
+        firefox::cases,
+        perf_files::cases,
+        reports::cases,
+        pictures::cases,
+        symbolizing::cases,
+        origins::cases,
+        opening::cases,
         long_runs::cases,
         crashes::cases,
         overload::cases,

@@ -110,7 +110,8 @@ impl Delivery {
             }
             _ => read_here(path),
         });
-        let conversion = Conversion { presentation: self.presentation, naming: self.naming, only };
+        let conversion =
+            Conversion { presentation: self.presentation, only, ..Conversion::new(self.naming) };
         let own_summary = std::fs::read(directory.join(files::STATS)).ok();
         let mut summary = own_summary
             .and_then(|it| serde_json::from_slice::<Value>(&it).ok())

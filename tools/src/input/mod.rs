@@ -1,84 +1,150 @@
 //! The files that a command reads. Their format is recognised by content.
 
-use std::fs::{self, File};
+mod origin;
+mod perf;
+
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use flate2::read::MultiGzDecoder;
-use ringtap_proto::perf_data::{self, PerfDataReader};
+use clap::{Args, ValueEnum};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use ringtap_proto::perfetto::{self, PerfettoReader};
-use ringtap_proto::{Clocks, Reader};
-use ringtap_unwinder::{Naming, SimpleperfReader};
+use ringtap_proto::{Clocks, Reader, apple, firefox, folded, pprof, script};
+use ringtap_unwinder::Naming;
 
-use crate::output::{Format, journal_of};
 use crate::terminal;
 
-/// No input may be larger once it is decompressed, or if it comes through a pipe.
-const MAX_SPOOLED: u64 = 32 << 30;
+/// The inputs of a command.
+#[derive(Args)]
+pub struct Inputs {
+    /// Profiles and system traces: files, URLs or - for standard input, plain, gzipped or zipped; several are merged
+    #[arg(value_name = "IN", default_value = "-")]
+    pub names: Vec<PathBuf>,
+    /// Their format [default: recognised by content]
+    #[arg(long, alias = "format", value_name = "FORMAT")]
+    pub input_format: Option<InputFormat>,
+}
+
+impl Inputs {
+    pub fn open(&self) -> Result<Vec<Input>> {
+        let each = self.names.iter().map(|name| Input::open_all(name, self.input_format));
+        Ok(each.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    }
+}
+
+/// In the order in which they are tried.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum InputFormat {
+    #[value(name = "perf", aliases = ["data", "perf.data", "perf-data"])]
+    PerfData,
+    Pprof,
+    #[value(alias = "pftrace")]
+    Perfetto,
+    #[value(aliases = ["json", "gecko"])]
+    Firefox,
+    Xctrace,
+    Instruments,
+    Sample,
+    #[value(alias = "txt")]
+    Script,
+    Folded,
+}
+
+impl InputFormat {
+    fn recognize(start: &[u8]) -> Option<Self> {
+        let mut text = Vec::new();
+        decoded(start).read_to_end(&mut text).ok()?;
+        Self::value_variants().iter().copied().find(|format| match format {
+            Self::PerfData => perf::recognizes(start),
+            Self::Pprof => pprof::recognizes(start),
+            Self::Perfetto => perfetto::is_trace(start),
+            Self::Firefox => firefox::recognizes(&text),
+            Self::Xctrace => apple::xctrace::recognizes(&text),
+            Self::Instruments => apple::deep_copy::recognizes(&text),
+            Self::Sample => apple::sample::recognizes(&text),
+            Self::Script => script::recognizes(&text),
+            Self::Folded => folded::recognizes(&text),
+        })
+    }
+}
+
+/// As UTF-8, whatever its byte-order mark says.
+fn decoded(bytes: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new()
+        .encoding(Some(encoding_rs::UTF_8))
+        .bom_override(true)
+        .build(bytes)
+}
 /// How much of a file its format is told by.
 const PROBE_SIZE: u64 = 2 << 20;
 
 /// An open file that can be read any number of times, one after another.
 pub struct Input {
     pub name: PathBuf,
-    pub format: Format,
+    pub format: InputFormat,
     file: File,
 }
 
 impl Input {
-    /// `-` is standard input.
+    /// One of our own recordings.
     pub fn open(name: &Path) -> Result<Self> {
-        let open = || {
-            let mut file = if name == Path::new("-") {
-                spool(io::stdin())?
-            } else {
-                seekable(File::open(name)?)?
-            };
-            if probe(&mut file)?.starts_with(b"\x1f\x8b") {
-                file = spool(MultiGzDecoder::new(file)).context("it cannot be decompressed")?;
+        Self::open_all(name, None)?.pop().with_context(|| cannot_read(name))
+    }
+
+    /// An archive may hold several.
+    fn open_all(name: &Path, format: Option<InputFormat>) -> Result<Vec<Self>> {
+        let files = origin::unpack(name).with_context(|| cannot_read(name))?;
+        let open = |(name, mut file): (PathBuf, File)| {
+            let start = probe(&mut file).with_context(|| cannot_read(&name))?;
+            if start.is_empty() {
+                bail!("{}: it is empty; record again", cannot_read(&name));
             }
-            let format = match probe(&mut file)? {
-                start if start.is_empty() => bail!("it is empty; record again"),
-                start if start.starts_with(perf_data::MAGIC) => Format::PerfData,
-                start if perfetto::is_trace(&start) => Format::Perfetto,
-                _ => bail!(
-                    "it does not start as a perf.data file or a Perfetto trace does; name one of those"
-                ),
+            let Some(format) = format.or_else(|| InputFormat::recognize(&start)) else {
+                bail!(
+                    "{}: it does not start as any known kind of profile does; name its kind with --input-format",
+                    cannot_read(&name)
+                );
             };
-            Ok(Self { name: name.to_owned(), format, file })
+            Ok(Self { name, format, file })
         };
-        open().with_context(|| cannot_read(name))
+        files.into_iter().map(open).collect()
     }
 
     /// A trace that is open already.
     pub fn of_trace(name: &Path, file: File) -> Self {
-        Self { name: name.to_owned(), format: Format::Perfetto, file }
+        Self { name: name.to_owned(), format: InputFormat::Perfetto, file }
     }
 
-    fn rewound(&self) -> io::Result<BufReader<File>> {
+    pub fn rewound(&self) -> io::Result<BufReader<File>> {
         (&self.file).rewind()?;
         Ok(BufReader::with_capacity(1 << 18, self.file.try_clone()?))
     }
 
-    pub fn is_simpleperfs(&self) -> bool {
-        self.rewound()
-            .and_then(|mut it| it.fill_buf().map(perf_data::is_simpleperfs))
-            .unwrap_or(false)
+    /// See [`Self::reader`].
+    pub fn lacks_clocks(&self) -> bool {
+        perf::lacks_clocks(self)
     }
 
     /// `clocks` are for a file that has only one of its own.
     pub fn reader(&self, naming: &Naming, clocks: Option<Clocks>) -> Result<Box<dyn Reader>> {
+        let bytes = || Ok(Box::new(self.rewound()?) as Box<dyn BufRead>);
+        let text = || {
+            Ok(Box::new(BufReader::with_capacity(1 << 16, decoded(self.rewound()?)))
+                as Box<dyn BufRead>)
+        };
         let open = || -> Result<Box<dyn Reader>> {
             Ok(match self.format {
-                Format::Perfetto => Box::new(PerfettoReader::open(self.rewound()?)?),
-                _ if self.is_simpleperfs() => {
-                    Box::new(SimpleperfReader::open(self.rewound()?, naming, clocks)?)
-                }
-                _ => {
-                    let journal = fs::read(journal_of(&self.name)).unwrap_or_default();
-                    Box::new(PerfDataReader::open(self.rewound()?, &journal)?)
-                }
+                InputFormat::PerfData => perf::open(self, naming, clocks)?,
+                InputFormat::Pprof => pprof::open(&bytes)?,
+                InputFormat::Perfetto => Box::new(PerfettoReader::open(self.rewound()?)?),
+                InputFormat::Firefox => firefox::open(&text)?,
+                InputFormat::Xctrace => apple::xctrace::open(&text)?,
+                InputFormat::Instruments => apple::deep_copy::open(&text)?,
+                InputFormat::Sample => apple::sample::open(&text)?,
+                InputFormat::Script => script::open(&text)?,
+                InputFormat::Folded => folded::open(&text)?,
             })
         };
         open().with_context(|| cannot_read(&self.name))
@@ -112,17 +178,4 @@ fn probe(file: &mut File) -> io::Result<Vec<u8>> {
     let mut start = Vec::new();
     file.take(PROBE_SIZE).read_to_end(&mut start)?;
     file.rewind().map(|()| start)
-}
-
-fn seekable(file: File) -> Result<File> {
-    if file.metadata()?.is_file() { Ok(file) } else { spool(file) }
-}
-
-fn spool(source: impl Read) -> Result<File> {
-    let mut file = tempfile::tempfile()?;
-    if io::copy(&mut source.take(MAX_SPOOLED), &mut file)? == MAX_SPOOLED {
-        bail!("it is larger than {} GB; write it to a plain file first", MAX_SPOOLED >> 30);
-    }
-    file.rewind()?;
-    Ok(file)
 }

@@ -12,7 +12,7 @@ use ringtap_proto::perfetto::PerfettoWriter;
 use ringtap_proto::script::ScriptWriter;
 use ringtap_proto::{Header, Writer};
 
-use super::StagedFile;
+use super::{StagedFile, pictures};
 use crate::terminal::{self, quoted};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -24,6 +24,12 @@ pub enum Format {
     Folded,
     #[value(alias = "txt")]
     Script,
+    Pprof,
+    #[value(alias = "json")]
+    Firefox,
+    #[value(alias = "flamegraph")]
+    Svg,
+    Dot,
 }
 
 /// How profiles are put into formats that hold less than a recording.
@@ -34,6 +40,15 @@ pub struct Presentation {
     weight: Weight,
 }
 
+impl Presentation {
+    pub fn weight(&self) -> folded::Weight {
+        match self.weight {
+            Weight::Samples => folded::Weight::Samples,
+            Weight::Period => folded::Weight::Period,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Default, ValueEnum)]
 enum Weight {
     #[default]
@@ -42,7 +57,13 @@ enum Weight {
     Period,
 }
 
-const EXTENSIONS: [(&str, Format); 5] = [
+const EXTENSIONS: [(&str, Format); 11] = [
+    (".pb.gz", Format::Pprof),
+    (".pprof", Format::Pprof),
+    (".json", Format::Firefox),
+    (".json.gz", Format::Firefox),
+    (".svg", Format::Svg),
+    (".dot", Format::Dot),
     (".txt", Format::Script),
     (".folded", Format::Folded),
     (".data", Format::PerfData),
@@ -76,6 +97,9 @@ impl Format {
                 }
                 Self::Perfetto => Box::new(PerfettoWriter::new(file.handle()?, header, memory)?),
                 Self::Script => Box::new(ScriptWriter::new(file.handle()?, header)),
+                Self::Pprof | Self::Firefox => return Err(io::Error::other("not written yet")),
+                Self::Svg => pictures::flame_graph(file.handle()?, header, presentation.weight())?,
+                Self::Dot => pictures::call_graph(file.handle()?, header, presentation.weight())?,
                 Self::Folded => {
                     let (weight, advice) = match presentation.weight {
                         Weight::Samples if header.traces_off_cpu() => {
@@ -166,7 +190,11 @@ impl Written {
             Format::PerfData => format!("perf report -i {}", quoted(path)),
             Format::Folded => "open it at https://www.speedscope.app".to_owned(),
             Format::Script => "open it at https://profiler.firefox.com".to_owned(),
-            Format::Perfetto => "open it at https://ui.perfetto.dev".to_owned(),
+            Format::Pprof => format!("ringtap report {}", quoted(path)),
+            Format::Perfetto | Format::Firefox | Format::Svg => {
+                format!("ringtap open {}", quoted(path))
+            }
+            Format::Dot => format!("dot -Tsvg -O {}", quoted(path)),
         };
         terminal::say(format_args!("wrote {} ({size}); next: {next}", path.display()));
     }

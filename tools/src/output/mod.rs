@@ -2,6 +2,7 @@
 
 mod destination;
 mod export;
+mod pictures;
 mod staged;
 pub mod statistics;
 

@@ -84,7 +84,7 @@ impl Output {
             Some(failure) => Err(failure),
             None if *format == format.while_recording() => self.file.commit(other_name),
             None => self.file.commit_converted(other_name, |trace, file| {
-                Conversion { presentation, naming: no_naming(), only: None }
+                Conversion { presentation, ..Conversion::new(no_naming()) }
                     .write(&[Input::of_trace(path, trace)], *format, file)
                     .map(drop)
                     .map_err(flatten)

@@ -1,0 +1,1 @@
+//! Sums over stacks, and pictures of them.

@@ -1,0 +1,3 @@
+use crate::harness::cases;
+
+cases![];
