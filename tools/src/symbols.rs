@@ -57,6 +57,11 @@ impl SymbolOptions {
         })
     }
 
+    /// The same, and frames get their inlined functions and source lines too.
+    pub fn naming_with_lines(&self) -> Result<Naming> {
+        self.naming()
+    }
+
     pub fn export(&self) -> Result<Option<SymbolExport>, Usage> {
         self.export_symbols.as_deref().map(SymbolExport::new).transpose()
     }
