@@ -6,6 +6,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 export RINGTAP_CACHE=${RINGTAP_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ringtap}
 export PERFETTO_WASM_CACHE=$RINGTAP_CACHE/perfetto
 export PATH=$RINGTAP_CACHE/bin:$PATH:/usr/sbin:/sbin
+export NODE_PATH=$RINGTAP_CACHE/playwright/node_modules${NODE_PATH:+:$NODE_PATH}
 mkdir -p "$RINGTAP_CACHE/bin"
 
 minimum_rust=1.93.1
@@ -84,9 +85,16 @@ need_perfetto() {
   need_packages node:nodejs && need_python && "$root/tools/perfetto-sql" --install
 }
 
+# Drives Chromium from Node, which finds it through NODE_PATH. It brings no browser of its own.
+need_playwright() {
+  [[ ! -d $RINGTAP_CACHE/playwright/node_modules/playwright-core ]] || return 0
+  need_packages node:nodejs npm:npm &&
+    npm install --silent --ignore-scripts --no-audit --no-fund --prefix "$RINGTAP_CACHE/playwright" playwright-core@1.53 >&2
+}
+
 # What reads our other formats, and serves symbols.
 need_viewers() {
-  need_packages chromium:chromium dot:graphviz debuginfod:debuginfod zip:zip
+  need_packages chromium:chromium dot:graphviz debuginfod:debuginfod zip:zip && need_playwright
 }
 
 need_guest() {
