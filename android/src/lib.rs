@@ -7,6 +7,7 @@
 
 mod app;
 mod error;
+mod events;
 mod gate;
 mod job;
 mod link;

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::app::Access;
+use crate::events::perfetto_counter;
 use crate::{App, Error, Phone};
 
 /// A way to record.
@@ -58,16 +59,6 @@ const SIMPLEPERFS: [&str; 12] = [
     "--include-thread-name",
     "--exclude-thread-name",
 ];
-
-/// Perfetto's name for the counter of one of our events.
-pub fn perfetto_counter(event: &str) -> Option<&'static str> {
-    match event.trim_end_matches(":u") {
-        "cpu-clock" => Some("SW_CPU_CLOCK"),
-        "task-clock" => Some("SW_TASK_CLOCK"),
-        "cpu-cycles" | "cycles" => Some("HW_CPU_CYCLES"),
-        _ => None,
-    }
-}
 
 impl fmt::Display for Route {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {

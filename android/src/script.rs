@@ -3,11 +3,12 @@
 //! It records until its standard input closes, which also happens when the cable is pulled, and then
 //! finishes by itself. Its standard output has the [`messages`], and its standard error is for the user.
 
+use crate::events::{perfetto_counter, simpleperf_events};
 use crate::job::{Job, files};
 use crate::link::quote;
 use crate::phone::BINARY;
-use crate::route::{NOT_THE_RECORDERS, perfetto_counter};
-use crate::{App, Phone, Request, Route, messages};
+use crate::route::NOT_THE_RECORDERS;
+use crate::{App, Flag, Phone, Request, Route, messages};
 
 /// The file with the configuration of the user's system trace, and of traced_perf's.
 pub const SYSTEM_CONFIG: &str = "system.config";
@@ -125,10 +126,7 @@ fn simpleperf(app: &App, request: &Request, directory: &str) -> String {
     }
     let unless =
         |names: &[&str], default: &'static str| if count(names) == 0 { default } else { "" };
-    let words =
-        flags.iter().flat_map(|flag| [Some(&flag.name), flag.value.as_ref()]).flatten().map(|it| {
-            quote(&it.strip_prefix("cycles").map_or(it.clone(), |rest| format!("cpu-cycles{rest}")))
-        });
+    let words = flags.into_iter().map(simpleperf_option);
     let options = [
         unless(&["-f", "-c"], "-f 1000"),
         &words.collect::<Vec<_>>().join(" "),
@@ -150,6 +148,14 @@ fn simpleperf(app: &App, request: &Request, directory: &str) -> String {
         options.join(" "),
         files::SIMPLEPERF
     )
+}
+
+fn simpleperf_option(Flag { name, value }: &Flag) -> String {
+    match value {
+        Some(events) if name == "-e" => format!("-e {}", quote(&simpleperf_events(events))),
+        Some(value) => format!("{name} {}", quote(value)),
+        None => name.clone(),
+    }
 }
 
 /// traced_perf judges a process once, perhaps while it still has zygote's name. So those names are
@@ -189,4 +195,26 @@ data_sources {{ config {{ name: "linux.process_stats" process_stats_config {{
 }} }} }}
 "#
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_events_get_simpleperfs_names() {
+        let cases = [
+            ("-e", "cycles", "cpu-cycles"),
+            ("-e", "instructions,cycles:u,ref-cycles", "instructions,cpu-cycles:u,ref-cycles"),
+            ("-e", "cycles-t,sched:cycles", "cycles-t,sched:cycles"),
+            ("--include-thread-name", "cycles-worker", "cycles-worker"),
+            ("--exclude-thread-name", "cycles", "cycles"),
+        ];
+        for (name, given, expected) in cases {
+            let flag = Flag { name: name.to_owned(), value: Some(given.to_owned()) };
+            assert_eq!(shlex::split(&simpleperf_option(&flag)).unwrap(), [name, expected]);
+        }
+        assert_eq!(perfetto_counter("cycles:u"), Some("HW_CPU_CYCLES"));
+        assert_eq!(perfetto_counter("cycles:k"), None);
+    }
 }

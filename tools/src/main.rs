@@ -7,6 +7,7 @@
 mod android;
 mod convert;
 mod input;
+mod interrupt;
 mod merged;
 mod network;
 mod open;

@@ -5,21 +5,15 @@ use clap::{Arg, ArgMatches, Args, Command};
 use ringtap_android::Flag;
 
 use crate::Usage;
+use crate::open::Viewing;
 use crate::options::Arguments;
+use crate::output::Presentation;
+use crate::symbols::SymbolOptions;
 
-/// The desktop deals with these itself.
-const KEPT: [&str; 10] = [
-    "app",
-    "duration",
-    "outputs",
-    "weight",
-    "stats",
-    "with_trace",
-    "symbol_paths",
-    "symfs",
-    "proguard_mapping",
-    "export_symbols",
-];
+/// The desktop deals with these itself, and with the groups in [`kept_groups`].
+const KEPT: [&str; 6] = ["app", "duration", "outputs", "stats", "with_trace", "open"];
+/// Of those groups, the phone's recorder needs this all the same.
+const SHARED: &str = "show_art_frames";
 /// These make sense only where the recorder runs.
 const REFUSED: [&str; 9] = [
     "command",
@@ -33,6 +27,13 @@ const REFUSED: [&str; 9] = [
     "in_app",
 ];
 
+/// The options that act on a finished recording.
+fn kept_groups() -> Command {
+    [Presentation::augment_args, SymbolOptions::augment_args, Viewing::augment_args]
+        .into_iter()
+        .fold(Command::new("desktop"), |command, add| add(command))
+}
+
 /// simpleperf has only the short forms of these, and only the long ones of the rest.
 fn spelling(option: &Arg) -> String {
     match (option.get_short().filter(|it| "aptefcgm".contains(*it)), option.get_long()) {
@@ -44,12 +45,13 @@ fn spelling(option: &Arg) -> String {
 
 /// In the order in which they were given, since a rate governs the events after it.
 pub fn forwarded(matches: &ArgMatches) -> Result<Vec<Flag>, Usage> {
-    let mut flags = Vec::new();
+    let (mut flags, kept_groups) = (Vec::new(), kept_groups());
     for option in Arguments::augment_args(Command::new("record")).get_arguments() {
         let (id, name) = (option.get_id().as_str(), spelling(option));
         // Those of simpleperf's that have nothing to do here go by their spelling.
         if matches.value_source(id) != Some(ValueSource::CommandLine)
             || KEPT.contains(&id)
+            || (id != SHARED && kept_groups.get_arguments().any(|it| it.get_id() == id))
             || id.starts_with('-')
         {
             continue;
@@ -71,4 +73,19 @@ pub fn forwarded(matches: &ArgMatches) -> Result<Vec<Flag>, Usage> {
     }
     flags.sort_by_key(|flag| flag.0);
     Ok(flags.into_iter().map(|flag| flag.1).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_acts_on_the_finished_recording_stays_on_the_desktop() {
+        let line = "record -a --open --viewer firefox --ui http://localhost:4242 --port 0 -f 99 \
+                    --weight period --symfs dir --show-art-frames -o a.data";
+        let matches =
+            Arguments::augment_args(Command::new("record")).get_matches_from(line.split(' '));
+        let flags: Vec<_> = forwarded(&matches).unwrap().iter().map(Flag::to_string).collect();
+        assert_eq!(flags, ["-a", "-f 99", "--show-art-frames"]);
+    }
 }

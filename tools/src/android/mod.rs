@@ -123,11 +123,12 @@ fn drive(
     duration: Duration,
 ) -> Result<()> {
     record.simpleperf.treat()?;
+    let file_to_open = record.file_to_open()?;
     let flags = flags::forwarded(matches)?;
     let system_trace =
         record.with_trace.as_ref().map(|it| trace_config::read(it.as_deref())).transpose()?;
     let delivery = Delivery::open(record)?;
-    ctrlc::set_handler(interrupt).context("cannot handle Ctrl-C")?;
+    crate::interrupt::handle(interrupt)?;
     let mut phone = Phone::open(connect()?)?;
     let mut earlier = Job::all(&phone.link)?;
     if options.resume {
@@ -159,6 +160,9 @@ fn drive(
         say(
             "note: an earlier recording is still on the phone; `ringtap android --resume` fetches it",
         );
+    }
+    if let Some(file) = file_to_open {
+        record.viewing.show_recording(&file, record.presentation);
     }
     Ok(())
 }

@@ -17,6 +17,7 @@ use ringtap_proto::record::CallGraph;
 use self::filters::Filters;
 use self::simpleperf::SimpleperfOptions;
 use self::values::CpuList;
+use crate::open::Viewing;
 use crate::output::{Destination, Format, Presentation};
 use crate::symbols::SymbolOptions;
 use crate::{Usage, terminal};
@@ -108,6 +109,11 @@ pub struct Arguments {
     pub outputs: Vec<Destination>,
     #[command(flatten, next_help_heading = OUTPUT)]
     pub presentation: Presentation,
+    /// Show the profile afterwards, as `ringtap open` does
+    #[arg(long, conflicts_with_all = ["rotate", "last"], help_heading = OUTPUT)]
+    pub open: bool,
+    #[command(flatten, next_help_heading = OUTPUT)]
+    pub viewing: Viewing,
     /// Save a few cut stacks there, with their stack memory, for a bug report
     #[arg(long, value_name = "DIR", help_heading = OUTPUT)]
     pub keep_failed: Option<PathBuf>,
@@ -159,7 +165,7 @@ pub fn usage<T>(message: impl Into<String>) -> Result<T> {
 }
 
 impl Arguments {
-    pub fn destinations(&self) -> Result<Vec<Destination>> {
+    fn outputs_or_default(&self) -> Vec<Destination> {
         let mut outputs = self.outputs.clone();
         if outputs.is_empty() {
             let (format, name) = if self.with_trace.is_some() {
@@ -169,6 +175,22 @@ impl Arguments {
             };
             outputs.push(Destination { format, path: name.into() });
         }
+        outputs
+    }
+
+    /// The file that `--open` is to show. Asked before the recording, so that none is refused after it.
+    pub fn file_to_open(&self) -> Result<Option<PathBuf>> {
+        if self.open {
+            self.viewing.choose(&self.outputs_or_default()).map(Some)
+        } else if self.viewing.is_given() {
+            usage("--viewer, --ui and --port say how the profile is shown: add --open")
+        } else {
+            Ok(None)
+        }
+    }
+
+    pub fn destinations(&self) -> Result<Vec<Destination>> {
+        let outputs = self.outputs_or_default();
         let has = |format: Format| outputs.iter().any(|output| output.format == format);
         let paths: Vec<_> = outputs.iter().map(|output| &output.path).chain(&self.stats).collect();
         if let Some(path) =

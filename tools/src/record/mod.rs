@@ -12,7 +12,7 @@ mod window;
 use std::process::ExitCode;
 
 use clap::ArgMatches;
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{Pid, geteuid};
 use ringtap_android::{App, Link, Phone, Tuned};
 use ringtap_recorder::{Session, is_android};
@@ -40,6 +40,7 @@ pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCo
     if package.is_some() && !is_root {
         return crate::android::run_on_phone(arguments, matches).map(|()| ExitCode::SUCCESS);
     }
+    let file_to_open = arguments.file_to_open()?;
     let naming = arguments.symbols.naming()?;
     let mut options = arguments.options(matches, &naming)?;
     let app = package.map(|package| App::find(&Link::Local, package)).transpose()?;
@@ -103,5 +104,10 @@ pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCo
         terminal::warn(format_args!("the command is still running; `kill -9 {pid}` ends it"));
         0
     });
+    if let Some(file) = file_to_open.filter(|_| failure.is_none()) {
+        // The session has left the signals blocked, and the browser would inherit that.
+        SigSet::all().thread_unblock()?;
+        arguments.viewing.show_recording(&file, arguments.presentation);
+    }
     Ok(failure.as_ref().map_or(status, crate::exit_status).into())
 }
