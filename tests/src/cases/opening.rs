@@ -52,7 +52,8 @@ impl Opened {
         let (mut stream, mut answer) = (TcpStream::connect(&self.host).unwrap(), Vec::new());
         write!(stream, "{line} HTTP/1.1\r\n{headers}\r\n").unwrap();
         stream.read_to_end(&mut answer).unwrap();
-        let body = answer.split_off(answer.windows(4).position(|it| it == b"\r\n\r\n").unwrap() + 4);
+        let body =
+            answer.split_off(answer.windows(4).position(|it| it == b"\r\n\r\n").unwrap() + 4);
         (String::from_utf8(answer).unwrap(), body)
     }
 
@@ -73,7 +74,8 @@ impl Opened {
 fn chromium(it: &Sandbox) -> (Job, String) {
     tool("chromium");
     it.ok("rm -f address; mkfifo address; : >tracks");
-    let job = it.start(&format!("exec {} - shot.png <>address >tracks", tool("perfetto-shot").display()));
+    let job =
+        it.start(&format!("exec {} - shot.png <>address >tracks", tool("perfetto-shot").display()));
     wait_until("the UI", || job.has_ended() || it.text("tracks").ends_with('\n'));
     assert!(!job.has_ended(), "perfetto-shot has failed");
     (job, it.text("tracks").trim().to_owned())
@@ -123,7 +125,11 @@ fn perfetto_fetches_the_profile_from_its_own_port(it: &Sandbox) {
 
 fn only_the_viewer_gets_the_one_file(it: &Sandbox) {
     let opened = Opened::new(it, "open p.folded --viewer firefox");
-    assert!(opened.address.starts_with("https://profiler.firefox.com/from-url/http%3A%2F%2F127.0.0.1%3A"));
+    assert!(
+        opened
+            .address
+            .starts_with("https://profiler.firefox.com/from-url/http%3A%2F%2F127.0.0.1%3A")
+    );
     let (path, directory) = (&opened.path, opened.path.strip_suffix("p.json").unwrap());
     let (host, viewer) = (format!("Host: {}\r\n", opened.host), "https://profiler.firefox.com");
     let from = |origin: &str| format!("{host}Origin: {origin}\r\n");
@@ -187,7 +193,9 @@ fn the_browser_is_started_or_the_tunnel_named(it: &Sandbox) {
     it.ok("chmod +x 'my browser'; cp 'my browser' xdg-open");
     let open = |variables: &str| {
         it.ok("rm -f visited");
-        let mut job = it.start(&format!("{NO_BROWSER}; PATH=$PWD:$PATH {variables} exec ./ringtap open p.folded --port 0"));
+        let mut job = it.start(&format!(
+            "{NO_BROWSER}; PATH=$PWD:$PATH {variables} exec ./ringtap open p.folded --port 0"
+        ));
         job.wait_to_hear("until Ctrl-C");
         job.signal(Signal::SIGTERM);
         job.wait().exits(0).says("no longer served")
@@ -212,7 +220,8 @@ fn the_browser_is_started_or_the_tunnel_named(it: &Sandbox) {
 
 fn a_recording_is_opened_and_keeps_its_status(it: &Sandbox) {
     it.build("chain");
-    let opened = Opened::new(it, "record --open --port 0 --stats stats.json -- sh -c './chain 50; exit 3'");
+    let opened =
+        Opened::new(it, "record --open --port 0 --stats stats.json -- sh -c './chain 50; exit 3'");
     it.write("got.pftrace", opened.fetch(&format!("{}/perf.pftrace", opened.path)));
     assert_eq!(it.read(Reader::Perfetto, "got.pftrace").samples.len(), it.stat("/samples"));
     opened.ends_with_status(3);
@@ -234,6 +243,8 @@ fn what_cannot_be_shown_is_refused(it: &Sandbox) {
         ("android -a --open -o folded:-", 2, "add -o NAME.pftrace"),
     ];
     for (arguments, status, message) in mistakes {
-        refused(it, &format!("{NO_BROWSER}; PATH=$PWD ./ringtap {arguments}")).exits(status).says(message);
+        refused(it, &format!("{NO_BROWSER}; PATH=$PWD ./ringtap {arguments}"))
+            .exits(status)
+            .says(message);
     }
 }

@@ -72,7 +72,10 @@ fn a_servers_failure_is_named(it: &Sandbox) {
 }
 
 fn https_trusts_the_named_authority(it: &Sandbox) {
-    let request = format!("{} req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256", tool("openssl").display());
+    let request = format!(
+        "{} req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256",
+        tool("openssl").display()
+    );
     it.ok(&format!(
         "{request} -subj /CN=company -keyout ca.key -out ca.pem
          {request} -subj /CN=server -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key \
@@ -130,7 +133,8 @@ fn a_cut_zip_gives_what_it_holds(it: &Sandbox) {
     for name in ["plain.zip", "streamed.zip"] {
         let bytes = fs::read(it.path(name)).unwrap();
         it.write("cut.zip", &bytes[..bytes.windows(8).position(|it| it == b"c.folded").unwrap()]);
-        assert_gives(it, "cut.zip", &format!("{STACKS}cook;stir 50\n")).says("cut.zip is cut short");
+        assert_gives(it, "cut.zip", &format!("{STACKS}cook;stir 50\n"))
+            .says("cut.zip is cut short");
     }
 }
 
@@ -143,7 +147,10 @@ fn an_unusable_archive_is_refused(it: &Sandbox) {
         ("zip -qP secret in p.folded", "p.folded: it is encrypted"),
         ("zip -q0 in p.folded; sed -i s/knead/kneed/ in.zip", "p.folded: "),
         ("gzip <p.folded | gzip | gzip | gzip | gzip >in.zip", "more than 4 layers"),
-        ("mkdir d; touch d/{1..150}; zip -qr 1.zip d; tee {2..150}.zip <1.zip >/dev/null; zip -q in [0-9]*.zip", "more than 20000 members"),
+        (
+            "mkdir d; touch d/{1..150}; zip -qr 1.zip d; tee {2..150}.zip <1.zip >/dev/null; zip -q in [0-9]*.zip",
+            "more than 20000 members",
+        ),
     ];
     for (command, message) in archives {
         it.ok(&format!("rm -f in.zip; {command}"));
@@ -166,7 +173,8 @@ fn mutated_archives_end_cleanly(it: &Sandbox) {
     for _ in 0..150 {
         let mut bytes = whole.clone();
         for _ in 0..3 {
-            bytes[random.usize(..whole.len())] = random.choice([0, 0xff, random.clone().u8(..)]).unwrap();
+            bytes[random.usize(..whole.len())] =
+                random.choice([0, 0xff, random.clone().u8(..)]).unwrap();
         }
         bytes.truncate(random.usize(..2 * whole.len()));
         it.write("mutated", bytes);
