@@ -1,23 +1,75 @@
 //! Flame graphs and call graphs as outputs.
+//!
+//! They weigh a sample by its period, as reports do: many profiles have no meaningful count.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, BufWriter, Write};
 
 use ringtap_proto::folded::Weight;
-use ringtap_proto::{Header, Writer};
+use ringtap_proto::summary::{self, CallTree, Group, Measure, Shape, Summarizer};
+use ringtap_proto::{Event, Header, Writer};
+
+use crate::terminal;
+
+type Draw = fn(&mut dyn Write, &CallTree, &Measure) -> io::Result<()>;
 
 pub fn flame_graph(
-    _file: File,
-    _header: &Header,
+    file: File,
+    header: &Header,
     _weight: Weight,
 ) -> io::Result<Box<dyn Writer + Send>> {
-    Err(io::Error::other("not written yet"))
+    let shape = Shape { group: Some(Group::ThreadName), ..Shape::default() };
+    Ok(Box::new(Picture::new(file, header, shape, summary::write_flame_graph)))
 }
 
 pub fn call_graph(
-    _file: File,
-    _header: &Header,
+    file: File,
+    header: &Header,
     _weight: Weight,
 ) -> io::Result<Box<dyn Writer + Send>> {
-    Err(io::Error::other("not written yet"))
+    Ok(Box::new(Picture::new(file, header, Shape::default(), summary::write_call_graph)))
+}
+
+/// Adds samples up, and draws them at the end.
+struct Picture {
+    file: File,
+    measure: Measure,
+    summarizer: Summarizer,
+    draw: Draw,
+}
+
+impl Picture {
+    fn new(file: File, header: &Header, shape: Shape, draw: Draw) -> Self {
+        let measure = Measure::new(header, 0);
+        if !measure.omitted.is_empty() {
+            terminal::say(format_args!(
+                "note: a picture shows one event, {}, and leaves out {}; convert --event chooses another",
+                measure.event,
+                measure.omitted.join(", ")
+            ));
+        }
+        Self { file, measure, summarizer: Summarizer::new(shape), draw }
+    }
+}
+
+impl Writer for Picture {
+    fn write(&mut self, event: &Event) -> io::Result<()> {
+        let Event::Sample(sample) = event else { return Ok(()) };
+        self.measure.of(sample).map_or(Ok(()), |sum| self.summarizer.add(sample, sum))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn size(&self) -> u64 {
+        self.file.metadata().map_or(0, |it| it.len())
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        let summarizer = std::mem::replace(&mut self.summarizer, Summarizer::new(Shape::default()));
+        let mut out = BufWriter::new(&self.file);
+        (self.draw)(&mut out, &summarizer.finish(), &self.measure)?;
+        out.flush()
+    }
 }

@@ -1,0 +1,164 @@
+//! The call graph, for Graphviz.
+
+use std::cmp::Reverse;
+use std::io::{self, Write};
+
+use foldhash::HashSet;
+
+use super::{CallTree, Measure, Tally, grouped, percent, printable, shortened};
+
+/// As in pprof: a function needs 1/200 of the total to be drawn, and a call 1/1000.
+const FUNCTION_DIVISOR: u64 = 200;
+const CALL_DIVISOR: u64 = 1000;
+const MAX_FUNCTIONS: usize = 80;
+/// With many more, `dot` takes minutes.
+const MAX_CALLS: usize = 240;
+/// Of a name, in characters.
+const LINE_LENGTH: usize = 32;
+const NAME_LENGTH: usize = 3 * LINE_LENGTH;
+
+struct Call {
+    caller: usize,
+    callee: usize,
+    weight: u64,
+    /// Whether it ever leads through functions that are not drawn.
+    is_indirect: bool,
+}
+
+/// Writes the heaviest functions of `tree`, and the calls between them.
+pub fn write_call_graph(out: &mut dyn Write, tree: &CallTree, measure: &Measure) -> io::Result<()> {
+    let total = tree.total().weight;
+    let functions = heaviest_functions(tree);
+    let mut calls = calls_between(tree, &functions.iter().map(|it| it.0).collect());
+    let all_calls = calls.len();
+    prune(&mut calls, total);
+
+    let shown = functions.iter().fold(0, |sum: u64, it| sum.saturating_add(it.1.own.weight));
+    let legend = [
+        measure.describe(tree.total()),
+        format!(
+            "Showing {} of {} functions, in which {} of it is spent",
+            functions.len(),
+            grouped(tree.places.len() as u64 - 1),
+            percent(shown, total)
+        ),
+        format!(
+            "Dropped: functions under 0.5% or past {MAX_FUNCTIONS}, and {} light calls",
+            all_calls - calls.len()
+        ),
+        "A dashed arrow leads through dropped functions".to_owned(),
+    ];
+    writeln!(out, "digraph profile {{")?;
+    let legend: String = legend.iter().map(|it| escaped(&printable(it)) + "\\l").collect();
+    writeln!(out, "  graph [fontname=Helvetica labelloc=t labeljust=l label=\"{legend} \"]")?;
+    writeln!(
+        out,
+        "  node [fontname=Helvetica shape=box style=\"filled,rounded\" margin=\"0.15,0.08\"]"
+    )?;
+    writeln!(out, "  edge [fontname=Helvetica fontsize=10]")?;
+
+    let share = |weight: u64| weight as f64 / total.max(1) as f64;
+    let amount = |weight| format!("{} ({})", measure.amount(weight), percent(weight, total));
+    let hottest = functions.iter().map(|it| it.1.own.weight).max().unwrap_or(0).max(1);
+    for (place, Tally { own, total }) in &functions {
+        let mut lines = wrapped(&tree.places[*place].title());
+        lines.extend((own.weight > 0).then(|| format!("self {}", amount(own.weight))));
+        lines
+            .extend((total.weight > own.weight).then(|| format!("total {}", amount(total.weight))));
+        let heat = share(total.weight).sqrt();
+        writeln!(
+            out,
+            "  n{place} [label=\"{}\" fontsize={:.0} color=\"{}\" fillcolor=\"0.05 {:.2} 0.99\"]",
+            lines.join("\\n"),
+            10.0 + 14.0 * (own.weight as f64 / hottest as f64).sqrt(),
+            ink(heat),
+            0.03 + 0.3 * heat,
+        )?;
+    }
+    for Call { caller, callee, weight, is_indirect } in calls {
+        writeln!(
+            out,
+            "  n{caller} -> n{callee} [label=\" {}\" weight={:.0} penwidth={:.1} color=\"{}\"{}]",
+            measure.amount(weight),
+            1.0 + 99.0 * share(weight),
+            1.0 + 4.0 * share(weight),
+            ink(share(weight).sqrt()),
+            if is_indirect { " style=dashed" } else { "" },
+        )?;
+    }
+    writeln!(out, "}}")
+}
+
+/// Up to half are chosen by their own weight, lest a long chain of callers crowd out the work.
+fn heaviest_functions(tree: &CallTree) -> Vec<(usize, Tally)> {
+    let least = tree.total().weight.div_ceil(FUNCTION_DIVISOR).max(1);
+    let mut all: Vec<_> =
+        tree.by_place().into_iter().filter(|it| it.1.total.weight >= least).collect();
+    all.sort_by_key(|&(place, it)| (Reverse(it.own.weight), place));
+    let working =
+        all.iter().take(MAX_FUNCTIONS / 2).take_while(|it| it.1.own.weight >= least).count();
+    all[working..].sort_by_key(|&(place, it)| (Reverse(it.total.weight), place));
+    all.truncate(MAX_FUNCTIONS);
+    all
+}
+
+/// Heaviest first.
+fn calls_between(tree: &CallTree, drawn: &HashSet<usize>) -> Vec<Call> {
+    // For each node, the nearest one above it that is drawn.
+    let mut above: Vec<Option<usize>> = vec![None];
+    for node in &tree.nodes[1..] {
+        let is_drawn = drawn.contains(&tree.nodes[node.parent].place);
+        above.push(if is_drawn { Some(node.parent) } else { above[node.parent] });
+    }
+    let ends = |node: usize| {
+        let (caller, callee) = (tree.nodes[above[node]?].place, tree.nodes[node].place);
+        (caller != callee && drawn.contains(&callee)).then_some((caller, callee))
+    };
+    let skipping = (1..above.len()).filter(|&it| above[it] != Some(tree.nodes[it].parent));
+    let indirect: HashSet<_> = skipping.filter_map(ends).collect();
+    let calls = tree.tally(ends).into_iter().map(|(ends @ (caller, callee), it)| Call {
+        caller,
+        callee,
+        weight: it.total.weight,
+        is_indirect: indirect.contains(&ends),
+    });
+    let mut calls: Vec<_> = calls.collect();
+    calls.sort_by_key(|it| (Reverse(it.weight), it.caller, it.callee));
+    calls
+}
+
+/// Each function keeps its heaviest caller.
+fn prune(calls: &mut Vec<Call>, total: u64) {
+    let (mut called, mut rank) = (HashSet::default(), 0);
+    calls.retain(|it| {
+        rank += 1;
+        called.insert(it.callee) || rank <= MAX_CALLS && it.weight >= total.div_ceil(CALL_DIVISOR)
+    });
+}
+
+/// From grey to red, as hue, saturation and value.
+fn ink(heat: f64) -> String {
+    format!("0.03 {heat:.2} 0.70")
+}
+
+/// The lines of a label, broken after punctuation where there is some.
+fn wrapped(name: &str) -> Vec<String> {
+    let name: Vec<_> =
+        shortened(&printable(name), NAME_LENGTH).chars().take(2 * NAME_LENGTH).collect();
+    let (mut lines, mut rest) = (Vec::new(), &name[..]);
+    while !rest.is_empty() {
+        let gap = || {
+            (LINE_LENGTH / 3..LINE_LENGTH)
+                .rfind(|&at| ":./ _".contains(rest[at - 1]) && rest[at] != ':')
+        };
+        let end = if rest.len() <= LINE_LENGTH { rest.len() } else { gap().unwrap_or(LINE_LENGTH) };
+        lines.push(escaped(&String::from_iter(&rest[..end])));
+        rest = &rest[end..];
+    }
+    lines
+}
+
+/// Graphviz reads entities in labels, as well as backslashes.
+fn escaped(text: &str) -> String {
+    text.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
+}

@@ -1,0 +1,299 @@
+//! The flame graph: one SVG file that needs nothing else.
+//!
+//! It holds a picture, for viewers that run no scripts, and the tree as JSON, from which
+//! `flame_graph.js` draws again. Names are only ever XML text, never part of the script.
+
+use std::io::{self, Write};
+
+use foldhash::HashMap;
+use quick_xml::escape::escape;
+use serde_json::{Value, json};
+
+use super::{CallTree, Kind, Measure, Sum, grouped, percent, printable, shortened};
+
+/// How many frames the script gets, and how many of them the picture may have.
+const MAX_FRAMES: usize = 60_000;
+const MAX_DRAWN_FRAMES: usize = 8_000;
+/// In columns.
+const MAX_NAME: usize = 2_000;
+
+// In pixels.
+const WIDTH: f64 = 1200.0;
+const MARGIN: f64 = 12.0;
+const TOP: usize = 96;
+const ROW: usize = 18;
+const CHARACTER: f64 = 7.25;
+
+const STYLE: &str = "\
+text, input { font: 13px system-ui, sans-serif; fill: #222 }
+#heading { font-size: 16px; font-weight: 600 }
+#notes, #legend text { font-size: 12px; fill: #555 }
+#frames text { font: 12px ui-monospace, Menlo, Consolas, monospace; fill: #111; white-space: pre }
+#frames g, #reset { cursor: pointer }
+#frames g:hover rect { stroke: #222 }
+#frames .above { opacity: .55 }
+#frames .match rect { fill: #e879f9 }
+#reset { fill: #0b57d0; text-decoration: underline }";
+
+/// A name for the legend, with a hue and a saturation.
+type Colour = (&'static str, u32, u32);
+const OFF_CPU: Colour = ("off the CPU", 205, 70);
+
+fn colour(kind: Kind) -> Colour {
+    match kind {
+        Kind::Program => ("program", 44, 92),
+        Kind::Library => ("library", 22, 92),
+        Kind::Managed => ("Java, JIT", 110, 48),
+        Kind::Kernel => ("kernel", 355, 72),
+        Kind::Unnamed => ("unnamed", 35, 18),
+        Kind::Label => ("", 220, 10),
+    }
+}
+
+/// A node, and the weight to the left of it.
+#[derive(Clone, Copy)]
+struct Placed {
+    node: usize,
+    start: u64,
+}
+
+struct FlameGraph<'a> {
+    tree: &'a CallTree,
+    measure: &'a Measure,
+}
+
+/// Draws `tree` with its root at the top. If it has a base, colours show the change.
+pub fn write_flame_graph(
+    out: &mut dyn Write,
+    tree: &CallTree,
+    measure: &Measure,
+) -> io::Result<()> {
+    let graph = FlameGraph { tree, measure };
+    let total = tree.total().weight.max(1) as f64;
+    let pixels = |weight: u64| weight as f64 / total * (WIDTH - 2.0 * MARGIN);
+    let mut ranked = graph.ranked();
+    let omitted = ranked.len().saturating_sub(MAX_FRAMES);
+    ranked.truncate(MAX_FRAMES);
+    let frames = graph.lay_out(&ranked);
+    let wide = ranked.iter().filter(|&&it| pixels(tree.nodes[it].total.weight) >= 1.0);
+    let wide: foldhash::HashSet<_> = wide.take(MAX_DRAWN_FRAMES).collect();
+    let drawn: Vec<_> = frames.iter().filter(|it| wide.contains(&it.node)).collect();
+    let rows = drawn.iter().map(|it| tree.nodes[it.node].depth + 1).max().unwrap_or(0);
+    let height = TOP + (rows + 1) * ROW;
+
+    writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
+    writeln!(
+        out,
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}">"#
+    )?;
+    writeln!(out, "<style>\n{STYLE}\n</style>")?;
+    writeln!(out, r#"<rect width="100%" height="100%" fill="white"/><g id="frames">"#)?;
+    for &Placed { node, start } in drawn {
+        let (x, y) = (MARGIN + pixels(start), TOP + tree.nodes[node].depth * ROW);
+        let width = pixels(tree.nodes[node].total.weight);
+        write!(
+            out,
+            r#"<g><title>{}</title><rect x="{x:.1}" y="{y}" width="{:.1}" height="{}" rx="2" fill="{}"/>"#,
+            text(&graph.tooltip(node)),
+            width - 0.5,
+            ROW - 1,
+            graph.fill(node),
+        )?;
+        if let columns @ 3.. = ((width - 6.0) / CHARACTER) as usize {
+            let label = text(&shortened(&graph.name(tree.nodes[node].place), columns));
+            write!(out, r#"<text x="{:.1}" y="{}">{label}</text>"#, x + 3.0, y + 13)?;
+        }
+        writeln!(out, "</g>")?;
+    }
+    writeln!(out, "</g>")?;
+    graph.write_header(out, &frames, omitted)?;
+    let data = graph.data(&frames, omitted).to_string();
+    writeln!(out, r#"<metadata id="data">{}</metadata>"#, quick_xml::escape::partial_escape(data))?;
+    writeln!(out, "<script><![CDATA[\n{}]]></script>\n</svg>", include_str!("flame_graph.js"))
+}
+
+fn text(text: &str) -> String {
+    escape(printable(text)).into_owned()
+}
+
+impl FlameGraph<'_> {
+    /// The nodes that have a width, by their claim to be shown: a parent's is the greater. Depth
+    /// weakens it, so that a few very deep stacks cannot crowd out all others.
+    fn ranked(&self) -> Vec<usize> {
+        let nodes = &self.tree.nodes;
+        let claim = |it: usize| nodes[it].total.weight as f64 / (nodes[it].depth + 64) as f64;
+        let mut ranked: Vec<_> =
+            (0..nodes.len()).filter(|&it| nodes[it].total.weight > 0).collect();
+        ranked.sort_by(|&a, &b| claim(b).total_cmp(&claim(a)));
+        ranked
+    }
+
+    /// Siblings go by name, so that two graphs of one program look alike.
+    fn lay_out(&self, chosen: &[usize]) -> Vec<Placed> {
+        // By depth: where the next frame starts.
+        let mut starts = vec![0];
+        let order = self.tree.walk(chosen.iter().copied(), |it| self.tree.place(it));
+        let placed = order.into_iter().map(|node| {
+            let (depth, weight) = (self.tree.nodes[node].depth, self.tree.nodes[node].total.weight);
+            let start: u64 = starts[depth];
+            starts.truncate(depth);
+            starts.extend([start.saturating_add(weight), start]);
+            Placed { node, start }
+        });
+        placed.collect()
+    }
+
+    fn name(&self, place: usize) -> String {
+        shortened(&printable(&self.tree.places[place].title()), MAX_NAME)
+    }
+
+    fn tooltip(&self, node: usize) -> String {
+        let (weight, whole) = (self.tree.nodes[node].total.weight, self.tree.total().weight);
+        let amount = self.measure.amount(weight) + &self.measure.noun();
+        let mut tooltip = format!(
+            "{} ({amount}, {}",
+            self.name(self.tree.nodes[node].place),
+            percent(weight, whole)
+        );
+        if self.tree.compares {
+            tooltip += &format!(", was {}", self.measure.amount(self.tree.nodes[node].total.base));
+        }
+        tooltip + ")"
+    }
+
+    fn colour(&self, node: usize) -> Colour {
+        let (kind, total) = (self.tree.place(node).kind, self.tree.nodes[node].total);
+        if kind != Kind::Label && total.off_cpu == total.weight { OFF_CPU } else { colour(kind) }
+    }
+
+    fn fill(&self, node: usize) -> String {
+        if self.tree.compares {
+            return fill_of_change(self.tree.nodes[node].total);
+        }
+        // Neighbours differ a little, and a function looks the same wherever it is.
+        let name = self.tree.place(node).name.bytes().take(MAX_NAME);
+        let hash = name.fold(0_u32, |hash, it| hash.wrapping_mul(31).wrapping_add(it.into()));
+        let (_, hue, saturation) = self.colour(node);
+        hsl(hue + hash % 3 * 2, saturation, 70 + hash / 3 % 4 * 3)
+    }
+
+    fn legend(&self, frames: &[Placed]) -> Vec<(&'static str, String)> {
+        if self.tree.compares {
+            let steps = [("new", 1, 0), ("doubled", 2, 1), ("the same", 1, 1), ("halved", 1, 2)];
+            let fill = |weight, base| fill_of_change(Sum { weight, base, ..Sum::default() });
+            return steps.map(|(name, weight, base)| (name, fill(weight, base))).into();
+        }
+        let used: std::collections::BTreeSet<_> =
+            frames.iter().map(|it| self.colour(it.node)).collect();
+        let named = used.into_iter().filter(|it| !it.0.is_empty());
+        named.map(|(name, hue, saturation)| (name, hsl(hue, saturation, 73))).collect()
+    }
+
+    fn notes(&self, omitted: usize) -> String {
+        let (total, mut notes) = (self.tree.total(), Vec::new());
+        if self.tree.compares {
+            let nodes = self.tree.nodes.iter().filter(|it| it.total.weight == 0);
+            let gone = nodes.fold(0, |sum: u64, it| sum.saturating_add(it.own.base));
+            notes.push(format!(
+                "The base has {}; {} of that is in stacks that are gone, and so not drawn.",
+                self.measure.amount(total.base) + &self.measure.noun(),
+                percent(gone, total.base)
+            ));
+        }
+        if omitted > 0 {
+            let omitted = grouped(omitted as u64);
+            notes.push(format!(
+                "{omitted} small frames are left out; their callers' widths include them."
+            ));
+        }
+        if notes.is_empty() {
+            return "Callers are above their callees. Width is the share of the total.".to_owned();
+        }
+        notes.join(" ")
+    }
+
+    fn write_header(
+        &self,
+        out: &mut dyn Write,
+        frames: &[Placed],
+        omitted: usize,
+    ) -> io::Result<()> {
+        writeln!(out, r#"<g id="header"><rect width="100%" height="{}" fill="white"/>"#, TOP - 2)?;
+        let heading = text(&self.measure.describe(self.tree.total()));
+        writeln!(out, r#"<text id="heading" x="{MARGIN}" y="24">{heading}</text>"#)?;
+        writeln!(
+            out,
+            r#"<text id="notes" x="{MARGIN}" y="44">{}</text>"#,
+            text(&self.notes(omitted))
+        )?;
+        write!(out, r#"<g id="legend">"#)?;
+        let mut x = MARGIN;
+        for (name, fill) in self.legend(frames) {
+            write!(out, r#"<rect x="{x}" y="53" width="11" height="11" rx="2" fill="{fill}"/>"#)?;
+            write!(out, r#"<text x="{}" y="63">{name}</text>"#, x + 15.0)?;
+            x += 30.0 + 6.5 * name.len() as f64;
+        }
+        writeln!(out, "</g></g>")
+    }
+
+    /// For the script, which names the columns of `frames`.
+    fn data(&self, frames: &[Placed], omitted: usize) -> Value {
+        let (mut places, mut fills) = (Table::default(), Table::default());
+        let rows = frames.iter().map(|&Placed { node, start }| {
+            let it = &self.tree.nodes[node];
+            let (place, fill) = (places.index(it.place), fills.index(self.fill(node)));
+            let Sum { weight, samples, base, .. } = it.total;
+            json!([it.depth, place, fill, start, weight, it.own.weight, samples, base])
+        });
+        let rows: Vec<_> = rows.collect();
+        let places = places
+            .items
+            .iter()
+            .map(|&it| [self.name(it), printable(&self.tree.places[it].library)]);
+        json!({
+            "layout": {"margin": MARGIN, "top": TOP, "row": ROW, "character": CHARACTER},
+            "steps": self.measure.steps(),
+            "noun": printable(&self.measure.noun()),
+            "showsSamples": self.measure.shows_samples,
+            "compares": self.tree.compares,
+            "isWhole": omitted == 0,
+            "places": places.collect::<Vec<_>>(),
+            "fills": fills.items,
+            "frames": rows,
+        })
+    }
+}
+
+/// Red for more and blue for less, as deep as the change is large for the frame.
+fn fill_of_change(sum: Sum) -> String {
+    let change = sum.distance() as f64 / sum.weight.max(sum.base).max(1) as f64;
+    let hue = if sum.weight > sum.base { 4 } else { 214 };
+    hsl(hue, (90.0 * (5.0 * change).min(1.0)) as u32, 90 - (26.0 * change) as u32)
+}
+
+/// As `#rrggbb`, which is all that some viewers know. Degrees, and percentages.
+fn hsl(hue: u32, saturation: u32, lightness: u32) -> String {
+    let lightness = f64::from(lightness) / 100.0;
+    let reach = f64::from(saturation) / 100.0 * lightness.min(1.0 - lightness);
+    let [red, green, blue] = [0.0, 8.0, 4.0].map(|offset| {
+        let turn = (offset + f64::from(hue) / 30.0) % 12.0;
+        (255.0 * (lightness - reach * (turn - 3.0).min(9.0 - turn).clamp(-1.0, 1.0))) as u8
+    });
+    format!("#{red:02x}{green:02x}{blue:02x}")
+}
+
+/// Numbers things in the order in which they come.
+#[derive(Default)]
+struct Table<T> {
+    items: Vec<T>,
+    indexes: HashMap<T, usize>,
+}
+
+impl<T: Clone + Eq + std::hash::Hash> Table<T> {
+    fn index(&mut self, item: T) -> usize {
+        *self.indexes.entry(item).or_insert_with_key(|item| {
+            self.items.push(item.clone());
+            self.items.len() - 1
+        })
+    }
+}

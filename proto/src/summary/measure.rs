@@ -1,0 +1,157 @@
+//! What is added up, and its unit.
+
+use std::ops::AddAssign;
+
+use super::grouped;
+use crate::record::source;
+use crate::{EventType, Header, Sample};
+
+/// What some samples come to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sum {
+    /// Their periods.
+    pub weight: u64,
+    /// The part of `weight` that was spent off the CPU.
+    pub off_cpu: u64,
+    /// Their number.
+    pub samples: u64,
+    /// The weight in the profile that this one is compared with.
+    pub base: u64,
+}
+
+impl Sum {
+    /// How far the weight is from the base. Without a base, that is the weight.
+    pub fn distance(&self) -> u64 {
+        self.weight.abs_diff(self.base)
+    }
+}
+
+impl AddAssign for Sum {
+    fn add_assign(&mut self, other: Self) {
+        self.weight = self.weight.saturating_add(other.weight);
+        self.off_cpu = self.off_cpu.saturating_add(other.off_cpu);
+        self.samples = self.samples.saturating_add(other.samples);
+        self.base = self.base.saturating_add(other.base);
+    }
+}
+
+/// The periods of one event. Time off the CPU is added to a clock's.
+#[derive(Clone, Debug)]
+pub struct Measure {
+    /// The event's name.
+    pub event: String,
+    /// `nanoseconds`, `cycles`, `bytes`, `count`, or whatever else a file has called it.
+    pub unit: String,
+    /// The names of the events that are left out.
+    pub omitted: Vec<String>,
+    /// Whether the number of samples tells something that their weight does not.
+    pub shows_samples: bool,
+    /// By the index of the event.
+    counted: Vec<bool>,
+}
+
+impl Measure {
+    /// Of the event at `index` in `header`.
+    pub fn new(header: &Header, index: usize) -> Self {
+        let nothing = EventType::imported("samples", "count");
+        let event = header.events.get(index).unwrap_or(&nothing);
+        let unit = match &event.unit {
+            Some(unit) => unit,
+            None if event.is_clock() || event.is_off_cpu() => "nanoseconds",
+            None if (event.source, event.config) == (source::HARDWARE, 0) => "cycles",
+            None => "count",
+        };
+        let counts =
+            |(at, it): (usize, &EventType)| at == index || event.is_clock() && it.is_off_cpu();
+        let counted: Vec<_> = header.events.iter().enumerate().map(counts).collect();
+        let omitted = header.events.iter().zip(&counted).filter(|it| !it.1);
+        Self {
+            event: event.name.clone(),
+            unit: unit.to_owned(),
+            omitted: omitted.map(|it| it.0.name.clone()).collect(),
+            shows_samples: !header.is_untimed && event.name != nothing.name,
+            counted,
+        }
+    }
+
+    /// What `sample` adds, if it counts.
+    pub fn of(&self, sample: &Sample) -> Option<Sum> {
+        self.counted.get(sample.event)?.then(|| Sum {
+            weight: sample.period,
+            off_cpu: sample.off_cpu.map_or(0, |_| sample.period),
+            samples: sample.count,
+            base: 0,
+        })
+    }
+
+    /// The multiples of the unit, from the smallest.
+    pub(super) fn steps(&self) -> &'static [(u64, &'static str)] {
+        match self.unit.as_str() {
+            "nanoseconds" => {
+                &[(1, " ns"), (1000, " µs"), (1_000_000, " ms"), (1_000_000_000, " s")]
+            }
+            "bytes" => &[(1, " B"), (1 << 10, " KiB"), (1 << 20, " MiB"), (1 << 30, " GiB")],
+            "cycles" => &[(1, ""), (1000, " K"), (1_000_000, " M"), (1_000_000_000, " G")],
+            _ => &[(1, "")],
+        }
+    }
+
+    /// What follows an amount in a sentence, with its space, unless the amount says it all.
+    pub(super) fn noun(&self) -> String {
+        match self.unit.as_str() {
+            "nanoseconds" | "bytes" => String::new(),
+            "count" => format!(" {}", self.event),
+            unit => format!(" {unit}"),
+        }
+    }
+
+    /// `weight` to three digits or more, such as `12.5 ms`.
+    pub fn amount(&self, weight: u64) -> String {
+        let Some(&(size, name)) = self.steps().iter().rfind(|it| it.0 <= weight) else {
+            return "0".to_owned();
+        };
+        match weight as f64 / size as f64 {
+            _ if size == 1 => format!("{}{name}", grouped(weight)),
+            value @ ..9.995 => format!("{value:.2}{name}"),
+            value @ ..99.95 => format!("{value:.1}{name}"),
+            value => format!("{}{name}", grouped(value.round() as u64)),
+        }
+    }
+
+    /// Says what a whole profile comes to, such as `2.00 s of cpu-clock in 2,000 samples`.
+    pub fn describe(&self, sum: Sum) -> String {
+        let amount = self.amount(sum.weight) + &self.noun();
+        let mut text = match (sum.weight.saturating_sub(sum.off_cpu), sum.off_cpu) {
+            (_, 0) if self.unit == "count" || self.event.contains(&self.unit) => amount,
+            (_, 0) => format!("{amount} of {}", self.event),
+            (0, _) => format!("{amount} off the CPU"),
+            (on, off) => {
+                format!("{amount} ({} on the CPU, {} off)", self.amount(on), self.amount(off))
+            }
+        };
+        if self.shows_samples {
+            let plural = if sum.samples == 1 { "" } else { "s" };
+            text += &format!(" in {} sample{plural}", grouped(sum.samples));
+        }
+        text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_unit_has_its_multiples() {
+        let described = |name, unit, weight| {
+            let events = vec![EventType::imported(name, unit)];
+            let header = Header { events, is_untimed: true, ..Header::default() };
+            Measure::new(&header, 0).describe(Sum { weight, ..Sum::default() })
+        };
+        assert_eq!(described("cpu", "nanoseconds", 12_540_000), "12.5 ms of cpu");
+        assert_eq!(described("cpu", "nanoseconds", 3_600_000_000_000), "3,600 s of cpu");
+        assert_eq!(described("cpu-cycles", "cycles", 2_500_000_000), "2.50 G cycles");
+        assert_eq!(described("alloc_space", "bytes", 3 << 19), "1.50 MiB of alloc_space");
+        assert_eq!(described("page-faults", "count", 1_234_567), "1,234,567 page-faults");
+    }
+}

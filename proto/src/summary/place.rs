@@ -1,0 +1,87 @@
+//! What the nodes of a call tree stand for.
+
+use std::sync::Arc;
+
+use crate::{ArtPart, Frame, Image, ImageKind, Inventor};
+
+/// A function, a line of one, a library, or a group of threads.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place {
+    /// As the profile has it, so it may hold any character.
+    pub name: Arc<str>,
+    /// The file name of a function's library. Empty if it is not known.
+    pub library: Arc<str>,
+    /// A source file, and a line's number in it or 0.
+    pub line: Option<(Arc<str>, u32)>,
+    /// What it is.
+    pub kind: Kind,
+}
+
+/// The kinds of [`Place`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    /// A program's own code, or code from an unknown file.
+    Program,
+    /// A shared library's.
+    Library,
+    /// Bytecode, or what a runtime has made of it.
+    Managed,
+    /// The kernel's.
+    Kernel,
+    /// Code without a name.
+    Unnamed,
+    /// No code: a group of threads, or the missing part of a stack.
+    Label,
+}
+
+impl Place {
+    pub(super) fn label(name: &str) -> Self {
+        Self { name: name.into(), library: "".into(), line: None, kind: Kind::Label }
+    }
+
+    /// The function that `frame` is in.
+    pub(super) fn function(frame: &Frame) -> Self {
+        let image = frame.mapping.as_ref().map(|it| &*it.image);
+        let known = image.filter(|it| it.path != Inventor::NO_LIBRARY);
+        let library = known.map_or("", Image::file_name).into();
+        let kind = match image.map_or(Kind::Program, Kind::of) {
+            Kind::Program | Kind::Library if frame.function.is_none() => Kind::Unnamed,
+            kind => kind,
+        };
+        Self { name: frame.name().into(), library, line: None, kind }
+    }
+
+    /// The library that `frame` is in.
+    pub(super) fn library(frame: &Frame) -> Self {
+        let image = frame.mapping.as_ref().map(|it| &*it.image);
+        let name = image.map(Image::file_name).filter(|it| !it.is_empty());
+        let kind = image.map_or(Kind::Program, Kind::of);
+        Self { kind, ..Self::label(name.unwrap_or(Inventor::NO_LIBRARY)) }
+    }
+
+    /// Its name, after its line if it has one. Directories are left out.
+    pub fn title(&self) -> String {
+        let Some((path, number)) = &self.line else { return self.name.to_string() };
+        let file = path.rsplit(['/', '\\']).next().unwrap_or_default();
+        match number {
+            0 => format!("{file} {}", self.name),
+            _ => format!("{file}:{number} {}", self.name),
+        }
+    }
+}
+
+impl Kind {
+    fn of(image: &Image) -> Self {
+        let name = image.file_name();
+        let is_shared = [".so", ".dylib", ".dll", "[vdso]"].iter().any(|it| name.ends_with(it));
+        match image.kind {
+            ImageKind::Kernel => Self::Kernel,
+            ImageKind::Generated | ImageKind::Dex => Self::Managed,
+            _ if name.starts_with("[kernel") || name.ends_with(".ko") => Self::Kernel,
+            _ if Image::is_generated(&image.path) => Self::Managed,
+            _ if image.art_part().is_some_and(|it| it != ArtPart::Runtime) => Self::Managed,
+            _ if is_shared || name.contains(".so.") => Self::Library,
+            _ => Self::Program,
+        }
+    }
+}

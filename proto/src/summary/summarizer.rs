@@ -1,0 +1,187 @@
+//! From samples to a call tree.
+
+use std::io;
+
+use foldhash::HashMap;
+
+use super::{CallTree, Kind, Node, Place, Sum};
+use crate::{Frame, Sample, Shared, Stack, Thread};
+
+/// How many different paths from a root a profile may have.
+const MAX_NODES: usize = 30_000_000;
+/// Past this many stacks, frames or threads, where they led is forgotten.
+const MAX_KNOWN: usize = 500_000;
+
+/// What a frame is taken for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Grain {
+    #[default]
+    Function,
+    Line,
+    Library,
+}
+
+/// What stacks are kept apart by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Group {
+    /// Threads of one name are together, and those with none are in no group.
+    ThreadName,
+    Thread,
+    Process,
+    Container,
+}
+
+/// How samples become a tree.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shape {
+    /// What the nodes are.
+    pub grain: Grain,
+    /// What the nodes above all stacks are, if there are any.
+    pub group: Option<Group>,
+    /// Whether two profiles go in. Ids and libraries differ from run to run, so only names then count.
+    pub compares: bool,
+}
+
+/// Adds up samples. Its memory follows the number of different stacks, not that of samples.
+pub struct Summarizer {
+    shape: Shape,
+    places: Vec<Place>,
+    place_indexes: HashMap<Place, usize>,
+    nodes: Vec<Node>,
+    /// By parent and place.
+    children: HashMap<(usize, usize), usize>,
+    /// By id: the node that its stacks start from.
+    threads: HashMap<u64, usize>,
+    /// By that node and id: the leaf.
+    stacks: HashMap<(usize, u64), usize>,
+    /// By id: its places, outermost first.
+    frames: HashMap<u64, Vec<usize>>,
+}
+
+impl Summarizer {
+    /// Starts with no samples.
+    pub fn new(shape: Shape) -> Self {
+        Self {
+            shape,
+            places: vec![Place::label("all")],
+            place_indexes: HashMap::default(),
+            nodes: vec![Node::default()],
+            children: HashMap::default(),
+            threads: HashMap::default(),
+            stacks: HashMap::default(),
+            frames: HashMap::default(),
+        }
+    }
+
+    /// Adds `sum` to the stack of `sample`.
+    pub fn add(&mut self, sample: &Sample, sum: Sum) -> io::Result<()> {
+        let top = self.top(&sample.thread);
+        let key = (top, sample.stack.id());
+        let leaf = self.stacks.get(&key).copied().unwrap_or_else(|| {
+            if self.stacks.len().max(self.frames.len()).max(self.threads.len()) >= MAX_KNOWN {
+                (self.stacks, self.frames, self.threads) = Default::default();
+            }
+            let leaf = self.descend(top, &sample.stack);
+            self.stacks.insert(key, leaf);
+            leaf
+        });
+        self.nodes[leaf].own += sum;
+        if self.nodes.len() > MAX_NODES {
+            return Err(io::Error::other(format!(
+                "the profile has more than {MAX_NODES} different call paths; take a part of it with --process, --time or --focus"
+            )));
+        }
+        Ok(())
+    }
+
+    /// All that was added.
+    pub fn finish(self) -> CallTree {
+        CallTree::new(self.places, self.nodes, self.shape.compares)
+    }
+
+    fn top(&mut self, thread: &Shared<Thread>) -> usize {
+        let Some(group) = self.shape.group else { return CallTree::ROOT };
+        self.threads.get(&thread.id()).copied().unwrap_or_else(|| {
+            let name = group.name(thread, !self.shape.compares);
+            let node = name.map_or(CallTree::ROOT, |name| self.labelled(CallTree::ROOT, &name));
+            self.threads.insert(thread.id(), node);
+            node
+        })
+    }
+
+    fn descend(&mut self, mut node: usize, stack: &Stack) -> usize {
+        if stack.verdict.is_cut() {
+            node = self.labelled(node, Stack::TRUNCATED);
+        }
+        let mut known = std::mem::take(&mut self.frames);
+        for frame in stack.frames.iter().rev() {
+            for &place in &*known.entry(frame.id()).or_insert_with(|| self.places_of(frame)) {
+                if self.shape.grain != Grain::Library || self.nodes[node].place != place {
+                    node = self.child(node, place);
+                }
+            }
+        }
+        self.frames = known;
+        node
+    }
+
+    fn places_of(&mut self, frame: &Frame) -> Vec<usize> {
+        if self.shape.grain == Grain::Library {
+            return vec![self.index(Place::library(frame))];
+        }
+        let function = Place::function(frame);
+        let inlined = frame.inlined().iter().map(|it| it.function.clone());
+        let names = inlined.chain([function.name.clone()]).enumerate();
+        let places = names.map(|(at, name)| {
+            let line = frame.lines.get(at).filter(|_| self.shape.grain == Grain::Line);
+            let line = line.filter(|it| !it.file.is_empty()).map(|it| (it.file.clone(), it.number));
+            self.index(Place { name, line, ..function.clone() })
+        });
+        let mut places: Vec<_> = places.collect();
+        places.reverse();
+        places
+    }
+
+    fn index(&mut self, place: Place) -> usize {
+        let key = match place.kind {
+            Kind::Label => place.clone(),
+            _ if !self.shape.compares => place.clone(),
+            _ => Place { kind: Kind::Program, ..Place::label(&place.title()) },
+        };
+        *self.place_indexes.entry(key).or_insert_with(|| {
+            self.places.push(place);
+            self.places.len() - 1
+        })
+    }
+
+    fn labelled(&mut self, parent: usize, name: &str) -> usize {
+        let place = self.index(Place::label(name));
+        self.child(parent, place)
+    }
+
+    fn child(&mut self, parent: usize, place: usize) -> usize {
+        *self.children.entry((parent, place)).or_insert_with(|| {
+            let depth = self.nodes[parent].depth + 1;
+            self.nodes.push(Node { place, parent, depth, ..Node::default() });
+            self.nodes.len() - 1
+        })
+    }
+}
+
+impl Group {
+    /// What the group of `thread` is called.
+    pub fn name(self, thread: &Thread, with_id: bool) -> Option<String> {
+        let process = &thread.process;
+        let name = if thread.name.is_empty() { &process.name } else { &thread.name };
+        let (name, id, nameless) = match self {
+            Self::ThreadName => return (!name.is_empty()).then(|| name.clone()),
+            Self::Thread => (name, thread.tid, "[unnamed]"),
+            Self::Process => (&process.name, process.pid, "[unnamed]"),
+            Self::Container => (&process.cgroup, 0, "[no container]"),
+        };
+        let name = if name.is_empty() { nameless } else { name };
+        Some(if with_id && id != 0 { format!("{name} ({id})") } else { name.to_owned() })
+    }
+}

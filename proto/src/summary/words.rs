@@ -1,0 +1,93 @@
+//! Names and numbers as people read them.
+
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+/// `text` with escapes for what would act on a terminal, reorder a line or break an XML file.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for it in text.chars() {
+        let acts = matches!(it, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}');
+        if acts || it.is_control() {
+            shown.extend(it.escape_default());
+        } else {
+            shown.push(it);
+        }
+    }
+    shown
+}
+
+/// `name` in at most `columns`. Its template arguments and parameters go first, then its middle.
+pub fn shortened(name: &str, columns: usize) -> String {
+    if name.width() <= columns {
+        return name.to_owned();
+    }
+    let name = without_arguments(name).unwrap_or_else(|| name.to_owned());
+    if name.width() <= columns {
+        return name;
+    }
+    let fitting = |characters: &mut dyn Iterator<Item = char>, mut room: usize| -> Vec<char> {
+        let fits =
+            |it: &char| room.checked_sub(it.width().unwrap_or(1)).map(|it| room = it).is_some();
+        characters.take_while(fits).collect()
+    };
+    let head = fitting(&mut name.chars(), columns / 3);
+    let tail = fitting(&mut name.chars().rev(), columns.saturating_sub(columns / 3 + 1));
+    head.into_iter().chain(['…']).chain(tail.into_iter().rev()).collect()
+}
+
+/// Empties the brackets that follow a word. Gives nothing if one is left open, as by `operator<`.
+fn without_arguments(name: &str) -> Option<String> {
+    let (mut kept, mut depth, mut previous) = (String::new(), 0_usize, ' ');
+    for it in name.chars() {
+        match it {
+            '<' | '(' if depth > 0 => depth += 1,
+            '<' | '(' if previous.is_alphanumeric() || matches!(previous, '_' | '>') => {
+                kept.push(it);
+                depth = 1;
+            }
+            '>' | ')' if depth > 0 && previous != '-' => {
+                depth -= 1;
+                if depth == 0 {
+                    kept.extend((previous != '(').then_some('…').into_iter().chain([it]));
+                }
+            }
+            _ if depth == 0 => kept.push(it),
+            _ => {}
+        }
+        previous = it;
+    }
+    (depth == 0).then_some(kept)
+}
+
+/// `count` with its thousands apart.
+pub fn grouped(count: u64) -> String {
+    let mut digits = count.to_string();
+    for at in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(at, ',');
+    }
+    digits
+}
+
+/// The share of `part` in `whole`. Only nothing is shown as none.
+pub fn percent(part: u64, whole: u64) -> String {
+    match 100.0 * part as f64 / whole.max(1) as f64 {
+        share if part > 0 && share < 0.05 => "<0.1%".to_owned(),
+        share => format!("{share:.1}%"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_names_lose_their_arguments_and_then_their_middle() {
+        let name = "std::map<int, std::pair<int, long>>::find(int const&)";
+        assert_eq!(shortened(name, 60), name);
+        assert_eq!(shortened(name, 30), "std::map<…>::find(…)");
+        assert_eq!(shortened(name, 12), "std:…find(…)");
+        assert_eq!(shortened("<Vec<Token> as Drop>::drop", 24), "<Vec<…> as Drop>::drop");
+        assert_eq!(shortened("Matrix::operator<(Matrix)", 24), "Matrix::…erator<(Matrix)");
+        assert_eq!(shortened("計算する関数の名前", 9), "計…名前");
+    }
+}
