@@ -94,6 +94,13 @@ impl Frame {
         self.inlined().iter().map(|line| Cow::from(&*line.function)).chain([self.name()])
     }
 
+    /// Whether its function has a name of its own, rather than one from [`Image::place`].
+    pub fn is_named(&self) -> bool {
+        let file = self.mapping.as_ref().map_or("", |it| it.image.file_name());
+        let is_place = |name: &str| name.strip_prefix(file).is_some_and(|it| it.starts_with("+0x"));
+        self.function.as_ref().is_some_and(|it| !is_place(&it.name))
+    }
+
     /// Its function's name, or else its place.
     pub fn name(&self) -> Cow<'_, str> {
         match (&self.function, &self.mapping) {

@@ -36,13 +36,18 @@ pub struct Arguments {
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
-    symbols: SymbolOptions,
+    pub symbols: SymbolOptions,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
+    run_with(arguments, arguments.symbols.naming()?).map(drop)
+}
+
+/// Gives back what is needed to read the inputs again.
+pub fn run_with(arguments: &Arguments, naming: Naming) -> Result<(Conversion, Vec<Input>)> {
     let conversion = Conversion {
         presentation: arguments.presentation,
-        naming: arguments.symbols.naming()?,
+        naming,
         only: None,
         selection: arguments.selection.clone(),
     };
@@ -77,7 +82,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         file.commit(None)?;
         Written { destination: destination.clone(), samples: samples.unwrap_or(0) }.announce();
     }
-    export.map_or(Ok(()), |export| conversion.export(&inputs, export))
+    export.map_or(Ok(()), |export| conversion.export(&inputs, export))?;
+    Ok((conversion, inputs))
 }
 
 /// How inputs become outputs.
@@ -107,6 +113,11 @@ impl Conversion {
         file: &StagedFile,
     ) -> Result<Option<Stats>> {
         let mut stats = Stats::default();
+        if format == Format::PerfData && self.naming.wants_lines() {
+            terminal::say(
+                "note: perf.data has no room for source lines or inlined functions; .pftrace, .pb.gz and .json have",
+            );
+        }
         if format != Format::Perfetto {
             let merged = self.merge(inputs)?;
             if let Some(input) = merged.unsampled.first() {

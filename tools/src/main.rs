@@ -47,6 +47,7 @@ enum Cli {
     /// Show where the time went: top functions, a call tree, callers, lines, or a comparison
     Report(Box<report::Arguments>),
     /// Add names, inlined frames and source lines to a profile
+    #[command(before_help = symbolize::EXAMPLES)]
     Symbolize(Box<symbolize::Arguments>),
     /// Show a profile in Perfetto, in the Firefox Profiler or as a flame graph
     Open(Box<open::Arguments>),

@@ -19,6 +19,7 @@ mod names;
 mod off_cpu;
 mod polish;
 mod process_table;
+mod symbolizer;
 mod system;
 mod tasks;
 mod tracker;
@@ -34,6 +35,7 @@ pub use joiner::StackReading;
 pub use namer::Namer;
 pub use names::{Kallsyms, Kernel, KernelLookup};
 pub use polish::{Naming, Polisher, Proguard};
+pub use symbolizer::{Miss, SymbolFile, SymbolSource, Symbolizer, Wanted};
 pub use system::{
     BlockedThread, Details, FoundFile, GrowingFile, Inspector, ProcessSnapshot, ReadFiles,
     StackWatcher, System,

@@ -26,6 +26,8 @@ pub fn copy_trace(input: impl BufRead, mut out: impl Write) -> Result<bool, Read
 pub fn copy_all_but_samples(input: impl BufRead, out: impl Write) -> Result<bool, ReadError> {
     let (mut packets, mut out, mut sampling) =
         (PacketReader::new(input), Packets::new(out), HashSet::default());
+    // A heap profile's symbols, say, must stay with it.
+    let mut has_other_frames = false;
     while let Some((packet, bytes)) = packets.next_with_bytes()? {
         let sequence = packet.trusted_packet_sequence_id;
         if packet.trace_packet_defaults.is_some_and(|it| it.perf_sample_defaults.is_some()) {
@@ -33,9 +35,10 @@ pub fn copy_all_but_samples(input: impl BufRead, out: impl Write) -> Result<bool
         }
         let is_read = sampling.contains(&sequence)
             || packet.perf_sample.is_some()
-            || packet.module_symbols.is_some()
+            || packet.module_symbols.is_some() && !has_other_frames
             || packet.track_event.is_some_and(|event| vocabulary::is_ours(&event));
         if !is_read {
+            has_other_frames |= packet.interned_data.is_some_and(|it| !it.frames.is_empty());
             out.push_encoded(&bytes)?;
         }
     }

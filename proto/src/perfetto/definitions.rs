@@ -2,9 +2,10 @@
 
 use foldhash::HashMap;
 
+use super::lines::{LateLines, is_made_up};
 use super::schema::{self, InternedData, InternedString};
 use super::vocabulary::{KERNEL_PATH, UNKNOWN_PATH, text};
-use crate::{Frame, Function, Image, ImageKind, Mapping, Shared, Stack, Verdict};
+use crate::{Frame, Function, Image, ImageKind, Line, Mapping, Shared, Stack, Verdict};
 
 const MADE_UP_KERNEL: u64 = 0xffff_8000_0000_0000;
 
@@ -15,16 +16,7 @@ pub struct Code {
     kernel: HashMap<u64, Shared<Mapping>>,
     /// traced_perf keeps the kernel's addresses secret, so each of its functions is given one.
     kernel_addresses: HashMap<Vec<u8>, u64>,
-    /// The names that came after their frames, by path and address.
-    late_names: HashMap<String, HashMap<u64, Vec<u8>>>,
-}
-
-impl Code {
-    pub fn add_names(&mut self, module: schema::ModuleSymbols) {
-        let names = module.address_symbols.into_iter();
-        let names = names.filter_map(|mut it| Some((it.address, it.lines.pop()?.function_name)));
-        self.late_names.entry(module.path).or_default().extend(names);
-    }
+    pub late_lines: LateLines,
 }
 
 #[derive(Default)]
@@ -32,7 +24,10 @@ pub struct Definitions {
     function_names: HashMap<u64, Vec<u8>>,
     build_ids: HashMap<u64, Vec<u8>>,
     paths: HashMap<u64, Vec<u8>>,
+    source_paths: HashMap<u64, Vec<u8>>,
     mappings: HashMap<u64, Shared<Mapping>>,
+    /// For each mapping with [`LateLines`], its module there.
+    modules: HashMap<u64, usize>,
     frames: HashMap<u64, Shared<Frame>>,
     callstacks: HashMap<u64, Vec<u64>>,
     stacks: HashMap<(u64, Verdict), Shared<Stack>>,
@@ -44,8 +39,15 @@ impl Definitions {
         self.function_names.extend(entries(data.function_names));
         self.build_ids.extend(entries(data.build_ids));
         self.paths.extend(entries(data.mapping_paths));
+        self.source_paths.extend(entries(data.source_paths));
         for entry in &data.mappings {
-            if let Some(mapping) = self.mapping(entry, code) {
+            let parts =
+                entry.path_string_ids.iter().take(256).filter_map(|iid| self.paths.get(iid));
+            let path: String = parts.map(|part| format!("/{}", text(part))).collect();
+            let build_id = self.build_ids.get(&entry.build_id).cloned().unwrap_or_default();
+            self.modules.extend(code.late_lines.module(&path, &build_id).map(|it| (entry.iid, it)));
+            let build_id = if is_made_up(&build_id) { Vec::new() } else { build_id };
+            if let Some(mapping) = Self::mapping(entry, &path, build_id, code) {
                 self.mappings.insert(entry.iid, mapping);
             }
         }
@@ -55,10 +57,13 @@ impl Definitions {
         self.callstacks.extend(data.callstacks.into_iter().map(|it| (it.iid, it.frame_ids)));
     }
 
-    fn mapping(&self, entry: &schema::Mapping, code: &mut Code) -> Option<Shared<Mapping>> {
-        let parts = entry.path_string_ids.iter().take(256).filter_map(|iid| self.paths.get(iid));
-        let path: String = parts.map(|part| format!("/{}", text(part))).collect();
-        let (path, kind) = match path.as_str() {
+    fn mapping(
+        entry: &schema::Mapping,
+        path: &str,
+        build_id: Vec<u8>,
+        code: &mut Code,
+    ) -> Option<Shared<Mapping>> {
+        let (path, kind) = match path {
             KERNEL_PATH => (Image::KERNEL, ImageKind::Kernel),
             path if path.strip_prefix('/') == Some(Image::MODULES) => {
                 (Image::MODULES, ImageKind::Kernel)
@@ -74,7 +79,6 @@ impl Definitions {
         if path == UNKNOWN_PATH {
             return None;
         }
-        let build_id = self.build_ids.get(&entry.build_id).cloned().unwrap_or_default();
         let image = code.images.entry((path.to_owned(), build_id.clone()));
         let image = image
             .or_insert_with(|| Shared::new(Image { path: path.to_owned(), build_id, kind }))
@@ -107,17 +111,35 @@ impl Definitions {
             let next = MADE_UP_KERNEL + 16 * (code.kernel_addresses.len() as u64 + 1);
             start = *code.kernel_addresses.entry(name.cloned().unwrap_or_default()).or_insert(next);
         }
-        let name = name.or_else(|| code.late_names.get(&mapping.as_ref()?.image.path)?.get(&start));
-        let function = name.map(|name| Shared::new(Function { name: text(name), start, size: 1 }));
+        // Generated code may have another function at the address by the time that names come.
+        let is_generated = mapping.as_ref().is_some_and(|it| it.image.kind == ImageKind::Generated);
+        let late = self.modules.get(&entry.mapping_id);
+        let late =
+            late.and_then(|&module| code.late_lines.get(module, entry.rel_pc)).filter(|late| {
+                !is_generated
+                    || name.is_none_or(|name| late.iter().any(|it| it.function.as_bytes() == name))
+            });
+        let own = late.and_then(<[Line]>::last).map(|line| line.function.to_string());
+        let function = own.or(name.map(|name| text(name)));
+        let function = function.map(|name| Shared::new(Function { name, start, size: 1 }));
+        let lines = match (late, name, self.source_paths.get(&entry.source_path_iid)) {
+            (Some([only]), ..) if only.file.is_empty() && only.number == 0 => Box::default(),
+            (Some(late), ..) => late.into(),
+            (None, Some(name), Some(file)) if !file.is_empty() => {
+                [code.late_lines.line(name.clone(), file.clone(), entry.line_number)].into()
+            }
+            _ => Box::default(),
+        };
         let address = mapping
             .as_ref()
             .map_or(start, |it| start.wrapping_add(it.start).wrapping_sub(it.image_start));
-        match mapping {
-            Some(it) if it.image.kind == ImageKind::Generated || !it.contains(address) => {
+        let frame = match mapping {
+            Some(it) if is_generated || !it.contains(address) => {
                 Frame::generated(start, it.image.clone(), function)
             }
             _ => Frame::new(address, mapping, function),
-        }
+        };
+        Frame { lines, ..frame }
     }
 
     /// `None` if the stack or one of its frames was never defined.

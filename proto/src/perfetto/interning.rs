@@ -2,6 +2,7 @@
 
 use foldhash::{HashMap, HashSet};
 
+use super::lines::UnwrittenLines;
 use super::schema::{self, InternedData, InternedString};
 use super::vocabulary::{KERNEL_PATH, UNKNOWN_PATH};
 use crate::{Frame, Image, ImageKind, Mapping, Shared, Stack};
@@ -17,6 +18,7 @@ pub struct Interner {
     paths: Strings,
     /// Generated frames that were defined without a name, by their image's id and their address.
     unnamed: HashSet<(u64, u64)>,
+    pub lines: UnwrittenLines,
     /// Definitions that are not yet in the trace.
     new: InternedData,
 }
@@ -85,27 +87,38 @@ impl Interner {
         }
         let iid = next_iid(&mut self.frames, frame.id());
         let mapping = frame.mapping.as_ref();
-        let mapping_id = self.mapping(mapping);
+        let rel_pc = mapping.map_or(frame.address, |mapping| mapping.image_address(frame.address));
+        let made_up_id = self.lines.add(frame, rel_pc);
+        let mapping_id = self.mapping(mapping, made_up_id);
         if let (Some(image), None) = (mapping.and_then(generated_image), &frame.function) {
             self.unnamed.insert((image, frame.address));
         }
         let function_name_id = frame.function.as_ref().map_or(0, |function| {
             self.function_names.intern(function.name.as_bytes(), &mut self.new.function_names)
         });
-        let rel_pc = mapping.map_or(frame.address, |mapping| mapping.image_address(frame.address));
-        self.new.frames.push(schema::Frame { iid, function_name_id, mapping_id, rel_pc });
+        self.new.frames.push(schema::Frame {
+            iid,
+            function_name_id,
+            mapping_id,
+            rel_pc,
+            ..Default::default()
+        });
         iid
     }
 
-    fn mapping(&mut self, mapping: Option<&Shared<Mapping>>) -> u64 {
+    fn mapping(&mut self, mapping: Option<&Shared<Mapping>>, made_up_id: Option<Vec<u8>>) -> u64 {
         let generated = mapping.and_then(generated_image);
         let key = generated.or(mapping.map(Shared::id)).unwrap_or(0);
+        let key = if made_up_id.is_some() { !key } else { key };
         if let Some(&iid) = self.mappings.get(&key) {
             return iid;
         }
         let iid = next_iid(&mut self.mappings, key);
         let mut entry = schema::Mapping { iid, ..schema::Mapping::default() };
         let mut path = UNKNOWN_PATH;
+        if let Some(id) = made_up_id {
+            entry.build_id = self.build_ids.intern(&id, &mut self.new.build_ids);
+        }
         if let Some(mapping) = mapping {
             let image = &mapping.image;
             path = if image.path == Image::KERNEL { KERNEL_PATH } else { &image.path };

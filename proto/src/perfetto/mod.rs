@@ -5,6 +5,7 @@
 mod copy;
 mod definitions;
 mod interning;
+mod lines;
 mod packets;
 mod reader;
 mod schema;

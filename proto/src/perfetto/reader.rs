@@ -135,7 +135,7 @@ impl<R> PerfettoReader<R> {
             self.header.is_imported |= id < vocabulary::OWN_SEQUENCES.start;
             self.sequences.insert(id, Sequence { event, clock_id, ..Sequence::default() });
         }
-        packet.module_symbols.into_iter().for_each(|module| self.code.add_names(*module));
+        packet.module_symbols.into_iter().for_each(|module| self.code.late_lines.add(*module));
         packet
             .system_info
             .into_iter()

@@ -100,6 +100,8 @@ pub struct InternedData {
     pub build_ids: Vec<InternedString>,
     #[prost(message, repeated, tag = 17)]
     pub mapping_paths: Vec<InternedString>,
+    #[prost(message, repeated, tag = 18)]
+    pub source_paths: Vec<InternedString>,
     #[prost(message, repeated, tag = 19)]
     pub mappings: Vec<Mapping>,
 }
@@ -142,6 +144,10 @@ pub struct Frame {
     pub mapping_id: u64,
     #[prost(uint64, tag = 4)]
     pub rel_pc: u64,
+    #[prost(uint64, tag = 5)]
+    pub source_path_iid: u64,
+    #[prost(uint32, tag = 6)]
+    pub line_number: u32,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -308,4 +314,8 @@ pub struct AddressSymbols {
 pub struct Line {
     #[prost(bytes, tag = 1)]
     pub function_name: Vec<u8>,
+    #[prost(bytes, tag = 2)]
+    pub source_file_name: Vec<u8>,
+    #[prost(uint32, tag = 3)]
+    pub line_number: u32,
 }

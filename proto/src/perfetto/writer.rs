@@ -26,6 +26,8 @@ pub struct PerfettoWriter<W> {
     /// Threads, by pid and tid, whose slice off the CPU has begun and not ended.
     off_cpu: HashSet<(u32, u32)>,
     has_loss_track: bool,
+    /// The timestamp of the latest sample.
+    latest: u64,
     /// Past this many stacks and frames, a sequence starts its interning afresh.
     max_interned: usize,
 }
@@ -39,6 +41,13 @@ struct Sequence {
 }
 
 impl Sequence {
+    fn write_lines(&mut self, packets: &mut Packets<impl Write>, timestamp: u64) -> io::Result<()> {
+        self.interner.lines.take().into_iter().try_for_each(|module| {
+            let module_symbols = Some(Box::new(module));
+            packets.push(&TracePacket { module_symbols, ..packet(self.id, timestamp) })
+        })
+    }
+
     /// Forgets what was interned, and gives the packet that tells the reader to do the same.
     fn restart(&mut self, timestamp: u64) -> TracePacket {
         self.interner.clear();
@@ -79,6 +88,7 @@ impl<W: Write> PerfettoWriter<W> {
             threads: HashMap::default(),
             off_cpu: HashSet::default(),
             has_loss_track: false,
+            latest: 0,
             max_interned: memory / BYTES_PER_INTERNED / header.events.len().max(1),
         };
         writer.set_clocks(&header.start)?;
@@ -135,8 +145,10 @@ impl<W: Write> PerfettoWriter<W> {
         }
         // At the end of an interval, the running totals are in order and grow by its length.
         let timestamp = self.timestamp(sample.end());
+        self.latest = self.latest.max(timestamp);
         let sequence = self.sequences.get_mut(sample.event).ok_or(io::ErrorKind::InvalidInput)?;
         if sequence.interner.size() >= self.max_interned {
+            sequence.write_lines(&mut self.packets, self.latest)?;
             self.packets.push(&sequence.restart(timestamp))?;
         }
         let (callstack_iid, interned_data) = sequence.interner.stack(&sample.stack);
@@ -170,7 +182,10 @@ impl<W: Write> PerfettoWriter<W> {
         for frames in frames.chunks(1000) {
             let symbols = frames.iter().map(|frame| schema::AddressSymbols {
                 address: frame.address,
-                lines: vec![schema::Line { function_name: frame.name().into_owned().into() }],
+                lines: vec![schema::Line {
+                    function_name: frame.name().into_owned().into(),
+                    ..Default::default()
+                }],
             });
             let path =
                 frames[0].mapping.as_ref().map(|it| it.image.path.clone()).unwrap_or_default();
@@ -246,6 +261,9 @@ impl<W: Write> Writer for PerfettoWriter<W> {
     }
 
     fn flush(&mut self) -> io::Result<()> {
+        for sequence in &mut self.sequences {
+            sequence.write_lines(&mut self.packets, self.latest)?;
+        }
         self.packets.flush()
     }
 

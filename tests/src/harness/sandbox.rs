@@ -176,6 +176,7 @@ impl Sandbox {
         let mut command = Command::new("bash");
         command.args(["-ec", line]).current_dir(self.directory.path()).process_group(0);
         command.env("W", repository().join("tests/workloads")).env("USER_RUN", user_run);
+        command.env_remove("DEBUGINFOD_URLS");
         Job {
             child: command
                 .stdin(Stdio::null())

@@ -5,9 +5,10 @@ use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use ringtap_proto::{Event, Header, Writer};
+use ringtap_unwinder::Naming;
 
 use crate::convert::Conversion;
-use crate::input::Input;
+use crate::input::{Input, InputFormat};
 use crate::output::{Destination, Format, Presentation, StagedFile, Written};
 use crate::symbols::no_naming;
 
@@ -15,6 +16,8 @@ use crate::symbols::no_naming;
 pub struct Plan {
     pub destinations: Vec<Destination>,
     pub presentation: Presentation,
+    /// What is applied to each file once it is complete.
+    pub finishing: Option<Naming>,
     /// Its clocks are kept up to date, for files that start later.
     pub header: Header,
     /// For all writers together.
@@ -57,6 +60,7 @@ impl Plan {
         Ok(Files {
             outputs: outputs.collect::<io::Result<_>>()?,
             presentation: self.presentation,
+            finishing: self.finishing.clone(),
             start: time,
             samples: 0,
         })
@@ -66,6 +70,7 @@ impl Plan {
 pub struct Files {
     outputs: Vec<Output>,
     presentation: Presentation,
+    finishing: Option<Naming>,
     pub start: u64,
     pub samples: u64,
 }
@@ -78,14 +83,25 @@ struct Output {
 }
 
 impl Output {
-    fn commit(&mut self, other_name: Option<&Path>, presentation: Presentation) -> io::Result<()> {
+    fn commit(
+        &mut self,
+        other_name: Option<&Path>,
+        presentation: Presentation,
+        finishing: Option<Naming>,
+    ) -> io::Result<()> {
         let Destination { format, path } = &self.destination;
         match self.failure.take() {
             Some(failure) => Err(failure),
-            None if *format == format.while_recording() => self.file.commit(other_name),
-            None => self.file.commit_converted(other_name, |trace, file| {
-                Conversion { presentation, ..Conversion::new(no_naming()) }
-                    .write(&[Input::of_trace(path, trace)], *format, file)
+            None if *format == format.while_recording() && finishing.is_none() => {
+                self.file.commit(other_name)
+            }
+            None => self.file.commit_converted(other_name, |recording, file| {
+                let mut input = Input::of_trace(path, recording);
+                if *format == Format::PerfData {
+                    input.format = InputFormat::PerfData;
+                }
+                Conversion { presentation, ..Conversion::new(finishing.unwrap_or_else(no_naming)) }
+                    .write(&[input], *format, file)
                     .map(drop)
                     .map_err(flatten)
             }),
@@ -143,7 +159,11 @@ impl Files {
         let mut names = renamed.into_iter().flatten();
         let results = self.outputs.into_iter().map(|mut output| {
             let renamed = names.next();
-            output.commit(renamed.as_ref().map(|it| it.path.as_path()), self.presentation)?;
+            output.commit(
+                renamed.as_ref().map(|it| it.path.as_path()),
+                self.presentation,
+                self.finishing.clone(),
+            )?;
             Ok(Written {
                 destination: renamed.unwrap_or(output.destination),
                 samples: self.samples,

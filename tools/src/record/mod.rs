@@ -23,7 +23,7 @@ use self::rotation::Rotation;
 use self::sink::{Extras, Recording, Store};
 use self::system_trace::SystemTrace;
 use self::window::Window;
-use crate::options::Arguments;
+use crate::options::{Arguments, usage};
 use crate::output::{StagedFile, statistics};
 use crate::terminal;
 
@@ -41,7 +41,14 @@ pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCo
         return crate::android::run_on_phone(arguments, matches).map(|()| ExitCode::SUCCESS);
     }
     let file_to_open = arguments.file_to_open()?;
-    let naming = arguments.symbols.naming()?;
+    if let Some(option) = arguments.symbols.slow_option()
+        && arguments.rotate.or(arguments.last).is_some()
+    {
+        return usage(format!(
+            "{option} would hold up a recording with --rotate or --last; give it to `ringtap symbolize` afterwards"
+        ));
+    }
+    let (naming, finishing) = arguments.symbols.recording_namings()?;
     let mut options = arguments.options(matches, &naming)?;
     let app = package.map(|package| App::find(&Link::Local, package)).transpose()?;
     app.iter().for_each(|app| request::narrow(&mut options, app));
@@ -65,8 +72,13 @@ pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCo
     let session = Session::open(options)?;
     session.notices().iter().for_each(terminal::warn);
     let (header, budget) = (session.header().clone(), session.budget());
-    let plan =
-        Plan { destinations, presentation: arguments.presentation, header, memory: budget.writers };
+    let plan = Plan {
+        destinations,
+        presentation: arguments.presentation,
+        finishing,
+        header,
+        memory: budget.writers,
+    };
     let store: Box<dyn Store> = match arguments.last {
         Some(length) => Box::new(Window::new(plan, staged, length, budget.window)),
         None => Box::new(Rotation::new(plan, staged, arguments, system_trace)?),

@@ -1,16 +1,24 @@
-//! `ringtap symbolize`.
+//! `ringtap symbolize`: a conversion that adds lines too, and tells what it could not name.
 
-use anyhow::{Result, bail};
-use clap::Args;
+mod unnamed;
 
-use crate::input::Inputs;
+use anyhow::Result;
 
-#[derive(Args)]
-pub struct Arguments {
-    #[command(flatten)]
-    inputs: Inputs,
-}
+use self::unnamed::Unnamed;
+use crate::convert;
+pub use crate::convert::Arguments;
 
-pub fn run(_arguments: &Arguments) -> Result<()> {
-    bail!("not written yet")
+pub const EXAMPLES: &str = "\
+Examples:
+  ringtap symbolize perf.data -o lines.pb.gz
+  ringtap symbolize phone.pftrace --symbol-paths out/target/product/generic/symbols -o named.pftrace
+  ringtap symbolize profile.json.gz --debuginfod https://debuginfod.debian.net -o named.json.gz";
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let (conversion, inputs) =
+        convert::run_with(arguments, arguments.symbols.naming_with_lines()?)?;
+    let mut unnamed = Unnamed::default();
+    conversion.each_event(&inputs, |event| unnamed.add(event))?;
+    conversion.naming.symbolizer.iter().for_each(|symbolizer| unnamed.print(symbolizer));
+    Ok(())
 }

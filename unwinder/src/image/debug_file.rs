@@ -4,6 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use foldhash::HashMap;
 use object::Object;
 
@@ -45,20 +46,59 @@ impl Search {
         if build_id.is_empty() {
             return None;
         }
-        let archive = path.split_once('!').map(|it| Path::new(it.0));
-        let places = [archive, Some(Path::new(path))].into_iter().flatten().flat_map(|path| {
-            candidates(&self.paths, path, build_id, None).into_iter().chain([path.to_owned()])
-        });
-        let files = places.flat_map(|path| (self.read)(&path)).flat_map(|file| {
-            let members: Vec<_> =
-                apk::members(&file).iter().filter_map(|it| it.content(&file)).collect();
-            members.into_iter().chain([file])
-        });
-        let mut copies = files.filter_map(Elf::parse).filter(|elf| elf.build_id == build_id);
+        let places = self.places(path, build_id, None);
+        let files = places.iter().flat_map(|place| self.images_at(place, path));
+        let mut copies = files
+            .filter_map(Elf::parse)
+            .filter(|elf| unpadded(&elf.build_id) == unpadded(build_id));
         // A debug file has no code and no `.eh_frame`. It is found again for the copy that has.
         let first = copies.next()?;
         Some(if first.has_code() { first } else { copies.find(Elf::has_code).unwrap_or(first) })
     }
+
+    /// Where the image that was recorded at `path`, or its debug file, may be.
+    pub fn places(&self, path: &str, build_id: &[u8], link: Option<&str>) -> Vec<PathBuf> {
+        // On Windows, a path with two slashes in front is on another machine.
+        let path = match path.trim_start_matches(['/', '\\']) {
+            rest if rest.len() < path.len() => &format!("/{rest}"),
+            _ => path,
+        };
+        let archive = path.split_once('!').map(|it| Path::new(it.0));
+        let places = [archive, Some(Path::new(path))].into_iter().flatten().flat_map(|path| {
+            candidates(&self.paths, path, build_id, link).into_iter().chain([path.to_owned()])
+        });
+        places.collect()
+    }
+
+    /// The file at `place` or, if that is an APK, those in it that may be the image at `path`.
+    pub fn images_at(&self, place: &Path, path: &str) -> Vec<Bytes> {
+        let (name, is_archive) = (file_name(path), !path.contains('!'));
+        let images =
+            (self.read)(place).into_iter().flat_map(|file| match &apk::members(&file)[..] {
+                [] => vec![file],
+                members => {
+                    let members =
+                        members.iter().filter(|it| is_archive || file_name(&it.name) == name);
+                    members.filter_map(|it| it.content(&file)).collect()
+                }
+            });
+        images.collect()
+    }
+}
+
+/// The last part of an image's path. traced_perf writes `base.apk!lib.so`.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit(['/', '\\', '!']).next().unwrap_or_default()
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// perf and simpleperf fill the shorter kinds of build id with zeros, up to 20 bytes.
+pub fn unpadded(build_id: &[u8]) -> &[u8] {
+    let is_padded = |&size: &usize| build_id.len() == 20 && build_id[size..] == [0; 20][size..];
+    [8, 16].into_iter().find(is_padded).map_or(build_id, |size| &build_id[..size])
 }
 
 /// The first file that belongs to `elf` and adds to it, or else its MiniDebugInfo.
@@ -92,11 +132,11 @@ fn candidates(
     build_id: &[u8],
     link: Option<&str>,
 ) -> Vec<PathBuf> {
-    let hex: String = build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+    let hex = hex(unpadded(build_id));
     let by_id =
         hex.split_at_checked(2).map(|(directory, rest)| (directory, format!("{rest}.debug")));
-    let name = image.file_name().unwrap_or_default().to_string_lossy();
-    let name = name.rsplit('!').next().unwrap_or_default(); // traced_perf writes `base.apk!lib.so`
+    let path = image.to_string_lossy();
+    let name = file_name(&path);
     let link = link.and_then(|link| Path::new(link).file_name()?.to_str());
     let names =
         [Some(name), Some(&format!("{name}.debug")), link, by_id.as_ref().map(|it| it.1.as_str())];

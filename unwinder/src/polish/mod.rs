@@ -6,12 +6,13 @@ mod proguard;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use ringtap_proto::{ArtPart, Event, Frame, Function, Header, Image, ImageKind, Shared, Stack};
+use ringtap_proto::{ArtPart, Event, Frame, Function, Header, Image, Mapping, Shared, Stack};
 
 pub use self::proguard::Proguard;
-use crate::image::{Code, Content, Search};
-use crate::names::{demangle, functions};
-use crate::{ReadFiles, SymbolPaths};
+use crate::image::Search;
+use crate::names::demangle;
+use crate::symbolizer::Answer;
+use crate::{ReadFiles, SymbolPaths, Symbolizer};
 
 /// Past this many stacks or frames, all are forgotten.
 const MAX_KNOWN: usize = 100_000;
@@ -23,6 +24,8 @@ pub struct Naming {
     pub paths: Arc<SymbolPaths>,
     /// For those, and for the files that a recording names.
     pub read: ReadFiles,
+    /// Gives the frames of files the names and lines that they lack.
+    pub symbolizer: Option<Arc<Symbolizer>>,
     /// For Java and Kotlin methods.
     pub proguard: Arc<Proguard>,
     /// Whether the frames of Android's runtime stay.
@@ -30,31 +33,48 @@ pub struct Naming {
 }
 
 impl Naming {
+    /// Whether frames get source lines and inlined functions.
+    pub fn wants_lines(&self) -> bool {
+        self.symbolizer.as_ref().is_some_and(|it| it.wants_lines())
+    }
+
     /// Whether there is anything to take names from.
     pub fn has_sources(&self) -> bool {
-        !self.paths.is_empty() || !self.proguard.is_empty()
+        !self.paths.is_empty()
+            || !self.proguard.is_empty()
+            || self.symbolizer.as_ref().is_some_and(|it| it.has_sources())
     }
 }
 
 /// Applies a [`Naming`] to a stream.
 pub struct Polisher {
     proguard: Arc<Proguard>,
-    search: Option<Search>,
+    symbolizer: Option<(Arc<Symbolizer>, Search)>,
     shows_art_frames: bool,
     hides_glue: bool,
     demangles: bool,
     /// By id. Those that need no change are `None`.
     stacks: HashMap<u64, Option<Shared<Stack>>>,
     frames: HashMap<u64, Option<Shared<Frame>>>,
-    copies: HashMap<u64, Option<Code>>,
+    /// Those that were found, by their image's id and their start.
+    functions: HashMap<(u64, u64), Shared<Function>>,
 }
 
 impl Polisher {
     /// For a recording that is being made, which has sought its symbols already.
     pub fn live(naming: &Naming) -> Self {
-        let (search, hides_glue, demangles, stacks, frames, copies) = Default::default();
+        let (symbolizer, hides_glue, demangles, stacks, frames, functions) = Default::default();
         let (proguard, shows_art_frames) = (Arc::clone(&naming.proguard), naming.show_art_frames);
-        Self { proguard, search, shows_art_frames, hides_glue, demangles, stacks, frames, copies }
+        Self {
+            proguard,
+            symbolizer,
+            shows_art_frames,
+            hides_glue,
+            demangles,
+            stacks,
+            frames,
+            functions,
+        }
     }
 
     /// From now on, a live recording's stacks may run through ART.
@@ -63,14 +83,16 @@ impl Polisher {
     }
 
     fn renames(&self) -> bool {
-        self.demangles || self.search.is_some() || !self.proguard.is_empty()
+        self.demangles || self.symbolizer.is_some() || !self.proguard.is_empty()
     }
 
     /// For a file. Our own has had its glue hidden, and a second time would take native methods too.
     pub fn of_file(naming: &Naming, header: &Header) -> Self {
         let search = Search { paths: Arc::clone(&naming.paths), read: Arc::clone(&naming.read) };
+        // Our recorder has looked in the usual places already.
+        let may_find = header.is_imported || naming.has_sources();
         Self {
-            search: (!naming.paths.is_empty()).then_some(search),
+            symbolizer: naming.symbolizer.clone().filter(|_| may_find).map(|it| (it, search)),
             hides_glue: header.is_imported && !naming.show_art_frames,
             demangles: header.is_imported,
             ..Self::live(naming)
@@ -84,7 +106,7 @@ impl Polisher {
             return None;
         }
         if self.stacks.len().max(self.frames.len()) >= MAX_KNOWN {
-            (self.stacks, self.frames) = Default::default();
+            (self.stacks, self.frames, self.functions) = Default::default();
         }
         let stack = self.stacks.get(&sample.stack.id()).cloned().unwrap_or_else(|| {
             let stack = self.stack(&sample.stack);
@@ -112,27 +134,49 @@ impl Polisher {
         if let Some(known) = self.frames.get(&frame.id()) {
             return known.clone();
         }
-        let function = self.function(frame).map(Shared::new);
-        let renamed =
-            function.map(|it| Shared::new(Frame { function: Some(it), ..Frame::clone(frame) }));
-        self.frames.insert(frame.id(), renamed.clone());
-        renamed
+        let polished = self.polished(frame).map(Shared::new);
+        self.frames.insert(frame.id(), polished.clone());
+        polished
     }
 
-    fn function(&mut self, frame: &Frame) -> Option<Function> {
+    fn polished(&mut self, frame: &Frame) -> Option<Frame> {
         let mapping = frame.mapping.as_ref()?;
-        let image = &mapping.image;
-        let is_named =
-            |it: &&Shared<Function>| !it.name.starts_with(&format!("{}+0x", image.file_name()));
-        let Some(function) = frame.function.as_ref().filter(is_named) else {
-            let (range, name) =
-                functions::find(self.copy_of(image)?, mapping.image_address(frame.address))?;
-            return Some(Function {
-                name: name()?,
-                start: range.start,
-                size: range.end - range.start,
-            });
+        let named = frame.function.as_ref().filter(|_| frame.is_named());
+        let Answer { function: found, mut lines } =
+            self.resolve(frame, mapping).unwrap_or_default();
+        let changed = match (named, found) {
+            (Some(function), _) => self.renamed(function, &mapping.image).map(Shared::new),
+            (None, Some((range, name))) => {
+                let (start, size) = (range.start, range.end.wrapping_sub(range.start));
+                let new = || Shared::new(Function { name: name.to_string(), start, size });
+                Some(self.functions.entry((mapping.image.id(), start)).or_insert_with(new).clone())
+            }
+            (None, None) => None,
         };
+        if !frame.lines.is_empty() || lines.iter().all(|line| line.file.is_empty()) {
+            changed.as_ref()?;
+            lines = frame.lines.to_vec();
+        }
+        let function = changed.or_else(|| frame.function.clone());
+        let mut frame = Frame::new(frame.address, frame.mapping.clone(), function);
+        // Debug information spells some names differently, and a function has one in all outputs.
+        if let Some(own) = lines.last_mut().filter(|it| *it.function != *frame.name()) {
+            own.function = frame.name().into();
+        }
+        lines.retain(|line| !line.function.is_empty());
+        frame.lines = lines.into();
+        Some(frame)
+    }
+
+    fn resolve(&self, frame: &Frame, mapping: &Mapping) -> Option<Answer> {
+        let (symbolizer, search) = self.symbolizer.as_ref()?;
+        let lacks_name = !frame.is_named();
+        let lacks_lines = symbolizer.wants_lines() && frame.lines.is_empty();
+        (lacks_name || lacks_lines)
+            .then(|| symbolizer.resolve(search, mapping, frame.address, lacks_name))?
+    }
+
+    fn renamed(&self, function: &Function, image: &Image) -> Option<Function> {
         let name = match image.art_part() {
             Some(ArtPart::Dex | ArtPart::Jit | ArtPart::Oat) => {
                 let method = glue::method(&function.name);
@@ -140,15 +184,6 @@ impl Polisher {
             }
             _ => demangle(Some(&function.name).filter(|_| self.demangles)?.as_bytes()),
         };
-        (name != function.name).then(|| Function { name, ..**function })
-    }
-
-    fn copy_of(&mut self, image: &Shared<Image>) -> Option<&Code> {
-        let search = self.search.as_ref().filter(|_| image.kind != ImageKind::Kernel)?;
-        let find = || {
-            let elf = search.copy_of(&image.path, &image.build_id)?;
-            Some(Code::of_image(image.clone(), Content::Elf(elf), Some(search.clone())))
-        };
-        self.copies.entry(image.id()).or_insert_with(find).as_ref()
+        (name != function.name).then_some(Function { name, ..*function })
     }
 }

@@ -1,0 +1,141 @@
+//! What a profile still lacks, and why.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use ringtap_proto::{Event, Frame, Image, ImageKind, Inventor, Shared, Stack};
+use ringtap_unwinder::{Miss, Symbolizer};
+
+use crate::terminal::{self, counted};
+
+/// Past this many distinct stacks, those so far are added up.
+const MAX_WAITING: usize = 100_000;
+/// How many libraries each list has.
+const MAX_LISTED: usize = 20;
+
+/// Counts the samples whose stacks have a frame without a name, or without a line.
+#[derive(Default)]
+pub struct Unnamed {
+    samples: u64,
+    /// By id, with their samples.
+    waiting: HashMap<u64, (Shared<Stack>, u64)>,
+    /// By path and build id. Frames in no mapping have neither.
+    libraries: BTreeMap<(String, Vec<u8>), Library>,
+}
+
+#[derive(Default)]
+struct Library {
+    image: Option<Shared<Image>>,
+    samples: u64,
+    unnamed: u64,
+    has_lines: bool,
+}
+
+impl Unnamed {
+    pub fn add(&mut self, event: &Event) {
+        let Event::Sample(sample) = event else { return };
+        self.samples = self.samples.saturating_add(sample.count);
+        let entry = self.waiting.entry(sample.stack.id());
+        let (_, count) = entry.or_insert_with(|| (sample.stack.clone(), 0));
+        *count = count.saturating_add(sample.count);
+        if self.waiting.len() > MAX_WAITING {
+            self.add_up();
+        }
+    }
+
+    fn add_up(&mut self) {
+        let image = |frame: &Frame| frame.mapping.as_ref().map(|it| it.image.clone());
+        for (_, (stack, count)) in self.waiting.drain() {
+            let mut frames: Vec<_> = stack.frames.iter().map(|it| (image(it), it)).collect();
+            frames.sort_by(|a, b| key(&a.0).cmp(&key(&b.0)));
+            for frames in frames.chunk_by(|a, b| key(&a.0) == key(&b.0)) {
+                let (path, build_id) = key(&frames[0].0);
+                let library = self.libraries.entry((path.into(), build_id.into())).or_default();
+                library.image.clone_from(&frames[0].0);
+                library.samples = library.samples.saturating_add(count);
+                library.has_lines |= frames.iter().any(|it| !it.1.lines.is_empty());
+                if frames.iter().any(|it| !it.1.is_named()) {
+                    library.unnamed = library.unnamed.saturating_add(count);
+                }
+            }
+        }
+    }
+
+    pub fn print(&mut self, symbolizer: &Symbolizer) {
+        self.add_up();
+        let listed = |weight: fn(&Library) -> u64| {
+            let mut libraries: Vec<_> =
+                self.libraries.values().map(|it| (weight(it), it)).collect();
+            libraries.retain(|it| it.0 > 0);
+            libraries.sort_by_key(|it| Reverse(it.0));
+            libraries
+        };
+        let (without_lines, unnamed) = (listed(Library::without_lines), listed(|it| it.unnamed));
+        self.list("named, but without source lines:", &without_lines, symbolizer);
+        self.list("still unnamed, by the samples that run through it:", &unnamed, symbolizer);
+        if unnamed.is_empty() && self.samples > 0 {
+            terminal::say("every frame has a name");
+        }
+        let images = without_lines.iter().chain(&unnamed).filter_map(|it| it.1.image.as_ref());
+        let mut misses = images.filter(|it| is_file(it)).flat_map(|it| symbolizer.misses(it));
+        if misses.any(|it| !matches!(it, Miss::NoBuildId | Miss::NotCovered(_))) {
+            terminal::say(
+                "for more, give unstripped files or their directories to --symbol-paths, or a server to --debuginfod or --breakpad-symbol-server",
+            );
+        }
+    }
+
+    fn list(&self, title: &str, libraries: &[(u64, &Library)], symbolizer: &Symbolizer) {
+        if !libraries.is_empty() {
+            terminal::say(title);
+        }
+        for &(samples, library) in libraries.iter().take(MAX_LISTED) {
+            let share = 100.0 * samples as f64 / self.samples as f64;
+            let samples = counted(samples, "sample", "samples");
+            let what = explain(library.image.as_deref(), symbolizer);
+            terminal::say(format_args!("  {share:5.1}% {samples:>15}  {what}"));
+        }
+        if let Some(more @ 1..) = libraries.len().checked_sub(MAX_LISTED) {
+            terminal::say(format_args!("  and {more} more, with fewer samples"));
+        }
+    }
+}
+
+impl Library {
+    /// Its samples, if it lacks lines and nothing else.
+    fn without_lines(&self) -> u64 {
+        let could_have = self.image.as_deref().is_some_and(is_file);
+        if could_have && self.unnamed == 0 && !self.has_lines { self.samples } else { 0 }
+    }
+}
+
+fn is_file(image: &Image) -> bool {
+    matches!(image.kind, ImageKind::Elf | ImageKind::Opaque) && !image.path.starts_with('[')
+}
+
+fn key(image: &Option<Shared<Image>>) -> (&str, &[u8]) {
+    image.as_ref().map_or(("", &[]), |it| (&it.path, &it.build_id))
+}
+
+fn explain(image: Option<&Image>, symbolizer: &Symbolizer) -> String {
+    let Some(image) = image else {
+        return format!("{}: the profile does not say what was mapped there", Inventor::NO_LIBRARY);
+    };
+    let why = match image.kind {
+        ImageKind::Kernel => "the kernel's functions can be named only while recording".to_owned(),
+        ImageKind::Generated | ImageKind::Dex => {
+            "a runtime's code can be named only while recording".to_owned()
+        }
+        ImageKind::Elf | ImageKind::Opaque => {
+            let misses: Vec<_> = symbolizer.misses(image).iter().map(|it| it.to_string()).collect();
+            misses.join("; ").replace(&format!(" in {}", image.path), "")
+        }
+    };
+    let id: String = image.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+    if id.is_empty() {
+        format!("{}: {why}", image.path)
+    } else {
+        format!("{} ({id}): {why}", image.path)
+    }
+}

@@ -1,0 +1,154 @@
+//! debuginfod and Breakpad servers.
+
+use std::io::{BufRead, BufReader, Read};
+
+use anyhow::{Result, bail};
+use bytes::Bytes;
+use flate2::bufread::MultiGzDecoder;
+use ringtap_unwinder::{Miss, SymbolFile, SymbolSource, Wanted};
+
+use super::cache::Cache;
+use super::directories::breakpad_paths;
+use super::reading::progress;
+use crate::{network, terminal};
+
+/// No download may be larger, before or after it is decompressed.
+const MAX_DOWNLOAD: u64 = 4 << 30;
+/// Linkers make none that is longer.
+const MAX_BUILD_ID: usize = 64;
+
+#[derive(Clone, Copy)]
+pub enum Protocol {
+    Debuginfod,
+    Breakpad,
+}
+
+/// The servers of one protocol. The cache is asked before any of them.
+pub struct Servers {
+    protocol: Protocol,
+    servers: Vec<Server>,
+    cache: Cache,
+}
+
+struct Server {
+    url: String,
+    /// The same without a user and a password.
+    shown: String,
+    has_failed: bool,
+}
+
+pub fn is_url(text: &str) -> bool {
+    text.starts_with("http://") || text.starts_with("https://")
+}
+
+impl Servers {
+    pub fn new(protocol: Protocol, urls: &[String], cache: Cache) -> Self {
+        let servers = urls.iter().map(|url| {
+            let url = url.trim_end_matches('/');
+            let (scheme, rest) = url.split_once("://").unwrap_or_default();
+            let user = rest.split('/').next().and_then(|it| it.rfind('@')).map_or(0, |at| at + 1);
+            let shown = format!("{scheme}://{}", &rest[user..]);
+            Server { url: url.to_owned(), shown, has_failed: false }
+        });
+        Self { protocol, servers: servers.collect(), cache }
+    }
+
+    /// Paths on a server, best first, each with the extension that its file has in the cache.
+    fn requests(&self, wanted: &Wanted<'_>) -> Vec<(String, &'static str)> {
+        let debuginfod = |kind| (format!("buildid/{}/{kind}", wanted.hex()), kind);
+        match self.protocol {
+            _ if wanted.build_id.len() > MAX_BUILD_ID => Vec::new(),
+            Protocol::Debuginfod if wanted.takes_stripped => {
+                ["debuginfo", "executable"].map(debuginfod).into()
+            }
+            Protocol::Debuginfod => vec![debuginfod("debuginfo")],
+            Protocol::Breakpad => {
+                let paths = breakpad_paths(wanted).into_iter();
+                paths.map(|parts| (parts.map(|it| escaped(&it)).join("/"), "sym")).collect()
+            }
+        }
+    }
+}
+
+impl SymbolSource for Servers {
+    fn find(&mut self, wanted: &Wanted<'_>) -> Result<SymbolFile, Miss> {
+        let mut misses = Vec::new();
+        for (path, extension) in self.requests(wanted) {
+            if let Some(file) = self.cache.get(wanted, extension) {
+                return Ok(file);
+            }
+            for server in &mut self.servers {
+                let name = wanted.name.unwrap_or("shared debug information");
+                let found = server.get(&path, name).and_then(|data| {
+                    Ok((SymbolFile::parse(data.clone(), wanted.build_id, &server.shown)?, data))
+                });
+                match found {
+                    Ok((file, data)) => {
+                        let (size, server) =
+                            (indicatif::DecimalBytes(data.len() as u64), &server.shown);
+                        terminal::say(format_args!(
+                            "fetched symbols for {name} ({size}) from {server}"
+                        ));
+                        self.cache.put(wanted, extension, &data);
+                        return Ok(file);
+                    }
+                    Err(miss) => misses.push(miss),
+                }
+            }
+        }
+        // That a server does not have it is the least that there is to say.
+        let telling = misses.into_iter().min_by_key(|it| matches!(it, Miss::NotOnServer(_)));
+        Err(telling.unwrap_or(Miss::NoFile))
+    }
+}
+
+impl Server {
+    /// One that has failed is not asked again.
+    fn get(&mut self, path: &str, name: &str) -> Result<Bytes, Miss> {
+        if !self.has_failed {
+            match download(&format!("{}/{path}", self.url), name) {
+                Ok(data) => return data.ok_or_else(|| Miss::NotOnServer(self.shown.clone())),
+                Err(error) => terminal::warn(format_args!(
+                    "going on without the symbol server {}: {}",
+                    self.shown,
+                    format!("{error:#}").replace(&self.url, &self.shown)
+                )),
+            }
+        }
+        self.has_failed = true;
+        Err(Miss::Unreachable(self.shown.clone()))
+    }
+}
+
+/// Breakpad's stores hold their files gzipped, and send them so to every client.
+fn download(url: &str, name: &str) -> Result<Option<Bytes>> {
+    let waiting = progress("asking for", name, None);
+    waiting.tick();
+    let Some(download) = network::get(url)? else { return Ok(None) };
+    drop(waiting);
+    let bar = progress("fetching", name, download.size);
+    let mut body = BufReader::with_capacity(1 << 18, bar.wrap_read(download.body));
+    let is_gzipped = body.fill_buf()?.starts_with(b"\x1f\x8b");
+    let body: Box<dyn Read> =
+        if is_gzipped { Box::new(MultiGzDecoder::new(body)) } else { Box::new(body) };
+    let mut data = Vec::new();
+    if download.size > Some(MAX_DOWNLOAD)
+        || body.take(MAX_DOWNLOAD + 1).read_to_end(&mut data)? as u64 > MAX_DOWNLOAD
+    {
+        bail!(
+            "its file for {name} is over {} GB; download that by hand, for --symbol-paths",
+            MAX_DOWNLOAD >> 30
+        );
+    }
+    Ok(Some(data.into()))
+}
+
+/// As one part of a URL's path, whatever is in it.
+fn escaped(text: &str) -> String {
+    let escape = |byte: u8| match byte {
+        b'-' | b'.' | b'_' | b'~' => char::from(byte).to_string(),
+        _ if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    text.bytes().map(escape).collect()
+}

@@ -1,0 +1,85 @@
+//! Source lines and inlined functions from DWARF. A unit is parsed when an address first needs it.
+
+use bytes::Bytes;
+use gimli::{DwarfSections, EndianSlice, LittleEndian, SectionId};
+use object::{CompressionFormat, Object, ObjectSection};
+use ringtap_proto::Line;
+
+use super::{MAX_LINES, Texts};
+use crate::image::Elf;
+
+/// No section is decompressed to more than this.
+const MAX_SECTION: u64 = 4 << 30;
+
+struct Sections {
+    own: DwarfSections<Bytes>,
+    supplement: Option<DwarfSections<Bytes>>,
+}
+
+type Context<'a> = addr2line::Context<EndianSlice<'a, LittleEndian>>;
+
+self_cell::self_cell!(
+    struct Parsed {
+        owner: Sections,
+        #[not_covariant]
+        dependent: Context,
+    }
+);
+
+pub struct Dwarf {
+    parsed: Parsed,
+    names: Texts,
+    paths: Texts,
+}
+
+impl Dwarf {
+    /// `supplement` holds what dwz has moved out of `elf`. `None` if the DWARF is damaged.
+    pub fn load(elf: &Elf, supplement: Option<&Elf>) -> Option<Self> {
+        let sections = Sections { own: sections(elf)?, supplement: supplement.and_then(sections) };
+        let parsed = Parsed::try_new(sections, |Sections { own, supplement }| {
+            let view = |section| EndianSlice::new(Bytes::as_ref(section), LittleEndian);
+            Context::from_dwarf(own.borrow_with_sup(supplement.as_ref(), view))
+        });
+        Some(Self { parsed: parsed.ok()?, names: Texts::default(), paths: Texts::default() })
+    }
+
+    /// Innermost first. The last function's name is empty if there is only a line table.
+    pub fn lines(&mut self, address: u64) -> Vec<Line> {
+        let Self { parsed, names, paths } = self;
+        let mut lines = Vec::new();
+        parsed.with_dependent(|_, context| {
+            let Ok(mut frames) = context.find_frames(address).skip_all_loads() else { return };
+            while let Ok(Some(frame)) = frames.next() {
+                let (file, number) = frame.location.map_or((None, None), |it| (it.file, it.line));
+                lines.push(Line {
+                    function: names.name(frame.function.map_or(&[], |it| it.name.slice())),
+                    file: paths.path(file.unwrap_or_default().as_bytes()),
+                    number: number.unwrap_or(0),
+                });
+            }
+        });
+        lines.split_off(lines.len().saturating_sub(MAX_LINES))
+    }
+}
+
+fn sections(elf: &Elf) -> Option<DwarfSections<Bytes>> {
+    use SectionId::*;
+
+    let object = elf.object()?;
+    let load = |id: SectionId| {
+        let is_needed = !matches!(
+            id,
+            DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes
+        );
+        let Some(section) = object.section_by_name(id.name()).filter(|_| is_needed) else {
+            return Some(Bytes::new());
+        };
+        let stored = section.compressed_data().ok()?;
+        match stored.format {
+            CompressionFormat::None => Some(elf.data.slice_ref(stored.data)),
+            _ if stored.uncompressed_size > MAX_SECTION => None,
+            _ => Some(stored.decompress().ok()?.into_owned().into()),
+        }
+    };
+    DwarfSections::load(|id| load(id).ok_or(())).ok()
+}

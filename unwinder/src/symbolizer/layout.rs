@@ -1,0 +1,77 @@
+//! From the addresses that a profile has to those that a symbol file has.
+//!
+//! A recorder that could read an image has given its mappings the file's own addresses. Others
+//! give offsets in the file (pprof, and perf without the file), or distances from the image's base
+//! (the Firefox Profiler). For both, `image_start` is the same as `file_offset`. Breakpad's
+//! addresses are distances from the base too.
+
+use std::ops::Range;
+
+use object::{Object, ObjectSegment};
+use ringtap_proto::Mapping;
+
+use crate::image::Elf;
+
+const PAGE_SIZES: [u64; 3] = [4 << 10, 16 << 10, 64 << 10];
+
+/// Where an ELF file's segments lie.
+pub struct Layout {
+    /// From the first to the last.
+    span: Range<u64>,
+    code: Vec<Range<u64>>,
+    /// A debug file has lost the offsets of its segments, with their content.
+    pub has_code: bool,
+}
+
+impl Layout {
+    pub fn of(elf: &Elf) -> Option<Self> {
+        let object = elf.object()?;
+        let segments: Vec<_> = object
+            .segments()
+            .map(|it| (it.address()..it.address().saturating_add(it.size()), it.permissions()))
+            .collect();
+        let span = segments.first().zip(segments.last()).map(|it| it.0.0.start..it.1.0.end);
+        let code = segments.into_iter().filter(|it| it.1.executable()).map(|it| it.0).collect();
+        Some(Self { span: span.unwrap_or_default(), code, has_code: elf.has_code() })
+    }
+
+    pub fn base(&self) -> u64 {
+        self.span.start
+    }
+
+    /// What to add to [`Mapping::image_address`] to get the address in `elf`.
+    pub fn bias(&self, elf: &Elf, mapping: &Mapping) -> u64 {
+        let (offset, length) = (mapping.file_offset, mapping.end.saturating_sub(mapping.start));
+        if mapping.image_start != offset {
+            return 0;
+        }
+        let is_whole = offset == 0 && length >= self.span.end.saturating_sub(self.span.start);
+        let start = match self.has_code {
+            _ if is_whole => None,
+            true => Some(elf.address_of_mapping(offset, length)),
+            false => self.start_of_code(length),
+        };
+        start.map_or(self.base(), |start| start.wrapping_sub(offset))
+    }
+
+    /// The first page of the code whose pages are `length` bytes in all.
+    fn start_of_code(&self, length: u64) -> Option<u64> {
+        PAGE_SIZES.into_iter().find_map(|page| {
+            self.code.iter().find_map(|code| {
+                let start = code.start - code.start % page;
+                (code.end.checked_next_multiple_of(page)? - start == length).then_some(start)
+            })
+        })
+    }
+}
+
+/// An image's base, if there is no ELF file to tell it. It is 0, unless the image runs at its own
+/// addresses. Linkers put those at a multiple of 2 MB, and lld moves the code on by a page.
+pub fn likely_base(mapping: &Mapping) -> u64 {
+    let bias = mapping.image_start.wrapping_sub(mapping.file_offset);
+    match bias % (2 << 20) {
+        _ if mapping.image_start != mapping.start => 0,
+        shift if PAGE_SIZES.contains(&shift) => bias - shift,
+        _ => bias,
+    }
+}

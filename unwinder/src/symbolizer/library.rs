@@ -1,0 +1,173 @@
+//! One build of an image: the files that were found for it, and what they have answered.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+
+use foldhash::{HashMap, HashSet};
+use object::Object;
+use ringtap_proto::Mapping;
+
+use super::layout::likely_base;
+use super::{Answer, Miss, SymbolFile, SymbolSource, Wanted};
+use crate::image::{Search, file_name};
+
+type Sources = [Box<dyn SymbolSource>];
+
+#[derive(Default)]
+pub struct Library {
+    build_id: Vec<u8>,
+    wants_lines: bool,
+    /// The paths that it was recorded under, and all that were tried for those.
+    recorded: HashSet<String>,
+    tried: HashSet<PathBuf>,
+    /// How many of the sources have been asked.
+    asked: usize,
+    files: Vec<SymbolFile>,
+    misses: Vec<Miss>,
+    /// By a file's index, and an address in its terms.
+    answers: HashMap<(usize, u64), Answer>,
+}
+
+impl Library {
+    pub fn new(build_id: &[u8], wants_lines: bool) -> Self {
+        Self { build_id: build_id.to_vec(), wants_lines, ..Self::default() }
+    }
+
+    /// Sources are asked only as long as something is lacking that one of them could have.
+    pub fn resolve(
+        &mut self,
+        search: &Search,
+        sources: &mut Sources,
+        mapping: &Mapping,
+        address: u64,
+        lacks_name: bool,
+    ) -> Answer {
+        let path = &mapping.image.path;
+        if !self.recorded.contains(path) {
+            self.recorded.insert(path.clone());
+            self.search(search, path);
+        }
+        loop {
+            let answer = self.answer(mapping, address);
+            let lacks_name = lacks_name && answer.function.is_none();
+            if !lacks_name && (!self.wants_lines || !answer.lines.is_empty()) {
+                return answer;
+            } else if let Some(file) = self.files.iter_mut().find(|it| it.awaits_dwarf()) {
+                let supplement = supplement(file, search, sources);
+                file.load_dwarf(supplement.as_ref().and_then(|it| Some(it.elf()?.0)));
+                self.answers.clear();
+            } else if !self.has_debug_info()
+                && let Some(source) = sources.get_mut(self.asked)
+            {
+                self.asked += 1;
+                let (build_id, name) = (&self.build_id, Some(file_name(path)));
+                let takes_stripped = lacks_name && !self.has_code();
+                let found = source.find(&Wanted { build_id, name, takes_stripped });
+                self.add(found);
+            } else {
+                return answer;
+            }
+        }
+    }
+
+    fn has_debug_info(&self) -> bool {
+        self.files.iter().any(SymbolFile::has_debug_info)
+    }
+
+    fn has_code(&self) -> bool {
+        self.files.iter().any(SymbolFile::has_code)
+    }
+
+    /// Looks in the usual places on this machine, for debug information and for the code itself,
+    /// which tells the names of stubs and how the image was mapped.
+    fn search(&mut self, search: &Search, path: &str) {
+        let mut places = VecDeque::from(search.places(path, &self.build_id, None));
+        while !(self.has_debug_info() && self.has_code())
+            && let Some(place) = places.pop_front()
+        {
+            if !self.tried.insert(place.clone()) {
+                continue;
+            }
+            for data in search.images_at(&place, path) {
+                let found = SymbolFile::parse(data, &self.build_id, &place.to_string_lossy());
+                if let Some(link) = found.as_ref().ok().and_then(debug_link) {
+                    places.extend(search.places(path, &self.build_id, Some(&link)));
+                }
+                self.add(found);
+            }
+        }
+    }
+
+    /// A build tree has many copies. One is kept only if it has more than those before it.
+    fn add(&mut self, found: Result<SymbolFile, Miss>) {
+        let symbols = |file: &SymbolFile| file.elf().and_then(|it| it.0.section_size(".symtab"));
+        match found {
+            Ok(file)
+                if file.has_debug_info() && !self.has_debug_info()
+                    || file.has_code() && !self.has_code()
+                    || self.files.iter().all(|known| symbols(known) < symbols(&file)) =>
+            {
+                self.files.push(file);
+            }
+            Err(miss) if miss != Miss::NoFile && !self.misses.contains(&miss) => {
+                self.misses.push(miss);
+            }
+            _ => {}
+        }
+    }
+
+    fn answer(&mut self, mapping: &Mapping, address: u64) -> Answer {
+        let elves = self.files.iter().filter_map(SymbolFile::elf);
+        let (bias, base) = match elves.max_by_key(|it| it.1.has_code) {
+            Some((elf, layout)) => (layout.bias(elf, mapping), layout.base()),
+            None => (0, likely_base(mapping)),
+        };
+        let mut answer = Answer::default();
+        for (index, file) in self.files.iter_mut().enumerate() {
+            let bias = if file.elf().is_some() { bias } else { bias.wrapping_sub(base) };
+            let address = mapping.image_address(address).wrapping_add(bias);
+            let found = self.answers.entry((index, address));
+            let found = found.or_insert_with(|| file.find(address, self.wants_lines));
+            if let (None, Some((range, name))) = (&answer.function, &found.function) {
+                let range = range.start.wrapping_sub(bias)..range.end.wrapping_sub(bias);
+                answer.function = Some((range, name.clone()));
+            }
+            if answer.lines.is_empty() {
+                answer.lines.clone_from(&found.lines);
+            }
+        }
+        answer
+    }
+
+    /// What this machine has comes first, and then what the sources have said.
+    pub fn misses(&self) -> Vec<Miss> {
+        if let Some(file) = self.files.iter().find(|it| it.has_debug_info()) {
+            return vec![Miss::NotCovered(file.place.clone())];
+        }
+        let is_other = |it: &Miss| matches!(it, Miss::OtherBuild(_) | Miss::Damaged(_));
+        let here = match self.files.iter().max_by_key(|it| it.is_damaged()) {
+            Some(file) if file.is_damaged() => Some(Miss::Damaged(file.place.clone())),
+            Some(file) => Some(Miss::NoDebugInfo(file.place.clone())),
+            None => (!self.misses.iter().any(is_other)).then_some(Miss::NoFile),
+        };
+        here.into_iter().chain(self.misses.iter().cloned()).collect()
+    }
+}
+
+fn debug_link(file: &SymbolFile) -> Option<String> {
+    let link = file.elf()?.0.object()?.gnu_debuglink().ok()??;
+    Some(String::from_utf8_lossy(link.0).into_owned())
+}
+
+/// The file to which dwz has moved the names that `file` shares with others.
+fn supplement(file: &SymbolFile, search: &Search, sources: &mut Sources) -> Option<SymbolFile> {
+    let (link, build_id) = file.elf()?.0.object()?.gnu_debugaltlink().ok()??;
+    let directory = Path::new(&file.place).parent()?;
+    let path = directory.join(&*String::from_utf8_lossy(link));
+    let places = search.places(&path.to_string_lossy(), build_id, None);
+    let mut files = places.iter().flat_map(|place| (search.read)(place));
+    let wanted = Wanted { build_id, name: None, takes_stripped: false };
+    files.find_map(|data| SymbolFile::parse(data, build_id, "").ok()).or_else(|| {
+        sources.iter_mut().filter(|_| !build_id.is_empty()).find_map(|it| it.find(&wanted).ok())
+    })
+}
