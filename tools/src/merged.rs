@@ -1,18 +1,26 @@
 //! The events of several inputs, in the order of their times and with their final names.
 
-use anyhow::{Context, Result};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use anyhow::{Context, Result, bail};
 use ringtap_proto::{Clocks, Event, Header, Reader};
 use ringtap_unwinder::{Naming, Polisher};
 
 use crate::input::{Input, cannot_read};
-use crate::selection::Selection;
+use crate::selection::{Filter, Selection};
+use crate::terminal;
 
 pub struct Merged<'a> {
-    /// The first input's, with the events of all.
+    /// The first input's, with the selected events of all.
     pub header: Header,
     /// Those that have no sampling events.
     pub unsampled: Vec<&'a Input>,
     sources: Vec<Source<'a>>,
+    /// The time of each source's next event, and the source's index.
+    waiting: BinaryHeap<Reverse<(u64, usize)>>,
+    filter: Option<Filter>,
+    insists: bool,
 }
 
 struct Source<'a> {
@@ -43,9 +51,10 @@ impl<'a> Merged<'a> {
         inputs: &'a [Input],
         naming: &Naming,
         clocks: Option<Clocks>,
-        _selection: &Selection,
+        selection: &Selection,
     ) -> Result<Self> {
         let (mut merged, mut unsampled, mut sources) = (None::<Header>, Vec::new(), Vec::new());
+        let (mut start, mut is_untimed) = (Some(u64::MAX), false);
         for input in inputs {
             let reader = input.reader(naming, clocks)?;
             let own = reader.header();
@@ -53,6 +62,11 @@ impl<'a> Merged<'a> {
                 unsampled.push(input);
                 continue;
             }
+            // Only our own files say when their recording began.
+            start = start
+                .filter(|_| !own.is_imported && own.start.monotonic > 0)
+                .map(|it| it.min(own.start.monotonic));
+            is_untimed |= own.is_untimed;
             let header = merged.get_or_insert_with(|| Header { events: Vec::new(), ..own.clone() });
             let places = own.events.iter().map(|event| header.add_event(event)).collect();
             let mut source = Source {
@@ -65,11 +79,51 @@ impl<'a> Merged<'a> {
             source.advance()?;
             sources.push(source);
         }
-        Ok(Self { header: merged.unwrap_or_default(), unsampled, sources })
+        let mut header = Header { is_untimed, ..merged.unwrap_or_default() };
+        let filter = (!selection.keeps_all() && !sources.is_empty())
+            .then(|| Filter::new(selection, &mut header, start));
+        let filter =
+            filter.transpose().with_context(|| format!("cannot filter {}", name(&sources)))?;
+        let times = sources
+            .iter()
+            .enumerate()
+            .filter_map(|(index, it)| Some(Reverse((it.next.as_ref()?.time(), index))));
+        Ok(Self { header, unsampled, waiting: times.collect(), sources, filter, insists: false })
+    }
+
+    /// Makes it an error, and not only a warning, if the selection leaves no sample.
+    pub fn insisting(self) -> Self {
+        Self { insists: true, ..self }
+    }
+
+    /// How many samples the selection has left out so far.
+    pub fn dropped(&self) -> u64 {
+        self.filter.as_ref().map_or(0, |it| it.dropped)
     }
 
     pub fn next(&mut self) -> Result<Option<Event>> {
-        let waiting = self.sources.iter_mut().filter(|it| it.next.is_some());
-        waiting.min_by_key(|it| it.next.as_ref().map(Event::time)).map_or(Ok(None), Source::advance)
+        while let Some(Reverse((_, index))) = self.waiting.pop() {
+            let source = &mut self.sources[index];
+            let Some(mut event) = source.advance()? else { continue };
+            self.waiting.extend(source.next.as_ref().map(|it| Reverse((it.time(), index))));
+            if self.filter.as_mut().is_none_or(|it| it.keeps(&mut event)) {
+                return Ok(Some(event));
+            }
+        }
+        if let Some(complaint) = self.filter.as_ref().and_then(Filter::complaint) {
+            let message = format!("no sample of {} {complaint}", name(&self.sources));
+            if self.insists {
+                bail!(message);
+            }
+            terminal::warn(message);
+        }
+        Ok(None)
+    }
+}
+
+fn name(sources: &[Source<'_>]) -> String {
+    match sources {
+        [only] => only.input.name.display().to_string(),
+        _ => "the merged profile".to_owned(),
     }
 }

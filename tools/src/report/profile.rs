@@ -1,0 +1,131 @@
+//! Reading what a report is about.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use ringtap_proto::summary::{CallTree, Measure, Sum, Summarizer};
+use ringtap_proto::{Event, Stats};
+use ringtap_unwinder::Naming;
+
+use super::{Arguments, By};
+use crate::input::Inputs;
+use crate::merged::Merged;
+use crate::output::SymbolExport;
+use crate::terminal;
+
+pub struct Profile {
+    pub tree: CallTree,
+    pub measure: Measure,
+    pub main: Side,
+    pub base: Option<Side>,
+    /// Whether the base was scaled to the same total.
+    pub is_normalized: bool,
+}
+
+/// One of the profiles in a tree.
+pub struct Side {
+    pub name: String,
+    pub measure: Measure,
+    pub sum: Sum,
+    /// Of the measured samples: those whose stacks are cut.
+    pub cut: u64,
+    /// Of any event: the samples that were selected, those that were not, and those that were lost.
+    pub selected: u64,
+    pub dropped: u64,
+    pub lost: u64,
+}
+
+struct Reading<'a> {
+    arguments: &'a Arguments,
+    naming: Naming,
+    export: Option<SymbolExport>,
+    summarizer: Summarizer,
+}
+
+impl Profile {
+    pub fn read(arguments: &Arguments) -> Result<Self> {
+        let (symbols, by_line) = (&arguments.symbols, arguments.by() == By::Line);
+        let mut reading = Reading {
+            arguments,
+            naming: if by_line || arguments.inline {
+                symbols.naming_with_lines()?
+            } else {
+                symbols.naming()?
+            },
+            export: symbols.export()?,
+            summarizer: Summarizer::new(arguments.shape()),
+        };
+        let main = reading.add(arguments.names(), None)?;
+        let measure = main.measure.clone();
+        let base = (!arguments.base.is_empty())
+            .then(|| reading.add(arguments.base.clone(), Some(&measure)));
+        let (base, mut tree) = (base.transpose()?, reading.summarizer.finish());
+        reading.export.map_or(Ok(()), |it| it.write())?;
+
+        let is_normalized =
+            arguments.normalize || base.as_ref().is_some_and(|it| !is_alike(&it.measure, &measure));
+        if is_normalized {
+            tree.normalize();
+        }
+        if !measure.omitted.is_empty() {
+            let (event, others) = (&measure.event, measure.omitted.join(", "));
+            terminal::say(format_args!(
+                "note: this shows {event}; --event chooses among the others: {others}"
+            ));
+        }
+        if by_line && main.sum.samples > 0 && tree.places.iter().all(|it| it.line.is_none()) {
+            terminal::warn(
+                "no source lines were found; build with -g, and name the debug files with --symbol-paths",
+            );
+        }
+        Ok(Self { tree, measure, main, base, is_normalized })
+    }
+}
+
+/// Whether the amounts of one can be taken from those of the other.
+fn is_alike(a: &Measure, b: &Measure) -> bool {
+    a.unit == b.unit
+        && (a.unit != "count" || a.event.split(':').next() == b.event.split(':').next())
+}
+
+impl Reading<'_> {
+    /// Adds a profile: as the base, if there is a `main` one to be like.
+    fn add(&mut self, names: Vec<PathBuf>, main: Option<&Measure>) -> Result<Side> {
+        let name = match &names[..] {
+            [only] if only.as_os_str() == "-" => "standard input".to_owned(),
+            [first, rest @ ..] if rest.len() > 2 => {
+                format!("{} and {} more", first.display(), rest.len())
+            }
+            all => all.iter().map(|it| it.to_string_lossy()).collect::<Vec<_>>().join(", "),
+        };
+        let inputs = Inputs { names, input_format: self.arguments.inputs.input_format }.open()?;
+        let mut merged = Merged::open(&inputs, &self.naming, None, &self.arguments.selection)?;
+        if main.is_none() && self.arguments.base.is_empty() {
+            // In a comparison, what is selected may well be new, or gone.
+            merged = merged.insisting();
+        }
+        if merged.header.events.is_empty() {
+            bail!("{name} holds no CPU samples; look at it with ringtap open");
+        }
+        for input in &merged.unsampled {
+            terminal::warn(format_args!("{} holds no CPU samples", input.name.display()));
+        }
+        let same_event =
+            main.and_then(|main| merged.header.events.iter().position(|it| it.name == main.event));
+        let measure = Measure::new(&merged.header, same_event.unwrap_or(0));
+
+        let (mut stats, mut total, mut cut) = (Stats::default(), Sum::default(), 0_u64);
+        while let Some(event) = merged.next()? {
+            stats.add(&event);
+            self.export.iter_mut().for_each(|it| it.symbols.add(&event));
+            let Event::Sample(sample) = event else { continue };
+            let Some(sum) = measure.of(&sample) else { continue };
+            total += sum;
+            cut = cut.saturating_add(if sample.stack.verdict.is_cut() { sum.samples } else { 0 });
+            let as_base = Sum { base: sum.weight, ..Sum::default() };
+            self.summarizer.add(&sample, if main.is_some() { as_base } else { sum })?;
+        }
+        let (selected, dropped, lost) = (stats.samples, merged.dropped(), stats.lost());
+        Ok(Side { name, measure, sum: total, cut, selected, dropped, lost })
+    }
+}

@@ -1,0 +1,239 @@
+//! A report for people.
+
+use std::io::{self, Write};
+
+use console::{Term, measure_text_width as width};
+use ringtap_proto::summary::{Sum, grouped, percent, printable, shortened};
+
+use super::By;
+use super::profile::{Profile, Side};
+use super::rows::{Order, Relation, Row, Rows};
+use crate::terminal::counted;
+
+/// In columns. The library is left out before names get less room than this.
+const NAME_ROOM: usize = 28;
+const MAX_LIBRARY: usize = 20;
+
+/// A line of the table. One with nothing in it is a gap.
+#[derive(Default)]
+struct Line {
+    figures: Vec<String>,
+    library: String,
+    /// What comes before the name, and after it.
+    lead: String,
+    name: String,
+    tail: String,
+}
+
+struct Table<'a> {
+    profile: &'a Profile,
+    order: Order,
+    lines: Vec<Line>,
+}
+
+pub fn print(out: &mut dyn Write, profile: &Profile, rows: &Rows, by: By) -> io::Result<()> {
+    let columns = terminal_width();
+    for line in heading(profile) {
+        write_wrapped(out, &printable(&line), columns)?;
+    }
+    if !rows.rows.is_empty() {
+        let mut table = Table { profile, order: rows.order, lines: Vec::new() };
+        table.add_titles(by);
+        for row in &rows.rows {
+            table.add_with_related(row);
+        }
+        writeln!(out)?;
+        table.write(out, columns)?;
+    }
+    if rows.hidden > 0 {
+        let more = counted(rows.hidden as u64, "more row", "more rows");
+        writeln!(out)?;
+        write_wrapped(
+            out,
+            &format!("{more}; -n and --min-percent set how many are shown."),
+            columns,
+        )?;
+    }
+    Ok(())
+}
+
+/// A pipe or a file gets whole names, unless `COLUMNS` is set.
+fn terminal_width() -> usize {
+    let asked = std::env::var("COLUMNS").ok().and_then(|it| it.parse().ok()).filter(|&it| it > 0);
+    asked.or_else(|| Some(Term::stdout().size_checked()?.1.into())).unwrap_or(usize::MAX)
+}
+
+fn write_wrapped(out: &mut dyn Write, text: &str, columns: usize) -> io::Result<()> {
+    let mut line = String::new();
+    for word in text.split_inclusive(' ') {
+        if !line.is_empty() && width(&line) + width(word.trim_end()) > columns {
+            writeln!(out, "{}", std::mem::take(&mut line).trim_end())?;
+        }
+        line += word;
+    }
+    writeln!(out, "{line}")
+}
+
+fn heading(profile: &Profile) -> Vec<String> {
+    let mut lines = describe("", &profile.main);
+    if let Some(base) = &profile.base {
+        lines.extend(describe("Base ", base));
+        let [amount, share] = change(profile, profile.tree.total());
+        lines.push(match profile.is_normalized {
+            true => "The base is scaled to the same total, so this compares shares.".to_owned(),
+            false => format!("Change: {amount} ({share}). Percentages are of the base's total."),
+        });
+    }
+    lines
+}
+
+fn describe(role: &str, side: &Side) -> Vec<String> {
+    let Side { name, measure, sum, cut, selected, dropped, lost } = side;
+    let read = selected.saturating_add(*dropped);
+    let mut facts = Vec::new();
+    if *dropped > 0 {
+        facts.push(format!(
+            "selected: {} of {}",
+            percent(*selected, read),
+            counted(read, "sample", "samples")
+        ));
+    }
+    // A file of sums does not say what its profiler lost.
+    if measure.shows_samples && sum.samples > 0 || *cut > 0 || *lost > 0 {
+        let share = |part, whole| match part {
+            0 => "none".to_owned(),
+            _ => format!("{} ({})", grouped(part), percent(part, whole)),
+        };
+        facts.push(format!("cut stacks: {}", share(*cut, sum.samples)));
+        facts.push(format!("lost samples: {}", share(*lost, lost.saturating_add(read))));
+    }
+    let total = match *sum == Sum::default() {
+        true => format!("{role}{name}: no samples of {}", measure.event),
+        false => format!("{role}{name}: {}", measure.describe(*sum)),
+    };
+    [total]
+        .into_iter()
+        .chain((!facts.is_empty()).then(|| format!("  {}", facts.join("; "))))
+        .collect()
+}
+
+/// As an amount, and as a share of the base's total.
+fn change(profile: &Profile, sum: Sum) -> [String; 2] {
+    let (distance, whole) = (sum.distance(), profile.tree.total().base);
+    let sign = if sum.weight > sum.base { "+" } else { "-" };
+    let share = match percent(distance, whole) {
+        _ if whole == 0 && distance > 0 => "new".to_owned(),
+        share if distance == 0 || share.starts_with('<') => share,
+        share => format!("{sign}{share}"),
+    };
+    [
+        format!("{}{}", if distance == 0 { "" } else { sign }, profile.measure.amount(distance)),
+        share,
+    ]
+}
+
+impl Table<'_> {
+    fn add_titles(&mut self, by: By) {
+        let titles: &[&str] = match (self.profile.tree.compares, self.order) {
+            (false, Order::Own) => &["Self", "%", "Total", "%"],
+            (false, Order::Total) => &["Total", "%", "Self", "%"],
+            (true, Order::Own) => &["Δ self", "%", "Before", "After", "Δ total"],
+            (true, Order::Total) => &["Δ total", "%", "Before", "After", "Δ self"],
+        };
+        let name = match by {
+            By::Function => "Function",
+            By::Line => "Line",
+            By::Library => "Library",
+            By::Thread => "Thread",
+            By::Process => "Process",
+            By::Container => "Container",
+        };
+        let figures = titles.iter().map(|&it| it.to_owned()).collect();
+        self.lines.push(Line {
+            figures,
+            library: "Library".into(),
+            name: name.into(),
+            ..Line::default()
+        });
+    }
+
+    fn add_with_related(&mut self, row: &Row) {
+        if self.lines.len() > 1 && !row.related.is_empty() {
+            self.lines.push(Line::default());
+        }
+        self.add(row, &row.branches, true);
+        for (relation, related) in &row.related {
+            let lead = match relation {
+                Relation::Callers => "  called by ",
+                Relation::Callees => "  calls ",
+                Relation::Functions => "  ",
+            };
+            let is_call = *relation != Relation::Functions;
+            related.rows.iter().for_each(|it| self.add(it, lead, !is_call));
+            if is_call && related.hidden > 0 {
+                let name = format!("{} more", grouped(related.hidden as u64));
+                self.lines.push(Line { lead: lead.to_owned(), name, ..Line::default() });
+            }
+        }
+    }
+
+    fn add(&mut self, row: &Row, lead: &str, shows_own: bool) {
+        let Profile { tree, measure, .. } = self.profile;
+        let (own, total) = (row.tally.own, row.tally.total);
+        let (first, second) = if self.order == Order::Own { (own, total) } else { (total, own) };
+        let pair = |sum: Sum| match tree.compares {
+            true => change(self.profile, sum),
+            false => [measure.amount(sum.weight), percent(sum.weight, tree.total().weight)],
+        };
+        let mut figures = pair(first).to_vec();
+        if tree.compares {
+            figures.extend([first.base, first.weight].map(|it| measure.amount(it)));
+        }
+        if shows_own && second != Sum::default() {
+            figures.extend(pair(second).into_iter().take(if tree.compares { 1 } else { 2 }));
+        }
+        let place = &tree.places[row.place];
+        self.lines.push(Line {
+            figures,
+            library: printable(&place.library),
+            lead: lead.to_owned(),
+            name: printable(&place.title()),
+            tail: if row.repeats > 0 { format!(" ×{}", row.repeats + 1) } else { String::new() },
+        });
+    }
+
+    fn write(&self, out: &mut dyn Write, columns: usize) -> io::Result<()> {
+        let widest = |text: &dyn Fn(&Line) -> Option<&String>| {
+            self.lines.iter().filter_map(text).map(|it| width(it)).max().unwrap_or(0)
+        };
+        let widths: Vec<_> =
+            (0..self.lines[0].figures.len()).map(|at| widest(&|it| it.figures.get(at))).collect();
+        let mut room = columns.saturating_sub(widths.iter().map(|it| it + 2).sum());
+        let library = widest(&|it| Some(&it.library)).min(if columns == usize::MAX {
+            usize::MAX
+        } else {
+            MAX_LIBRARY
+        });
+        let has_libraries = self.lines[1..].iter().any(|it| !it.library.is_empty())
+            && room >= library + 2 + NAME_ROOM;
+        room -= if has_libraries { library + 2 } else { 0 };
+
+        for line in &self.lines {
+            let mut text = String::new();
+            for (at, column) in widths.iter().enumerate() {
+                text += &format!("{:>column$}  ", line.figures.get(at).map_or("", String::as_str));
+            }
+            if has_libraries {
+                let name = shortened(&line.library, library);
+                text += &(name.clone() + &" ".repeat(library.saturating_sub(width(&name)) + 2));
+            }
+            // Of a long lead, the end tells most.
+            let excess = line.lead.chars().count().saturating_sub((room / 2).max(12));
+            let lead: String = line.lead.chars().skip(excess).collect();
+            let name =
+                shortened(&line.name, room.saturating_sub(width(&lead) + width(&line.tail)).max(8));
+            writeln!(out, "{}", format!("{text}{lead}{name}{}", line.tail).trim_end())?;
+        }
+        Ok(())
+    }
+}
