@@ -3,17 +3,21 @@
 use foldhash::HashMap;
 
 use crate::{
-    Cut, Frame, Function, Image, ImageKind, Mapping, Process, Shared, Stack, Thread, Verdict,
+    Cut, Frame, Function, Image, ImageKind, Line, Mapping, Process, Shared, Stack, Thread, Verdict,
 };
 
 /// The addresses that each library gets.
 const LIBRARY_SIZE: u64 = 1 << 32;
-/// And each function. Some readers move a caller's address back by a few bytes.
-const FUNCTION_SIZE: u64 = 16;
+/// And each function.
+const FUNCTION_SIZE: u64 = 256;
+/// And each frame in a function. Some readers move a caller's address back by a few bytes.
+const FRAME_SIZE: u64 = 8;
+/// Readers tell the kernel by its addresses.
+const KERNEL_START: u64 = 0xffff_ff00_0000_0000;
 /// Once its stacks hold this many frames, they are forgotten.
 const MAX_STACK_FRAMES: usize = 4 << 20;
 
-/// Gives equal names the same identity. It invents an address for each function, because perf.data
+/// Gives equal names the same identity. It invents an address for each frame, because perf.data
 /// and Perfetto traces need one.
 #[derive(Default)]
 pub struct Inventor {
@@ -27,7 +31,51 @@ pub struct Inventor {
 
 struct Library {
     mapping: Shared<Mapping>,
-    frames: HashMap<String, Shared<Frame>>,
+    /// How many of its addresses are given to functions.
+    used: u64,
+    /// By their function's name.
+    frames: HashMap<String, Namesakes>,
+}
+
+/// The frames of one function.
+#[derive(Default)]
+struct Namesakes {
+    by_lines: HashMap<Box<[Line]>, Shared<Frame>>,
+    function: Option<Shared<Function>>,
+}
+
+impl Library {
+    fn new(path: &str, index: usize) -> Self {
+        let (kind, start, image_start) = match path {
+            Image::KERNEL => (ImageKind::Kernel, KERNEL_START, KERNEL_START),
+            _ => (ImageKind::Elf, (index as u64 + 1) * LIBRARY_SIZE, 0),
+        };
+        let image = Shared::new(Image { path: path.to_owned(), build_id: Vec::new(), kind });
+        let end = start + LIBRARY_SIZE;
+        let mapping = Mapping { start, end, file_offset: image_start, image_start, image };
+        Self { mapping: Shared::new(mapping), used: 0, frames: HashMap::default() }
+    }
+
+    fn add(&mut self, name: &str, lines: &[Line]) -> Shared<Frame> {
+        let Namesakes { by_lines, function } = self.frames.entry(name.to_owned()).or_default();
+        let offset = by_lines.len() as u64 * FRAME_SIZE % FUNCTION_SIZE;
+        // A function with no address left goes on in another of the same name.
+        function.take_if(|_| offset == 0);
+        let function = function.get_or_insert_with(|| {
+            self.used += FUNCTION_SIZE;
+            let start = self.mapping.image_start + self.used;
+            Shared::new(Function { name: name.to_owned(), start, size: FUNCTION_SIZE })
+        });
+        let start = self.mapping.start + (function.start - self.mapping.image_start);
+        let frame = Shared::new(Frame {
+            address: start + offset + FRAME_SIZE / 2,
+            mapping: Some(self.mapping.clone()),
+            function: Some(function.clone()),
+            lines: lines.into(),
+        });
+        by_lines.insert(lines.into(), frame.clone());
+        frame
+    }
 }
 
 impl Inventor {
@@ -44,36 +92,21 @@ impl Inventor {
         self.threads.entry((process.id(), tid, name.to_owned())).or_insert_with(thread).clone()
     }
 
-    /// The frame of the function `name` in the library at `path`.
+    /// The frame of the function `name` in the library at `path`. [`Image::KERNEL`] is the kernel.
     pub fn frame(&mut self, path: &str, name: &str) -> Shared<Frame> {
-        if let Some(known) = self.libraries.get(path).and_then(|it| it.frames.get(name)) {
+        self.frame_with_lines(path, name, &[])
+    }
+
+    /// The same, at one place in the source: see [`Frame::lines`].
+    pub fn frame_with_lines(&mut self, path: &str, name: &str, lines: &[Line]) -> Shared<Frame> {
+        let known =
+            self.libraries.get(path).and_then(|it| it.frames.get(name)?.by_lines.get(lines));
+        if let Some(known) = known {
             return known.clone();
         }
-        let start = (self.libraries.len() as u64 + 1) * LIBRARY_SIZE;
-        let Library { mapping, frames } =
-            self.libraries.entry(path.to_owned()).or_insert_with(|| {
-                let image = Shared::new(Image {
-                    path: path.to_owned(),
-                    build_id: Vec::new(),
-                    kind: ImageKind::Elf,
-                });
-                let mapping = Mapping {
-                    start,
-                    end: start + LIBRARY_SIZE,
-                    file_offset: 0,
-                    image_start: 0,
-                    image,
-                };
-                Library { mapping: Shared::new(mapping), frames: HashMap::default() }
-            });
-        let start = (frames.len() as u64 + 1) * FUNCTION_SIZE;
-        let function = Shared::new(Function { name: name.to_owned(), start, size: FUNCTION_SIZE });
-        let frame = Frame::new(
-            mapping.start + start + FUNCTION_SIZE / 2,
-            Some(mapping.clone()),
-            Some(function),
-        );
-        frames.entry(name.to_owned()).or_insert(Shared::new(frame)).clone()
+        let index = self.libraries.len();
+        let library = self.libraries.entry(path.to_owned());
+        library.or_insert_with(|| Library::new(path, index)).add(name, lines)
     }
 
     /// `frames` are leaf first. A root named [`Stack::TRUNCATED`] becomes the verdict.
@@ -85,7 +118,7 @@ impl Inventor {
             self.stacks.entry(frames.iter().map(Shared::id).collect()).or_insert_with(|| {
                 self.stack_frames += frames.len();
                 let (frames, verdict) = match frames {
-                    [rest @ .., root] if root.name() == Stack::TRUNCATED => {
+                    [rest @ .., root] if !rest.is_empty() && root.name() == Stack::TRUNCATED => {
                         (rest, Verdict::Cut(Cut::Unexplained))
                     }
                     _ => (frames, Verdict::Whole),
@@ -101,5 +134,23 @@ impl Inventor {
                 })
             });
         known.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_line_has_an_address_of_its_own_inside_its_function() {
+        let (mut inventor, mut addresses) = (Inventor::default(), foldhash::HashSet::default());
+        for (path, number) in (0..100).flat_map(|it| [("lib.so", it), (Image::KERNEL, it)]) {
+            let lines = [Line { function: "f".into(), file: "f.c".into(), number }];
+            let frame = inventor.frame_with_lines(path, "f", &lines);
+            assert_eq!(frame.id(), inventor.frame_with_lines(path, "f", &lines).id());
+            let (mapping, function) = frame.mapping.as_ref().zip(frame.function.as_ref()).unwrap();
+            assert!(mapping.contains(frame.address) && addresses.insert(frame.address));
+            assert!(mapping.image_address(frame.address) - function.start < function.size);
+        }
     }
 }

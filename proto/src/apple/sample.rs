@@ -1,13 +1,172 @@
-//! Reading.
+//! The report of macOS's `sample`, and of Activity Monitor's Sample Process. Its call graph has a
+//! tree for each thread, whose rows count the samples of a node and all below it.
 
-use crate::{ReadError, Reader, Source};
+use super::tree::{Node, Outline, TreeReader};
+use crate::text::{self, Comma, Lines, MAX_TITLE_LINES};
+use crate::{EventType, Frame, Inventor, ReadError, Reader, Shared, Source};
+
+const INTRODUCTION: &str = "Analysis of sampling ";
+const GRAPH: &str = "Call graph:";
+const LATER_SECTIONS: [&str; 3] =
+    ["Total number in stack", "Sort by top of stack", "Binary Images"];
+const EXPECTED: &str = "a row of the call graph, with a count and a name";
 
 /// Whether a file that begins with `start` is of this format.
-pub fn recognizes(_start: &[u8]) -> bool {
+pub fn recognizes(start: &[u8]) -> bool {
+    let mut lines = Lines::new(start);
+    while lines.number() < 4 * MAX_TITLE_LINES as u64 && lines.advance().unwrap_or(false) {
+        if lines.text().trim_start() == GRAPH || lines.text().starts_with(INTRODUCTION) {
+            return true;
+        }
+    }
     false
 }
 
-/// Starts reading.
-pub fn open(_source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
-    Err(ReadError::Invalid("this format cannot be read yet".to_owned()))
+/// Reads the whole report, or several that follow one another.
+pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
+    let mut lines = Lines::new(source()?);
+    let mut report = Report {
+        process: (String::new(), 0),
+        interval: 1_000_000,
+        outline: Outline::new(2),
+        inventor: Inventor::default(),
+        nodes: Vec::new(),
+    };
+    let (mut is_in_graph, mut follows_blank) = (false, false);
+    while lines.advance()? {
+        let line = lines.text().trim_start();
+        if line.is_empty() || line.starts_with('#') {
+            follows_blank = true;
+            continue;
+        } else if !is_in_graph || line.starts_with(INTRODUCTION) {
+            is_in_graph = line == GRAPH;
+            report.describe(&lines)?;
+        } else if LATER_SECTIONS.iter().any(|it| line.starts_with(it)) {
+            is_in_graph = false;
+        } else if let Some(row) = split_row(lines.text()) {
+            // Half of a name would be a function of its own.
+            if !lines.is_unfinished() || line.ends_with(']') || line.contains("  (in ") {
+                report.add(row, &lines)?;
+            }
+        } else if !lines.is_unfinished() {
+            return Err(lines.unexpected(EXPECTED));
+        }
+        follows_blank = false;
+    }
+    if report.nodes.is_empty() {
+        let cause = format!("it has no rows below a line \"{GRAPH}\"; save the whole report");
+        return Err(ReadError::Invalid(cause));
+    }
+    let event = EventType::imported("cpu", "nanoseconds");
+    TreeReader::open(event, report.nodes, is_in_graph && !follows_blank)
+}
+
+/// A row's indentation, count and label.
+fn split_row(line: &str) -> Option<(usize, u64, &str)> {
+    let rest = line.trim_start_matches([' ', '\t', '+', '!', ':', '|']);
+    let (count, label) = rest.split_once([' ', '\t'])?;
+    Some((line.len() - rest.len(), count.parse().ok()?, label.trim_start()))
+}
+
+/// The nanoseconds in `10 milliseconds`.
+fn interval(text: &str) -> Option<u64> {
+    let (number, unit) = text.split_once(' ').unwrap_or(("1", text));
+    let size = match unit.trim_end_matches('s') {
+        "second" => 1_000_000_000,
+        "millisecond" => 1_000_000,
+        "microsecond" => 1000,
+        _ => return None,
+    };
+    text::rounded(text::billionths(number, Comma::Thousands)?.checked_mul(size)?)
+}
+
+struct Report {
+    /// Its name and id.
+    process: (String, u32),
+    /// In nanoseconds.
+    interval: u64,
+    outline: Outline,
+    inventor: Inventor,
+    nodes: Vec<Node>,
+}
+
+impl Report {
+    /// Reads a line outside the call graph.
+    fn describe(&mut self, lines: &Lines<'_>) -> Result<(), ReadError> {
+        self.outline.restart();
+        let line = lines.text().trim_start();
+        let mut process = None;
+        if let Some((subject, every)) =
+            line.strip_prefix(INTRODUCTION).and_then(|it| it.rsplit_once(" every "))
+        {
+            let error = || lines.error("its interval is not known; write it in milliseconds");
+            self.interval = interval(every).filter(|&it| it > 0).ok_or_else(error)?;
+            process = subject.strip_suffix(')').and_then(|it| it.rsplit_once(" (pid "));
+        } else if let Some(subject) = line.strip_prefix("Process:") {
+            process = subject.strip_suffix(']').and_then(|it| it.rsplit_once(" ["));
+        }
+        if let Some((name, pid)) = process {
+            self.process = (name.trim().to_owned(), pid.parse().unwrap_or(0));
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, row: (usize, u64, &str), lines: &Lines<'_>) -> Result<(), ReadError> {
+        let (indent, count, label) = row;
+        let too_large = || lines.error("its count is too large; correct it");
+        let weight = count.checked_mul(self.interval).ok_or_else(too_large)?;
+        let parent = self.outline.add(indent, lines)?;
+        let (thread, frame) = match parent.map(|it| &mut self.nodes[it]) {
+            Some(caller) if caller.count < count => {
+                return Err(lines.error("it has more samples than its caller has left; correct it"));
+            }
+            Some(caller) => {
+                (caller.count, caller.weight) = (caller.count - count, caller.weight - weight);
+                (caller.thread.clone(), Some(frame(&mut self.inventor, label)))
+            }
+            None => {
+                let tid = label.strip_prefix("Thread_").and_then(|it| it.split([' ', ':']).next());
+                let tid = tid.and_then(|it| it.parse::<u64>().ok()).unwrap_or(0);
+                (self.inventor.thread(self.process.1, &self.process.0, tid as u32, label), None)
+            }
+        };
+        self.nodes.push(Node { parent, thread, frame, count, weight });
+        Ok(())
+    }
+}
+
+/// `label` is `NAME  (in LIBRARY) + OFFSET  [ADDRESS]  SOURCE:LINE`, or a part of that. Code without a
+/// name is `???  (in LIBRARY)  load address START + OFFSET  [ADDRESS]`.
+fn frame(inventor: &mut Inventor, label: &str) -> Shared<Frame> {
+    let (label, addresses) = label.rsplit_once(" [0x").unwrap_or((label, ""));
+    let (addresses, source) = addresses.split_once(']').unwrap_or_default();
+    let source = source.trim_start().rsplit_once(':');
+    let source = source.and_then(|(file, number)| Some((file, number.parse().ok()?)));
+    let (name, place) = label.split_once(" (in ").unwrap_or((label, ""));
+    let (library, offsets) = place.rsplit_once(')').unwrap_or((Inventor::NO_LIBRARY, ""));
+    let first = |list: &str| list.split(',').next().unwrap_or_default().trim().to_owned();
+    let name = match (name.trim_end(), offsets.split_once(" + 0x")) {
+        ("???", Some((_, offsets))) => format!("{library}+0x{}", first(offsets)),
+        ("???", None) if !addresses.is_empty() => format!("0x{}", first(addresses)),
+        (name, _) => name.to_owned(),
+    };
+    super::frame(inventor, library, &name, source)
+}
+
+#[test]
+fn a_damaged_report_is_read_or_refused() {
+    let text = "\
+Analysis of sampling é (pid 7) every 10 milliseconds
+Process:         é [7]
+
+Call graph:
+    5 Thread_12: worker
+    + 5 main  (in a) + 41  [0x10384b549]  a.c:12
+    +   3 ???  (in a)  load address 0x1000 + 0x20  [0x1020]
+    +   ! 3 ???  [0x20,0x24]
+    +   1 a::b::h0123456789abcdef (.llvm.12)  (in a) + 1,2  [0x10,0x11]
+
+Total number in stack (recursive counted multiple, when >=5):
+";
+    text::assert_survives_damage(text, recognizes, open);
 }

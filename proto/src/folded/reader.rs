@@ -1,13 +1,197 @@
-//! Reading.
+//! Nothing marks a line's first name as a thread's, so every name is read as a frame.
 
-use crate::{ReadError, Reader, Source};
+use super::{MILLIONTHS, has_fractions};
+use crate::text::{self, Comma, Lines, MAX_DEPTH, MAX_TITLE_LINES, ONE};
+use crate::{
+    Event, EventType, Header, Inventor, ReadError, Reader, Sample, Shared, Source, Thread,
+};
+
+const EXPECTED: &str = "a stack and its count, such as \"main;work 12\"";
 
 /// Whether a file that begins with `start` is of this format.
-pub fn recognizes(_start: &[u8]) -> bool {
-    false
+pub fn recognizes(start: &[u8]) -> bool {
+    let mut lines = Lines::new(start);
+    let (mut stacks, mut others, mut has_callers) = (0, 0, false);
+    while stacks + others < 4 * MAX_TITLE_LINES && lines.advance().unwrap_or(false) {
+        match split(lines.text()) {
+            _ if is_blank_or_comment(lines.text()) => {}
+            Some(("", _)) => {}
+            Some((stack, _)) => {
+                stacks += 1;
+                has_callers |= joins_names(stack);
+            }
+            None => others += usize::from(stacks == 0 || !lines.is_unfinished()),
+        }
+    }
+    // Prose has lines that end in a number too.
+    stacks > 0 && (others == 0 || has_callers && others <= 3 * stacks)
 }
 
-/// Starts reading.
-pub fn open(_source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
-    Err(ReadError::Invalid("this format cannot be read yet".to_owned()))
+/// Checks the whole file, and starts reading.
+pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
+    let (comma, is_fractional) = survey(Stacks::new(source)?)?;
+    let event = match is_fractional {
+        true => EventType::imported("weight", MILLIONTHS),
+        false => EventType::imported("samples", "count"),
+    };
+    let mut inventor = Inventor::default();
+    Ok(Box::new(FoldedReader {
+        // It is not marked as imported, so that its names stay as they are written.
+        header: Header { events: vec![event], cpus: 1, is_untimed: true, ..Header::default() },
+        stacks: Stacks::new(source)?,
+        comma,
+        thread: inventor.thread(0, "", 0, ""),
+        inventor,
+        total: 0,
+        counted: 0,
+    }))
+}
+
+/// A line's stack and count.
+fn split(line: &str) -> Option<(&str, &str)> {
+    let (stack, count) = line.rsplit_once([' ', '\t'])?;
+    text::billionths(count, Comma::Decimal).map(|_| (stack.trim(), count))
+}
+
+/// Whether it has a semicolon that prose would not have.
+fn joins_names(text: &str) -> bool {
+    text.split(';').skip(1).any(|name| name.starts_with(|it| it != ' '))
+}
+
+fn is_blank_or_comment(line: &str) -> bool {
+    let line = line.trim_start();
+    let comment = line.strip_prefix('#').or(line.strip_prefix("//"));
+    line.is_empty() || comment.is_some_and(|it| it.starts_with(' ') || !joins_names(it))
+}
+
+/// The lines that hold stacks.
+struct Stacks {
+    lines: Lines<'static>,
+    /// How many lines at the top are a title.
+    title: u64,
+    is_truncated: bool,
+}
+
+impl Stacks {
+    fn new(source: Source<'_>) -> Result<Self, ReadError> {
+        let title = title_length(Lines::new(source()?))?;
+        Ok(Self { lines: Lines::new(source()?), title, is_truncated: false })
+    }
+
+    /// The next stack and its count.
+    fn next(&mut self) -> Result<Option<(&str, &str)>, ReadError> {
+        while self.lines.advance()? {
+            if self.lines.number() <= self.title || is_blank_or_comment(self.lines.text()) {
+                continue;
+            }
+            let parts = split(self.lines.text());
+            self.is_truncated = parts.is_none();
+            return match parts {
+                None if !self.lines.is_unfinished() => Err(self.lines.unexpected(EXPECTED)),
+                _ => Ok(parts),
+            };
+        }
+        Ok(None)
+    }
+}
+
+/// A title may end in a number, as a stack of one frame does. Such a line is part of the title if it
+/// has several words, and another line of the title or a blank one parts it from the first callers.
+fn title_length(mut lines: Lines<'_>) -> Result<u64, ReadError> {
+    let (mut certain, mut likely, mut seen) = (0, 0, 0);
+    while seen <= MAX_TITLE_LINES && lines.advance()? {
+        let line = lines.text();
+        match split(line) {
+            _ if line.is_empty() => likely = lines.number(),
+            _ if is_blank_or_comment(line) => {}
+            _ if joins_names(line) => return Ok(likely),
+            Some((name, _)) if !name.contains(' ') => break,
+            Some(_) => seen += 1,
+            None => (certain, likely, seen) = (lines.number(), lines.number(), seen + 1),
+        }
+    }
+    Ok(if seen > MAX_TITLE_LINES { 0 } else { certain })
+}
+
+/// Finds what commas do in the file's counts, and whether any count is fractional.
+fn survey(mut stacks: Stacks) -> Result<(Comma, bool), ReadError> {
+    let (mut comma, mut ambiguous, mut is_fractional, mut total) = (None, None, false, 0u128);
+    while let Some((stack, count)) = stacks.next()? {
+        let is_too_deep = stack.len() >= MAX_DEPTH && stack.split(';').count() > MAX_DEPTH;
+        let [small, large] = [Comma::Decimal, Comma::Thousands]
+            .map(|comma| text::billionths(count, comma).unwrap_or_default());
+        comma = comma.or_else(|| Comma::shown_by(count));
+        if small != large && ambiguous.is_none() {
+            let cause = format!(
+                "{count} may have a decimal comma or thousands; write counts as 1234 or 1.234"
+            );
+            ambiguous = Some(stacks.lines.error(cause));
+        }
+        is_fractional |= large % ONE != 0;
+        total = total.saturating_add(large);
+        if is_too_deep {
+            return Err(stacks.lines.error(text::too_deep()));
+        } else if text::rounded(total).is_none() {
+            return Err(stacks.lines.error("the counts add up to over 64 bits; scale them down"));
+        }
+    }
+    is_fractional |= ambiguous.is_some() && comma == Some(Comma::Decimal);
+    if let (Some(error), None) = (ambiguous, comma) {
+        return Err(error);
+    } else if total == 0 {
+        return Err(ReadError::Invalid(format!("it has no samples: no line is {EXPECTED}")));
+    } else if is_fractional && millionths(total).is_none() {
+        let cause = "its counts are too large to have fractions; round them";
+        return Err(ReadError::Invalid(cause.to_owned()));
+    }
+    Ok((comma.unwrap_or(Comma::Decimal), is_fractional))
+}
+
+fn millionths(billionths: u128) -> Option<u64> {
+    text::rounded(billionths.checked_mul(1_000_000)?)
+}
+
+struct FoldedReader {
+    header: Header,
+    stacks: Stacks,
+    comma: Comma,
+    inventor: Inventor,
+    thread: Shared<Thread>,
+    /// The sum of the lines so far, in billionths.
+    total: u128,
+    /// The sum of the samples' counts.
+    counted: u64,
+}
+
+impl Reader for FoldedReader {
+    fn header(&self) -> &Header {
+        &self.header
+    }
+
+    fn read(&mut self) -> Result<Option<Event>, ReadError> {
+        while let Some((stack, count)) = self.stacks.next()? {
+            let Some(weight @ 1..) = text::billionths(count, self.comma) else { continue };
+            self.total = self.total.saturating_add(weight);
+            let counted = text::rounded(self.total).unwrap_or(u64::MAX).max(1);
+            let count = counted - std::mem::replace(&mut self.counted, counted);
+            let exact = millionths(weight).filter(|_| has_fractions(&self.header));
+            let names = stack.rsplit(';').filter(|_| !stack.is_empty());
+            let frames: Vec<_> =
+                names.map(|name| self.inventor.frame(Inventor::NO_LIBRARY, name)).collect();
+            let (thread, stack) = (self.thread.clone(), self.inventor.stack(&frames));
+            let sample = Sample::new(0, 0, 0, exact.unwrap_or(count), thread, stack);
+            return Ok(Some(Event::Sample(Sample { count, ..sample })));
+        }
+        Ok(None)
+    }
+
+    fn is_truncated(&self) -> bool {
+        self.stacks.is_truncated
+    }
+}
+
+#[test]
+fn damaged_stacks_are_read_or_refused() {
+    let text = "A title\n\n# note\nmain;é (x);work 12\nmain 0,5\n[truncated];a;b 1,234\n 3\n";
+    text::assert_survives_damage(text, recognizes, open);
 }

@@ -1,13 +1,243 @@
-//! Reading.
+//! The text is read twice: first for its events and the names of its threads, then for its samples.
 
-use crate::{ReadError, Reader, Source};
+use foldhash::{HashMap, HashSet};
+
+use super::heading::Heading;
+use super::paragraphs::{Paragraph, Paragraphs};
+use super::{UNKNOWN, frames};
+use crate::text::Lines;
+use crate::{
+    Clocks, Event, EventType, Header, Inventor, OffCpu, ReadError, Reader, Sample, Shared, Source,
+    Stack, Thread,
+};
+
+const MAX_EVENTS: usize = 4096;
+const MAX_CPUS: u32 = 1 << 16;
+/// Once the remembered call chains take this many bytes, they are forgotten.
+const MAX_REMEMBERED: usize = 32 << 20;
+/// What perf's child is called until it has become the recorded command.
+const LAUNCHERS: [&str; 2] = ["perf", "perf-exec"];
+const UNNAMED_EVENT: &str = "samples";
 
 /// Whether a file that begins with `start` is of this format.
-pub fn recognizes(_start: &[u8]) -> bool {
-    false
+pub fn recognizes(start: &[u8]) -> bool {
+    let mut paragraphs = Paragraphs::new(Lines::new(start));
+    let is_sample = |it: Paragraph| {
+        let heading = Heading::parse(&it.heading);
+        !it.chain.is_empty() || heading.tid.is_some() && heading.event.is_some()
+    };
+    let first = std::iter::from_fn(|| paragraphs.next().ok()?).take(10).any(is_sample);
+    // A text that is damaged early on should be refused by the reader, which can say where.
+    first || paragraphs.is_within_sample() || start.starts_with(b"# ========")
 }
 
-/// Starts reading.
-pub fn open(_source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
-    Err(ReadError::Invalid("this format cannot be read yet".to_owned()))
+/// Checks the whole file, and starts reading.
+pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
+    let (mut paragraphs, mut survey) = (Paragraphs::new(Lines::new(source()?)), Survey::default());
+    while let Some(paragraph) = paragraphs.next()? {
+        survey.add(&paragraph)?;
+    }
+    if survey.events.is_empty() {
+        let cause =
+            "it has no samples as perf script prints them; check that the recording has some";
+        return Err(ReadError::Invalid(cause.to_owned()));
+    }
+    let mut seen: Vec<_> = survey.events.iter().collect();
+    seen.sort_by_key(|(name, seen)| (seen.is_off_cpu(name), seen.order));
+    let header = Header {
+        events: seen.iter().map(|(name, seen)| seen.event_type(name)).collect(),
+        cpus: survey.last_cpu + 1,
+        start: Clocks::from_fn(|_| survey.start.unwrap_or(0)),
+        is_imported: true,
+        is_untimed: survey.start.is_none(),
+        ..paragraphs.header
+    };
+    Ok(Box::new(ScriptReader {
+        events: seen.iter().zip(0..).map(|(seen, index)| (seen.0.clone(), index)).collect(),
+        has_off_cpu: header.traces_off_cpu(),
+        header,
+        paragraphs: Paragraphs::new(Lines::new(source()?)),
+        survey,
+        inventor: Inventor::default(),
+        threads: HashMap::default(),
+        stacks: HashMap::default(),
+        remembered: 0,
+        roots: HashSet::default(),
+        lacks_root: false,
+    }))
+}
+
+/// What the samples of an event have shown.
+#[derive(Default)]
+struct Seen {
+    order: usize,
+    greatest_period: Option<u64>,
+    has_details: bool,
+}
+
+impl Seen {
+    /// ringtap and simpleperf give this event the time off the CPU as its period. perf counts it.
+    fn is_off_cpu(&self, name: &str) -> bool {
+        name == EventType::off_cpu().name && !self.has_details && self.greatest_period > Some(1000)
+    }
+
+    fn event_type(&self, name: &str) -> EventType {
+        let has_part = |parts: [&str; 2]| name.split([':', '/']).any(|it| parts.contains(&it));
+        let unit = match self.greatest_period {
+            _ if self.is_off_cpu(name) => return EventType::off_cpu(),
+            Some(_) if has_part(["cpu-clock", "task-clock"]) || name == "cpu" => "nanoseconds",
+            Some(_) if has_part(["cycles", "cpu-cycles"]) => "cycles",
+            _ => "count",
+        };
+        EventType::imported(name, unit)
+    }
+}
+
+#[derive(Default)]
+struct Survey {
+    events: HashMap<String, Seen>,
+    /// By pid: the last name of its leader, or else the first of any thread.
+    processes: HashMap<u32, String>,
+    /// By tid: what a thread with one of the [`LAUNCHERS`]' names became.
+    launched: HashMap<u32, Option<String>>,
+    /// Whether some heading has no tid, so that a number at the end of a name is none either.
+    lacks_tids: bool,
+    last_cpu: u32,
+    start: Option<u64>,
+}
+
+impl Survey {
+    fn add(&mut self, paragraph: &Paragraph) -> Result<(), ReadError> {
+        let heading = Heading::parse(&paragraph.heading);
+        let (name, order) = (heading.event.unwrap_or(UNNAMED_EVENT), self.events.len());
+        let seen = match self.events.get_mut(name) {
+            Some(seen) => seen,
+            None => self.events.entry(name.to_owned()).or_insert(Seen { order, ..Seen::default() }),
+        };
+        seen.greatest_period = seen.greatest_period.max(heading.period);
+        seen.has_details |= heading.has_details;
+        self.last_cpu = self.last_cpu.max(heading.cpu.unwrap_or(0));
+        if self.events.len() > MAX_EVENTS || self.last_cpu >= MAX_CPUS {
+            let cause = format!(
+                "there are more than {MAX_EVENTS} events or {MAX_CPUS} CPUs; remove some samples"
+            );
+            return Err(ReadError::Line { line: paragraph.line, cause });
+        }
+        self.start = self.start.into_iter().chain(heading.time).min();
+        self.lacks_tids |= heading.tid.is_none();
+
+        let Some(tid @ 1..) = heading.tid else { return Ok(()) };
+        let pid = heading.pid.unwrap_or(tid);
+        let process = self.processes.entry(pid).or_default();
+        if process.is_empty() || pid == tid {
+            heading.name.clone_into(process);
+        }
+        if LAUNCHERS.contains(&heading.name) {
+            self.launched.entry(tid).or_default();
+        } else if let Some(successor @ None) = self.launched.get_mut(&tid) {
+            *successor = Some(heading.name.to_owned());
+        }
+        Ok(())
+    }
+}
+
+struct ScriptReader {
+    header: Header,
+    paragraphs: Paragraphs<'static>,
+    survey: Survey,
+    /// Their indexes in the header.
+    events: HashMap<String, usize>,
+    has_off_cpu: bool,
+    inventor: Inventor,
+    /// By pid and tid, as they were last seen.
+    threads: HashMap<(u32, u32), Shared<Thread>>,
+    /// By their text.
+    stacks: HashMap<String, Shared<Stack>>,
+    remembered: usize,
+    /// The ids of the outermost frames so far.
+    roots: HashSet<u64>,
+    /// Whether the last call chain stops where no other does, with no blank line after it.
+    lacks_root: bool,
+}
+
+impl ScriptReader {
+    fn thread(&mut self, heading: &Heading<'_>) -> Shared<Thread> {
+        let survey = &self.survey;
+        let (name, tid) = match heading.longer_name {
+            Some(name) if survey.lacks_tids => (name, 0),
+            _ => (heading.name, heading.tid.unwrap_or(0)),
+        };
+        let successor = survey.launched.get(&tid).filter(|_| LAUNCHERS.contains(&name));
+        let name = successor.and_then(Option::as_deref).unwrap_or(name);
+        let pid = heading.pid.unwrap_or(tid);
+        let process = survey.processes.get(&pid).map_or(name, String::as_str);
+        let [name, process] = [name, process].map(|it| if it == UNKNOWN { "" } else { it });
+        if let Some(known) = self.threads.get(&(pid, tid)).filter(|it| it.name == name) {
+            return known.clone();
+        }
+        let thread = self.inventor.thread(pid, process, tid, name);
+        self.threads.insert((pid, tid), thread.clone());
+        thread
+    }
+
+    fn stack(&mut self, chain: &str, is_open: bool) -> Shared<Stack> {
+        self.lacks_root = false;
+        if let Some(known) = self.stacks.get(chain) {
+            return known.clone();
+        } else if self.remembered > MAX_REMEMBERED {
+            (self.stacks, self.remembered) = Default::default();
+        }
+        let frames = frames::parse(chain, &mut self.inventor);
+        let is_new_root = frames.last().is_some_and(|root| self.roots.insert(root.id()));
+        self.lacks_root = is_open && is_new_root && self.roots.len() > 1;
+        let stack = self.inventor.stack(&frames);
+        self.remembered += 64 + chain.len();
+        self.stacks.insert(chain.to_owned(), stack.clone());
+        stack
+    }
+}
+
+impl Reader for ScriptReader {
+    fn header(&self) -> &Header {
+        &self.header
+    }
+
+    fn read(&mut self) -> Result<Option<Event>, ReadError> {
+        let Some(paragraph) = self.paragraphs.next()? else { return Ok(None) };
+        let heading = Heading::parse(&paragraph.heading);
+        let event = self.events.get(heading.event.unwrap_or(UNNAMED_EVENT)).copied().unwrap_or(0);
+        let sample = Sample::new(
+            heading.time.or(self.survey.start).unwrap_or(0),
+            heading.cpu.unwrap_or(0),
+            event,
+            heading.period.unwrap_or(1),
+            self.thread(&heading),
+            self.stack(&paragraph.chain, paragraph.is_open),
+        );
+        // It is the last event, if it is there.
+        let is_off_cpu = event + 1 == self.events.len() && self.has_off_cpu;
+        let off_cpu = is_off_cpu.then_some(OffCpu { preempted: false, continues: false });
+        Ok(Some(Event::Sample(Sample { off_cpu, ..sample })))
+    }
+
+    fn is_truncated(&self) -> bool {
+        self.paragraphs.is_truncated || self.lacks_root
+    }
+}
+
+#[test]
+fn damaged_text_is_read_or_refused() {
+    let text = "\
+# hostname : é
+perf 7/7 [001] 1.000001: PERF_RECORD_COMM: perf:7/7
+worker 12     7/8 [001] U 1.000002:     250000 cpu-clock:u:
+\tffffffff81000000 [unknown] ([kernel.kallsyms])
+\t            115e inner+0xe
+  a.c:1 (inlined)
+\t            115e outer(int)+0xe (/bin/a (deleted))
+  a.c:2
+
+       worker 12     8 1.000003:          1 page-faults:      55ed60ab215b a.so[+12] (a.so)
+";
+    crate::text::assert_survives_damage(text, recognizes, open);
 }

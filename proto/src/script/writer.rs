@@ -1,64 +1,107 @@
-//! The text that `perf script` prints, in the form that Perfetto and the Firefox Profiler read.
+//! The form that Perfetto and the Firefox Profiler read.
 
 use std::fmt::Write as _;
 use std::io::{self, BufWriter, Write};
 
-use crate::{Event, Header, Sample, Writer};
+use foldhash::HashMap;
+
+use super::{INLINED, UNKNOWN};
+use crate::{Event, Header, Sample, Stack, Thread, Writer};
+
+/// Once the remembered texts take this many bytes, they are forgotten.
+const MAX_REMEMBERED: usize = 32 << 20;
 
 /// Writes a paragraph for each sample.
 pub struct ScriptWriter<W: Write> {
     out: BufWriter<W>,
-    header: Header,
+    events: Vec<String>,
+    texts: Texts,
     size: u64,
+}
+
+/// The text of each thread and stack, by id.
+#[derive(Default)]
+struct Texts {
+    by_id: HashMap<u64, Box<str>>,
+    size: usize,
+}
+
+impl Texts {
+    fn get(&mut self, id: u64, format: impl FnOnce() -> String) -> &str {
+        if self.size > MAX_REMEMBERED {
+            *self = Self::default();
+        }
+        self.by_id.entry(id).or_insert_with(|| {
+            let text = format();
+            self.size += 64 + text.len();
+            text.into()
+        })
+    }
 }
 
 fn plain(name: &str) -> String {
     name.replace(char::is_control, " ")
 }
 
+fn thread_text(thread: &Thread) -> String {
+    let name = plain(&thread.name);
+    let name = Some(name.trim()).filter(|it| !it.is_empty()).unwrap_or(UNKNOWN);
+    format!("{name} {}/{}", thread.process.pid, thread.tid)
+}
+
+fn stack_text(stack: &Stack) -> String {
+    let mut text = String::new();
+    // Perfetto cuts a name at its last plus sign, so each has an offset.
+    let mut add = |address: u64, name: &str, offset: u64, file: &str| {
+        let _ = writeln!(text, "\t{address:16x} {}+{offset:#x} ({})", plain(name), plain(file));
+    };
+    for frame in &stack.frames {
+        let known = frame.mapping.as_ref().zip(frame.function.as_ref());
+        let offset = known.map_or(0, |(mapping, function)| {
+            mapping.image_address(frame.address).saturating_sub(function.start)
+        });
+        frame.inlined().iter().for_each(|it| add(frame.address, &it.function, offset, INLINED));
+        let file = frame.mapping.as_ref().map_or(UNKNOWN, |it| &it.image.path);
+        add(frame.address, &frame.name(), offset, file);
+    }
+    if stack.verdict.is_cut() {
+        add(0, Stack::TRUNCATED, 0, UNKNOWN);
+    }
+    text + "\n"
+}
+
 impl<W: Write> ScriptWriter<W> {
     /// Writes nothing yet.
     pub fn new(out: W, header: &Header) -> Self {
-        Self { out: BufWriter::new(out), header: header.clone(), size: 0 }
+        let events = header.events.iter().map(|it| plain(&it.name).replace(' ', "_")).collect();
+        Self {
+            out: BufWriter::with_capacity(1 << 16, out),
+            events,
+            texts: Texts::default(),
+            size: 0,
+        }
     }
 
-    fn paragraph(&self, Sample { time, cpu, event, period, thread, stack, .. }: &Sample) -> String {
+    fn paragraph(&mut self, sample: &Sample, period: u64) -> io::Result<()> {
+        let Sample { time, cpu, thread, stack, .. } = sample;
         let (seconds, micros) = (time / 1_000_000_000, time / 1000 % 1_000_000);
-        let mut text = format!(
-            "{} {}/{} [{cpu:03}] {seconds}.{micros:06}: {period} {}:\n",
-            plain(Some(thread.name.trim()).filter(|it| !it.is_empty()).unwrap_or("[unknown]")),
-            thread.process.pid,
-            thread.tid,
-            plain(self.header.events.get(*event).map_or("", |it| &it.name)),
-        );
-        for frame in &stack.frames {
-            // Perfetto cuts a name at its last plus sign, so each has an offset.
-            let known = frame.mapping.as_ref().zip(frame.function.as_ref());
-            let offset = known.map_or(0, |(mapping, function)| {
-                mapping.image_address(frame.address).saturating_sub(function.start)
-            });
-            let file = frame.mapping.as_ref().map_or("[unknown]", |it| &it.image.path);
-            let _ = writeln!(
-                text,
-                "\t{:16x} {}+{offset:#x} ({})",
-                frame.address,
-                plain(&frame.name()),
-                plain(file)
-            );
+        let event = self.events.get(sample.event).map_or("", String::as_str);
+        let thread = self.texts.get(thread.id(), || thread_text(thread));
+        let heading = format!("{thread} [{cpu:03}] {seconds}.{micros:06}: {period} {event}:\n");
+        for text in [heading.as_str(), self.texts.get(stack.id(), || stack_text(stack))] {
+            self.size += text.len() as u64;
+            self.out.write_all(text.as_bytes())?;
         }
-        if stack.verdict.is_cut() {
-            let _ = writeln!(text, "\t{:16x} {}+0x0 ([unknown])", 0, crate::Stack::TRUNCATED);
-        }
-        text + "\n"
+        Ok(())
     }
 }
 
 impl<W: Write> Writer for ScriptWriter<W> {
     fn write(&mut self, event: &Event) -> io::Result<()> {
-        let Event::Sample(sample) = event else { return Ok(()) };
-        let text = self.paragraph(sample);
-        self.size += text.len() as u64;
-        self.out.write_all(text.as_bytes())
+        let Event::Sample(sample @ Sample { period, count, .. }) = event else { return Ok(()) };
+        (0..*count).try_for_each(|index| {
+            self.paragraph(sample, period / count + u64::from(index < period % count))
+        })
     }
 
     fn flush(&mut self) -> io::Result<()> {

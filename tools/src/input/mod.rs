@@ -4,7 +4,7 @@ mod origin;
 mod perf;
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, Write};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -56,10 +56,15 @@ impl InputFormat {
     fn recognize(start: &[u8]) -> Option<Self> {
         let mut text = Vec::new();
         decoded(start).read_to_end(&mut text).ok()?;
+        // Text can pass for protobuf, whose first byte is often a line feed. But no real message
+        // is without control characters, and no text has a NUL.
+        let may_be_protobuf = text.iter().any(|&it| it < 0x1b && !it.is_ascii_whitespace());
+        let may_be_text = !text.iter().take(4096).any(|&it| it == 0);
         Self::value_variants().iter().copied().find(|format| match format {
             Self::PerfData => perf::recognizes(start),
-            Self::Pprof => pprof::recognizes(start),
-            Self::Perfetto => perfetto::is_trace(start),
+            Self::Pprof => may_be_protobuf && pprof::recognizes(start),
+            Self::Perfetto => may_be_protobuf && perfetto::is_trace(start),
+            _ if !may_be_text => false,
             Self::Firefox => firefox::recognizes(&text),
             Self::Xctrace => apple::xctrace::recognizes(&text),
             Self::Instruments => apple::deep_copy::recognizes(&text),
@@ -77,6 +82,22 @@ fn decoded(bytes: impl Read) -> impl Read {
         .bom_override(true)
         .build(bytes)
 }
+
+/// Why a file that begins with `start` is no profile, and what to do.
+fn refusal(start: &[u8]) -> &'static str {
+    match start {
+        [0x7f, b'E', b'L', b'F', ..] => {
+            "it is a program or a library, not a profile; profile a program with ringtap record"
+        }
+        [9..127, 0, 9..127, 0, 9..127, 0, ..] | [0, 9..127, 0, 9..127, 0, 9..127, ..] => {
+            "it looks like UTF-16 without a byte-order mark; save it as UTF-8"
+        }
+        _ => {
+            "it does not start as any known kind of profile does; name its kind with --input-format"
+        }
+    }
+}
+
 /// How much of a file its format is told by.
 const PROBE_SIZE: u64 = 2 << 20;
 
@@ -95,17 +116,19 @@ impl Input {
 
     /// An archive may hold several.
     fn open_all(name: &Path, format: Option<InputFormat>) -> Result<Vec<Self>> {
+        if name == Path::new("-") && io::stdin().is_terminal() {
+            terminal::say(
+                "reading standard input: paste a profile and press Ctrl-D, or press Ctrl-C and name a file",
+            );
+        }
         let files = origin::unpack(name).with_context(|| cannot_read(name))?;
         let open = |(name, mut file): (PathBuf, File)| {
             let start = probe(&mut file).with_context(|| cannot_read(&name))?;
-            if start.is_empty() {
-                bail!("{}: it is empty; record again", cannot_read(&name));
+            if start.len() < PROBE_SIZE as usize && start.trim_ascii().is_empty() {
+                bail!("{}: it is empty; record or copy the profile again", cannot_read(&name));
             }
             let Some(format) = format.or_else(|| InputFormat::recognize(&start)) else {
-                bail!(
-                    "{}: it does not start as any known kind of profile does; name its kind with --input-format",
-                    cannot_read(&name)
-                );
+                bail!("{}: {}", cannot_read(&name), refusal(&start));
             };
             Ok(Self { name, format, file })
         };

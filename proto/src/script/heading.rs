@@ -1,0 +1,180 @@
+//! A sample's first line: `NAME PID/TID [CPU] MODE DATE TIME: PERIOD EVENT: DETAILS ADDRESS FUNCTION (FILE)`.
+//!
+//! `perf script -F` can leave out any field, and a name may have spaces and end in a number. So the
+//! fields are found outwards from the time or the event. Without those, perf's padding tells them apart.
+
+use super::frames::{ADDRESS_WIDTH, is_address};
+use crate::text::{self, Comma, is_digits};
+
+/// The least widths of fields as perf pads them, with the space before.
+const TID_WIDTH: usize = 6;
+const PERIOD_WIDTH: usize = 10;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Heading<'a> {
+    pub name: &'a str,
+    pub pid: Option<u32>,
+    pub tid: Option<u32>,
+    /// If `tid` lacks perf's padding, it may be the end of the name, which is then this.
+    pub longer_name: Option<&'a str>,
+    pub cpu: Option<u32>,
+    /// In nanoseconds.
+    pub time: Option<u64>,
+    pub period: Option<u64>,
+    pub event: Option<&'a str>,
+    /// Whether anything follows the event, as a tracepoint's fields do.
+    pub has_details: bool,
+    /// A sample without a call chain has its one frame on this line.
+    pub frame: Option<&'a str>,
+    /// Whether it tells of a mapping, a fork or the like, and not of a sample.
+    pub is_side_band: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Word<'a> {
+    text: &'a str,
+    end: usize,
+    /// With the white space before it.
+    width: usize,
+}
+
+fn words(line: &str) -> Vec<Word<'_>> {
+    /// The fields come first, and a function's name can be long.
+    const MAX_WORDS: usize = 200;
+    let (mut words, mut start, mut previous) = (Vec::with_capacity(12), 0, 0);
+    for text in line.split([' ', '\t']) {
+        let end = start + text.len();
+        if !text.is_empty() && words.len() < MAX_WORDS {
+            words.push(Word { text, end, width: end - std::mem::replace(&mut previous, end) });
+        }
+        start = end + 1;
+    }
+    words
+}
+
+fn time(word: &str) -> Option<u64> {
+    let number = word.strip_suffix(':')?;
+    let (seconds, fraction) = number.split_once(['.', ','])?;
+    let time = text::billionths(number, Comma::Decimal).filter(|_| is_digits(seconds));
+    time.filter(|_| is_digits(fraction))?.try_into().ok()
+}
+
+fn cpu(word: &str) -> Option<u32> {
+    id(word.strip_prefix('[')?.strip_suffix(']')?)
+}
+
+/// perf prints -1 for what it does not know.
+fn id(word: &str) -> Option<u32> {
+    if matches!(word, "-1" | "-01") { Some(0) } else { word.parse().ok() }
+}
+
+fn ids(word: &str) -> Option<(Option<u32>, u32)> {
+    match word.split_once('/') {
+        Some((pid, tid)) => Some((Some(id(pid)?), id(tid)?)),
+        None => Some((None, id(word)?)),
+    }
+}
+
+fn is_padded_address(word: &Word<'_>) -> bool {
+    word.width >= ADDRESS_WIDTH && is_address(word.text)
+}
+
+/// Whether it is one of the fields of `-F +misc` and `-F +tod`.
+fn is_mode_or_date(word: &str) -> bool {
+    let is_date = word.contains(['-', ':']) && word.chars().all(|it| "0123456789-:.".contains(it));
+    is_date && word.len() >= 8 || word.len() <= 2 && word.chars().all(|it| "KUHGgMESp".contains(it))
+}
+
+impl<'a> Heading<'a> {
+    /// Any line has a reading, if only as a thread's name.
+    pub fn parse(line: &'a str) -> Self {
+        let (words, mut heading) = (words(line), Self::default());
+        let mut rest = match words.iter().position(|it| time(it.text).is_some()) {
+            Some(at) => {
+                heading.time = time(words[at].text);
+                heading.read_thread(line, &words[..at]);
+                let period = words.get(at + 1).filter(|it| !is_padded_address(it));
+                heading.period = period.and_then(|it| it.text.parse().ok());
+                &words[at + 1 + usize::from(heading.period.is_some())..]
+            }
+            None => heading.read_untimed(line, &words),
+        };
+        heading.is_side_band = words.iter().any(|it| it.text.starts_with("PERF_RECORD_"));
+        heading.event = rest.first().and_then(|it| it.text.strip_suffix(':'));
+        rest = &rest[usize::from(heading.event.is_some())..];
+        heading.has_details = !rest.is_empty();
+        // The address of data may come before that of the code.
+        let unpadded = rest.first().filter(|it| is_address(it.text) && line.ends_with(')'));
+        let address = rest.iter().rfind(|it| is_padded_address(it)).or(unpadded);
+        heading.frame = address.map(|it| &line[it.end - it.text.len()..]);
+        heading
+    }
+
+    /// Reads what comes before the event, and returns the other words.
+    fn read_untimed<'w>(&mut self, line: &'a str, words: &'w [Word<'a>]) -> &'w [Word<'a>] {
+        let address = words.iter().position(is_padded_address).unwrap_or(words.len());
+        let event = words[..address].iter().rposition(|it| it.text.ends_with(':'));
+        // A thread's name may have a colon too, but then its id follows.
+        let event =
+            event.filter(|at| words[at + 1..address].iter().all(|it| ids(it.text).is_none()));
+        let (mut before, rest) = words.split_at(event.unwrap_or(address));
+        if let [others @ .., last] = before
+            && last.width >= PERIOD_WIDTH
+            && let Ok(period) = last.text.parse()
+        {
+            (self.period, before) = (Some(period), others);
+        }
+        self.read_thread(line, before);
+        if let Some(name) = self.longer_name.take() {
+            (self.name, self.tid) = (name, None);
+        }
+        rest
+    }
+
+    fn read_thread(&mut self, line: &'a str, mut words: &[Word<'a>]) {
+        let name = |words: &[Word<'_>]| words.last().map_or("", |it| line[..it.end].trim_start());
+        if let Some(last) = words.iter().rposition(|it| !is_mode_or_date(it.text))
+            && (cpu(words[last].text).is_some() || ids(words[last].text).is_some())
+        {
+            words = &words[..=last];
+        }
+        self.cpu = words.last().and_then(|it| cpu(it.text));
+        words = &words[..words.len() - usize::from(self.cpu.is_some())];
+        if let [others @ .., last] = words
+            && let Some((pid, tid)) = ids(last.text)
+        {
+            let is_doubtful = pid.is_none() && !others.is_empty() && last.width < TID_WIDTH;
+            self.longer_name = is_doubtful.then(|| name(words));
+            (self.pid, self.tid, words) = (pid, Some(tid), others);
+        }
+        self.name = name(words);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_keeps_its_number_whichever_fields_follow() {
+        for (fields, tid, period, event) in [
+            ("  4321 [003]    12.000001:     250000 cycles:u:", Some(4321), Some(250_000), true),
+            ("\t43/4321 [003] 12.000001: 250000 cycles:u:", Some(4321), Some(250_000), true),
+            ("    43/4321  U     2024-01-02 03:04:05.000006 12.000001:", Some(4321), None, false),
+            ("  4321     250000 cycles:u:", Some(4321), Some(250_000), true),
+            ("     250000 cycles:u:", None, Some(250_000), true),
+            ("  4321", Some(4321), None, false),
+            ("", None, None, false),
+        ] {
+            for frame in [None, Some("55ed60ab215b add 12 (/bin/a b)")] {
+                let line = format!("worker 12{fields}      {}", frame.unwrap_or_default());
+                let found = Heading::parse(line.trim_end());
+                assert_eq!(
+                    (found.name, found.tid, found.period, found.event, found.frame),
+                    ("worker 12", tid, period, event.then_some("cycles:u"), frame),
+                    "{line}"
+                );
+            }
+        }
+    }
+}
