@@ -269,7 +269,10 @@ fn the_corpus_has_its_own_totals(it: &Sandbox) {
         let lines = text.lines().filter(|it| it.trim_end().ends_with("cpu-clock:"));
         let periods: Vec<u64> =
             lines.map(|it| it.split_whitespace().nth_back(1).unwrap().parse().unwrap()).collect();
-        assert_eq!(total(&fold(it, &format!("{file} --weight period"))), periods.iter().sum());
+        assert_eq!(
+            total(&fold(it, &format!("{file} --weight period"))),
+            periods.iter().sum::<u64>()
+        );
         let folded = fold(it, &format!("{file} --show-art-frames"));
         let frames = weights(&folded).into_iter().map(|it| it.0.matches(';').count() as u64 * it.1);
         assert_eq!(
