@@ -1,7 +1,7 @@
 //! Serving one document on loopback, to one site.
 //!
 //! The Perfetto UI's security policy lets it fetch only from port 9001. From any other port, a page of
-//! ours frames the UI, fetches the document itself and posts it in.
+//! ours opens the UI, fetches the document itself and posts it in.
 
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
