@@ -32,7 +32,7 @@ pub struct Header {
 impl Header {
     /// The index of `event`, which is added if there is none like it.
     pub fn add_event(&mut self, event: &EventType) -> usize {
-        self.events.iter().position(|known| known.name == event.name).unwrap_or_else(|| {
+        self.events.iter().position(|known| known.adds_to(event)).unwrap_or_else(|| {
             self.events.push(event.clone());
             self.events.len() - 1
         })
@@ -209,6 +209,23 @@ impl EventType {
         };
         let name = usize::try_from(config).ok().and_then(|it| names.get(it));
         name.map_or_else(|| format!("event-{source}-{config:x}"), |&name| name.to_owned())
+    }
+
+    /// What its periods count, as [`Self::imported`] takes it.
+    pub fn period_unit(&self) -> &str {
+        match &self.unit {
+            Some(unit) => unit,
+            None if self.is_clock() || self.is_off_cpu() => "nanoseconds",
+            None if (self.source, self.config) == (source::HARDWARE, 0) => "cycles",
+            None => "count",
+        }
+    }
+
+    /// Whether the periods of both measure the same. pprof's name for `cpu-clock` is `cpu`.
+    fn adds_to(&self, other: &Self) -> bool {
+        let alike = |a: &str, b: &str, pair: [&str; 2]| a == b || [a, b] == pair || [b, a] == pair;
+        alike(&self.name, &other.name, ["cpu", "cpu-clock"])
+            && alike(self.period_unit(), other.period_unit(), ["cycles", "count"])
     }
 
     /// Whether this is [`Self::off_cpu`].

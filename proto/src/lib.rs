@@ -14,6 +14,7 @@ pub mod perf_data;
 pub mod perfetto;
 pub mod pprof;
 mod reader;
+mod rebuilt;
 pub mod record;
 pub mod script;
 mod shared;

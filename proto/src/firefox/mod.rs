@@ -1,13 +1,17 @@
-//! The Firefox Profiler's JSON.
+//! The Firefox Profiler's JSON: the Gecko format, which Firefox and simpleperf write, and the
+//! processed format, which the profiler itself, samply and ringtap write.
 
-use crate::{ReadError, Reader, Source};
+mod frames;
+mod json;
+mod libraries;
+mod places;
+mod reader;
+mod writer;
 
-/// Whether a file that begins with `start` is of this format.
-pub fn recognizes(_start: &[u8]) -> bool {
-    false
-}
+pub use reader::{open, recognizes};
+pub use writer::FirefoxWriter;
 
-/// Starts reading.
-pub fn open(_source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
-    Err(ReadError::Invalid("this format cannot be read yet".to_owned()))
-}
+/// The product in our own files. If they count something other than time, its name follows.
+const PRODUCT: &str = "ringtap";
+/// The category of the innermost frame of a thread that is off its CPU.
+const OFF_CPU: &str = "Off-CPU";

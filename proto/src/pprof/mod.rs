@@ -1,13 +1,30 @@
 //! pprof's profiles.
 
-use crate::{ReadError, Reader, Source};
+mod columns;
+mod labels;
+mod reader;
+mod schema;
+mod tables;
+mod writer;
 
-/// Whether a file that begins with `start` is of this format.
-pub fn recognizes(_start: &[u8]) -> bool {
-    false
-}
+pub use labels::describes_thread;
+pub use reader::{open, recognizes};
+pub use writer::{PprofWriter, Roots};
 
-/// Starts reading.
-pub fn open(_source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
-    Err(ReadError::Invalid("this format cannot be read yet".to_owned()))
+/// The comment that marks a file as ours.
+const SIGNATURE: &str = "Written by ringtap";
+
+/// Keys in [`Header::metadata`](crate::Header::metadata), for what only another pprof file can use.
+mod key {
+    /// A line of `TYPE/UNIT` for each sample type, in the file's order.
+    pub const SAMPLE_TYPES: &str = "pprof_sample_types";
+    pub const DEFAULT_TYPE: &str = "pprof_default_sample_type";
+    pub const PERIOD_TYPE: &str = "pprof_period_type";
+    pub const PERIOD_UNIT: &str = "pprof_period_unit";
+    pub const PERIOD: &str = "pprof_period";
+    pub const DURATION: &str = "pprof_duration_nanos";
+    pub const COMMENTS: &str = "pprof_comments";
+    pub const DROP_FRAMES: &str = "pprof_drop_frames";
+    pub const KEEP_FRAMES: &str = "pprof_keep_frames";
+    pub const DOC_URL: &str = "pprof_doc_url";
 }

@@ -1,0 +1,232 @@
+//! Rebuilding stacks from the tables of a thread or, from version 60, of a whole file.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::json::{Column, Json};
+use super::libraries::{self, Libraries, List};
+use crate::rebuilt::Budget;
+use crate::{Frame, Inventor, Line, ReadError, Shared, Stack};
+
+/// What all the tables of a file share.
+#[derive(Default)]
+pub struct Workshop {
+    pub inventor: Inventor,
+    pub libraries: Libraries,
+    pub budget: Budget,
+}
+
+pub struct Tables<'a> {
+    strings: &'a Json,
+    prefix: Column<'a>,
+    prefix_offset: Column<'a>,
+    frame: Column<'a>,
+    category: Column<'a>,
+    /// Only the Gecko format has it, and nothing below but `line`.
+    location: Column<'a>,
+    line: Column<'a>,
+    address: Column<'a>,
+    inline_depth: Column<'a>,
+    library: Column<'a>,
+    function: Column<'a>,
+    function_name: Column<'a>,
+    function_file: Column<'a>,
+    function_source: Column<'a>,
+    function_resource: Column<'a>,
+    resource_library: Column<'a>,
+    source_file: Column<'a>,
+    stacks: HashMap<usize, Shared<Stack>>,
+    /// By their rows, innermost first, and whether the address is a return address.
+    frames: HashMap<(Vec<usize>, bool), Shared<Frame>>,
+}
+
+fn damaged(cause: String) -> ReadError {
+    ReadError::Invalid(format!("{cause}; try another copy of it"))
+}
+
+fn hex_address(text: &str) -> Option<u64> {
+    u64::from_str_radix(text.strip_prefix("0x")?, 16).ok()
+}
+
+impl<'a> Tables<'a> {
+    /// `owner` is a thread, or `shared` itself.
+    pub fn new(owner: &'a Json, shared: &'a Json) -> Self {
+        let [stacks, frames, functions] = ["stackTable", "frameTable", "funcTable"].map(|it| owner.get(it));
+        Self {
+            strings: owner.get("stringArray").or(owner.get("stringTable")).or(shared.get("stringArray")),
+            prefix: stacks.column("prefix"),
+            prefix_offset: stacks.column("prefixOffset"),
+            frame: stacks.column("frame"),
+            category: frames.column("category"),
+            location: frames.column("location"),
+            line: frames.column("line"),
+            address: frames.column("address"),
+            inline_depth: frames.column("inlineDepth"),
+            library: frames.column("lib"),
+            function: frames.column("func"),
+            function_name: functions.column("name"),
+            function_file: functions.column("fileName"),
+            function_source: functions.column("source"),
+            function_resource: functions.column("resource"),
+            resource_library: owner.get("resourceTable").column("lib"),
+            source_file: shared.get("sources").column("filename"),
+            stacks: HashMap::default(),
+            frames: HashMap::default(),
+        }
+    }
+
+    /// A text, or the one that an index stands for.
+    pub fn string(&self, cell: &'a Json) -> &'a str {
+        self.strings.at(cell.index()).or(cell).text()
+    }
+
+    /// That of a stack's innermost frame.
+    pub fn category(&self, stack: usize) -> Option<usize> {
+        self.category.at(self.frame.at(stack).index()).index()
+    }
+
+    /// The rows of a stack's frames, leaf first.
+    fn walk(&self, stack: usize) -> Result<Vec<usize>, ReadError> {
+        let (mut rows, mut next) = (Vec::new(), Some(stack));
+        while let Some(stack) = next {
+            let row = self.frame.at(stack).index();
+            rows.push(row.ok_or_else(|| damaged(format!("it lacks stack {stack}")))?);
+            next = match self.prefix_offset.at(stack).index() {
+                Some(offset) => stack.checked_sub(offset).filter(|_| offset > 0),
+                None => self.prefix.at(stack).index(),
+            };
+            if next.is_some_and(|prefix| prefix >= stack) {
+                return Err(damaged(format!("stack {stack} comes before its prefix")));
+            }
+        }
+        Ok(rows)
+    }
+
+    pub fn stack(
+        &mut self,
+        index: usize,
+        list: &List,
+        workshop: &mut Workshop,
+    ) -> Result<Shared<Stack>, ReadError> {
+        if let Some(known) = self.stacks.get(&index) {
+            return Ok(known.clone());
+        }
+        let (rows, is_gecko) = (self.walk(index)?, self.location.len() > 0);
+        workshop.budget.spend(2 * size_of_val(&rows[..]))?;
+        let depth = self.inline_depth;
+        let (mut frames, mut key) = (Vec::new(), (Vec::new(), false));
+        for group in rows.split_inclusive(|&row| depth.at(row).index().unwrap_or(0) == 0) {
+            group.clone_into(&mut key.0);
+            key.1 = is_gecko && !frames.is_empty();
+            if let Some(known) = self.frames.get(&key) {
+                frames.push(known.clone());
+                continue;
+            }
+            let frame = if is_gecko {
+                self.gecko_frame(group[0], key.1, list, workshop)?
+            } else {
+                self.processed_frame(group, list, workshop)?
+            };
+            frames.push(self.frames.entry(key.clone()).or_insert(frame).clone());
+        }
+        Ok(self.stacks.entry(index).or_insert(workshop.inventor.stack(&frames)).clone())
+    }
+
+    fn name(&self, cell: &'a Json, row: usize, budget: &mut Budget) -> Result<&'a str, ReadError> {
+        let Json::Text(name) = self.strings.at(cell.index()) else {
+            return Err(damaged(format!("it lacks frame {row}, or its name")));
+        };
+        budget.spend(name.len()).map(|()| &**name)
+    }
+
+    fn line_number(&self, row: usize) -> Option<u32> {
+        self.line.at(row).unsigned()?.try_into().ok()
+    }
+
+    /// `group` has the rows of the inlined functions, and then that of the one that holds them.
+    fn processed_frame(
+        &self,
+        group: &[usize],
+        list: &List,
+        workshop: &mut Workshop,
+    ) -> Result<Shared<Frame>, ReadError> {
+        let (mut lines, mut library, mut address) = (Vec::new(), None, None);
+        for &row in group {
+            let function = self.function.at(row).index();
+            let name = self.name(self.function_name.at(function), row, &mut workshop.budget)?;
+            let source = self.source_file.at(self.function_source.at(function).index());
+            let file = self.string(self.function_file.at(function).or(source));
+            workshop.budget.spend(file.len() + size_of::<Line>())?;
+            let number = self.line_number(row).unwrap_or(0);
+            lines.push(Line { function: name.into(), file: file.into(), number });
+            let resource = self.function_resource.at(function).index();
+            let index = self.library.at(row).or(self.resource_library.at(resource)).index();
+            (library, address) = (index.and_then(|it| list.mappings.get(it)), self.address.at(row).unsigned());
+        }
+        let name = lines.last().map_or_else(Arc::default, |it| Arc::clone(&it.function));
+        if matches!(&lines[..], [only] if only.file.is_empty()) {
+            lines.clear();
+        }
+        Ok(match (library, address) {
+            (Some(mapping), Some(address)) => {
+                let name = hex_address(&name).is_none().then(|| name.to_string());
+                libraries::frame(mapping, address, name, lines.into())
+            }
+            _ => {
+                let path = library.map_or(Inventor::NO_LIBRARY, |it| &it.image.path);
+                with_lines(workshop.inventor.frame(path, &name), lines)
+            }
+        })
+    }
+
+    /// Its location is `0x1234`, `name (in library) + 12`, simpleperf's `file[+1234] (in library)`,
+    /// `name (url:line:column)` or a label.
+    fn gecko_frame(
+        &self,
+        row: usize,
+        is_return_address: bool,
+        list: &List,
+        workshop: &mut Workshop,
+    ) -> Result<Shared<Frame>, ReadError> {
+        let location = self.name(self.location.at(row), row, &mut workshop.budget)?;
+        if let Some(address) = hex_address(location) {
+            let address = address.saturating_sub(is_return_address.into());
+            return Ok(match list.find(address) {
+                Some((mapping, relative)) => libraries::frame(mapping, relative, None, [].into()),
+                None => Shared::new(Frame::new(address, None, None)),
+            });
+        }
+        let in_library = |(name, rest): (&'a str, &'a str)| Some((name, rest.rsplit_once(')')?.0));
+        if let Some((name, path)) = location.rsplit_once(" (in ").and_then(in_library) {
+            let offset = name.strip_suffix(']').and_then(|it| it.rsplit_once("[+"));
+            return Ok(match offset.and_then(|it| u64::from_str_radix(it.1, 16).ok()) {
+                Some(offset) => {
+                    let mapping = workshop.libraries.named(path, Vec::new());
+                    libraries::frame(&mapping, offset, None, [].into())
+                }
+                None => workshop.inventor.frame(path, name),
+            });
+        }
+        let (name, lines) = script_place(location).map_or((location, Vec::new()), |(name, file, first)| {
+            let number = self.line_number(row).unwrap_or(first);
+            (name, vec![Line { function: name.into(), file: file.into(), number }])
+        });
+        Ok(with_lines(workshop.inventor.frame(Inventor::NO_LIBRARY, name), lines))
+    }
+}
+
+fn with_lines(frame: Shared<Frame>, lines: Vec<Line>) -> Shared<Frame> {
+    if lines.is_empty() { frame } else { Shared::new(Frame { lines: lines.into(), ..Frame::clone(&frame) }) }
+}
+
+/// The name, URL and line in `name (url:line:column)[source]`. The last two parts may be missing.
+fn script_place(location: &str) -> Option<(&str, &str, u32)> {
+    fn numbered(text: &str) -> Option<(&str, u32)> {
+        text.rsplit_once(':').and_then(|(rest, number)| Some((rest, number.parse().ok()?)))
+    }
+    let (name, place) = location.rsplit_once(')')?.0.rsplit_once(" (")?;
+    let last = numbered(place)?;
+    let (file, line) = numbered(last.0).unwrap_or(last);
+    Some((name, file, line))
+}

@@ -1,0 +1,138 @@
+//! What our frames are in a profile that is being written.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use fxprof_processed_profile::debugid::DebugId;
+use fxprof_processed_profile::{
+    self as fx, CategoryColor, CategoryHandle, FrameFlags, FrameHandle, FrameInfo, LibraryHandle,
+    LibraryInfo, Profile, Symbol, SymbolTable, ThreadHandle,
+};
+
+use super::OFF_CPU;
+use crate::rebuilt::to_hex;
+use crate::{ArtPart, Frame, Image, ImageKind, Inventor, Mapping};
+
+/// The libraries, addresses and categories so far.
+pub struct Places {
+    user: CategoryHandle,
+    kernel: CategoryHandle,
+    jit: CategoryHandle,
+    java: CategoryHandle,
+    off_cpu: CategoryHandle,
+    /// By the id of their image.
+    libraries: HashMap<u64, LibraryHandle>,
+    /// The profile has one name for an address, but merged inputs may differ. Empty means none.
+    names: HashMap<(LibraryHandle, u32), String>,
+}
+
+/// Where the image's first segment is, which relative addresses count from.
+fn base(mapping: &Mapping) -> u64 {
+    match mapping.image.kind {
+        ImageKind::Kernel => mapping.image_start,
+        // It runs where it was linked, which linkers start at a round address.
+        ImageKind::Elf if mapping.start == mapping.image_start => {
+            mapping.image_start.saturating_sub(mapping.file_offset) & !0xf_ffff
+        }
+        _ => 0,
+    }
+}
+
+fn library(image: &Image) -> LibraryInfo {
+    let mut guid = image.build_id.clone();
+    guid.resize(16, 0);
+    LibraryInfo {
+        name: image.file_name().to_owned(),
+        debug_name: image.file_name().to_owned(),
+        path: image.path.clone(),
+        debug_path: image.path.clone(),
+        debug_id: DebugId::from_guid_age(&guid, 0).unwrap_or_default(),
+        code_id: (!image.build_id.is_empty()).then(|| to_hex(&image.build_id)),
+        arch: None,
+        symbol_table: None,
+    }
+}
+
+fn info(frame: fx::Frame, category: CategoryHandle) -> FrameInfo {
+    FrameInfo { frame, category_pair: category.into(), flags: FrameFlags::empty() }
+}
+
+/// A frame that is only a name.
+pub fn label(
+    profile: &mut Profile,
+    thread: ThreadHandle,
+    name: &str,
+    category: CategoryHandle,
+) -> FrameHandle {
+    let label = fx::Frame::Label(profile.intern_string(name));
+    profile.intern_frame(thread, info(label, category))
+}
+
+impl Places {
+    pub fn new(profile: &mut Profile) -> Self {
+        Self {
+            user: profile.add_category("User", CategoryColor::Yellow),
+            kernel: profile.add_category("Kernel", CategoryColor::Orange),
+            jit: profile.add_category("JIT", CategoryColor::Purple),
+            java: profile.add_category("Java", CategoryColor::Green),
+            off_cpu: profile.add_category(OFF_CPU, CategoryColor::Blue),
+            libraries: HashMap::default(),
+            names: HashMap::default(),
+        }
+    }
+
+    fn category(&self, frame: &Frame) -> CategoryHandle {
+        match frame.mapping.as_ref().map(|it| (it.image.kind, it.image.art_part())) {
+            Some((ImageKind::Kernel, _)) => self.kernel,
+            Some((_, Some(ArtPart::Dex | ArtPart::Jit | ArtPart::Oat))) => self.java,
+            Some((ImageKind::Generated, _)) => self.jit,
+            _ => self.user,
+        }
+    }
+
+    /// `frame` as an address in a library, if it can be one.
+    fn address(&mut self, profile: &mut Profile, frame: &Frame) -> Option<fx::Frame> {
+        let mapping = frame.mapping.as_ref()?;
+        let image = &mapping.image;
+        if image.kind == ImageKind::Generated || image.path == Inventor::NO_LIBRARY {
+            return None;
+        }
+        let relative = |address: u64| u32::try_from(address.checked_sub(base(mapping))?).ok();
+        let address = relative(mapping.image_address(frame.address))?;
+        let library =
+            *self.libraries.entry(image.id()).or_insert_with(|| profile.add_lib(library(image)));
+        let name = frame.function.as_ref().map_or("", |it| &it.name);
+        let start = frame.function.as_ref().and_then(|it| relative(it.start));
+        let start = start.filter(|&it| it <= address).unwrap_or(address);
+        for place in [start, address] {
+            if self.names.entry((library, place)).or_insert_with(|| name.to_owned()) != name {
+                return None;
+            }
+        }
+        // The table is searched when a frame is added, so it need hold only that frame's function.
+        let symbol = frame.function.as_ref().map(|function| {
+            let size = u32::try_from(function.size).ok().filter(|&it| it > address - start);
+            Symbol { address: start, size, name: name.to_owned() }
+        });
+        profile.set_lib_symbol_table(library, Arc::new(SymbolTable::new(Vec::from_iter(symbol))));
+        Some(fx::Frame::RelativeAddressFromAdjustedReturnAddress(library, address))
+    }
+
+    /// `frame`, and then the functions that were inlined there.
+    pub fn intern(
+        &mut self,
+        profile: &mut Profile,
+        thread: ThreadHandle,
+        frame: &Frame,
+        is_off_cpu: bool,
+    ) -> Vec<FrameHandle> {
+        let category = if is_off_cpu { self.off_cpu } else { self.category(frame) };
+        let own = match self.address(profile, frame) {
+            Some(address) => profile.intern_frame(thread, info(address, category)),
+            None => label(profile, thread, &frame.name(), category),
+        };
+        let inlined = frame.inlined().iter().rev();
+        let inlined = inlined.map(|line| label(profile, thread, &line.function, category));
+        [own].into_iter().chain(inlined).collect()
+    }
+}

@@ -1,0 +1,258 @@
+//! The samples and markers of all threads, in the order of their times.
+
+use foldhash::HashMap;
+use memchr::memmem;
+
+use super::frames::{Tables, Workshop};
+use super::json::Json;
+use super::libraries::List;
+use super::{OFF_CPU, PRODUCT};
+use crate::{
+    Event, EventType, Header, OffCpu, Rate, ReadError, Reader, Sample, Shared, Source, Thread,
+    rebuilt,
+};
+
+/// Whether a file that begins with `start` is of this format.
+pub fn recognizes(start: &[u8]) -> bool {
+    let has = |key: &str| memmem::find(start, format!("\"{key}\"").as_bytes()).is_some();
+    start.trim_ascii_start().starts_with(b"{")
+        && (["preprocessedProfileVersion", "stackTable", "frameTable"].into_iter().any(has)
+            || has("meta") && (has("threads") || has("libs")))
+}
+
+/// Starts reading.
+pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
+    let (root, parsed) = Json::parse(&rebuilt::read_whole(source)?);
+    let is_truncated = match parsed {
+        Ok(()) => false,
+        Err(error) if error.is_eof() => true,
+        Err(error) => {
+            return Err(ReadError::Invalid(format!("it is not valid JSON: {error}; save it again")));
+        }
+    };
+    let mut import = Import::new(root.get("meta"));
+    let added = import.add_process(&root);
+    if is_truncated && (added.is_err() || import.header.events.is_empty()) {
+        let cause = "it is cut short before any thread with samples is whole; save it again";
+        return Err(ReadError::Invalid(cause.to_owned()));
+    }
+    added?;
+    let Import { mut header, mut events, .. } = import;
+    if !matches!(root.get("threads"), Json::List(_)) && events.is_empty() {
+        let cause = "it has no list of threads, so it is no profile; save one in the Firefox Profiler";
+        return Err(ReadError::Invalid(cause.to_owned()));
+    } else if header.events.is_empty() {
+        header.events.push(EventType::imported("cpu", "nanoseconds"));
+    }
+    events.sort_by_key(Event::time);
+    Ok(Box::new(FirefoxReader { header, events: events.into_iter(), is_truncated }))
+}
+
+struct FirefoxReader {
+    header: Header,
+    events: std::vec::IntoIter<Event>,
+    is_truncated: bool,
+}
+
+impl Reader for FirefoxReader {
+    fn header(&self) -> &Header {
+        &self.header
+    }
+
+    fn read(&mut self) -> Result<Option<Event>, ReadError> {
+        Ok(self.events.next())
+    }
+
+    fn is_truncated(&self) -> bool {
+        self.is_truncated
+    }
+}
+
+/// The file's times are milliseconds. One before its start becomes 0.
+fn nanoseconds(milliseconds: f64) -> u64 {
+    (milliseconds * 1e6).round() as u64
+}
+
+/// A number, or a text such as `123.1` for a second use of it.
+fn id(value: &Json) -> u32 {
+    let number = value.unsigned().or_else(|| value.text().split('.').next()?.parse().ok());
+    number.unwrap_or(0) as u32
+}
+
+struct Import {
+    header: Header,
+    events: Vec<Event>,
+    workshop: Workshop,
+    /// The start of the outermost process, and the time between samples, in milliseconds.
+    start: f64,
+    interval: f64,
+    /// What samples count, if not time.
+    counted: Option<String>,
+    off_cpu_category: Option<usize>,
+}
+
+impl Import {
+    fn new(meta: &Json) -> Self {
+        let ours = meta.get("product").text().strip_prefix(PRODUCT);
+        let start = meta.get("startTime").number().unwrap_or(0.0);
+        let mut header = Header { is_imported: ours.is_none(), cpus: 1, ..Header::default() };
+        header.start.realtime = nanoseconds(start);
+        // simpleperf gives this category to any sample in the scheduler.
+        let mut categories = meta.get("categories").list().iter();
+        Self {
+            header,
+            events: Vec::new(),
+            workshop: Workshop::default(),
+            start,
+            interval: meta.get("interval").number().filter(|&it| it > 0.0).unwrap_or(1.0),
+            counted: ours.and_then(|it| it.strip_prefix(": ")).map(str::to_owned),
+            off_cpu_category: ours.and(categories.position(|it| it.get("name").text() == OFF_CPU)),
+        }
+    }
+
+    /// In the Gecko format, a child process is a whole profile inside its parent's.
+    fn add_process(&mut self, profile: &Json) -> Result<(), ReadError> {
+        let (shared, threads) = (profile.get("shared"), profile.get("threads").list());
+        let delay = profile.get("meta").get("startTime").number().map_or(0.0, |it| it - self.start);
+        let common_list = self.workshop.libraries.list(profile.get("libs"));
+        let mut common_tables = Tables::new(shared, shared);
+        let ids = |thread: &Json| (id(thread.get("pid")), id(thread.get("tid")));
+        let leaders = threads.iter().filter(|it| ids(it).0 == ids(it).1 && ids(it).0 != 0);
+        let leaders: HashMap<_, _> = leaders.map(|it| (ids(it).0, it.get("name"))).collect();
+        for entry in threads {
+            let ((pid, tid), name) = (ids(entry), entry.get("name").text());
+            let process = entry.get("processName").or(leaders.get(&pid).unwrap_or(&&Json::Null));
+            self.workshop.budget.spend(process.text().len())?;
+            let thread = self.workshop.inventor.thread(pid, process.text(), tid, name);
+            // Before version 41, each thread has its own libraries.
+            let own_list = self.workshop.libraries.list(entry.get("libs"));
+            let list = if own_list.mappings.is_empty() { &common_list } else { &own_list };
+            let mut own_tables = Tables::new(entry, shared);
+            let tables =
+                if entry.get("stackTable").is_null() { &mut common_tables } else { &mut own_tables };
+            self.add_samples(entry.get("samples"), &thread, delay, tables, list)
+                .and_then(|()| self.add_markers(entry.get("markers"), &thread, delay, tables))
+                .map_err(|error| ReadError::Invalid(format!("thread {name:?}: {error}")))?;
+        }
+        profile.get("processes").list().iter().try_for_each(|child| self.add_process(child))
+    }
+
+    /// The event of samples with this type of weight, and the period of a weight of 1.
+    fn event(&self, weight_type: &str) -> (EventType, f64) {
+        let clock = EventType {
+            rate: Rate::Period(nanoseconds(self.interval).max(1)),
+            ..EventType::imported("cpu", "nanoseconds")
+        };
+        match (weight_type, self.counted.as_deref()) {
+            ("bytes", name) => (EventType::imported(name.unwrap_or("size"), "bytes"), 1.0),
+            ("tracing-ms", _) => (clock, 1e6),
+            (_, Some(name)) => (EventType::imported(name, "count"), 1.0),
+            _ => (clock, self.interval * 1e6),
+        }
+    }
+
+    fn add_samples(
+        &mut self,
+        samples: &Json,
+        thread: &Shared<Thread>,
+        delay: f64,
+        tables: &mut Tables<'_>,
+        list: &List,
+    ) -> Result<(), ReadError> {
+        let [stacks, times, deltas, weights] =
+            ["stack", "time", "timeDeltas", "weight"].map(|name| samples.column(name));
+        if stacks.len() == 0 {
+            return Ok(());
+        }
+        let (event, scale) = self.event(samples.get("weightType").text());
+        let each = if event.is_clock() { self.interval * 1e6 } else { 1.0 };
+        let (event, mut time) = (self.header.add_event(&event), 0.0);
+        for row in 0..stacks.len() {
+            time = times.at(row).number().unwrap_or(time + deltas.at(row).number().unwrap_or(0.0));
+            let period = weights.at(row).number().unwrap_or(1.0) * scale;
+            if period < 0.0 {
+                return Err(ReadError::Invalid(format!(
+                    "sample {row} is negative, as in the difference of two profiles; compare those two with `ringtap report --base`"
+                )));
+            }
+            // The profiler does not count a sample without a stack either.
+            let Some(index) = stacks.at(row).index().filter(|_| period > 0.0) else { continue };
+            let stack = tables.stack(index, list, &mut self.workshop)?;
+            let (time, whole) = (nanoseconds(time + delay), period.round() as u64);
+            let mut sample = Sample::new(time, 0, event, whole, thread.clone(), stack);
+            if self.off_cpu_category.is_some_and(|it| tables.category(index) == Some(it)) {
+                sample.event = self.header.add_event(&EventType::off_cpu());
+                sample.off_cpu = Some(OffCpu { preempted: false, continues: false });
+            } else {
+                sample.count = ((period / each).round() as u64).max(1);
+            }
+            self.events.push(Event::Sample(sample));
+        }
+        Ok(())
+    }
+
+    fn add_markers<'a>(
+        &mut self,
+        markers: &'a Json,
+        thread: &Shared<Thread>,
+        delay: f64,
+        tables: &Tables<'a>,
+    ) -> Result<(), ReadError> {
+        const INTERVAL: usize = 1;
+        const START: usize = 2;
+        const END: usize = 3;
+        let [names, starts, ends, old_times, phases, data] =
+            ["name", "startTime", "endTime", "time", "phase", "data"].map(|it| markers.column(it));
+        let moment = |cell: &Json| cell.number().map(|it| nanoseconds(it + delay));
+        let mut begun = HashMap::<_, Vec<_>>::default();
+        for row in 0..names.len() {
+            let name = match tables.string(names.at(row)) {
+                "SimpleMarker" | "UserTiming" => data.at(row).get("name").or(names.at(row)),
+                _ => names.at(row),
+            };
+            let name = self.workshop.budget.copy(tables.string(name))?;
+            let (start, end) = (moment(starts.at(row).or(old_times.at(row))), moment(ends.at(row)));
+            let (start, end) = match phases.at(row).index() {
+                Some(INTERVAL) => (start, end),
+                Some(START) => {
+                    begun.entry(name).or_default().extend(start);
+                    continue;
+                }
+                Some(END) => (begun.get_mut(&name).and_then(Vec::pop).or(end), end),
+                _ => (start, start),
+            };
+            if let Some((start, end)) = start.zip(end) {
+                let (thread, span) = (thread.clone(), start..end.max(start));
+                self.events.push(Event::Marker { time: span.end, thread, name, span });
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PROCESSED: &str = r#"{"meta":{"interval":2},"libs":[{"name":"a","codeId":"0102"}],"threads":[
+        {"pid":"1.1","tid":2,"name":"t","stringArray":["main","0x10","f.c"],"resourceTable":{"lib":[0]},
+         "funcTable":{"name":[0,1],"resource":[0,0],"fileName":[2,null]},
+         "frameTable":{"func":[0,1,0],"address":[8,16,16],"inlineDepth":[0,0,1],"line":[1,2,3]},
+         "stackTable":{"prefix":[null,0,1],"frame":[0,1,2]},
+         "samples":{"stack":[0,1,2],"timeDeltas":[1,2,3],"weight":[1,2,3]},
+         "markers":{"name":[0,0],"startTime":[1,0],"endTime":[0,5],"phase":[2,3]}}]}"#;
+    const GECKO: &str = r#"{"meta":{},"libs":[{"name":"a","start":16,"end":99,"offset":8}],"threads":[
+        {"name":"t","stringTable":["0x20","f (in b) + 1","g (u:1:2)","b[+ff] (in b)"],
+         "frameTable":{"schema":{"location":0},"data":[[0],[1],[2],[3]]},
+         "stackTable":{"schema":{"prefix":0,"frame":1},"data":[[null,0],[0,1],[1,2],[2,3]]},
+         "samples":{"schema":{"stack":0,"time":1},"data":[[3,1.5],[0,2.5]]}}]}"#;
+
+    #[test]
+    fn a_damaged_file_is_read_or_refused() {
+        for file in [PROCESSED, GECKO] {
+            assert!(recognizes(file.as_bytes()));
+            let read = rebuilt::read_damaged(file.as_bytes(), b"0123456789-e[]\",", open);
+            assert!((50..1900).contains(&read), "{read}");
+        }
+    }
+}

@@ -1,0 +1,282 @@
+//! Writing the processed format, with names in it.
+
+use std::io::{self, BufWriter, Write};
+use std::time::Duration;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use foldhash::HashMap;
+use fxprof_processed_profile::{
+    CategoryHandle, CpuDelta, FrameHandle, MarkerLocations, MarkerTiming, ProcessHandle, Profile,
+    SamplingInterval, StackHandle, StaticSchemaMarker, StaticSchemaMarkerField, StringHandle,
+    ThreadHandle, Timestamp, WeightType,
+};
+
+use super::PRODUCT;
+use super::places::{self, Places};
+use crate::{Change, Event, EventType, Header, Loss, Rate, Sample, Shared, Stack, Thread, Writer};
+
+/// The nanoseconds between samples, where they are not known.
+const USUAL_INTERVAL: u64 = 1_000_000;
+/// Weights have 31 bits, so a heavier sample is written as several: this many at most.
+const MAX_PIECES: u64 = 1024;
+
+/// Writes the samples of a recording's first event, all at the end. If that is a clock, time off the
+/// CPU counts as the samples that would have been taken in it.
+pub struct FirefoxWriter<W> {
+    out: W,
+    compresses: bool,
+    header: Header,
+    profile: Profile,
+    places: Places,
+    /// Whether the samples stand for time, or else for bytes.
+    is_time: bool,
+    is_bytes: bool,
+    /// Each is settled when it is first needed.
+    origin: Option<u64>,
+    interval: Option<u64>,
+    /// By pid and name, so that a program that another has replaced keeps its samples.
+    processes: HashMap<(u32, String), ProcessHandle>,
+    /// By process and tid, or by name if there is no tid.
+    threads: HashMap<(ProcessHandle, u32, String), ThreadHandle>,
+    /// By the id of a [`Thread`].
+    tracks: HashMap<u64, ThreadHandle>,
+    last_track: Option<ThreadHandle>,
+    /// Both by their thread, their id, and whether they are off the CPU.
+    stacks: HashMap<(ThreadHandle, u64, bool), Option<StackHandle>>,
+    frames: HashMap<(ThreadHandle, u64, bool), Vec<FrameHandle>>,
+    /// The time off the CPU that has not made up a sample yet.
+    remainders: HashMap<ThreadHandle, u64>,
+    rows: u64,
+}
+
+struct Marker(StringHandle);
+
+impl StaticSchemaMarker for Marker {
+    const UNIQUE_MARKER_TYPE_NAME: &'static str = "Marker";
+    const LOCATIONS: MarkerLocations = MarkerLocations::MARKER_CHART
+        .union(MarkerLocations::MARKER_TABLE)
+        .union(MarkerLocations::TIMELINE_OVERVIEW);
+    const CHART_LABEL: Option<&'static str> = Some("{marker.name}");
+    const FIELDS: &'static [StaticSchemaMarkerField] = &[];
+
+    fn name(&self, _: &mut Profile) -> StringHandle {
+        self.0
+    }
+
+    fn category(&self, _: &mut Profile) -> CategoryHandle {
+        CategoryHandle::OTHER
+    }
+
+    fn string_field_value(&self, _: u32) -> StringHandle {
+        self.0
+    }
+
+    fn number_field_value(&self, _: u32) -> f64 {
+        0.0
+    }
+}
+
+impl<W: Write> FirefoxWriter<W> {
+    /// Writes nothing yet. If it `compresses`, the file is gzipped.
+    pub fn new(out: W, header: &Header, compresses: bool) -> Self {
+        let event = header.events.first();
+        let counted = event.filter(|it| it.period_unit() != "nanoseconds");
+        let product = counted.map_or(PRODUCT.to_owned(), |it| format!("{PRODUCT}: {}", it.name));
+        let interval = SamplingInterval::from_nanos(USUAL_INTERVAL);
+        let mut profile = Profile::new(&product, std::time::UNIX_EPOCH.into(), interval);
+        profile.set_symbolicated(true);
+        if !header.kernel_release.is_empty() {
+            profile.set_os_name(&format!("Linux {}", header.kernel_release));
+        }
+        Self {
+            out,
+            compresses,
+            header: header.clone(),
+            places: Places::new(&mut profile),
+            profile,
+            is_time: counted.is_none(),
+            is_bytes: event.is_some_and(|it| it.period_unit() == "bytes"),
+            origin: None,
+            interval: event.and_then(stated_interval),
+            processes: HashMap::default(),
+            threads: HashMap::default(),
+            tracks: HashMap::default(),
+            last_track: None,
+            stacks: HashMap::default(),
+            frames: HashMap::default(),
+            remainders: HashMap::default(),
+            rows: 0,
+        }
+    }
+
+    fn timestamp(&mut self, time: u64) -> Timestamp {
+        let origin = self.origin.get_or_insert(self.header.start.monotonic.min(time));
+        Timestamp::from_nanos_since_reference(time.saturating_sub(*origin))
+    }
+
+    fn track(&mut self, thread: &Shared<Thread>, time: u64) -> ThreadHandle {
+        if let Some(&known) = self.tracks.get(&thread.id()) {
+            return known;
+        }
+        let (start, Thread { tid, name, process }) = (self.timestamp(time), &**thread);
+        let owner = *self.processes.entry((process.pid, process.name.clone())).or_insert_with(|| {
+            let is_named_by_thread = process.name.is_empty() && *tid == process.pid && *tid != 0;
+            let name = if is_named_by_thread { name } else { &process.name };
+            self.profile.add_process(name, process.pid, start)
+        });
+        let key = (owner, *tid, if *tid == 0 { name.clone() } else { String::new() });
+        let track = *self.threads.entry(key).or_insert_with(|| {
+            self.profile.add_thread(owner, *tid, start, thread.is_leader() && *tid != 0)
+        });
+        if !name.is_empty() {
+            self.profile.set_thread_name(track, name);
+        }
+        if self.is_bytes {
+            self.profile.set_thread_samples_weight_type(track, WeightType::Bytes);
+        }
+        self.last_track = Some(track);
+        *self.tracks.entry(thread.id()).or_insert(track)
+    }
+
+    fn end(&mut self, thread: &Thread, time: u64) {
+        let key = (thread.process.pid, thread.process.name.clone());
+        let Some(&owner) = self.processes.get(&key) else { return };
+        let end = self.timestamp(time);
+        if let Some(track) = self.threads.remove(&(owner, thread.tid, String::new())) {
+            self.profile.set_thread_end_time(track, end);
+        }
+        if thread.is_leader() {
+            self.profile.set_process_end_time(owner, end);
+            self.processes.remove(&key);
+        }
+    }
+
+    fn stack(&mut self, track: ThreadHandle, sample: &Sample) -> Option<StackHandle> {
+        let Self { profile, places, stacks, frames, .. } = self;
+        let (stack, is_off_cpu) = (&sample.stack, sample.off_cpu.is_some());
+        *stacks.entry((track, stack.id(), is_off_cpu)).or_insert_with(|| {
+            let mut prefix = stack.verdict.is_cut().then(|| {
+                let root = places::label(profile, track, Stack::TRUNCATED, CategoryHandle::OTHER);
+                profile.intern_stack(track, None, root)
+            });
+            for (depth, frame) in stack.frames.iter().enumerate().rev() {
+                // A sample has the category of its innermost frame.
+                let is_off_cpu = is_off_cpu && depth == 0;
+                let handles = frames
+                    .entry((track, frame.id(), is_off_cpu))
+                    .or_insert_with(|| places.intern(profile, track, frame, is_off_cpu));
+                for &handle in &*handles {
+                    prefix = Some(profile.intern_stack(track, prefix, handle));
+                }
+            }
+            prefix
+        })
+    }
+
+    fn add(&mut self, sample: &Sample, time: u64, weight: u64, busy: u64) -> io::Result<()> {
+        const HEAVIEST: u64 = i32::MAX as u64;
+        if weight > MAX_PIECES * HEAVIEST {
+            return Err(io::Error::other(format!("a weight of {weight} is too much for its format")));
+        }
+        let track = self.track(&sample.thread, time);
+        let (time, stack) = (self.timestamp(time), self.stack(track, sample));
+        for piece in 0..weight.div_ceil(HEAVIEST) {
+            let weight = (weight - piece * HEAVIEST).min(HEAVIEST) as i32;
+            self.profile.add_sample(track, time, stack, CpuDelta::from_nanos(busy), weight);
+            self.rows += 1;
+        }
+        Ok(())
+    }
+
+    fn sample(&mut self, sample: &Sample) -> io::Result<()> {
+        let Sample { time, count, period, .. } = *sample;
+        if sample.off_cpu.is_some() && self.is_time {
+            let interval = *self.interval.get_or_insert(USUAL_INTERVAL);
+            let track = self.track(&sample.thread, time);
+            let remainder = self.remainders.entry(track).or_default();
+            let total = remainder.saturating_add(period);
+            *remainder = total % interval;
+            // One sample at each end, so that the timeline shows the stack all along.
+            self.add(sample, time, (total / interval).saturating_sub(1), 0)?;
+            let last = sample.end().saturating_sub(interval).max(time);
+            self.add(sample, last, (total / interval).min(1), 0)
+        } else if sample.event != 0 {
+            Ok(())
+        } else if self.is_time {
+            self.interval.get_or_insert((period / count.max(1)).max(1));
+            self.add(sample, time, count, period)
+        } else {
+            // The timeline shows nothing for a thread that used no CPU.
+            self.add(sample, time, if self.is_bytes { period } else { count }, USUAL_INTERVAL)
+        }
+    }
+
+    fn mark(&mut self, track: ThreadHandle, name: &str, start: u64, end: u64) {
+        let timing = match (self.timestamp(start), self.timestamp(end)) {
+            (start, end) if start < end => MarkerTiming::Interval(start, end),
+            (start, _) => MarkerTiming::Instant(start),
+        };
+        let marker = Marker(self.profile.intern_string(name));
+        self.profile.add_marker(track, timing, marker);
+    }
+}
+
+fn stated_interval(event: &EventType) -> Option<u64> {
+    match event.rate {
+        Rate::Frequency(hertz @ 1..=1_000_000_000) if event.is_clock() => Some(1_000_000_000 / hertz),
+        Rate::Period(period @ 2..) if event.is_clock() => Some(period),
+        _ => None,
+    }
+}
+
+fn serialize<W: Write>(profile: &Profile, out: W) -> io::Result<W> {
+    let mut out = BufWriter::with_capacity(1 << 18, out);
+    serde_json::to_writer(&mut out, profile)?;
+    Ok(out.into_inner()?)
+}
+
+impl<W: Write> Writer for FirefoxWriter<W> {
+    fn write(&mut self, event: &Event) -> io::Result<()> {
+        match event {
+            Event::Sample(sample) => self.sample(sample)?,
+            Event::Thread { time, thread, change: Change::Exited } => self.end(thread, *time),
+            Event::Marker { thread, name, span, .. } => {
+                let track = self.track(thread, span.start);
+                self.mark(track, name, span.start, span.end);
+            }
+            Event::Loss { time, loss: Loss::RingFull(count) | Loss::Shed(count), .. } => {
+                if let Some(track) = self.last_track {
+                    self.mark(track, &format!("Lost samples: {count}"), *time, *time);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn size(&self) -> u64 {
+        /// About what a sample takes.
+        const ROW_SIZE: u64 = 20;
+        self.rows * ROW_SIZE
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        let start = self.header.start;
+        let earlier = start.monotonic - self.origin.unwrap_or(start.monotonic);
+        let origin = Duration::from_nanos(start.realtime.saturating_sub(earlier));
+        self.profile.set_reference_timestamp((std::time::UNIX_EPOCH + origin).into());
+        let interval = self.interval.unwrap_or(USUAL_INTERVAL);
+        self.profile.set_interval(SamplingInterval::from_nanos(interval));
+        if self.compresses {
+            serialize(&self.profile, GzEncoder::new(&mut self.out, Compression::new(2)))?.finish()?;
+        } else {
+            serialize(&self.profile, &mut self.out)?;
+        }
+        self.out.flush()
+    }
+}

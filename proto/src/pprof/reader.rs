@@ -1,0 +1,348 @@
+//! Each value of a pprof sample becomes a sample of the event that its type stands for.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use prost::Message;
+
+use super::columns::{self, Column, Pair};
+use super::schema::{self, Flaw};
+use super::{SIGNATURE, key, labels};
+use crate::rebuilt::{self, Budget};
+use crate::{
+    Event, Frame, Header, ImageKind, Inventor, Label, Line, Mapping, OffCpu, Rate, ReadError,
+    Reader, Sample, Shared, Source, Thread,
+};
+
+const MAX_SAMPLE_TYPES: usize = 256;
+/// The nanoseconds that count as one sample, in a file that does not say.
+const USUAL_PERIOD: u64 = 1_000_000;
+
+/// Whether a file that begins with `start` is of this format.
+pub fn recognizes(start: &[u8]) -> bool {
+    let (mut offset, mut types, mut others) = (0, 0, 0);
+    loop {
+        let (key, content) = match schema::field(start, offset) {
+            Ok(field) => field,
+            // Some programs write the sample types last.
+            Err(flaw) => return flaw == Flaw::Cut && (types.min(others) > 0 || others > 1000),
+        };
+        offset = content.end;
+        if key != schema::SAMPLE_TYPE {
+            others += 1;
+        } else if schema::ValueType::decode(&start[content]).is_ok_and(|it| it.name | it.unit != 0) {
+            types += 1;
+        } else {
+            return false;
+        }
+    }
+}
+
+/// Starts reading.
+pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
+    let mut reader = PprofReader { file: rebuilt::read_whole(source)?, ..Default::default() };
+    let profile = reader.survey()?;
+    reader.describe(&profile)?;
+    reader.rebuild_frames(&profile)?;
+    Ok(Box::new(reader))
+}
+
+#[derive(Default)]
+struct PprofReader {
+    file: Vec<u8>,
+    header: Header,
+    strings: Vec<Arc<str>>,
+    /// Where the samples are that have not been read.
+    rows: VecDeque<Range<usize>>,
+    /// What is left of the last one.
+    waiting: VecDeque<Sample>,
+    column_count: usize,
+    /// One for each event.
+    pairs: Vec<Pair>,
+    /// By location.
+    frames: HashMap<u64, Shared<Frame>>,
+    owners: HashMap<Vec<schema::Label>, Owner>,
+    inventor: Inventor,
+    budget: Budget,
+    is_truncated: bool,
+}
+
+/// What a set of labels says.
+#[derive(Clone)]
+struct Owner {
+    thread: Shared<Thread>,
+    labels: Option<Shared<Vec<Label>>>,
+    off_cpu: OffCpu,
+}
+
+fn damaged(offset: usize, cause: &'static str) -> ReadError {
+    ReadError::Damaged { offset: offset as u64, cause }
+}
+
+impl PprofReader {
+    /// Finds the samples and the strings, and decodes the rest.
+    fn survey(&mut self) -> Result<schema::Profile, ReadError> {
+        let (mut profile, mut offset) = (schema::Profile::default(), 0);
+        while offset < self.file.len() {
+            let (key, content) = match schema::field(&self.file, offset) {
+                Ok(field) => field,
+                Err(Flaw::Cut) => break,
+                Err(Flaw::Foreign) => return Err(damaged(offset, "pprof has no such field")),
+            };
+            let end = content.end;
+            match key {
+                schema::SAMPLE => self.rows.push_back(content),
+                schema::STRING => {
+                    self.strings.push(String::from_utf8_lossy(&self.file[content]).into())
+                }
+                _ => profile
+                    .merge(&self.file[offset..end])
+                    .map_err(|_| damaged(offset, "a table's entry cannot be decoded"))?,
+            }
+            offset = end;
+        }
+        self.is_truncated = offset < self.file.len();
+        Ok(profile)
+    }
+
+    /// A file that is cut short may lack what its other parts point to.
+    fn lacks<T>(&self, what: &str, id: u64, substitute: T) -> Result<T, ReadError> {
+        let cause = || format!("it refers to {what} {id}, which it lacks; try another copy of it");
+        if self.is_truncated { Ok(substitute) } else { Err(ReadError::Invalid(cause())) }
+    }
+
+    fn text(&self, index: u64) -> Result<Arc<str>, ReadError> {
+        match usize::try_from(index).ok().and_then(|it| self.strings.get(it)) {
+            Some(text) => Ok(Arc::clone(text)),
+            None => self.lacks("string", index, Arc::default()),
+        }
+    }
+
+    fn copy(&mut self, index: u64) -> Result<String, ReadError> {
+        self.budget.copy(&self.text(index)?)
+    }
+
+    fn column(&mut self, entry: &schema::ValueType) -> Result<Column, ReadError> {
+        Ok(Column { name: self.copy(entry.name)?, unit: self.copy(entry.unit)? })
+    }
+
+    fn describe(&mut self, profile: &schema::Profile) -> Result<(), ReadError> {
+        self.column_count = profile.sample_types.len();
+        if self.is_truncated && (self.rows.is_empty() || self.strings.len() < 3) {
+            let cause = "it is cut short before its samples or its names; try another copy of it";
+            return Err(ReadError::Invalid(cause.to_owned()));
+        } else if !(1..=MAX_SAMPLE_TYPES).contains(&self.column_count) {
+            return Err(ReadError::Invalid(format!(
+                "it has {} sample types, and must have 1 to {MAX_SAMPLE_TYPES}; try another copy of it",
+                self.column_count
+            )));
+        }
+        let columns = profile.sample_types.iter().map(|it| self.column(it));
+        let columns = columns.collect::<Result<Vec<_>, _>>()?;
+        let period_type = self.column(&profile.period_type.unwrap_or_default())?;
+        let default = self.copy(profile.default_sample_type)?;
+        self.pairs = columns::events_of(&columns, &default);
+        for column in self.pairs.iter().map(|pair| &columns[pair.period]) {
+            let mut event = column.event();
+            if *column == period_type && profile.period > 0 {
+                event.rate = Rate::Period(profile.period);
+            }
+            self.header.events.push(event);
+        }
+        let comments = profile.comments.iter().map(|&it| self.copy(it));
+        let comments = comments.collect::<Result<Vec<_>, _>>()?;
+        let metadata = [
+            (key::SAMPLE_TYPES, columns.iter().map(Column::title).collect::<Vec<_>>().join("\n")),
+            (key::DEFAULT_TYPE, default),
+            (key::PERIOD_TYPE, period_type.name),
+            (key::PERIOD_UNIT, period_type.unit),
+            (key::PERIOD, profile.period.to_string()),
+            (key::DURATION, profile.duration_nanos.to_string()),
+            (key::COMMENTS, comments.join("\n")),
+            (key::DROP_FRAMES, self.copy(profile.drop_frames)?),
+            (key::KEEP_FRAMES, self.copy(profile.keep_frames)?),
+            (key::DOC_URL, self.copy(profile.doc_url)?),
+        ];
+        let metadata = metadata.into_iter().filter(|it| !it.1.is_empty());
+        self.header.metadata = metadata.map(|(key, value)| (key.to_owned(), value)).collect();
+        self.header.start.realtime = profile.time_nanos;
+        self.header.is_imported = !comments.iter().any(|it| it == SIGNATURE);
+        (self.header.is_untimed, self.header.cpus) = (true, 1);
+        Ok(())
+    }
+
+    fn rebuild_frames(&mut self, profile: &schema::Profile) -> Result<(), ReadError> {
+        let (mut images, mut mappings) = (HashMap::default(), HashMap::default());
+        // The last stands for no mapping.
+        for entry in profile.mappings.iter().chain([&schema::Mapping::default()]) {
+            let (path, build_id) = (self.copy(entry.path)?, self.copy(entry.build_id)?);
+            let image = images.entry((entry.path, entry.build_id)).or_insert_with(|| {
+                let path = if path.is_empty() { Inventor::NO_LIBRARY } else { &path };
+                rebuilt::image(path, rebuilt::from_hex(&build_id).unwrap_or_default())
+            });
+            let schema::Mapping { id, start, end, file_offset, .. } = *entry;
+            // Only the image's program headers could tell better.
+            let image_start = if image.kind == ImageKind::Kernel { start } else { file_offset };
+            let mapping = Mapping { start, end, file_offset, image_start, image: image.clone() };
+            mappings.insert(id, Shared::new(mapping));
+        }
+        let functions: HashMap<_, _> = profile.functions.iter().map(|it| (it.id, it)).collect();
+        for location in &profile.locations {
+            // pprof itself takes an unknown mapping as none.
+            let mapping = mappings.get(&location.mapping).unwrap_or(&mappings[&0]);
+            let lines = self.lines(location, &functions)?;
+            let frame = self.frame(location.address, mapping, lines)?;
+            self.frames.insert(location.id, frame);
+        }
+        Ok(())
+    }
+
+    fn lines(
+        &self,
+        location: &schema::Location,
+        functions: &HashMap<u64, &schema::Function>,
+    ) -> Result<Vec<Line>, ReadError> {
+        let mut lines = Vec::new();
+        for line in location.lines.iter().filter(|it| it.function != 0) {
+            let entry = match functions.get(&line.function) {
+                Some(&&entry) => entry,
+                None => self.lacks("function", line.function, Default::default())?,
+            };
+            let function = self.text(if entry.name == 0 { entry.system_name } else { entry.name })?;
+            if !function.is_empty() {
+                let number = line.number.try_into().unwrap_or(0);
+                lines.push(Line { function, file: self.text(entry.file)?, number });
+            }
+        }
+        Ok(lines)
+    }
+
+    fn frame(
+        &mut self,
+        address: u64,
+        mapping: &Shared<Mapping>,
+        mut lines: Vec<Line>,
+    ) -> Result<Shared<Frame>, ReadError> {
+        let name = lines.last().map(|it| self.budget.copy(&it.function)).transpose()?;
+        if matches!(&lines[..], [only] if only.file.is_empty() && only.number == 0) {
+            lines.clear();
+        }
+        Ok(match name {
+            None if mapping.image.path == Inventor::NO_LIBRARY => {
+                Shared::new(Frame::new(address, None, None))
+            }
+            Some(name) if address == 0 => {
+                let frame = self.inventor.frame(&mapping.image.path, &name);
+                Shared::new(Frame { lines: lines.into(), ..Frame::clone(&frame) })
+            }
+            name => rebuilt::frame(address, mapping, name, lines.into()),
+        })
+    }
+
+    fn owner(&mut self, entries: Vec<schema::Label>) -> Result<Owner, ReadError> {
+        if let Some(known) = self.owners.get(&entries) {
+            return Ok(known.clone());
+        }
+        let labels = entries.iter().map(|it| {
+            let key = self.copy(it.key)?;
+            Ok(match it.text {
+                0 => Label::Number { key, value: it.number, unit: self.copy(it.unit)? },
+                text => Label::Text { key, value: self.copy(text)? },
+            })
+        });
+        let labels = labels.collect::<Result<Vec<_>, ReadError>>()?;
+        let owner = Owner {
+            thread: labels::thread(&labels),
+            off_cpu: labels::off_cpu(&labels),
+            labels: (!labels.is_empty()).then(|| Shared::new(labels)),
+        };
+        Ok(self.owners.entry(entries).or_insert(owner).clone())
+    }
+
+    fn read_row(&mut self, place: Range<usize>) -> Result<(), ReadError> {
+        let offset = place.start;
+        let row = schema::Sample::decode(&self.file[place])
+            .map_err(|_| damaged(offset, "a sample cannot be decoded"))?;
+        if row.values.len() != self.column_count {
+            return Err(damaged(offset, "a sample does not have one value of each type"));
+        } else if row.values.iter().any(|&value| value < 0) {
+            return Err(ReadError::Invalid(format!(
+                "the sample at byte {offset} is negative, as in the difference of two profiles; compare those two with `ringtap report --base`"
+            )));
+        }
+        let frames = row.locations.iter().map(|id| match self.frames.get(id) {
+            Some(frame) => Ok(frame.clone()),
+            None => self.lacks("location", *id, Shared::new(Frame::new(0, None, None))),
+        });
+        let stack = self.inventor.stack(&frames.collect::<Result<Vec<_>, _>>()?);
+        let owner = self.owner(row.labels)?;
+        for (index, (pair, event)) in self.pairs.iter().zip(&self.header.events).enumerate() {
+            let period = row.values[pair.period] as u64;
+            let count = match (pair.count, event.rate) {
+                (Some(column), _) => row.values[column] as u64,
+                _ if event.is_off_cpu() => 0,
+                (None, Rate::Period(1)) if event.is_clock() => period / USUAL_PERIOD,
+                (None, Rate::Period(each)) if event.is_clock() => period / each,
+                _ => period,
+            };
+            if period > 0 || count > 0 {
+                self.waiting.push_back(Sample {
+                    count: count.max(1),
+                    labels: owner.labels.clone(),
+                    off_cpu: event.is_off_cpu().then_some(owner.off_cpu),
+                    ..Sample::new(0, 0, index, period, owner.thread.clone(), stack.clone())
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Reader for PprofReader {
+    fn header(&self) -> &Header {
+        &self.header
+    }
+
+    fn read(&mut self) -> Result<Option<Event>, ReadError> {
+        while self.waiting.is_empty()
+            && let Some(row) = self.rows.pop_front()
+        {
+            self.read_row(row)?;
+        }
+        Ok(self.waiting.pop_front().map(Event::Sample))
+    }
+
+    fn is_truncated(&self) -> bool {
+        self.is_truncated
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+    use crate::pprof::{PprofWriter, Roots};
+    use crate::{EventType, Writer};
+
+    #[test]
+    fn a_damaged_file_is_read_or_refused() {
+        let events = vec![EventType::imported("cpu", "nanoseconds"), EventType::off_cpu()];
+        let header = Header { events, ..Header::default() };
+        let mut writer = PprofWriter::new(Vec::new(), &header, Roots::default());
+        let mut inventor = Inventor::default();
+        let frames = ["leaf", "middle", "main"].map(|name| inventor.frame("/bin/app", name));
+        for index in 0..3 {
+            let (thread, stack) = (inventor.thread(1, "a", 2, "b"), inventor.stack(&frames[index..]));
+            writer.write(&Event::Sample(Sample::new(0, 0, index % 2, 9, thread, stack))).unwrap();
+        }
+        writer.finish().unwrap();
+        let mut file = Vec::new();
+        flate2::read::GzDecoder::new(&writer.into_inner()[..]).read_to_end(&mut file).unwrap();
+        assert!(recognizes(&file));
+        let read = rebuilt::read_damaged(&file, &Vec::from_iter(0..=255), open);
+        assert!((100..1900).contains(&read), "{read}");
+    }
+}

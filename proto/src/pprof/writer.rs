@@ -1,0 +1,232 @@
+//! Adding up samples into a gzipped profile.
+
+use std::io::{self, BufWriter, Write};
+use std::ops::Range;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use foldhash::HashMap;
+use prost::Message;
+
+use super::columns::{self, Column, Pair};
+use super::tables::Tables;
+use super::{SIGNATURE, key, labels, schema};
+use crate::{Event, Header, Loss, Rate, Sample, Shared, Stack, Thread, Writer};
+
+/// Past this many shortcuts, all are forgotten: readers keep making new identities.
+const MAX_SHORTCUTS: usize = 1 << 20;
+
+/// Frames for the process and the thread at the root of each stack, as instrumentsToPprof has them.
+#[derive(Clone, Debug, Default)]
+pub struct Roots {
+    /// Whether the process has one.
+    pub process: bool,
+    /// Whether the thread has one.
+    pub thread: bool,
+    /// Whether they tell their ids.
+    pub ids: bool,
+    /// Texts for the frames of processes, by pid.
+    pub tags: Vec<(u32, String)>,
+}
+
+impl Roots {
+    /// Innermost first.
+    fn names(&self, thread: &Thread) -> impl Iterator<Item = String> {
+        let (mut inner, mut outer) = (thread.name.clone(), thread.process.name.clone());
+        if self.ids {
+            inner += &format!(" [tid: {:#x}]", thread.tid);
+            outer += &format!(" [pid: {}]", thread.process.pid);
+        }
+        if let Some((_, tag)) = self.tags.iter().find(|it| it.0 == thread.process.pid) {
+            outer += &format!(" [{tag}]");
+        }
+        let names = [self.thread.then_some(inner), self.process.then_some(outer)];
+        names.into_iter().flatten().filter(|it| !it.is_empty())
+    }
+}
+
+/// Writes a pprof profile, all at the end. Its memory follows the number of distinct stacks.
+pub struct PprofWriter<W> {
+    out: W,
+    header: Header,
+    roots: Roots,
+    columns: Vec<Column>,
+    /// One for each event.
+    pairs: Vec<Pair>,
+    tables: Tables,
+    /// Where each sample's values start, by its encoded locations and labels.
+    rows: HashMap<Box<[u8]>, usize>,
+    values: Vec<i64>,
+    /// The same, by the ids of its thread, stack and labels, and whether it was preempted.
+    row_shortcuts: HashMap<([u64; 3], Option<bool>), usize>,
+    /// Locations, by the id of their frame.
+    location_shortcuts: HashMap<u64, u64>,
+    span: Option<Range<u64>>,
+    lost: u64,
+}
+
+impl<W: Write> PprofWriter<W> {
+    /// Writes nothing yet.
+    pub fn new(out: W, header: &Header, roots: Roots) -> Self {
+        let (columns, pairs) = columns::for_events(header);
+        Self {
+            out,
+            header: header.clone(),
+            roots,
+            columns,
+            pairs,
+            tables: Tables::default(),
+            rows: HashMap::default(),
+            values: Vec::new(),
+            row_shortcuts: HashMap::default(),
+            location_shortcuts: HashMap::default(),
+            span: None,
+            lost: 0,
+        }
+    }
+
+    /// What it writes to.
+    pub fn into_inner(self) -> W {
+        self.out
+    }
+
+    fn add(&mut self, sample: &Sample) -> io::Result<()> {
+        let pair = *self.pairs.get(sample.event).ok_or(io::ErrorKind::InvalidInput)?;
+        let ids = [sample.thread.id(), sample.stack.id(), sample.labels.as_ref().map_or(0, Shared::id)];
+        let shortcut = (ids, sample.off_cpu.map(|it| it.preempted));
+        let row = self.row_shortcuts.get(&shortcut).copied().unwrap_or_else(|| {
+            if self.row_shortcuts.len().max(self.location_shortcuts.len()) >= MAX_SHORTCUTS {
+                (self.row_shortcuts, self.location_shortcuts) = Default::default();
+            }
+            let row = self.row(sample);
+            *self.row_shortcuts.entry(shortcut).or_insert(row)
+        });
+        let counted = pair.count.map(|column| (column, sample.count));
+        for (column, value) in counted.into_iter().chain([(pair.period, sample.period)]) {
+            let total = &mut self.values[row + column];
+            *total = total.saturating_add_unsigned(value);
+        }
+        let span = self.span.get_or_insert(sample.time..sample.end());
+        *span = span.start.min(sample.time)..span.end.max(sample.end());
+        Ok(())
+    }
+
+    fn row(&mut self, Sample { thread, stack, labels, off_cpu, .. }: &Sample) -> usize {
+        let mut entry = schema::Sample::default();
+        for frame in &stack.frames {
+            let known = self.location_shortcuts.entry(frame.id());
+            entry.locations.push(*known.or_insert_with(|| self.tables.location(frame)));
+        }
+        if stack.verdict.is_cut() {
+            entry.locations.push(self.tables.named(Stack::TRUNCATED));
+        }
+        entry.locations.extend(self.roots.names(thread).map(|name| self.tables.named(&name)));
+        // Only pprof's own samples have labels, and those tell all that is known of their threads.
+        let labels = match labels {
+            Some(own) => own,
+            None => &labels::of_thread(thread, *off_cpu, self.roots.ids),
+        };
+        entry.labels = labels.iter().map(|label| self.tables.label(label)).collect();
+        *self.rows.entry(entry.encode_to_vec().into()).or_insert_with(|| {
+            let start = self.values.len();
+            self.values.resize(start + self.columns.len(), 0);
+            start
+        })
+    }
+
+    fn value_type(&mut self, column: &Column) -> schema::ValueType {
+        let [name, unit] = [&column.name, &column.unit].map(|it| self.tables.string(it));
+        schema::ValueType { name, unit }
+    }
+
+    /// What describes a recording.
+    fn new_preface(&mut self) -> schema::Profile {
+        let shown = self.pairs.first().map(|pair| self.columns[pair.period].clone());
+        let period_type = shown.map(|column| self.value_type(&column));
+        let period = self.header.events.first().map_or(0, |event| match event.rate {
+            Rate::Frequency(hertz @ 1..) if event.is_clock() => 1_000_000_000 / hertz,
+            Rate::Period(period) => period,
+            Rate::Frequency(_) => 1,
+        });
+        let lost = (self.lost > 0).then(|| format!("Lost samples: {}", self.lost));
+        let comments = [SIGNATURE].into_iter().chain(lost.as_deref());
+        let span = self.span.clone().filter(|_| !self.header.is_untimed);
+        schema::Profile {
+            default_sample_type: period_type.map_or(0, |it| it.name),
+            period_type,
+            period,
+            duration_nanos: span.map_or(0, |it| it.end - it.start),
+            comments: comments.map(|it| self.tables.string(it)).collect(),
+            ..Default::default()
+        }
+    }
+
+    /// What described the pprof file that the samples come from.
+    fn original_preface(&mut self) -> schema::Profile {
+        let value = |key| self.header.value(key).unwrap_or_default();
+        let mut string = |key| self.tables.string(value(key));
+        let period_type =
+            schema::ValueType { name: string(key::PERIOD_TYPE), unit: string(key::PERIOD_UNIT) };
+        schema::Profile {
+            default_sample_type: string(key::DEFAULT_TYPE),
+            drop_frames: string(key::DROP_FRAMES),
+            keep_frames: string(key::KEEP_FRAMES),
+            doc_url: string(key::DOC_URL),
+            period_type: Some(period_type),
+            period: value(key::PERIOD).parse().unwrap_or(0),
+            duration_nanos: value(key::DURATION).parse().unwrap_or(0),
+            comments: value(key::COMMENTS).lines().map(|it| self.tables.string(it)).collect(),
+            ..Default::default()
+        }
+    }
+}
+
+fn write_field(out: &mut impl Write, key: u8, parts: &[&[u8]]) -> io::Result<()> {
+    let mut start = vec![key];
+    prost::encode_length_delimiter(parts.iter().map(|it| it.len()).sum(), &mut start)?;
+    out.write_all(&start)?;
+    parts.iter().try_for_each(|part| out.write_all(part))
+}
+
+impl<W: Write> Writer for PprofWriter<W> {
+    fn write(&mut self, event: &Event) -> io::Result<()> {
+        match event {
+            Event::Sample(sample) => self.add(sample)?,
+            Event::Loss { loss: Loss::RingFull(count) | Loss::Shed(count), .. } => {
+                self.lost = self.lost.saturating_add(*count)
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn size(&self) -> u64 {
+        size_of_val(&self.values[..]) as u64
+    }
+
+    /// The samples go last, so that any start of the file can be read.
+    fn finish(&mut self) -> io::Result<()> {
+        let is_copy = self.header.value(key::SAMPLE_TYPES).is_some();
+        let mut profile = if is_copy { self.original_preface() } else { self.new_preface() };
+        profile.time_nanos = self.header.start.realtime;
+        profile.sample_types = self.columns.clone().iter().map(|it| self.value_type(it)).collect();
+        let strings = std::mem::take(&mut self.tables).finish(&mut profile);
+        let mut out = BufWriter::new(GzEncoder::new(&mut self.out, Compression::new(3)));
+        out.write_all(&profile.encode_to_vec())?;
+        for string in strings {
+            write_field(&mut out, schema::STRING, &[string.as_bytes()])?;
+        }
+        let mut rows: Vec<_> = self.rows.drain().collect();
+        rows.sort_unstable_by_key(|row| row.1);
+        for (entry, start) in rows {
+            let values = self.values[start..][..self.columns.len()].to_vec();
+            let values = schema::Sample { values, ..Default::default() }.encode_to_vec();
+            write_field(&mut out, schema::SAMPLE, &[&entry, &values])?;
+        }
+        out.into_inner()?.finish()?.flush()
+    }
+}
