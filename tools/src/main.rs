@@ -80,8 +80,11 @@ fn main() -> ExitCode {
 fn words() -> anyhow::Result<Vec<OsString>> {
     let mut rest = std::env::args_os();
     let mut words: Vec<_> = rest.by_ref().take(2).collect();
-    let is_android = words.get(1).is_some_and(|it| it == "android");
-    words.extend(if is_android { android::habits::translate(rest)? } else { rest.collect() });
+    words.extend(match words.get(1).and_then(|it| it.to_str()) {
+        Some("android") => android::habits::translate(rest)?,
+        Some("convert") => rest.map(convert::with_two_dashes).collect(),
+        _ => rest.collect(),
+    });
     Ok(words)
 }
 

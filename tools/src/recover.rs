@@ -57,7 +57,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     };
     let mut file = StagedFile::create(&destination.path)?;
     let samples = match conversion.write(std::slice::from_ref(&input), destination.format, &file)? {
-        Some(stats) => stats.samples,
+        Some(samples) => samples,
         None => count_samples(&input)?,
     };
     if samples == 0 {

@@ -52,9 +52,13 @@ fn hex_address(text: &str) -> Option<u64> {
 impl<'a> Tables<'a> {
     /// `owner` is a thread, or `shared` itself.
     pub fn new(owner: &'a Json, shared: &'a Json) -> Self {
-        let [stacks, frames, functions] = ["stackTable", "frameTable", "funcTable"].map(|it| owner.get(it));
+        let [stacks, frames, functions] =
+            ["stackTable", "frameTable", "funcTable"].map(|it| owner.get(it));
         Self {
-            strings: owner.get("stringArray").or(owner.get("stringTable")).or(shared.get("stringArray")),
+            strings: owner
+                .get("stringArray")
+                .or(owner.get("stringTable"))
+                .or(shared.get("stringArray")),
             prefix: stacks.column("prefix"),
             prefix_offset: stacks.column("prefixOffset"),
             frame: stacks.column("frame"),
@@ -162,7 +166,8 @@ impl<'a> Tables<'a> {
             lines.push(Line { function: name.into(), file: file.into(), number });
             let resource = self.function_resource.at(function).index();
             let index = self.library.at(row).or(self.resource_library.at(resource)).index();
-            (library, address) = (index.and_then(|it| list.mappings.get(it)), self.address.at(row).unsigned());
+            (library, address) =
+                (index.and_then(|it| list.mappings.get(it)), self.address.at(row).unsigned());
         }
         let name = lines.last().map_or_else(Arc::default, |it| Arc::clone(&it.function));
         if matches!(&lines[..], [only] if only.file.is_empty()) {
@@ -175,7 +180,7 @@ impl<'a> Tables<'a> {
             }
             _ => {
                 let path = library.map_or(Inventor::NO_LIBRARY, |it| &it.image.path);
-                with_lines(workshop.inventor.frame(path, &name), lines)
+                workshop.inventor.frame_with_lines(path, &name, &lines)
             }
         })
     }
@@ -208,16 +213,13 @@ impl<'a> Tables<'a> {
                 None => workshop.inventor.frame(path, name),
             });
         }
-        let (name, lines) = script_place(location).map_or((location, Vec::new()), |(name, file, first)| {
-            let number = self.line_number(row).unwrap_or(first);
-            (name, vec![Line { function: name.into(), file: file.into(), number }])
-        });
-        Ok(with_lines(workshop.inventor.frame(Inventor::NO_LIBRARY, name), lines))
+        let (name, lines) =
+            script_place(location).map_or((location, Vec::new()), |(name, file, first)| {
+                let number = self.line_number(row).unwrap_or(first);
+                (name, vec![Line { function: name.into(), file: file.into(), number }])
+            });
+        Ok(workshop.inventor.frame_with_lines(Inventor::NO_LIBRARY, name, &lines))
     }
-}
-
-fn with_lines(frame: Shared<Frame>, lines: Vec<Line>) -> Shared<Frame> {
-    if lines.is_empty() { frame } else { Shared::new(Frame { lines: lines.into(), ..Frame::clone(&frame) }) }
 }
 
 /// The name, URL and line in `name (url:line:column)[source]`. The last two parts may be missing.

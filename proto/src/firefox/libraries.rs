@@ -39,7 +39,8 @@ impl Libraries {
             let names = ["path", "name", "debugName"].map(|key| entry.get(key).text());
             let path = names.into_iter().find(|it| !it.is_empty()).unwrap_or_default();
             let mapping = self.named(path, build_id(entry).unwrap_or_default());
-            if let [Some(start), Some(end)] = ["start", "end"].map(|key| entry.get(key).unsigned()) {
+            if let [Some(start), Some(end)] = ["start", "end"].map(|key| entry.get(key).unsigned())
+            {
                 let base = start.saturating_sub(entry.get("offset").unsigned().unwrap_or(0));
                 list.loaded.insert(start, (end, base, mapping.clone()));
             }
@@ -73,7 +74,12 @@ pub fn frame(
     lines: Box<[Line]>,
 ) -> Shared<Frame> {
     let is_placed = relative < PLACE_SIZE && mapping.image.kind != ImageKind::Generated;
-    rebuilt::frame(if is_placed { mapping.start + relative } else { relative }, mapping, name, lines)
+    rebuilt::frame(
+        if is_placed { mapping.start + relative } else { relative },
+        mapping,
+        name,
+        lines,
+    )
 }
 
 /// Without a code id, the first 16 bytes are known from the Breakpad id, which is a GUID.

@@ -27,7 +27,9 @@ pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
         Ok(()) => false,
         Err(error) if error.is_eof() => true,
         Err(error) => {
-            return Err(ReadError::Invalid(format!("it is not valid JSON: {error}; save it again")));
+            return Err(ReadError::Invalid(format!(
+                "it is not valid JSON: {error}; save it again"
+            )));
         }
     };
     let mut import = Import::new(root.get("meta"));
@@ -39,7 +41,8 @@ pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
     added?;
     let Import { mut header, mut events, .. } = import;
     if !matches!(root.get("threads"), Json::List(_)) && events.is_empty() {
-        let cause = "it has no list of threads, so it is no profile; save one in the Firefox Profiler";
+        let cause =
+            "it has no list of threads, so it is no profile; save one in the Firefox Profiler";
         return Err(ReadError::Invalid(cause.to_owned()));
     } else if header.events.is_empty() {
         header.events.push(EventType::imported("cpu", "nanoseconds"));
@@ -128,8 +131,11 @@ impl Import {
             let own_list = self.workshop.libraries.list(entry.get("libs"));
             let list = if own_list.mappings.is_empty() { &common_list } else { &own_list };
             let mut own_tables = Tables::new(entry, shared);
-            let tables =
-                if entry.get("stackTable").is_null() { &mut common_tables } else { &mut own_tables };
+            let tables = if entry.get("stackTable").is_null() {
+                &mut common_tables
+            } else {
+                &mut own_tables
+            };
             self.add_samples(entry.get("samples"), &thread, delay, tables, list)
                 .and_then(|()| self.add_markers(entry.get("markers"), &thread, delay, tables))
                 .map_err(|error| ReadError::Invalid(format!("thread {name:?}: {error}")))?;

@@ -120,11 +120,13 @@ impl<W: Write> FirefoxWriter<W> {
             return known;
         }
         let (start, Thread { tid, name, process }) = (self.timestamp(time), &**thread);
-        let owner = *self.processes.entry((process.pid, process.name.clone())).or_insert_with(|| {
-            let is_named_by_thread = process.name.is_empty() && *tid == process.pid && *tid != 0;
-            let name = if is_named_by_thread { name } else { &process.name };
-            self.profile.add_process(name, process.pid, start)
-        });
+        let owner =
+            *self.processes.entry((process.pid, process.name.clone())).or_insert_with(|| {
+                let is_named_by_thread =
+                    process.name.is_empty() && *tid == process.pid && *tid != 0;
+                let name = if is_named_by_thread { name } else { &process.name };
+                self.profile.add_process(name, process.pid, start)
+            });
         let key = (owner, *tid, if *tid == 0 { name.clone() } else { String::new() });
         let track = *self.threads.entry(key).or_insert_with(|| {
             self.profile.add_thread(owner, *tid, start, thread.is_leader() && *tid != 0)
@@ -177,7 +179,10 @@ impl<W: Write> FirefoxWriter<W> {
     fn add(&mut self, sample: &Sample, time: u64, weight: u64, busy: u64) -> io::Result<()> {
         const HEAVIEST: u64 = i32::MAX as u64;
         if weight > MAX_PIECES * HEAVIEST {
-            return Err(io::Error::other(format!("a weight of {weight} is too much for its format")));
+            return Err(io::Error::new(
+                io::ErrorKind::Unsupported,
+                format!("the format cannot hold a weight of {weight}; write a .pb.gz"),
+            ));
         }
         let track = self.track(&sample.thread, time);
         let (time, stack) = (self.timestamp(time), self.stack(track, sample));
@@ -224,7 +229,9 @@ impl<W: Write> FirefoxWriter<W> {
 
 fn stated_interval(event: &EventType) -> Option<u64> {
     match event.rate {
-        Rate::Frequency(hertz @ 1..=1_000_000_000) if event.is_clock() => Some(1_000_000_000 / hertz),
+        Rate::Frequency(hertz @ 1..=1_000_000_000) if event.is_clock() => {
+            Some(1_000_000_000 / hertz)
+        }
         Rate::Period(period @ 2..) if event.is_clock() => Some(period),
         _ => None,
     }
@@ -273,7 +280,8 @@ impl<W: Write> Writer for FirefoxWriter<W> {
         let interval = self.interval.unwrap_or(USUAL_INTERVAL);
         self.profile.set_interval(SamplingInterval::from_nanos(interval));
         if self.compresses {
-            serialize(&self.profile, GzEncoder::new(&mut self.out, Compression::new(2)))?.finish()?;
+            serialize(&self.profile, GzEncoder::new(&mut self.out, Compression::new(2)))?
+                .finish()?;
         } else {
             serialize(&self.profile, &mut self.out)?;
         }

@@ -32,7 +32,8 @@ pub fn recognizes(start: &[u8]) -> bool {
         offset = content.end;
         if key != schema::SAMPLE_TYPE {
             others += 1;
-        } else if schema::ValueType::decode(&start[content]).is_ok_and(|it| it.name | it.unit != 0) {
+        } else if schema::ValueType::decode(&start[content]).is_ok_and(|it| it.name | it.unit != 0)
+        {
             types += 1;
         } else {
             return false;
@@ -210,7 +211,8 @@ impl PprofReader {
                 Some(&&entry) => entry,
                 None => self.lacks("function", line.function, Default::default())?,
             };
-            let function = self.text(if entry.name == 0 { entry.system_name } else { entry.name })?;
+            let function =
+                self.text(if entry.name == 0 { entry.system_name } else { entry.name })?;
             if !function.is_empty() {
                 let number = line.number.try_into().unwrap_or(0);
                 lines.push(Line { function, file: self.text(entry.file)?, number });
@@ -225,7 +227,9 @@ impl PprofReader {
         mapping: &Shared<Mapping>,
         mut lines: Vec<Line>,
     ) -> Result<Shared<Frame>, ReadError> {
-        let name = lines.last().map(|it| self.budget.copy(&it.function)).transpose()?;
+        lines.iter().try_for_each(|it| self.budget.spend(it.function.len() + it.file.len()))?;
+        self.budget.spend(mapping.image.path.len())?;
+        let name = lines.last().map(|it| it.function.to_string());
         if matches!(&lines[..], [only] if only.file.is_empty() && only.number == 0) {
             lines.clear();
         }
@@ -234,8 +238,7 @@ impl PprofReader {
                 Shared::new(Frame::new(address, None, None))
             }
             Some(name) if address == 0 => {
-                let frame = self.inventor.frame(&mapping.image.path, &name);
-                Shared::new(Frame { lines: lines.into(), ..Frame::clone(&frame) })
+                self.inventor.frame_with_lines(&mapping.image.path, &name, &lines)
             }
             name => rebuilt::frame(address, mapping, name, lines.into()),
         })
@@ -335,7 +338,8 @@ mod tests {
         let mut inventor = Inventor::default();
         let frames = ["leaf", "middle", "main"].map(|name| inventor.frame("/bin/app", name));
         for index in 0..3 {
-            let (thread, stack) = (inventor.thread(1, "a", 2, "b"), inventor.stack(&frames[index..]));
+            let (thread, stack) =
+                (inventor.thread(1, "a", 2, "b"), inventor.stack(&frames[index..]));
             writer.write(&Event::Sample(Sample::new(0, 0, index % 2, 9, thread, stack))).unwrap();
         }
         writer.finish().unwrap();

@@ -44,7 +44,8 @@ impl Tables {
     }
 
     fn line(&mut self, function: &str, file: &str, number: u32) -> schema::Line {
-        let (key, id) = ((self.string(function), self.string(file)), self.functions.len() as u64 + 1);
+        let (key, id) =
+            ((self.string(function), self.string(file)), self.functions.len() as u64 + 1);
         schema::Line { function: *self.functions.entry(key).or_insert(id), number: number.into() }
     }
 
@@ -60,8 +61,15 @@ impl Tables {
             let is_library =
                 image.kind != ImageKind::Elf || name.contains(".so") || name.starts_with('[');
             let id = self.mappings.len() as u64 + 1;
-            let entry =
-                schema::Mapping { id, start, end, file_offset, path, build_id, ..Default::default() };
+            let entry = schema::Mapping {
+                id,
+                start,
+                end,
+                file_offset,
+                path,
+                build_id,
+                ..Default::default()
+            };
             self.mappings.push(((is_library, mapping.id()), entry));
             self.mappings.len() - 1
         });
@@ -90,7 +98,8 @@ impl Tables {
             location.lines.push(self.line(&line.function, &line.file, line.number));
         }
         let own = frame.lines.last();
-        if let Some(name) = frame.function.as_ref().map(|it| &*it.name).or(own.map(|it| &*it.function))
+        if let Some(name) =
+            frame.function.as_ref().map(|it| &*it.name).or(own.map(|it| &*it.function))
         {
             let (file, number) = own.map_or(("", 0), |it| (&it.file, it.number));
             location.lines.push(self.line(name, file, number));

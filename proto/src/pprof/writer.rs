@@ -27,6 +27,8 @@ pub struct Roots {
     pub ids: bool,
     /// Texts for the frames of processes, by pid.
     pub tags: Vec<(u32, String)>,
+    /// Whether the labels `pid` and `tid` are texts, as that program's are, rather than numbers.
+    pub labels_ids_as_text: bool,
 }
 
 impl Roots {
@@ -92,7 +94,8 @@ impl<W: Write> PprofWriter<W> {
 
     fn add(&mut self, sample: &Sample) -> io::Result<()> {
         let pair = *self.pairs.get(sample.event).ok_or(io::ErrorKind::InvalidInput)?;
-        let ids = [sample.thread.id(), sample.stack.id(), sample.labels.as_ref().map_or(0, Shared::id)];
+        let ids =
+            [sample.thread.id(), sample.stack.id(), sample.labels.as_ref().map_or(0, Shared::id)];
         let shortcut = (ids, sample.off_cpu.map(|it| it.preempted));
         let row = self.row_shortcuts.get(&shortcut).copied().unwrap_or_else(|| {
             if self.row_shortcuts.len().max(self.location_shortcuts.len()) >= MAX_SHORTCUTS {
@@ -124,7 +127,7 @@ impl<W: Write> PprofWriter<W> {
         // Only pprof's own samples have labels, and those tell all that is known of their threads.
         let labels = match labels {
             Some(own) => own,
-            None => &labels::of_thread(thread, *off_cpu, self.roots.ids),
+            None => &labels::of_thread(thread, *off_cpu, self.roots.labels_ids_as_text),
         };
         entry.labels = labels.iter().map(|label| self.tables.label(label)).collect();
         *self.rows.entry(entry.encode_to_vec().into()).or_insert_with(|| {

@@ -1,5 +1,6 @@
 //! Turning what a job has left on the phone into the user's files.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -113,37 +114,43 @@ impl Delivery {
         let conversion =
             Conversion { presentation: self.presentation, only, ..Conversion::new(self.naming) };
         let own_summary = std::fs::read(directory.join(files::STATS)).ok();
-        let mut summary = own_summary
+        let summary = own_summary
             .and_then(|it| serde_json::from_slice::<Value>(&it).ok())
             .filter(Value::is_object);
-        let (mut written, mut inputs) = (Vec::new(), Vec::new());
-        for (destination, mut file) in self.outputs {
-            let system = Some(directory.join(files::SYSTEM_TRACE))
-                .filter(|it| destination.format == Format::Perfetto && it.exists());
-            let system = system.and_then(|it| {
-                Input::open(&it)
-                    .inspect_err(|error| {
-                        terminal::warn(format_args!("the system trace is missing: {error:#}"))
-                    })
-                    .ok()
-            });
-            inputs = profile(directory, destination.format)
+        // The outputs that are made of the same files share a pass over them.
+        let sources = |format: Format| {
+            let system = Some(directory.join(files::SYSTEM_TRACE));
+            (
+                profile(directory, format),
+                system.filter(|it| format == Format::Perfetto && it.exists()),
+            )
+        };
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for (destination, file) in &self.outputs {
+            groups.entry(sources(destination.format)).or_default().push((destination.format, file));
+        }
+        let mut inputs = Vec::new();
+        for ((recording, system), targets) in groups {
+            let lacks = |error: &anyhow::Error| {
+                terminal::warn(format_args!("the system trace is missing: {error:#}"))
+            };
+            let system = system.and_then(|it| Input::open(&it).inspect_err(lacks).ok());
+            inputs = recording
                 .iter()
                 .map(|it| Input::open(it))
                 .chain(system.map(Ok))
                 .collect::<Result<_>>()?;
-            conversion.write(&inputs, destination.format, &file)?;
+            conversion.write_all(&inputs, &targets, None)?;
+        }
+        let mut summary = summary.map_or_else(|| summarize(&conversion, &inputs[..1]), Ok)?;
+        let (mut written, samples) = (Vec::new(), summary["samples"].as_u64().unwrap_or(0));
+        for (destination, mut file) in self.outputs {
             file.commit(None)?;
-            let summary = match &mut summary {
-                Some(summary) => summary,
-                None => summary.insert(summarize(&conversion, &inputs[..1])?),
-            };
-            written
-                .push(Written { destination, samples: summary["samples"].as_u64().unwrap_or(0) });
+            written.push(Written { destination, samples });
         }
         written.iter().for_each(Written::announce);
         self.export.map_or(Ok(()), |export| conversion.export(&inputs, export))?;
-        if let Some((file, mut summary)) = self.stats.zip(summary) {
+        if let Some(file) = self.stats {
             summary["route"] = route.map(Route::name).into();
             statistics::write(file, summary, &written)?;
         }

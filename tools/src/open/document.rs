@@ -86,10 +86,10 @@ fn convert(inputs: &[Input], conversion: &Conversion, viewer: Viewer) -> Result<
     let scratch = tempfile::tempdir().context("cannot make a temporary directory; set TMPDIR")?;
     let staged =
         StagedFile::create(&scratch.path().join("profile").with_extension(viewer.extension()))?;
-    let stats = conversion.write(inputs, viewer.format(), &staged)?;
+    let samples = conversion.write(inputs, viewer.format(), &staged)?;
     let has_tracks =
         viewer == Viewer::Perfetto && inputs.iter().any(|it| it.format == InputFormat::Perfetto);
-    if stats.is_some_and(|it| it.samples == 0) && !has_tracks {
+    if samples == Some(0) && !has_tracks {
         bail!("there are no samples to show; record for longer, or filter less");
     }
     Ok(staged.handle()?)

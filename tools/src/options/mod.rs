@@ -18,7 +18,7 @@ use self::filters::Filters;
 use self::simpleperf::SimpleperfOptions;
 use self::values::CpuList;
 use crate::open::Viewing;
-use crate::output::{Destination, Format, Presentation};
+use crate::output::{Destination, Format, OUTPUT_HELP, Presentation};
 use crate::symbols::SymbolOptions;
 use crate::{Usage, terminal};
 
@@ -104,8 +104,7 @@ pub struct Arguments {
     #[arg(long = "start_profiling_fd", value_name = "FD", value_parser = clap::value_parser!(i32).range(3..), help_heading = SAMPLING)]
     pub started_fd: Option<i32>,
 
-    /// NAME.data (perf.data), NAME.pftrace (Perfetto), NAME.folded, NAME.txt (perf script) or FORMAT:NAME; repeatable [default: perf.data]
-    #[arg(short, long = "output", value_name = "FILE", value_parser = Destination::parser(), help_heading = OUTPUT)]
+    #[arg(short, long = "output", value_name = "FILE", value_parser = Destination::parser(), help = format!("{OUTPUT_HELP}; repeatable [default: perf.data]"), help_heading = OUTPUT)]
     pub outputs: Vec<Destination>,
     #[command(flatten, next_help_heading = OUTPUT)]
     pub presentation: Presentation,

@@ -6,14 +6,24 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, ValueEnum};
+use ringtap_proto::firefox::FirefoxWriter;
 use ringtap_proto::folded::{self, FoldedWriter};
 use ringtap_proto::perf_data::PerfDataWriter;
 use ringtap_proto::perfetto::PerfettoWriter;
+use ringtap_proto::pprof::{PprofWriter, Roots};
 use ringtap_proto::script::ScriptWriter;
 use ringtap_proto::{Header, Writer};
+use same_file::is_same_file;
 
 use super::{StagedFile, pictures};
+use crate::Usage;
 use crate::terminal::{self, quoted};
+
+/// What `-o` takes.
+pub const OUTPUT_HELP: &str = "NAME.data (perf.data), NAME.pftrace (Perfetto), NAME.pb.gz (pprof), \
+    NAME.json[.gz] (Firefox Profiler), NAME.folded, NAME.txt (perf script), NAME.svg (flame graph), \
+    NAME.dot (call graph), or any name after perf:, perfetto:, pprof:, firefox:, folded:, script:, \
+    svg: or dot:";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -57,9 +67,12 @@ enum Weight {
     Period,
 }
 
-const EXTENSIONS: [(&str, Format); 11] = [
+const EXTENSIONS: [(&str, Format); 14] = [
     (".pb.gz", Format::Pprof),
     (".pprof", Format::Pprof),
+    (".pprof.gz", Format::Pprof),
+    (".prof", Format::Pprof),
+    (".pb", Format::Pprof),
     (".json", Format::Firefox),
     (".json.gz", Format::Firefox),
     (".svg", Format::Svg),
@@ -75,6 +88,24 @@ impl Format {
     /// The format that grows during a recording. Others are converted from it at the end.
     pub fn while_recording(self) -> Self {
         if self == Self::PerfData { self } else { Self::Perfetto }
+    }
+
+    pub fn has_times(self) -> bool {
+        matches!(self, Self::PerfData | Self::Perfetto | Self::Script | Self::Firefox)
+    }
+
+    /// What a sentence calls a file of it.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::PerfData => "perf.data",
+            Self::Perfetto => "a Perfetto trace",
+            Self::Folded => "folded text",
+            Self::Script => "perf script text",
+            Self::Pprof => "pprof",
+            Self::Firefox => "Firefox JSON",
+            Self::Svg => "a flame graph",
+            Self::Dot => "a call graph",
+        }
     }
 
     pub fn of_name(name: &Path) -> Option<Self> {
@@ -97,28 +128,26 @@ impl Format {
                 }
                 Self::Perfetto => Box::new(PerfettoWriter::new(file.handle()?, header, memory)?),
                 Self::Script => Box::new(ScriptWriter::new(file.handle()?, header)),
-                Self::Pprof | Self::Firefox => return Err(io::Error::other("not written yet")),
+                Self::Pprof => Box::new(PprofWriter::new(file.handle()?, header, Roots::default())),
+                Self::Firefox => {
+                    Box::new(FirefoxWriter::new(file.handle()?, header, is_gzip(file.name())))
+                }
                 Self::Svg => pictures::flame_graph(file.handle()?, header, presentation.weight())?,
                 Self::Dot => pictures::call_graph(file.handle()?, header, presentation.weight())?,
-                Self::Folded => {
-                    let (weight, advice) = match presentation.weight {
-                        Weight::Samples if header.traces_off_cpu() => {
-                            (folded::Weight::Samples, "; --weight period adds the time off the CPU")
-                        }
-                        Weight::Samples => (folded::Weight::Samples, ""),
-                        Weight::Period => (folded::Weight::Period, ""),
-                    };
-                    for event in weight.omitted(header) {
-                        terminal::say(format_args!(
-                            "note: folded stacks hold one event, so {event} is left out{advice}"
-                        ));
-                    }
-                    Box::new(FoldedWriter::new(file.handle()?, header, weight, memory))
-                }
+                Self::Folded => Box::new(FoldedWriter::new(
+                    file.handle()?,
+                    header,
+                    presentation.weight(),
+                    memory,
+                )),
             })
         };
         start().map_err(|error| file.explain(error))
     }
+}
+
+fn is_gzip(name: &Path) -> bool {
+    name.extension().is_some_and(|it| it.eq_ignore_ascii_case("gz"))
 }
 
 /// A file to write, and its format.
@@ -146,11 +175,7 @@ impl Destination {
         }
         match Format::of_name(argument.as_ref()) {
             Some(format) => Ok(Self { format, path: argument.into() }),
-            None => {
-                Err("the extension names no format: end the name with .data (perf.data), .pftrace \
-                 (Perfetto), .folded or .txt (perf script), or put perf:, perfetto:, folded: or script: before it"
-                    .to_owned())
-            }
+            None => Err(format!("the extension names no format: write {OUTPUT_HELP}")),
         }
     }
 
@@ -160,13 +185,25 @@ impl Destination {
             || self.path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir())
     }
 
+    /// Refuses to be one of `inputs`.
+    pub fn spare(&self, inputs: &[PathBuf]) -> Result<(), Usage> {
+        let is_same = |it: &PathBuf| it.is_file() && is_same_file(it, &self.path).unwrap_or(false);
+        if self.path.is_file() && inputs.iter().any(is_same) {
+            let name = self.path.display();
+            return Err(Usage(format!(
+                "{name} is an input too, and would be lost; choose another name"
+            )));
+        }
+        Ok(())
+    }
+
     /// `NAME.STAMP.EXTENSION`, which sorts by time and keeps its format.
     pub fn with_stamp(&self, stamp: &str) -> Self {
-        let stamped = self.path.with_extension(stamp);
-        Self {
-            format: self.format,
-            path: stamped.with_added_extension(self.path.extension().unwrap_or_default()),
-        }
+        let gzip = self.path.extension().filter(|_| is_gzip(&self.path));
+        let plain = if gzip.is_some() { self.path.with_extension("") } else { self.path.clone() };
+        let mut path = plain.with_extension(stamp);
+        plain.extension().into_iter().chain(gzip).for_each(|it| _ = path.add_extension(it));
+        Self { format: self.format, path }
     }
 }
 
@@ -186,15 +223,11 @@ impl Written {
         } else {
             format!("{:.1} MB", bytes as f64 / 1e6)
         };
+        let name = quoted(path);
         let next = match format {
-            Format::PerfData => format!("perf report -i {}", quoted(path)),
-            Format::Folded => "open it at https://www.speedscope.app".to_owned(),
-            Format::Script => "open it at https://profiler.firefox.com".to_owned(),
-            Format::Pprof => format!("ringtap report {}", quoted(path)),
-            Format::Perfetto | Format::Firefox | Format::Svg => {
-                format!("ringtap open {}", quoted(path))
-            }
-            Format::Dot => format!("dot -Tsvg -O {}", quoted(path)),
+            Format::Svg => format!("ringtap open {name}"),
+            Format::Dot => format!("dot -Tsvg -O {name}"),
+            _ => format!("ringtap report {name}, or ringtap open {name}"),
         };
         terminal::say(format_args!("wrote {} ({size}); next: {next}", path.display()));
     }

@@ -9,8 +9,6 @@ use ringtap_proto::folded::Weight;
 use ringtap_proto::summary::{self, CallTree, Group, Measure, Shape, Summarizer};
 use ringtap_proto::{Event, Header, Writer};
 
-use crate::terminal;
-
 type Draw = fn(&mut dyn Write, &CallTree, &Measure) -> io::Result<()>;
 
 pub fn flame_graph(
@@ -41,13 +39,6 @@ struct Picture {
 impl Picture {
     fn new(file: File, header: &Header, shape: Shape, draw: Draw) -> Self {
         let measure = Measure::new(header, 0);
-        if !measure.omitted.is_empty() {
-            terminal::say(format_args!(
-                "note: a picture shows one event, {}, and leaves out {}; convert --event chooses another",
-                measure.event,
-                measure.omitted.join(", ")
-            ));
-        }
         Self { file, measure, summarizer: Summarizer::new(shape), draw }
     }
 }

@@ -99,6 +99,10 @@ impl StagedFile {
         Ok(())
     }
 
+    pub fn name(&self) -> &Path {
+        &self.name
+    }
+
     pub fn handle(&self) -> io::Result<File> {
         self.file.try_clone()
     }
@@ -189,6 +193,13 @@ fn make_room(target: &Path) -> io::Result<PathBuf> {
 
 fn explain(name: &Path, error: io::Error) -> io::Error {
     let remedy = match error.kind() {
+        // A writer's own refusal has its remedy.
+        ErrorKind::Unsupported if error.raw_os_error().is_none() => {
+            return io::Error::new(
+                error.kind(),
+                format!("cannot write {}: {error}", name.display()),
+            );
+        }
         ErrorKind::NotFound | ErrorKind::NotADirectory => {
             "create its directory, or choose another path"
         }

@@ -1,0 +1,79 @@
+//! Telling what an output has no room for.
+
+use std::sync::{Mutex, PoisonError};
+
+use ringtap_proto::folded::Weight;
+use ringtap_proto::{Event, Header, pprof};
+
+use super::Format;
+use crate::terminal;
+
+/// What a stream of events has held so far.
+#[derive(Default)]
+pub struct Contents {
+    pub samples: u64,
+    /// Whether each event has samples.
+    sampled: Vec<bool>,
+    has_markers: bool,
+    has_labels: bool,
+    has_lines: bool,
+}
+
+impl Contents {
+    pub fn new(header: &Header) -> Self {
+        Self { sampled: vec![false; header.events.len()], ..Self::default() }
+    }
+
+    pub fn add(&mut self, event: &Event) {
+        self.has_markers |= matches!(event, Event::Marker { .. });
+        let Event::Sample(sample) = event else { return };
+        self.samples = self.samples.saturating_add(sample.count);
+        self.sampled.get_mut(sample.event).into_iter().for_each(|it| *it = true);
+        self.has_labels |= sample.labels.iter().any(|it| !it.iter().all(pprof::describes_thread));
+        // A look at every frame would cost as much as some writers do.
+        let innermost = sample.stack.frames.get(sample.stack.kernel_frames);
+        self.has_lines |= innermost.is_some_and(|it| !it.lines.is_empty());
+    }
+
+    /// In one line, and only once: a recording may write many files.
+    pub fn tell_what_is_left_out(&self, format: Format, weight: Weight, header: &Header) {
+        static TOLD: Mutex<Vec<String>> = Mutex::new(Vec::new());
+        let mut told = TOLD.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(note) = self.note(format, weight, header).filter(|it| !told.contains(it)) {
+            terminal::say(&note);
+            told.push(note);
+        }
+    }
+
+    fn note(&self, format: Format, weight: Weight, header: &Header) -> Option<String> {
+        use Format::*;
+        let is_clock = header.events.first()?.period_unit() == "nanoseconds";
+        let adds_off_cpu = is_clock && (format != Folded || weight == Weight::Period);
+        let has_one_event = matches!(format, Firefox | Folded | Svg | Dot);
+        let others = header.events.iter().zip(&self.sampled).skip(1).filter(|it| *it.1);
+        let left_out = others.filter(|it| has_one_event && !(it.0.is_off_cpu() && adds_off_cpu));
+        let events: Vec<_> = left_out.map(|it| it.0).collect();
+        let parts = [
+            ("times", self.samples > 0 && !header.is_untimed && !format.has_times()),
+            ("markers", self.has_markers && !matches!(format, Perfetto | Firefox)),
+            ("labels", self.has_labels && format != Pprof),
+            ("source lines", self.has_lines && matches!(format, PerfData | Firefox)),
+            ("inlined functions", self.has_lines && format == PerfData),
+        ];
+        let parts = parts.into_iter().filter(|it| it.1).map(|it| it.0.to_owned());
+        let parts: Vec<_> =
+            parts.chain(events.iter().map(|it| format!("the event {}", it.name))).collect();
+        let list = match parts.split_last()? {
+            (only, []) => only.clone(),
+            (last, rest) => format!("{} or {last}", rest.join(", ")),
+        };
+        let advice = match events[..] {
+            [] => "",
+            [only] if only.is_off_cpu() && is_clock => {
+                "; --weight period adds the time off the CPU"
+            }
+            _ => "; convert --event chooses the one event that it holds",
+        };
+        Some(format!("note: {} has no room for {list}{advice}", format.title()))
+    }
+}
