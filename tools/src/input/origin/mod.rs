@@ -5,7 +5,7 @@ mod url;
 mod zip;
 
 use std::fs::File;
-use std::io::{self, BufReader, ErrorKind, IsTerminal, Read, Seek};
+use std::io::{self, BufReader, ErrorKind, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -47,11 +47,6 @@ pub fn unpack(name: &Path) -> Result<Vec<(PathBuf, File)>> {
 
 fn open(name: &Path) -> Result<File> {
     if name == Path::new("-") {
-        if io::stdin().is_terminal() {
-            terminal::say(
-                "reading standard input; paste a profile and press Ctrl-D, or name a file instead",
-            );
-        }
         return spool(io::stdin());
     } else if let Some(url) = url::named_by(name) {
         return url::download(&url);

@@ -33,7 +33,9 @@ impl Member {
     /// macOS's own files, and prose, whose lines could pass for folded stacks.
     fn is_clutter(&self) -> bool {
         let name = self.path.rsplit('/').next().unwrap_or_default().to_lowercase();
-        ["._", "readme", "license"].iter().any(|it| name.starts_with(it)) || name.ends_with(".md")
+        name.starts_with("._")
+            || name.ends_with(".md")
+            || matches!(name.split('.').next(), Some("readme" | "license"))
     }
 
     fn name_in(&self, archive: &Path) -> PathBuf {
