@@ -11,6 +11,9 @@ cases![
     perf_data_can_be_on_another_clock,
     what_is_no_profile_is_refused,
     an_empty_recording_converts_to_valid_files,
+    sums_become_single_samples_with_times,
+    all_outputs_come_from_one_command,
+    rotated_files_keep_both_extensions,
 ];
 
 fn contents(profile: &Profile) -> Vec<impl Ord + std::fmt::Debug> {
@@ -128,8 +131,57 @@ fn an_empty_recording_converts_to_valid_files(it: &Sandbox) {
     it.ok("./ringtap convert p.pftrace -o copy.data").says("no samples");
     assert!(it.read(Reader::Perfetto, "copy.pftrace").samples.is_empty());
     assert!(it.read(Reader::Perf, "copy.data").samples.is_empty());
+    it.ok("./ringtap convert p.data -o p.pb.gz -o p.json").says("no samples");
+    it.ok("./ringtap convert p.pb.gz p.json -o p.folded").says("no samples");
     super::bad_input::refused(it, "./ringtap convert p.data -o perf.data")
         .exits(1)
         .says("left as it is");
     it.run("./ringtap convert p.data -o ./p.data").exits(2).says("is an input too");
+}
+
+fn sums_become_single_samples_with_times(it: &Sandbox) {
+    it.write("sums", "main;parse 30\nmain;draw;fill 12\n");
+    it.ok("./ringtap convert sums -o p.data -o p.pftrace -o p.txt -o p.json").says("evenly spaced");
+    for profile in it.both_formats().into_iter().chain([it.read(Reader::Samply, "p.data")]) {
+        assert_eq!(profile.assert_chain(&["parse", "main"]).len(), 30, "{}", profile.source);
+        assert_eq!(profile.assert_chain(&["fill", "draw", "main"]).len(), 12, "{}", profile.source);
+    }
+    let times: Vec<_> = it.read(Reader::Perf, "p.data").samples.iter().map(|it| it.time).collect();
+    assert!(times.len() == 42 && times.windows(2).all(|it| (it[1] - it[0] - 0.001).abs() < 1e-7));
+    assert_eq!(number(&it.path("p.txt"), "select count(*) from cpu_profile_stack_sample"), 42.0);
+    assert_eq!(it.read(Reader::Firefox, "p.json").weight_of("parse"), 30.0);
+
+    it.write("huge", "main 5000000000\n");
+    super::bad_input::refused(it, "./ringtap convert huge -o perf.data")
+        .exits(1)
+        .says("limit of 20,000,000 samples; write a .pb.gz");
+    it.ok("./ringtap convert huge -o p.json");
+    assert_eq!(it.read(Reader::Firefox, "p.json").weight_of("main"), 5e9);
+}
+
+fn all_outputs_come_from_one_command(it: &Sandbox) {
+    it.build("chain");
+    it.record("-e cpu-clock -c 1 -e page-faults ./chain 50");
+    it.ok("head -c -20 p.pftrace | cat p.pftrace - >cut.pftrace");
+    let extensions = ["data", "pb.gz", "json", "json.gz", "folded", "txt", "svg", "dot"];
+    let outputs = extensions.map(|it| format!("-o out.{it}")).join(" ");
+    let run = it.ok(&format!("./ringtap convert cut.pftrace {outputs}; zcmp out.json.gz out.json"));
+    assert_eq!(it.files("out.*").len(), extensions.len());
+    // Each pass would warn.
+    assert_eq!(run.stderr.matches("cut short").count(), 1, "{}", run.stderr);
+    assert_eq!(run.stderr.matches("note: ").count(), 5, "{}", run.stderr);
+    run.says("folded text has no room for times or the event page-faults; convert --event")
+        .says("Firefox JSON has no room for the event page-faults")
+        .says("next: ringtap report out.json, or ringtap open out.json");
+}
+
+fn rotated_files_keep_both_extensions(it: &Sandbox) {
+    it.build("chain");
+    let run = it.ok("./ringtap record --rotate 0.1 -o r.pb.gz -o r.json.gz ./chain 250");
+    assert_eq!(run.stderr.matches("has no room for times").count(), 1, "{}", run.stderr);
+    let [pprof, json] = ["r.*Z.pb.gz", "r.*Z.json.gz"].map(|pattern| it.files(pattern));
+    assert!(pprof.len() >= 2 && json.len() == pprof.len(), "{pprof:?} {json:?}");
+    assert_eq!(it.files("r.*").len(), 2 * pprof.len());
+    it.ok(&format!("gzip -t r.*; zcat {} >first.json", json[0]));
+    assert!(it.read(Reader::Firefox, "first.json").weight_of("inner") > 0.0);
 }

@@ -14,6 +14,8 @@ pub enum Reader {
     Perf,
     Simpleperf,
     Samply,
+    /// The processed JSON that samply writes too.
+    Firefox,
     Perfetto,
     /// Folded stacks are plain text, and need no program.
     Folded,
@@ -25,6 +27,7 @@ impl Reader {
             Self::Perf => perf(file),
             Self::Simpleperf => simpleperf(file),
             Self::Samply => samply(file),
+            Self::Firefox => firefox(file),
             Self::Perfetto => perfetto(file),
             Self::Folded => folded(file),
         };
@@ -113,6 +116,10 @@ fn simpleperf(file: &Path) -> Vec<Sample> {
 fn samply(file: &Path) -> Vec<Sample> {
     let json = file.with_extension("samply.json");
     stdout(Command::new(tool("samply")).args(["import", "--save-only", "-o"]).arg(&json).arg(file));
+    firefox(&json)
+}
+
+fn firefox(json: &Path) -> Vec<Sample> {
     let profile: Value = serde_json::from_slice(&std::fs::read(json).unwrap()).unwrap();
     let index = |value: &Value| value.as_u64().map(|it| it as usize);
     let id = |value: &Value| value.as_str().unwrap().split('.').next().unwrap().parse().unwrap();
