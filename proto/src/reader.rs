@@ -44,12 +44,4 @@ pub enum ReadError {
     /// It stops before it has described its events.
     #[error("it ends within its header, so it holds no samples; record again")]
     TooShort,
-    /// It is a perf.data file of neither ringtap's nor simpleperf's.
-    #[error(
-        "only ringtap's and simpleperf's perf.data can be read, and another program wrote this; use that program's reader"
-    )]
-    Foreign,
-    /// Its records are compressed.
-    #[error("simpleperf compressed it, and that cannot be read; record without -z")]
-    Compressed,
 }

@@ -46,3 +46,4 @@ pub use output::{Mark, Sink};
 pub use processes::{all as running_processes, processes_named};
 
 pub use session::{Aftermath, Outcome, Session, Stop};
+pub use sys::{map_file, own_vdso};

@@ -206,6 +206,7 @@ fn mapping(line: &[u8]) -> Option<Mmap<'static>> {
         file_offset: hex(offset)?,
         device: (hex(device.0)? as u32, hex(device.1)? as u32),
         inode,
+        build_id: Vec::new(),
         is_writable: rights.contains('w'),
         is_data: !rights.contains('x'),
         path: path.unwrap_or(b"//anon").to_vec().into(),

@@ -30,7 +30,7 @@ use std::sync::Arc;
 pub use batch::Batch;
 pub use failure::{Failure, replay};
 pub use image::SymbolPaths;
-pub use import::SimpleperfReader;
+pub use import::{Host, Identity, Importer};
 pub use joiner::StackReading;
 pub use namer::Namer;
 pub use names::{Kallsyms, Kernel, KernelLookup};

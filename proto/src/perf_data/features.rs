@@ -24,8 +24,10 @@ const ARCH: u8 = 6;
 const CPU_COUNT: u8 = 7;
 const COMMAND_LINE: u8 = 11;
 pub const EVENT_DESCRIPTIONS: u8 = 12;
+pub const HARDWARE_TRACE: u8 = 18;
+pub const DIRECTORY: u8 = 24;
 const CLOCK_DATA: u8 = 29;
-const META_INFO: u8 = 129;
+pub const META_INFO: u8 = 129;
 const FILE2: u8 = 132;
 
 /// simpleperf silently drops a section whose strings are padded to anything else.
@@ -190,21 +192,15 @@ impl Features {
     pub fn describe(&self, header: &mut Header) {
         header.hostname = string(&mut self.cursor(HOSTNAME)).unwrap_or_default();
         header.kernel_release = string(&mut self.cursor(OS_RELEASE)).unwrap_or_default();
-        header.arch =
-            string(&mut self.cursor(ARCH)).and_then(|it| Arch::from_name(&it)).unwrap_or_default();
+        header.arch = self.arch().and_then(|it| Arch::from_name(&it)).unwrap_or_default();
         header.cpus = self.cursor(CPU_COUNT).u32().unwrap_or(0);
 
         let mut arguments = self.cursor(COMMAND_LINE);
         header.command_line =
             (0..arguments.u32().unwrap_or(0)).map_while(|_| string(&mut arguments)).collect();
 
-        let mut descriptions = self.cursor(EVENT_DESCRIPTIONS);
-        for event in &mut header.events {
-            // Before each attribute are 8 bytes: the counts, or the previous event's id.
-            let name = descriptions
-                .bytes(8 + u64::from(ATTR_SIZE) + 4)
-                .and_then(|_| string(&mut descriptions));
-            event.name = name.unwrap_or_else(|| event.name.clone());
+        for (event, name) in header.events.iter_mut().zip(self.event_names()) {
+            event.name = name;
         }
 
         for (key, value) in self.meta_info() {
@@ -217,6 +213,25 @@ impl Features {
         }
     }
 
+    pub fn arch(&self) -> Option<String> {
+        string(&mut self.cursor(ARCH))
+    }
+
+    fn event_names(&self) -> impl Iterator<Item = String> {
+        let mut fields = self.cursor(EVENT_DESCRIPTIONS);
+        let (_count, attribute_size) = (fields.u32(), fields.u32());
+        std::iter::from_fn(move || {
+            let (_attribute, ids) = (fields.bytes(attribute_size?.into())?, fields.u32()?);
+            string(&mut fields).filter(|_| fields.words(ids.into()).is_some())
+        })
+    }
+
+    /// From the records' clock to the time of day.
+    pub fn realtime_offset(&self) -> Option<u64> {
+        let words = self.cursor(CLOCK_DATA).words(3)?;
+        Some(words.get(1)?.wrapping_sub(words.get(2)?))
+    }
+
     pub fn meta_info(&self) -> impl Iterator<Item = (String, String)> {
         let mut words = self.cursor(META_INFO);
         std::iter::from_fn(move || Some((words.text()?, words.text()?)))
@@ -224,7 +239,19 @@ impl Features {
 
     /// Each file's name and build id.
     pub fn build_ids(&self) -> impl Iterator<Item = (String, Vec<u8>)> {
-        let mut entries = self.cursor(BUILD_ID);
+        build_ids(self.cursor(BUILD_ID).0)
+    }
+
+    /// One file may have several entries.
+    pub fn files(&self) -> impl Iterator<Item = FileFeature> {
+        let mut entries = self.cursor(FILE2);
+        std::iter::from_fn(move || FileFeature::decode(counted(&mut entries)?).ok())
+    }
+}
+
+/// The entries of the feature, each of which is also a record.
+pub fn build_ids(entries: &[u8]) -> impl Iterator<Item = (String, Vec<u8>)> {
+        let mut entries = Cursor(entries);
         std::iter::from_fn(move || {
             let (_kind, flags, size) = (entries.u32()?, entries.u16()?, entries.u16()?);
             let mut entry = Cursor(entries.bytes(size.checked_sub(8)?.into())?);
@@ -235,13 +262,6 @@ impl Features {
             let id = if id == UNKNOWN_KERNEL { &[] } else { id.get(..length)? };
             Some((entry.text()?, id.to_vec()))
         })
-    }
-
-    /// One file may have several entries.
-    pub fn files(&self) -> impl Iterator<Item = FileFeature> {
-        let mut entries = self.cursor(FILE2);
-        std::iter::from_fn(move || FileFeature::decode(counted(&mut entries)?).ok())
-    }
 }
 
 pub fn counted<'a>(fields: &mut Cursor<'a>) -> Option<&'a [u8]> {

@@ -3,9 +3,14 @@
 //! The file is: header, event ids, attributes, records, feature table, features.
 //! Until it is finished it ends with the records, and a journal beside it holds the features.
 //! `docs/formats.md` lists the rules that each reader sets.
+//!
+//! The files of perf and simpleperf are read too, as a [`ForeignFile`].
 
 mod catalog;
+mod events;
 mod features;
+mod foreign;
+mod framing;
 mod mappings;
 mod names;
 mod note;
@@ -13,13 +18,16 @@ mod outline;
 mod preamble;
 mod reader;
 mod records;
+mod rounds;
 mod simpleperf;
 mod symbol_files;
 mod writer;
+mod zstd;
 
-pub use outline::is_simpleperfs;
-pub use preamble::MAGIC;
+pub use events::Weight;
+pub use foreign::{Entry, ForeignFile, directory_format};
+pub use outline::Dialect;
 pub use reader::PerfDataReader;
-pub use simpleperf::{Entry, Listing, SimpleperfFile};
+pub use simpleperf::Listing;
 pub use symbol_files::SymbolFiles;
 pub use writer::PerfDataWriter;

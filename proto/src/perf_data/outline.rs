@@ -2,29 +2,61 @@
 
 use std::io::{self, Read, Seek, SeekFrom};
 
+use foldhash::HashMap;
+
 use super::features::{self, Features};
-use super::preamble::{Attribute, FileHeader, HEADER_SIZE};
-use crate::record::Cursor;
+use super::framing::{Extent, Framing, added};
+use super::preamble::{Attribute, FileHeader, HEADER_SIZE, LAYOUT, MAGIC};
+use crate::record::{Cursor, Words};
 use crate::{Header, ReadError};
 
+const BIG_ENDIAN_MAGIC: &[u8; 8] = b"2ELIFREP";
+/// What `perf record -o -` writes has only the magic and this size before its records.
+const PIPE_HEADER_SIZE: u64 = 16;
+/// perf can record every tracepoint at once, and there are a few thousand.
+const MAX_EVENTS: usize = 10_000;
+
+/// The programs that write perf.data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Dialect {
+    Ringtap,
+    Perf,
+    Simpleperf,
+}
+
+impl Dialect {
+    /// That of the file that starts with these bytes, if it is a perf.data file.
+    pub fn of(start: &[u8]) -> Option<Self> {
+        let Some(file) = FileHeader::decode(start) else {
+            return [MAGIC, BIG_ENDIAN_MAGIC].iter().any(|it| start.starts_with(*it)).then_some(Self::Perf);
+        };
+        let has = |feature: u8| file.features.contains(&feature);
+        let first = usize::try_from(file.attrs_offset).ok().and_then(|it| start.get(it..));
+        let has_our_layout = first.and_then(Attribute::decode).is_none_or(|it| it.layout == LAYOUT);
+        Some(match (has(features::EVENT_DESCRIPTIONS), has(features::META_INFO)) {
+            _ if file.features.is_empty() && has_our_layout => Self::Ringtap,
+            (true, true) if has_our_layout => Self::Ringtap,
+            (false, _) if !file.features.is_empty() => Self::Simpleperf,
+            _ => Self::Perf,
+        })
+    }
+}
+
 pub struct Outline {
-    pub file: FileHeader,
-    /// There is at least one, and all have the same fields.
+    pub dialect: Dialect,
+    pub extent: Extent,
+    /// There is at least one.
     pub attributes: Vec<Attribute>,
+    /// The index of the attribute that has each id.
+    pub ids: HashMap<u64, usize>,
     pub features: Features,
     /// Whether a feature is missing.
     pub is_truncated: bool,
 }
 
-/// Whether the file that starts with these bytes is simpleperf's, which alone describes no events.
-pub fn is_simpleperfs(start: &[u8]) -> bool {
-    FileHeader::decode(start).is_some_and(|it| {
-        !it.features.is_empty() && !it.features.contains(&features::EVENT_DESCRIPTIONS)
-    })
-}
-
 /// Up to `size` bytes from `offset`: fewer if the file ends first.
-pub fn read_at(input: &mut (impl Read + Seek), offset: u64, size: u64) -> io::Result<Vec<u8>> {
+fn read_at(input: &mut (impl Read + Seek), offset: u64, size: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if offset < input.seek(SeekFrom::End(0))? {
         input.seek(SeekFrom::Start(offset))?;
@@ -35,23 +67,30 @@ pub fn read_at(input: &mut (impl Read + Seek), offset: u64, size: u64) -> io::Re
 
 impl Outline {
     pub fn read(input: &mut (impl Read + Seek)) -> Result<Self, ReadError> {
-        let start = read_at(input, 0, HEADER_SIZE)?;
-        if (start.len() as u64) < HEADER_SIZE {
-            return Err(ReadError::TooShort);
-        }
-        let file = FileHeader::decode(&start).ok_or(ReadError::Foreign)?;
-        let table = read_at(input, file.attrs_offset, file.attrs_size)?;
-        if (table.len() as u64) < file.attrs_size {
-            return Err(ReadError::TooShort);
-        }
-        let attributes: Option<Vec<_>> =
-            table.chunks(file.attr_entry_size as usize).map(Attribute::decode).collect();
-        let are_alike = |all: &Vec<Attribute>| {
-            !all.is_empty() && all.iter().all(|it| it.layout.fields == all[0].layout.fields)
+        /// Enough for the header and, in our own files, the first attribute.
+        const START_SIZE: u64 = 128 << 10;
+        let start = read_at(input, 0, START_SIZE)?;
+        let invalid = |text: &str| Err(ReadError::Invalid(text.to_owned()));
+        let Some(dialect) = Dialect::of(&start) else {
+            return invalid("it does not start with PERFILE2, as perf.data does; check --input-format");
         };
-        let attributes = attributes.filter(are_alike).ok_or(ReadError::Foreign)?;
-        let (features, is_truncated) = read_features(input, &file)?;
-        Ok(Self { file, attributes, features, is_truncated })
+        if start.starts_with(BIG_ENDIAN_MAGIC) {
+            return invalid(
+                "a big-endian machine wrote it, and such files cannot be read; convert the output of `perf script`",
+            );
+        }
+        let (attributes, ids, features) = Default::default();
+        let extent = Extent { offset: PIPE_HEADER_SIZE, size: None };
+        let mut outline = Self { dialect, extent, attributes, ids, features, is_truncated: false };
+        if Cursor(&start[MAGIC.len()..]).u64() == Some(PIPE_HEADER_SIZE) {
+            outline.read_piped(input)?;
+        } else if (start.len() as u64) < HEADER_SIZE {
+            return Err(ReadError::TooShort);
+        } else {
+            let damaged = ReadError::Damaged { offset: 8, cause: "its header has impossible sizes" };
+            outline.read_sections(input, &FileHeader::decode(&start).ok_or(damaged)?)?;
+        }
+        if outline.attributes.is_empty() { Err(ReadError::TooShort) } else { Ok(outline) }
     }
 
     pub fn header(&self) -> Header {
@@ -60,32 +99,89 @@ impl Outline {
         self.features.describe(&mut header);
         header
     }
-}
 
-/// Also tells whether any is missing.
-fn read_features(
-    input: &mut (impl Read + Seek),
-    file: &FileHeader,
-) -> io::Result<(Features, bool)> {
-    let table = read_at(
-        input,
-        file.data_offset.saturating_add(file.data_size),
-        16 * file.features.len() as u64,
-    )?;
-    let (mut table, mut features, mut room) =
-        (Cursor(&table), Features::default(), input.seek(SeekFrom::End(0))?);
-    for &number in &file.features {
-        let (Some(offset), Some(size)) = (table.u64(), table.u64()) else {
-            return Ok((features, true));
-        };
-        // Sections do not overlap, so together they are no larger than the file.
-        let content = read_at(input, offset, size.min(room))?;
-        let length = content.len() as u64;
-        room -= length;
-        features.0.insert(number, content);
-        if length < size {
-            return Ok((features, true));
+    fn add_event(&mut self, attribute: &[u8], ids: &[u8], offset: u64) -> Result<(), ReadError> {
+        let index = self.attributes.len();
+        if index == MAX_EVENTS {
+            return Err(ReadError::Invalid(format!(
+                "it has more than {MAX_EVENTS} events; record fewer"
+            )));
         }
+        let damaged = ReadError::Damaged { offset, cause: "an event's attributes are too short" };
+        self.attributes.push(Attribute::decode(attribute).ok_or(damaged)?);
+        self.ids.extend(Words(ids.as_chunks().0).iter().map(|id| (id, index)));
+        Ok(())
     }
-    Ok((features, false))
+
+    /// In a pipe, attributes and features are records that come before all of the kernel's.
+    fn read_piped(&mut self, input: &mut (impl Read + Seek)) -> Result<(), ReadError> {
+        let mut records = Framing::new(input, self.extent)?;
+        while let Some(record) = records.next()?.filter(|it| it.kind() >= added::FIRST) {
+            let mut payload = record.payload();
+            match record.kind() {
+                added::ATTRIBUTE => {
+                    let size = Cursor(payload.0.get(4..).unwrap_or_default()).u32().unwrap_or(0);
+                    let attribute = payload.bytes(size.into()).unwrap_or_default();
+                    self.add_event(attribute, payload.0, record.offset)?;
+                }
+                added::FEATURE => {
+                    let number = payload.u64().and_then(|it| u8::try_from(it).ok());
+                    self.features.0.extend(number.map(|it| (it, payload.0.to_vec())));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn read_sections(
+        &mut self,
+        input: &mut (impl Read + Seek),
+        file: &FileHeader,
+    ) -> Result<(), ReadError> {
+        let table = read_at(input, file.attrs_offset, file.attrs_size)?;
+        if (table.len() as u64) < file.attrs_size {
+            return Err(ReadError::TooShort);
+        }
+        // Sections do not overlap, so together they are no larger than the file.
+        let mut room = input.seek(SeekFrom::End(0))?;
+        let mut section = |place: &mut Cursor<'_>| -> io::Result<(Vec<u8>, bool)> {
+            let (Some(offset), Some(size)) = (place.u64(), place.u64()) else {
+                return Ok((Vec::new(), false));
+            };
+            let content = read_at(input, offset, size.min(room))?;
+            room -= content.len() as u64;
+            let is_whole = content.len() as u64 == size;
+            Ok((content, is_whole))
+        };
+        for entry in table.chunks_exact(file.attr_entry_size as usize) {
+            let (attribute, ids) = entry.split_at(entry.len() - 16);
+            self.add_event(attribute, &section(&mut Cursor(ids))?.0, file.attrs_offset)?;
+        }
+
+        // The size is filled in last, and the features follow the records.
+        let is_unfinished = match self.dialect {
+            Dialect::Ringtap => file.features.is_empty(),
+            Dialect::Perf => file.data_size == 0,
+            Dialect::Simpleperf => false,
+        };
+        let size = (!is_unfinished).then_some(file.data_size);
+        self.extent = Extent { offset: file.data_offset, size };
+        if is_unfinished {
+            self.is_truncated = self.dialect == Dialect::Perf;
+            return Ok(());
+        }
+        let place = [file.data_offset.saturating_add(file.data_size), 16 * file.features.len() as u64];
+        let table = section(&mut Cursor(place.map(u64::to_le_bytes).as_flattened()))?.0;
+        let mut table = Cursor(&table);
+        for &number in &file.features {
+            let (content, is_whole) = section(&mut table)?;
+            self.features.0.insert(number, content);
+            if !is_whole {
+                self.is_truncated = true;
+                break;
+            }
+        }
+        Ok(())
+    }
 }

@@ -12,8 +12,12 @@ pub const HEADER_SIZE: u64 = 104;
 pub const ATTR_SIZE: u32 = 128;
 /// An attribute, followed by the offset and size of its ids.
 const ATTR_ENTRY_SIZE: u64 = ATTR_SIZE as u64 + 16;
+const BRANCHES_OFFSET: usize = 72;
 const REGISTERS_OFFSET: usize = 80;
 const CLOCK_OFFSET: usize = 92;
+const MAX_CHAIN_OFFSET: usize = 108;
+/// The default of `kernel.perf_event_max_stack`.
+const USUAL_MAX_CHAIN: u16 = 127;
 
 /// The shape of every record in the file.
 pub const LAYOUT: Layout = Layout {
@@ -24,6 +28,7 @@ pub const LAYOUT: Layout = Layout {
 
 /// Bits of the word of flags in `perf_event_attr`.
 mod flag {
+    pub const INHERIT: u64 = 1 << 1;
     pub const EXCLUDE_USER: u64 = 1 << 4;
     pub const EXCLUDE_KERNEL: u64 = 1 << 5;
     pub const MMAP: u64 = 1 << 8;
@@ -132,20 +137,33 @@ impl FileHeader {
     }
 }
 
-/// One entry of a file's table of attributes.
+/// What a `perf_event_attr` says.
 pub struct Attribute {
     /// Under its usual name.
     pub event: EventType,
     pub layout: Layout,
     pub clock: Clock,
-    /// The offset and size of its ids.
-    pub ids: (u64, u64),
+    /// Whether records other than samples have its fields too.
+    pub describes_all: bool,
+    pub is_inherited: bool,
+    pub max_chain: usize,
+}
+
+/// `fields`, without those at the end of a sample that are useless, or lie behind others that
+/// [`Layout`] does not step over. No recorder asks for such fields together with a stack.
+fn readable(mut fields: u64, branch_format: u64) -> u64 {
+    const BRANCH_EXTRAS: u64 = 1 << 17 | 1 << 19;
+    const STATE: u64 = field::REGS_USER | field::STACK_USER;
+    let has_extras = fields & field::BRANCH_STACK != 0 && branch_format & BRANCH_EXTRAS != 0;
+    if has_extras || (fields & STATE).count_ones() == 1 {
+        fields &= !(STATE | field::CGROUP);
+    }
+    if fields & field::BEFORE_CGROUP == 0 { fields } else { fields & !field::CGROUP }
 }
 
 impl Attribute {
-    pub fn decode(entry: &[u8]) -> Option<Self> {
-        let (attribute, ids) = entry.split_at(entry.len().checked_sub(16)?);
-        let (mut fields, mut ids) = (Cursor(attribute), Cursor(ids));
+    pub fn decode(attribute: &[u8]) -> Option<Self> {
+        let mut fields = Cursor(attribute);
         let (source, _size, config, rate) =
             (fields.u32()?, fields.u32()?, fields.u64()?, fields.u64()?);
         let (sample_type, read_format, flags) = (fields.u64()?, fields.u64()?, fields.u64()?);
@@ -165,11 +183,15 @@ impl Attribute {
             kernel: flags & flag::EXCLUDE_KERNEL == 0,
         };
         let register_mask = at(REGISTERS_OFFSET).u64().unwrap_or(0);
+        let fields = readable(sample_type, at(BRANCHES_OFFSET).u64().unwrap_or(0));
+        let max_chain = at(MAX_CHAIN_OFFSET).u16().filter(|&it| it != 0);
         Some(Self {
             event,
-            layout: Layout { fields: sample_type, register_mask, read_format },
+            layout: Layout { fields, register_mask, read_format },
             clock: Clock::ALL.into_iter().find(|&it| Some(it as u32) == clock).unwrap_or_default(),
-            ids: (ids.u64()?, ids.u64()?),
+            describes_all: flags & flag::SAMPLE_ID_ALL != 0,
+            is_inherited: flags & flag::INHERIT != 0,
+            max_chain: max_chain.unwrap_or(USUAL_MAX_CHAIN).into(),
         })
     }
 }

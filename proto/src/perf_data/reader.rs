@@ -17,7 +17,7 @@ use crate::{
 /// Past this many frames in all, the known stacks are forgotten.
 const MAX_KNOWN_FRAMES: usize = 2_000_000;
 
-/// Reads a perf.data file that ringtap wrote, whether or not it was finished.
+/// Reads a perf.data file of [`Dialect::Ringtap`](super::Dialect::Ringtap), whether or not it was finished.
 pub struct PerfDataReader<R> {
     records: Take<R>,
     offset: u64,
@@ -62,18 +62,15 @@ impl<R: BufRead + Seek> PerfDataReader<R> {
     /// `journal` is used only if the file was not finished. It may be empty, or cut anywhere.
     pub fn open(mut input: R, journal: &[u8]) -> Result<Self, ReadError> {
         let mut outline = Outline::read(&mut input)?;
-        if outline.attributes[0].layout != LAYOUT {
-            return Err(ReadError::Foreign);
-        }
-        let is_unfinished = outline.file.features.is_empty();
+        let is_unfinished = outline.extent.size.is_none();
         if is_unfinished {
             outline.features = Features::from_journal(journal);
         }
-        let (header, Outline { file, features, is_truncated, .. }) = (outline.header(), outline);
-        input.seek(SeekFrom::Start(file.data_offset))?;
+        let (header, Outline { extent, features, is_truncated, .. }) = (outline.header(), outline);
+        input.seek(SeekFrom::Start(extent.offset))?;
         Ok(Self {
-            records: input.take(if is_unfinished { u64::MAX } else { file.data_size }),
-            offset: file.data_offset,
+            records: input.take(extent.size.unwrap_or(u64::MAX)),
+            offset: extent.offset,
             is_unfinished,
             is_truncated,
             header,

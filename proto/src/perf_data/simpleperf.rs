@@ -1,31 +1,20 @@
-//! simpleperf's perf.data: the kernel's records as they came, with records and features of its own.
-
-use std::io::{self, BufRead, Read, Seek, SeekFrom, Take};
+//! What simpleperf adds to perf.data: names, stored files, and the results of its unwinding.
 
 use bytes::Bytes;
 use foldhash::HashMap;
 use prost::Message;
 
 use super::features::{Features, counted};
+use super::foreign::Entry;
 use super::names::{self, ElfFile, FileFeature, KernelModule, Symbol};
-use super::outline::{Outline, read_at};
-use crate::record::{Cursor, Layout, RECORD_HEADER_SIZE, Record, UserState, Words, field, source};
-use crate::{EventType, Function, Header, ImageKind, ReadError};
+use crate::record::{Cursor, Layout, UserState, field, source};
+use crate::{EventType, Function, Header, ImageKind};
 
 const FILE: u8 = 128;
 const DEBUG_UNWIND: u8 = 130;
 const DEBUG_UNWIND_FILE: u8 = 131;
 
-const COMPRESSED: u32 = 81;
-/// Records above this are simpleperf's own, and keep the upper half of their size in the flags.
-const OWN_RECORDS: u32 = 32768;
-const KERNEL_SYMBOLS: u32 = 32769;
-const SPLIT: u32 = 32772;
-const SPLIT_END: u32 = 32773;
-const EVENT_IDS: u32 = 32774;
-const UNWINDING_RESULT: u32 = 32776;
-
-/// What the file says about one image.
+/// What the file says about one image. perf gives only its build id.
 #[derive(Default)]
 pub struct Listing {
     /// `None` if no function was looked up in it.
@@ -74,133 +63,8 @@ impl Listing {
     }
 }
 
-/// What a file holds at one place.
-pub enum Entry<'a> {
-    /// One of the kernel's records, and its event's index in the header.
-    Record(Record<'a>, usize),
-    /// The text of `/proc/kallsyms`.
-    KernelSymbols(&'a [u8]),
-    /// Whether simpleperf failed to unwind the next sample, and that one's state if it was kept.
-    Unwinding(bool, Option<UserState<'a>>),
-    /// Nothing of use to a profile.
-    Other,
-}
-
-/// Reads a file that simpleperf wrote. Making stacks of it is the unwinder's job.
-pub struct SimpleperfFile<R> {
-    /// Its clocks are not set, except for the time of day.
-    pub header: Header,
-    /// By the name in MMAP records.
-    pub listings: HashMap<String, Listing>,
-    /// Whether the file is known to stop in the middle of something.
-    pub is_truncated: bool,
-    records: Take<R>,
-    /// Where the records start, and their size.
-    extent: (u64, u64),
-    layout: Layout,
-    events_by_id: HashMap<u64, usize>,
-    record: Vec<u8>,
-}
-
-impl<R: BufRead + Seek> SimpleperfFile<R> {
-    /// Reads all but the records.
-    pub fn open(mut input: R) -> Result<Self, ReadError> {
-        let outline = Outline::read(&mut input)?;
-        let mut events_by_id = HashMap::default();
-        let mut room = outline.file.data_offset;
-        for (index, attribute) in outline.attributes.iter().enumerate() {
-            let ids = read_at(&mut input, attribute.ids.0, attribute.ids.1.min(room))?;
-            room -= ids.len() as u64;
-            events_by_id.extend(Words(ids.as_chunks().0).iter().map(|id| (id, index)));
-        }
-        let mut file = Self {
-            header: header(&outline),
-            listings: listings(&outline.features),
-            is_truncated: outline.is_truncated,
-            records: input.take(0),
-            extent: (outline.file.data_offset, outline.file.data_size),
-            layout: outline.attributes[0].layout,
-            events_by_id,
-            record: Vec::new(),
-        };
-        file.rewind()?;
-        Ok(file)
-    }
-
-    /// Goes back to the first record.
-    pub fn rewind(&mut self) -> io::Result<()> {
-        self.records.set_limit(self.extent.1);
-        self.records.get_mut().seek(SeekFrom::Start(self.extent.0)).map(drop)
-    }
-
-    /// Appends the next record's payload to `self.record`, and gives its header.
-    fn read_piece(&mut self) -> io::Result<[u8; RECORD_HEADER_SIZE]> {
-        let mut header = [0; RECORD_HEADER_SIZE];
-        self.records.read_exact(&mut header)?;
-        let upper = if kind(&header) > OWN_RECORDS { [header[4], header[5]] } else { [0; 2] };
-        let size = u32::from_le_bytes([header[6], header[7], upper[0], upper[1]]);
-        let size = u64::from(size).saturating_sub(RECORD_HEADER_SIZE as u64);
-        if (self.records.by_ref().take(size).read_to_end(&mut self.record)? as u64) < size {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        Ok(header)
-    }
-
-    /// A record that is too large for perf's tools comes in pieces, header and all.
-    fn read_record(&mut self) -> io::Result<()> {
-        self.record.clear();
-        self.record.resize(RECORD_HEADER_SIZE, 0);
-        let header = self.read_piece()?;
-        if kind(&header) == SPLIT {
-            while kind(&self.read_piece()?) != SPLIT_END {}
-            self.record.drain(..RECORD_HEADER_SIZE);
-        } else {
-            self.record[..RECORD_HEADER_SIZE].copy_from_slice(&header);
-        }
-        Ok(())
-    }
-
-    /// The next entry, or `None` at the end.
-    pub fn read(&mut self) -> Result<Option<Entry<'_>>, ReadError> {
-        let offset = self.extent.0.saturating_add(self.extent.1 - self.records.limit());
-        if self.records.limit() == 0 {
-            return Ok(None);
-        }
-        match self.read_record() {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                self.is_truncated = true;
-                return Ok(None);
-            }
-            other => other?,
-        }
-        let mut payload = Cursor(self.record.get(RECORD_HEADER_SIZE..).unwrap_or_default());
-        let entry = match kind(&self.record) {
-            COMPRESSED => return Err(ReadError::Compressed),
-            KERNEL_SYMBOLS => counted(&mut payload).map(Entry::KernelSymbols),
-            UNWINDING_RESULT => unwinding(payload),
-            EVENT_IDS => {
-                let _count = payload.u64();
-                let pairs = std::iter::from_fn(|| Some((payload.u64()? as usize, payload.u64()?)));
-                let known = pairs.filter(|pair| pair.0 < self.header.events.len());
-                self.events_by_id.extend(known.map(|(index, id)| (id, index)));
-                Some(Entry::Other)
-            }
-            64.. => Some(Entry::Other), // these do not come from the kernel
-            _ => self.layout.decode(&self.record).ok().map(|record| {
-                let event = self.events_by_id.get(&record.id).copied().unwrap_or(0);
-                Entry::Record(record, event)
-            }),
-        };
-        entry.map(Some).ok_or(ReadError::Damaged { offset, cause: "a record cannot be decoded" })
-    }
-}
-
-fn kind(record: &[u8]) -> u32 {
-    Cursor(record).u32().unwrap_or(0)
-}
-
 /// After two times come the error, three addresses, the registers' ABI and mask, and the state.
-fn unwinding(mut payload: Cursor<'_>) -> Option<Entry<'_>> {
+pub fn unwinding(mut payload: Cursor<'_>) -> Option<Entry<'_>> {
     let has_failed = payload.words(6)?.get(2)? != 0;
     let mut state = || {
         let (abi, register_mask) = (payload.u64().filter(|&abi| abi != 0)?, payload.u64()?);
@@ -213,9 +77,9 @@ fn unwinding(mut payload: Cursor<'_>) -> Option<Entry<'_>> {
     Some(Entry::Unwinding(has_failed, state()))
 }
 
-fn header(outline: &Outline) -> Header {
-    let mut header = Header { is_imported: true, ..outline.header() };
-    let meta: HashMap<_, _> = outline.features.meta_info().collect();
+/// Adds the time of day, and the names of the events.
+pub fn describe(features: &Features, header: &mut Header) {
+    let meta: HashMap<_, _> = features.meta_info().collect();
     let value = |key: &str| meta.get(key).map_or("", String::as_str);
     header.start.realtime =
         value("timestamp").parse::<u64>().unwrap_or(0).saturating_mul(1_000_000_000);
@@ -232,7 +96,6 @@ fn header(outline: &Outline) -> Header {
             _ => {}
         }
     }
-    header
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -249,7 +112,7 @@ struct StoredFile {
     size: u64,
 }
 
-fn listings(features: &Features) -> HashMap<String, Listing> {
+pub fn listings(features: &Features) -> HashMap<String, Listing> {
     let mut listings = HashMap::<String, Listing>::default();
     for (path, build_id) in features.build_ids() {
         listings.entry(path).or_default().build_id = build_id;

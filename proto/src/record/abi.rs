@@ -38,6 +38,9 @@ pub mod field {
     pub const STACK_USER: u64 = 1 << 13;
     pub const IDENTIFIER: u64 = 1 << 16;
     pub const CGROUP: u64 = 1 << 21;
+    /// Those between the stack and the control group: weights, data source, transaction, the
+    /// interrupted registers and the physical address.
+    pub(crate) const BEFORE_CGROUP: u64 = 1 << 14 | 1 << 15 | 1 << 17 | 1 << 18 | 1 << 19 | 1 << 24;
 }
 
 /// Values of `perf_event_header.type`.
@@ -50,9 +53,12 @@ pub mod kind {
     pub const FORK: u32 = 7;
     pub const SAMPLE: u32 = 9;
     pub const MMAP2: u32 = 10;
+    pub const LOST_SAMPLES: u32 = 13;
     pub const SWITCH: u32 = 14;
     pub const SWITCH_CPU_WIDE: u32 = 15;
+    pub const KSYMBOL: u32 = 17;
     pub const CGROUP: u32 = 19;
+    pub const DEFERRED_CHAIN: u32 = 22;
 }
 
 /// Parts of `perf_event_header.misc`.
@@ -63,8 +69,12 @@ pub mod misc {
     pub const COMM_EXEC: u16 = 1 << 13;
     pub const MMAP_DATA: u16 = 1 << 13;
     pub const SWITCH_OUT: u16 = 1 << 13;
+    pub const FORK_MADE_UP: u16 = 1 << 13;
+    pub const MMAP_BUILD_ID: u16 = 1 << 14;
     pub const SWITCH_PREEMPTED: u16 = 1 << 14;
     pub const BUILD_ID_SIZE: u16 = 1 << 15;
+    /// The samples were not lost, but unwanted.
+    pub const FILTERED: u16 = 1 << 15;
 }
 
 /// The markers that divide a call chain.

@@ -23,7 +23,7 @@ pub struct Malformed;
 
 /// The shape of one event's records.
 ///
-/// Every event has `sample_id_all`. Those that ringtap opens also have [`Layout::REQUIRED`], so a
+/// It takes `sample_id_all` for granted. The events that ringtap opens also have [`Layout::REQUIRED`], so a
 /// record's id and time can be found without knowing which of them wrote it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Layout {
@@ -38,6 +38,12 @@ pub struct Layout {
 /// The fields that may end all records but samples, a word each.
 const TRAILER: u64 =
     field::TID | field::TIME | field::ID | field::STREAM_ID | field::CPU | field::IDENTIFIER;
+
+/// Bits of [`Layout::read_format`].
+pub(super) const TIMES: u64 = 0b11;
+pub(super) const COUNTER_ID: u64 = 1 << 2;
+pub(super) const GROUP: u64 = 1 << 3;
+pub(super) const COUNTER_LOST: u64 = 1 << 4;
 
 fn halves(word: u64) -> (u32, u32) {
     (word as u32, (word >> 32) as u32)
@@ -85,13 +91,10 @@ impl Layout {
     }
 
     fn skip_counters(&self, fields: &mut Cursor<'_>) -> Option<()> {
-        const TIMES: u64 = 0b11;
-        const ID_AND_LOST: u64 = 0b1_0100;
-        const GROUP: u64 = 0b1000;
         let words = |bits: u64| u64::from((self.read_format & bits).count_ones());
         let counters = if self.read_format & GROUP == 0 { 1 } else { fields.u64()? };
         fields.words(words(TIMES))?;
-        fields.words(counters.checked_mul(1 + words(ID_AND_LOST))?).map(drop)
+        fields.words(counters.checked_mul(1 + words(COUNTER_ID | COUNTER_LOST))?).map(drop)
     }
 
     /// Reads the stack copy, which comes after the registers that `user` has.
@@ -214,12 +217,17 @@ fn mmap(kind: u32, flags: u16, mut fields: Cursor<'_>) -> Option<Mmap<'_>> {
         Mmap { start, end: start.saturating_add(length), file_offset, ..Mmap::default() };
     mmap.is_data = flags & misc::MMAP_DATA != 0;
     if kind == kind::MMAP2 {
-        mmap.device = (fields.u32()?, fields.u32()?);
-        mmap.inode = fields.u64()?;
+        let mut file = Cursor(fields.bytes(24)?);
+        if flags & misc::MMAP_BUILD_ID == 0 {
+            (mmap.device, mmap.inode) = ((file.u32()?, file.u32()?), file.u64()?);
+        } else {
+            let size = file.u32()? & 0xff;
+            mmap.build_id = file.bytes(size.into())?.to_vec();
+        }
         const PROT_WRITE: u32 = 2;
         // The second is simpleperf's mark on a method that was compiled just in time.
         const PROT_CODE: u32 = 4 | 0x4000;
-        let (_generation, protection, _flags) = (fields.u64()?, fields.u32()?, fields.u32()?);
+        let (protection, _flags) = (fields.u32()?, fields.u32()?);
         mmap.is_writable = protection & PROT_WRITE != 0;
         mmap.is_data = protection & PROT_CODE == 0;
     }

@@ -4,6 +4,7 @@ mod abi;
 mod choices;
 mod cursor;
 mod layout;
+mod peek;
 
 use std::borrow::Cow;
 
@@ -134,6 +135,8 @@ pub struct Mmap<'a> {
     pub device: (u32, u32),
     /// The file's inode, or 0 if there is no file.
     pub inode: u64,
+    /// Empty, unless the record has this in place of the device and inode.
+    pub build_id: Vec<u8>,
     /// Whether the process can change the code.
     pub is_writable: bool,
     /// Whether it holds no code at all.

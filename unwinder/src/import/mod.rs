@@ -1,116 +1,148 @@
-//! Making events of simpleperf's records.
+//! Making events of the records of perf and simpleperf.
 
-mod images;
+mod host;
+mod kernel;
+mod perf;
+mod replay;
+mod simpleperf;
+mod stacks;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::io::{BufRead, Cursor, Seek};
-use std::path::Path;
+use std::io::{Read, Seek};
 use std::sync::Arc;
 
-use foldhash::HashMap;
-use ringtap_proto::perf_data::{Entry, SimpleperfFile};
-use ringtap_proto::record::{Body, Mmap, RawSample, Record, UserState};
-use ringtap_proto::{
-    Change, Clock, Clocks, Cut, Event, EventType, Header, Loss, Rate, ReadError, Reader, Verdict,
-};
+use ringtap_proto::perf_data::{Dialect, Entry, ForeignFile};
+use ringtap_proto::record::{Body, Mmap, Record};
+use ringtap_proto::{Clock, Clocks, Event, Header, ReadError, Reader};
 
-use self::images::ListedImages;
-use crate::address_space::AddressSpace;
-use crate::batch::{Batch, Item, Progress, UnnamedSample, Unwound};
+pub use self::host::{Host, Identity};
+use self::kernel::KernelRecords;
+use self::perf::FoundImages;
+use self::replay::Replay;
+use self::simpleperf::ListedImages;
+use self::stacks::Tracer;
+use crate::address_space::Region;
 use crate::image::Search;
-use crate::off_cpu::Switch;
-use crate::process_table::{announced_note, unknown_process};
-use crate::tasks::{Filter, Log, Tasks};
-use crate::unwind::{Memory, Patience, Scene, Snapshot, Trail, Walker};
-use crate::{Namer, Naming, ReadFiles, Settings};
+use crate::system::GrowingFile;
+use crate::unwind::Walker;
+use crate::{Namer, Naming, Settings};
 
 const NAMER_MEMORY: usize = 64 << 20;
 const BATCH_LENGTH: usize = 256;
 /// The pid of the kernel's mappings.
 const NO_PID: u32 = u32::MAX;
 
-/// Reads simpleperf's perf.data, and unwinds the raw stacks in it.
-pub struct SimpleperfReader<R> {
-    file: SimpleperfFile<R>,
+/// Reads the perf.data of perf or simpleperf, unwinds the raw stacks in it, and names them.
+pub struct Importer<R> {
+    file: ForeignFile<R>,
     replay: Replay,
     namer: Namer,
     ready: VecDeque<Event>,
     has_ended: bool,
 }
 
-/// The recorded machine, as far as the records have been read.
-struct Replay {
-    events: Vec<EventType>,
-    /// From the file's clock to the monotonic one.
-    clock_offset: u64,
-    time: u64,
-    tasks: Tasks,
-    everything: Filter,
-    images: ListedImages,
-    read: ReadFiles,
-    walker: Walker,
-    batch: Batch,
-    /// See [`Entry::Unwinding`].
-    unwinding: (bool, Option<Snapshot>),
-    /// By tid: when and where a thread left its CPU, and whether it was preempted.
-    away: HashMap<u32, (u64, u32, bool)>,
+/// Where a recording's code and names come from.
+enum Images {
+    Listed(ListedImages),
+    Found(FoundImages),
 }
 
-impl<R: BufRead + Seek> SimpleperfReader<R> {
-    /// The file has one clock. `clocks`, from the same machine, relate it to the others.
-    pub fn open(input: R, naming: &Naming, clocks: Option<Clocks>) -> Result<Self, ReadError> {
-        let mut file = SimpleperfFile::open(input)?;
-        let search = Search { paths: Arc::clone(&naming.paths), read: Arc::clone(&naming.read) };
-        let mut images = ListedImages::new(std::mem::take(&mut file.listings), search);
-        let (mut kernel_mappings, mut kallsyms, mut start, mut cpus) = (Vec::new(), None, None, 0);
-        while let Some(entry) = file.read()? {
+impl Images {
+    fn region(&mut self, mmap: &Mmap<'_>) -> Option<Region> {
+        match self {
+            Self::Listed(images) => Some(images.region(mmap)),
+            Self::Found(images) => (!mmap.is_data).then(|| images.region(mmap)),
+        }
+    }
+
+    fn note(&self, path: &str) -> Option<GrowingFile> {
+        match self {
+            Self::Listed(images) => images.note(path),
+            Self::Found(images) => images.note(path),
+        }
+    }
+}
+
+/// What must be known of the records before the first event is made.
+#[derive(Default)]
+struct Survey {
+    kernel: KernelRecords,
+    first_time: Option<u64>,
+    has_raw_stacks: bool,
+}
+
+impl Survey {
+    /// Also completes the file's count of CPUs and its build ids.
+    fn make(file: &mut ForeignFile<impl Read + Seek>) -> Result<Self, ReadError> {
+        let mut survey = Self::default();
+        while !(file.describes_first && survey.first_time.is_some())
+            && let Some(entry) = file.read()?
+        {
             match entry {
-                Entry::Record(Record { pid: NO_PID, body: Body::Mmap(mmap), .. }, _) => {
-                    kernel_mappings.push(Mmap { path: mmap.path.into_owned().into(), ..mmap });
+                Entry::SideBand(Record { pid: NO_PID, body: Body::Mmap(mmap), .. }) => {
+                    survey.kernel.mappings.push(Mmap { path: mmap.path.into_owned().into(), ..mmap })
                 }
-                Entry::Record(Record { time, cpu, body: Body::Sample(sample), .. }, _) => {
-                    (start, cpus) = (start.or(Some(time)), cpus.max(cpu.saturating_add(1)));
-                    images.needs_files |= sample.user.is_some();
+                Entry::Sample(Record { time, cpu, body: Body::Sample(sample), .. }, _) => {
+                    survey.first_time.get_or_insert(time);
+                    survey.has_raw_stacks |= sample.user.is_some();
+                    file.header.cpus = file.header.cpus.max(cpu.saturating_add(1));
                 }
-                Entry::Unwinding(_, state) => images.needs_files |= state.is_some(),
-                Entry::KernelSymbols(text) => kallsyms = Some(text.to_vec()),
-                Entry::Record(..) | Entry::Other => {}
+                Entry::BuildId(path, id) => file.listings.entry(path).or_default().build_id = id,
+                Entry::Unwinding(_, state) => survey.has_raw_stacks |= state.is_some(),
+                Entry::KernelSymbols(text) => survey.kernel.kallsyms = Some(text.to_vec()),
+                Entry::KernelFunction(function) => survey.kernel.generated.push(function),
+                _ => {}
             }
         }
         file.rewind()?;
-        let header = &mut file.header;
+        Ok(survey)
+    }
+}
+
+impl<R: Read + Seek> Importer<R> {
+    /// The file has one clock. `clocks`, from the same machine, relate it to the others.
+    pub fn open(
+        input: R,
+        naming: &Naming,
+        host: Arc<dyn Host>,
+        clocks: Option<Clocks>,
+    ) -> Result<Self, ReadError> {
+        let mut file = ForeignFile::open(input)?;
+        let Survey { kernel, first_time, has_raw_stacks } = Survey::make(&mut file)?;
+        let (header, listings) = (&mut file.header, std::mem::take(&mut file.listings));
+
         let clock_offset = clocks.map_or(0, |it| it.offset(header.clock));
-        let (time, realtime) =
-            (start.unwrap_or(0).wrapping_sub(clock_offset), header.start.realtime);
+        let first_time = first_time.unwrap_or(0);
+        let realtime = file.realtime_offset.map_or(header.start.realtime, |it| first_time.wrapping_add(it));
+        let time = if header.is_untimed { 0 } else { first_time.wrapping_sub(clock_offset) };
         header.start =
             clocks.map_or(Clocks { realtime, ..Clocks::from_fn(|_| time) }, |it| it.at(time));
-        (header.clock, header.cpus) = (Clock::Monotonic, cpus);
-        let namer = Namer::new(
-            header,
-            images.kernel(&kernel_mappings, kallsyms),
-            &Settings::default(),
-            NAMER_MEMORY,
-        );
-        let (tasks, batch, unwinding, away) = Default::default();
-        let replay = Replay {
-            events: header.events.clone(),
-            clock_offset,
-            time,
-            tasks,
-            everything: Box::new(|_| true),
-            images,
-            read: Arc::clone(&naming.read),
-            walker: Walker::new(header.arch),
-            batch,
-            unwinding,
-            away,
+        header.clock = Clock::Monotonic;
+
+        let search = Search { paths: Arc::clone(&naming.paths), read: Arc::clone(&naming.read) };
+        let (kernel, images) = if file.dialect == Dialect::Simpleperf {
+            let mut images = ListedImages::new(listings, search, has_raw_stacks);
+            (images.kernel(kernel), Images::Listed(images))
+        } else {
+            let kernel = kernel.of_perf(header, &listings, &host);
+            (kernel, Images::Found(FoundImages::new(header, listings, search, host)))
         };
+        let tracer = Tracer {
+            dialect: file.dialect,
+            walker: file.has_known_arch.then(|| Walker::new(header.arch)),
+            max_chain: file.max_chain,
+            unwinding: Default::default(),
+        };
+        let replay = Replay::new(header, clock_offset, images, tracer);
+        let namer = Namer::new(header, kernel, &Settings::default(), NAMER_MEMORY);
         Ok(Self { file, replay, namer, ready: VecDeque::new(), has_ended: false })
     }
 }
 
-impl<R: BufRead + Seek> Reader for SimpleperfReader<R> {
+impl<R: Read + Seek> Reader for Importer<R> {
     fn header(&self) -> &Header {
         &self.file.header
     }
@@ -120,14 +152,11 @@ impl<R: BufRead + Seek> Reader for SimpleperfReader<R> {
         while self.ready.is_empty() && !self.has_ended {
             while replay.batch.length() < BATCH_LENGTH && !self.has_ended {
                 match self.file.read()? {
-                    Some(Entry::Record(record, event)) => replay.apply(&record, event),
-                    Some(Entry::Unwinding(has_failed, state)) => {
-                        replay.unwinding = (has_failed, state.map(|user| Snapshot::new(&user, &[])))
-                    }
-                    Some(Entry::KernelSymbols(_) | Entry::Other) => {}
+                    Some(entry) => replay.apply(&entry),
                     None => self.has_ended = true,
                 }
             }
+            replay.settle(self.has_ended);
             self.namer.take(&mut replay.batch, replay.time, self.has_ended);
             let Ok(_) = self.namer.emit::<Infallible>(replay.time, true, |event| {
                 self.ready.push_back(event);
@@ -138,161 +167,6 @@ impl<R: BufRead + Seek> Reader for SimpleperfReader<R> {
     }
 
     fn is_truncated(&self) -> bool {
-        self.file.is_truncated
-    }
-}
-
-impl Replay {
-    fn apply(&mut self, record: &Record<'_>, event: usize) {
-        let Record { pid, tid, cpu, .. } = *record;
-        // What ran before the recording began is described at time 0.
-        let time = record.time.wrapping_sub(self.clock_offset);
-        self.time = if record.time == 0 { self.time } else { self.time.max(time) };
-        let log = &mut Log { time: self.time, batch: &mut self.batch, filter: &self.everything };
-        match record.body {
-            Body::Lost(count) => {
-                log.batch.push(Event::Loss { time: log.time, cpu, loss: Loss::RingFull(count) })
-            }
-            Body::Throttle => {
-                log.batch.push(Event::Loss { time: log.time, cpu, loss: Loss::Throttled })
-            }
-            _ if pid == NO_PID => {}
-            Body::Sample(ref sample) => self.sample(record, sample, event, time),
-            Body::Mmap(ref mmap) => self.map((pid, tid), mmap),
-            Body::Comm { name, exec } => {
-                let name = String::from_utf8_lossy(name).into_owned();
-                if exec {
-                    self.tasks.exec(pid, name, log);
-                } else {
-                    self.tasks.add(unknown_process(pid)).set_thread(
-                        tid,
-                        name,
-                        Change::Described,
-                        log,
-                    );
-                }
-            }
-            Body::Fork { parent_pid, parent_tid } => {
-                self.tasks.add(unknown_process(parent_pid));
-                self.tasks.fork((pid, tid), (parent_pid, parent_tid), log);
-            }
-            Body::Exit => {
-                self.tasks.exit(pid, tid, log);
-                self.away.remove(&tid);
-            }
-            Body::SwitchOut { preempted } => {
-                self.away.get_mut(&tid).into_iter().for_each(|it| it.2 = preempted)
-            }
-            Body::SwitchIn => self.come_back((pid, tid), time),
-            Body::Cgroup { .. } | Body::Other => {}
-        }
-    }
-
-    fn map(&mut self, (pid, tid): (u32, u32), mmap: &Mmap<'_>) {
-        let state = self.tasks.add(unknown_process(pid));
-        // Mappings that were there from the start are told before their threads.
-        let thread = state.process.name.clone();
-        if !state.threads.contains_key(&tid) {
-            let log =
-                &mut Log { time: self.time, batch: &mut self.batch, filter: &self.everything };
-            state.set_thread(tid, thread, Change::Described, log);
-        }
-        let Some(note) = announced_note(state, tid, mmap) else {
-            return state.space.insert(self.images.region(mmap));
-        };
-        if !state.generated.followed.contains(&mmap.inode) {
-            state.generated.followed.push(mmap.inode);
-            let path = String::from_utf8_lossy(&mmap.path);
-            let file =
-                (self.read)(Path::new(&*path)).pop().map(|it| Box::new(Cursor::new(it)) as _);
-            self.batch.items.extend(file.map(|file| Item::Note { pid, note, file }));
-        }
-    }
-
-    /// An interval lasts until the thread is seen to run. One that never ends has no known length.
-    fn come_back(&mut self, (pid, tid): (u32, u32), now: u64) {
-        if let Some((left, cpu, preempted)) = self.away.remove(&tid)
-            && let Some((thread, _)) = self.tasks.sampled(pid, tid)
-        {
-            let switches = [(left, Switch::Out { preempted }), (now, Switch::In)];
-            self.batch.items.extend(switches.map(|(time, direction)| Item::Switch {
-                time,
-                cpu,
-                thread: thread.clone(),
-                direction,
-            }));
-        }
-    }
-
-    fn sample(
-        &mut self,
-        &Record { pid, tid, cpu, .. }: &Record<'_>,
-        sample: &RawSample<'_>,
-        event: usize,
-        time: u64,
-    ) {
-        self.come_back((pid, tid), time);
-        let (has_failed, kept) = std::mem::take(&mut self.unwinding);
-        let Some((thread, space)) = self.tasks.sampled(pid, tid).or_else(|| {
-            let log = &mut Log { time, batch: &mut self.batch, filter: &self.everything };
-            let state = self.tasks.add(unknown_process(pid));
-            state.set_thread(tid, state.process.name.clone(), Change::Described, log);
-            self.tasks.sampled(pid, tid)
-        }) else {
-            return;
-        };
-        let (mut kernel, mut user): (Vec<_>, Vec<_>) =
-            (sample.kernel_chain.addresses().collect(), sample.user_chain.addresses().collect());
-        let innermost = if sample.in_kernel { &mut kernel } else { &mut user };
-        if innermost.first() != Some(&sample.ip) {
-            innermost.insert(0, sample.ip);
-        }
-        // A finished chain does not say whether it is whole, unless its failure was kept.
-        let mut verdict =
-            if has_failed { Verdict::Cut(Cut::UnsupportedRule) } else { Verdict::Whole };
-
-        if let Some(state) = sample.user.or(kept.as_ref().map(Snapshot::state))
-            && let Some(unwound) = self.unwind(&space, &state).filter(|it| it.0.len() >= user.len())
-        {
-            (user, verdict) = unwound;
-        }
-        let start = self.batch.addresses.len();
-        let mut trail = Trail::new(&mut self.batch.addresses, kernel.iter().copied());
-        user.into_iter().for_each(|address| trail.push(address, space.find(address)));
-        let progress = Progress::Unwound(Unwound::new(&trail, verdict.into()));
-        if self.events[event].is_off_cpu() {
-            self.away.insert(tid, (time, cpu, false));
-        }
-        let (Rate::Period(fixed) | Rate::Frequency(fixed)) = self.events[event].rate;
-        let (period, addresses, kernel_frames) =
-            (sample.period.unwrap_or(fixed), start..self.batch.addresses.len(), kernel.len());
-        self.batch.items.push(Item::Sample(UnnamedSample {
-            time,
-            cpu,
-            event,
-            period,
-            thread,
-            space,
-            addresses,
-            kernel_frames,
-            progress,
-        }));
-    }
-
-    fn unwind(
-        &mut self,
-        space: &AddressSpace,
-        user: &UserState<'_>,
-    ) -> Option<(Vec<u64>, Verdict)> {
-        let (pages, mut addresses): (&[(u64, &[u8])], _) = (&[], Vec::new());
-        let scene = Scene {
-            space,
-            memory: Memory::new(self.walker.arch, user, &pages),
-            jit: None,
-            patience: Patience::Wait,
-        };
-        let ending =
-            self.walker.walk(&scene, user, &mut Trail::new(&mut addresses, [].into_iter())).ok()?;
-        Some((addresses, ending.verdict))
+        self.file.is_truncated()
     }
 }

@@ -1,6 +1,7 @@
-//! The images of a recording from another machine: what it lists, and any copies that are here.
+//! The images of simpleperf's recordings: what the file lists, and any copies that are here.
 
 use std::io::Cursor;
+use std::path::Path;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -8,18 +9,17 @@ use ringtap_proto::perf_data::Listing;
 use ringtap_proto::record::Mmap;
 use ringtap_proto::{ArtPart, Function, Image, ImageKind, Shared};
 
+use super::kernel::{KERNEL_SPACE, KernelRecords};
 use crate::address_space::Region;
 use crate::image::{Code, Content, Search, apk};
 use crate::names::{Kallsyms, Kernel, Listed};
-
-/// The lowest address that a 64-bit kernel may have.
-const KERNEL_SPACE: u64 = 0xffff_0000_0000_0000;
+use crate::system::GrowingFile;
 
 pub struct ListedImages {
     listings: HashMap<String, Listing>,
     search: Search,
     /// Whether there are stacks to unwind. If not, the names in the recording are all that is needed.
-    pub needs_files: bool,
+    needs_files: bool,
     known: HashMap<String, (Shared<Image>, Listed)>,
     /// By path, and whether it is mapped as data.
     codes: HashMap<(String, bool), Arc<Code>>,
@@ -28,13 +28,17 @@ pub struct ListedImages {
 }
 
 impl ListedImages {
-    pub fn new(listings: HashMap<String, Listing>, search: Search) -> Self {
-        let (needs_files, known, codes, members) = Default::default();
+    pub fn new(listings: HashMap<String, Listing>, search: Search, needs_files: bool) -> Self {
+        let (known, codes, members) = Default::default();
         Self { listings, search, needs_files, known, codes, members }
     }
 
-    /// `mappings` are those of the kernel and its modules.
-    pub fn kernel(&mut self, mappings: &[Mmap<'_>], kallsyms: Option<Vec<u8>>) -> Kernel {
+    /// A jitdump or marker file.
+    pub fn note(&self, path: &str) -> Option<GrowingFile> {
+        Some(Box::new(Cursor::new((self.search.read)(Path::new(path)).pop()?)))
+    }
+
+    pub fn kernel(&mut self, KernelRecords { mappings, kallsyms, .. }: KernelRecords) -> Kernel {
         let own = self.listings.remove(Image::KERNEL).unwrap_or_default();
         let (mut functions, mut start) = (own.functions, KERNEL_SPACE);
         for mmap in mappings {

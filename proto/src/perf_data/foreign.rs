@@ -1,0 +1,228 @@
+//! The perf.data of perf and simpleperf: the kernel's records as they came, with some of their own.
+
+use std::io::{self, Read, Seek};
+
+use foldhash::HashMap;
+
+use super::events::{Events, Weight};
+use super::features::{self, counted};
+use super::framing::{Framed, Framing, MAX_RECORD_SIZE, added};
+use super::outline::{Dialect, Outline};
+use super::rounds::Rounds;
+use super::simpleperf::{self, Listing};
+use crate::record::{Body, Record, UserState, field, kind, misc};
+use crate::{Arch, Function, Header, ReadError};
+
+/// What a file holds at one place.
+pub enum Entry<'a> {
+    /// A sample, which in a group may stand for several events.
+    Sample(Record<'a>, &'a [Weight]),
+    /// Another of the kernel's records.
+    SideBand(Record<'a>),
+    /// A FORK that was made up for a thread that ran already, and so inherits nothing.
+    Existing(Record<'a>),
+    /// How many samples one event has lost. LOST records may have told of the same ones.
+    LostSamples(u64),
+    /// A file's name and build id.
+    BuildId(String, Vec<u8>),
+    /// Code that the kernel has generated, such as a BPF program.
+    KernelFunction(Function),
+    /// The text of `/proc/kallsyms`.
+    KernelSymbols(&'a [u8]),
+    /// Whether simpleperf failed to unwind the next sample, and that one's state if it was kept.
+    Unwinding(bool, Option<UserState<'a>>),
+    /// Nothing of use to a profile.
+    Other,
+}
+
+/// Gives the records of perf or simpleperf in time order. Making stacks of them is the unwinder's job.
+pub struct ForeignFile<R> {
+    /// Its start is not set, except for simpleperf's time of day.
+    pub header: Header,
+    /// Who wrote it.
+    pub dialect: Dialect,
+    /// By the name in MMAP records.
+    pub listings: HashMap<String, Listing>,
+    /// What to add (wrapping) to a record's time to get the time of day, if the file says.
+    pub realtime_offset: Option<u64>,
+    /// Whether its registers are those of `header.arch`, and not of one that cannot be unwound.
+    pub has_known_arch: bool,
+    /// Whether all that describes the kernel and the images comes before the first sample.
+    pub describes_first: bool,
+    /// The most frames that the kernel would put in a call chain.
+    pub max_chain: usize,
+    lacks_features: bool,
+    records: Framing<R>,
+    events: Events,
+    rounds: Rounds,
+    /// The time of the last record that had one.
+    time: u64,
+    record: Framed,
+    weights: Vec<Weight>,
+}
+
+impl<R: Read + Seek> ForeignFile<R> {
+    /// Reads all but the records.
+    pub fn open(mut input: R) -> Result<Self, ReadError> {
+        let outline = Outline::read(&mut input)?;
+        let mut header = Header { is_imported: true, ..outline.header() };
+        let Outline { dialect, extent, attributes, ids, features, is_truncated } = outline;
+        if dialect == Dialect::Simpleperf {
+            simpleperf::describe(&features, &mut header);
+        } else if features.0.contains_key(&features::HARDWARE_TRACE) {
+            return Err(hardware_trace());
+        } else if features.0.contains_key(&features::DIRECTORY) {
+            return Err(directory_format());
+        }
+        let arch = features.arch();
+        // Only arm64 has a register with this number.
+        if arch.is_none() && attributes.iter().any(|it| it.layout.register_mask >> 32 & 1 == 1) {
+            header.arch = Arch::Arm64;
+        }
+        let max_chain = attributes.iter().map(|it| it.max_chain).max().unwrap_or(0);
+        let events = Events::new(attributes, ids, &mut header.events);
+        header.is_untimed = !events.all_have(field::TIME);
+        let (rounds, time, record, weights) = Default::default();
+        Ok(Self {
+            header,
+            dialect,
+            listings: simpleperf::listings(&features),
+            realtime_offset: features.realtime_offset(),
+            has_known_arch: arch.is_none_or(|name| Arch::from_name(&name).is_some()),
+            describes_first: dialect == Dialect::Perf && extent.size.is_some(),
+            max_chain,
+            lacks_features: is_truncated,
+            records: Framing::new(input, extent)?,
+            events,
+            rounds,
+            time,
+            record,
+            weights,
+        })
+    }
+
+    /// Once the end is reached: whether the file stops in the middle of something.
+    pub fn is_truncated(&self) -> bool {
+        self.lacks_features || self.records.is_truncated
+    }
+
+    /// Goes back to the first record.
+    pub fn rewind(&mut self) -> io::Result<()> {
+        (self.rounds, self.time) = Default::default();
+        self.events.rewind();
+        self.records.rewind()
+    }
+
+    /// simpleperf has sorted its records. One that is too large for perf's tools comes in pieces,
+    /// header and all.
+    fn next_of_simpleperf(&mut self) -> Result<Option<Framed>, ReadError> {
+        let mut whole = Vec::new();
+        while let Some(piece) = self.records.next()? {
+            match piece.kind() {
+                added::SPLIT if whole.len() > MAX_RECORD_SIZE => return Err(piece.damaged()),
+                added::SPLIT => whole.extend_from_slice(piece.payload().0),
+                added::SPLIT_END => return Ok(Some(Framed { bytes: whole.into(), ..piece })),
+                _ => return Ok(Some(piece)),
+            }
+        }
+        Ok(None)
+    }
+
+    fn next_of_perf(&mut self) -> Result<Option<Framed>, ReadError> {
+        loop {
+            if let Some(record) = self.rounds.pop() {
+                return Ok(Some(record));
+            }
+            let Some(record) = self.records.next()? else {
+                self.rounds.end();
+                return Ok(self.rounds.pop());
+            };
+            match record.kind() {
+                added::FINISHED_ROUND => self.rounds.end_round(),
+                added::FIRST.. => self.rounds.push(0, record),
+                _ => {
+                    let time = self.events.find(&record.bytes).1.find_time(&record.bytes);
+                    self.time = time.unwrap_or(self.time);
+                    self.rounds.push(self.time, record);
+                }
+            }
+        }
+    }
+
+    /// The next entry, or `None` at the end.
+    pub fn read(&mut self) -> Result<Option<Entry<'_>>, ReadError> {
+        let is_perfs = self.dialect == Dialect::Perf;
+        let next = if is_perfs { self.next_of_perf() } else { self.next_of_simpleperf() };
+        let Some(next) = next? else { return Ok(None) };
+        self.record = next;
+        let (record, mut payload) = (&self.record, self.record.payload());
+        let entry = match record.kind() {
+            kind::LOST_SAMPLES if record.flags() & misc::FILTERED == 0 => {
+                payload.u64().map(Entry::LostSamples)
+            }
+            kind::KSYMBOL => (|| {
+                let (start, size, _kind) = (payload.u64()?, payload.u32()?, payload.u32()?);
+                let function = Function { name: payload.text()?, start, size: size.into() };
+                Some(Entry::KernelFunction(function))
+            })(),
+            kind::DEFERRED_CHAIN => {
+                return Err(ReadError::Invalid(
+                    "its call chains are deferred, and those cannot be read; record without `defer`"
+                        .to_owned(),
+                ));
+            }
+            ..added::FIRST => {
+                let (index, layout) = self.events.find(&record.bytes);
+                let decoded = layout.decode(&record.bytes).map_err(|_| record.damaged())?;
+                Some(match &decoded.body {
+                    Body::Sample(sample) => {
+                        self.weights.clear();
+                        if is_perfs && self.events.has_counters(index) {
+                            self.weights.extend(self.events.growth(index, decoded.tid, &record.bytes));
+                        } else {
+                            self.weights.extend(self.events.weight(index, sample.period));
+                        }
+                        Entry::Sample(decoded, &self.weights)
+                    }
+                    Body::Fork { .. } if is_made_up(record) => Entry::Existing(decoded),
+                    _ => Entry::SideBand(decoded),
+                })
+            }
+            added::HARDWARE_TRACE | added::HARDWARE_TRACE_INFO => return Err(hardware_trace()),
+            added::BUILD_ID => {
+                features::build_ids(&record.bytes).next().map(|(name, id)| Entry::BuildId(name, id))
+            }
+            added::KERNEL_SYMBOLS => counted(&mut payload).map(Entry::KernelSymbols),
+            added::UNWINDING_RESULT => simpleperf::unwinding(payload),
+            added::EVENT_IDS => {
+                let _count = payload.u64();
+                while let (Some(index), Some(id)) = (payload.u64(), payload.u64()) {
+                    self.events.add_id(index, id);
+                }
+                Some(Entry::Other)
+            }
+            _ => Some(Entry::Other),
+        };
+        entry.map(Some).ok_or_else(|| record.damaged())
+    }
+}
+
+/// Newer versions of perf flag such a FORK. All leave the time after its four ids 0.
+fn is_made_up(fork: &Framed) -> bool {
+    fork.flags() & misc::FORK_MADE_UP != 0 || fork.payload().words(3).and_then(|it| it.get(2)) == Some(0)
+}
+
+fn hardware_trace() -> ReadError {
+    ReadError::Invalid(
+        "it holds a hardware trace (Intel PT, CoreSight or SPE), which cannot be read; make samples of it with `perf inject --itrace --strip`"
+            .to_owned(),
+    )
+}
+
+/// The error for the files that `perf record --threads` writes.
+pub fn directory_format() -> ReadError {
+    ReadError::Invalid(
+        "it is in perf's directory format, which cannot be read; record without --threads, or convert the output of `perf script`"
+            .to_owned(),
+    )
+}

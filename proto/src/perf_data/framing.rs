@@ -1,0 +1,212 @@
+//! Cutting another program's data section into records, those inside compressed records included.
+
+use std::collections::VecDeque;
+use std::io::{self, Read, Seek, SeekFrom, Take};
+
+use bytes::Bytes;
+
+use super::zstd::Unpacker;
+use crate::ReadError;
+use crate::record::{Cursor, RECORD_HEADER_SIZE};
+
+/// The records that perf and simpleperf add to the kernel's.
+pub mod added {
+    pub const FIRST: u32 = 64;
+    pub const ATTRIBUTE: u32 = 64;
+    pub const TRACING_DATA: u32 = 66;
+    pub const BUILD_ID: u32 = 67;
+    pub const FINISHED_ROUND: u32 = 68;
+    pub const HARDWARE_TRACE_INFO: u32 = 70;
+    pub const HARDWARE_TRACE: u32 = 71;
+    pub const FEATURE: u32 = 80;
+    pub const COMPRESSED: u32 = 81;
+    pub const COMPRESSED_AND_PADDED: u32 = 83;
+    /// Records above this are simpleperf's, and keep the upper half of their size in the flags.
+    pub const SIMPLEPERFS: u32 = 32768;
+    pub const KERNEL_SYMBOLS: u32 = 32769;
+    pub const SPLIT: u32 = 32772;
+    pub const SPLIT_END: u32 = 32773;
+    pub const EVENT_IDS: u32 = 32774;
+    pub const UNWINDING_RESULT: u32 = 32776;
+}
+
+/// How much is read at once. Records are parts of these chunks, and are never copied.
+const CHUNK_SIZE: usize = 256 << 10;
+/// The largest real records hold the kernel's symbols, or the formats of all tracepoints.
+pub const MAX_RECORD_SIZE: usize = 256 << 20;
+const ROUND: [u8; RECORD_HEADER_SIZE] = [added::FINISHED_ROUND as u8, 0, 0, 0, 0, 0, 8, 0];
+
+/// One whole record, header included.
+#[derive(Default)]
+pub struct Framed {
+    pub bytes: Bytes,
+    /// Where it is in the file, or where the latest compressed record is.
+    pub offset: u64,
+}
+
+impl Framed {
+    pub fn kind(&self) -> u32 {
+        Cursor(&self.bytes).u32().unwrap_or(0)
+    }
+
+    pub fn flags(&self) -> u16 {
+        Cursor(self.bytes.get(4..).unwrap_or_default()).u16().unwrap_or(0)
+    }
+
+    pub fn payload(&self) -> Cursor<'_> {
+        Cursor(self.bytes.get(RECORD_HEADER_SIZE..).unwrap_or_default())
+    }
+
+    pub fn damaged(&self) -> ReadError {
+        ReadError::Damaged { offset: self.offset, cause: "a record cannot be decoded" }
+    }
+}
+
+/// Where the records are.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub offset: u64,
+    /// If there is none, they run to the end of the file.
+    pub size: Option<u64>,
+}
+
+pub struct Framing<R> {
+    input: Take<R>,
+    extent: Extent,
+    unread: Bytes,
+    /// Where `unread` starts.
+    offset: u64,
+    compressed: Option<Box<Compressed>>,
+    /// Once the end is reached: whether it came too soon.
+    pub is_truncated: bool,
+}
+
+#[derive(Default)]
+struct Compressed {
+    unpacker: Unpacker,
+    unread: Bytes,
+    /// More of the stream, which waits until it completes a record.
+    arriving: Vec<u8>,
+    offset: u64,
+    /// The places in the unpacked stream at which rounds end. It lags behind the file.
+    rounds: VecDeque<u64>,
+    has_ended: bool,
+}
+
+/// The size of the record at the start of `bytes`, or of as much as will tell it.
+fn needed_size(bytes: &[u8]) -> Result<usize, &'static str> {
+    let mut fields = Cursor(bytes);
+    let (Some(kind), Some(flags), Some(size)) = (fields.u32(), fields.u16(), fields.u16()) else {
+        return Ok(RECORD_HEADER_SIZE);
+    };
+    let size = match kind {
+        added::TRACING_DATA => {
+            fields.u32().map_or(12, |following| u64::from(size) + u64::from(following))
+        }
+        _ if kind > added::SIMPLEPERFS => u64::from(flags) << 16 | u64::from(size),
+        _ => size.into(),
+    };
+    let sound = RECORD_HEADER_SIZE as u64..=MAX_RECORD_SIZE as u64;
+    if sound.contains(&size) { Ok(size as usize) } else { Err("a record has an impossible size") }
+}
+
+impl Compressed {
+    /// `None` when it needs more of the file.
+    fn next(&mut self) -> Result<Option<Bytes>, &'static str> {
+        loop {
+            let waiting = self.unread.len() + self.arriving.len();
+            let position = self.unpacker.unpacked_size - waiting as u64;
+            if self.rounds.pop_front_if(|end| *end <= position).is_some() {
+                return Ok(Some(Bytes::from_static(&ROUND)));
+            }
+            let size = needed_size(&self.unread)?;
+            if size <= self.unread.len() {
+                return Ok(Some(self.unread.split_to(size)));
+            } else if size <= waiting {
+                self.unread = [&self.unread[..], &self.arriving].concat().into();
+                self.arriving.clear();
+            } else {
+                let Some(bytes) = self.unpacker.unpack()? else { return Ok(None) };
+                self.arriving.extend(bytes);
+            }
+        }
+    }
+}
+
+impl<R: Read + Seek> Framing<R> {
+    pub fn new(input: R, extent: Extent) -> io::Result<Self> {
+        let (unread, offset, compressed, is_truncated) = Default::default();
+        let mut framing =
+            Self { input: input.take(0), extent, unread, offset, compressed, is_truncated };
+        framing.rewind().map(|()| framing)
+    }
+
+    /// Goes back to the first record.
+    pub fn rewind(&mut self) -> io::Result<()> {
+        (self.unread, self.offset, self.compressed) = (Bytes::new(), self.extent.offset, None);
+        self.input.set_limit(self.extent.size.unwrap_or(u64::MAX));
+        let end = self.input.get_mut().seek(SeekFrom::End(0))?;
+        self.input.get_mut().seek(SeekFrom::Start(self.offset.min(end))).map(drop)
+    }
+
+    /// The next record, or `None` at the end.
+    pub fn next(&mut self) -> Result<Option<Framed>, ReadError> {
+        loop {
+            if let Some(compressed) = &mut self.compressed {
+                let offset = compressed.offset;
+                match compressed.next().map_err(|cause| ReadError::Damaged { offset, cause })? {
+                    Some(bytes) => return Ok(Some(Framed { bytes, offset })),
+                    None if compressed.has_ended => {
+                        self.is_truncated |=
+                            !compressed.unread.is_empty() || !compressed.arriving.is_empty();
+                        return Ok(None);
+                    }
+                    None => {}
+                }
+            }
+            let Some(record) = self.next_in_file()? else {
+                let Some(compressed) = &mut self.compressed else { return Ok(None) };
+                self.is_truncated |= compressed.unpacker.end();
+                compressed.has_ended = true;
+                continue;
+            };
+            let mut payload = record.payload();
+            let packed = match (record.kind(), &mut self.compressed) {
+                (added::COMPRESSED, _) => Some(payload.0),
+                (added::COMPRESSED_AND_PADDED, _) => payload.u64().and_then(|it| payload.bytes(it)),
+                (added::FINISHED_ROUND, Some(compressed)) => {
+                    let end = compressed.unpacker.position();
+                    let is_new = |end: &u64| compressed.rounds.back() != Some(end);
+                    compressed.rounds.extend(end.filter(is_new));
+                    continue;
+                }
+                _ => return Ok(Some(record)),
+            };
+            let compressed = self.compressed.get_or_insert_default();
+            compressed.unpacker.push(packed.ok_or_else(|| record.damaged())?);
+            compressed.offset = record.offset;
+        }
+    }
+
+    fn next_in_file(&mut self) -> Result<Option<Framed>, ReadError> {
+        let offset = self.offset;
+        loop {
+            let size =
+                needed_size(&self.unread).map_err(|cause| ReadError::Damaged { offset, cause })?;
+            if size <= self.unread.len() {
+                self.offset += size as u64;
+                return Ok(Some(Framed { bytes: self.unread.split_to(size), offset }));
+            }
+            // A record's claim to be large reserves nothing: the chunks double until it is whole.
+            let more = CHUNK_SIZE.max(self.unread.len());
+            let mut chunk = Vec::with_capacity(self.unread.len() + more);
+            chunk.extend_from_slice(&self.unread);
+            if self.input.by_ref().take(more as u64).read_to_end(&mut chunk)? == 0 {
+                let lacks_some = self.extent.size.is_some() && self.input.limit() > 0;
+                self.is_truncated |= lacks_some || !self.unread.is_empty();
+                return Ok(None);
+            }
+            self.unread = chunk.into();
+        }
+    }
+}

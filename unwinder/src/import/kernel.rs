@@ -1,0 +1,155 @@
+//! Names for the kernel that perf recorded, from a listing that may be of another boot.
+
+use std::cell::OnceCell;
+use std::io::{BufRead, Cursor};
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use ringtap_proto::perf_data::Listing;
+use ringtap_proto::record::Mmap;
+use ringtap_proto::{Function, Header, Image};
+
+use super::Host;
+use crate::names::{Kallsyms, Kernel, KernelLookup, Listed};
+
+/// The lowest address that a 64-bit kernel may have.
+pub const KERNEL_SPACE: u64 = 0xffff_0000_0000_0000;
+/// A module's first function is no further than this from its start.
+const MODULE_PREAMBLE: u64 = 64;
+
+/// What the records say about the kernel.
+#[derive(Default)]
+pub struct KernelRecords {
+    /// Its own, and those of its modules.
+    pub mappings: Vec<Mmap<'static>>,
+    /// simpleperf's copy.
+    pub kallsyms: Option<Vec<u8>>,
+    pub generated: Vec<Function>,
+}
+
+/// Gives the text of a `/proc/kallsyms` from its start.
+type Open = Box<dyn Fn() -> Option<Box<dyn BufRead + Send>> + Send>;
+
+/// A listing of the very kernel that was recorded.
+struct Relocated {
+    open: Open,
+    symbols: Kallsyms,
+    /// From the listing's addresses to the recording's.
+    shift: u64,
+    /// Where `_stext` was.
+    start: u64,
+}
+
+struct Lookup {
+    generated: Listed,
+    listing: Option<Relocated>,
+    own: Range<u64>,
+    /// By name.
+    modules: HashMap<String, Range<u64>>,
+    /// Those that the listing has at the same addresses. Each boot places them anew.
+    unmoved: OnceCell<Vec<Range<u64>>>,
+}
+
+impl KernelRecords {
+    pub fn of_perf(
+        self,
+        header: &Header,
+        listings: &HashMap<String, Listing>,
+        host: &Arc<dyn Host>,
+    ) -> Kernel {
+        let (own, modules): (Vec<_>, Vec<_>) =
+            self.mappings.into_iter().partition(|it| it.path.starts_with(Image::KERNEL.as_bytes()));
+        let own = own.into_iter().next().unwrap_or_default();
+        // Where perf has found the kernel's file, it lists the build id under that one's path.
+        let is_kernel = |path: &str| {
+            path == Image::KERNEL || path.rsplit('/').next().is_some_and(|it| it.starts_with("vmlinux"))
+        };
+        let listed = listings.iter().find(|it| is_kernel(it.0)).map(|it| &it.1.build_id);
+        let build_id = listed.filter(|_| own.build_id.is_empty()).unwrap_or(&own.build_id).clone();
+        let listing = Relocated::find(&own, &build_id, header, host);
+        let start = listing.as_ref().map_or(own.start, |it| it.start);
+        let lookup = Lookup {
+            generated: Listed::new(self.generated),
+            listing,
+            own: own.start..own.end,
+            modules: modules.iter().map(|it| (module_name(&it.path), it.start..it.end)).collect(),
+            unmoved: OnceCell::new(),
+        };
+        Kernel::new(if start == 0 { KERNEL_SPACE } else { start }, build_id, Box::new(lookup))
+    }
+}
+
+/// As kallsyms has it, given `/lib/modules/.../snd-pcm.ko.xz` or `[snd_pcm]`.
+fn module_name(path: &[u8]) -> String {
+    let path = String::from_utf8_lossy(path);
+    let file = path.rsplit('/').next().unwrap_or_default();
+    file.split(".ko").next().unwrap_or_default().trim_matches(['[', ']']).replace('-', "_")
+}
+
+/// Shows `visit` each function's address, name and module, until it has an answer.
+fn scan<T>(open: &Open, mut visit: impl FnMut(u64, &str, Option<&str>) -> Option<T>) -> Option<T> {
+    open()?.lines().map_while(Result::ok).find_map(|line| {
+        let mut fields = line.split_ascii_whitespace();
+        let address = u64::from_str_radix(fields.next()?, 16).ok()?;
+        fields.next().filter(|kind| matches!(*kind, "t" | "T"))?;
+        visit(address, fields.next()?, fields.next().map(|it| it.trim_matches(['[', ']'])))
+    })
+}
+
+impl Relocated {
+    /// The mapping's name ends in a symbol's, whose address is in its offset.
+    fn find(own: &Mmap<'_>, build_id: &[u8], header: &Header, host: &Arc<dyn Host>) -> Option<Self> {
+        let anchor = str::from_utf8(own.path.get(Image::KERNEL.len()..)?).ok()?;
+        let recorded = Some(own.file_offset).filter(|&it| it != 0)?;
+        let relocate = |open: Open| {
+            let listed = scan(&open, |address, name, _| (name == anchor).then_some(address));
+            let shift = recorded.wrapping_sub(listed.filter(|&it| it != 0)?);
+            let mut symbols = Kallsyms::new(open()?);
+            let start = symbols.text_start()?.wrapping_add(shift);
+            Some(Self { open, symbols, shift, start })
+        };
+        let (identity, running) = (host.identity(), Arc::clone(host));
+        let running = || relocate(Box::new(move || running.kallsyms()));
+        if build_id.is_empty() {
+            // perf writes none to a pipe, or with -z. Then nothing at all may have changed.
+            return identity.runs_kernel_of(header).then(running)?.filter(|it| it.shift == 0);
+        }
+        (identity.kernel_build_id == build_id).then(running).flatten().or_else(|| {
+            let text = host.cached(build_id, "kallsyms")?;
+            relocate(Box::new(move || Some(Box::new(Cursor::new(text.clone())))))
+        })
+    }
+
+    fn unmoved(&self, modules: &HashMap<String, Range<u64>>) -> Vec<Range<u64>> {
+        let mut lowest = HashMap::<&str, u64>::default();
+        scan::<()>(&self.open, |address, _, module| {
+            let lowest = lowest.entry(modules.get_key_value(module?)?.0).or_insert(address);
+            *lowest = address.min(*lowest);
+            None
+        });
+        let each = lowest.into_iter().map(|(name, lowest)| (modules[name].clone(), lowest));
+        each.filter(|(range, lowest)| lowest.wrapping_sub(range.start) <= MODULE_PREAMBLE)
+            .map(|it| it.0)
+            .collect()
+    }
+}
+
+impl KernelLookup for Lookup {
+    fn function(&mut self, address: u64) -> Option<(Range<u64>, String)> {
+        if let Some(found) = self.generated.function(address) {
+            return Some(found);
+        }
+        let listing = self.listing.as_mut()?;
+        if self.modules.values().any(|it| it.contains(&address)) {
+            let unmoved = self.unmoved.get_or_init(|| listing.unmoved(&self.modules));
+            unmoved.iter().find(|it| it.contains(&address))?;
+            return listing.symbols.function(address);
+        } else if !self.own.contains(&address) {
+            return None;
+        }
+        let shift = listing.shift;
+        let (Range { start, end }, name) = listing.symbols.function(address.wrapping_sub(shift))?;
+        Some((start.wrapping_add(shift)..end.wrapping_add(shift), name))
+    }
+}

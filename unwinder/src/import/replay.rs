@@ -1,0 +1,250 @@
+//! The recorded machine, as far as its records have been read.
+
+use foldhash::HashMap;
+use ringtap_proto::perf_data::{Entry, Weight};
+use ringtap_proto::record::{Body, Mmap, RawSample, Record};
+use ringtap_proto::{Change, Event, EventType, Header, Image, Loss, Process, Shared, Thread};
+
+use super::stacks::Tracer;
+use super::{Images, NO_PID};
+use crate::address_space::AddressSpace;
+use crate::batch::{Batch, Item, Progress, UnnamedSample, Unwound};
+use crate::jit::Note;
+use crate::off_cpu::Switch;
+use crate::process_table::{announced_note, unknown_process};
+use crate::tasks::{Filter, Log, ProcessState, Tasks};
+use crate::unwind::{Snapshot, Trail};
+
+const SWEEP_INTERVAL_NS: u64 = 1_000_000_000;
+
+pub struct Replay {
+    pub batch: Batch,
+    pub time: u64,
+    /// From the file's clock to the monotonic one.
+    clock_offset: u64,
+    off_cpu_event: Option<usize>,
+    tasks: Tasks,
+    swept_at: u64,
+    everything: Filter,
+    images: Images,
+    tracer: Tracer,
+    cgroups: HashMap<u64, String>,
+    /// By tid: when and where a thread left its CPU, and whether it was preempted.
+    away: HashMap<u32, (u64, u32, bool)>,
+    /// As LOST records tell it, and as the events' own totals do.
+    lost: (u64, u64),
+}
+
+/// The process, which is added if it is not known.
+fn process(tasks: &mut Tasks, pid: u32) -> &mut ProcessState {
+    let name = if pid == 0 { "swapper".to_owned() } else { unknown_process(pid).name };
+    tasks.add(Process { name, ..unknown_process(pid) })
+}
+
+/// The same, once it has the thread.
+fn meet<'a>(tasks: &'a mut Tasks, (pid, tid): (u32, u32), log: &mut Log<'_>) -> &'a mut ProcessState {
+    let state = process(tasks, pid);
+    if !state.threads.contains_key(&tid) {
+        state.set_thread(tid, state.process.name.clone(), Change::Described, log);
+    }
+    state
+}
+
+impl Replay {
+    pub fn new(header: &Header, clock_offset: u64, images: Images, tracer: Tracer) -> Self {
+        let (batch, tasks, swept_at, cgroups, away, lost) = Default::default();
+        Self {
+            batch,
+            time: header.start.monotonic,
+            clock_offset,
+            off_cpu_event: header.events.iter().position(EventType::is_off_cpu),
+            tasks,
+            swept_at,
+            everything: Box::new(|_| true),
+            images,
+            tracer,
+            cgroups,
+            away,
+            lost,
+        }
+    }
+
+    pub fn apply(&mut self, entry: &Entry<'_>) {
+        match entry {
+            Entry::Sample(record @ Record { body: Body::Sample(sample), .. }, weights) => {
+                let time = self.reach(record);
+                weights.iter().for_each(|&weight| self.sample(record, sample, weight, time));
+            }
+            Entry::SideBand(record) => self.side_band(record),
+            &Entry::Existing(Record { pid, tid, body: Body::Fork { parent_pid, .. }, .. })
+                if pid == tid =>
+            {
+                self.tasks.add(Process { parent: parent_pid, ..unknown_process(pid) });
+            }
+            Entry::Unwinding(has_failed, state) => {
+                self.tracer.unwinding = (*has_failed, state.map(|user| Snapshot::new(&user, &[])))
+            }
+            Entry::LostSamples(count) => self.lost.1 = self.lost.1.saturating_add(*count),
+            _ => {}
+        }
+    }
+
+    /// Call it after each run of entries.
+    pub fn settle(&mut self, has_ended: bool) {
+        let time = self.time;
+        if time - self.swept_at >= SWEEP_INTERVAL_NS {
+            self.tasks.sweep(&mut Log { time, batch: &mut self.batch, filter: &self.everything });
+            self.swept_at = time;
+        }
+        // The kernel writes a LOST record only once there is room again.
+        if has_ended && self.lost.1 > self.lost.0 {
+            let loss = Loss::RingFull(self.lost.1 - self.lost.0);
+            self.batch.push(Event::Loss { time, cpu: 0, loss });
+        }
+    }
+
+    /// The record's own time. What ran before the recording began is described at time 0.
+    fn reach(&mut self, record: &Record<'_>) -> u64 {
+        if record.time == 0 {
+            return self.time;
+        }
+        let time = record.time.wrapping_sub(self.clock_offset);
+        self.time = self.time.max(time);
+        time
+    }
+
+    fn side_band(&mut self, record: &Record<'_>) {
+        let (&Record { pid, tid, cpu, .. }, time) = (record, self.reach(record));
+        let log = &mut Log { time: self.time, batch: &mut self.batch, filter: &self.everything };
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        match record.body {
+            Body::Lost(count) => {
+                self.lost.0 = self.lost.0.saturating_add(count);
+                log.batch.push(Event::Loss { time: log.time, cpu, loss: Loss::RingFull(count) })
+            }
+            Body::Throttle => {
+                log.batch.push(Event::Loss { time: log.time, cpu, loss: Loss::Throttled })
+            }
+            Body::Cgroup { id, path } => drop(self.cgroups.insert(id, text(path))),
+            _ if pid == NO_PID => {}
+            Body::Mmap(ref mmap) => self.map((pid, tid), mmap),
+            Body::Comm { name, exec: true } => self.tasks.exec(pid, text(name), log),
+            Body::Comm { name, .. } => {
+                process(&mut self.tasks, pid).set_thread(tid, text(name), Change::Described, log)
+            }
+            Body::Fork { parent_pid, parent_tid } => {
+                process(&mut self.tasks, parent_pid);
+                self.tasks.fork((pid, tid), (parent_pid, parent_tid), log);
+            }
+            Body::Exit => {
+                self.tasks.exit(pid, tid, log);
+                self.away.remove(&tid);
+            }
+            Body::SwitchOut { preempted } => {
+                self.away.get_mut(&tid).into_iter().for_each(|it| it.2 = preempted)
+            }
+            Body::SwitchIn => self.come_back((pid, tid), time),
+            Body::Sample(_) | Body::Other => {}
+        }
+    }
+
+    fn map(&mut self, (pid, tid): (u32, u32), mmap: &Mmap<'_>) {
+        // Mappings that were there from the start may be told before their threads.
+        let log = &mut Log { time: self.time, batch: &mut self.batch, filter: &self.everything };
+        let state = meet(&mut self.tasks, (pid, tid), log);
+        let Some(note) = announced_note(state, tid, mmap) else {
+            return self.images.region(mmap).into_iter().for_each(|it| state.space.insert(it));
+        };
+        if !state.generated.followed.contains(&mmap.inode)
+            && let Some(file) = self.images.note(&String::from_utf8_lossy(&mmap.path))
+        {
+            state.generated.followed.push(mmap.inode);
+            state.generated.has_dump |= matches!(note, Note::Dump);
+            self.batch.items.push(Item::Note { pid, note, file });
+        }
+    }
+
+    /// An interval lasts until the thread is seen to run. One that never ends has no known length.
+    fn come_back(&mut self, (pid, tid): (u32, u32), now: u64) {
+        if !self.away.is_empty()
+            && let Some((left, cpu, preempted)) = self.away.remove(&tid)
+            && let Some((thread, _)) = self.tasks.sampled(pid, tid)
+        {
+            let switches = [(left, Switch::Out { preempted }), (now, Switch::In)];
+            self.batch.items.extend(switches.map(|(time, direction)| Item::Switch {
+                time,
+                cpu,
+                thread: thread.clone(),
+                direction,
+            }));
+        }
+    }
+
+    /// The thread of a sample that was taken in the control group with the id `cgroup`, or 0.
+    fn sampled(&mut self, ids: (u32, u32), cgroup: u64) -> Option<(Shared<Thread>, AddressSpace)> {
+        let log = &mut Log { time: self.time, batch: &mut self.batch, filter: &self.everything };
+        let known = self.tasks.sampled(ids.0, ids.1).or_else(|| {
+            meet(&mut self.tasks, ids, log);
+            self.tasks.sampled(ids.0, ids.1)
+        })?;
+        let path = self.cgroups.get(&cgroup).map(|path| if path == "/" { "" } else { path });
+        let path = path.filter(|path| *path != known.0.process.cgroup);
+        let Some((path, state)) = path.and_then(|it| Some((it, self.tasks.processes.get_mut(&ids.0)?)))
+        else {
+            return Some(known);
+        };
+        if state.process.cgroup != path {
+            state.process = Shared::new(Process { cgroup: path.to_owned(), ..Process::clone(&state.process) });
+        }
+        let thread = Shared::new(Thread { process: state.process.clone(), ..Thread::clone(&known.0) });
+        if let Some(living) = state.threads.get_mut(&ids.1) {
+            *living = thread.clone();
+            log.batch.push(Event::Thread { time: log.time, thread: thread.clone(), change: Change::Described });
+        }
+        Some((thread, known.1))
+    }
+
+    fn sample(
+        &mut self,
+        &Record { pid, tid, cpu, .. }: &Record<'_>,
+        sample: &RawSample<'_>,
+        (event, period): Weight,
+        time: u64,
+    ) {
+        self.come_back((pid, tid), time);
+        let Some((thread, space)) = self.sampled((pid, tid), sample.cgroup) else { return };
+        if Some(event) == self.off_cpu_event {
+            self.away.insert(tid, (time, cpu, false));
+        }
+        let (start, kernel_frames) =
+            (self.batch.addresses.len(), self.tracer.kernel_frames(sample).count());
+        let mut trail = Trail::new(&mut self.batch.addresses, self.tracer.kernel_frames(sample));
+        let verdict = self.tracer.follow(sample, &space, &mut trail);
+        let mut progress = Progress::Unwound(Unwound::new(&trail, verdict.into()));
+        if let (true, Images::Found(images)) = (trail.has_generated_code, &self.images)
+            && let Some(state) = self.tasks.processes.get_mut(&pid)
+        {
+            if !std::mem::replace(&mut state.generated.has_code, true) {
+                let (note, map) = (Note::PerfMap, images.note(&Image::generated(pid).path));
+                self.batch.items.extend(map.map(|file| Item::Note { pid, note, file }));
+            }
+            // Only the namer reads a jitdump's unwind records.
+            if let Some(user) = sample.user.filter(|_| state.generated.has_dump && self.tracer.walker.is_some()) {
+                trail.rewind();
+                progress = Progress::Deferred(Box::new(Snapshot::new(&user, &[])));
+            }
+        }
+        let addresses = start..self.batch.addresses.len();
+        self.batch.items.push(Item::Sample(UnnamedSample {
+            time,
+            cpu,
+            event,
+            period,
+            thread,
+            space,
+            addresses,
+            kernel_frames,
+            progress,
+        }));
+    }
+}
