@@ -57,6 +57,11 @@ need_samply() {
   fi
 }
 
+need_inferno() {
+  [[ -x $RINGTAP_CACHE/bin/inferno-collapse-perf ]] ||
+    cargo install --locked --root "$RINGTAP_CACHE" --bin inferno-collapse-perf inferno@0.12.3
+}
+
 # `simpleperf` reads recordings. `simpleperf-device` is the Android build, which also records on Linux.
 need_simpleperf() {
   [[ ! -x $RINGTAP_CACHE/bin/simpleperf ]] || return 0

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
 
+import converting
 from measure import Figures, measure, start_to_exit, unprofiled_seconds
 from recorders import (
     Floor,
@@ -187,8 +188,18 @@ def attach(options: argparse.Namespace) -> None:
             threads.kill()
 
 
+def convert(options: argparse.Namespace) -> None:
+    """reading perf's recordings, beside perf script, inferno and samply"""
+    framed = "-fno-omit-frame-pointer"
+    library = build("mixed_lib", "libframed.so", "-shared", "-fPIC", framed)
+    deep = [build("mixed", "framed", framed), library, "1000000000"]
+    shallow = ["sh", "-c", '"$0" 1000000 & "$0" 1000000', build("chain")]
+    converting.run(deep, shallow, options.samples, options.rounds)
+
+
 SCENARIOS: dict[str, Callable[[argparse.Namespace], None]] = {
-    scenario.__name__: scenario for scenario in (mixed, forky, cargo, true, attach, stacks, guest)
+    scenario.__name__: scenario
+    for scenario in (mixed, forky, cargo, true, attach, stacks, guest, convert)
 }
 
 
@@ -198,6 +209,7 @@ def main() -> None:
     parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=listing)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--rates", type=int, nargs="+", default=[1000, 4000, 20000], metavar="HZ")
+    parser.add_argument("--samples", type=int, default=1_000_000, help="for `convert`")
     options = parser.parse_args()
     if unknown := set(options.scenarios) - set(SCENARIOS):
         parser.error(f"no scenario is called {unknown.pop()}: choose from {', '.join(SCENARIOS)}")
