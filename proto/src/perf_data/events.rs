@@ -26,7 +26,8 @@ impl Events {
         by_id: HashMap<u64, usize>,
         events: &mut Vec<EventType>,
     ) -> Self {
-        let is_dummy = |it: &EventType| (it.source, it.config) == (source::SOFTWARE, software::DUMMY);
+        let is_dummy =
+            |it: &EventType| (it.source, it.config) == (source::SOFTWARE, software::DUMMY);
         let are_all_dummies = events.iter().all(is_dummy);
         let is_kept = |it: &EventType| are_all_dummies || !is_dummy(it);
         let mut free = 0..;
@@ -54,7 +55,11 @@ impl Events {
     #[inline]
     pub fn find(&self, record: &[u8]) -> (usize, Layout) {
         let layout = |attribute: &Attribute| {
-            if attribute.describes_all || is_sample(record) { attribute.layout } else { Layout::default() }
+            if attribute.describes_all || is_sample(record) {
+                attribute.layout
+            } else {
+                Layout::default()
+            }
         };
         let index = match &self.attributes[..] {
             [first, _, ..] => layout(first).find_id(record).and_then(|id| self.by_id.get(&id)),

@@ -251,17 +251,17 @@ impl Features {
 
 /// The entries of the feature, each of which is also a record.
 pub fn build_ids(entries: &[u8]) -> impl Iterator<Item = (String, Vec<u8>)> {
-        let mut entries = Cursor(entries);
-        std::iter::from_fn(move || {
-            let (_kind, flags, size) = (entries.u32()?, entries.u16()?, entries.u16()?);
-            let mut entry = Cursor(entries.bytes(size.checked_sub(8)?.into())?);
-            let (_pid, id, length) = (entry.u32()?, entry.bytes(20)?, entry.u32()?);
-            // Without a length, a shorter id is padded with zeros.
-            let unpadded = id.chunks(4).rposition(|it| it != [0; 4]).map_or(0, |last| 4 * last + 4);
-            let length = if flags & misc::BUILD_ID_SIZE == 0 { unpadded } else { length as usize };
-            let id = if id == UNKNOWN_KERNEL { &[] } else { id.get(..length)? };
-            Some((entry.text()?, id.to_vec()))
-        })
+    let mut entries = Cursor(entries);
+    std::iter::from_fn(move || {
+        let (_kind, flags, size) = (entries.u32()?, entries.u16()?, entries.u16()?);
+        let mut entry = Cursor(entries.bytes(size.checked_sub(8)?.into())?);
+        let (_pid, id, length) = (entry.u32()?, entry.bytes(20)?, entry.u32()?);
+        // Without a length, a shorter id is padded with zeros.
+        let unpadded = id.chunks(4).rposition(|it| it != [0; 4]).map_or(0, |last| 4 * last + 4);
+        let length = if flags & misc::BUILD_ID_SIZE == 0 { unpadded } else { length as usize };
+        let id = if id == UNKNOWN_KERNEL { &[] } else { id.get(..length)? };
+        Some((entry.text()?, id.to_vec()))
+    })
 }
 
 pub fn counted<'a>(fields: &mut Cursor<'a>) -> Option<&'a [u8]> {

@@ -178,7 +178,11 @@ impl<R: Read + Seek> ForeignFile<R> {
                     Body::Sample(sample) => {
                         self.weights.clear();
                         if is_perfs && self.events.has_counters(index) {
-                            self.weights.extend(self.events.growth(index, decoded.tid, &record.bytes));
+                            self.weights.extend(self.events.growth(
+                                index,
+                                decoded.tid,
+                                &record.bytes,
+                            ));
                         } else {
                             self.weights.extend(self.events.weight(index, sample.period));
                         }
@@ -209,7 +213,8 @@ impl<R: Read + Seek> ForeignFile<R> {
 
 /// Newer versions of perf flag such a FORK. All leave the time after its four ids 0.
 fn is_made_up(fork: &Framed) -> bool {
-    fork.flags() & misc::FORK_MADE_UP != 0 || fork.payload().words(3).and_then(|it| it.get(2)) == Some(0)
+    fork.flags() & misc::FORK_MADE_UP != 0
+        || fork.payload().words(3).and_then(|it| it.get(2)) == Some(0)
 }
 
 fn hardware_trace() -> ReadError {

@@ -29,7 +29,10 @@ impl Dialect {
     /// That of the file that starts with these bytes, if it is a perf.data file.
     pub fn of(start: &[u8]) -> Option<Self> {
         let Some(file) = FileHeader::decode(start) else {
-            return [MAGIC, BIG_ENDIAN_MAGIC].iter().any(|it| start.starts_with(*it)).then_some(Self::Perf);
+            return [MAGIC, BIG_ENDIAN_MAGIC]
+                .iter()
+                .any(|it| start.starts_with(*it))
+                .then_some(Self::Perf);
         };
         let has = |feature: u8| file.features.contains(&feature);
         let first = usize::try_from(file.attrs_offset).ok().and_then(|it| start.get(it..));
@@ -72,7 +75,9 @@ impl Outline {
         let start = read_at(input, 0, START_SIZE)?;
         let invalid = |text: &str| Err(ReadError::Invalid(text.to_owned()));
         let Some(dialect) = Dialect::of(&start) else {
-            return invalid("it does not start with PERFILE2, as perf.data does; check --input-format");
+            return invalid(
+                "it does not start with PERFILE2, as perf.data does; check --input-format",
+            );
         };
         if start.starts_with(BIG_ENDIAN_MAGIC) {
             return invalid(
@@ -87,7 +92,8 @@ impl Outline {
         } else if (start.len() as u64) < HEADER_SIZE {
             return Err(ReadError::TooShort);
         } else {
-            let damaged = ReadError::Damaged { offset: 8, cause: "its header has impossible sizes" };
+            let damaged =
+                ReadError::Damaged { offset: 8, cause: "its header has impossible sizes" };
             outline.read_sections(input, &FileHeader::decode(&start).ok_or(damaged)?)?;
         }
         if outline.attributes.is_empty() { Err(ReadError::TooShort) } else { Ok(outline) }
@@ -171,7 +177,8 @@ impl Outline {
             self.is_truncated = self.dialect == Dialect::Perf;
             return Ok(());
         }
-        let place = [file.data_offset.saturating_add(file.data_size), 16 * file.features.len() as u64];
+        let place =
+            [file.data_offset.saturating_add(file.data_size), 16 * file.features.len() as u64];
         let table = section(&mut Cursor(place.map(u64::to_le_bytes).as_flattened()))?.0;
         let mut table = Cursor(&table);
         for &number in &file.features {

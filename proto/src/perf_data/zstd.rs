@@ -91,7 +91,8 @@ impl Unpacker {
         let is_cut = !std::mem::take(&mut self.packed).is_empty();
         if let Some(frame) = &self.frame {
             self.packed.extend_from_slice(&[1, 0, 0]);
-            self.packed.resize(BLOCK_HEADER_SIZE + usize::from(frame.has_checksum) * CHECKSUM_SIZE, 0);
+            self.packed
+                .resize(BLOCK_HEADER_SIZE + usize::from(frame.has_checksum) * CHECKSUM_SIZE, 0);
         }
         is_cut
     }

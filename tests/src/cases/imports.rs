@@ -142,19 +142,24 @@ fn simpleperf_reads_the_same_in_a_copy(it: &Sandbox) {
 fn every_recording_has_the_samples_that_simpleperf_reports(it: &Sandbox) {
     need_corpus(it);
     for file in it.files("corpus/*.data") {
-        it.ok(&format!("./ringtap convert {file} -o p.data"));
-        let [ours, theirs] = ["p.data", &file].map(|file| it.read(Reader::Simpleperf, file).samples);
+        let ours =
+            paragraphs(&it.ok(&format!("./ringtap convert {file} -o script:-")).stdout, true);
         // With time off the CPU, simpleperf reports other samples than it has. See the cases below.
         if file.contains("offcpu") || file.contains("small_map_range") {
             continue;
         }
+        let theirs = it.read(Reader::Simpleperf, &file).samples;
         assert_eq!(ours.len(), theirs.len(), "{file}");
         for (ours, theirs) in ours.iter().zip(&theirs) {
-            assert_eq!((ours.tid, &ours.event, ours.weight), (theirs.tid, &theirs.event, theirs.weight));
+            let parts =
+                [format!("/{} [", theirs.tid), format!(": {} {}:", theirs.weight, theirs.event)];
+            assert!(parts.iter().all(|it| ours[0].contains(it)), "{ours:?}, and not {theirs:?}");
             // Raw stacks go further here than in simpleperf's report.
-            let [ours, theirs] = [ours, theirs].map(|it| it.kernel.iter().chain(&it.user).collect::<Vec<_>>());
-            let agree = ours.iter().zip(&theirs).all(|it| is_same_function(it.0, it.1));
-            assert!(agree && ours.len() >= theirs.len(), "{file}: {ours:?}, and not {theirs:?}");
+            let mut names = ours[1..].iter().map(|it| it.split_once(' ').unwrap().1);
+            let mut expected = theirs.kernel.iter().chain(&theirs.user);
+            let agree =
+                expected.all(|theirs| names.next().is_some_and(|it| is_same_function(it, theirs)));
+            assert!(agree, "{file}: {ours:?}, and not {theirs:?}");
         }
     }
 }
@@ -162,7 +167,9 @@ fn every_recording_has_the_samples_that_simpleperf_reports(it: &Sandbox) {
 /// There are names that simpleperf cannot demangle, and places that have none.
 fn is_same_function(ours: &str, theirs: &str) -> bool {
     let is_unnamed = |name: &str| essence(name).contains("+0x") || name.starts_with("0x");
-    essence(ours) == essence(theirs) || theirs.starts_with("_Z") || is_unnamed(ours) && is_unnamed(theirs)
+    essence(ours) == essence(theirs)
+        || theirs.starts_with("_Z")
+        || is_unnamed(ours) && is_unnamed(theirs)
 }
 
 fn stacks_match_simpleperfs_gecko_profiles(it: &Sandbox) {
@@ -170,7 +177,8 @@ fn stacks_match_simpleperfs_gecko_profiles(it: &Sandbox) {
     for name in ["perf_with_interpreter_frames", "perf_with_jit_symbol"] {
         let text = it.ok(&format!("./ringtap convert corpus/{name}.data -o script:-")).stdout;
         let ours = paragraphs(&text, true);
-        let gecko: serde_json::Value = serde_json::from_str(&it.text(&format!("corpus/{name}.gecko.json"))).unwrap();
+        let gecko: serde_json::Value =
+            serde_json::from_str(&it.text(&format!("corpus/{name}.gecko.json"))).unwrap();
         for thread in gecko["threads"].as_array().unwrap() {
             let index = |value: &serde_json::Value| value.as_u64().map(|it| it as usize);
             let row = |table: &str, row: usize| &thread[table]["data"][row];
@@ -178,7 +186,9 @@ fn stacks_match_simpleperfs_gecko_profiles(it: &Sandbox) {
             let ours: Vec<_> = ours.iter().filter(|it| it[0].contains(&tid)).collect();
             assert_eq!(ours.len(), thread["samples"]["data"].as_array().unwrap().len());
             for (sample, ours) in ours.into_iter().enumerate() {
-                let stacks = std::iter::successors(index(&row("samples", sample)[0]), |&it| index(&row("stackTable", it)[0]));
+                let stacks = std::iter::successors(index(&row("samples", sample)[0]), |&it| {
+                    index(&row("stackTable", it)[0])
+                });
                 let theirs = stacks.map(|stack| {
                     let frame = row("frameTable", index(&row("stackTable", stack)[1]).unwrap());
                     let text = thread["stringTable"][index(&frame[0]).unwrap()].as_str().unwrap();
@@ -340,10 +350,12 @@ org.example.stranger;__libc_init;stranger 40000000
 }
 
 fn traced_perfs_samples_are_found_inside_a_system_trace(it: &Sandbox) {
-    let field = |number: u8, content: &[u8]| [&[number << 3 | 2, content.len() as u8], content].concat();
+    let field =
+        |number: u8, content: &[u8]| [&[number << 3 | 2, content.len() as u8], content].concat();
     // On CPU 0, at time 100, a `sched_switch` to thread 5. The packet is of sequence 9.
     let switch = field(4, &[field(5, b"other"), vec![6 << 3, 5]].concat());
-    let bundle = [vec![1 << 3, 0], field(2, &[vec![1 << 3, 100, 2 << 3, 0], switch].concat())].concat();
+    let bundle =
+        [vec![1 << 3, 0], field(2, &[vec![1 << 3, 100, 2 << 3, 0], switch].concat())].concat();
     let ftrace = field(1, &[field(1, &bundle), vec![10 << 3, 9]].concat());
     let alone = traced_perf_trace("org.example.app", 10_101);
     it.write("system.pftrace", [&ftrace[..], &alone, &ftrace].concat());

@@ -73,8 +73,10 @@ fn every_sample_is_what_perf_script_prints(it: &Sandbox) {
     theirs.iter_mut().for_each(|it| it.kernel.retain(|name| name.contains("random")));
     let mut ours = fold(it, "in.data").samples;
     ours.iter_mut().for_each(|it| it.user.retain(|name| name.contains("random")));
-    let [mut ours, mut theirs]: [Vec<_>; 2] =
-        [ours.into_iter().map(|it| it.user).collect(), theirs.into_iter().map(|it| it.kernel).collect()];
+    let [mut ours, mut theirs]: [Vec<_>; 2] = [
+        ours.into_iter().map(|it| it.user).collect(),
+        theirs.into_iter().map(|it| it.kernel).collect(),
+    ];
     ours.sort();
     theirs.sort();
     assert_eq!(ours, theirs);
@@ -86,7 +88,9 @@ fn raw_stacks_are_unwound_for_perfetto(it: &Sandbox) {
     it.ok("./ringtap convert in.data -o p.pftrace");
     let (ours, theirs) = (it.read(Reader::Perfetto, "p.pftrace"), it.read(Reader::Perf, "in.data"));
     assert_eq!(ours.samples.len(), theirs.samples.len());
-    let depths = |it: &Profile| -> Vec<_> { it.assert_chain(CHAIN).iter().map(|it| it.user.len()).collect() };
+    let depths = |it: &Profile| -> Vec<_> {
+        it.assert_chain(CHAIN).iter().map(|it| it.user.len()).collect()
+    };
     assert_eq!(depths(&ours), depths(&theirs));
     assert!(ours.in_leaf("inner").iter().all(|it| it.has("_start")));
 
@@ -140,7 +144,10 @@ fn events_and_groups_have_perf_reports_totals(it: &Sandbox) {
 fn both_kinds_of_compressed_record_are_read(it: &Sandbox) {
     it.build("chain");
     // Far more than zstd's window, in many rounds.
-    it.ok(&format!("{} ./chain 100 >in.data", perf_record("-N -F 4000 --call-graph dwarf -z -m 64 -o -")));
+    it.ok(&format!(
+        "{} ./chain 100 >in.data",
+        perf_record("-N -F 4000 --call-graph dwarf -z -m 64 -o -")
+    ));
     let original = std::fs::read(it.path("in.data")).unwrap();
     let (mut padded, mut rest) = (original[..16].to_vec(), &original[16..]);
     while !rest.is_empty() {
@@ -168,7 +175,11 @@ fn a_running_process_keeps_its_mappings(it: &Sandbox) {
     it.build("family");
     let job = it.start("exec ./family threads");
     crate::harness::wait_until("its threads", || job.proc("status").contains("Threads:\t3"));
-    let wait = format!("sh -c 'touch go; while grep -qs Threads:.[23] /proc/{}/status; do sleep 0.02; done'", job.pid());
+    // perf ends by a signal if its target goes first.
+    let wait = format!(
+        "sh -c 'touch go; while grep -qs Threads:.[23] /proc/{}/status; do sleep 0.02; done' || true",
+        job.pid()
+    );
     record(it, &format!("--call-graph dwarf -p {}", job.pid()), &wait);
     let profile = fold(it, "in.data");
     profile.assert_chain(&["thread_work", "named"]);
@@ -187,7 +198,10 @@ fn only_the_recorded_files_give_names(it: &Sandbox) {
     let assert_unnamed = |name: &str| {
         let run = it.ok(&format!("HOME=$PWD ./ringtap convert {name}.data -o folded:-"));
         let text = run.says("chain has changed since perf recorded it").stdout;
-        assert!(text.contains(";chain+0x") && !text.contains("impostor") && !text.contains("inner"), "{text}");
+        assert!(
+            text.contains(";chain+0x") && !text.contains("impostor") && !text.contains("inner"),
+            "{text}"
+        );
     };
     for name in ["cached", "mapped", "bare"] {
         assert_unnamed(name);
@@ -220,12 +234,15 @@ fn generated_code_has_names(it: &Sandbox) {
 fn a_recording_that_is_cut_short_gives_what_it_holds(it: &Sandbox) {
     build_with_frame_pointers(it, "chain");
     record(it, "-g", "./chain 100");
-    let (original, all) = (std::fs::read(it.path("in.data")).unwrap(), fold(it, "in.data").samples.len());
+    let (original, all) =
+        (std::fs::read(it.path("in.data")).unwrap(), fold(it, "in.data").samples.len());
     let word = |at: usize| usize::from_le_bytes(original[at..at + 8].try_into().unwrap());
     let (start, size) = (word(40), word(48));
     // When perf is killed, the size of the records is still 0.
     let killed = [&original[..48], &[0; 8], &original[56..start + size]].concat();
-    for (file, expected) in [(&killed[..], all..all + 1), (&original[..start + size * 3 / 4], 20..all)] {
+    for (file, expected) in
+        [(&killed[..], all..all + 1), (&original[..start + size * 3 / 4], 20..all)]
+    {
         it.write("cut.data", file);
         it.ok("./ringtap convert cut.data -o p.folded").says("cut short");
         let profile = it.read(Reader::Folded, "p.folded");

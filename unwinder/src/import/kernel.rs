@@ -63,11 +63,14 @@ impl KernelRecords {
         let own = own.into_iter().next().unwrap_or_default();
         // Where perf has found the kernel's file, it lists the build id under that one's path.
         let is_kernel = |path: &str| {
-            path == Image::KERNEL || path.rsplit('/').next().is_some_and(|it| it.starts_with("vmlinux"))
+            path == Image::KERNEL
+                || path.rsplit('/').next().is_some_and(|it| it.starts_with("vmlinux"))
         };
         let listed = listings.iter().find(|it| is_kernel(it.0)).map(|it| &it.1.build_id);
         let build_id = listed.filter(|_| own.build_id.is_empty()).unwrap_or(&own.build_id).clone();
         let listing = Relocated::find(&own, &build_id, header, host);
+        let is_running = listing.is_some() && build_id.is_empty();
+        let build_id = if is_running { host.identity().kernel_build_id } else { build_id };
         let start = listing.as_ref().map_or(own.start, |it| it.start);
         let lookup = Lookup {
             generated: Listed::new(self.generated),
@@ -99,7 +102,12 @@ fn scan<T>(open: &Open, mut visit: impl FnMut(u64, &str, Option<&str>) -> Option
 
 impl Relocated {
     /// The mapping's name ends in a symbol's, whose address is in its offset.
-    fn find(own: &Mmap<'_>, build_id: &[u8], header: &Header, host: &Arc<dyn Host>) -> Option<Self> {
+    fn find(
+        own: &Mmap<'_>,
+        build_id: &[u8],
+        header: &Header,
+        host: &Arc<dyn Host>,
+    ) -> Option<Self> {
         let anchor = str::from_utf8(own.path.get(Image::KERNEL.len()..)?).ok()?;
         let recorded = Some(own.file_offset).filter(|&it| it != 0)?;
         let relocate = |open: Open| {

@@ -82,9 +82,10 @@ impl Survey {
             && let Some(entry) = file.read()?
         {
             match entry {
-                Entry::SideBand(Record { pid: NO_PID, body: Body::Mmap(mmap), .. }) => {
-                    survey.kernel.mappings.push(Mmap { path: mmap.path.into_owned().into(), ..mmap })
-                }
+                Entry::SideBand(Record { pid: NO_PID, body: Body::Mmap(mmap), .. }) => survey
+                    .kernel
+                    .mappings
+                    .push(Mmap { path: mmap.path.into_owned().into(), ..mmap }),
                 Entry::Sample(Record { time, cpu, body: Body::Sample(sample), .. }, _) => {
                     survey.first_time.get_or_insert(time);
                     survey.has_raw_stacks |= sample.user.is_some();
@@ -116,7 +117,8 @@ impl<R: Read + Seek> Importer<R> {
 
         let clock_offset = clocks.map_or(0, |it| it.offset(header.clock));
         let first_time = first_time.unwrap_or(0);
-        let realtime = file.realtime_offset.map_or(header.start.realtime, |it| first_time.wrapping_add(it));
+        let realtime =
+            file.realtime_offset.map_or(header.start.realtime, |it| first_time.wrapping_add(it));
         let time = if header.is_untimed { 0 } else { first_time.wrapping_sub(clock_offset) };
         header.start =
             clocks.map_or(Clocks { realtime, ..Clocks::from_fn(|_| time) }, |it| it.at(time));

@@ -113,7 +113,10 @@ impl FoundImages {
             let fits = |elf: &Elf| elf.build_id[..elf.build_id.len().min(20)] == *build_id;
             let cached = || host.cached(build_id, if is_vdso { "vdso" } else { "elf" });
             let elsewhere = || self.search.copy_of(name, build_id);
-            present.filter(fits).or_else(|| cached().and_then(Elf::parse).filter(fits)).or_else(elsewhere)
+            present
+                .filter(fits)
+                .or_else(|| cached().and_then(Elf::parse).filter(fits))
+                .or_else(elsewhere)
         };
         if found.is_none() && has_other {
             host.note_change(path);

@@ -42,7 +42,11 @@ fn process(tasks: &mut Tasks, pid: u32) -> &mut ProcessState {
 }
 
 /// The same, once it has the thread.
-fn meet<'a>(tasks: &'a mut Tasks, (pid, tid): (u32, u32), log: &mut Log<'_>) -> &'a mut ProcessState {
+fn meet<'a>(
+    tasks: &'a mut Tasks,
+    (pid, tid): (u32, u32),
+    log: &mut Log<'_>,
+) -> &'a mut ProcessState {
     let state = process(tasks, pid);
     if !state.threads.contains_key(&tid) {
         state.set_thread(tid, state.process.name.clone(), Change::Described, log);
@@ -189,17 +193,24 @@ impl Replay {
         })?;
         let path = self.cgroups.get(&cgroup).map(|path| if path == "/" { "" } else { path });
         let path = path.filter(|path| *path != known.0.process.cgroup);
-        let Some((path, state)) = path.and_then(|it| Some((it, self.tasks.processes.get_mut(&ids.0)?)))
+        let Some((path, state)) =
+            path.and_then(|it| Some((it, self.tasks.processes.get_mut(&ids.0)?)))
         else {
             return Some(known);
         };
         if state.process.cgroup != path {
-            state.process = Shared::new(Process { cgroup: path.to_owned(), ..Process::clone(&state.process) });
+            state.process =
+                Shared::new(Process { cgroup: path.to_owned(), ..Process::clone(&state.process) });
         }
-        let thread = Shared::new(Thread { process: state.process.clone(), ..Thread::clone(&known.0) });
+        let thread =
+            Shared::new(Thread { process: state.process.clone(), ..Thread::clone(&known.0) });
         if let Some(living) = state.threads.get_mut(&ids.1) {
             *living = thread.clone();
-            log.batch.push(Event::Thread { time: log.time, thread: thread.clone(), change: Change::Described });
+            log.batch.push(Event::Thread {
+                time: log.time,
+                thread: thread.clone(),
+                change: Change::Described,
+            });
         }
         Some((thread, known.1))
     }
@@ -229,7 +240,9 @@ impl Replay {
                 self.batch.items.extend(map.map(|file| Item::Note { pid, note, file }));
             }
             // Only the namer reads a jitdump's unwind records.
-            if let Some(user) = sample.user.filter(|_| state.generated.has_dump && self.tracer.walker.is_some()) {
+            if let Some(user) =
+                sample.user.filter(|_| state.generated.has_dump && self.tracer.walker.is_some())
+            {
                 trail.rewind();
                 progress = Progress::Deferred(Box::new(Snapshot::new(&user, &[])));
             }

@@ -59,7 +59,8 @@ impl Tracer {
         }
         let (mut region, mut length) = (None::<&Region>, sample.kernel_chain.0.len());
         for (depth, address) in chain().enumerate() {
-            region = region.filter(|it| it.mapping.contains(address)).or_else(|| space.find(address));
+            region =
+                region.filter(|it| it.mapping.contains(address)).or_else(|| space.find(address));
             // The kernel follows whatever the frame pointer's register holds.
             if region.is_none() && depth > 0 && self.dialect == Dialect::Perf {
                 return Verdict::Cut(Cut::NoFramePointer);

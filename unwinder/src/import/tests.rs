@@ -106,6 +106,7 @@ fn open(file: &[u8]) -> Result<Importer<Cursor<&[u8]>>, ReadError> {
     let naming = Naming {
         paths: Arc::default(),
         read: Arc::new(|_| Vec::new()),
+        symbolizer: None,
         proguard: Arc::default(),
         show_art_frames: true,
     };
@@ -121,12 +122,15 @@ fn events(file: &[u8]) -> Result<(Vec<Event>, bool), ReadError> {
 
 fn samples(file: &[u8]) -> Vec<Sample> {
     let events = events(file).unwrap().0.into_iter();
-    events.filter_map(|it| if let Event::Sample(sample) = it { Some(sample) } else { None }).collect()
+    events
+        .filter_map(|it| if let Event::Sample(sample) = it { Some(sample) } else { None })
+        .collect()
 }
 
 /// Leaf first.
 fn stacks(file: &[u8]) -> Vec<String> {
-    let names = |it: &Sample| it.stack.frames.iter().map(|it| it.name()).collect::<Vec<_>>().join(" ");
+    let names =
+        |it: &Sample| it.stack.frames.iter().map(|it| it.name()).collect::<Vec<_>>().join(" ");
     samples(file).iter().map(names).collect()
 }
 
@@ -151,14 +155,20 @@ fn compressed(kind: u64, rounds: &[Vec<u8>]) -> Vec<u8> {
 
 /// Two CPUs, of which the second is always a round behind. Times run from 1 to 200.
 fn lagging_rounds() -> Vec<Vec<u8>> {
-    let on_cpu = |cpu: u64, round: u64| (1..=200).filter(move |it| it % 2 == cpu && it / 10 + cpu == round);
+    let on_cpu =
+        |cpu: u64, round: u64| (1..=200).filter(move |it| it % 2 == cpu && it / 10 + cpu == round);
     (0..23).map(|round| on_cpu(0, round).chain(on_cpu(1, round)).flat_map(leaf).collect()).collect()
 }
 
 #[test]
 fn records_come_in_time_order_whether_compressed_or_not() {
     let rounds = lagging_rounds();
-    for records in [rounds.join(&round()[..]), rounds.concat(), compressed(81, &rounds), compressed(83, &rounds)] {
+    for records in [
+        rounds.join(&round()[..]),
+        rounds.concat(),
+        compressed(81, &rounds),
+        compressed(83, &rounds),
+    ] {
         let file = usual(&[records]);
         assert!(samples(&file).iter().map(|it| it.time).eq(1..=200));
         assert!(!events(&file).unwrap().1);
@@ -170,7 +180,9 @@ fn records_come_in_time_order_whether_compressed_or_not() {
 #[test]
 fn a_made_up_fork_leaves_the_mappings() {
     let parent = mmap(1 | 1 << 32, [CODE, 0x1000, 0], "/parent", 0);
-    let fork = |flags: u64, time: u64| record(7, flags, &[words(&[7 | 1 << 32, 7 | 1 << 32, time, PID, time])]);
+    let fork = |flags: u64, time: u64| {
+        record(7, flags, &[words(&[7 | 1 << 32, 7 | 1 << 32, time, PID, time])])
+    };
     for made_up in [fork(0, 0), fork(1 << 13, 0)] {
         for pair in [[made_up.clone(), program("/own", 0)], [program("/own", 0), made_up]] {
             assert_eq!(stacks(&usual(&[parent.clone(), pair.concat(), leaf(9)])), ["own+0x10"]);
@@ -182,7 +194,11 @@ fn a_made_up_fork_leaves_the_mappings() {
 #[test]
 fn records_may_lack_every_optional_field() {
     let mapping = record(1, 2, &[words(&[PID, CODE, 0x1000, 0]), text("/bare")]);
-    let file = piped(&[attribute((1, 2), IP | TID, 0, 1), mapping, record(9, 2, &[words(&[CODE + 4, PID])])]);
+    let file = piped(&[
+        attribute((1, 2), IP | TID, 0, 1),
+        mapping,
+        record(9, 2, &[words(&[CODE + 4, PID])]),
+    ]);
     assert!(open(&file).unwrap().header().is_untimed);
     assert_eq!((stacks(&file), samples(&file)[0].period), (vec!["bare+0x4".to_owned()], 1000));
 }
@@ -222,7 +238,13 @@ fn kernel_names_need_the_same_build_and_follow_its_relocation() {
     let (text_start, modules) = (0xffff_ffff_9a00_0000, 0xffff_ffff_c000_0000);
     let names = |id: u8| {
         let build_id = [vec![0xff; 4], vec![id; 20], vec![20, 0, 0, 0], text("[kernel.kallsyms]")];
-        let callers = [text_start + 0x110, text_start + 0x201, modules + 9, modules + 0x1_0009, modules + 0x2_0009];
+        let callers = [
+            text_start + 0x110,
+            text_start + 0x201,
+            modules + 9,
+            modules + 0x1_0009,
+            modules + 0x2_0009,
+        ];
         let file = usual(&[
             mmap(NO_PID, [text_start, 0x300, text_start], "[kernel.kallsyms]_text", 0),
             mmap(NO_PID, [modules, 0x1000, 0], "/lib/modules/snd-pcm.ko.xz", 0),
@@ -232,7 +254,8 @@ fn kernel_names_need_the_same_build_and_follow_its_relocation() {
             sample(1, &[&[IN_KERNEL], &callers[..]].concat()),
         ]);
         let stack = samples(&file).remove(0).stack;
-        let name = |it: &ringtap_proto::Frame| it.function.as_ref().map_or("?", |it| &it.name).to_owned();
+        let name =
+            |it: &ringtap_proto::Frame| it.function.as_ref().map_or("?", |it| &it.name).to_owned();
         stack.frames.iter().map(|it| name(it)).collect::<Vec<_>>().join(" ")
     };
     assert_eq!(names(1), "first second stays ? bpf_prog");
@@ -243,7 +266,8 @@ fn kernel_names_need_the_same_build_and_follow_its_relocation() {
 #[test]
 fn a_loss_that_is_told_twice_counts_once() {
     for (total, expected) in [(0, 5), (5, 5), (8, 8)] {
-        let lost = [record(2, 0, &[words(&[1, 5, PID, 2])]), record(13, 0, &[words(&[total, 0, 0])])];
+        let lost =
+            [record(2, 0, &[words(&[1, 5, PID, 2])]), record(13, 0, &[words(&[total, 0, 0])])];
         let mut stats = Stats::default();
         events(&usual(&[leaf(1), lost.concat()])).unwrap().0.iter().for_each(|it| stats.add(it));
         assert_eq!(stats.lost(), expected);
@@ -253,7 +277,10 @@ fn a_loss_that_is_told_twice_counts_once() {
 #[test]
 fn lengths_that_lie_and_hardware_traces_are_refused() {
     let refusal = |tail: Vec<u8>| events(&usual(&[leaf(1), tail])).unwrap_err().to_string();
-    assert!(refusal(record(66, 0, &[words(&[3 << 30])])).contains("near byte 152: a record has an impossible size"));
+    assert!(
+        refusal(record(66, 0, &[words(&[3 << 30])]))
+            .contains("near byte 152: a record has an impossible size")
+    );
     assert!(refusal(vec![0; 8]).contains("impossible size"));
     assert!(refusal(record(70, 0, &[])).contains("hardware trace"));
     assert!(refusal(record(81, 0, &[vec![7; 40]])).contains("zstd"));
