@@ -14,6 +14,7 @@ cases![
     perfetto_fetches_the_profile_from_its_own_port,
     only_the_viewer_gets_the_one_file,
     firefox_gets_its_own_json_as_it_is,
+    samplys_json_gets_its_names,
     a_flame_graph_needs_no_site,
     the_browser_is_started_or_the_tunnel_named,
     a_recording_is_opened_and_keeps_its_status,
@@ -173,6 +174,14 @@ fn firefox_gets_its_own_json_as_it_is(it: &Sandbox) {
     let opened = Opened::new(it, "open plain.json --viewer perfetto --port 0");
     it.write("got.pftrace", opened.fetch(&format!("{}/plain.pftrace", opened.path)));
     assert_eq!(number(&it.path("got.pftrace"), "select count(*) from perf_sample"), 10.0);
+}
+
+fn samplys_json_gets_its_names(it: &Sandbox) {
+    record(it);
+    it.ok(&format!("{} import --save-only -o bare.json p.data", tool("samply").display()));
+    let opened = Opened::new(it, "open bare.json");
+    let served = String::from_utf8(opened.fetch(&opened.path)).unwrap();
+    assert!(served.contains(r#""middle""#) && served.contains(r#""symbolicated":true"#));
 }
 
 fn a_flame_graph_needs_no_site(it: &Sandbox) {

@@ -84,6 +84,7 @@ fn https_trusts_the_named_authority(it: &Sandbox) {
     let (_server, [plain, secure]) = serve(it);
     let url = format!("https://{secure}/p.folded");
     convert(it, "", &url).exits(1).says("certificate").says("SSL_CERT_FILE");
+    convert(it, "", &format!("https://{plain}/p.folded")).exits(1).says("try http://");
     for input in [url.clone(), format!("'{plain}/moved?to={url}'")] {
         assert_eq!(convert(it, "SSL_CERT_FILE=ca.pem", &input).exits(0).stdout, STACKS);
     }

@@ -120,6 +120,9 @@ fn explain(error: Error, silence: u64) -> anyhow::Error {
         Error::Io(error) if error.to_string().contains("certificate") => {
             anyhow!("{error}; for an authority of your own, name its PEM file in SSL_CERT_FILE")
         }
+        Error::Io(error) if error.to_string().contains("InvalidContentType") => {
+            anyhow!("the server does not speak https; try http://")
+        }
         Error::Io(error) => error.into(),
         error => error.into(),
     }

@@ -28,9 +28,10 @@ impl Document {
     pub fn prepare(
         inputs: &Inputs,
         conversion: &Conversion,
+        asks_for_names: bool,
         viewer: Option<Viewer>,
     ) -> Result<Self> {
-        let is_unchanged = conversion.selection.keeps_all() && !conversion.naming.has_sources();
+        let is_unchanged = conversion.selection.keeps_all() && !asks_for_names;
         let document = |viewer: Viewer, file: File| {
             let stem = inputs.names.first().map_or(String::new(), |name| plain_stem(name));
             Self { viewer, name: format!("{stem}.{}", viewer.extension()), file }

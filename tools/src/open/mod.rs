@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
+use ringtap_unwinder::Naming;
 
 use self::document::Document;
 use self::server::Server;
@@ -66,7 +67,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if arguments.symbols.export()?.is_some() {
         return usage("open writes no files: give --export-symbols to `ringtap convert`");
     }
-    arguments.viewing.show(&arguments.inputs, &conversion)
+    // Some systems set DEBUGINFOD_URLS for everyone, so only options count.
+    let Naming { paths, proguard, .. } = &conversion.naming;
+    let asks_for_names =
+        arguments.symbols.slow_option().is_some() || !paths.is_empty() || !proguard.is_empty();
+    arguments.viewing.show(&arguments.inputs, &conversion, asks_for_names)
 }
 
 impl Viewing {
@@ -108,13 +113,13 @@ impl Viewing {
     pub fn show_recording(&self, file: &Path, presentation: Presentation) {
         let inputs = Inputs { names: vec![file.to_owned()], input_format: None };
         let conversion = Conversion { presentation, ..Conversion::new(no_naming()) };
-        if let Err(error) = self.show(&inputs, &conversion) {
+        if let Err(error) = self.show(&inputs, &conversion, false) {
             terminal::warn(format_args!("the profile is not opened: {error:#}"));
         }
     }
 
-    fn show(&self, inputs: &Inputs, conversion: &Conversion) -> Result<()> {
-        let document = Document::prepare(inputs, conversion, self.viewer)?;
+    fn show(&self, inputs: &Inputs, conversion: &Conversion, asks_for_names: bool) -> Result<()> {
+        let document = Document::prepare(inputs, conversion, asks_for_names, self.viewer)?;
         self.check(Some(document.viewer))?;
         let ui = self.ui.clone().or_else(|| document.viewer.public_ui());
         let server = Server::start(document, ui, self.port)?;
