@@ -82,10 +82,11 @@ impl Places {
     }
 
     fn category(&self, frame: &Frame) -> CategoryHandle {
-        match frame.mapping.as_ref().map(|it| (it.image.kind, it.image.art_part())) {
-            Some((ImageKind::Kernel, _)) => self.kernel,
-            Some((_, Some(ArtPart::Dex | ArtPart::Jit | ArtPart::Oat))) => self.java,
-            Some((ImageKind::Generated, _)) => self.jit,
+        let Some(Mapping { image, .. }) = frame.mapping.as_deref() else { return self.user };
+        match (image.kind, image.art_part()) {
+            (ImageKind::Kernel, _) => self.kernel,
+            (_, Some(ArtPart::Dex | ArtPart::Jit | ArtPart::Oat)) => self.java,
+            _ if Image::is_generated(&image.path) => self.jit,
             _ => self.user,
         }
     }

@@ -1,6 +1,8 @@
 //! How a profile's sample types stand for events, in both directions. Our samples have a count and
 //! a period, so an event can have two.
 
+use foldhash::HashMap;
+
 use super::key;
 use crate::{EventType, Header};
 
@@ -77,6 +79,7 @@ pub fn for_events(header: &Header) -> (Vec<Column>, Vec<Pair>) {
     let is_cpu = |it: &EventType| {
         it.is_clock() && ["cpu-clock", "task-clock"].iter().any(|name| it.name.starts_with(name))
     };
+    let mut units = HashMap::default();
     let cpu = header.events.iter().position(is_cpu);
     let wanted = header.events.iter().enumerate().map(|(index, event)| {
         let mut period = Column::new(&event.name, event.period_unit());
@@ -84,6 +87,10 @@ pub fn for_events(header: &Header) -> (Vec<Column>, Vec<Pair>) {
             period.name = OFF_CPU.to_owned();
         } else if cpu == Some(index) && place(&period).is_none() {
             period.name = "cpu".to_owned();
+        }
+        // pprof refuses a file in which two types have one name.
+        if *units.entry(period.name.clone()).or_insert(event.period_unit()) != period.unit {
+            period.name = format!("{}_{}", period.name, period.unit);
         }
         let count = match &original {
             Some(titles) => place(&period)

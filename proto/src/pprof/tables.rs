@@ -108,7 +108,7 @@ impl Tables {
             Some(mapping) if mapping.image.path != Inventor::NO_LIBRARY => {
                 // pprof seeks names for a mapping that has none, and would replace those that it has.
                 let entry = self.mapping(mapping);
-                entry.has_functions |= !location.lines.is_empty();
+                entry.has_functions |= frame.is_named();
                 entry.has_filenames |= own.is_some();
                 entry.has_line_numbers |= own.is_some();
                 entry.has_inline_frames |= own.is_some();

@@ -115,7 +115,7 @@ fn what_is_no_profile_is_refused(it: &Sandbox) {
         ("empty", "it is empty"),
         ("text", "does not start as"),
         ("short", "ends within its header"),
-        ("cut.gz", "cannot be decompressed"),
+        ("cut.gz", "the end of cut.gz is missing"),
     ];
     for (file, cause) in inputs {
         super::bad_input::refused(it, &format!("./ringtap convert {file} -o perf.data"))

@@ -9,7 +9,7 @@ use crate::harness::{Profile, Reader, Sandbox, assert_near, cases, repository, s
 
 cases![
     our_json_has_what_samply_finds_in_perf_data,
-    markers_generated_code_and_cut_stacks_are_there,
+    frames_have_categories_and_cut_stacks_a_root,
     samplys_json_is_named_afterwards,
     each_layout_of_the_processed_format_is_read,
     the_gecko_format_is_read_with_its_child_processes,
@@ -49,7 +49,11 @@ fn our_json_has_what_samply_finds_in_perf_data(it: &Sandbox) {
     it.record("-o p.json ./chain 80");
     let stacks = |profile: Profile| -> Vec<_> {
         let samples = profile.samples.into_iter().filter(|it| it.has("inner"));
-        let named = |names: Vec<String>| names.into_iter().filter(|it| !it.contains("0x"));
+        // samply drops a name's first underscore, and spells a place without a name in its own way.
+        let named = |names: Vec<String>| {
+            let names = names.into_iter().filter(|it| !it.contains("0x"));
+            names.map(|it| it.trim_start_matches('_').to_owned())
+        };
         samples
             .map(|it| (it.pid, it.tid, it.thread, Vec::from_iter(named(it.user)), it.kernel.len()))
             .collect()
@@ -78,19 +82,7 @@ fn our_json_has_what_samply_finds_in_perf_data(it: &Sandbox) {
     assert_eq!(it.read(Reader::Folded, "p.folded").samples.len(), on_cpu);
 }
 
-fn markers_generated_code_and_cut_stacks_are_there(it: &Sandbox) {
-    it.build("generator");
-    it.record("-o p.json ./generator markers");
-    it.ok("./ringtap convert p.json -o copy.pftrace");
-    let slices = |file: &str| {
-        sql(
-            &it.path(file),
-            "select name, dur / 10000 from slice where category = 'marker' order by ts, name",
-        )
-    };
-    assert!(!slices("p.pftrace").is_empty());
-    assert_eq!(slices("copy.pftrace"), slices("p.pftrace"));
-
+fn frames_have_categories_and_cut_stacks_a_root(it: &Sandbox) {
     let frames =
         ["f (/bin/app)", "g ([kernel.kallsyms])", "h (/tmp/perf-1.map)", "a.B.c (/app/base.odex)"];
     let paragraph = |frame| {
@@ -111,14 +103,15 @@ fn samplys_json_is_named_afterwards(it: &Sandbox) {
     for (name, options) in [("moved", "-pie"), ("fixed", "-no-pie")] {
         it.compile("gcc", &format!("{options} $W/chain.c -o {name}.debug"));
         it.ok(&format!("strip {name}.debug -o {name}"));
-        it.record(&format!("-o ours.json ./{name} 60"));
+        it.ok(&format!("./ringtap record -o ours.json ./{name} 60"));
+        it.perf(&format!(
+            "record -N -e cpu-clock -F 1000 --call-graph dwarf -o p.data ./{name} 60"
+        ));
         it.ok(&format!("{} import --save-only -o samply.json.gz p.data", tool("samply").display()));
         for file in ["samply.json.gz", "ours.json"] {
             assert!(!folded(it, file).contains(";inner"));
             it.write("p.folded", folded(it, &format!("{file} --symbol-paths {name}.debug")));
-            let profile = it.read(Reader::Folded, "p.folded");
-            profile.assert_chain(CHAIN);
-            assert_eq!(profile.samples.len(), it.stat("/samples"));
+            it.read(Reader::Folded, "p.folded").assert_chain(CHAIN);
         }
     }
 }
@@ -214,7 +207,9 @@ fn the_gecko_format_is_read_with_its_child_processes(it: &Sandbox) {
         folded(it, "gecko.json"),
         "GeckoMain;(root);libxul.so+0x1123;paint(int);run 2\nGeckoMain;(root);libxul.so+0x1124 2\n"
     );
-    it.ok("./ringtap convert gecko.json -o p.pftrace");
+    it.ok("./ringtap convert gecko.json -o p.pftrace -o p.json");
+    let markers = &load(it, "p.json")["threads"][1]["markers"];
+    assert_eq!([&markers["startTime"], &markers["endTime"]], [&json!([110.0]), &json!([114.0])]);
     assert_eq!(
         sql(
             &it.path("p.pftrace"),

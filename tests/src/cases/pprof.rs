@@ -172,6 +172,10 @@ fn stripped_code_can_be_named_from_its_pprof_file(it: &Sandbox) {
         it.compile("gcc", &format!("-g {options} $W/chain.c -o {name}.debug"));
         it.ok(&format!("strip {name}.debug -o {name}; ./ringtap record -o bare.pb.gz ./{name} 60"));
         assert_eq!(Raw::of(it, "bare.pb.gz").total(0, "inner"), 0);
+        it.ok(&format!("mkdir -p symbols; cp {name}.debug symbols/{name}"));
+        let go = tool("go");
+        let top = it.ok(&format!("{} tool pprof -top symbols/{name} bare.pb.gz", go.display()));
+        assert!(top.stdout.contains(" middle\n"), "{top:?}");
         it.ok(&format!("./ringtap convert bare.pb.gz --symbol-paths {name}.debug -o p.folded"));
         it.read(Reader::Folded, "p.folded").assert_within(CHAIN);
     }
@@ -240,7 +244,7 @@ fn one_name_in_two_units_stays_two_events(it: &Sandbox) {
     }
     it.ok("./ringtap convert ms kB ms");
     let raw = Raw::of(it, "profile.pb.gz");
-    assert_eq!((raw.types(), raw.total(0, "f"), raw.total(1, "f")), ("a/ms a/kB", 14, 7));
+    assert_eq!((raw.types(), raw.total(0, "f"), raw.total(1, "f")), ("a/ms a_kB/kB", 14, 7));
 }
 
 /// A profile of the type `a`, whose last field is a sample in the function `f`. `value` is a varint.
