@@ -32,7 +32,7 @@ class Cost:
 def record(path: str, call_graph: str, samples: int, workload: list[str]) -> Recording:
     """Of about so many samples. The workload keeps two threads busy until it is stopped."""
     seconds = samples * PERIOD_NS / 1e9 / min(BUSY_THREADS, os.cpu_count() or 1)
-    options = ["-e", "cpu-clock", "-c", str(PERIOD_NS), "--call-graph", call_graph, "-m", "1024"]
+    options = ["-e", "cpu-clock", "-c", str(PERIOD_NS), "--call-graph", call_graph, "-m", "512"]
     stopped = ["sh", "-c", f'timeout {seconds} "$@"; true', "sh", *workload]
     subprocess.run(["perf", "record", "-q", "-N", *options, "-o", path, *stopped], check=True)
     stats = subprocess.check_output(["perf", "report", "--stats", "-i", path], text=True)

@@ -224,8 +224,7 @@ fn hardware_trace() -> ReadError {
     )
 }
 
-/// The error for the files that `perf record --threads` writes.
-pub fn directory_format() -> ReadError {
+fn directory_format() -> ReadError {
     ReadError::Invalid(
         "it is in perf's directory format, which cannot be read; record without --threads, or convert the output of `perf script`"
             .to_owned(),

@@ -76,6 +76,8 @@ pub struct Framing<R> {
     unread: Bytes,
     /// Where `unread` starts.
     offset: u64,
+    /// Oldest first. One that no record points into any more is filled again.
+    chunks: VecDeque<Bytes>,
     compressed: Option<Box<Compressed>>,
     /// Once the end is reached: whether it came too soon.
     pub is_truncated: bool,
@@ -135,9 +137,9 @@ impl Compressed {
 
 impl<R: Read + Seek> Framing<R> {
     pub fn new(input: R, extent: Extent) -> io::Result<Self> {
-        let (unread, offset, compressed, is_truncated) = Default::default();
+        let (unread, offset, chunks, compressed, is_truncated) = Default::default();
         let mut framing =
-            Self { input: input.take(0), extent, unread, offset, compressed, is_truncated };
+            Self { input: input.take(0), extent, unread, offset, chunks, compressed, is_truncated };
         framing.rewind().map(|()| framing)
     }
 
@@ -198,8 +200,11 @@ impl<R: Read + Seek> Framing<R> {
                 return Ok(Some(Framed { bytes: self.unread.split_to(size), offset }));
             }
             // A record's claim to be large reserves nothing: the chunks double until it is whole.
-            let more = CHUNK_SIZE.max(self.unread.len());
-            let mut chunk = Vec::with_capacity(self.unread.len() + more);
+            let more = CHUNK_SIZE.max(2 * self.unread.len()) - self.unread.len();
+            let spare = self.chunks.pop_front_if(|it| it.is_unique());
+            let mut chunk = spare.map(Vec::from).unwrap_or_default();
+            chunk.clear();
+            chunk.reserve_exact(self.unread.len() + more);
             chunk.extend_from_slice(&self.unread);
             if self.input.by_ref().take(more as u64).read_to_end(&mut chunk)? == 0 {
                 let lacks_some = self.extent.size.is_some() && self.input.limit() > 0;
@@ -207,6 +212,7 @@ impl<R: Read + Seek> Framing<R> {
                 return Ok(None);
             }
             self.unread = chunk.into();
+            self.chunks.push_back(self.unread.clone());
         }
     }
 }

@@ -25,7 +25,7 @@ mod writer;
 mod zstd;
 
 pub use events::Weight;
-pub use foreign::{Entry, ForeignFile, directory_format};
+pub use foreign::{Entry, ForeignFile};
 pub use outline::Dialect;
 pub use reader::PerfDataReader;
 pub use simpleperf::Listing;

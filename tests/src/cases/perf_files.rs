@@ -45,6 +45,8 @@ fn assert_same_as_perfs(it: &Sandbox, known: &[&str]) {
         let lines = it.read(Reader::Perf, file).samples.into_iter().map(|mut sample| {
             let places = sample.user.iter().enumerate().filter(|it| known.contains(&&**it.1));
             sample.user = places.map(|(depth, name)| format!("{depth} {name}")).collect();
+            // perf names a caller by its return address, which may lie in the next function.
+            sample.kernel.iter_mut().skip(1).for_each(String::clear);
             format!("{sample:?}")
         });
         lines.collect::<Vec<_>>()
@@ -80,6 +82,7 @@ fn every_sample_is_what_perf_script_prints(it: &Sandbox) {
     ours.sort();
     theirs.sort();
     assert_eq!(ours, theirs);
+    assert!(!crate::harness::is_root() || ours.iter().any(|it| !it.is_empty()));
 }
 
 fn raw_stacks_are_unwound_for_perfetto(it: &Sandbox) {
