@@ -53,9 +53,11 @@ impl<'a> Lines<'a> {
         Ok(true)
     }
 
-    /// The line, without white space at its end. Joined files leave byte-order marks inside a text.
+    /// The line, without white space at its end. Joined files leave byte-order marks inside a text,
+    /// and a bug report leaves Markdown's fences, which count as blank.
     pub fn text(&self) -> &str {
-        self.line.trim_start_matches('\u{feff}').trim_end()
+        let text = self.line.trim_start_matches('\u{feff}').trim_end();
+        if text.starts_with("```") { "" } else { text }
     }
 
     /// From 1.

@@ -128,7 +128,8 @@ impl Row {
         let indented = rest.rsplit('\t').next().filter(|_| is_parted)?;
         let name = Some(indented.trim_start()).filter(|it| !it.is_empty())?;
         let indent = indented[..indented.len() - name.len()].chars().count();
-        Some(Self { measure, total, own, count, indent, name: name.to_owned(), parent: None })
+        let name = name.replace('\u{a0}', " ");
+        Some(Self { measure, total, own, count, indent, name, parent: None })
     }
 }
 
@@ -149,9 +150,10 @@ fn read_rows(mut lines: Lines<'_>) -> Result<(Vec<Row>, bool), ReadError> {
             has_begun = true;
         } else if is_heading(line) {
             let is_own = |it: &str| it == "Count" || it.starts_with("Self") && !it.contains('#');
-            if line.split('\t').nth(1).is_some_and(|it| !is_own(it.trim())) {
+            let ends_with_names = line.trim_end_matches('s').ends_with("Symbol Name");
+            if !ends_with_names || line.split('\t').nth(1).is_some_and(|it| !is_own(it.trim())) {
                 return Err(lines.error(
-                    "the second column is not the self weight; hide other columns, and copy again",
+                    "the self weight must come second and the name last; hide other columns, and copy again",
                 ));
             }
             outline.restart();

@@ -15,7 +15,8 @@ const EXPECTED: &str = "a row of the call graph, with a count and a name";
 pub fn recognizes(start: &[u8]) -> bool {
     let mut lines = Lines::new(start);
     while lines.number() < 4 * MAX_TITLE_LINES as u64 && lines.advance().unwrap_or(false) {
-        if lines.text().trim_start() == GRAPH || lines.text().starts_with(INTRODUCTION) {
+        let line = lines.text().trim_start().replace('\u{a0}', " ");
+        if line == GRAPH || line.starts_with(INTRODUCTION) {
             return true;
         }
     }
@@ -34,16 +35,18 @@ pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
     };
     let (mut is_in_graph, mut follows_blank) = (false, false);
     while lines.advance()? {
-        let line = lines.text().trim_start();
+        // Mail and web pages keep indentation with spaces that do not break.
+        let indented = lines.text().replace('\u{a0}', " ");
+        let line = indented.trim_start();
         if line.is_empty() || line.starts_with('#') {
             follows_blank = true;
             continue;
         } else if !is_in_graph || line.starts_with(INTRODUCTION) {
             is_in_graph = line == GRAPH;
-            report.describe(&lines)?;
+            report.describe(line, &lines)?;
         } else if LATER_SECTIONS.iter().any(|it| line.starts_with(it)) {
             is_in_graph = false;
-        } else if let Some(row) = split_row(lines.text()) {
+        } else if let Some(row) = split_row(&indented) {
             // Half of a name would be a function of its own.
             if !lines.is_unfinished() || line.ends_with(']') || line.contains("  (in ") {
                 report.add(row, &lines)?;
@@ -92,9 +95,8 @@ struct Report {
 
 impl Report {
     /// Reads a line outside the call graph.
-    fn describe(&mut self, lines: &Lines<'_>) -> Result<(), ReadError> {
+    fn describe(&mut self, line: &str, lines: &Lines<'_>) -> Result<(), ReadError> {
         self.outline.restart();
-        let line = lines.text().trim_start();
         let mut process = None;
         if let Some((subject, every)) =
             line.strip_prefix(INTRODUCTION).and_then(|it| it.rsplit_once(" every "))

@@ -50,7 +50,9 @@ pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
 /// A line's stack and count.
 fn split(line: &str) -> Option<(&str, &str)> {
     let (stack, count) = line.rsplit_once([' ', '\t'])?;
-    text::billionths(count, Comma::Decimal).map(|_| (stack.trim(), count))
+    // Spaces may align the counts, but they are kept if the leaf has no other name.
+    let stack = Some(stack.trim()).filter(|it| !it.ends_with(';')).unwrap_or(stack.trim_start());
+    text::billionths(count, Comma::Decimal).map(|_| (stack, count))
 }
 
 /// Whether it has a semicolon that prose would not have.

@@ -87,6 +87,7 @@ fn deep_copies_of_every_version_agree(it: &Sandbox) {
         text.replace("\t \t", "\t ").replace("\t\tSymbol Name", "\tSymbol Names"),
         text.replace("\t0 s\t", "\t-\t"),
         text.replace('\t', "    "),
+        format!("```\n{}```\n", text.replace(" (", "\u{a0}(")),
         text.replace('.', ",").replace('%', "\u{a0}%").replace(" s\t", "\u{a0}s\t"),
         text.split_once('\n').unwrap().1.trim_end().to_owned(),
     ] {
@@ -177,7 +178,8 @@ fn bad_profiles_are_refused_with_their_place(it: &Sandbox) {
         (copy.replace("1.50 s", "1.50 years"), "line 4:"),
         (copy.replace("2.00 ms", "2.00 Mc"), "line 8: its unit"),
         (copy.replace("\t  main", "\t    main"), "line 4: its indentation"),
-        (copy.replace("Self Weight", "# Samples"), "line 1: the second column"),
+        (copy.replace("Self Weight", "# Samples"), "line 1: the self weight"),
+        (copy.replace("Symbol Name", "Symbol Name\tLibrary"), "line 1: the self weight"),
         (deep_copy(&[]), "no samples"),
         (SAMPLE.replace("3 f(int)", "5 f(int)"), "line 10: it has more samples"),
         (SAMPLE.replace("3 f(int)", "f(int)"), "line 10:"),
@@ -210,11 +212,19 @@ fn the_corpus_matches_its_results(it: &Sandbox) {
     let ours = fold(it, "corpus/apple/xctrace-basic.xml");
     assert_eq!(as_inferno_spells(&ours, 1), expected("xctrace-basic"));
 
-    // inferno leaves out threads that wait, and the samples of a function that also has callees.
+    // inferno leaves out threads that wait and the samples of a function that also has callees.
+    // Where a stack has several rows, it keeps only the last one's count.
     let ours = as_inferno_spells(&fold(it, "corpus/apple/sample-ripgrep.txt"), 0);
     assert_eq!(ours.values().sum::<u64>(), 3 * 825);
     for (stack, weight) in expected("sample-ripgrep") {
-        assert_eq!(ours.get(&stack), Some(&weight), "{stack:?}");
+        assert!(ours.get(&stack) >= Some(&weight), "{stack:?}");
+    }
+    let report = it.text("corpus/apple/sample-ripgrep.txt");
+    for leaf in ["__open", "read", "__close_nocancel", "__ulock_wait"] {
+        let rows = report.lines().filter_map(|it| it.split_once(&format!(" {leaf}  (in ")));
+        let counts = rows.map(|it| it.0.rsplit(' ').next().unwrap().parse::<u64>().unwrap());
+        let stacks = ours.iter().filter(|it| it.0.last().unwrap() == leaf);
+        assert_eq!(stacks.map(|it| it.1).sum::<u64>(), counts.sum::<u64>(), "{leaf}");
     }
 
     let weight = |name: &str| total(&fold(it, &format!("corpus/apple/{name}.txt --weight period")));

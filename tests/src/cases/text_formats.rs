@@ -86,6 +86,11 @@ fn folded_stacks_come_out_as_they_went_in(it: &Sandbox) {
     it.write("protobuf", &text);
     assert_eq!(fold(it, "protobuf"), text.trim_start());
 
+    for text in ["{closure};f 1\n", "{\"meta\": 1};f 1\n", "<main>;f 1\n", "PK;f 1\n"] {
+        it.write("other", text);
+        assert_eq!(fold(it, "other"), text);
+    }
+
     it.write("counted", "main;f 3\nmain;g 2\n");
     it.ok("./ringtap convert counted -o p.txt");
     assert_eq!(it.text("p.txt").matches(" f+0x").count(), 3);
@@ -111,8 +116,8 @@ fn perfs_text_is_read_whichever_fields_it_has(it: &Sandbox) {
     it.compile("gcc", "-fno-omit-frame-pointer -O0 $W/chain.c -o 'worker 12'");
     perf_record(it, "-e cpu-clock:u -c 2000000 -g --sample-cpu './worker 12'");
     let samples = it.read(Reader::Perf, "p.data").samples;
-    let in_leaf = samples.iter().filter(|it| it.has(CHAIN[0])).count() as u64;
-    assert!(in_leaf > 0);
+    let in_chain = samples.iter().filter(|it| it.has(CHAIN[0])).count() as u64;
+    assert!(in_chain > 0);
     let mut first = None;
     for options in [
         "",
@@ -127,12 +132,13 @@ fn perfs_text_is_read_whichever_fields_it_has(it: &Sandbox) {
         let folded = fold(it, "p.txt");
         assert_eq!(total(&folded), samples.len() as u64, "{options}");
         let start = if options == "-F ip,sym" { "" } else { "worker 12;" };
-        let stacks = weights(&folded).into_iter().filter(|it| it.0.ends_with(CHAIN[0]));
+        let stacks =
+            weights(&folded).into_iter().filter(|it| it.0.split(';').any(|it| it == CHAIN[0]));
         let stacks = stacks.map(|(stack, weight)| {
             (stack.strip_prefix(start).unwrap().split_once("main;").unwrap().1.to_owned(), weight)
         });
         let stacks: Vec<_> = stacks.collect();
-        assert_eq!(stacks.iter().map(|it| it.1).sum::<u64>(), in_leaf, "{options}");
+        assert_eq!(stacks.iter().map(|it| it.1).sum::<u64>(), in_chain, "{options}");
         assert_eq!(first.get_or_insert(stacks.clone()), &stacks, "{options}");
     }
 
