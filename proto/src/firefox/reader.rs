@@ -174,6 +174,12 @@ impl Import {
         let each = if event.is_clock() { self.interval * 1e6 } else { 1.0 };
         let (event, mut time) = (self.header.add_event(&event), 0.0);
         for row in 0..stacks.len() {
+            let is_foreign = |cell: &Json| !cell.is_null() && cell.number().is_none();
+            if [stacks, times, deltas, weights].iter().any(|it| is_foreign(it.at(row))) {
+                return Err(ReadError::Invalid(format!(
+                    "sample {row} has something else in place of a number; save it again"
+                )));
+            }
             time = times.at(row).number().unwrap_or(time + deltas.at(row).number().unwrap_or(0.0));
             let period = weights.at(row).number().unwrap_or(1.0) * scale;
             if period < 0.0 {

@@ -254,6 +254,7 @@ fn a_damaged_file_is_read_in_part_or_refused(it: &Sandbox) {
         (text[..text.find("wörker").unwrap()].to_owned(), "cut short before"),
         (text.replace("[3,1,1]", "[3,,1]"), "line 1 column"),
         (text.replace("[3,1,1]", "[-3,1,1]"), "report --base"),
+        (text.replace("[1,null,2]", r#"["1",null,2]"#), "in place of a number"),
         (text.replace("[null,0,1]", "[2,0,1]"), "stack 0 comes before its prefix"),
         (text.replace("[1,null,2]", "[1,null,9]"), "lacks stack 9"),
         (text.replace("[3,1,1]", &"[".repeat(100_000)), "recursion limit"),
