@@ -9,7 +9,7 @@ pub use writer::{FoldedWriter, Weight};
 use crate::Header;
 
 /// The unit of periods that hold a file's fractional counts.
-const MILLIONTHS: &str = "millionths";
+pub(crate) const MILLIONTHS: &str = "millionths";
 
 /// Whether the profile comes from folded stacks with fractional counts. Its periods then hold those
 /// exactly, and its samples' counts are rounded so that their total is kept. Some may be 0.

@@ -7,7 +7,7 @@ use foldhash::HashSet;
 
 use super::{CallTree, Measure, Tally, grouped, percent, printable, shortened};
 
-/// As in pprof: a function needs 1/200 of the total to be drawn, and a call 1/1000.
+/// As in pprof: a function needs 1/200 of the total to be drawn, and a direct call 1/1000.
 const FUNCTION_DIVISOR: u64 = 200;
 const CALL_DIVISOR: u64 = 1000;
 const MAX_FUNCTIONS: usize = 80;
@@ -37,13 +37,13 @@ pub fn write_call_graph(out: &mut dyn Write, tree: &CallTree, measure: &Measure)
     let legend = [
         measure.describe(tree.total()),
         format!(
-            "Showing {} of {} functions, in which {} of it is spent",
+            "Showing {} of {} functions, which themselves take {} of it",
             functions.len(),
             grouped(tree.places.len() as u64 - 1),
             percent(shown, total)
         ),
         format!(
-            "Dropped: functions under 0.5% or past {MAX_FUNCTIONS}, and {} light calls",
+            "Dropped: functions under 0.5%, all but the {MAX_FUNCTIONS} most telling, and {} light calls",
             all_calls - calls.len()
         ),
         "A dashed arrow leads through dropped functions".to_owned(),
@@ -89,15 +89,22 @@ pub fn write_call_graph(out: &mut dyn Write, tree: &CallTree, measure: &Measure)
     writeln!(out, "}}")
 }
 
-/// Up to half are chosen by their own weight, lest a long chain of callers crowd out the work.
+/// Of those that are heavy enough, the ones that work, or where paths fork or meet, come first.
+/// One that only passes a single caller's weight on to a single callee tells least.
 fn heaviest_functions(tree: &CallTree) -> Vec<(usize, Tally)> {
+    // By place: the heaviest call to it, and from it.
+    let mut heaviest = vec![[0, 0]; tree.places.len()];
+    for ((caller, callee), call) in tree.by_call() {
+        heaviest[callee][0] = call.total.weight.max(heaviest[callee][0]);
+        heaviest[caller][1] = call.total.weight.max(heaviest[caller][1]);
+    }
     let least = tree.total().weight.div_ceil(FUNCTION_DIVISOR).max(1);
     let mut all: Vec<_> =
         tree.by_place().into_iter().filter(|it| it.1.total.weight >= least).collect();
-    all.sort_by_key(|&(place, it)| (Reverse(it.own.weight), place));
-    let working =
-        all.iter().take(MAX_FUNCTIONS / 2).take_while(|it| it.1.own.weight >= least).count();
-    all[working..].sort_by_key(|&(place, it)| (Reverse(it.total.weight), place));
+    all.sort_by_key(|&(place, Tally { own, total })| {
+        let [met, forked] = heaviest[place].map(|it| total.weight.saturating_sub(it));
+        (Reverse((met.saturating_add(forked).saturating_add(own.weight), total.weight)), place)
+    });
     all.truncate(MAX_FUNCTIONS);
     all
 }
@@ -132,7 +139,8 @@ fn prune(calls: &mut Vec<Call>, total: u64) {
     let (mut called, mut rank) = (HashSet::default(), 0);
     calls.retain(|it| {
         rank += 1;
-        called.insert(it.callee) || rank <= MAX_CALLS && it.weight >= total.div_ceil(CALL_DIVISOR)
+        let least = total.div_ceil(if it.is_indirect { FUNCTION_DIVISOR } else { CALL_DIVISOR });
+        called.insert(it.callee) || rank <= MAX_CALLS && it.weight >= least
     });
 }
 

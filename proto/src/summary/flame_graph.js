@@ -29,7 +29,8 @@
   const percent = (weight) => (weight && weight < root.weight / 2000 ? '<0.1' : (100 * weight / root.weight).toFixed(1)) + '%';
 
   function amount(weight) {
-    const [size, name] = data.steps.findLast(([size]) => size <= weight) ?? [1, ''];
+    if (!weight) return '0';
+    const [size, name] = data.steps.findLast(([size]) => size <= weight) ?? data.steps[0];
     const value = weight / size;
     return numbers[size === 1 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2].format(value) + name;
   }
@@ -47,7 +48,7 @@
     if (name.length <= columns) return name;
     let rest = name.replace(/(?<=\w)\(.+\)[^()]*$/, '(…)');
     while (rest.length > columns) {
-      const inner = rest.replace(/^…?[^:./<(]+(::|[./])(?=[A-Za-z_~])/, '…');
+      const inner = rest.replace(/^…?[^:./<(]+(::|[./])(?=[A-Za-z_~])(?!(so|dylib|dll|jar|apk|oat|[ov]dex|map)\b|\w+:\d)/, '…');
       if (inner === rest) return [...rest].slice(0, columns - 1).join('') + '…';
       rest = inner;
     }
@@ -60,7 +61,7 @@
     frameOf.set(group, frame);
     add(group, 'title', {}, `${frame.name} (${figures(frame)})${frame.library && '\n'}${frame.library}`);
     add(group, 'rect', { x, y, width: Math.max(width - 0.5, 0.5), height: row - 1, rx: 2, fill: data.fills[frame.fill] });
-    if (columns >= 3) {
+    if (columns >= 4) {
       // A viewport of its own clips characters that are wider than the font's usual ones.
       const parent = /[^ -~]/.test(frame.name) ? add(group, 'svg', { x, y, width, height: row, viewBox: `${x} ${y} ${width} ${row}` }) : group;
       add(parent, 'text', { x: x + 3, y: y + 13 }, shortened(frame.name, columns));
@@ -112,13 +113,16 @@
     id: 'search', type: 'search', placeholder: 'Search (text or regex)', style: 'width: 100%; height: 26px; box-sizing: border-box',
   }, '', 'http://www.w3.org/1999/xhtml');
 
-  const frameAt = (event) => frameOf.get(event.target.closest('g'));
+  // The target is the canvas itself when the frame under the pointer has just been replaced.
+  const onFrame = (type, act) => canvas.addEventListener(type, (event) => {
+    const frame = frameOf.get(event.target.closest('g'));
+    if (frame) act(frame);
+  });
   input.addEventListener('input', () => search(input.value));
   reset.addEventListener('click', () => zoom(root));
-  canvas.addEventListener('click', (event) => zoom(frameAt(event)));
+  onFrame('click', zoom);
   canvas.addEventListener('mouseout', () => { details.textContent = HINT; });
-  canvas.addEventListener('mouseover', (event) => {
-    const frame = frameAt(event);
+  onFrame('mouseover', (frame) => {
     details.textContent = `${figures(frame)}: ${frame.name}${frame.library && ' in '}${frame.library}`;
   });
   addEventListener('keydown', (event) => {

@@ -3,6 +3,7 @@
 //! It holds a picture, for viewers that run no scripts, and the tree as JSON, from which
 //! `flame_graph.js` draws again. Names are only ever XML text, never part of the script.
 
+use std::cell::OnceCell;
 use std::io::{self, Write};
 
 use foldhash::HashMap;
@@ -32,7 +33,7 @@ text, input { font: 13px system-ui, sans-serif; fill: #222 }
 #frames g, #reset { cursor: pointer }
 #frames g:hover rect { stroke: #222 }
 #frames .above { opacity: .55 }
-#frames .match rect { fill: #e879f9 }
+#frames .match rect { fill: #e4a5fa }
 #reset { fill: #0b57d0; text-decoration: underline }";
 
 /// A name for the legend, with a hue and a saturation.
@@ -60,6 +61,8 @@ struct Placed {
 struct FlameGraph<'a> {
     tree: &'a CallTree,
     measure: &'a Measure,
+    /// By place.
+    names: Vec<OnceCell<String>>,
 }
 
 /// Draws `tree` with its root at the top. If it has a base, colours show the change.
@@ -68,7 +71,7 @@ pub fn write_flame_graph(
     tree: &CallTree,
     measure: &Measure,
 ) -> io::Result<()> {
-    let graph = FlameGraph { tree, measure };
+    let graph = FlameGraph { tree, measure, names: vec![OnceCell::new(); tree.places.len()] };
     let total = tree.total().weight.max(1) as f64;
     let pixels = |weight: u64| weight as f64 / total * (WIDTH - 2.0 * MARGIN);
     let mut ranked = graph.ranked();
@@ -99,8 +102,8 @@ pub fn write_flame_graph(
             ROW - 1,
             graph.fill(node),
         )?;
-        if let columns @ 3.. = ((width - 6.0) / CHARACTER) as usize {
-            let label = text(&shortened(&graph.name(tree.nodes[node].place), columns));
+        if let columns @ 4.. = ((width - 6.0) / CHARACTER) as usize {
+            let label = text(&shortened(graph.name(tree.nodes[node].place), columns));
             write!(out, r#"<text x="{:.1}" y="{}">{label}</text>"#, x + 3.0, y + 13)?;
         }
         writeln!(out, "</g>")?;
@@ -143,8 +146,9 @@ impl FlameGraph<'_> {
         placed.collect()
     }
 
-    fn name(&self, place: usize) -> String {
-        shortened(&printable(&self.tree.places[place].title()), MAX_NAME)
+    fn name(&self, place: usize) -> &str {
+        self.names[place]
+            .get_or_init(|| shortened(&printable(&self.tree.places[place].title()), MAX_NAME))
     }
 
     fn tooltip(&self, node: usize) -> String {
@@ -195,7 +199,8 @@ impl FlameGraph<'_> {
             let nodes = self.tree.nodes.iter().filter(|it| it.total.weight == 0);
             let gone = nodes.fold(0, |sum: u64, it| sum.saturating_add(it.own.base));
             notes.push(format!(
-                "The base has {}; {} of that is in stacks that are gone, and so not drawn.",
+                "The base {} {}; {} of that is in stacks that are gone, and so not drawn.",
+                if self.tree.is_normalized { "is scaled to" } else { "has" },
                 self.measure.amount(total.base) + &self.measure.noun(),
                 percent(gone, total.base)
             ));
@@ -249,7 +254,7 @@ impl FlameGraph<'_> {
         let places = places
             .items
             .iter()
-            .map(|&it| [self.name(it), printable(&self.tree.places[it].library)]);
+            .map(|&it| (self.name(it), printable(&self.tree.places[it].library)));
         json!({
             "layout": {"margin": MARGIN, "top": TOP, "row": ROW, "character": CHARACTER},
             "steps": self.measure.steps(),
@@ -268,7 +273,7 @@ impl FlameGraph<'_> {
 fn fill_of_change(sum: Sum) -> String {
     let change = sum.distance() as f64 / sum.weight.max(sum.base).max(1) as f64;
     let hue = if sum.weight > sum.base { 4 } else { 214 };
-    hsl(hue, (90.0 * (5.0 * change).min(1.0)) as u32, 90 - (26.0 * change) as u32)
+    hsl(hue, (90.0 * (5.0 * change).min(1.0)) as u32, 90 - (21.0 * change) as u32)
 }
 
 /// As `#rrggbb`, which is all that some viewers know. Degrees, and percentages.

@@ -3,6 +3,7 @@
 use std::ops::AddAssign;
 
 use super::grouped;
+use crate::folded::MILLIONTHS;
 use crate::record::source;
 use crate::{EventType, Header, Sample};
 
@@ -92,6 +93,7 @@ impl Measure {
             }
             "bytes" => &[(1, " B"), (1 << 10, " KiB"), (1 << 20, " MiB"), (1 << 30, " GiB")],
             "cycles" => &[(1, ""), (1000, " K"), (1_000_000, " M"), (1_000_000_000, " G")],
+            MILLIONTHS => &[(1_000_000, "")],
             _ => &[(1, "")],
         }
     }
@@ -99,7 +101,7 @@ impl Measure {
     /// What follows an amount in a sentence, with its space, unless the amount says it all.
     pub(super) fn noun(&self) -> String {
         match self.unit.as_str() {
-            "nanoseconds" | "bytes" => String::new(),
+            "nanoseconds" | "bytes" | MILLIONTHS => String::new(),
             "count" => format!(" {}", self.event),
             unit => format!(" {unit}"),
         }
@@ -107,10 +109,10 @@ impl Measure {
 
     /// `weight` to three digits or more, such as `12.5 ms`.
     pub fn amount(&self, weight: u64) -> String {
-        let Some(&(size, name)) = self.steps().iter().rfind(|it| it.0 <= weight) else {
-            return "0".to_owned();
-        };
+        let (size, name) =
+            *self.steps().iter().rfind(|it| it.0 <= weight).unwrap_or(&self.steps()[0]);
         match weight as f64 / size as f64 {
+            _ if weight == 0 => "0".to_owned(),
             _ if size == 1 => format!("{}{name}", grouped(weight)),
             value @ ..9.995 => format!("{value:.2}{name}"),
             value @ ..99.95 => format!("{value:.1}{name}"),

@@ -43,12 +43,15 @@ impl Place {
     pub(super) fn function(frame: &Frame) -> Self {
         let image = frame.mapping.as_ref().map(|it| &*it.image);
         let known = image.filter(|it| it.path != Inventor::NO_LIBRARY);
-        let library = known.map_or("", Image::file_name).into();
+        let (name, library) = (frame.name(), known.map_or("", Image::file_name).into());
         let kind = match image.map_or(Kind::Program, Kind::of) {
             Kind::Program | Kind::Library if frame.function.is_none() => Kind::Unnamed,
+            // As the stackcollapse scripts mark them.
+            _ if name.ends_with("_[k]") => Kind::Kernel,
+            _ if name.ends_with("_[j]") || name.ends_with("_[i]") => Kind::Managed,
             kind => kind,
         };
-        Self { name: frame.name().into(), library, line: None, kind }
+        Self { name: name.into(), library, line: None, kind }
     }
 
     /// The library that `frame` is in.

@@ -14,6 +14,8 @@ pub struct CallTree {
     pub nodes: Vec<Node>,
     /// Whether its sums have a base.
     pub compares: bool,
+    /// Whether that has been scaled.
+    pub is_normalized: bool,
 }
 
 /// The end of one path.
@@ -50,7 +52,7 @@ impl CallTree {
             let Node { parent, total, .. } = nodes[index];
             nodes[parent].total += total;
         }
-        Self { places, nodes, compares }
+        Self { places, nodes, compares, is_normalized: false }
     }
 
     /// What all samples come to.
@@ -65,6 +67,7 @@ impl CallTree {
 
     /// Scales the base, so that it weighs as much as the profile.
     pub fn normalize(&mut self) {
+        self.is_normalized = true;
         let Sum { weight, base, .. } = self.total();
         for sum in self.nodes.iter_mut().flat_map(|it| [&mut it.own, &mut it.total]) {
             let scaled = u128::from(sum.base) * u128::from(weight) + u128::from(base / 2);
@@ -119,6 +122,15 @@ impl CallTree {
     /// By place.
     pub fn by_place(&self) -> HashMap<usize, Tally> {
         self.tally(|node| Some(self.nodes[node].place))
+    }
+
+    /// By the places of caller and callee. A function's calls to itself are left out.
+    pub fn by_call(&self) -> HashMap<(usize, usize), Tally> {
+        self.tally(|node| {
+            let Node { place, parent, .. } = self.nodes[node];
+            let caller = self.nodes[parent].place;
+            (parent != Self::ROOT && caller != place).then_some((caller, place))
+        })
     }
 }
 

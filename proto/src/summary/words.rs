@@ -16,23 +16,37 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// `name` in at most `columns`. Its template arguments and parameters go first, then its middle.
+/// `name` in at most `columns`. Its template arguments and parameters go first, then its outer
+/// namespaces or directories, and then its end.
 pub fn shortened(name: &str, columns: usize) -> String {
     if name.width() <= columns {
         return name.to_owned();
     }
     let name = without_arguments(name).unwrap_or_else(|| name.to_owned());
-    if name.width() <= columns {
-        return name;
+    let (mut rest, mut width, mut mark) = (name.as_str(), name.width(), "");
+    while width + mark.width() > columns {
+        let Some(inner) = without_outermost(rest) else {
+            let mut room = columns.saturating_sub(mark.width() + 1);
+            let fits =
+                |it: &char| room.checked_sub(it.width().unwrap_or(1)).map(|it| room = it).is_some();
+            return format!("{mark}{}…", rest.chars().take_while(fits).collect::<String>());
+        };
+        width = width.saturating_sub(rest[..rest.len() - inner.len()].width());
+        (rest, mark) = (inner, "…");
     }
-    let fitting = |characters: &mut dyn Iterator<Item = char>, mut room: usize| -> Vec<char> {
-        let fits =
-            |it: &char| room.checked_sub(it.width().unwrap_or(1)).map(|it| room = it).is_some();
-        characters.take_while(fits).collect()
-    };
-    let head = fitting(&mut name.chars(), columns / 3);
-    let tail = fitting(&mut name.chars().rev(), columns.saturating_sub(columns / 3 + 1));
-    head.into_iter().chain(['…']).chain(tail.into_iter().rev()).collect()
+    format!("{mark}{rest}")
+}
+
+/// What follows the first `::`, `.` or `/`, unless that is in brackets or starts a file's extension.
+fn without_outermost(name: &str) -> Option<&str> {
+    let rest = &name[name.find([':', '.', '/', '<', '(', '[', ' '])?..];
+    let rest = rest.strip_prefix("<…>").unwrap_or(rest);
+    let inner = rest.strip_prefix("::").or(rest.strip_prefix(['.', '/']))?;
+    let word = inner.split(|it: char| !it.is_alphanumeric() && it != '_').next()?;
+    let is_extension = ["so", "dylib", "dll", "jar", "apk", "oat", "odex", "vdex", "map"]
+        .contains(&word)
+        || rest.starts_with('.') && inner[word.len()..].starts_with(':');
+    (!is_extension && !inner.is_empty()).then_some(inner)
 }
 
 /// Empties the brackets that follow a word. Gives nothing if one is left open, as by `operator<`.
@@ -81,13 +95,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn long_names_lose_their_arguments_and_then_their_middle() {
+    fn long_names_lose_their_arguments_and_then_their_namespaces() {
         let name = "std::map<int, std::pair<int, long>>::find(int const&)";
         assert_eq!(shortened(name, 60), name);
         assert_eq!(shortened(name, 30), "std::map<…>::find(…)");
-        assert_eq!(shortened(name, 12), "std:…find(…)");
+        assert_eq!(shortened(name, 12), "…find(…)");
         assert_eq!(shortened("<Vec<Token> as Drop>::drop", 24), "<Vec<…> as Drop>::drop");
-        assert_eq!(shortened("Matrix::operator<(Matrix)", 24), "Matrix::…erator<(Matrix)");
-        assert_eq!(shortened("計算する関数の名前", 9), "計…名前");
+        assert_eq!(shortened("Matrix::operator<(Matrix)", 24), "…operator<(Matrix)");
+        assert_eq!(shortened("android.os.Looper.loop", 14), "…Looper.loop");
+        assert_eq!(shortened("libandroid_runtime.so+0x10", 12), "libandroid_…");
+        assert_eq!(shortened("計算する関数の名前", 9), "計算する…");
     }
 }

@@ -14,7 +14,7 @@ pub fn print(out: &mut dyn Write, profile: &Profile, rows: &Rows, _: By) -> io::
     let mut head = side(&profile.main);
     if let Some(base) = &profile.base {
         head["base"] = side(base);
-        head["normalized"] = profile.is_normalized.into();
+        head["normalized"] = profile.tree.is_normalized.into();
     }
     head["hidden_rows"] = rows.hidden.into();
     writeln!(out, "{{")?;

@@ -18,8 +18,6 @@ pub struct Profile {
     pub measure: Measure,
     pub main: Side,
     pub base: Option<Side>,
-    /// Whether the base was scaled to the same total.
-    pub is_normalized: bool,
 }
 
 /// One of the profiles in a tree.
@@ -33,6 +31,8 @@ pub struct Side {
     pub selected: u64,
     pub dropped: u64,
     pub lost: u64,
+    /// Whether its file would have told of every cut and loss, as only our own do.
+    pub is_candid: bool,
 }
 
 struct Reading<'a> {
@@ -62,9 +62,7 @@ impl Profile {
         let (base, mut tree) = (base.transpose()?, reading.summarizer.finish());
         reading.export.map_or(Ok(()), |it| it.write())?;
 
-        let is_normalized =
-            arguments.normalize || base.as_ref().is_some_and(|it| !is_alike(&it.measure, &measure));
-        if is_normalized {
+        if arguments.normalize || base.as_ref().is_some_and(|it| !is_alike(&it.measure, &measure)) {
             tree.normalize();
         }
         if !measure.omitted.is_empty() {
@@ -78,7 +76,7 @@ impl Profile {
                 "no source lines were found; build with -g, and name the debug files with --symbol-paths",
             );
         }
-        Ok(Self { tree, measure, main, base, is_normalized })
+        Ok(Self { tree, measure, main, base })
     }
 }
 
@@ -100,7 +98,7 @@ impl Reading<'_> {
         };
         let inputs = Inputs { names, input_format: self.arguments.inputs.input_format }.open()?;
         let mut merged = Merged::open(&inputs, &self.naming, None, &self.arguments.selection)?;
-        if main.is_none() && self.arguments.base.is_empty() {
+        if self.arguments.base.is_empty() {
             // In a comparison, what is selected may well be new, or gone.
             merged = merged.insisting();
         }
@@ -126,6 +124,7 @@ impl Reading<'_> {
             self.summarizer.add(&sample, if main.is_some() { as_base } else { sum })?;
         }
         let (selected, dropped, lost) = (stats.samples, merged.dropped(), stats.lost());
-        Ok(Side { name, measure, sum: total, cut, selected, dropped, lost })
+        let is_candid = !merged.header.is_imported && !merged.header.is_untimed;
+        Ok(Side { name, measure, sum: total, cut, selected, dropped, lost, is_candid })
     }
 }

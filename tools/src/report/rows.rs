@@ -112,7 +112,6 @@ impl Rows {
         rows
     }
 
-    /// A function's calls to itself are left out.
     pub fn callers(tree: &CallTree, pattern: &Regex, limits: Limits) -> Result<Self> {
         let tallies = tree.by_place();
         let matches: Vec<_> = tree.places.iter().map(|it| pattern.is_match(&it.name)).collect();
@@ -128,12 +127,8 @@ impl Rows {
             Order::Total,
             limits,
         );
-        let calls = tree.tally(|node| {
-            let node = &tree.nodes[node];
-            let (caller, callee) = (tree.nodes[node.parent].place, node.place);
-            (node.depth > 1 && caller != callee && (matches[caller] || matches[callee]))
-                .then_some((caller, callee))
-        });
+        let mut calls = tree.by_call();
+        calls.retain(|&(caller, callee), _| matches[caller] || matches[callee]);
         let upwards = calls.iter().map(|(&(caller, callee), &tally)| ((callee, caller), tally));
         rows.relate(tree, Relation::Callers, upwards, limits);
         rows.relate(tree, Relation::Callees, calls.into_iter(), limits);

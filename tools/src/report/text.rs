@@ -10,8 +10,8 @@ use super::profile::{Profile, Side};
 use super::rows::{Order, Relation, Row, Rows};
 use crate::terminal::counted;
 
-/// In columns. The library is left out before names get less room than this.
-const NAME_ROOM: usize = 28;
+/// In columns. The library is left out before names are cut to less than this.
+const NAME_ROOM: usize = 40;
 const MAX_LIBRARY: usize = 20;
 
 /// A line of the table. One with nothing in it is a gap.
@@ -47,12 +47,13 @@ pub fn print(out: &mut dyn Write, profile: &Profile, rows: &Rows, by: By) -> io:
     }
     if rows.hidden > 0 {
         let more = counted(rows.hidden as u64, "more row", "more rows");
+        let advice = match (rows.is_tree, rows.order) {
+            (true, _) => "--min-percent 0 shows all",
+            (_, Order::Own) => "-n 0 shows all. See also --sort total, --tree and --callers",
+            (_, Order::Total) => "-n 0 shows all",
+        };
         writeln!(out)?;
-        write_wrapped(
-            out,
-            &format!("{more}; -n and --min-percent set how many are shown."),
-            columns,
-        )?;
+        write_wrapped(out, &format!("{more}; {advice}."), columns)?;
     }
     Ok(())
 }
@@ -79,7 +80,7 @@ fn heading(profile: &Profile) -> Vec<String> {
     if let Some(base) = &profile.base {
         lines.extend(describe("Base ", base));
         let [amount, share] = change(profile, profile.tree.total());
-        lines.push(match profile.is_normalized {
+        lines.push(match profile.tree.is_normalized {
             true => "The base is scaled to the same total, so this compares shares.".to_owned(),
             false => format!("Change: {amount} ({share}). Percentages are of the base's total."),
         });
@@ -88,7 +89,7 @@ fn heading(profile: &Profile) -> Vec<String> {
 }
 
 fn describe(role: &str, side: &Side) -> Vec<String> {
-    let Side { name, measure, sum, cut, selected, dropped, lost } = side;
+    let Side { name, measure, sum, cut, selected, dropped, lost, is_candid } = side;
     let read = selected.saturating_add(*dropped);
     let mut facts = Vec::new();
     if *dropped > 0 {
@@ -98,15 +99,12 @@ fn describe(role: &str, side: &Side) -> Vec<String> {
             counted(read, "sample", "samples")
         ));
     }
-    // A file of sums does not say what its profiler lost.
-    if measure.shows_samples && sum.samples > 0 || *cut > 0 || *lost > 0 {
-        let share = |part, whole| match part {
-            0 => "none".to_owned(),
-            _ => format!("{} ({})", grouped(part), percent(part, whole)),
-        };
-        facts.push(format!("cut stacks: {}", share(*cut, sum.samples)));
-        facts.push(format!("lost samples: {}", share(*lost, lost.saturating_add(read))));
-    }
+    let faults =
+        [("cut stacks", *cut, sum.samples), ("lost samples", *lost, lost.saturating_add(read))];
+    facts.extend(faults.into_iter().filter_map(|(what, part, whole)| match part {
+        0 => is_candid.then(|| format!("{what}: none")),
+        _ => Some(format!("{what}: {} ({})", grouped(part), percent(part, whole))),
+    }));
     let total = match *sum == Sum::default() {
         true => format!("{role}{name}: no samples of {}", measure.event),
         false => format!("{role}{name}: {}", measure.describe(*sum)),
@@ -215,7 +213,10 @@ impl Table<'_> {
             MAX_LIBRARY
         });
         let has_libraries = self.lines[1..].iter().any(|it| !it.library.is_empty())
-            && room >= library + 2 + NAME_ROOM;
+            && room
+                >= library
+                    + 2
+                    + NAME_ROOM.min(widest(&|it| Some(&it.lead)) + widest(&|it| Some(&it.name)));
         room -= if has_libraries { library + 2 } else { 0 };
 
         for line in &self.lines {
