@@ -7,10 +7,16 @@
 mod android;
 mod convert;
 mod input;
+mod interrupt;
 mod merged;
+mod network;
+mod open;
 mod options;
 mod output;
 mod recover;
+mod report;
+mod selection;
+mod symbolize;
 mod symbols;
 mod terminal;
 mod trace_config;
@@ -37,7 +43,14 @@ enum Cli {
     #[command(before_help = android::EXAMPLES)]
     Android(Box<android::Arguments>),
     /// Convert and merge profiles and system traces
-    Convert(convert::Arguments),
+    Convert(Box<convert::Arguments>),
+    /// Show where the time went: top functions, a call tree, callers, lines, or a comparison
+    Report(Box<report::Arguments>),
+    /// Add names, inlined frames and source lines to a profile
+    #[command(before_help = symbolize::EXAMPLES)]
+    Symbolize(Box<symbolize::Arguments>),
+    /// Show a profile in Perfetto, in the Firefox Profiler or as a flame graph
+    Open(Box<open::Arguments>),
     /// Finish a recording that was cut off
     Recover(recover::Arguments),
     /// Say what this machine allows, and how to allow more
@@ -67,8 +80,11 @@ fn main() -> ExitCode {
 fn words() -> anyhow::Result<Vec<OsString>> {
     let mut rest = std::env::args_os();
     let mut words: Vec<_> = rest.by_ref().take(2).collect();
-    let is_android = words.get(1).is_some_and(|it| it == "android");
-    words.extend(if is_android { android::habits::translate(rest)? } else { rest.collect() });
+    words.extend(match words.get(1).and_then(|it| it.to_str()) {
+        Some("android") => android::habits::translate(rest)?,
+        Some("convert") => rest.map(convert::with_two_dashes).collect(),
+        _ => rest.collect(),
+    });
     Ok(words)
 }
 
@@ -76,6 +92,9 @@ fn run(cli: Cli, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     match cli {
         Cli::Android(arguments) => android::run(&arguments, matches).map(|()| ExitCode::SUCCESS),
         Cli::Convert(arguments) => convert::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Cli::Report(arguments) => report::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Cli::Symbolize(arguments) => symbolize::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Cli::Open(arguments) => open::run(&arguments).map(|()| ExitCode::SUCCESS),
         Cli::Recover(arguments) => recover::run(&arguments).map(|()| ExitCode::SUCCESS),
         #[cfg(any(target_os = "linux", target_os = "android"))]
         Cli::Record(arguments) => record::run(&arguments, matches),

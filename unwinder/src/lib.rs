@@ -21,6 +21,7 @@ mod names;
 mod off_cpu;
 mod polish;
 mod process_table;
+mod symbolizer;
 mod system;
 mod tasks;
 mod tracker;
@@ -31,12 +32,13 @@ use std::sync::Arc;
 pub use batch::Batch;
 pub use failure::{Failure, replay};
 pub use image::SymbolPaths;
-pub use import::SimpleperfReader;
+pub use import::{Host, Identity, Importer};
 pub use job::{Job, Unwinder};
 pub use joiner::StackReading;
 pub use namer::Namer;
 pub use names::{Kallsyms, Kernel, KernelLookup};
 pub use polish::{Naming, Polisher, Proguard};
+pub use symbolizer::{Miss, SymbolFile, SymbolSource, Symbolizer, Wanted};
 pub use system::{
     BlockedThread, Details, FoundFile, GrowingFile, Inspector, ProcessSnapshot, ReadFiles,
     StackWatcher, System,

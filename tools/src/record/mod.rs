@@ -12,7 +12,7 @@ mod window;
 use std::process::ExitCode;
 
 use clap::ArgMatches;
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{Pid, geteuid};
 use ringtap_android::{App, Link, Phone, Tuned};
 use ringtap_recorder::{Session, is_android};
@@ -23,7 +23,7 @@ use self::rotation::Rotation;
 use self::sink::{Extras, Recording, Store};
 use self::system_trace::SystemTrace;
 use self::window::Window;
-use crate::options::Arguments;
+use crate::options::{Arguments, usage};
 use crate::output::{StagedFile, statistics};
 use crate::terminal;
 
@@ -40,7 +40,15 @@ pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCo
     if package.is_some() && !is_root {
         return crate::android::run_on_phone(arguments, matches).map(|()| ExitCode::SUCCESS);
     }
-    let naming = arguments.symbols.naming()?;
+    let file_to_open = arguments.file_to_open()?;
+    if let Some(option) = arguments.symbols.slow_option()
+        && arguments.rotate.or(arguments.last).is_some()
+    {
+        return usage(format!(
+            "{option} would hold up a recording with --rotate or --last; give it to `ringtap symbolize` afterwards"
+        ));
+    }
+    let (naming, finishing) = arguments.symbols.recording_namings()?;
     let mut options = arguments.options(matches, &naming)?;
     let app = package.map(|package| App::find(&Link::Local, package)).transpose()?;
     app.iter().for_each(|app| request::narrow(&mut options, app));
@@ -64,8 +72,13 @@ pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCo
     let session = Session::open(options)?;
     session.notices().iter().for_each(terminal::warn);
     let (header, budget) = (session.header().clone(), session.budget());
-    let plan =
-        Plan { destinations, presentation: arguments.presentation, header, memory: budget.writers };
+    let plan = Plan {
+        destinations,
+        presentation: arguments.presentation,
+        finishing,
+        header,
+        memory: budget.writers,
+    };
     let store: Box<dyn Store> = match arguments.last {
         Some(length) => Box::new(Window::new(plan, staged, length, budget.window)),
         None => Box::new(Rotation::new(plan, staged, arguments, system_trace)?),
@@ -104,5 +117,10 @@ pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCo
         terminal::warn(format_args!("the command is still running; `kill -9 {pid}` ends it"));
         0
     });
+    if let Some(file) = file_to_open.filter(|_| failure.is_none()) {
+        // The session has left the signals blocked, and the browser would inherit that.
+        SigSet::all().thread_unblock()?;
+        arguments.viewing.show_recording(&file, arguments.presentation);
+    }
     Ok(failure.as_ref().map_or(status, crate::exit_status).into())
 }
