@@ -11,6 +11,9 @@ mod address_space;
 mod art;
 mod batch;
 mod failure;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod image;
 mod import;
 mod jit;

@@ -235,6 +235,12 @@ impl<R> PerfettoReader<R> {
                 loss,
             }));
         };
+        if let Some(microseconds) = ids.duration_us {
+            let thread = self.thread(ids.pid_override, ids.tid_override, None);
+            let span = time..time.saturating_add(microseconds.saturating_mul(1000));
+            let name = text(&event.name);
+            return self.ready.push_back(Event::Marker { time: span.end, thread, name, span });
+        }
         let preempted = OffCpu { preempted: true, continues: true };
         let state = self.off_cpu.entry(ids.tid_override).or_insert(preempted);
         state.continues = event.r#type == schema::TYPE_SLICE_BEGIN;

@@ -11,6 +11,7 @@ pub const KERNEL_PATH: &str = "/kernel";
 pub const UNKNOWN_PATH: &str = "[unknown]";
 /// Marks the track events that are ours.
 const CATEGORY: &[u8] = b"ringtap";
+const MARKER_CATEGORY: &[u8] = b"marker";
 const CGROUP_PREFIX: &str = "cgroup=";
 /// Our sequences' ids. They are large and random, so that traces can be joined to each other and to a
 /// system trace, whose own are small.
@@ -154,7 +155,8 @@ pub fn process(entry: &schema::Process) -> Process {
 }
 
 pub fn is_ours(event: &TrackEvent) -> bool {
-    event.categories.iter().any(|category| category == CATEGORY)
+    let is_marker = event.legacy_event.as_ref().is_some_and(|it| it.duration_us.is_some());
+    event.categories.iter().any(|it| it == CATEGORY || is_marker && it == MARKER_CATEGORY)
 }
 
 pub fn off_cpu_name(off_cpu: OffCpu) -> &'static str {
@@ -185,7 +187,7 @@ pub fn marker(
 ) -> TrackEvent {
     let (phase, duration_us) = (b'X'.into(), Some(nanoseconds / 1000));
     TrackEvent {
-        categories: vec![b"marker".into()],
+        categories: vec![MARKER_CATEGORY.into()],
         name: name.into(),
         legacy_event: Some(schema::LegacyEvent { phase, duration_us, pid_override, tid_override }),
         ..TrackEvent::default()

@@ -10,6 +10,7 @@ use crate::harness::{Profile, Reader, Sandbox, assert_near, cases, repository, s
 cases![
     our_json_has_what_samply_finds_in_perf_data,
     frames_have_categories_and_cut_stacks_a_root,
+    a_recordings_markers_are_kept,
     samplys_json_is_named_afterwards,
     each_layout_of_the_processed_format_is_read,
     the_gecko_format_is_read_with_its_child_processes,
@@ -97,6 +98,20 @@ fn frames_have_categories_and_cut_stacks_a_root(it: &Sandbox) {
         [("JIT", 1), ("Java", 1), ("Kernel", 1), ("User", 1)].into()
     );
     assert_eq!(it.read(Reader::Firefox, "p.json").weight_of("[truncated]"), 4.0);
+}
+
+fn a_recordings_markers_are_kept(it: &Sandbox) {
+    it.build("generator");
+    it.record("-o p.json ./generator markers");
+    it.ok("./ringtap convert p.json -o copy.pftrace; ./ringtap convert p.pftrace --symbol-paths . -o again.pftrace");
+    let slices = |file: &str| {
+        sql(&it.path(file), "select name, dur from slice where category = 'marker' order by ts")
+    };
+    assert_eq!(slices("p.pftrace").len(), 2);
+    assert_eq!(
+        [slices("copy.pftrace"), slices("again.pftrace")],
+        [slices("p.pftrace"), slices("p.pftrace")]
+    );
 }
 
 fn samplys_json_is_named_afterwards(it: &Sandbox) {

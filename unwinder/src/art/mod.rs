@@ -1,8 +1,8 @@
 //! Android's runtime: the methods that it interprets, and those that it compiles as it goes.
 
-mod descriptor;
-mod dex;
-mod dex_files;
+pub mod descriptor;
+pub mod dex;
+pub mod dex_files;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;

@@ -163,7 +163,9 @@ impl Replay {
             && let Some(file) = self.images.note(&String::from_utf8_lossy(&mmap.path))
         {
             state.generated.followed.push(mmap.inode);
-            state.generated.has_dump |= matches!(note, Note::Dump);
+            if matches!(note, Note::Dump) {
+                state.generated.is_dump_plain.get_or_insert_default();
+            }
             self.batch.items.push(Item::Note { pid, note, file });
         }
     }
@@ -240,8 +242,9 @@ impl Replay {
                 self.batch.items.extend(map.map(|file| Item::Note { pid, note, file }));
             }
             // Only the namer reads a jitdump's unwind records.
-            if let Some(user) =
-                sample.user.filter(|_| state.generated.has_dump && self.tracer.walker.is_some())
+            if let Some(user) = sample
+                .user
+                .filter(|_| state.generated.may_have_tables() && self.tracer.walker.is_some())
             {
                 trail.rewind();
                 progress = Progress::Deferred(Box::new(Snapshot::new(&user, &[])));

@@ -1,6 +1,6 @@
 //! Names, inlined functions and source lines for the frames of a finished profile, by build id.
 
-mod breakpad;
+pub(crate) mod breakpad;
 mod dwarf;
 mod file;
 mod layout;

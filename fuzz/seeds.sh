@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# seeds.sh DIR: makes small inputs for each parser in DIR/PARSER, most of them with the real tools.
+set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+mkdir -p "$1"/{records,jitdump,dex,art,perf,perfetto,pprof,firefox,script,folded} && cd "$1"
+cp -r "$root"/fuzz/seeds/* .
+
+gcc -O2 -static -s "$root/tests/workloads/chain.c" -o program
+record() { perf record -q --no-buildid-cache --no-bpf-event -e cpu-clock:u -F 200 "$@" ./program 20; }
+record --sample-identifier --sample-cpu --switch-events --call-graph dwarf,512 -o - >perf/piped
+tail -c +17 perf/piped >records/dwarf
+record --sample-identifier --sample-cpu -g -o - | tail -c +17 >records/chains
+record -g -e page-faults -o perf/file
+record -g -z -o perf/compressed
+simpleperf-device record -e cpu-clock:u -f 200 -g --no-dump-kernel-symbols -o perf/simpleperf ./program 20 2>/dev/null
+ringtap record -f 200 --trace-offcpu -o perf:perf/own -o perfetto:perfetto/own -o pprof:p.gz -o firefox:firefox/own \
+  -o script:script/own -o folded:folded/own sh -c './program 20; sleep 0.01' 2>/dev/null
+perfetto-sql --convert decompress_packets perfetto/own perfetto/plain
+gunzip <p.gz >pprof/own
+perf script --header -i perf/file >script/perf
+samply import --save-only -o firefox/samply.json perf/file
+smali assemble "$root/tests/android/Cart.smali" -o dex/cart
+
+printf '1000 20 first\n0x1010 0x40 second one\n' >jitdump/map
+python3 - <<'END'
+from pathlib import Path
+from struct import pack
+
+def record(kind, body):
+    return pack("<IIQ", kind, 16 + len(body), 5) + body
+
+table = bytes.fromhex("12000000 00000000 017a5200 01781001 030c0708 9001 10000000 1a000000 00100000 40000000 00410e10")
+Path("jitdump/dump").write_bytes(
+    pack("<4s5I2Q", b"DTiJ", 1, 40, 62, 0, 1, 1, 0)
+    + record(4, pack("<3Q", len(table), 0, 0) + table)
+    + record(0, pack("<5Q", 1, 0x1000, 0x1000, 0x40, 1) + b"first\0")
+    + record(1, pack("<4Q", 1, 0, 0x1000, 0x2000))
+)
+dex = Path("dex/cart").read_bytes()
+descriptor = pack("<3Q8s4IQ", 1, 0, 56, b"Android2", 0, 56, 48, 2, 9)
+Path("art/list").write_bytes(descriptor + pack("<6Q", 0, 0, 104, len(dex), 9, 2) + dex)
+END

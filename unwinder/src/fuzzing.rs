@@ -1,0 +1,73 @@
+//! Each function gives any bytes to one private parser, and uses all that comes of them.
+
+use std::io::Cursor;
+
+use bytes::Bytes;
+use ringtap_proto::record::Mmap;
+
+use crate::Inspector;
+use crate::art::descriptor::Descriptor;
+use crate::art::dex::{Dex, Header};
+use crate::art::dex_files::DexFiles;
+use crate::jit::{JitCode, Note};
+use crate::symbolizer::breakpad::{self, Breakpad};
+
+/// The input's own words, as likely addresses.
+fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
+    bytes.windows(8).take(512).filter_map(|word| Some(u64::from_le_bytes(*word.first_chunk()?)))
+}
+
+pub fn jitdump(bytes: &[u8]) {
+    let note = if bytes.starts_with(b"DTiJ") { Note::Dump } else { Note::PerfMap };
+    let mut jit = JitCode::new(1);
+    jit.follow(note, Box::new(Cursor::new(bytes.to_vec())));
+    for time in [1 << 40, u64::MAX] {
+        jit.advance(time);
+        words(bytes).for_each(|address| drop((jit.function(address), jit.recipe(address))));
+    }
+    jit.round(u64::MAX, true);
+}
+
+pub fn dex(bytes: &[u8]) {
+    let Some(header) = Header::parse(bytes) else { return };
+    let dex = Dex::new(header, Bytes::copy_from_slice(bytes));
+    for offset in (0..bytes.len() as u64).step_by(4) {
+        dex.method_at(offset).and_then(|(_, method)| dex.name(method));
+    }
+}
+
+/// A process whose memory starts at address 0.
+struct Process(Vec<u8>);
+
+impl Inspector for Process {
+    fn now(&self) -> u64 {
+        0
+    }
+
+    fn read(&self, _: u32, address: u64, size: usize) -> Option<Vec<u8>> {
+        Some(self.0.get(usize::try_from(address).ok()?..)?.get(..size)?.to_vec())
+    }
+
+    fn mapping_at(&self, _: u32, _: u64) -> Option<(Mmap<'static>, Option<Bytes>)> {
+        Some((Mmap { end: self.0.len() as u64, ..Mmap::default() }, None))
+    }
+}
+
+pub fn art(bytes: &[u8]) {
+    let (process, mut descriptor) = (Process(bytes.to_vec()), Descriptor::new(1, 0));
+    let entries = descriptor.changed_entries(&process).unwrap_or_default();
+    entries.iter().take(64).for_each(|entry| drop(descriptor.file(&process, entry)));
+    let mut files = DexFiles::new(1, Default::default());
+    files.update(&entries);
+    for address in (0..bytes.len() as u64).step_by(16).chain(words(bytes).step_by(8)) {
+        files.frame(&process, address);
+    }
+}
+
+pub fn breakpad(bytes: &[u8]) {
+    breakpad::module_id(bytes);
+    let mut symbols = Breakpad::parse(&Bytes::copy_from_slice(bytes));
+    for address in (0..0x1100).step_by(8).chain([u64::MAX - 1, u64::MAX]) {
+        symbols.find(address, true);
+    }
+}
