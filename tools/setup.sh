@@ -99,7 +99,7 @@ need_playwright() {
 
 # What reads our other formats, and serves symbols.
 need_viewers() {
-  need_packages chromium:chromium dot:graphviz debuginfod:debuginfod zip:zip && need_playwright
+  need_packages chromium:chromium dot:graphviz debuginfod:debuginfod dwz:dwz ip:iproute2 curl:curl zip:zip && need_playwright
 }
 
 need_guest() {

@@ -32,6 +32,7 @@ mod runtimes;
 mod stacks;
 mod stopping;
 mod stripped;
+mod symbol_servers;
 mod symbolizing;
 mod text_formats;
 
@@ -61,6 +62,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         reports::cases,
         pictures::cases,
         symbolizing::cases,
+        symbol_servers::cases,
         origins::cases,
         opening::cases,
         long_runs::cases,

@@ -139,6 +139,7 @@ fn a_bad_server_costs_one_warning_and_leaves_nothing_in_the_cache(it: &Sandbox) 
     let whole = |content: &[u8]| SymbolServer::response(Some(content));
     let answers = [
         (Vec::new(), "server unreachable"),
+        (b"HTTP/1.1 403 Forbidden\r\nConnection: close\r\n\r\n".to_vec(), "refused by the server"),
         (whole(&right)[..5000].to_vec(), "server unreachable"),
         (whole(&right[..5000]), "a damaged file at"),
         (whole(b"<html>Please log in</html>"), "a damaged file at"),
@@ -151,7 +152,7 @@ fn a_bad_server_costs_one_warning_and_leaves_nothing_in_the_cache(it: &Sandbox) 
         });
         let url = server.url.replace("//", "//me:secret@");
         let said = it.ok(&format!("{SYMBOLIZE} --debuginfod {url} -o p.folded -o p.txt")).says(reason).stderr;
-        assert_eq!(said.matches("warning").count(), usize::from(reason.contains("unreachable")), "{said}");
+        assert_eq!(said.matches("warning").count(), usize::from(reason.contains("server")), "{said}");
         assert!(!said.contains("secret") && it.files("cache/*").is_empty(), "{said}");
         assert!(!is_dead || server.requests().len() == 1);
     }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::harness::{
-    Lines, Reader, Sandbox, cases, field, number, sql, tool, traced_perf_trace, varint_field,
+    Reader, Sandbox, cases, field, number, sql, tool, traced_perf_trace, varint_field,
 };
 
 cases![
@@ -19,7 +19,7 @@ cases![
     damaged_debug_files_cost_only_their_lines,
 ];
 
-pub const INLINED: [&str; 2] =
+const INLINED: [&str; 2] =
     ["main;caller;outer;left;leaf ", "main;caller;outer;right;leaf "];
 
 /// Leaves a stripped `app`, and `full/app`.
@@ -38,13 +38,12 @@ pub fn assert_inlined(it: &Sandbox, command: &str) -> String {
 }
 
 #[track_caller]
-pub fn assert_agrees(it: &Sandbox, trace: &str, program: &str, debug_file: &str) -> Lines {
+pub fn assert_agrees(it: &Sandbox, trace: &str, program: &str, debug_file: &str) {
     let mut found = it.lines_in_trace(trace, program);
     let expected = it.addr2line(debug_file, found.keys().copied());
     found.retain(|_, lines| lines.iter().any(|it| it.2 > 0));
     assert_eq!(found, expected);
     assert!(found.values().any(|lines| lines.len() >= 3), "{found:?}");
-    found
 }
 
 /// binutils 2.40 takes the wrong file from GCC's DWARF 5 now and then.
@@ -208,10 +207,9 @@ fn lines_without_a_build_id_stay_with_their_own_profile(it: &Sandbox) {
 }
 
 fn damaged_debug_files_cost_only_their_lines(it: &Sandbox) {
-    build(it, "-static");
+    build(it, "");
     it.record("./app");
-    it.ok("objcopy --only-keep-debug -w -K main -K caller -N '*' full/app app.debug || true
-        objcopy --only-keep-debug --strip-symbol='_*' -w full/app app.debug");
+    it.ok("objcopy --only-keep-debug full/app app.debug");
     let (clean, mut random) = (fs::read(it.path("app.debug")).unwrap(), fastrand::Rng::with_seed(7));
     let samples = it.stat("/samples");
     for _ in 0..60 {

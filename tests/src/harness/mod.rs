@@ -2,10 +2,12 @@
 
 mod cgroup;
 mod guest;
+mod lines;
 mod phone;
 mod profile;
 mod readers;
 mod sandbox;
+mod symbol_server;
 mod targets;
 mod traced_perf;
 mod trials;
@@ -19,8 +21,9 @@ pub use guest::package;
 pub use profile::Profile;
 pub use readers::{Reader, number, sql};
 pub use sandbox::{Job, Run, Sandbox};
+pub use symbol_server::SymbolServer;
 pub use targets::Mode;
-pub use traced_perf::traced_perf_trace;
+pub use traced_perf::{bytes as field, number as varint_field, traced_perf_trace};
 pub(crate) use trials::cases;
 pub use trials::{skip, trial};
 

@@ -7,11 +7,11 @@ fn varint(value: u64) -> Vec<u8> {
     }
 }
 
-fn number(field: u64, value: u64) -> Vec<u8> {
+pub fn number(field: u64, value: u64) -> Vec<u8> {
     [varint(field << 3), varint(value)].concat()
 }
 
-fn bytes(field: u64, content: impl AsRef<[u8]>) -> Vec<u8> {
+pub fn bytes(field: u64, content: impl AsRef<[u8]>) -> Vec<u8> {
     [varint(field << 3 | 2), varint(content.as_ref().len() as u64), content.as_ref().to_vec()]
         .concat()
 }

@@ -35,6 +35,7 @@ struct Server {
     /// The same without a user and a password.
     shown: String,
     has_failed: bool,
+    is_dead: bool,
 }
 
 pub fn is_url(text: &str) -> bool {
@@ -48,7 +49,7 @@ impl Servers {
             let (scheme, rest) = url.split_once("://").unwrap_or_default();
             let user = rest.split('/').next().and_then(|it| it.rfind('@')).map_or(0, |at| at + 1);
             let shown = format!("{scheme}://{}", &rest[user..]);
-            Server { url: url.to_owned(), shown, has_failed: false }
+            Server { url: url.to_owned(), shown, has_failed: false, is_dead: false }
         });
         Self { protocol, servers: servers.collect(), cache }
     }
@@ -103,20 +104,22 @@ impl SymbolSource for Servers {
 }
 
 impl Server {
-    /// One that has failed is not asked again.
+    /// Its first failure is told. It is asked again only if it has answered, as some stores refuse
+    /// what they do not have.
     fn get(&mut self, path: &str, name: &str) -> Result<Bytes, Miss> {
-        if !self.has_failed {
-            match download(&format!("{}/{path}", self.url), name) {
-                Ok(data) => return data.ok_or_else(|| Miss::NotOnServer(self.shown.clone())),
-                Err(error) => terminal::warn(format_args!(
-                    "going on without the symbol server {}: {}",
-                    self.shown,
-                    format!("{error:#}").replace(&self.url, &self.shown)
-                )),
-            }
+        if self.is_dead {
+            return Err(Miss::Unreachable(self.shown.clone()));
         }
-        self.has_failed = true;
-        Err(Miss::Unreachable(self.shown.clone()))
+        let error = match download(&format!("{}/{path}", self.url), name) {
+            Ok(data) => return data.ok_or_else(|| Miss::NotOnServer(self.shown.clone())),
+            Err(error) => format!("{error:#}").replace(&self.url, &self.shown),
+        };
+        self.is_dead = !error.starts_with("the server answered");
+        let server = self.shown.clone();
+        if !std::mem::replace(&mut self.has_failed, true) {
+            terminal::warn(format_args!("cannot get symbols from {server}: {error}"));
+        }
+        Err(if self.is_dead { Miss::Unreachable(server) } else { Miss::Refused(server) })
     }
 }
 
