@@ -31,7 +31,9 @@ fn debuginfod_path() -> String {
 
 /// The server listens on every interface, so it gets a network that has only loopback.
 fn debuginfod_is_asked_once(it: &Sandbox) {
-    ["debuginfod", "dwz", "ip", "curl"].map(tool);
+    for name in ["debuginfod", "dwz", "ip", "curl"] {
+ tool(name);
+}
     if it.run("unshare -rn true").status != 0 {
         skip("it needs a network namespace");
     }
@@ -41,11 +43,11 @@ fn debuginfod_is_asked_once(it: &Sandbox) {
         "serve",
         format!(
             "ip link set lo up
-            debuginfod -F -p 8002 -c 1 -d index.sqlite full 2>server.log &
+            env -u DEBUGINFOD_URLS debuginfod -F -p 8002 -c 1 -d index.sqlite full 2>server.log &
             trap \"kill $!\" EXIT
             scanned() {{ curl -sf --noproxy '*' -o /dev/null $DEBUGINFOD_URLS/buildid/$1/debuginfo; }}
             common=$(readelf -n full/common | awk '/Build ID/ {{ print $3 }}')
-            until scanned {BUILD_ID} && scanned $common; do kill -0 $!; sleep 0.05; done
+            until scanned {BUILD_ID} && scanned $common; do kill -0 $!; ((SECONDS < 60)); sleep 0.05; done
             \"$@\""
         ),
     );

@@ -46,10 +46,10 @@ pub fn assert_agrees(it: &Sandbox, trace: &str, program: &str, debug_file: &str)
     assert!(found.values().any(|lines| lines.len() >= 3), "{found:?}");
 }
 
-/// binutils 2.40 takes the wrong file from GCC's DWARF 5 now and then.
+/// binutils 2.40 misses some of the inlined functions in DWARF 5.
 fn lines_agree_with_addr2line(it: &Sandbox) {
     it.compile("gcc", "-g -gdwarf-4 -no-pie $W/inlined.c -o c");
-    it.compile("clang", "-g -fuse-ld=lld -Wl,--build-id -x c++ $W/inlined.c -o cpp");
+    it.compile("clang", "-gdwarf-4 -fuse-ld=lld -Wl,--build-id -x c++ $W/inlined.c -o cpp");
     it.ok(&format!("{} -O -g $W/names.rs -o rust", tool("rustc").display()));
     it.record("sh -c './c; ./cpp; ./rust'");
     it.ok("./ringtap symbolize p.data -o lines.pftrace -o lines.data").says("no room for source lines");

@@ -32,6 +32,7 @@ impl Sandbox {
     pub fn lines_in_trace(&self, trace: &str, program: &str) -> Lines {
         let query = format!(
             "select 0, name, '', 0 from stats where value > 0 and severity != 'info'
+               and name != 'perf_cpu_lost_records'
              union all
              select rel_pc, symbol.name, source_file, line_number
                from stack_profile_frame frame
