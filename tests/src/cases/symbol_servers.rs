@@ -20,8 +20,8 @@ const DEBUG_ID: &str = "030201000504070608090A0B0C0D0E0F0";
 const SYMBOLIZE: &str = "./ringtap symbolize p.data --symbol-cache cache";
 
 /// A recording of a stripped `app`, which has [`BUILD_ID`].
-fn record(it: &Sandbox, flags: &str) {
-    build(it, &format!("-Wl,--build-id=0x{BUILD_ID} {flags}"));
+fn record(it: &Sandbox) {
+    build(it, &format!("-static -Wl,--build-id=0x{BUILD_ID}"));
     it.record("./app");
 }
 
@@ -37,8 +37,8 @@ fn debuginfod_is_asked_once(it: &Sandbox) {
     if it.run("unshare -rn true").status != 0 {
         skip("it needs a network namespace");
     }
-    record(it, "");
-    it.compile("gcc", "-s $W/chain.c -o chain");
+    record(it);
+    it.compile("gcc", "-static -s $W/chain.c -o chain");
     it.write(
         "serve",
         format!(
@@ -96,7 +96,7 @@ fn breakpad_symbols_come_from_a_server_or_a_directory(it: &Sandbox) {
     for flags in ["-no-pie", "-fuse-ld=lld -no-pie", "-fuse-ld=lld -pie"] {
         build(it, &format!("-gdwarf-4 -Wl,--build-id=0x{BUILD_ID} {flags}"));
         it.ok("mv app 'a b?c#d%'");
-        it.record("'./a b?c#d%'");
+        it.record("-o p.pb.gz './a b?c#d%'");
         let base = it.ok("readelf -lW full/app | awk '/LOAD/ { print $3; exit }'").stdout;
         it.write("app.sym", breakpad_symbols(it, u64::from_str_radix(&base.trim()[2..], 16).unwrap()));
         it.ok(&format!(
@@ -105,6 +105,7 @@ fn breakpad_symbols_come_from_a_server_or_a_directory(it: &Sandbox) {
         ));
         assert_inlined(it, &format!("{SYMBOLIZE} --breakpad-symbol-server store"));
         assert!(it.text("p.folded").contains(";_start;"));
+        assert_inlined(it, "./ringtap symbolize p.pb.gz --symbol-paths app.sym");
     }
     let path = format!("/symbols/a%20b%3Fc%23d%25/{DEBUG_ID}/a%20b%3Fc%23d%25.sym");
     let server = SymbolServer::with_file(path.clone(), fs::read(it.path("app.sym.gz")).unwrap());
@@ -117,7 +118,7 @@ fn breakpad_symbols_come_from_a_server_or_a_directory(it: &Sandbox) {
 }
 
 fn only_a_server_that_was_named_is_asked(it: &Sandbox) {
-    record(it, "");
+    record(it);
     let server = SymbolServer::with_file(debuginfod_path(), fs::read(it.path("full/app")).unwrap());
     let (url, options) = (&server.url, "--symbol-cache cache --source-lines");
     it.ok(&format!("DEBUGINFOD_URLS={url} ./ringtap record {options} -o p.folded ./app"));
@@ -134,8 +135,8 @@ fn only_a_server_that_was_named_is_asked(it: &Sandbox) {
 }
 
 fn a_bad_server_costs_one_warning_and_leaves_nothing_in_the_cache(it: &Sandbox) {
-    record(it, "");
-    it.compile("gcc", "-g $W/chain.c -o other; strip other -o chain");
+    record(it);
+    it.compile("gcc", "-static -g $W/chain.c -o other; strip other -o chain");
     it.record("sh -c './app; ./chain 20'");
     let [right, other] = ["full/app", "other"].map(|name| fs::read(it.path(name)).unwrap());
     let whole = |content: &[u8]| SymbolServer::response(Some(content));
@@ -161,7 +162,7 @@ fn a_bad_server_costs_one_warning_and_leaves_nothing_in_the_cache(it: &Sandbox) 
 }
 
 fn the_cache_drops_what_was_used_longest_ago(it: &Sandbox) {
-    record(it, "");
+    record(it);
     it.ok("mkdir cache");
     let files = ["build-id-01.sym", "build-id-02.sym", "the user's"];
     for (days, name) in (1..).zip(files) {

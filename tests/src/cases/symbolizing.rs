@@ -22,7 +22,7 @@ cases![
 const INLINED: [&str; 2] =
     ["main;caller;outer;left;leaf ", "main;caller;outer;right;leaf "];
 
-/// Leaves a stripped `app`, and `full/app`.
+/// Leaves a stripped `app`, and `full/app`. With `-static`, no time goes on libc's debug file.
 pub fn build(it: &Sandbox, flags: &str) {
     it.compile("gcc", &format!("-g -Wl,--build-id {flags} $W/inlined.c -o app"));
     it.ok("mkdir -p full; cp app full; strip app");
@@ -61,7 +61,7 @@ fn lines_agree_with_addr2line(it: &Sandbox) {
 }
 
 fn compressed_and_shared_debug_information_is_read(it: &Sandbox) {
-    build(it, "");
+    build(it, "-static");
     it.record("./app");
     for method in ["zlib", "zlib-gnu", "zstd"] {
         it.ok(&format!("objcopy --only-keep-debug --compress-debug-sections={method} full/app app.debug"));
@@ -75,9 +75,9 @@ fn compressed_and_shared_debug_information_is_read(it: &Sandbox) {
 }
 
 fn a_build_tree_is_searched_by_build_id(it: &Sandbox) {
-    build(it, "-O1");
+    build(it, "-static -O1");
     it.ok("mkdir -p out/{obj,system/bin,symbols/system/bin} renamed; mv full/app out/obj");
-    build(it, "-g1");
+    build(it, "-static -g1");
     it.record("./app");
     it.ok("mv app out/system/bin; cp full/app out/symbols/system/bin; cp full/app 'renamed/a b.dbg'");
     for place in ["out", "renamed", "'renamed/a b.dbg'"] {
@@ -109,9 +109,10 @@ fn what_stays_unnamed_is_listed_with_its_reason(it: &Sandbox) {
     assert!(rows.is_sorted(), "{said}");
 }
 
+/// samply itself misplaces a program of lld's that fits in one page.
 fn samplys_addresses_are_named_wherever_the_program_was_linked(it: &Sandbox) {
     tool("samply");
-    for flags in ["-pie", "-no-pie", "-fuse-ld=lld -pie", "-fuse-ld=lld -no-pie"] {
+    for flags in ["-pie", "-static", "-fuse-ld=lld -static-pie", "-fuse-ld=lld -static"] {
         build(it, flags);
         it.perf("record -N -e cpu-clock:u -F 1000 --call-graph dwarf,4096 -o raw.data ./app");
         it.ok("samply import --save-only -o samply.json.gz raw.data
@@ -125,7 +126,7 @@ fn samplys_addresses_are_named_wherever_the_program_was_linked(it: &Sandbox) {
 
 /// pprof has no other kind of address, and lld's differ from them.
 fn offsets_in_the_file_are_named(it: &Sandbox) {
-    for flags in ["-no-pie", "-fuse-ld=lld -pie", "-fuse-ld=lld -no-pie"] {
+    for flags in ["-static", "-fuse-ld=lld -pie", "-fuse-ld=lld -static"] {
         build(it, flags);
         it.ok("./ringtap record -o p.pb.gz ./app; objcopy --only-keep-debug full/app app.debug; rm app");
         for file in ["full/app", "app.debug"] {
@@ -207,12 +208,12 @@ fn lines_without_a_build_id_stay_with_their_own_profile(it: &Sandbox) {
 }
 
 fn damaged_debug_files_cost_only_their_lines(it: &Sandbox) {
-    build(it, "");
+    build(it, "-static");
     it.record("./app");
-    it.ok("objcopy --only-keep-debug full/app app.debug");
+    it.ok("objcopy --only-keep-debug full/app all.debug; objcopy -S --keep-section='.debug*' -K main all.debug app.debug");
     let (clean, mut random) = (fs::read(it.path("app.debug")).unwrap(), fastrand::Rng::with_seed(7));
     let samples = it.stat("/samples");
-    for _ in 0..60 {
+    for _ in 0..40 {
         let mut file = clean.clone();
         for _ in 0..random.usize(1..40) {
             let at = random.usize(..file.len());

@@ -128,8 +128,10 @@ fn explain(image: Option<&Image>, symbolizer: &Symbolizer) -> String {
             "a runtime's code can be named only while recording".to_owned()
         }
         ImageKind::Elf | ImageKind::Opaque => {
-            let misses: Vec<_> = symbolizer.misses(image).iter().map(|it| it.to_string()).collect();
-            misses.join("; ").replace(&format!(" in {}", image.path), "")
+            let misses: Vec<_> = symbolizer.misses(image).iter().map(Miss::to_string).collect();
+            let own = format!(" in {}", image.path);
+            let misses: Vec<_> = misses.iter().map(|it| it.strip_suffix(&own).unwrap_or(it)).collect();
+            misses.join("; ")
         }
     };
     let id: String = image.build_id.iter().map(|byte| format!("{byte:02x}")).collect();

@@ -98,6 +98,13 @@ impl Breakpad {
         Some(())
     }
 
+    /// From its first function to its last.
+    pub fn code(&self) -> Range<u64> {
+        let end = self.functions.last().map(|it| it.range.end);
+        let end = end.max(self.starts.last().map(|start| start.saturating_add(1)));
+        self.starts.first().copied().unwrap_or(0)..end.unwrap_or(0)
+    }
+
     /// `address` is a distance from the image's base.
     pub fn find(&mut self, address: u64, wants_lines: bool) -> Answer {
         let before = self.functions.partition_point(|it| it.range.start <= address);

@@ -49,29 +49,37 @@ impl Layout {
         let start = match self.has_code {
             _ if is_whole => None,
             true => Some(elf.address_of_mapping(offset, length)),
-            false => self.start_of_code(length),
+            false => self.code.iter().find_map(|code| first_page(code, length)),
         };
         start.map_or(self.base(), |start| start.wrapping_sub(offset))
     }
 
-    /// The first page of the code whose pages are `length` bytes in all.
-    fn start_of_code(&self, length: u64) -> Option<u64> {
-        PAGE_SIZES.into_iter().find_map(|page| {
-            self.code.iter().find_map(|code| {
-                let start = code.start - code.start % page;
-                (code.end.checked_next_multiple_of(page)? - start == length).then_some(start)
-            })
-        })
-    }
 }
 
-/// An image's base, if there is no ELF file to tell it. It is 0, unless the image runs at its own
-/// addresses. Linkers put those at a multiple of 2 MB, and lld moves the code on by a page.
-pub fn likely_base(mapping: &Mapping) -> u64 {
-    let bias = mapping.image_start.wrapping_sub(mapping.file_offset);
-    match bias % (2 << 20) {
+/// The first page of `code`, if its pages are `length` bytes in all.
+fn first_page(code: &Range<u64>, length: u64) -> Option<u64> {
+    PAGE_SIZES.into_iter().find_map(|page| {
+        let start = code.start - code.start % page;
+        (code.end.checked_next_multiple_of(page)?.checked_sub(start)? == length).then_some(start)
+    })
+}
+
+/// What to add to [`Mapping::image_address`] to get a distance from the base, if there is no ELF
+/// file to tell. `code` is where Breakpad has functions. `None` if any answer would be a guess.
+pub fn bias_without_elf(mapping: &Mapping, code: &Range<u64>) -> Option<u64> {
+    let (offset, length) = (mapping.file_offset, mapping.end.saturating_sub(mapping.start));
+    let bias = mapping.image_start.wrapping_sub(offset);
+    if bias == 0 {
+        // lld and mold put code further from the base than it is in the file.
+        let is_moved =
+            code.end > offset.saturating_add(length) && code.end.saturating_sub(code.start) <= length;
+        return if is_moved { Some(first_page(code, length)?.wrapping_sub(offset)) } else { Some(0) };
+    }
+    // The base is 0, unless the image runs at its own addresses. Those start at a multiple of 2 MB.
+    let base = match bias % (2 << 20) {
         _ if mapping.image_start != mapping.start => 0,
         shift if PAGE_SIZES.contains(&shift) => bias - shift,
         _ => bias,
-    }
+    };
+    Some(base.wrapping_neg())
 }

@@ -7,7 +7,8 @@ use foldhash::{HashMap, HashSet};
 use object::Object;
 use ringtap_proto::Mapping;
 
-use super::layout::likely_base;
+use super::file::Kind;
+use super::layout::bias_without_elf;
 use super::{Answer, Miss, SymbolFile, SymbolSource, Wanted};
 use crate::image::{Search, file_name};
 
@@ -118,13 +119,16 @@ impl Library {
 
     fn answer(&mut self, mapping: &Mapping, address: u64) -> Answer {
         let elves = self.files.iter().filter_map(SymbolFile::elf);
-        let (bias, base) = match elves.max_by_key(|it| it.1.has_code) {
-            Some((elf, layout)) => (layout.bias(elf, mapping), layout.base()),
-            None => (0, likely_base(mapping)),
-        };
+        let best = elves.max_by_key(|it| it.1.has_code);
+        let in_elf = best.map(|(elf, layout)| (layout.bias(elf, mapping), layout.base()));
         let mut answer = Answer::default();
         for (index, file) in self.files.iter_mut().enumerate() {
-            let bias = if file.elf().is_some() { bias } else { bias.wrapping_sub(base) };
+            let bias = match (&file.kind, in_elf) {
+                (Kind::Elf(_), _) => in_elf.map(|it| it.0),
+                (Kind::Breakpad(_), Some((bias, base))) => Some(bias.wrapping_sub(base)),
+                (Kind::Breakpad(symbols), None) => bias_without_elf(mapping, &symbols.code()),
+            };
+            let Some(bias) = bias else { continue };
             let address = mapping.image_address(address).wrapping_add(bias);
             let found = self.answers.entry((index, address));
             let found = found.or_insert_with(|| file.find(address, self.wants_lines));
