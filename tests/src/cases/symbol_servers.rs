@@ -32,8 +32,8 @@ fn debuginfod_path() -> String {
 /// The server listens on every interface, so it gets a network that has only loopback.
 fn debuginfod_is_asked_once(it: &Sandbox) {
     for name in ["debuginfod", "dwz", "ip", "curl"] {
- tool(name);
-}
+        tool(name);
+    }
     if it.run("unshare -rn true").status != 0 {
         skip("it needs a network namespace");
     }
@@ -55,7 +55,10 @@ fn debuginfod_is_asked_once(it: &Sandbox) {
     it.ok("cd full; cp app twin; dwz -m common -M /nowhere/common app twin; rm twin ../app");
     let alone = "DEBUGINFOD_URLS=http://127.0.0.1:8002 unshare -rn";
     let said = assert_inlined(it, &format!("{alone} bash -e serve {SYMBOLIZE}"));
-    assert!(said.contains("no debug information; not on the server http://127.0.0.1:8002"), "{said}");
+    assert!(
+        said.contains("no debug information; not on the server http://127.0.0.1:8002"),
+        "{said}"
+    );
     assert_eq!(it.files("cache/*").len(), 2);
     let said = assert_inlined(it, &format!("{alone} {SYMBOLIZE}"));
     assert!(said.contains("server unreachable"), "{said}");
@@ -79,10 +82,13 @@ fn breakpad_symbols(it: &Sandbox, base: u64) -> String {
         writeln!(records, "FUNC {:x} {size:x} 0 {name}", start - base).unwrap();
         for (address, lines) in lines.iter().map(|it| (it.0 - base, it.1)) {
             for (depth, pair) in lines.windows(2).rev().enumerate() {
-                let (origin, file) = (index(&mut origins, &pair[0].0), index(&mut files, &pair[1].1));
-                writeln!(records, "INLINE {depth} {} {file} {origin} {address:x} 1", pair[1].2).unwrap();
+                let (origin, file) =
+                    (index(&mut origins, &pair[0].0), index(&mut files, &pair[1].1));
+                writeln!(records, "INLINE {depth} {} {file} {origin} {address:x} 1", pair[1].2)
+                    .unwrap();
             }
-            writeln!(records, "{address:x} 1 {} {}", lines[0].2, index(&mut files, &lines[0].1)).unwrap();
+            writeln!(records, "{address:x} 1 {} {}", lines[0].2, index(&mut files, &lines[0].1))
+                .unwrap();
         }
     }
     let list = |kind: &str, texts: &[String]| -> String {
@@ -98,7 +104,10 @@ fn breakpad_symbols_come_from_a_server_or_a_directory(it: &Sandbox) {
         it.ok("mv app 'a b?c#d%'");
         it.record("-o p.pb.gz './a b?c#d%'");
         let base = it.ok("readelf -lW full/app | awk '/LOAD/ { print $3; exit }'").stdout;
-        it.write("app.sym", breakpad_symbols(it, u64::from_str_radix(&base.trim()[2..], 16).unwrap()));
+        it.write(
+            "app.sym",
+            breakpad_symbols(it, u64::from_str_radix(&base.trim()[2..], 16).unwrap()),
+        );
         it.ok(&format!(
             "rm -rf cache a\\ *; gzip -kf app.sym; mkdir -p 'store/a b?c#d%/{DEBUG_ID}'
             cp app.sym 'store/a b?c#d%/{DEBUG_ID}/a b?c#d%.sym'"
@@ -110,7 +119,10 @@ fn breakpad_symbols_come_from_a_server_or_a_directory(it: &Sandbox) {
     let path = format!("/symbols/a%20b%3Fc%23d%25/{DEBUG_ID}/a%20b%3Fc%23d%25.sym");
     let server = SymbolServer::with_file(path.clone(), fs::read(it.path("app.sym.gz")).unwrap());
     for _ in 0..2 {
-        assert_inlined(it, &format!("{SYMBOLIZE} --breakpad-symbol-server {}/symbols/ -o p.pftrace", server.url));
+        assert_inlined(
+            it,
+            &format!("{SYMBOLIZE} --breakpad-symbol-server {}/symbols/ -o p.pftrace", server.url),
+        );
     }
     assert_eq!(server.requests().iter().filter(|it| **it == path).count(), 1);
     assert_agrees(it, "p.pftrace", "a b?c#d%", "full/app");
@@ -127,7 +139,9 @@ fn only_a_server_that_was_named_is_asked(it: &Sandbox) {
     assert_inlined(it, &format!("{SYMBOLIZE} --debuginfod {url} --symbol-paths full"));
     assert!(!server.requests().contains(&debuginfod_path()));
 
-    it.ok(&format!("./ringtap record {options} --debuginfod {url} -o lines.pftrace ./app; rm -r cache"));
+    it.ok(&format!(
+        "./ringtap record {options} --debuginfod {url} -o lines.pftrace ./app; rm -r cache"
+    ));
     assert_inlined(it, "./ringtap convert lines.pftrace");
     assert_inlined(it, &format!("DEBUGINFOD_URLS={url} ./ringtap convert p.pftrace {options}"));
     let report = it.ok(&format!("./ringtap report p.data --symbol-cache other --debuginfod {url}"));
@@ -151,11 +165,22 @@ fn a_bad_server_costs_one_warning_and_leaves_nothing_in_the_cache(it: &Sandbox) 
     for (answer, reason) in answers {
         let is_dead = answer.is_empty();
         let server = SymbolServer::start(move |path| {
-            if is_dead || path == debuginfod_path() { answer.clone() } else { SymbolServer::response(None) }
+            if is_dead || path == debuginfod_path() {
+                answer.clone()
+            } else {
+                SymbolServer::response(None)
+            }
         });
         let url = server.url.replace("//", "//me:secret@");
-        let said = it.ok(&format!("{SYMBOLIZE} --debuginfod {url} -o p.folded -o p.txt")).says(reason).stderr;
-        assert_eq!(said.matches("warning").count(), usize::from(reason.contains("server")), "{said}");
+        let said = it
+            .ok(&format!("{SYMBOLIZE} --debuginfod {url} -o p.folded -o p.txt"))
+            .says(reason)
+            .stderr;
+        assert_eq!(
+            said.matches("warning").count(),
+            usize::from(reason.contains("server")),
+            "{said}"
+        );
         assert!(!said.contains("secret") && it.files("cache/*").is_empty(), "{said}");
         assert!(!is_dead || server.requests().len() == 1);
     }
@@ -177,6 +202,7 @@ fn the_cache_drops_what_was_used_longest_ago(it: &Sandbox) {
     it.ok(&format!("cmp {kept} full/app"));
     assert_eq!(files.map(|name| it.path("cache").join(name).exists()), [true, false, true]);
 
-    let command = format!("./ringtap symbolize p.data --symbol-cache app/cache --debuginfod {}", server.url);
+    let command =
+        format!("./ringtap symbolize p.data --symbol-cache app/cache --debuginfod {}", server.url);
     assert!(assert_inlined(it, &command).contains("cannot keep downloads"));
 }

@@ -19,8 +19,7 @@ cases![
     damaged_debug_files_cost_only_their_lines,
 ];
 
-const INLINED: [&str; 2] =
-    ["main;caller;outer;left;leaf ", "main;caller;outer;right;leaf "];
+const INLINED: [&str; 2] = ["main;caller;outer;left;leaf ", "main;caller;outer;right;leaf "];
 
 /// Leaves a stripped `app`, and `full/app`. With `-static`, no time goes on libc's debug file.
 pub fn build(it: &Sandbox, flags: &str) {
@@ -52,7 +51,8 @@ fn lines_agree_with_addr2line(it: &Sandbox) {
     it.compile("clang", "-gdwarf-4 -fuse-ld=lld -Wl,--build-id -x c++ $W/inlined.c -o cpp");
     it.ok(&format!("{} -O -g $W/names.rs -o rust", tool("rustc").display()));
     it.record("sh -c './c; ./cpp; ./rust'");
-    it.ok("./ringtap symbolize p.data -o lines.pftrace -o lines.data").says("no room for source lines");
+    it.ok("./ringtap symbolize p.data -o lines.pftrace -o lines.data")
+        .says("no room for source lines");
     // What is read back must be the same, with no file to take it from.
     it.ok("mkdir away; mv c cpp rust away; ./ringtap symbolize lines.pftrace -o again.pftrace");
     for program in ["c", "cpp", "rust"] {
@@ -64,7 +64,9 @@ fn compressed_and_shared_debug_information_is_read(it: &Sandbox) {
     build(it, "-static");
     it.record("./app");
     for method in ["zlib", "zlib-gnu", "zstd"] {
-        it.ok(&format!("objcopy --only-keep-debug --compress-debug-sections={method} full/app app.debug"));
+        it.ok(&format!(
+            "objcopy --only-keep-debug --compress-debug-sections={method} full/app app.debug"
+        ));
         assert_inlined(it, "./ringtap symbolize p.pftrace --symbol-paths app.debug");
     }
     tool("dwz");
@@ -79,7 +81,9 @@ fn a_build_tree_is_searched_by_build_id(it: &Sandbox) {
     it.ok("mkdir -p out/{obj,system/bin,symbols/system/bin} renamed; mv full/app out/obj");
     build(it, "-static -g1");
     it.record("./app");
-    it.ok("mv app out/system/bin; cp full/app out/symbols/system/bin; cp full/app 'renamed/a b.dbg'");
+    it.ok(
+        "mv app out/system/bin; cp full/app out/symbols/system/bin; cp full/app 'renamed/a b.dbg'",
+    );
     for place in ["out", "renamed", "'renamed/a b.dbg'"] {
         assert_inlined(it, &format!("./ringtap symbolize p.data --symbol-dir {place}"));
     }
@@ -100,10 +104,15 @@ fn what_stays_unnamed_is_listed_with_its_reason(it: &Sandbox) {
     let said = it.ok("rm gone; cp stripped rebuilt; ./ringtap symbolize p.data -o p.folded").stderr;
     let profile = it.read(Reader::Folded, "p.folded");
     let rows = reasons.map(|(name, reason)| {
-        let (row, line) = said.lines().enumerate().find(|it| it.1.contains(&format!("/{name}"))).unwrap();
+        let (row, line) =
+            said.lines().enumerate().find(|it| it.1.contains(&format!("/{name}"))).unwrap();
         let place = format!("{name}+0x");
-        let samples = profile.samples.iter().filter(|it| it.user.iter().any(|it| it.starts_with(&place)));
-        assert!(line.contains(&format!(" {} samples ", samples.count())) && line.contains(reason), "{said}");
+        let samples =
+            profile.samples.iter().filter(|it| it.user.iter().any(|it| it.starts_with(&place)));
+        assert!(
+            line.contains(&format!(" {} samples ", samples.count())) && line.contains(reason),
+            "{said}"
+        );
         row
     });
     assert!(rows.is_sorted(), "{said}");
@@ -137,7 +146,8 @@ fn offsets_in_the_file_are_named(it: &Sandbox) {
 
 fn record_adds_lines_when_it_has_finished(it: &Sandbox) {
     build(it, "-gdwarf-4");
-    it.record("--source-lines --symbol-paths full --trace-offcpu ./app").says("no room for source lines");
+    it.record("--source-lines --symbol-paths full --trace-offcpu ./app")
+        .says("no room for source lines");
     assert_agrees(it, "p.pftrace", "app", "full/app");
     it.read(Reader::Simpleperf, "p.data").assert_chain(&["caller", "main"]);
     assert_eq!(it.files("*.partial*"), [""; 0]);
@@ -154,7 +164,8 @@ fn module_symbols(path: &str, build_id: &str, address: u64, lines: &[(&str, u64)
 
 /// One sample of a frame at 0x10 in `/lib.so`, with these fields too.
 fn one_sample(sequence: u64, name: &str, frame: &[u8]) -> Vec<u8> {
-    let numbers = |all: &[(u64, u64)]| all.iter().flat_map(|it| varint_field(it.0, it.1)).collect::<Vec<_>>();
+    let numbers =
+        |all: &[(u64, u64)]| all.iter().flat_map(|it| varint_field(it.0, it.1)).collect::<Vec<_>>();
     let string = |number, text| field(number, [varint_field(1, 1), field(2, text)].concat());
     let interned = [
         string(5, name),
@@ -197,21 +208,28 @@ fn perfettos_own_lines_are_read_and_other_packets_kept(it: &Sandbox) {
 /// These lines are in their frames, as Perfetto has them since version 58.
 fn lines_without_a_build_id_stay_with_their_own_profile(it: &Sandbox) {
     for (line, name) in [(7, "first"), (8, "second")] {
-        it.write(name, one_sample(line, name, &[varint_field(5, 1), varint_field(6, line)].concat()));
+        it.write(
+            name,
+            one_sample(line, name, &[varint_field(5, 1), varint_field(6, line)].concat()),
+        );
     }
     it.ok("./ringtap convert first second -o p.pftrace --source-lines");
     let query = "select symbol.name, source_file, line_number from perf_sample
         join stack_profile_callsite site on site.id = callsite_id
         join stack_profile_frame frame on frame.id = frame_id
         join stack_profile_symbol symbol using (symbol_set_id) order by ts";
-    assert_eq!(sql(&it.path("p.pftrace"), query), [["first", "main.py", "7"], ["second", "main.py", "8"]]);
+    assert_eq!(
+        sql(&it.path("p.pftrace"), query),
+        [["first", "main.py", "7"], ["second", "main.py", "8"]]
+    );
 }
 
 fn damaged_debug_files_cost_only_their_lines(it: &Sandbox) {
     build(it, "-static");
     it.record("./app");
     it.ok("objcopy --only-keep-debug full/app all.debug; objcopy -S --keep-section='.debug*' -K main all.debug app.debug");
-    let (clean, mut random) = (fs::read(it.path("app.debug")).unwrap(), fastrand::Rng::with_seed(7));
+    let (clean, mut random) =
+        (fs::read(it.path("app.debug")).unwrap(), fastrand::Rng::with_seed(7));
     let samples = it.stat("/samples");
     for _ in 0..40 {
         let mut file = clean.clone();

@@ -9,8 +9,12 @@ pub type Lines = BTreeMap<u64, Vec<(String, String, u32)>>;
 
 impl Sandbox {
     pub fn addr2line(&self, file: &str, addresses: impl IntoIterator<Item = u64>) -> Lines {
-        self.write("addresses", addresses.into_iter().map(|it| format!("{it:x}\n")).collect::<String>());
-        let text = self.ok(&format!("{} -afiCp -e '{file}' <addresses", tool("addr2line").display()));
+        self.write(
+            "addresses",
+            addresses.into_iter().map(|it| format!("{it:x}\n")).collect::<String>(),
+        );
+        let text =
+            self.ok(&format!("{} -afiCp -e '{file}' <addresses", tool("addr2line").display()));
         let mut lines = Lines::new();
         for entry in format!("\n{}", text.stdout).split("\n0x").skip(1) {
             let (address, rest) = entry.split_once(": ").unwrap();

@@ -36,7 +36,8 @@ impl SymbolServer {
     pub fn response(content: Option<&[u8]>) -> Vec<u8> {
         let (status, body) = content.map_or(("404 Not Found", &[][..]), |it| ("200 OK", it));
         let size = body.len();
-        let head = format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {size}\r\n\r\n");
+        let head =
+            format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {size}\r\n\r\n");
         [head.as_bytes(), body].concat()
     }
 

@@ -130,7 +130,8 @@ fn explain(image: Option<&Image>, symbolizer: &Symbolizer) -> String {
         ImageKind::Elf | ImageKind::Opaque => {
             let misses: Vec<_> = symbolizer.misses(image).iter().map(Miss::to_string).collect();
             let own = format!(" in {}", image.path);
-            let misses: Vec<_> = misses.iter().map(|it| it.strip_suffix(&own).unwrap_or(it)).collect();
+            let misses: Vec<_> =
+                misses.iter().map(|it| it.strip_suffix(&own).unwrap_or(it)).collect();
             misses.join("; ")
         }
     };

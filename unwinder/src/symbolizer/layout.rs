@@ -53,7 +53,6 @@ impl Layout {
         };
         start.map_or(self.base(), |start| start.wrapping_sub(offset))
     }
-
 }
 
 /// The first page of `code`, if its pages are `length` bytes in all.
@@ -71,9 +70,13 @@ pub fn bias_without_elf(mapping: &Mapping, code: &Range<u64>) -> Option<u64> {
     let bias = mapping.image_start.wrapping_sub(offset);
     if bias == 0 {
         // lld and mold put code further from the base than it is in the file.
-        let is_moved =
-            code.end > offset.saturating_add(length) && code.end.saturating_sub(code.start) <= length;
-        return if is_moved { Some(first_page(code, length)?.wrapping_sub(offset)) } else { Some(0) };
+        let is_moved = code.end > offset.saturating_add(length)
+            && code.end.saturating_sub(code.start) <= length;
+        return if is_moved {
+            Some(first_page(code, length)?.wrapping_sub(offset))
+        } else {
+            Some(0)
+        };
     }
     // The base is 0, unless the image runs at its own addresses. Those start at a multiple of 2 MB.
     let base = match bias % (2 << 20) {
