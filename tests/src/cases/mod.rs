@@ -33,6 +33,7 @@ mod stacks;
 mod stopping;
 mod stress;
 mod stripped;
+mod symbol_servers;
 mod symbolizing;
 mod text_formats;
 
@@ -62,6 +63,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         reports::cases,
         pictures::cases,
         symbolizing::cases,
+        symbol_servers::cases,
         origins::cases,
         opening::cases,
         long_runs::cases,
