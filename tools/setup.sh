@@ -83,7 +83,8 @@ need_peers() {
 # Python names its functions for profilers since 3.12, and Debian 12 has 3.11.
 need_runtimes() {
   need_packages node:nodejs javac:default-jdk-headless && conda_env runtimes python=3.13 go-nocgo &&
-    ln -sf ../runtimes/bin/{python3.13,go} "$RINGTAP_CACHE/bin/"
+    ln -sf ../runtimes/bin/{python3.13,go} "$RINGTAP_CACHE/bin/" &&
+    go tool -n pprof >/dev/null # it is compiled when first used
 }
 
 need_perfetto() {

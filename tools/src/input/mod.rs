@@ -54,14 +54,14 @@ pub enum InputFormat {
 
 impl InputFormat {
     fn recognize(start: &[u8]) -> Option<Self> {
-        let mut text = Vec::new();
-        decoded(start).read_to_end(&mut text).ok()?;
+        if perf::recognizes(start) { return Some(Self::PerfData); }
+let mut text = Vec::new(); decoded(start).read_to_end(&mut text).ok()?;
         // Text can pass for protobuf, whose first byte is often a line feed. But no real message
         // is without control characters, and no text has a NUL.
         let may_be_protobuf = text.iter().any(|&it| it < 0x1b && !it.is_ascii_whitespace());
         let may_be_text = !text.iter().take(4096).any(|&it| it == 0);
         Self::value_variants().iter().copied().find(|format| match format {
-            Self::PerfData => perf::recognizes(start),
+            Self::PerfData => false,
             Self::Pprof => may_be_protobuf && pprof::recognizes(start),
             Self::Perfetto => may_be_protobuf && perfetto::is_trace(start),
             _ if !may_be_text => false,

@@ -132,8 +132,8 @@ impl Format {
                 Self::Firefox => {
                     Box::new(FirefoxWriter::new(file.handle()?, header, is_gzip(file.name())))
                 }
-                Self::Svg => pictures::flame_graph(file.handle()?, header, presentation.weight())?,
-                Self::Dot => pictures::call_graph(file.handle()?, header, presentation.weight())?,
+                Self::Svg => pictures::flame_graph(file.handle()?, header)?,
+                Self::Dot => pictures::call_graph(file.handle()?, header)?,
                 Self::Folded => Box::new(FoldedWriter::new(
                     file.handle()?,
                     header,

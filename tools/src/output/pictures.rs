@@ -5,7 +5,6 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 
-use ringtap_proto::folded::Weight;
 use ringtap_proto::summary::{self, CallTree, Group, Measure, Shape, Summarizer};
 use ringtap_proto::{Event, Header, Writer};
 
@@ -14,7 +13,6 @@ type Draw = fn(&mut dyn Write, &CallTree, &Measure) -> io::Result<()>;
 pub fn flame_graph(
     file: File,
     header: &Header,
-    _weight: Weight,
 ) -> io::Result<Box<dyn Writer + Send>> {
     let shape = Shape { group: Some(Group::ThreadName), ..Shape::default() };
     Ok(Box::new(Picture::new(file, header, shape, summary::write_flame_graph)))
@@ -23,7 +21,6 @@ pub fn flame_graph(
 pub fn call_graph(
     file: File,
     header: &Header,
-    _weight: Weight,
 ) -> io::Result<Box<dyn Writer + Send>> {
     Ok(Box::new(Picture::new(file, header, Shape::default(), summary::write_call_graph)))
 }

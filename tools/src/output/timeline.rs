@@ -77,8 +77,8 @@ impl Timeline {
     }
 
     fn split(&mut self, sample: Sample) -> io::Result<()> {
-        let count = if sample.off_cpu.is_some() { 1 } else { sample.count.max(1) };
-        self.added = self.added.saturating_add(count - 1);
+        let count = if sample.off_cpu.is_some() { 1 } else { sample.count };
+        self.added = self.added.saturating_add(count.saturating_sub(1));
         if self.added > MAX_ADDED_SAMPLES {
             return Err(io::Error::new(
                 io::ErrorKind::Unsupported,
