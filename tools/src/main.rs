@@ -52,7 +52,7 @@ enum Cli {
     /// Show a profile in Perfetto, in the Firefox Profiler or as a flame graph
     Open(Box<open::Arguments>),
     /// Finish a recording that was cut off
-    Recover(recover::Arguments),
+    Recover(Box<recover::Arguments>),
     /// Say what this machine allows, and how to allow more
     #[cfg(any(target_os = "linux", target_os = "android"))]
     Doctor,

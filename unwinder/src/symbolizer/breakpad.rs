@@ -153,7 +153,7 @@ fn rows(text: &[u8]) -> Vec<Row> {
         if !fields.skip_word(b"INLINE ") {
             let (range, line, file) = (fields.range()?, fields.number(10)?, fields.number(10)?);
             rows.push(Row { level: 0, range, file, line, origin: 0 });
-        } else if fields.clone().count() % 2 == 0 {
+        } else if fields.clone().count().is_multiple_of(2) {
             let [depth, line, file, origin] = [(); 4].map(|()| fields.number(10));
             let (level, line, file, origin) = (depth?.checked_add(1)?, line?, file?, origin?);
             let ranges = std::iter::from_fn(|| fields.range());
