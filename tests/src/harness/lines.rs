@@ -7,6 +7,12 @@ use super::{Sandbox, sql, tool};
 /// A function, a file and a line, innermost first, by address.
 pub type Lines = BTreeMap<u64, Vec<(String, String, u32)>>;
 
+/// Code that belongs to no line has a file in some readers, and none in others.
+fn place_of(function: &str, file: &str, number: &str) -> (String, String, u32) {
+    let number = number.parse().unwrap_or(0);
+    (function.to_owned(), if number > 0 { file } else { "" }.to_owned(), number)
+}
+
 impl Sandbox {
     pub fn addr2line(&self, file: &str, addresses: impl IntoIterator<Item = u64>) -> Lines {
         self.write(
@@ -22,7 +28,7 @@ impl Sandbox {
                 let line = line.trim_start_matches(" (inlined by) ");
                 let (function, place) = line.rsplit_once(" at ")?;
                 let (file, number) = place.split(" (discriminator").next()?.rsplit_once(':')?;
-                Some((function.to_owned(), file.to_owned(), number.parse().unwrap_or(0)))
+                Some(place_of(function, file, number))
             });
             let places: Vec<_> = places.collect();
             if places.iter().any(|it| it.2 > 0) {
@@ -47,7 +53,7 @@ impl Sandbox {
         let mut lines = Lines::new();
         for row in sql(&self.path(trace), &query) {
             assert_ne!(row[0], "0", "importing {trace}: {}", row[1]);
-            let place = row[3].parse().ok().map(|number| (row[1].clone(), row[2].clone(), number));
+            let place = (row[1] != "[NULL]").then(|| place_of(&row[1], &row[2], &row[3]));
             lines.entry(row[0].parse().unwrap()).or_default().extend(place);
         }
         lines
