@@ -16,10 +16,13 @@ checked_targets=(aarch64-linux-android aarch64-apple-darwin x86_64-pc-windows-ms
 say() { echo "${0##*/}: $*" >&2; }
 have() { command -v "$1" >/dev/null; }
 
+# The linters and the tests may be set up at the same time.
+in_turn() { flock "$RINGTAP_CACHE/$1.lock" "${@:2}"; }
+
 apt_get() {
   local sudo=()
   [[ $EUID == 0 ]] || sudo=(sudo)
-  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@" >&2
+  in_turn apt "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@" >&2
 }
 
 # need_packages [COMMAND:]PACKAGE...: a package is not needed if its command is on the PATH.
@@ -40,13 +43,14 @@ need_python() {
 }
 
 # conda_env NAME PACKAGE...: packages from conda-forge, in $RINGTAP_CACHE/NAME.
-conda_env() {
+conda_env() (
+  exec 9>"$RINGTAP_CACHE/conda.lock" && flock 9
   local home=$RINGTAP_CACHE/$1
   [[ $(cat "$home/.packages" 2>/dev/null) != "${*:2}" ]] || return 0
   say "installing ${*:2}"
   rm -rf "$home"
   micromamba create -q -y -p "$home" -c conda-forge "${@:2}" >&2 && echo "${*:2}" >"$home/.packages"
-}
+)
 
 need_samply() {
   [[ ! -x $RINGTAP_CACHE/bin/samply ]] || return 0
@@ -115,6 +119,11 @@ need_android() {
   need_packages adb:adb smali:libsmali-java zipalign:zipalign && GUEST_KERNEL=arm64-16k "$root/tools/guest" setup || return
   local package
   for package in mksh toybox android-libart; do "$root/tools/guest" package trixie "$package" >/dev/null || return; done
+}
+
+need_linters() {
+  need_packages shellcheck:shellcheck && need_python && cross_cargo --version >/dev/null || return
+  [[ -x $RINGTAP_CACHE/linters/bin/mypy ]] || python3 -m pip install -q --upgrade --target "$RINGTAP_CACHE/linters" ruff mypy
 }
 
 # Cargo of the oldest Rust that we support, with the standard library of every target above.

@@ -102,7 +102,7 @@ impl Drain {
             let mut hollows = self.deep_copy.as_mut().map(|it| it.lend(&mut jobs, &origins));
             let review = |job: &Job<'_>| hollows.iter_mut().for_each(|it| it.learn(job));
             self.workers.run(jobs, review, &mut self.outbox.batch);
-            rings.release();
+            self.is_stale |= rings.release();
             is_done = self.records - first < size as u64;
             self.deep_copy
                 .iter_mut()

@@ -2,6 +2,8 @@
 
 use std::io;
 use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, TrySendError, sync_channel};
 use std::time::Duration;
 
@@ -48,8 +50,9 @@ pub struct Outbox {
     queue: SyncSender<Delivery>,
     /// Emptied batches. Allocating new ones could wait for a lock that the other thread holds.
     spares: Receiver<Batch>,
-    /// How large the batch may grow while the queue is full.
-    limit: usize,
+    /// How many bytes the batches in the queue have, and may have. A batch of copied stacks can be large.
+    queued: Arc<AtomicUsize>,
+    memory: usize,
     /// Whether the last attempt to send found the queue full.
     is_stalled: bool,
     has_room: bool,
@@ -80,8 +83,13 @@ pub fn start<S: Sink>(
     let (queue, deliveries) = sync_channel(length);
     let (give_back, spares) = sync_channel(length);
     let (report, result) = sync_channel(1);
+    let queued = Arc::new(AtomicUsize::new(0));
+    let taken = Arc::clone(&queued);
     let thread = std::thread::Builder::new().name("ringtap-output".to_owned());
     let spawned = thread.spawn(move || {
+        let deliveries = deliveries
+            .into_iter()
+            .inspect(|it: &Delivery| _ = taken.fetch_sub(it.batch.size(), Ordering::Relaxed));
         let written = serve(&mut namer, &mut sink, deliveries, give_back);
         let _ = report.send(written.map(|()| sink));
     });
@@ -93,7 +101,8 @@ pub fn start<S: Sink>(
             marks,
             queue,
             spares,
-            limit: BATCH_SIZE + memory / 4,
+            queued,
+            memory,
             is_stalled,
             has_room: true,
             shed,
@@ -107,7 +116,7 @@ pub fn start<S: Sink>(
 fn serve(
     namer: &mut Namer,
     sink: &mut impl Sink,
-    deliveries: Receiver<Delivery>,
+    deliveries: impl Iterator<Item = Delivery>,
     give_back: SyncSender<Batch>,
 ) -> io::Result<()> {
     for Delivery { mut batch, losses, time, marks } in deliveries {
@@ -149,11 +158,10 @@ impl Outbox {
     /// Lets `change` add events that are no samples. It always runs, so mappings are never lost,
     /// but after a long stall of the output, its events are dropped and counted.
     pub fn add(&mut self, change: impl FnOnce(&mut Batch)) {
-        let (length, is_full) = (self.batch.length(), self.batch.size() >= self.limit);
+        let (length, size) = (self.batch.length(), self.batch.size());
         change(&mut self.batch);
-        if is_full && self.is_stalled {
-            self.dropped += (self.batch.length() - length) as u64;
-            self.batch.truncate(length);
+        if self.is_stalled && size >= BATCH_SIZE + self.memory / 4 {
+            self.dropped += self.batch.thin_out(length, size < BATCH_SIZE + self.memory) as u64;
         }
     }
 
@@ -164,7 +172,15 @@ impl Outbox {
             (self.shed > 0).then_some(Loss::Shed(self.shed)),
             (self.dropped > 0).then_some(Loss::SideBand(self.dropped)),
         ];
-        let sent = self.queue.try_send(Delivery { batch, losses, time, marks });
+        let (size, delivery) = (batch.size(), Delivery { batch, losses, time, marks });
+        // A thread that has stopped takes nothing more, and only the queue can tell of that.
+        let has_room = self.queued.fetch_add(size, Ordering::Relaxed) < self.memory
+            || Arc::strong_count(&self.queued) == 1;
+        let sent = if has_room {
+            self.queue.try_send(delivery)
+        } else {
+            Err(TrySendError::Full(delivery))
+        };
         self.is_stalled = matches!(sent, Err(TrySendError::Full(_)));
         match sent {
             Ok(()) => {
@@ -173,6 +189,7 @@ impl Outbox {
             }
             Err(TrySendError::Disconnected(_)) => self.is_closed = true,
             Err(TrySendError::Full(delivery)) => {
+                self.queued.fetch_sub(size, Ordering::Relaxed);
                 (self.batch, self.marks) = (delivery.batch, delivery.marks);
                 return false;
             }

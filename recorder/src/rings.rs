@@ -123,8 +123,14 @@ impl Rings {
         })
     }
 
-    pub fn release(&mut self) {
-        self.all.iter_mut().for_each(|it| it.ring.release());
+    /// Returns whether side-band records may have found no room. The kernel itself tells that only
+    /// before the ring's next record, and there may never be one.
+    pub fn release(&mut self) -> bool {
+        const LARGEST_MMAP: usize = 4096 + 256;
+        let is_tight = |it: &mut CpuRing| {
+            it.ring.release().is_some_and(|room| room < LARGEST_MMAP) && it.lane == Lane::SideBand
+        };
+        self.all.iter_mut().map(is_tight).filter(|&it| it).count() > 0
     }
 
     /// Whether side-band records that were noted are still unread.

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use ringtap_proto::{Event, Shared, Thread, Verdict};
+use ringtap_proto::{Change, Event, Shared, Thread, Verdict};
 
 use crate::address_space::{AddressSpace, Region};
 use crate::jit::Note;
@@ -27,9 +27,16 @@ impl Batch {
         self.items.push(Item::Event(event));
     }
 
-    /// Drops the events that were added since it had `length` of them, none of which is a sample.
-    pub fn truncate(&mut self, length: usize) {
-        self.items.truncate(length);
+    /// Drops events that were added since it had `length` of them, none of which is a sample, and
+    /// returns how many. If it `spares` any, those are the ones on which later names depend.
+    pub fn thin_out(&mut self, length: usize, spares: bool) -> usize {
+        let is_vital = |item: &Item| match item {
+            Item::Event(Event::Thread { thread, change, .. }) => {
+                thread.is_leader() && *change != Change::Described
+            }
+            _ => matches!(item, Item::Note { .. } | Item::Dump { .. } | Item::Art { .. }),
+        };
+        self.items.extract_if(length.., |item| !(spares && is_vital(item))).count()
     }
 
     /// How many events it holds.

@@ -29,12 +29,9 @@ pub struct Job<'a> {
 }
 
 impl Job<'_> {
-    /// Once it is unwound: whether it needed more of its stack than it had.
-    pub fn lacked_stack(&self) -> bool {
-        matches!(
-            self.sample.progress,
-            Progress::Unwound(Unwound { verdict: Verdict::Cut(Cut::StackCopyExhausted), .. })
-        )
+    /// Once it is unwound: whether its stack is known to be whole.
+    pub fn is_whole(&self) -> bool {
+        matches!(self.sample.progress, Progress::Unwound(Unwound { verdict: Verdict::Whole, .. }))
     }
 }
 

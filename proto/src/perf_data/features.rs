@@ -162,7 +162,7 @@ fn put_meta_info(out: &mut Vec<u8>, header: &Header, has_kernel: bool) {
         (header.start.realtime / 1_000_000_000).to_string(),
         has_kernel.to_string(),
         // simpleperf then wants a clock first, and shows nothing without one.
-(header.traces_off_cpu() && header.events[0].is_clock()).to_string(),
+        (header.traces_off_cpu() && header.events[0].is_clock()).to_string(),
         env!("CARGO_PKG_VERSION").to_owned(),
         Clock::ALL.map(|clock| header.start.get(clock).to_string()).join(" "),
     ];

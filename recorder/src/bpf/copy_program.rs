@@ -184,6 +184,7 @@ fn find_hollow(program: &mut Assembler, hollows: &Hollows, fields: &Fields) {
         .shift_right(R1, (PAGE / SLOT_SIZE).ilog2() as i32);
     program.address_of(SLOT, &hollows.cell).add(SLOT, R1);
     program.load(R1, SLOT, 0).store(R10, HOLLOW[0], R1).load(R1, SLOT, 8).store(R10, HOLLOW[1], R1);
+    program.jump_if(R1, AtLeast, END, "no hollow"); // it is another stack's
     program.load(R3, SLOT, 16).load(R1, REGISTERS, fields.sp).jump_if(R3, Below, R1, "no hollow");
     for guard in [16, 32] {
         read_word(program.load(R3, SLOT, guard), "no hollow");

@@ -31,7 +31,7 @@ impl Hollows {
     pub fn learn(&mut self, job: &Job<'_>) {
         let Some(&(last_page, _)) = job.pages.last() else { return };
         let slot = &mut self.slots[(last_page / PAGE as u64 % SLOTS as u64) as usize];
-        let Some(hint) = job.hollow.and_then(hint).or(job.lacked_stack().then_some([0; 8])) else {
+        let Some(hint) = job.hollow.and_then(hint).or((!job.is_whole()).then_some([0; 8])) else {
             return;
         };
         if std::mem::replace(slot, hint) != hint {

@@ -1,6 +1,6 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 
 use memmap2::{MmapOptions, MmapRaw};
 
@@ -41,14 +41,16 @@ impl BpfRing {
     pub fn record(&self, position: u64) -> Option<(&[u8], u64)> {
         // SAFETY: the page is aligned, lives as long as `self`, and the kernel stores atomically.
         let head = unsafe { AtomicU64::from_ptr(self.producer.as_mut_ptr().cast()) }
-            .load(Ordering::Acquire);
+            .load(Ordering::Relaxed);
+        fence(Ordering::Acquire); // Rust allows only relaxed loads from read-only pages
         if !(self.released..head).contains(&position) {
             return None;
         }
         let start = self.page_size + (position as usize & (self.size - HEADER_SIZE));
         // SAFETY: likewise: `start` is aligned, and within the data.
         let header = unsafe { AtomicU32::from_ptr(self.producer.as_mut_ptr().add(start).cast()) }
-            .load(Ordering::Acquire);
+            .load(Ordering::Relaxed);
+        fence(Ordering::Acquire);
         let length = (header & !(BUSY | DISCARDED)) as usize;
         if header & BUSY != 0 || start + HEADER_SIZE + length > self.producer.len() {
             return None;

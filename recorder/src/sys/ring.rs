@@ -28,9 +28,9 @@ pub struct Ring {
     head: u64,
     /// Where the oldest unread record is. It is published only by `release`.
     tail: Cell<u64>,
-    /// The tail when the head was last noted.
-    earlier_tail: u64,
-    /// The least room that there can have been while the latest records were written.
+    /// The tail that the kernel knows, and its head when it was told.
+    released: (u64, u64),
+    /// The least room that there was while the latest records were written.
     pub least_room: usize,
     /// A copy of the record that wraps around the end. Between tail and head, there is at most one.
     unwrapped: OnceCell<Vec<u8>>,
@@ -50,7 +50,7 @@ impl Ring {
             size,
             head: 0,
             tail: Cell::new(0),
-            earlier_tail: 0,
+            released: (0, 0),
             least_room: size,
             unwrapped: OnceCell::new(),
         })
@@ -62,16 +62,14 @@ impl Ring {
         unsafe { AtomicU64::from_ptr(self.map.as_mut_ptr().add(offset).cast()) }
     }
 
+    fn present_head(&self) -> u64 {
+        self.control(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire)
+    }
+
     /// Notes how far the kernel has written. Later records are not seen until the next call.
     pub fn note_head(&mut self) {
-        self.release();
-        let head =
-            self.control(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
-        if head != self.head {
-            self.least_room =
-                self.size.saturating_sub(head.wrapping_sub(self.earlier_tail) as usize);
-        }
-        (self.head, self.earlier_tail) = (head, self.tail.get());
+        self.unwrapped.take();
+        self.head = self.present_head();
     }
 
     fn unread(&self) -> usize {
@@ -114,10 +112,16 @@ impl Ring {
         Some(record)
     }
 
-    /// Gives the room of the records that have been read back to the kernel.
-    pub fn release(&mut self) {
-        self.unwrapped.take();
+    /// Gives the room of the records that have been read back to the kernel. Returns
+    /// [`Self::least_room`] if that is new.
+    pub fn release(&mut self) -> Option<usize> {
+        let head = self.present_head();
+        let (tail, earlier_head) = std::mem::replace(&mut self.released, (self.tail.get(), head));
+        let room = (head != earlier_head)
+            .then(|| self.size.saturating_sub(head.wrapping_sub(tail) as usize));
+        self.least_room = room.unwrap_or(self.least_room);
         self.control(offset_of!(perf_event_mmap_page, data_tail))
             .store(self.tail.get(), Ordering::Release);
+        room
     }
 }

@@ -12,6 +12,7 @@ cases![
     a_recorder_that_is_stopped_for_seconds_counts_what_it_lost,
     a_stalled_output_sheds_samples_and_no_mapping,
     a_recorder_without_descriptors_keeps_its_samples,
+    a_lost_mapping_is_made_up_for_though_no_record_follows,
     workers_give_each_sample_the_mappings_of_its_time,
 ];
 
@@ -88,6 +89,17 @@ fn a_recorder_without_descriptors_keeps_its_samples(it: &Sandbox) {
     assert_eq!(it.stat("/lost"), 0);
     assert!(it.stat("/cut_reasons/image_unreadable") > 1500, "{}", it.stats());
     assert_eq!(it.read(Reader::Perfetto, "p.pftrace").samples.len(), it.stat("/samples"));
+}
+
+fn a_lost_mapping_is_made_up_for_though_no_record_follows(it: &Sandbox) {
+    it.build("flood");
+    it.build_plugins(&["late"]);
+    let profile = it.fold("./flood");
+    assert!(
+        it.stat("/side_band_lost") > 0 && profile.in_leaf("late_work").len() > 300,
+        "{}",
+        it.stats()
+    );
 }
 
 fn workers_give_each_sample_the_mappings_of_its_time(it: &Sandbox) {

@@ -120,9 +120,10 @@ impl Conversion {
     }
 
     pub fn merge<'a>(&self, inputs: &'a [Input]) -> Result<Merged<'a>> {
-        Merged::open(inputs, &self.naming, None, &self.selection).map(Merged::insisting) }
+        Merged::open(inputs, &self.naming, None, &self.selection).map(Merged::insisting)
+    }
 
-fn next(&self, merged: &mut Merged<'_>) -> Result<Option<Event>> {
+    fn next(&self, merged: &mut Merged<'_>) -> Result<Option<Event>> {
         loop {
             match (merged.next()?, &self.only) {
                 (

@@ -54,8 +54,11 @@ pub enum InputFormat {
 
 impl InputFormat {
     fn recognize(start: &[u8]) -> Option<Self> {
-        if perf::recognizes(start) { return Some(Self::PerfData); }
-let mut text = Vec::new(); decoded(start).read_to_end(&mut text).ok()?;
+        if perf::recognizes(start) {
+            return Some(Self::PerfData);
+        }
+        let mut text = Vec::new();
+        decoded(start).read_to_end(&mut text).ok()?;
         // Text can pass for protobuf, whose first byte is often a line feed. But no real message
         // is without control characters, and no text has a NUL.
         let may_be_protobuf = text.iter().any(|&it| it < 0x1b && !it.is_ascii_whitespace());

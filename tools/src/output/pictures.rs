@@ -10,18 +10,12 @@ use ringtap_proto::{Event, Header, Writer};
 
 type Draw = fn(&mut dyn Write, &CallTree, &Measure) -> io::Result<()>;
 
-pub fn flame_graph(
-    file: File,
-    header: &Header,
-) -> io::Result<Box<dyn Writer + Send>> {
+pub fn flame_graph(file: File, header: &Header) -> io::Result<Box<dyn Writer + Send>> {
     let shape = Shape { group: Some(Group::ThreadName), ..Shape::default() };
     Ok(Box::new(Picture::new(file, header, shape, summary::write_flame_graph)))
 }
 
-pub fn call_graph(
-    file: File,
-    header: &Header,
-) -> io::Result<Box<dyn Writer + Send>> {
+pub fn call_graph(file: File, header: &Header) -> io::Result<Box<dyn Writer + Send>> {
     Ok(Box::new(Picture::new(file, header, Shape::default(), summary::write_call_graph)))
 }
 

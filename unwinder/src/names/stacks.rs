@@ -143,7 +143,7 @@ impl Stacks {
 impl Known {
     /// Stacks go before frames and functions, which cost much more to make again.
     fn make_room(&mut self, memory: usize) {
-        if self.new_size < NURSERY.min(memory / 4) {
+        if self.new_size < NURSERY.min(memory / 4) && self.size <= memory / 2 {
             return;
         }
         self.stacks.retain(|_, (_, has_recurred)| *has_recurred);
