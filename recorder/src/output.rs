@@ -24,7 +24,7 @@ pub trait Sink: Send + 'static {
     /// The stacks that follow may run through Android's runtime.
     fn expect_art(&mut self);
 
-    /// Every event up to `time` has been given. This comes at least four times a second, and
+    /// Every event up to `time` has been given. This comes at least twice a second, and
     /// tells whether the recording should go on.
     fn reached(&mut self, time: u64) -> io::Result<ControlFlow<()>>;
     /// Something is due at `time`, up to which every event has been given.

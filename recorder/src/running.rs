@@ -16,12 +16,15 @@ use crate::newcomers::{LOOK_NS, Newcomers};
 use crate::rings::{CpuRing, Lane, Rings};
 use crate::signals::Signals;
 use crate::target::Scope;
-use crate::{Awaited, Budget, Error, Mark, Notice, Stop, files, machine, processes, sys};
+use crate::{Awaited, Budget, Error, Mark, Notice, Stop, files, machine, processes, sizing, sys};
 
 /// A record is timed before it is written. Younger ones than this wait, in case an older follows.
 const MARGIN_NS: u64 = 200_000;
 /// How often the rings are drained, however empty.
 const TICK_NS: u64 = 250_000_000;
+/// Up to this many samples a second, waking with cold caches is most of the cost, and ticks come half as
+/// often. Not on Android, whose runtime is read at each tick.
+const LOW_RATE: u64 = 200;
 /// A container may get no news of CPUs, so the list is also read once in this many ticks.
 const SLOW_TICKS: u64 = 4;
 /// Side-band records come in bursts. For as long as they do, they are collected this often.
@@ -44,6 +47,7 @@ pub struct Running {
     clock: Clock,
     clocks: Clocks,
     is_sampling: bool,
+    tick_ns: u64,
     ticks: u64,
     /// Whether deep stacks depend on joining.
     pub must_join: bool,
@@ -66,6 +70,8 @@ impl Running {
         rings: Rings,
         drain: Drain,
     ) -> Self {
+        let is_rare =
+            |event: &EventType| sizing::samples_per_second(event).is_some_and(|it| it <= LOW_RATE);
         Self {
             hotplug: Hotplug::listen(),
             online: rings.cpus().collect(),
@@ -73,6 +79,11 @@ impl Running {
             clock: header.clock,
             clocks: header.start,
             is_sampling: false,
+            tick_ns: if header.events.iter().all(is_rare) && !machine::is_android() {
+                2 * TICK_NS
+            } else {
+                TICK_NS
+            },
             ticks: 0,
             must_join: false,
             stale: Vec::new(),
@@ -122,8 +133,9 @@ impl Running {
             }
             let records = self.drain.records;
             let is_busy = self.drain() | self.reread_some();
-            if now >= next_tick || !self.drain.outbox.marks.is_empty() {
-                next_tick = now + TICK_NS;
+            // A tick that is nearly due is not worth another wake-up.
+            if now + self.tick_ns / 4 >= next_tick || !self.drain.outbox.marks.is_empty() {
+                next_tick = now + self.tick_ns;
                 self.tick();
                 if !self.budget.enforce(
                     self.rings.bytes() + self.drain.deep_copy.as_ref().map_or(0, DeepCopy::bytes),

@@ -104,7 +104,7 @@ pub fn candidates(
         return holds_two(&sizes).then(|| vec![sizes]).ok_or(too_small);
     }
     let slot = (sizes(LARGEST_RING).stack_copy as usize).max(4096);
-    let slots = if rate > 8000 { 256 } else { (rate * HELD_MS / 1000).clamp(32, 128) };
+    let slots = if rate > 8000 { 256 } else { (rate * HELD_MS / 1000).clamp(64, 128) };
     let best = (slot * slots).next_power_of_two().min(LARGEST_RING);
     let rings = std::iter::successors(Some(best), |ring| Some(ring / 2));
     let mut candidates: Vec<_> =

@@ -1,13 +1,11 @@
 //! What passes from the [`Tracker`](crate::Tracker) to the [`Namer`](crate::Namer).
 
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use ringtap_proto::{Change, Event, Shared, Thread, Verdict};
 
 use crate::address_space::{AddressSpace, Region};
-use crate::jit::Note;
+use crate::jit::{Confirmed, Note};
 use crate::off_cpu::Switch;
 use crate::system::GrowingFile;
 use crate::unwind::{Ending, Seam, Snapshot, Trail};
@@ -64,10 +62,10 @@ pub(crate) enum Item {
         note: Note,
         file: GrowingFile,
     },
-    /// The process has a jitdump, and the tracker wants to know whether that has unwind tables.
+    /// The process has a jitdump.
     Dump {
         pid: u32,
-        is_plain: Arc<AtomicBool>,
+        confirmed: Confirmed,
     },
     /// The process has Android's runtime.
     Art {

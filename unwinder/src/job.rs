@@ -9,6 +9,7 @@ use ringtap_proto::{Arch, Cut, Verdict};
 use crate::Settings;
 use crate::batch::{Batch, Item, Progress, UnnamedSample, Unwound};
 use crate::failure::Quota;
+use crate::jit::Confirmed;
 use crate::system::StackWatcher;
 use crate::unwind::{
     Ending, Hollow, Memory, Patience, Scene, Snapshot, StackPage, Trail, Walker, WouldWait,
@@ -24,8 +25,8 @@ pub struct Job<'a> {
     pub hollow: Option<Hollow>,
     pub(crate) sample: UnnamedSample,
     pub(crate) place: usize,
-    /// Whether its process may have described its generated code with unwind tables.
-    pub(crate) has_jit_tables: bool,
+    /// If its process has a jitdump.
+    pub(crate) dump: Option<Confirmed>,
 }
 
 impl Job<'_> {
@@ -75,11 +76,10 @@ impl Unwinder {
                 Progress::Unwound(Unwound::new(&trail, ending))
             }
             Err(WouldWait) => {
+                let mut snapshot = Snapshot::new(&job.raw.user.unwrap_or_default(), &job.pages);
+                snapshot.first_try = Some(trail.hash());
                 trail.rewind();
-                Progress::Deferred(Box::new(Snapshot::new(
-                    &job.raw.user.unwrap_or_default(),
-                    &job.pages,
-                )))
+                Progress::Deferred(Box::new(snapshot))
             }
         };
         job.sample.addresses = start..addresses.len();
@@ -117,7 +117,8 @@ impl Unwinder {
         let ending = self.walker.walk(&scene, user, trail)?;
         self.reach = scene.memory.reach();
         // Only the namer reads a jitdump's unwind records, and keeps failures.
-        if job.has_jit_tables && trail.has_generated_code
+        let is_unconfirmed = |it: &Confirmed| trail.has_generated_code && !it.has(trail.hash());
+        if job.dump.as_ref().is_some_and(is_unconfirmed)
             || self.quota.claim(ending.verdict).is_some()
         {
             return Err(WouldWait);

@@ -92,7 +92,7 @@ impl Namer {
                     let addresses = &batch.addresses[sample.addresses.clone()];
                     self.take_sample(sample, addresses);
                 }
-                Item::Dump { pid, is_plain } => jit_of(&mut self.jits, pid).is_plain = is_plain,
+                Item::Dump { pid, confirmed } => jit_of(&mut self.jits, pid).confirmed = confirmed,
                 Item::Reserved => {}
             }
         }
@@ -209,6 +209,18 @@ impl Namer {
             .unwrap_or(Verdict::Cut(Cut::ImageUnreadable).into());
         if let (Some(joiner), Some(seam)) = (&self.joiner, &ending.seam) {
             joiner.watcher.watch(thread.tid, seam.inner.sp);
+        }
+        // A function that is not known yet may still come with a table.
+        let is_known = |jit: &&JitCode| {
+            trail.user_addresses().iter().all(|&address| {
+                space.find(address).is_some_and(|it| !it.code.is_generated() || jit.knows(address))
+            })
+        };
+        if ending.verdict == Verdict::Whole
+            && snapshot.first_try == Some(trail.hash())
+            && let Some(jit) = jit.filter(is_known)
+        {
+            jit.confirmed.add(trail.hash());
         }
         if let Some(reason) = self.quota.claim(ending.verdict) {
             self.failures.push(Failure::new(

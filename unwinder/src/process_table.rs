@@ -120,9 +120,8 @@ impl<S: System> ProcessTable<S> {
             {
                 state.generated.followed.push(mmap.inode);
                 if matches!(note, Note::Dump) {
-                    let is_plain =
-                        Arc::clone(state.generated.is_dump_plain.get_or_insert_default());
-                    log.batch.items.push(Item::Dump { pid, is_plain });
+                    let confirmed = state.generated.dump.get_or_insert_default().clone();
+                    log.batch.items.push(Item::Dump { pid, confirmed });
                 }
                 log.batch.items.push(Item::Note { pid, note, file });
             }

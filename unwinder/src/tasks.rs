@@ -1,13 +1,11 @@
 //! The table of processes and threads. Every change to it goes out as an event.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use foldhash::HashMap;
 use ringtap_proto::{Change, Event, Process, Shared, Thread};
 
 use crate::address_space::{AddressSpace, Region};
 use crate::batch::Batch;
+use crate::jit::Confirmed;
 use crate::system::Details;
 
 /// A thread still runs, and can be sampled, for a while after its EXIT record.
@@ -31,19 +29,13 @@ pub struct ProcessState {
 #[derive(Default)]
 pub struct Generated {
     pub has_code: bool,
-    /// If it has a jitdump: whether that has turned out to hold no unwind tables.
-    pub is_dump_plain: Option<Arc<AtomicBool>>,
+    /// If it has a jitdump.
+    pub dump: Option<Confirmed>,
     /// How many bytes of that code have been copied.
     pub copied: u64,
     /// The inodes of the files that are being followed.
     pub followed: Vec<u64>,
     pub libart: Option<Region>,
-}
-
-impl Generated {
-    pub fn may_have_tables(&self) -> bool {
-        self.is_dump_plain.as_ref().is_some_and(|it| !it.load(Ordering::Relaxed))
-    }
 }
 
 struct Departed {

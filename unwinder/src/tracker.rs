@@ -50,7 +50,7 @@ impl<S: System> Tracker<S> {
         });
         let (thread, space) = sampled.filter(|it| (self.filter)(&it.0))?;
         let state = table.tasks.processes.get_mut(&pid);
-        let has_jit_tables = state.as_ref().is_some_and(|state| state.generated.may_have_tables());
+        let dump = state.as_ref().and_then(|state| state.generated.dump.clone());
         if let Some(state) = state.filter(|it| it.is_loading) {
             let pc = raw
                 .user
@@ -85,7 +85,7 @@ impl<S: System> Tracker<S> {
             hollow: None,
             sample,
             place: batch.items.len() - 1,
-            has_jit_tables,
+            dump,
         })
     }
 

@@ -60,7 +60,7 @@ fn a_small_ring_costs_samples_and_no_thread(it: &Sandbox) {
     }
 }
 
-/// Nearly every stack of `maze` is new, so without a ceiling this would take over 40 MB.
+/// Nearly every stack of `maze` is new, so a window that holds them all takes over 30 MB.
 const MAZE: &str =
     "-f 20000 -o p.pftrace --stats stats.json sh -c './maze 3000; touch done; sleep 0.3'";
 
@@ -77,8 +77,8 @@ fn memory_stays_under_its_ceiling(it: &Sandbox) {
         recorder.wait().exits(0);
         peak
     };
-    assert!(peak_kb("") > 20 << 10);
-    assert!(peak_kb("--max-memory 20M") < 14 << 10, "the rings take the rest");
+    assert!(peak_kb("--last 60") > 20 << 10);
+    assert!(peak_kb("--last 60 --max-memory 20M") < 14 << 10, "the rings take the rest");
     assert!(it.stat("/samples") > 30_000, "{}", it.stats());
     it.run("./ringtap record --max-memory 1M true").exits(2).says("at least 12M");
 }

@@ -164,7 +164,7 @@ impl Replay {
         {
             state.generated.followed.push(mmap.inode);
             if matches!(note, Note::Dump) {
-                state.generated.is_dump_plain.get_or_insert_default();
+                state.generated.dump.get_or_insert_default();
             }
             self.batch.items.push(Item::Note { pid, note, file });
         }
@@ -244,7 +244,7 @@ impl Replay {
             // Only the namer reads a jitdump's unwind records.
             if let Some(user) = sample
                 .user
-                .filter(|_| state.generated.may_have_tables() && self.tracer.walker.is_some())
+                .filter(|_| state.generated.dump.is_some() && self.tracer.walker.is_some())
             {
                 trail.rewind();
                 progress = Progress::Deferred(Box::new(Snapshot::new(&user, &[])));

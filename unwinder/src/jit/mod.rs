@@ -1,17 +1,17 @@
 //! What a process says about the code that it generates, and about its own time.
 
+mod confirmed;
 mod dump;
 mod lines;
 mod tail;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use ringtap_proto::{Event, Frame, Function, Image, Loss, Shared, Thread};
 
+pub use self::confirmed::Confirmed;
 use self::dump::{Change, Dump};
 use self::tail::Tail;
 use crate::art::Art;
@@ -24,8 +24,7 @@ const ROUND_SIZE: usize = 32 << 20;
 const LAST_ROUND_SIZE: usize = 2 << 30;
 /// About how many bytes one process's functions may take.
 const MAX_SIZE: usize = 256 << 20;
-/// See [`JitCode::is_plain`].
-const PLAIN_AFTER: u64 = 100;
+
 const MAX_UNNAMED: usize = 200_000;
 const MAX_MARKER_FILES: usize = 1024;
 const MAX_MARKERS_IN_ROUND: usize = 200_000;
@@ -41,10 +40,8 @@ pub enum Note {
 pub struct JitCode {
     pub image: Shared<Image>,
     pub art: Option<Art>,
-    /// Whether many functions have come, and none with an unwind table. The draining thread then
-    /// unwinds by itself, and need not copy stacks.
-    pub is_plain: Arc<AtomicBool>,
-    has_tables: bool,
+    /// It is cleared whenever code goes.
+    pub confirmed: Confirmed,
     /// How often `functions` has changed.
     changes: u64,
     /// By start. They do not overlap.
@@ -84,8 +81,7 @@ impl JitCode {
         Self {
             image: Shared::new(Image::generated(pid)),
             art: None,
-            is_plain: Arc::default(),
-            has_tables: false,
+            confirmed: Confirmed::default(),
             changes: 0,
             functions,
             size,
@@ -158,6 +154,7 @@ impl JitCode {
 
     fn unload(&mut self, start: u64) -> Option<Loaded> {
         self.changes += 1;
+        self.confirmed.clear();
         self.functions.remove(&start).inspect(|loaded| self.size -= loaded.size())
     }
 
@@ -179,8 +176,7 @@ impl JitCode {
         let waiting = self.unnamed.range(range.clone()).filter(|(_, sampled)| time <= **sampled);
         self.named.extend(waiting.map(|(&address, _)| (address, function.clone())));
         self.changes += 1;
-        self.has_tables |= eh_frame.is_some();
-        self.is_plain.store(!self.has_tables && self.changes > PLAIN_AFTER, Ordering::Relaxed);
+
         let loaded = Loaded { function, eh_frame };
         self.size += loaded.size();
         self.functions.insert(range.start, loaded);
@@ -189,6 +185,10 @@ impl JitCode {
     fn find(&self, address: u64) -> Option<&Loaded> {
         Some(self.functions.range(..=address).next_back()?.1)
             .filter(|loaded| address < loaded.end())
+    }
+
+    pub fn knows(&self, address: u64) -> bool {
+        self.find(address).is_some()
     }
 
     /// If there is none yet, its name may still come as [`Self::news`].

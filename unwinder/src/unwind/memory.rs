@@ -119,6 +119,8 @@ pub struct Snapshot {
     registers: Vec<[u8; 8]>,
     stack: Vec<u8>,
     pub pages: Vec<StackPage<Vec<u8>>>,
+    /// The hash of what an earlier walk made of it.
+    pub first_try: Option<u64>,
 }
 
 impl Snapshot {
@@ -128,6 +130,7 @@ impl Snapshot {
             registers: user.registers.0.to_vec(),
             stack: user.stack.to_vec(),
             pages: pages.iter().map(|&(address, bytes)| (address, bytes.to_vec())).collect(),
+            first_try: None,
         }
     }
 
@@ -140,6 +143,7 @@ impl Snapshot {
             registers: registers.iter().map(|register| register.1.to_le_bytes()).collect(),
             stack,
             pages: Vec::new(),
+            first_try: None,
         }
     }
 
