@@ -15,7 +15,6 @@ record -g -z -o perf/compressed
 simpleperf-device record -e cpu-clock:u -f 200 -g --no-dump-kernel-symbols -o perf/simpleperf ./program 20 2>/dev/null
 ringtap record -f 200 --trace-offcpu -o perf:perf/own -o perfetto:perfetto/own -o pprof:p.gz -o firefox:firefox/own \
   -o script:script/own -o folded:folded/own sh -c './program 20; sleep 0.01' 2>/dev/null
-perfetto-sql --convert decompress_packets perfetto/own perfetto/plain
 gunzip <p.gz >pprof/own
 perf script --header -i perf/file >script/perf
 samply import --save-only -o firefox/samply.json perf/file
@@ -23,8 +22,14 @@ smali assemble "$root/tests/android/Cart.smali" -o dex/cart
 
 printf '1000 20 first\n0x1010 0x40 second one\n' >jitdump/map
 python3 - <<'END'
+import re, zlib
 from pathlib import Path
 from struct import pack
+
+# Field 50 of each packet holds more packets, compressed.
+trace = Path("perfetto/own").read_bytes()
+starts = re.finditer(rb"\x92\x03[\x80-\xff]*[\x00-\x7f](?=\x78\x5e)", trace)
+Path("perfetto/plain").write_bytes(b"".join(zlib.decompressobj().decompress(trace[it.end():]) for it in starts))
 
 def record(kind, body):
     return pack("<IIQ", kind, 16 + len(body), 5) + body

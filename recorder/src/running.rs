@@ -379,6 +379,11 @@ impl Running {
                 deep_copy.filter(|_| has_pages).into_iter().for_each(DeepCopy::take_wakeup);
                 Ok([has_signal, has_news])
             }
+            // Our limit on descriptors has been lowered below the number that we wait on.
+            Err(Errno::EINVAL) => {
+                std::thread::sleep(timeout.min(Duration::from_nanos(BURST_NS)));
+                Ok([true, false])
+            }
             Err(errno) => Err(Error::system("wait for samples")(errno)),
         }
     }

@@ -43,9 +43,9 @@ fn without_outermost(name: &str) -> Option<&str> {
     let rest = rest.strip_prefix("<…>").unwrap_or(rest);
     let inner = rest.strip_prefix("::").or(rest.strip_prefix(['.', '/']))?;
     let word = inner.split(|it: char| !it.is_alphanumeric() && it != '_').next()?;
-    let is_extension = ["so", "dylib", "dll", "jar", "apk", "oat", "odex", "vdex", "map"]
-        .contains(&word)
-        || rest.starts_with('.') && inner[word.len()..].starts_with(':');
+    let extensions = ["so", "dylib", "dll", "jar", "apk", "oat", "odex", "vdex", "map"];
+    let is_extension = rest.starts_with('.')
+        && (extensions.contains(&word) || inner[word.len()..].starts_with(':'));
     (!is_extension && !inner.is_empty()).then_some(inner)
 }
 

@@ -112,6 +112,7 @@ fn root_records_every_child_from_its_first_sample(it: &Sandbox) {
 
 /// This is what runs under `run-as`. An emulator would be too slow to show its timing.
 fn an_app_picks_up_each_of_its_processes_within_20_ms(it: &Sandbox) {
+    need_minutes();
     need_root();
     it.compile("gcc", "$W/../android/zygote.c -o zygote64");
     let mut recording = it.start_sampling(
@@ -191,6 +192,7 @@ fn profileable_apps_get_the_systems_recorders(it: &Sandbox) {
 }
 
 fn ctrl_c_delivers_and_a_lost_connection_resumes(it: &Sandbox) {
+    need_minutes();
     let phone = it.phone("arm64", "launcher=");
     let start = || {
         let recording = phone.start(&format!(
@@ -233,6 +235,7 @@ fn ctrl_c_delivers_and_a_lost_connection_resumes(it: &Sandbox) {
 }
 
 fn larger_pages_and_a_bare_root_adbd_need_nothing_else(it: &Sandbox) {
+    need_minutes();
     it.build_for_guest("chain", "");
     let phone = it.phone("arm64-16k", "launcher=; cp chain /tmp; rm -r /system/bin; ln -sf busybox /bin/sh; hash -r; (while :; do /tmp/chain 1000; done) &");
     assert!(phone.shell("grep KernelPageSize /proc/self/smaps").stdout.contains(" 16 kB"));

@@ -22,6 +22,7 @@ cases![
 ];
 
 fn arm64_records_whole_stacks(it: &Sandbox) {
+    need_minutes();
     it.build_for_guest("chain", "");
     it.in_guest("./ringtap record -f 500 -o p.data -o p.pftrace --stats stats.json sh -c './chain 1000; true'");
     it.ok("rm chain");
@@ -55,6 +56,7 @@ fn arm64_unwinds_deep_signed_interrupted_and_32_bit_stacks(it: &Sandbox) {
 
 /// The shared folder is served by modules.
 fn kernel_modules_have_names(it: &Sandbox) {
+    need_minutes();
     it.in_guest(
         "./ringtap record -o p.data -o p.pftrace sh -c 'for n in $(seq 300); do echo >file; done'",
     );
@@ -98,6 +100,7 @@ fn the_whole_machine_is_recorded_but_for_idle_and_ringtap(it: &Sandbox) {
 }
 
 fn hardware_raw_and_tracepoint_events_are_sampled(it: &Sandbox) {
+    need_minutes();
     it.build_for_guest("chain", "");
     it.build_for_guest("sleepy", "");
     let run = it.in_guest(
@@ -129,6 +132,7 @@ fn hardware_raw_and_tracepoint_events_are_sampled(it: &Sandbox) {
 
 /// The CPU is offline when each recording starts, comes, goes, and comes again.
 fn a_cpu_that_returns_is_recorded_again(it: &Sandbox) {
+    need_minutes();
     it.build_for_guest("chain", "");
     it.write(
         "workload",
@@ -154,6 +158,7 @@ fn a_cpu_that_returns_is_recorded_again(it: &Sandbox) {
 }
 
 fn tuning_is_undone_and_throttling_is_told(it: &Sandbox) {
+    need_minutes();
     it.build_for_guest("chain", "");
     let run = it.in_guest(
         "cd /proc/sys/kernel

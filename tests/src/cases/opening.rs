@@ -242,7 +242,7 @@ fn what_cannot_be_shown_is_refused(it: &Sandbox) {
     let on_taken_port = format!("open p.folded --port {}", taken.local_addr().unwrap().port());
     let mistakes = [
         ("open absent.data", 1, "cannot read absent.data"),
-        ("open p.folded --focus absent --port 0", 1, "no samples"),
+        ("open p.folded --focus absent --port 0", 1, "no sample of"),
         ("open p.folded --ui ui.example", 2, "such as http://"),
         ("open p.folded --viewer flamegraph --ui http://localhost", 2, "leave out --ui"),
         (&on_taken_port, 1, "give --port another"),

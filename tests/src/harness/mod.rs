@@ -33,7 +33,7 @@ pub fn missing(what: &str) -> ! {
     skip(format!("{what} is missing: run tools/test"))
 }
 
-/// Ends, in CI alone, a case that takes minutes under emulation.
+/// Ends, in CI alone, an emulated case for which its twenty minutes have no room.
 pub fn need_minutes() {
     if std::env::var_os("CI").is_some() {
         skip("it is too slow for CI: tools/test runs it");
