@@ -1,5 +1,7 @@
 //! The static binaries, and all that must not be tried on the host, on an emulated arm64 machine.
 
+use std::collections::HashSet;
+
 use super::CHAIN;
 use super::attaching::assert_forky;
 use super::deep_stacks::assert_nested;
@@ -221,12 +223,12 @@ fn samples_fall_inside_the_slices_of_a_real_system_trace(it: &Sandbox) {
 /// Linux 5.10 cannot total its losses, and has neither of the BPF programs' helpers.
 fn the_oldest_debian_kernel_records(it: &Sandbox) {
     need_minutes();
-    ["forky", "frames", "chain"].iter().for_each(|name| it.build_for_guest(name, ""));
+    ["forky", "deep", "chain"].iter().for_each(|name| it.build_for_guest(name, ""));
     it.in_guest_with(
         "GUEST_SUITE=bullseye",
         "uname -r >release; cp forky /tmp
         ./ringtap record -a -f 500 -o p.data -o p.pftrace /tmp/forky 30
-        ./ringtap record -f 200 --stats stats.json -o deep.folded ./frames nested 1000
+        ./ringtap record -f 200 --stats stats.json -o deep.folded ./deep 30
         ./ringtap record --trace-offcpu --weight period -o off.folded sleep 1
         ./ringtap record -f 1000 -m 32 --call-graph dwarf,16000 --stats lost.json -o lost.data \
           sh -c 'kill -STOP $PPID; ./chain 500; kill -CONT $PPID; ./chain 200'",
@@ -243,7 +245,8 @@ fn the_oldest_debian_kernel_records(it: &Sandbox) {
     assert!(it.stat("/lost") > 100, "{}", it.stats());
 }
 
-/// Each CPU runs short programs of its own, whose mappings come through its own ring.
+/// Each CPU runs short programs of its own, whose mappings come through its own ring. The
+/// rings are large, because the host may have fewer CPUs, and then stops each for long.
 fn eight_cpus_are_shared_among_workers(it: &Sandbox) {
     need_minutes();
     it.build_for_guest("forky", "");
@@ -251,13 +254,19 @@ fn eight_cpus_are_shared_among_workers(it: &Sandbox) {
     it.in_guest_with(
         "GUEST_CPUS=8",
         "cp forky workload ringtap /tmp; cd /tmp
-        ./ringtap record -a -f 200 --workers 4 -o /share/p.data --stats /share/stats.json sh workload
+        ./ringtap record -a -f 100 -m 4096 --workers 4 -o /share/p.data --stats /share/stats.json sh workload
         ./ringtap record -a -c 100000 -e page-faults --duration 0.1 --stats /share/chosen.json",
     );
-    assert_forky(&it.read(Reader::Simpleperf, "p.data"), 160);
+    let profile = it.read(Reader::Simpleperf, "p.data");
+    let children: HashSet<_> = profile
+        .assert_chain(&["child_leaf", "child_work", "main"])
+        .iter()
+        .map(|it| it.tid)
+        .collect();
+    assert!(children.len() > 140, "only {} of 160 children lived long enough", children.len());
     assert_eq!((it.stat("/workers"), it.stat("/lost")), (4, 0));
     let cpus = it.perf("script -i p.data -F cpu -G");
-    assert_eq!(cpus.lines().collect::<std::collections::HashSet<_>>().len(), 8);
+    assert_eq!(cpus.lines().collect::<HashSet<_>>().len(), 8);
     it.ok("mv chosen.json stats.json");
     assert_eq!(it.stat("/workers"), 2);
 }
