@@ -239,8 +239,8 @@ fn the_oldest_debian_kernel_records(it: &Sandbox) {
         assert!(profile.samples.iter().any(|it| it.kernel.iter().any(|it| it == "el0_sync")));
     }
     assert!(it.stats()["deep_copy"]["allowed"] == false && it.stat("/stacks/joined") > 0);
-    let asleep = it.read(Reader::Folded, "off.folded");
-    assert!(asleep.samples.iter().any(|it| it.weight > 0.95e9), "{:?}", asleep.samples);
+    let weight = |line: &str| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap();
+    assert!(it.text("off.folded").lines().map(weight).max() > Some(950_000_000));
     it.ok("mv lost.json stats.json");
     assert!(it.stat("/lost") > 100, "{}", it.stats());
 }
