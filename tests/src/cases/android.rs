@@ -134,6 +134,7 @@ fn an_app_picks_up_each_of_its_processes_within_20_ms(it: &Sandbox) {
 }
 
 fn run_as_finds_the_apps_processes(it: &Sandbox) {
+    need_minutes();
     let phone = it.phone("arm64", &format!("echo libxul.so >/data/app/{APP}/base.apk"));
     let mut recording = phone.start(&format!("exec {RECORD} --app {APP} --duration 3 -f 200"));
     recording.wait_to_hear("Ctrl-C stops it");

@@ -103,6 +103,11 @@ impl StagedFile {
         &self.name
     }
 
+    /// Unlike [`Self::handle`], it needs no descriptor, of which there may be none left.
+    pub fn append(&self, bytes: &[u8]) -> io::Result<()> {
+        (&self.file).write_all(bytes).map_err(|error| self.explain(error))
+    }
+
     pub fn handle(&self) -> io::Result<File> {
         self.file.try_clone()
     }

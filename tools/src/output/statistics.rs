@@ -1,6 +1,6 @@
 //! `--stats`.
 
-use std::io::{self, Write};
+use std::io;
 
 use ringtap_proto::Stats;
 use serde_json::{Map, Value, json};
@@ -30,6 +30,6 @@ pub fn json(stats: &Stats) -> Value {
 pub fn write(mut file: StagedFile, mut summary: Value, written: &[Written]) -> io::Result<()> {
     let entry = |it: &Written| json!({"path": it.destination.path.to_string_lossy(), "samples": it.samples});
     summary["files"] = written.iter().map(entry).collect();
-    writeln!(file.handle()?, "{summary:#}").map_err(|error| file.explain(error))?;
+    file.append(format!("{summary:#}\n").as_bytes())?;
     file.commit(None)
 }
