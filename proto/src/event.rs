@@ -122,6 +122,7 @@ impl Sample {
     ) -> Self {
         Self { time, cpu, event, period, thread, stack, off_cpu: None, count: 1, labels: None }
     }
+
     /// The end of its interval, or else its time.
     pub fn end(&self) -> u64 {
         self.time.saturating_add(self.off_cpu.map_or(0, |_| self.period))

@@ -44,7 +44,7 @@ impl Header {
     }
 
     /// Whether the recording has [`EventType::off_cpu`].
-    pub fn traces_off_cpu(&self) -> bool {
+    pub(crate) fn traces_off_cpu(&self) -> bool {
         self.events.iter().any(EventType::is_off_cpu)
     }
 }
@@ -166,6 +166,9 @@ pub struct EventType {
 }
 
 impl EventType {
+    /// The name of [`Self::off_cpu`].
+    pub(crate) const OFF_CPU: &str = "sched:sched_switch";
+
     /// The event of a file that gives only a name, and the unit of its periods. The units
     /// `nanoseconds`, `cycles` and `count` are understood.
     pub fn imported(name: &str, unit: &str) -> Self {
@@ -184,13 +187,14 @@ impl EventType {
             unit,
         }
     }
+
     /// The event whose samples are the intervals that threads spend off their CPUs.
     ///
     /// simpleperf and samply look for a tracepoint's name, but it is the software event, which
     /// needs no tracefs.
     pub fn off_cpu() -> Self {
         Self {
-            name: "sched:sched_switch".to_owned(),
+            name: Self::OFF_CPU.to_owned(),
             source: source::SOFTWARE,
             config: software::CONTEXT_SWITCHES,
             rate: Rate::Period(1),
@@ -209,6 +213,16 @@ impl EventType {
         };
         let name = usize::try_from(config).ok().and_then(|it| names.get(it));
         name.map_or_else(|| format!("event-{source}-{config:x}"), |&name| name.to_owned())
+    }
+
+    /// The period of a sample that has none of its own.
+    #[inline]
+    pub(crate) fn usual_period(&self) -> u64 {
+        match self.rate {
+            Rate::Period(period) => period,
+            Rate::Frequency(hertz @ 1..) if self.is_clock() => 1_000_000_000 / hertz,
+            Rate::Frequency(_) => 1,
+        }
     }
 
     /// What its periods count, as [`Self::imported`] takes it.
@@ -230,7 +244,7 @@ impl EventType {
 
     /// Whether this is [`Self::off_cpu`].
     pub fn is_off_cpu(&self) -> bool {
-        self.source == source::SOFTWARE && self.name == Self::off_cpu().name
+        self.source == source::SOFTWARE && self.name == Self::OFF_CPU
     }
 
     /// Whether the event counts nanoseconds on a CPU.

@@ -98,7 +98,12 @@ impl Inventor {
     }
 
     /// The same, at one place in the source: see [`Frame::lines`].
-    pub fn frame_with_lines(&mut self, path: &str, name: &str, lines: &[Line]) -> Shared<Frame> {
+    pub(crate) fn frame_with_lines(
+        &mut self,
+        path: &str,
+        name: &str,
+        lines: &[Line],
+    ) -> Shared<Frame> {
         let known =
             self.libraries.get(path).and_then(|it| it.frames.get(name)?.by_lines.get(lines));
         if let Some(known) = known {

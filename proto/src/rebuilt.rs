@@ -42,6 +42,13 @@ impl Budget {
     }
 }
 
+/// The error for a `sample` with a negative value.
+pub fn negative(sample: &str) -> ReadError {
+    ReadError::Invalid(format!(
+        "{sample} is negative, as in the difference of two profiles; compare those two with `ringtap report --base`"
+    ))
+}
+
 /// An image of the kind that its path suggests.
 pub fn image(path: &str, build_id: Vec<u8>) -> Shared<Image> {
     let (path, kind) = match path {
@@ -68,16 +75,6 @@ pub fn frame(
         Frame::generated(address, mapping.image.clone(), function(address))
     };
     Shared::new(Frame { lines, ..frame })
-}
-
-pub fn to_hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-pub fn from_hex(text: &str) -> Option<Vec<u8>> {
-    let digit = |byte: &u8| char::from(*byte).to_digit(16);
-    let byte = |pair: &[u8]| Some((digit(pair.first()?)? << 4 | digit(pair.get(1)?)?) as u8);
-    text.as_bytes().chunks(2).map(byte).collect()
 }
 
 /// Damages `original` in many ways, and returns how many of the copies could be read to their end.

@@ -19,6 +19,7 @@ pub struct Stack {
 impl Stack {
     /// Stands in for the missing outer frames of a cut stack, where a format holds only names.
     pub const TRUNCATED: &str = "[truncated]";
+
     /// Stands for the stack of a blocked thread that could not be had. It has a frame, because
     /// readers drop a sample without one, or give its time to the thread's previous stack.
     pub fn not_sampled() -> Self {
@@ -72,6 +73,7 @@ impl Frame {
     ) -> Self {
         Self { address, mapping, function, lines: Box::default() }
     }
+
     /// A frame in an [`ImageKind::Generated`] image. Its mapping holds its address alone, because
     /// the code around it comes and goes.
     pub fn generated(
@@ -191,7 +193,7 @@ impl Image {
     }
 
     /// Whether a frame at `path` can only be in a dex file.
-    pub fn holds_dex(path: &str) -> bool {
+    pub(crate) fn holds_dex(path: &str) -> bool {
         [".dex", ".vdex", ".jar", ".apk"].iter().any(|it| path.ends_with(it))
             || path.contains("dalvik-DEX")
             || path.contains(".dex extracted in memory")

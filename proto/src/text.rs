@@ -1,4 +1,4 @@
-//! What the readers of text share: lines, numbers and limits.
+//! What the formats of text share: lines, numbers and limits.
 
 use std::io::BufRead;
 
@@ -78,6 +78,22 @@ impl<'a> Lines<'a> {
     pub fn unexpected(&self, expected: &str) -> ReadError {
         self.error(unexpected(self.text(), expected))
     }
+}
+
+/// Whether one of the lines in or just below a title passes `test`.
+pub fn any_early_line(start: &[u8], test: impl Fn(&str) -> bool) -> bool {
+    let mut lines = Lines::new(start);
+    while lines.number() < 4 * MAX_TITLE_LINES as u64 && lines.advance().unwrap_or(false) {
+        if test(lines.text()) {
+            return true;
+        }
+    }
+    false
+}
+
+/// `name` as a format without escapes can hold it.
+pub fn one_line(name: &str) -> String {
+    name.replace(char::is_control, " ")
 }
 
 /// Says that `line` is not the `expected` thing.

@@ -5,7 +5,7 @@
 
 use super::tree::{Node, Outline, TreeReader};
 use super::{split_process, split_thread};
-use crate::text::{self, Comma, Lines, MAX_TITLE_LINES};
+use crate::text::{self, Comma, Lines};
 use crate::{EventType, Inventor, ReadError, Reader, Source};
 
 const EXPECTED: &str =
@@ -44,13 +44,7 @@ fn unit(name: &str) -> Option<(Measure, u64)> {
 
 /// Whether a file that begins with `start` is of this format.
 pub fn recognizes(start: &[u8]) -> bool {
-    let mut lines = Lines::new(start);
-    while lines.number() < 4 * MAX_TITLE_LINES as u64 && lines.advance().unwrap_or(false) {
-        if is_heading(lines.text()) || Row::parse(lines.text()).is_some() {
-            return true;
-        }
-    }
-    false
+    text::any_early_line(start, |line| is_heading(line) || Row::parse(line).is_some())
 }
 
 /// Reads the whole tree.

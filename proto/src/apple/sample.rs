@@ -2,7 +2,7 @@
 //! tree for each thread, whose rows count the samples of a node and all below it.
 
 use super::tree::{Node, Outline, TreeReader};
-use crate::text::{self, Comma, Lines, MAX_TITLE_LINES};
+use crate::text::{self, Comma, Lines};
 use crate::{EventType, Frame, Inventor, ReadError, Reader, Shared, Source};
 
 const INTRODUCTION: &str = "Analysis of sampling ";
@@ -13,14 +13,10 @@ const EXPECTED: &str = "a row of the call graph, with a count and a name";
 
 /// Whether a file that begins with `start` is of this format.
 pub fn recognizes(start: &[u8]) -> bool {
-    let mut lines = Lines::new(start);
-    while lines.number() < 4 * MAX_TITLE_LINES as u64 && lines.advance().unwrap_or(false) {
-        let line = lines.text().trim_start().replace('\u{a0}', " ");
-        if line == GRAPH || line.starts_with(INTRODUCTION) {
-            return true;
-        }
-    }
-    false
+    text::any_early_line(start, |line| {
+        let line = line.trim_start().replace('\u{a0}', " ");
+        line == GRAPH || line.starts_with(INTRODUCTION)
+    })
 }
 
 /// Reads the whole report, or several that follow one another.

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::json::Json;
-use crate::rebuilt::{self, from_hex};
-use crate::{Frame, ImageKind, Line, Mapping, Shared};
+use crate::{Frame, ImageKind, Line, Mapping, Shared, rebuilt};
 
 /// The format has only addresses within libraries, so each library gets a place of this size.
 const PLACE_SIZE: u64 = 1 << 33;
@@ -86,9 +85,9 @@ pub fn frame(
 fn build_id(entry: &Json) -> Option<Vec<u8>> {
     // On Windows, a code id is a time and a size.
     let is_windows = entry.get("debugName").text().ends_with(".pdb");
-    let whole = from_hex(entry.get("codeId").text()).filter(|it| !it.is_empty() && !is_windows);
-    whole.or_else(|| {
-        let mut id = from_hex(entry.get("breakpadId").text().get(..32)?)?;
+    let whole = hex::decode(entry.get("codeId").text()).ok();
+    whole.filter(|it| !it.is_empty() && !is_windows).or_else(|| {
+        let mut id = hex::decode(entry.get("breakpadId").text().get(..32)?).ok()?;
         [0..4, 4..6, 6..8].into_iter().for_each(|field| id[field].reverse());
         id.iter().any(|&byte| byte != 0).then_some(id)
     })

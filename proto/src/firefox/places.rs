@@ -10,7 +10,6 @@ use fxprof_processed_profile::{
 };
 
 use super::OFF_CPU;
-use crate::rebuilt::to_hex;
 use crate::{ArtPart, Frame, Image, ImageKind, Inventor, Mapping};
 
 /// The libraries, addresses and categories so far.
@@ -47,7 +46,7 @@ fn library(image: &Image) -> LibraryInfo {
         path: image.path.clone(),
         debug_path: image.path.clone(),
         debug_id: DebugId::from_guid_age(&guid, 0).unwrap_or_default(),
-        code_id: (!image.build_id.is_empty()).then(|| to_hex(&image.build_id)),
+        code_id: (!image.build_id.is_empty()).then(|| hex::encode(&image.build_id)),
         arch: None,
         symbol_table: None,
     }

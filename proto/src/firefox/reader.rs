@@ -183,9 +183,7 @@ impl Import {
             time = times.at(row).number().unwrap_or(time + deltas.at(row).number().unwrap_or(0.0));
             let period = weights.at(row).number().unwrap_or(1.0) * scale;
             if period < 0.0 {
-                return Err(ReadError::Invalid(format!(
-                    "sample {row} is negative, as in the difference of two profiles; compare those two with `ringtap report --base`"
-                )));
+                return Err(rebuilt::negative(&format!("sample {row}")));
             }
             // The profiler does not count a sample without a stack either.
             let Some(index) = stacks.at(row).index().filter(|_| period > 0.0) else { continue };

@@ -14,7 +14,7 @@ use fxprof_processed_profile::{
 
 use super::PRODUCT;
 use super::places::{self, Places};
-use crate::{Change, Event, EventType, Header, Loss, Rate, Sample, Shared, Stack, Thread, Writer};
+use crate::{Change, Event, EventType, Header, Loss, Sample, Shared, Stack, Thread, Writer};
 
 /// The nanoseconds between samples, where they are not known.
 const USUAL_INTERVAL: u64 = 1_000_000;
@@ -98,7 +98,10 @@ impl<W: Write> FirefoxWriter<W> {
             is_time: counted.is_none(),
             is_bytes: event.is_some_and(|it| it.period_unit() == "bytes"),
             origin: None,
-            interval: event.and_then(stated_interval),
+            interval: event
+                .filter(|it| it.is_clock())
+                .map(EventType::usual_period)
+                .filter(|&it| it > 1),
             processes: HashMap::default(),
             threads: HashMap::default(),
             tracks: HashMap::default(),
@@ -224,16 +227,6 @@ impl<W: Write> FirefoxWriter<W> {
         };
         let marker = Marker(self.profile.intern_string(name));
         self.profile.add_marker(track, timing, marker);
-    }
-}
-
-fn stated_interval(event: &EventType) -> Option<u64> {
-    match event.rate {
-        Rate::Frequency(hertz @ 1..=1_000_000_000) if event.is_clock() => {
-            Some(1_000_000_000 / hertz)
-        }
-        Rate::Period(period @ 2..) if event.is_clock() => Some(period),
-        _ => None,
     }
 }
 

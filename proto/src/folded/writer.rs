@@ -120,6 +120,7 @@ impl Weight {
     fn adds_off_cpu(self, header: &Header) -> bool {
         self == Self::Period && header.events.first().is_some_and(|it| it.is_clock())
     }
+
     /// The names of the events in `header` that folded stacks of this weight leave out.
     pub fn omitted(self, header: &Header) -> impl Iterator<Item = &str> {
         let others = header.events.iter().skip(1);

@@ -3,8 +3,8 @@
 use foldhash::HashMap;
 
 use super::preamble::Attribute;
+use crate::EventType;
 use crate::record::{Layout, field, is_sample, software, source};
-use crate::{EventType, Rate};
 
 /// An event's index in the header, and a sample's period for it.
 pub type Weight = (usize, u64);
@@ -72,12 +72,7 @@ impl Events {
     /// For a sample that has no counters.
     #[inline]
     pub fn weight(&self, index: usize, period: Option<u64>) -> Option<Weight> {
-        let event = &self.attributes[index].event;
-        let period = period.unwrap_or_else(|| match event.rate {
-            Rate::Period(period) => period,
-            Rate::Frequency(rate) if event.is_clock() => 1_000_000_000 / rate.max(1),
-            Rate::Frequency(_) => 1,
-        });
+        let period = period.unwrap_or_else(|| self.attributes[index].event.usual_period());
         Some((self.places[index]?, period))
     }
 

@@ -87,8 +87,7 @@ pub fn describe(features: &Features, header: &mut Header) {
         let numbers = format!(",{},{}", event.source, event.config);
         let listed = value("event_type_info").lines().find_map(|it| it.strip_suffix(&numbers));
         event.name = listed.unwrap_or(&event.name).to_owned();
-        let is_off_cpu =
-            event.source == source::TRACEPOINT && event.name == EventType::off_cpu().name;
+        let is_off_cpu = event.source == source::TRACEPOINT && event.name == EventType::OFF_CPU;
         match (event.user, event.kernel) {
             _ if is_off_cpu && value("trace_offcpu") == "true" => *event = EventType::off_cpu(),
             (true, false) => event.name.push_str(":u"),

@@ -5,7 +5,8 @@ use std::fmt::Write;
 use bytes::BufMut;
 
 use super::names::{File, Names, Symbol};
-use crate::{Event, Frame, ImageKind};
+use crate::text::one_line;
+use crate::{Event, Frame, Image, ImageKind};
 
 /// Collects the functions of a stream.
 #[derive(Default)]
@@ -36,8 +37,7 @@ impl SymbolFiles {
                     files.push((vec![image.path.clone()], perf_map(&symbols)));
                 }
                 _ => {
-                    let id: String =
-                        image.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+                    let id = hex::encode(&image.build_id);
                     let mut paths = vec![image.path.clone()];
                     if let Some((first, rest)) = id.split_at_checked(2) {
                         paths.extend([
@@ -49,16 +49,12 @@ impl SymbolFiles {
                 }
             }
         }
-        let start = self.0.files.iter().find(|it| it.name == crate::Image::KERNEL);
+        let start = self.0.files.iter().find(|it| it.name == Image::KERNEL);
         if let Some(start) = start.map(|file| file.mapping.start) {
             files.push((vec!["kallsyms".to_owned()], kallsyms(start, &kernel)));
         }
         files
     }
-}
-
-fn one_line(name: &str) -> String {
-    name.replace(char::is_control, " ")
 }
 
 fn perf_map(symbols: &[Symbol]) -> Vec<u8> {

@@ -8,8 +8,8 @@ use super::packets::PacketReader;
 use super::schema::{self, PerfSample, TracePacket};
 use super::vocabulary::{self, text};
 use crate::{
-    Change, Clock, Clocks, Cut, Event, EventType, Header, Loss, OffCpu, Process, Rate, ReadError,
-    Reader, Sample, Shared, Stack, Thread, Verdict,
+    Change, Clock, Clocks, Cut, Event, EventType, Header, Loss, OffCpu, Process, ReadError, Reader,
+    Sample, Shared, Stack, Thread, Verdict,
 };
 
 /// Reads the CPU samples of a Perfetto trace, and passes over all else in it.
@@ -271,13 +271,10 @@ impl<R> PerfettoReader<R> {
         let (total, event) =
             (sample.timebase_count.unwrap_or(0), &self.header.events[sequence.event]);
         // traced_perf's totals also grow with the samples of processes that it leaves out.
-        let period = match event.rate {
-            _ if id >= vocabulary::OWN_SEQUENCES.start => {
-                total.saturating_sub(sequence.totals.insert(sample.cpu, total).unwrap_or(0))
-            }
-            Rate::Period(period) => period,
-            Rate::Frequency(frequency @ 1..) if event.is_clock() => 1_000_000_000 / frequency,
-            Rate::Frequency(_) => 1,
+        let period = if id >= vocabulary::OWN_SEQUENCES.start {
+            total.saturating_sub(sequence.totals.insert(sample.cpu, total).unwrap_or(0))
+        } else {
+            event.usual_period()
         };
         let is_off_cpu = event.is_off_cpu();
         let off_cpu = self.off_cpu.get(&sample.tid).copied().filter(|_| is_off_cpu);

@@ -181,7 +181,7 @@ impl PprofReader {
             let (path, build_id) = (self.copy(entry.path)?, self.copy(entry.build_id)?);
             let image = images.entry((entry.path, entry.build_id)).or_insert_with(|| {
                 let path = if path.is_empty() { Inventor::NO_LIBRARY } else { &path };
-                rebuilt::image(path, rebuilt::from_hex(&build_id).unwrap_or_default())
+                rebuilt::image(path, hex::decode(&build_id).unwrap_or_default())
             });
             let schema::Mapping { id, start, end, file_offset, .. } = *entry;
             // Only the image's program headers could tell better.
@@ -271,9 +271,7 @@ impl PprofReader {
         if row.values.len() != self.column_count {
             return Err(damaged(offset, "a sample does not have one value of each type"));
         } else if row.values.iter().any(|&value| value < 0) {
-            return Err(ReadError::Invalid(format!(
-                "the sample at byte {offset} is negative, as in the difference of two profiles; compare those two with `ringtap report --base`"
-            )));
+            return Err(rebuilt::negative(&format!("the sample at byte {offset}")));
         }
         let frames = row.locations.iter().map(|id| match self.frames.get(id) {
             Some(frame) => Ok(frame.clone()),

@@ -3,7 +3,6 @@
 use foldhash::HashMap;
 
 use super::schema;
-use crate::rebuilt::to_hex;
 use crate::{Frame, ImageKind, Inventor, Label, Mapping, Shared};
 
 /// Gives equal things the same id, in the order of their first use.
@@ -51,7 +50,8 @@ impl Tables {
 
     fn mapping(&mut self, mapping: &Shared<Mapping>) -> &mut schema::Mapping {
         let Mapping { start, end, file_offset, ref image, .. } = **mapping;
-        let (path, build_id) = (self.string(&image.path), self.string(&to_hex(&image.build_id)));
+        let (path, build_id) =
+            (self.string(&image.path), self.string(&hex::encode(&image.build_id)));
         // Generated code has a mapping for each address, and one entry is widened to hold them all.
         let [start_key, offset_key] =
             if end.wrapping_sub(start) == 1 { [0, 0] } else { [start, file_offset] };

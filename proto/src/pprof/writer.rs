@@ -11,7 +11,7 @@ use prost::Message;
 use super::columns::{self, Column, Pair};
 use super::tables::Tables;
 use super::{SIGNATURE, key, labels, schema};
-use crate::{Event, Header, Loss, Rate, Sample, Shared, Stack, Thread, Writer};
+use crate::{Event, EventType, Header, Loss, Sample, Shared, Stack, Thread, Writer};
 
 /// Past this many shortcuts, all are forgotten: readers keep making new identities.
 const MAX_SHORTCUTS: usize = 1 << 20;
@@ -146,11 +146,7 @@ impl<W: Write> PprofWriter<W> {
     fn new_preface(&mut self) -> schema::Profile {
         let shown = self.pairs.first().map(|pair| self.columns[pair.period].clone());
         let period_type = shown.map(|column| self.value_type(&column));
-        let period = self.header.events.first().map_or(0, |event| match event.rate {
-            Rate::Frequency(hertz @ 1..) if event.is_clock() => 1_000_000_000 / hertz,
-            Rate::Period(period) => period,
-            Rate::Frequency(_) => 1,
-        });
+        let period = self.header.events.first().map_or(0, EventType::usual_period);
         let lost = (self.lost > 0).then(|| format!("Lost samples: {}", self.lost));
         let comments = [SIGNATURE].into_iter().chain(lost.as_deref());
         let span = self.span.clone().filter(|_| !self.header.is_untimed);

@@ -13,7 +13,8 @@ pub use abi::{field, software, source};
 pub use choices::{CallGraph, MAX_STACK_COPY, parse_cpu_list};
 pub(crate) use cursor::Cursor;
 pub use cursor::Words;
-pub use layout::{Layout, Malformed, RECORD_HEADER_SIZE, is_sample, record_size};
+pub(crate) use layout::is_sample;
+pub use layout::{Layout, Malformed, RECORD_HEADER_SIZE, record_size};
 
 /// A decoded record, which borrows from its bytes.
 #[derive(Clone, Debug)]

@@ -78,7 +78,7 @@ struct Seen {
 impl Seen {
     /// ringtap and simpleperf give this event the time off the CPU as its period. perf counts it.
     fn is_off_cpu(&self, name: &str) -> bool {
-        name == EventType::off_cpu().name && !self.has_details && self.greatest_period > Some(1000)
+        name == EventType::OFF_CPU && !self.has_details && self.greatest_period > Some(1000)
     }
 
     fn event_type(&self, name: &str) -> EventType {

@@ -6,6 +6,7 @@ use std::io::{self, BufWriter, Write};
 use foldhash::HashMap;
 
 use super::{INLINED, UNKNOWN};
+use crate::text::one_line;
 use crate::{Event, Header, Sample, Stack, Thread, Writer};
 
 /// Once the remembered texts take this many bytes, they are forgotten.
@@ -39,12 +40,8 @@ impl Texts {
     }
 }
 
-fn plain(name: &str) -> String {
-    name.replace(char::is_control, " ")
-}
-
 fn thread_text(thread: &Thread) -> String {
-    let name = plain(&thread.name);
+    let name = one_line(&thread.name);
     let name = Some(name.trim()).filter(|it| !it.is_empty()).unwrap_or(UNKNOWN);
     format!("{name} {}/{}", thread.process.pid, thread.tid)
 }
@@ -53,7 +50,8 @@ fn stack_text(stack: &Stack) -> String {
     let mut text = String::new();
     // Perfetto cuts a name at its last plus sign, so each has an offset.
     let mut add = |address: u64, name: &str, offset: u64, file: &str| {
-        let _ = writeln!(text, "\t{address:16x} {}+{offset:#x} ({})", plain(name), plain(file));
+        let _ =
+            writeln!(text, "\t{address:16x} {}+{offset:#x} ({})", one_line(name), one_line(file));
     };
     for frame in &stack.frames {
         let known = frame.mapping.as_ref().zip(frame.function.as_ref());
@@ -73,7 +71,7 @@ fn stack_text(stack: &Stack) -> String {
 impl<W: Write> ScriptWriter<W> {
     /// Writes nothing yet.
     pub fn new(out: W, header: &Header) -> Self {
-        let events = header.events.iter().map(|it| plain(&it.name).replace(' ', "_")).collect();
+        let events = header.events.iter().map(|it| one_line(&it.name).replace(' ', "_")).collect();
         Self {
             out: BufWriter::with_capacity(1 << 16, out),
             events,

@@ -4,7 +4,6 @@ use std::ops::AddAssign;
 
 use super::grouped;
 use crate::folded::MILLIONTHS;
-use crate::record::source;
 use crate::{EventType, Header, Sample};
 
 /// What some samples come to.
@@ -56,19 +55,13 @@ impl Measure {
     pub fn new(header: &Header, index: usize) -> Self {
         let nothing = EventType::imported("samples", "count");
         let event = header.events.get(index).unwrap_or(&nothing);
-        let unit = match &event.unit {
-            Some(unit) => unit,
-            None if event.is_clock() || event.is_off_cpu() => "nanoseconds",
-            None if (event.source, event.config) == (source::HARDWARE, 0) => "cycles",
-            None => "count",
-        };
         let counts =
             |(at, it): (usize, &EventType)| at == index || event.is_clock() && it.is_off_cpu();
         let counted: Vec<_> = header.events.iter().enumerate().map(counts).collect();
         let omitted = header.events.iter().zip(&counted).filter(|it| !it.1);
         Self {
             event: event.name.clone(),
-            unit: unit.to_owned(),
+            unit: event.period_unit().to_owned(),
             omitted: omitted.map(|it| it.0.name.clone()).collect(),
             shows_samples: !header.is_untimed && event.name != nothing.name,
             counted,

@@ -44,7 +44,7 @@ pub struct Tally {
 
 impl CallTree {
     /// The node above all others.
-    pub const ROOT: usize = 0;
+    pub(super) const ROOT: usize = 0;
 
     pub(super) fn new(places: Vec<Place>, mut nodes: Vec<Node>, compares: bool) -> Self {
         nodes.iter_mut().for_each(|it| it.total = it.own);
