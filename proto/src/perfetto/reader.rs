@@ -15,6 +15,12 @@ use crate::{
 /// Reads the CPU samples of a Perfetto trace, and passes over all else in it.
 pub struct PerfettoReader<R> {
     packets: PacketReader<R>,
+    decoder: Decoder,
+}
+
+/// Makes events of packets.
+#[derive(Default)]
+struct Decoder {
     header: Header,
     boottime_offset: u64,
     /// In the order of their times.
@@ -61,71 +67,17 @@ impl<R: BufRead + Seek> PerfettoReader<R> {
     /// Reads the whole trace once, because sampling sessions and names may come anywhere in it.
     /// If there is none, the header has no events.
     pub fn open(mut input: R) -> Result<Self, ReadError> {
-        let (
-            header,
-            boottime_offset,
-            snapshots,
-            sequences,
-            code,
-            processes,
-            threads,
-            off_cpu,
-            ready,
-        ) = Default::default();
-        let mut survey = PerfettoReader {
-            packets: PacketReader::new(&mut input),
-            header,
-            boottime_offset,
-            snapshots,
-            sequences,
-            code,
-            processes,
-            threads,
-            off_cpu,
-            introduced: HashSet::default(),
-            ready,
-        };
-        while let Some(packet) = survey.packets.next()? {
-            survey.note(packet);
+        let (mut survey, mut decoder) = (PacketReader::new(&mut input), Decoder::default());
+        while let Some(packet) = survey.next()? {
+            decoder.note(packet);
         }
-        let PerfettoReader {
-            mut header,
-            mut snapshots,
-            sequences,
-            code,
-            mut processes,
-            mut threads,
-            off_cpu,
-            introduced,
-            ready,
-            ..
-        } = survey;
-        header.start = snapshots.first().copied().unwrap_or_default();
-        snapshots.sort_by_key(|clocks| clocks.boottime);
-        // Ours describes each thread before its samples. In a system trace, the last word is the best.
-        if !header.is_imported {
-            (processes, threads) = Default::default();
-        }
+        decoder.end_survey();
         input.rewind()?;
-        let (packets, boottime_offset) =
-            (PacketReader::new(input), header.start.offset(Clock::Boottime));
-        Ok(Self {
-            packets,
-            header,
-            boottime_offset,
-            snapshots,
-            sequences,
-            code,
-            processes,
-            threads,
-            off_cpu,
-            introduced,
-            ready,
-        })
+        Ok(Self { packets: PacketReader::new(input), decoder })
     }
 }
 
-impl<R> PerfettoReader<R> {
+impl Decoder {
     /// Takes from a packet what must be known before the first sample.
     fn note(&mut self, packet: TracePacket) {
         self.snapshots.extend(clocks(&packet));
@@ -142,6 +94,16 @@ impl<R> PerfettoReader<R> {
             .for_each(|it| vocabulary::describe_system(*it, &mut self.header));
         packet.process_tree.iter().for_each(|tree| self.describe(tree, 0));
         self.ready.clear();
+    }
+
+    fn end_survey(&mut self) {
+        self.header.start = self.snapshots.first().copied().unwrap_or_default();
+        self.boottime_offset = self.header.start.offset(Clock::Boottime);
+        self.snapshots.sort_by_key(|clocks| clocks.boottime);
+        // Ours describes each thread before its samples. In a system trace, the last word is the best.
+        if !self.header.is_imported {
+            (self.processes, self.threads) = Default::default();
+        }
     }
 
     fn monotonic_time(&self, packet: &TracePacket) -> u64 {
@@ -285,16 +247,16 @@ impl<R> PerfettoReader<R> {
 
 impl<R: BufRead + Seek> Reader for PerfettoReader<R> {
     fn header(&self) -> &Header {
-        &self.header
+        &self.decoder.header
     }
 
     fn read(&mut self) -> Result<Option<Event>, ReadError> {
-        while self.ready.is_empty()
+        while self.decoder.ready.is_empty()
             && let Some(packet) = self.packets.next()?
         {
-            self.take(packet);
+            self.decoder.take(packet);
         }
-        Ok(self.ready.pop_front())
+        Ok(self.decoder.ready.pop_front())
     }
 
     fn is_truncated(&self) -> bool {
