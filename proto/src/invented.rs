@@ -1,5 +1,7 @@
 //! Threads, frames and stacks for files that hold only names.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use foldhash::HashMap;
 
 use crate::{
@@ -16,6 +18,13 @@ const FRAME_SIZE: u64 = 8;
 const KERNEL_START: u64 = 0xffff_ff00_0000_0000;
 /// Once its stacks hold this many frames, they are forgotten.
 const MAX_STACK_FRAMES: usize = 4 << 20;
+
+/// Where a new function goes in the kernel. perf.data holds one kernel, so the functions of all
+/// inputs must lie apart.
+pub fn next_kernel_offset() -> u64 {
+    static USED: AtomicU64 = AtomicU64::new(FUNCTION_SIZE);
+    USED.fetch_add(FUNCTION_SIZE, Ordering::Relaxed) % LIBRARY_SIZE
+}
 
 /// Gives equal names the same identity. It invents an address for each frame, because perf.data
 /// and Perfetto traces need one.
@@ -63,7 +72,8 @@ impl Library {
         function.take_if(|_| offset == 0);
         let function = function.get_or_insert_with(|| {
             self.used += FUNCTION_SIZE;
-            let start = self.mapping.image_start + self.used;
+            let is_kernel = self.mapping.image.kind == ImageKind::Kernel;
+            let start = if is_kernel { KERNEL_START + next_kernel_offset() } else { self.used };
             Shared::new(Function { name: name.to_owned(), start, size: FUNCTION_SIZE })
         });
         let start = self.mapping.start + (function.start - self.mapping.image_start);

@@ -12,6 +12,16 @@ impl Mappings {
         mapping.contains(address).then_some(mapping)
     }
 
+    /// Whether `mapping` is there, or an equal one from another input.
+    pub fn has_equal(&self, mapping: &Shared<Mapping>) -> bool {
+        self.0.get(&mapping.start).is_some_and(|(known, _)| {
+            known.id() == mapping.id()
+                || (known.end, known.file_offset) == (mapping.end, mapping.file_offset)
+                    && known.image.path == mapping.image.path
+                    && known.image.build_id == mapping.image.build_id
+        })
+    }
+
     /// Adds `mapping` in place of those that it overlaps, unless it was there at `time`.
     /// Returns whether it was added.
     pub fn insert(&mut self, mapping: &Shared<Mapping>, time: u64) -> bool {

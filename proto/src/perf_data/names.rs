@@ -5,6 +5,7 @@ use std::collections::btree_map::Entry;
 
 use foldhash::{HashMap, HashSet};
 
+use crate::text::is_digits;
 use crate::{Frame, Function, Image, ImageKind, Mapping, Shared};
 
 /// simpleperf's `FileFeature` message.
@@ -225,8 +226,22 @@ fn alias(path: &str, n: usize) -> String {
 
 /// The path that [`alias`] made `name` from.
 pub fn without_alias(name: &str) -> String {
-    match (name.split_once("/./"), name.rsplit_once('/')) {
-        (Some((directory, _)), Some((_, file))) => format!("{directory}/{file}"),
-        _ => name.to_owned(),
+    let Some((mut directory, file)) = name.rsplit_once('/') else {
+        let numbered = name.strip_suffix(')').and_then(|it| it.rsplit_once(" ("));
+        return numbered.filter(|it| is_digits(it.1)).map_or(name, |it| it.0).to_owned();
+    };
+    while let Some(shorter) = directory.strip_suffix("/.").or(directory.strip_suffix('/')) {
+        directory = shorter;
+    }
+    match name[directory.len()..].find("/./") {
+        Some(at) => format!("{}/{file}", &name[..directory.len() + at]),
+        None => name.to_owned(),
+    }
+}
+
+#[test]
+fn every_alias_leads_back_to_its_path() {
+    for path in ["/lib/a.so", "/a", "./a.out", "//anon", "/opt/./lib/a.so", "[unknown]", "a (b)"] {
+        (0..9).for_each(|n| assert_eq!(without_alias(&alias(path, n)), path));
     }
 }

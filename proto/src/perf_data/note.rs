@@ -1,7 +1,7 @@
 //! What perf.data has no field for goes into the word that the kernel reserves beside each
 //! record's CPU. Other readers skip it.
 
-use crate::{OffCpu, Sample, Verdict};
+use crate::{OffCpu, Verdict};
 
 /// In a LOST record: [`Loss::Shed`](crate::Loss::Shed).
 pub const SHED: u32 = 1;
@@ -21,11 +21,11 @@ fn verdict_code(verdict: Verdict) -> u32 {
     }
 }
 
-pub fn of_sample(sample: &Sample) -> u32 {
-    let state = sample.off_cpu.map_or(0, |OffCpu { preempted, continues }| {
+pub fn of_sample(verdict: Verdict, off_cpu: Option<OffCpu>) -> u32 {
+    let state = off_cpu.map_or(0, |OffCpu { preempted, continues }| {
         OFF_CPU | (u32::from(preempted) * PREEMPTED) | (u32::from(continues) * CONTINUES)
     });
-    verdict_code(sample.stack.verdict) | state
+    verdict_code(verdict) | state
 }
 
 pub fn verdict(note: u32) -> Option<Verdict> {

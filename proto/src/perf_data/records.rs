@@ -5,7 +5,7 @@ use bytes::BufMut;
 use super::note;
 use super::preamble::event_id;
 use crate::record::{context, kind, misc};
-use crate::{Image, ImageKind, Loss, Mapping, Sample, Thread};
+use crate::{Cut, Image, ImageKind, Loss, Mapping, Sample, Thread, Verdict};
 
 /// A record's size must fit in 16 bits.
 const MAX_FRAMES: usize = 8000;
@@ -56,7 +56,10 @@ impl Records {
     pub fn sample(&mut self, sample: &Sample, cgroup: u64) {
         let origin = self.origin(ids(&sample.thread), sample.time, sample.cpu);
         let stack = &sample.stack;
-        let frames = &stack.frames[..stack.frames.len().min(MAX_FRAMES)];
+        let (frames, verdict) = match stack.frames.len() {
+            ..=MAX_FRAMES => (&stack.frames[..], stack.verdict),
+            _ => (&stack.frames[..MAX_FRAMES], Verdict::Cut(Cut::TooDeep)),
+        };
         let (kernel, user) = frames.split_at(stack.kernel_frames.min(frames.len()));
         let parts = [(context::KERNEL, kernel), (context::USER, user)];
         let parts = parts.iter().filter(|(_, frames)| !frames.is_empty());
@@ -65,7 +68,7 @@ impl Records {
         self.record(kind::SAMPLE, mode, |out| {
             out.put_u64_le(event_id(sample.event));
             out.put_u64_le(frames.first().map_or(0, |frame| frame.address));
-            origin.put(note::of_sample(sample), out);
+            origin.put(note::of_sample(verdict, sample.off_cpu), out);
             out.put_u64_le(sample.period);
             out.put_u64_le((parts.clone().count() + frames.len()) as u64);
             for (marker, frames) in parts {

@@ -138,7 +138,10 @@ impl<W: Write + Seek> PerfDataWriter<W> {
             let Some(mapping) = &frame.mapping else { continue };
             if std::mem::replace(&mut previous, mapping.id()) != mapping.id() {
                 let is_new = match mapping.image.kind {
-                    ImageKind::Kernel => self.kernel.insert(mapping, 0),
+                    // A second mapping of the kernel stops Perfetto.
+                    ImageKind::Kernel => {
+                        !self.kernel.has_equal(mapping) && self.kernel.insert(mapping, 0)
+                    }
                     _ => user.insert(mapping, *time),
                 };
                 if is_new {
@@ -209,5 +212,60 @@ impl<W: Write + Seek> Writer for PerfDataWriter<W> {
         self.out.rewind()?;
         self.out.write_all(&preamble::encode(&self.header, self.data_size, &features.numbers()))?;
         self.out.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::perf_data::PerfDataReader;
+    use crate::{Cut, EventType, Image, Inventor, Reader, Stack, Verdict};
+
+    /// A file with a sample of each stack, and the stacks that are read from it.
+    fn round_trip(stacks: &[Shared<Stack>]) -> (Vec<u8>, Vec<Shared<Stack>>) {
+        let events = vec![EventType::imported("cpu", "nanoseconds")];
+        let (header, mut file) = (Header { events, ..Header::default() }, io::Cursor::new(vec![]));
+        let mut writer = PerfDataWriter::new(&mut file, None, &header).unwrap();
+        let thread = Inventor::default().thread(1, "a", 1, "a");
+        for stack in stacks {
+            let sample = Sample::new(1, 0, 0, 1, thread.clone(), stack.clone());
+            writer.write(&Event::Sample(sample)).unwrap();
+        }
+        writer.finish().unwrap();
+        let (mut reader, mut read) = (PerfDataReader::open(&mut file, &[]).unwrap(), Vec::new());
+        while let Some(event) = reader.read().unwrap() {
+            if let Event::Sample(sample) = event {
+                read.push(sample.stack);
+            }
+        }
+        (file.into_inner(), read)
+    }
+
+    #[test]
+    fn a_stack_too_deep_for_a_record_is_marked_as_cut() {
+        let mut inventor = Inventor::default();
+        let frames = vec![inventor.frame("/a", "f"); 8001];
+        let (_, read) = round_trip(&[inventor.stack(&frames[1..]), inventor.stack(&frames)]);
+        let read: Vec<_> = read.iter().map(|it| (it.frames.len(), it.verdict)).collect();
+        assert_eq!(read, [(8000, Verdict::Whole), (8000, Verdict::Cut(Cut::TooDeep))]);
+    }
+
+    #[test]
+    fn merged_inputs_keep_their_names_and_share_the_kernel() {
+        let stacks = [["read", "f"], ["write", "g"]].map(|[kernel, user]| {
+            let mut inventor = Inventor::default();
+            let frames =
+                [inventor.frame(Image::KERNEL, kernel), inventor.frame(Inventor::NO_LIBRARY, user)];
+            inventor.stack(&frames)
+        });
+        let places = |stacks: &[Shared<Stack>]| -> Vec<_> {
+            let frames = stacks.iter().flat_map(|it| &it.frames);
+            frames
+                .map(|it| format!("{} {}", it.name(), it.mapping.as_ref().unwrap().image.path))
+                .collect()
+        };
+        let (file, read) = round_trip(&stacks);
+        assert_eq!(places(&read), places(&stacks));
+        assert_eq!(memchr::memmem::find_iter(&file, "_stext").count(), 1);
     }
 }

@@ -5,6 +5,7 @@ use foldhash::HashMap;
 use super::lines::{LateLines, is_made_up};
 use super::schema::{self, InternedData, InternedString};
 use super::vocabulary::{KERNEL_PATH, UNKNOWN_PATH, text};
+use crate::invented::next_kernel_offset;
 use crate::{Frame, Function, Image, ImageKind, Line, Mapping, Shared, Stack, Verdict};
 
 const MADE_UP_KERNEL: u64 = 0xffff_8000_0000_0000;
@@ -108,8 +109,8 @@ impl Definitions {
         let (mapping, mut start) = (self.mappings.get(&entry.mapping_id).cloned(), entry.rel_pc);
         let name = self.function_names.get(&entry.function_name_id).filter(|name| !name.is_empty());
         if start == 0 && mapping.as_ref().is_some_and(|it| it.image.kind == ImageKind::Kernel) {
-            let next = MADE_UP_KERNEL + 16 * (code.kernel_addresses.len() as u64 + 1);
-            start = *code.kernel_addresses.entry(name.cloned().unwrap_or_default()).or_insert(next);
+            let known = code.kernel_addresses.entry(name.cloned().unwrap_or_default());
+            start = *known.or_insert_with(|| MADE_UP_KERNEL + next_kernel_offset());
         }
         // Generated code may have another function at the address by the time that names come.
         let is_generated = mapping.as_ref().is_some_and(|it| it.image.kind == ImageKind::Generated);
