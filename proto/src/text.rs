@@ -70,6 +70,11 @@ impl<'a> Lines<'a> {
         self.end.is_none()
     }
 
+    /// Whether the text stops before the line has more than white space.
+    pub fn stops_in_indentation(&self) -> bool {
+        self.is_unfinished() && self.line.trim().is_empty()
+    }
+
     pub fn error(&self, cause: impl Into<String>) -> ReadError {
         ReadError::Line { line: self.number, cause: cause.into() }
     }

@@ -35,7 +35,7 @@ pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
         let indented = lines.text().replace('\u{a0}', " ");
         let line = indented.trim_start();
         if line.is_empty() || line.starts_with('#') {
-            follows_blank = true;
+            follows_blank |= !lines.stops_in_indentation();
             continue;
         } else if !is_in_graph || line.starts_with(INTRODUCTION) {
             is_in_graph = line == GRAPH;
@@ -167,4 +167,13 @@ Call graph:
 Total number in stack (recursive counted multiple, when >=5):
 ";
     text::assert_survives_damage(text, recognizes, open);
+}
+
+#[test]
+fn a_report_that_stops_in_a_rows_indentation_is_truncated() {
+    for (end, is_truncated) in [("      ", true), ("\n", false), ("\n  ", false), ("```", false)] {
+        let text = format!("Call graph:\n    5 Thread_12\n      5 main  (in a)\n{end}");
+        let reader = open(&|| Ok(Box::new(std::io::Cursor::new(text.clone())))).unwrap();
+        assert_eq!(reader.is_truncated(), is_truncated, "{end:?}");
+    }
 }

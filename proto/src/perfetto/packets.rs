@@ -149,6 +149,8 @@ impl<R: BufRead> PacketReader<R> {
                 .map_err(|_| damaged("a compressed packet holds no packets"))?
             {
                 return decode(bytes).map(Some);
+            } else if self.decompressed.is_truncated {
+                return Err(damaged("a compressed packet ends within a packet"));
             }
             let Some((packet, bytes)) = self.frames.next()?.map(decode).transpose()? else {
                 return Ok(None);
@@ -168,4 +170,14 @@ impl<R: BufRead> PacketReader<R> {
             }
         }
     }
+}
+
+#[test]
+fn half_a_packet_inside_a_whole_one_is_refused() {
+    let mut packets = Packets::new(Vec::new());
+    packets.chunk.extend([PACKET_KEY, 0, PACKET_KEY, 5, 0]);
+    packets.flush().unwrap();
+    let mut reader = PacketReader::new(&packets.out[..]);
+    assert!(reader.next().unwrap().is_some());
+    assert!(matches!(reader.next(), Err(ReadError::Damaged { .. })));
 }

@@ -17,9 +17,10 @@ pub fn parse_cpu_list(list: &str) -> Option<Vec<u32>> {
     let mut cpus = Vec::new();
     for part in list.trim().split(',') {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
-        cpus.extend((first.parse::<u16>().ok()?..=last.parse().ok()?).map(u32::from));
+        let range = first.parse::<u16>().ok()?..=last.parse().ok()?;
+        cpus.extend(Some(range).filter(|it| !it.is_empty())?.map(u32::from));
     }
-    Some(cpus).filter(|cpus| !cpus.is_empty())
+    Some(cpus)
 }
 
 #[cfg(test)]
@@ -28,5 +29,6 @@ mod tests {
     fn cpu_numbers_may_have_gaps() {
         assert_eq!(super::parse_cpu_list("0,2-3\n"), Some(vec![0, 2, 3]));
         assert_eq!(super::parse_cpu_list("0-"), None);
+        assert_eq!(super::parse_cpu_list("0,3-1"), None);
     }
 }
