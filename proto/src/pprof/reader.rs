@@ -17,6 +17,10 @@ use crate::{
 };
 
 const MAX_SAMPLE_TYPES: usize = 256;
+/// Two bytes of a sample or a table's entry can decode to 32.
+const MAX_ENTRY_SIZE: usize = 16 << 20;
+/// With those that were inlined: a stack can repeat a location that has many.
+const MAX_STACK_FUNCTIONS: u64 = 1_000_000;
 /// The nanoseconds that count as one sample, in a file that does not say.
 const USUAL_PERIOD: u64 = 1_000_000;
 
@@ -92,15 +96,26 @@ impl PprofReader {
                 Err(Flaw::Cut) => break,
                 Err(Flaw::Foreign) => return Err(damaged(offset, "pprof has no such field")),
             };
-            let end = content.end;
+            let (end, size) = (content.end, content.len());
             match key {
-                schema::SAMPLE => self.rows.push_back(content),
                 schema::STRING => {
-                    self.strings.push(String::from_utf8_lossy(&self.file[content]).into())
+                    self.budget.spend(size + 2 * size_of::<Arc<str>>())?;
+                    self.strings.push(String::from_utf8_lossy(&self.file[content]).into());
                 }
-                _ => profile
-                    .merge(&self.file[offset..end])
-                    .map_err(|_| damaged(offset, "a table's entry cannot be decoded"))?,
+                _ if size > MAX_ENTRY_SIZE => {
+                    return Err(damaged(offset, "an entry is larger than 16 MB"));
+                }
+                schema::SAMPLE => {
+                    self.budget.spend(size_of_val(&content))?;
+                    self.rows.push_back(content);
+                }
+                _ => {
+                    // The most that decoding can make of it.
+                    self.budget.spend(size_of::<schema::Mapping>() + 8 * size)?;
+                    profile
+                        .merge(&self.file[offset..end])
+                        .map_err(|_| damaged(offset, "a table's entry cannot be decoded"))?;
+                }
             }
             offset = end;
         }
@@ -228,7 +243,7 @@ impl PprofReader {
         mut lines: Vec<Line>,
     ) -> Result<Shared<Frame>, ReadError> {
         lines.iter().try_for_each(|it| self.budget.spend(it.function.len() + it.file.len()))?;
-        self.budget.spend(mapping.image.path.len())?;
+        self.budget.spend(size_of::<Frame>() + mapping.image.path.len())?;
         let name = lines.last().map(|it| it.function.to_string());
         if matches!(&lines[..], [only] if only.file.is_empty() && only.number == 0) {
             lines.clear();
@@ -248,6 +263,7 @@ impl PprofReader {
         if let Some(known) = self.owners.get(&entries) {
             return Ok(known.clone());
         }
+        self.budget.spend(entries.len() * (size_of::<schema::Label>() + size_of::<Label>()))?;
         let labels = entries.iter().map(|it| {
             let key = self.copy(it.key)?;
             Ok(match it.text {
@@ -277,7 +293,12 @@ impl PprofReader {
             Some(frame) => Ok(frame.clone()),
             None => self.lacks("location", *id, Shared::new(Frame::new(0, None, None))),
         });
-        let stack = self.inventor.stack(&frames.collect::<Result<Vec<_>, _>>()?);
+        let frames = frames.collect::<Result<Vec<_>, _>>()?;
+        let functions: u64 = frames.iter().map(|it| it.inlined().len() as u64 + 1).sum();
+        if functions > MAX_STACK_FUNCTIONS {
+            return Err(damaged(offset, "a stack has more than a million frames"));
+        }
+        let stack = self.inventor.stack(&frames);
         let owner = self.owner(row.labels)?;
         for (index, (pair, event)) in self.pairs.iter().zip(&self.header.events).enumerate() {
             let period = row.values[pair.period] as u64;
@@ -327,6 +348,37 @@ mod tests {
     use super::*;
     use crate::pprof::{PprofWriter, Roots};
     use crate::{EventType, Writer};
+
+    #[test]
+    fn a_small_file_cannot_stand_for_a_huge_stack() {
+        let lines = vec![schema::Line { function: 1, number: 0 }; 1001];
+        let profile = schema::Profile {
+            sample_types: vec![schema::ValueType { name: 1, unit: 1 }],
+            locations: vec![schema::Location { id: 1, lines, ..Default::default() }],
+            functions: vec![schema::Function { id: 1, name: 1, ..Default::default() }],
+            ..Default::default()
+        };
+        let mut file = profile.encode_to_vec();
+        file.extend([schema::STRING, 0, schema::STRING, 1, b'f']);
+        for depth in [999, 1000] {
+            let sample =
+                schema::Sample { locations: vec![1; depth], values: vec![1], labels: vec![] };
+            file.push(schema::SAMPLE);
+            file.extend(sample.encode_length_delimited_to_vec());
+        }
+        let mut reader = open(&|| Ok(Box::new(std::io::Cursor::new(file.clone())))).unwrap();
+        assert!(reader.read().unwrap().is_some());
+        assert!(reader.read().unwrap_err().to_string().contains("more than a million frames"));
+    }
+
+    #[test]
+    fn an_entry_is_measured_before_it_is_decoded() {
+        let mut file = vec![schema::SAMPLE];
+        prost::encode_length_delimiter(MAX_ENTRY_SIZE + 1, &mut file).unwrap();
+        file.extend(vec![0; MAX_ENTRY_SIZE + 1]);
+        let error = PprofReader { file, ..Default::default() }.survey().unwrap_err();
+        assert!(error.to_string().contains("larger than 16 MB"));
+    }
 
     #[test]
     fn a_damaged_file_is_read_or_refused() {
