@@ -6,7 +6,6 @@ use std::os::unix::ffi::OsStrExt;
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
-
 use nix::unistd::Pid;
 
 use crate::Error;

@@ -8,6 +8,7 @@
 mod attributes;
 mod bpf;
 mod cgroup;
+mod collector;
 mod command;
 mod counters;
 mod doctor;
@@ -22,6 +23,7 @@ mod memory;
 mod newcomers;
 mod notice;
 mod options;
+mod outcome;
 mod output;
 mod perf_map;
 mod processes;
@@ -43,8 +45,8 @@ pub use machine::is_android;
 pub use memory::Budget;
 pub use notice::Notice;
 pub use options::{Awaited, Options, Target};
+pub use outcome::{Aftermath, CopiedDeep, Outcome, Stop};
 pub use output::{Mark, Sink};
 pub use processes::{all as running_processes, processes_named};
-
-pub use session::{Aftermath, CopiedDeep, Outcome, Session, Stop};
+pub use session::Session;
 pub use sys::{map_file, own_vdso};

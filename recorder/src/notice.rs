@@ -77,10 +77,10 @@ impl fmt::Display for Notice {
                 out.write_str(if machine::is_android() { "; --tune allows more" } else { "; raise `ulimit -l` for more" })
             }
             Self::NoDescriptors => out.write_str(
-"ringtap ran out of file descriptors, so some programs lack stacks and names; \
+                "ringtap ran out of file descriptors, so some programs lack stacks and names; \
                  raise `ulimit -Hn`",
-),
-Self::LossUnknown => out.write_str(
+            ),
+            Self::LossUnknown => out.write_str(
                 "a ring was full at the end, and this kernel cannot say how many samples that \
                  cost; lower -f or raise -m",
             ),

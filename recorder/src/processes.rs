@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::io::{IoSliceMut, Read};
 use std::os::unix::fs::MetadataExt;
-
 use std::time::Duration;
 
 use bytes::Bytes;

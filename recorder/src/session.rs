@@ -1,15 +1,14 @@
 //! A recording, from opening its events to finishing its output.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::Signal;
 use ringtap_proto::record::MAX_STACK_COPY;
 use ringtap_proto::{Header, Thread};
 use ringtap_unwinder::{Filter, Kernel, Namer, Settings, Tracker};
 
 use crate::bpf::DeepCopy;
+use crate::collector::Collector;
 use crate::command::Command;
 use crate::counters::Counters;
 use crate::drain::Drain;
@@ -18,15 +17,15 @@ use crate::machine::{self, ARCH};
 use crate::processes::{self, LiveSystem};
 use crate::rings::Rings;
 use crate::running::Running;
-use crate::signals::{Signals, StopSignal};
+use crate::signals::Signals;
 use crate::target::Scope;
 use crate::tune::Tuning;
 use crate::watcher::Watcher;
 use crate::workers::Workers;
-use crate::{Budget, Error, Mark, Notice, Options, Sink, output, sizing};
-
-/// How long a command that has been signalled may take to end, before it is left to itself.
-const GRACE: Duration = Duration::from_secs(3);
+use crate::{
+    Aftermath, Budget, CopiedDeep, Error, Mark, Notice, Options, Outcome, Sink, Stop, output,
+    sizing,
+};
 
 /// A recording whose events are open, and whose command has not started.
 pub struct Session {
@@ -43,59 +42,6 @@ pub struct Session {
     signals: Signals,
     /// Last, to be dropped after the events.
     tuning: Tuning,
-}
-
-/// Why a recording stopped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stop {
-    /// There was nothing left to record, or the command ended.
-    Ended,
-    /// Its time was up.
-    Duration,
-    /// A signal asked it to.
-    Signal,
-    /// The sink had enough, or failed.
-    Sink,
-    /// It reached its ceiling on memory.
-    Memory,
-}
-
-/// How a recording went.
-pub struct Outcome<S> {
-    /// The sink, if it finished.
-    pub sink: Result<S, Error>,
-    /// Why it stopped.
-    pub stop: Stop,
-    /// How long it sampled.
-    pub elapsed: Duration,
-    /// Records that arrived out of order, and were given a slightly later time.
-    pub stragglers: u64,
-    /// What came of [`Options::deep_copy`], if the kernel allowed it.
-    pub copied_deep: Option<CopiedDeep>,
-    /// How many threads unwound.
-    pub workers: usize,
-    /// What came up after [`Session::notices`].
-    pub notices: Vec<Notice>,
-    /// The command, which may still be running.
-    pub aftermath: Aftermath,
-}
-
-/// See [`Outcome::copied_deep`].
-#[derive(Clone, Copy, Debug, Default)]
-pub struct CopiedDeep {
-    /// How many stacks are whole thanks to it.
-    pub stacks: u64,
-    /// How much the sampled threads had to copy for that.
-    pub bytes: u64,
-}
-
-/// What is left to do about the command.
-pub struct Aftermath {
-    command: Option<Command>,
-    signals: Signals,
-    /// `None` if it has not been asked to end.
-    patience: Option<Duration>,
-    is_ended_by_us: bool,
 }
 
 impl Session {
@@ -186,21 +132,9 @@ impl Session {
     }
 
     /// Starts the command, and records until there is a reason to [`Stop`].
-    pub fn run<S: Sink>(self, sink: S) -> Result<Outcome<S>, Error> {
-        let Self {
-            mut tuning,
-            header,
-            budget,
-            options,
-            kernel,
-            scope,
-            counters,
-            rings,
-            deep_copy,
-            mut command,
-            mut signals,
-            ..
-        } = self;
+    pub fn run<S: Sink>(mut self, sink: S) -> Result<Outcome<S>, Error> {
+        // The tuning stays in `self`, which is dropped after these.
+        let Self { header, budget, options, scope, counters, rings, deep_copy, .. } = self;
         let workers =
             options.workers.unwrap_or_else(|| sizing::workers(&options, rings.cpus().count()));
         let joins = options.join && rings.sizes.stack_copy > 0;
@@ -212,7 +146,7 @@ impl Session {
         };
         let workers = Workers::start(workers, &settings)?;
         let (outbox, output) = output::start(
-            Namer::new(&header, kernel, &settings, budget.stacks),
+            Namer::new(&header, self.kernel, &settings, budget.stacks),
             sink,
             budget.queue,
         )?;
@@ -221,23 +155,20 @@ impl Session {
         } else {
             without_newcomers(options.filter, &scope)
         };
-        let (tracker, must_join) = (
-            Tracker::new(ARCH, LiveSystem::new(), filter, &settings),
-            joins && deep_copy.is_none(),
-        );
+        let tracker = Tracker::new(ARCH, LiveSystem::new(), filter, &settings);
+        let must_join = joins && deep_copy.is_none();
         let drain = Drain::new(tracker, workers, outbox, deep_copy, options.include_self);
-        let mut running = Running::new(&header, budget, scope, counters, rings, drain);
-        running.must_join = must_join;
+        let mut collector = Collector::new(&header, scope, counters, rings, drain);
 
-        let recorded = running.record(
-            command.as_mut(),
-            &mut signals,
+        let recorded = Running::new(&mut collector, &header, budget, must_join).record(
+            self.command.as_mut(),
+            &mut self.signals,
             options.delay,
             options.duration,
             options.awaited,
         );
-        let (mut drain, mut notices) = running.end(matches!(recorded, Ok((Stop::Ended, _))));
-        notices.extend(tuning.restore());
+        let (mut drain, mut notices) = collector.end(matches!(recorded, Ok((Stop::Ended, _))));
+        notices.extend(self.tuning.restore());
         let (stop, elapsed) = match recorded {
             Ok(recorded) => recorded,
             Err(error) => {
@@ -245,15 +176,12 @@ impl Session {
                 return Err(error);
             }
         };
-        let mut aftermath = Aftermath { command, signals, patience: None, is_ended_by_us: false };
+        let mut aftermath = Aftermath::new(self.command, self.signals);
         if stop != Stop::Sink {
             aftermath.end_command();
         }
         drain.outbox.marks.push(Mark::Finished);
-        let sink = output.join(drain.outbox, drain.time, || {
-            aftermath.signals.read();
-            aftermath.signals.is_impatient()
-        });
+        let sink = output.join(drain.outbox, drain.time, || aftermath.is_impatient());
         // If the disk is full, that is no reason to end the command.
         if stop == Stop::Sink && sink.is_ok() {
             aftermath.end_command();
@@ -283,39 +211,4 @@ fn without_newcomers(filter: Filter, scope: &Scope) -> Filter {
         Scope::Cgroup(..) | Scope::User | Scope::Machine => return filter,
     };
     Box::new(move |thread: &Thread| existing.contains(&thread.tid) && filter(thread))
-}
-
-impl Aftermath {
-    /// Passes on the signal that stopped the recording, or else sends SIGTERM.
-    fn end_command(&mut self) {
-        self.patience = Some(GRACE);
-        match (&mut self.command, self.signals.stop()) {
-            (Some(command), Some(StopSignal { signal, from_terminal: false })) => {
-                _ = command.signal(signal)
-            }
-            (Some(command), None) => self.is_ended_by_us = command.signal(Signal::SIGTERM),
-            _ => {}
-        }
-    }
-
-    /// Waits for the command, and gives the status that ringtap should exit with. `Err` is the pid
-    /// of a command that is left running.
-    pub fn exit_status(mut self) -> Result<u8, u32> {
-        let Some(mut command) = self.command else { return Ok(0) };
-        let start = std::time::Instant::now();
-        loop {
-            self.signals.read();
-            let gives_up = self.signals.is_impatient()
-                || self.patience.map_or(self.signals.stop().is_some(), |it| start.elapsed() > it);
-            match command.status() {
-                // Ending the command is what was asked for, and no failure of the command's.
-                Some(status) if self.is_ended_by_us && status == 128 + Signal::SIGTERM as u8 => {
-                    return Ok(0);
-                }
-                Some(status) => return Ok(status),
-                None if gives_up => return Err(command.pid()),
-                None => self.signals.wait(Duration::from_millis(100)),
-            }
-        }
-    }
 }

@@ -3,9 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ringtap_proto::record::source;
-
-use ringtap_proto::record::parse_cpu_list;
+use ringtap_proto::record::{parse_cpu_list, source};
 
 use crate::machine::entries;
 
