@@ -1,10 +1,9 @@
 //! The second thread, which does all that is slow: symbols, compression and the disk.
 
 use std::io;
+use std::mem::{replace, take};
 use std::ops::ControlFlow;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, TrySendError, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, TryRecvError, channel};
 use std::time::Duration;
 
 use ringtap_proto::{Event, Loss};
@@ -47,11 +46,13 @@ pub struct Outbox {
     pub batch: Batch,
     /// For the next delivery.
     pub marks: Vec<Mark>,
-    queue: SyncSender<Delivery>,
+    queue: Sender<Delivery>,
     /// Emptied batches. Allocating new ones could wait for a lock that the other thread holds.
     spares: Receiver<Batch>,
-    /// How many bytes the batches in the queue have, and may have. A batch of copied stacks can be large.
-    queued: Arc<AtomicUsize>,
+    /// The [`cost`] of each batch that the other thread has taken from the queue.
+    taken: Receiver<usize>,
+    /// That of the batches in the queue. It takes no more once that has reached `memory`.
+    queued: usize,
     memory: usize,
     /// Whether the last attempt to send found the queue full.
     is_stalled: bool,
@@ -70,6 +71,11 @@ struct Delivery {
     marks: Vec<Mark>,
 }
 
+/// A batch of copied stacks can be large, and an empty one keeps the room of its earlier use.
+fn cost(batch: &Batch) -> usize {
+    batch.size().max(BATCH_SIZE)
+}
+
 /// The running thread.
 pub struct OutputThread<S>(Receiver<io::Result<S>>);
 
@@ -79,45 +85,43 @@ pub fn start<S: Sink>(
     mut sink: S,
     memory: usize,
 ) -> Result<(Outbox, OutputThread<S>), Error> {
-    let length = (memory / BATCH_SIZE).max(2);
-    let (queue, deliveries) = sync_channel(length);
-    let (give_back, spares) = sync_channel(length);
-    let (report, result) = sync_channel(1);
-    let queued = Arc::new(AtomicUsize::new(0));
-    let taken = Arc::clone(&queued);
+    let (outbox, deliveries, give_back) = queue(memory);
+    let (report, result) = channel();
     let thread = std::thread::Builder::new().name("ringtap-output".to_owned());
     let spawned = thread.spawn(move || {
-        let deliveries = deliveries
-            .into_iter()
-            .inspect(|it: &Delivery| _ = taken.fetch_sub(it.batch.size(), Ordering::Relaxed));
         let written = serve(&mut namer, &mut sink, deliveries, give_back);
         let _ = report.send(written.map(|()| sink));
     });
     spawned.map_err(Error::system("start a thread"))?;
-    let (batch, marks, is_stalled, shed, dropped, is_closed) = Default::default();
-    Ok((
-        Outbox {
-            batch,
-            marks,
-            queue,
-            spares,
-            queued,
-            memory,
-            is_stalled,
-            has_room: true,
-            shed,
-            dropped,
-            is_closed,
-        },
-        OutputThread(result),
-    ))
+    Ok((outbox, OutputThread(result)))
+}
+
+/// Both ends of the queue, and the way back for emptied batches.
+fn queue(memory: usize) -> (Outbox, impl Iterator<Item = Delivery>, Sender<Batch>) {
+    let ((queue, deliveries), (give_back, spares), (tell, taken)) =
+        (channel(), channel(), channel());
+    let outbox = Outbox {
+        batch: Batch::default(),
+        marks: Vec::new(),
+        queue,
+        spares,
+        taken,
+        queued: 0,
+        memory,
+        is_stalled: false,
+        has_room: true,
+        shed: 0,
+        dropped: 0,
+        is_closed: false,
+    };
+    (outbox, deliveries.into_iter().inspect(move |it| _ = tell.send(cost(&it.batch))), give_back)
 }
 
 fn serve(
     namer: &mut Namer,
     sink: &mut impl Sink,
     deliveries: impl Iterator<Item = Delivery>,
-    give_back: SyncSender<Batch>,
+    give_back: Sender<Batch>,
 ) -> io::Result<()> {
     for Delivery { mut batch, losses, time, marks } in deliveries {
         for loss in losses.into_iter().flatten() {
@@ -125,7 +129,7 @@ fn serve(
         }
         let has_ended = marks.contains(&Mark::Finished);
         namer.take(&mut batch, time, has_ended);
-        let _ = give_back.try_send(batch);
+        let _ = give_back.send(batch);
         if namer.has_met_art {
             sink.expect_art();
         }
@@ -167,33 +171,25 @@ impl Outbox {
 
     /// Passes on the batch, which holds everything up to `time`, if the queue has room.
     pub fn send(&mut self, time: u64) -> bool {
-        let (batch, marks) = (std::mem::take(&mut self.batch), std::mem::take(&mut self.marks));
-        let losses = [
-            (self.shed > 0).then_some(Loss::Shed(self.shed)),
-            (self.dropped > 0).then_some(Loss::SideBand(self.dropped)),
-        ];
-        let (size, delivery) = (batch.size(), Delivery { batch, losses, time, marks });
-        // A thread that has stopped takes nothing more, and only the queue can tell of that.
-        let has_room = self.queued.fetch_add(size, Ordering::Relaxed) < self.memory
-            || Arc::strong_count(&self.queued) == 1;
-        let sent = if has_room {
-            self.queue.try_send(delivery)
-        } else {
-            Err(TrySendError::Full(delivery))
+        self.is_closed = loop {
+            match self.taken.try_recv() {
+                Ok(cost) => self.queued -= cost,
+                Err(error) => break error == TryRecvError::Disconnected,
+            }
         };
-        self.is_stalled = matches!(sent, Err(TrySendError::Full(_)));
-        match sent {
-            Ok(()) => {
-                (self.batch, self.shed, self.dropped) =
-                    (self.spares.try_recv().unwrap_or_default(), 0, 0)
-            }
-            Err(TrySendError::Disconnected(_)) => self.is_closed = true,
-            Err(TrySendError::Full(delivery)) => {
-                self.queued.fetch_sub(size, Ordering::Relaxed);
-                (self.batch, self.marks) = (delivery.batch, delivery.marks);
-                return false;
-            }
+        self.is_stalled = self.queued >= self.memory && !self.is_closed;
+        if self.is_stalled {
+            return false;
         }
+        let batch = replace(&mut self.batch, self.spares.try_recv().unwrap_or_default());
+        let (shed, dropped) = (take(&mut self.shed), take(&mut self.dropped));
+        let losses = [
+            (shed > 0).then_some(Loss::Shed(shed)),
+            (dropped > 0).then_some(Loss::SideBand(dropped)),
+        ];
+        self.queued += cost(&batch);
+        let delivery = Delivery { batch, losses, time, marks: take(&mut self.marks) };
+        self.is_closed |= self.queue.send(delivery).is_err();
         true
     }
 }
@@ -219,5 +215,62 @@ impl<S> OutputThread<S> {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MEMORY: usize = 8 * BATCH_SIZE;
+    const EVENT: Event = Event::Loss { time: 0, cpu: 0, loss: Loss::Throttled };
+
+    /// Sends batches of `size` bytes until the queue is full, and tells how many it took.
+    fn fill(outbox: &mut Outbox, size: usize) -> usize {
+        let sends = |_: &usize| {
+            while outbox.batch.size() < size {
+                outbox.batch.push(EVENT);
+            }
+            outbox.send(0)
+        };
+        (0..100).take_while(sends).count()
+    }
+
+    #[test]
+    fn the_queue_is_bounded_in_bytes() {
+        for (size, expected) in [(0, 8), (MEMORY / 2, 2), (2 * MEMORY, 1)] {
+            let (mut outbox, mut deliveries, _) = queue(MEMORY);
+            assert_eq!(fill(&mut outbox, size), expected, "of {size} bytes");
+            deliveries.next();
+            assert_eq!(fill(&mut outbox, size), 1, "of {size} bytes, after one was taken");
+        }
+    }
+
+    #[test]
+    fn what_a_stall_costs_is_reported_once() {
+        let (mut outbox, mut deliveries, _) = queue(MEMORY);
+        fill(&mut outbox, 2 * MEMORY);
+        outbox.marks.push(Mark::Snapshot);
+        outbox.make_room(0);
+        assert!(!outbox.admit() && !outbox.admit());
+        outbox.add(|batch| batch.push(EVENT));
+
+        deliveries.next();
+        outbox.make_room(0);
+        assert!(outbox.admit());
+        let late = deliveries.next().unwrap();
+        assert_eq!(late.losses, [Some(Loss::Shed(2)), Some(Loss::SideBand(1))]);
+        assert_eq!(late.marks, [Mark::Snapshot]);
+        assert!(outbox.send(0));
+        assert_eq!(deliveries.next().unwrap().losses, [None, None]);
+    }
+
+    #[test]
+    fn a_full_queue_notices_that_its_reader_has_stopped() {
+        let (mut outbox, deliveries, _) = queue(MEMORY);
+        fill(&mut outbox, MEMORY);
+        assert!(!outbox.is_closed);
+        drop(deliveries);
+        assert!(outbox.send(0) && outbox.is_closed);
     }
 }
