@@ -33,6 +33,9 @@ pub struct Drain {
     /// How many lost records have been reported, by ring.
     lost: HashMap<(u32, Lane), u64>,
     originals: Originals,
+    /// Room for a round's jobs, and for the CPU and the kernel's time of each. Empty between rounds.
+    jobs: Vec<Job<'static>>,
+    origins: Vec<(u32, u64)>,
 }
 
 /// A thread that has inherited an event, and was then attached to, writes each record twice.
@@ -50,6 +53,11 @@ impl Originals {
             _ => is_original,
         }
     }
+}
+
+/// The same allocation, for jobs that borrow something else: `collect` works in place.
+fn emptied<'a>(jobs: Vec<Job<'_>>) -> Vec<Job<'a>> {
+    jobs.into_iter().map_while(|_| None).collect()
 }
 
 impl Drain {
@@ -76,11 +84,13 @@ impl Drain {
             own_pid,
             lost,
             originals,
+            jobs: Vec::new(),
+            origins: Vec::new(),
         }
     }
 
     /// Idle has pid 0, as has all outside our pid namespace. A thread that has been reaped has -1.
-    pub fn is_wanted(&self, pid: u32, tid: u32) -> bool {
+    fn is_wanted(&self, pid: u32, tid: u32) -> bool {
         !matches!(tid, 0 | u32::MAX) && pid != u32::MAX && Some(pid) != self.own_pid
     }
 
@@ -91,17 +101,18 @@ impl Drain {
         let (size, mut is_done) = (self.workers.round_size(), false);
         while !is_done {
             self.outbox.make_room(self.time);
-            let (first, mut jobs, mut origins) =
-                (self.records, Vec::with_capacity(size), Vec::with_capacity(size));
+            let (first, mut jobs) = (self.records, emptied(std::mem::take(&mut self.jobs)));
             for (cpu, lane, bytes) in rings.records(horizon).take(size) {
                 if let Some(job) = self.take(counters, cpu, lane, bytes) {
                     jobs.push(job);
-                    origins.push((cpu, Layout::time(bytes).unwrap_or(0)));
+                    self.origins.push((cpu, Layout::time(bytes).unwrap_or(0)));
                 }
             }
-            let mut hollows = self.deep_copy.as_mut().map(|it| it.lend(&mut jobs, &origins));
+            let mut hollows = self.deep_copy.as_mut().map(|it| it.lend(&mut jobs, &self.origins));
             let review = |job: &Job<'_>| hollows.iter_mut().for_each(|it| it.learn(job));
-            self.workers.run(jobs, review, &mut self.outbox.batch);
+            self.workers.run(&mut jobs, review, &mut self.outbox.batch);
+            self.jobs = emptied(jobs);
+            self.origins.clear();
             self.is_stale |= rings.release();
             is_done = self.records - first < size as u64;
             self.deep_copy
@@ -181,5 +192,13 @@ impl Drain {
         let loss =
             if lane == Lane::Samples { Loss::RingFull(count) } else { Loss::SideBand(count) };
         self.outbox.batch.push(Event::Loss { time: self.time, cpu, loss });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_rounds_room_is_kept() {
+        assert_eq!(super::emptied(Vec::with_capacity(64)).capacity(), 64);
     }
 }

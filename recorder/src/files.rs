@@ -60,12 +60,15 @@ impl Finder {
         if self.0.len() >= MAX_HELD || has_lacked_descriptors() {
             self.0.clear();
         }
-        let file = Arc::clone(match self.0.entry((mmap.device, mmap.inode, mmap.path.to_vec())) {
-            Entry::Occupied(held) => held.into_mut(),
-            Entry::Vacant(place) => place.insert(Arc::new(locate(mmap, lineage)?)),
-        });
-        let metadata = &file.held.metadata().ok()?;
-        if was_rewritten_after(metadata, time) && !mmap.path.starts_with(b"/memfd:") {
+        let (file, metadata) = match self.0.entry((mmap.device, mmap.inode, mmap.path.to_vec())) {
+            // It may have been written to since it was found.
+            Entry::Occupied(held) => (Arc::clone(held.get()), held.get().held.metadata().ok()?),
+            Entry::Vacant(place) => {
+                let file = place.insert(Arc::new(locate(mmap, lineage)?));
+                (Arc::clone(file), file.metadata.clone())
+            }
+        };
+        if was_rewritten_after(&metadata, time) && !mmap.path.starts_with(b"/memfd:") {
             return None;
         }
         let modified = (metadata.mtime() as u128) << 30 | metadata.mtime_nsec() as u128;

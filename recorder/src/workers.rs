@@ -48,8 +48,13 @@ impl Workers {
         self.unwinders.iter().map(|it| it.completed_by_pages).sum()
     }
 
-    /// Does the jobs, shows each to `review`, and puts them in their places in `batch`.
-    pub fn run(&mut self, mut jobs: Vec<Job<'_>>, review: impl FnMut(&Job<'_>), batch: &mut Batch) {
+    /// Does the jobs, shows each to `review`, and moves them to their places in `batch`.
+    pub fn run(
+        &mut self,
+        jobs: &mut Vec<Job<'_>>,
+        review: impl FnMut(&Job<'_>),
+        batch: &mut Batch,
+    ) {
         let share = jobs.len().div_ceil(self.unwinders.len()).max(LEAST_SHARE);
         let mut shares = self.unwinders.iter_mut().zip(jobs.chunks_mut(share));
         match (shares.next(), &self.pool) {
@@ -60,7 +65,7 @@ impl Workers {
             (own, _) => own.into_iter().for_each(work),
         }
         jobs.iter().for_each(review);
-        let mut jobs = jobs.into_iter();
+        let mut jobs = jobs.drain(..);
         for unwinder in &mut self.unwinders {
             unwinder.deliver(jobs.by_ref().take(share), batch);
         }
