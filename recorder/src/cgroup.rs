@@ -3,14 +3,17 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use procfs::process::{MountInfo, Process};
+use procfs::process::MountInfo;
 
 use crate::Error;
 use crate::machine::entries;
 
 /// Where the hierarchy with `controller` is mounted: its own in version 1, or else the unified one.
 fn hierarchy(controller: &str) -> Option<MountInfo> {
-    let mounts = Process::myself().and_then(|it| it.mountinfo()).ok()?;
+    // The procfs crate would reject the whole file for one mount that it cannot read.
+    let listing = fs::read("/proc/self/mountinfo").ok()?;
+    let listing = String::from_utf8_lossy(&listing);
+    let mounts: Vec<_> = listing.lines().filter_map(|it| MountInfo::from_line(it).ok()).collect();
     let own = mounts
         .iter()
         .find(|it| it.fs_type == "cgroup" && it.super_options.contains_key(controller));

@@ -1,5 +1,6 @@
 //! The running processes, as procfs shows them.
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{IoSliceMut, Read};
 use std::os::unix::fs::MetadataExt;
@@ -185,7 +186,8 @@ fn is_alive(stat: &procfs::process::Stat) -> bool {
     !matches!(stat.state, 'Z' | 'X')
 }
 
-pub fn mappings(tid: u32) -> Vec<Mmap<'static>> {
+/// `tid` may also be `self`.
+pub fn mappings(tid: impl Display) -> Vec<Mmap<'static>> {
     let maps = fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
     maps.split(|&byte| byte == b'\n').filter_map(mapping).collect()
 }

@@ -4,9 +4,10 @@
 /// A short time slice lets it preempt (Linux 6.12), and needs no privilege. A higher priority does.
 pub fn prefer_prompt_wakeups() {
     const SLICE_NS: u64 = 500_000;
-    // SAFETY: neither call takes a pointer.
-    let (policy, nice) =
-        unsafe { (libc::sched_getscheduler(0), libc::getpriority(libc::PRIO_PROCESS, 0)) };
+    // SAFETY: neither call takes a pointer. The first is raw, because musl's always fails.
+    let (policy, nice) = unsafe {
+        (libc::syscall(libc::SYS_sched_getscheduler, 0), libc::getpriority(libc::PRIO_PROCESS, 0))
+    };
     if policy != 0 {
         return; // the user has chosen how we are scheduled
     }
