@@ -91,7 +91,7 @@ impl Collector {
     pub fn adopt_newcomers(&mut self, now: u64) {
         let Some(mut newcomers) = self.newcomers.take() else { return };
         for pid in newcomers.look(now) {
-            self.counters.close_ended();
+            self.counters.close_ended(&self.rings);
             self.drain();
             // A child of one that we have has inherited its events.
             if !self.drain.tracker.has_process(|process| process.pid == pid) {
@@ -220,9 +220,8 @@ impl Collector {
         let drain = &mut self.drain;
         drain.take_all(&mut self.rings, &self.counters, u64::MAX);
         drain.time = drain.time.max(machine::now());
-        let largest_record = self.rings.sizes.stack_copy as usize + 2048;
-        for CpuRing { cpu, lane, ring } in &self.rings.all {
-            let was_full = ring.least_room < largest_record;
+        for ring @ CpuRing { cpu, lane, .. } in &self.rings.all {
+            let was_full = self.rings.was_full(ring);
             match self.counters.lost(*cpu, *lane) {
                 Some(total) => drain.settle_loss(*cpu, *lane, total, was_full),
                 None if was_full => self.notices.push(Notice::LossUnknown),

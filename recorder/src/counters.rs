@@ -2,7 +2,7 @@
 
 use std::os::fd::AsFd;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use ringtap_proto::EventType;
@@ -41,12 +41,15 @@ impl Sampler {
 }
 
 struct Counter {
+    /// The thread that it was opened on, unless it watches the whole CPU.
+    tid: Option<u32>,
     cpu: u32,
     lane: Lane,
     event: PerfEvent,
 }
 
 impl Counter {
+    /// The kernel also says so of an event that has no ring yet, because its CPU is offline.
     fn has_hung_up(&self) -> bool {
         poll(&mut [PollFd::new(self.event.as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1)
     }
@@ -111,7 +114,8 @@ impl Counters {
         role: Role,
         rings: &Rings,
     ) -> Result<(), Error> {
-        let is_cpu_wide = !matches!(subject, Subject::Task(_));
+        let tid = if let Subject::Task(tid) = subject { Some(tid) } else { None };
+        let is_cpu_wide = tid.is_none();
         let mut open = |attributes: &mut Attributes, lane: Lane| {
             let event = open_with_what_is_allowed(attributes, subject, cpu)?;
             rings.owner(cpu, lane).map_or(Ok(()), |owner| event.redirect(owner))?;
@@ -124,7 +128,7 @@ impl Counters {
                 let _ = event.attach(program); // its deep stacks are then joined, or counted as cut
             }
             let id = event.id()?;
-            self.open.push(Counter { cpu, lane, event });
+            self.open.push(Counter { tid, cpu, lane, event });
             Ok(id)
         };
         match open(&mut self.side_band, Lane::SideBand) {
@@ -229,11 +233,17 @@ impl Counters {
 
     /// Closes the events of threads that have ended. The rings must be drained afterwards, as
     /// after [`Self::have_hung_up`].
-    pub fn close_ended(&mut self) {
-        self.close_where(Counter::has_hung_up);
+    pub fn close_ended(&mut self, rings: &Rings) {
+        let has_ring = |counter: &Counter| rings.owner(counter.cpu, counter.lane).is_some();
+        self.close_where(|counter| has_ring(counter) && counter.has_hung_up());
+        // Those that wait for a CPU go with the last of their thread's others.
+        let living: HashSet<_> =
+            self.open.iter().filter(|it| has_ring(it)).map(|it| it.tid).collect();
+        self.close_where(|counter| !living.contains(&counter.tid));
     }
 
     fn close_where(&mut self, test: impl Fn(&Counter) -> bool) {
+        self.hung_up = 0; // the rest move up
         for counter in self.open.extract_if(.., |counter| test(counter)) {
             *self.lost_earlier.entry((counter.cpu, counter.lane)).or_default() +=
                 counter.event.lost().unwrap_or(0);
@@ -289,5 +299,32 @@ fn open_with_what_is_allowed(
                 });
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+    use crate::sizing::Sizes;
+
+    #[test]
+    fn events_wait_for_a_ring_as_long_as_their_thread_lives() {
+        // Only the first CPU has rings, as if the last were offline.
+        let [first, .., last] = machine::cpus("online").unwrap()[..] else { return };
+        let sizes =
+            Sizes { sample_ring: 64 << 10, side_band_ring: 64 << 10, watermark: 1, stack_copy: 0 };
+        let rings = Rings::map(&[first], None, &[sizes], &mut Vec::new()).unwrap();
+        let mut counters = Counters::new(&Options::for_test(), 0, None);
+        let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+        for cpu in [first, last] {
+            counters.open(Subject::Task(child.id()), cpu, Role::Watched, &rings).unwrap();
+        }
+        counters.close_ended(&rings);
+        let while_alive = counters.count();
+        child.wait().unwrap(); // which first closes its input
+        counters.close_ended(&rings);
+        assert_eq!((while_alive, counters.count()), (2, 0));
     }
 }

@@ -81,3 +81,34 @@ pub enum Target {
     /// Everything but idle time.
     Machine,
 }
+
+#[cfg(test)]
+impl Options {
+    pub(crate) fn for_test() -> Self {
+        Self {
+            target: Target::User,
+            command: Vec::new(),
+            divert_stdout: false,
+            inherit: true,
+            filter: Box::new(|_| true),
+            include_self: false,
+            cpus: None,
+            events: vec![crate::find_event("cpu-clock", None).unwrap()],
+            call_graph: CallGraph::Dwarf(None),
+            deep_copy: false,
+            join: false,
+            keep_failed: false,
+            symbol_paths: Arc::default(),
+            ring_pages: None,
+            workers: None,
+            max_memory: None,
+            delay: Duration::ZERO,
+            duration: None,
+            awaited: None,
+            tune: false,
+            exit_with_parent: false,
+            clock: Clock::Monotonic,
+            metadata: Vec::new(),
+        }
+    }
+}

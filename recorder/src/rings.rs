@@ -10,6 +10,9 @@ use crate::sizing::Sizes;
 use crate::sys::{PerfEvent, Ring, Subject};
 use crate::{Error, Notice, attributes};
 
+/// The largest side-band record: a mapping with the longest path.
+const LARGEST_MMAP: usize = 4096 + 256;
+
 /// Mappings, names and forks have a ring of their own, so that samples cannot crowd them out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Lane {
@@ -126,11 +129,19 @@ impl Rings {
     /// Returns whether side-band records may have found no room. The kernel itself tells that only
     /// before the ring's next record, and there may never be one.
     pub fn release(&mut self) -> bool {
-        const LARGEST_MMAP: usize = 4096 + 256;
         let is_tight = |it: &mut CpuRing| {
             it.ring.release().is_some_and(|room| room < LARGEST_MMAP) && it.lane == Lane::SideBand
         };
         self.all.iter_mut().map(is_tight).filter(|&it| it).count() > 0
+    }
+
+    /// Whether a record may have found no room in `ring` after the latest that did.
+    pub fn was_full(&self, CpuRing { lane, ring, .. }: &CpuRing) -> bool {
+        ring.least_room
+            < match lane {
+                Lane::SideBand => LARGEST_MMAP,
+                Lane::Samples => self.sizes.stack_copy as usize + 2048,
+            }
     }
 
     /// Whether side-band records that were noted are still unread.

@@ -18,7 +18,7 @@ pub enum Subject<'a> {
 }
 
 /// An open event.
-pub struct PerfEvent(File);
+pub struct PerfEvent(pub(super) File);
 
 impl PerfEvent {
     /// `perf_event_open(2)`.

@@ -125,3 +125,68 @@ impl Ring {
         room
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+
+    /// Writes to a file that is mapped as a ring.
+    struct Kernel {
+        file: File,
+        size: usize,
+        head: usize,
+    }
+
+    fn ring() -> (Kernel, Ring) {
+        let (file, size) = (tempfile::tempfile().unwrap(), procfs::page_size() as usize);
+        file.set_len(2 * size as u64).unwrap();
+        let ring = Ring::map(PerfEvent(file.try_clone().unwrap()), size).unwrap();
+        (Kernel { file, size, head: 0 }, ring)
+    }
+
+    impl Kernel {
+        fn write(&mut self, length: usize) -> Vec<u8> {
+            let mut record: Vec<_> = (0..length).map(|index| (index % 251) as u8).collect();
+            record[6..8].copy_from_slice(&(length as u16).to_le_bytes());
+            for word in record.chunks(8) {
+                self.file.write_all_at(word, (self.size + self.head % self.size) as u64).unwrap();
+                self.head += 8;
+            }
+            let place = offset_of!(perf_event_mmap_page, data_head) as u64;
+            self.file.write_all_at(&self.head.to_ne_bytes(), place).unwrap();
+            record
+        }
+    }
+
+    #[test]
+    fn records_that_wrap_come_whole() {
+        let (mut kernel, mut ring) = ring();
+        for _ in 0..8 {
+            let written = [kernel.write(ring.size / 2 + 8), kernel.write(24)];
+            assert_eq!(ring.next(), None);
+            ring.note_head();
+            assert_eq!(std::iter::from_fn(|| ring.next()).collect::<Vec<_>>(), written);
+            ring.release();
+        }
+    }
+
+    #[test]
+    fn the_least_room_stands_until_more_is_written() {
+        let (mut kernel, mut ring) = ring();
+        kernel.write(ring.size - 96);
+        ring.note_head();
+        ring.next();
+        kernel.write(64); // the record that was read still has its room
+        assert_eq!(ring.release(), Some(32));
+
+        ring.note_head();
+        ring.next();
+        assert_eq!((ring.release(), ring.least_room), (None, 32));
+
+        kernel.write(16);
+        assert_eq!((ring.release(), ring.least_room), (Some(ring.size - 16), ring.size - 16));
+    }
+}
