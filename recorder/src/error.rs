@@ -55,6 +55,11 @@ pub enum Error {
     )]
     TooLittleMemory { megabytes: usize },
     #[error(
+        "memory is too short for {megabytes} MB of rings: free some, or raise the control group's \
+         limit; or ask for smaller rings with -m, or for fewer with --cpu"
+    )]
+    MemoryShort { megabytes: usize },
+    #[error(
         "cannot lock {kilobytes} KB of memory for each CPU's rings: {cause}; ask for less with -m, \
          or raise `ulimit -l` or the sysctl kernel.perf_event_mlock_kb"
     )]

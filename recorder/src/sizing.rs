@@ -92,9 +92,17 @@ pub fn candidates(
         }
     };
     let holds_two = |it: &Sizes| 2 * (it.stack_copy as usize + SAMPLE_OVERHEAD) <= it.sample_ring;
-    let total = |it: &Sizes| (it.sample_ring + it.side_band_ring) * cpus;
-    let too_little =
-        |needed: usize| Error::TooLittleMemory { megabytes: (needed * 4).div_ceil(1 << 20) + 4 };
+    let sampled = options.cpus.as_ref().map_or(cpus, |chosen| chosen.len().min(cpus));
+    let total = |it: &Sizes| {
+        it.sample_ring.saturating_mul(sampled).saturating_add(it.side_band_ring * cpus)
+    };
+    // Raising --max-memory helps only if that is what sets the ceiling.
+    let too_little = |needed: usize| match options.max_memory {
+        Some(asked) if budget.ceiling == Some(asked as usize) => {
+            Error::TooLittleMemory { megabytes: needed.saturating_mul(4).div_ceil(1 << 20) + 4 }
+        }
+        _ => Error::MemoryShort { megabytes: needed.div_ceil(1 << 20) },
+    };
     if let Some(pages) = options.ring_pages {
         let sizes = sizes(pages.saturating_mul(procfs::page_size() as usize));
         if budget.ceiling.is_some_and(|ceiling| total(&sizes) > ceiling / 2) {
@@ -118,4 +126,33 @@ pub fn candidates(
 pub fn deep_copy_ring(cpus: usize, budget: &Budget) -> Option<usize> {
     let size = (cpus * (2 << 20)).clamp(4 << 20, 64 << 20).min(budget.rings / 3);
     (size >= 4 * SMALLEST_RING).then(|| 1 << size.ilog2())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The size of the sample rings on 256 CPUs, under a ceiling of `megabytes`.
+    fn best(options: &Options, megabytes: usize) -> Result<usize, Error> {
+        let ceiling = megabytes << 20;
+        let budget = Budget { rings: ceiling / 4, ceiling: Some(ceiling), ..Budget::new(None)? };
+        Ok(candidates(options, 256, &budget, DEFAULT_STACK_COPY)?[0].sample_ring)
+    }
+
+    #[test]
+    fn only_sampled_cpus_need_room_for_samples() {
+        assert_eq!(best(&Options::for_test(), 512).unwrap(), 256 << 10);
+        let on_two = Options { cpus: Some(vec![0, 1]), ..Options::for_test() };
+        assert_eq!(best(&on_two, 512).unwrap(), 4 << 20);
+    }
+
+    #[test]
+    fn the_limit_that_is_too_low_gets_the_blame() {
+        let error =
+            |max_memory| best(&Options { max_memory, ..Options::for_test() }, 64).unwrap_err();
+        assert!(matches!(error(Some(64 << 20)), Error::TooLittleMemory { megabytes: 132 }));
+        for asked in [None, Some(1 << 30)] {
+            assert!(matches!(error(asked), Error::MemoryShort { megabytes: 32 }));
+        }
+    }
 }
