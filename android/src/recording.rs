@@ -64,9 +64,30 @@ pub enum Progress {
     Said(String),
 }
 
+/// What comes from the job's script.
+#[derive(Debug, PartialEq, Eq)]
 enum Line {
-    Message(String),
+    Ready,
+    Progress { seconds: u64, samples: u64, lost: u64 },
+    Ended(i32),
+    Unknown,
     Said(String),
+}
+
+impl Line {
+    fn of_message(line: String) -> Self {
+        let mut words = line.split(' ');
+        let first = words.next().unwrap_or_default();
+        let numbers: Vec<u64> = words.map_while(|it| it.parse().ok()).collect();
+        match (first, &numbers[..]) {
+            (messages::READY, _) => Self::Ready,
+            (messages::PROGRESS, &[seconds, samples, lost]) => {
+                Self::Progress { seconds, samples, lost }
+            }
+            (messages::ENDED, &[status]) => Self::Ended(status as i32),
+            _ => Self::Unknown,
+        }
+    }
 }
 
 fn forward(
@@ -134,8 +155,12 @@ impl Phone {
             if !request.environment.is_empty() {
                 let cause = "Android refused the setting; use root or a userdebug phone";
                 for change in self.environment(app, &request.environment)? {
-                    job.change("", change)
-                        .map_err(|_| Error::Environment { package: app.package.clone(), cause })?;
+                    job.change("", change).map_err(|error| match error {
+                        Error::Failed { .. } => {
+                            Error::Environment { package: app.package.clone(), cause }
+                        }
+                        other => other,
+                    })?;
                 }
             }
             if request.launch.is_some() {
@@ -166,48 +191,32 @@ impl Phone {
         let mut shell = self.link.shell(&format!("exec sh {}/script", job.directory()));
         let mut shell = shell.stdin(Stdio::piped()).spawn().map_err(Error::NoAdb)?;
         let (sender, lines) = mpsc::channel();
-        forward(shell.stdout.take(), Line::Message, sender.clone());
+        forward(shell.stdout.take(), Line::of_message, sender.clone());
         forward(shell.stderr.take(), Line::Said, sender);
         let (mut is_ready, mut start, mut status) = (false, None, Err(Error::LeftBehind));
         loop {
             match lines.recv_timeout(TICK) {
                 Ok(Line::Said(line)) => tell(Progress::Said(line)),
-                Ok(Line::Message(line)) => {
-                    let (word, rest) = line.split_once(' ').unwrap_or((&line, ""));
-                    match (
-                        word,
-                        &rest.split(' ').map_while(|it| it.parse().ok()).collect::<Vec<u64>>()[..],
-                    ) {
-                        (messages::READY, _) => {
-                            is_ready = true;
-                            tell(Progress::Recording);
-                            if let Some(Err(error)) = request
-                                .app
-                                .as_ref()
-                                .zip(component)
-                                .map(|(app, it)| app.start(&self.link, it))
-                            {
-                                status = Err(error);
-                                break;
-                            }
-                        }
-                        (messages::PROGRESS, &[seconds, samples, lost]) => tell(Progress::Reached(
-                            Duration::from_secs(seconds),
-                            Some((samples, lost)),
-                        )),
-                        (messages::ENDED, &[code]) => status = Ok(code as i32),
-                        _ => {}
+                Ok(Line::Ready) => {
+                    is_ready = true;
+                    tell(Progress::Recording);
+                    if let Some((app, component)) = request.app.as_ref().zip(component)
+                        && let Err(error) = app.start(&self.link, component)
+                    {
+                        status = Err(error);
+                        break;
                     }
                 }
-                Err(RecvTimeoutError::Timeout) => {}
+                Ok(Line::Progress { seconds, samples, lost }) => {
+                    tell(Progress::Reached(Duration::from_secs(seconds), Some((samples, lost))))
+                }
+                Ok(Line::Ended(code)) => status = Ok(code),
+                Ok(Line::Unknown) | Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => break,
             }
             // The system's recorders say nothing, and traced_perf cannot count from the app's start.
-            if let Some(app) = request
-                .app
-                .as_ref()
-                .filter(|_| is_ready && !route.is_ours() && shell.stdin.is_some())
-            {
+            let needs_timing = is_ready && !route.is_ours() && shell.stdin.is_some();
+            if let Some(app) = request.app.as_ref().filter(|_| needs_timing) {
                 start = start
                     .or_else(|| app.is_running(&self.link).is_ok_and(|it| it).then(Instant::now));
                 start.iter().for_each(|start| tell(Progress::Reached(start.elapsed(), None)));
@@ -223,5 +232,25 @@ impl Phone {
         }
         let _ = shell.wait(); // which first closes its input
         status
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_counts_only_with_all_its_numbers() {
+        let cases = [
+            ("ready", Line::Ready),
+            ("progress 3 900 1", Line::Progress { seconds: 3, samples: 900, lost: 1 }),
+            ("ended 130", Line::Ended(130)),
+            ("progress 3 9", Line::Unknown),
+            ("ended", Line::Unknown),
+            ("", Line::Unknown),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(Line::of_message(text.to_owned()), expected, "{text}");
+        }
     }
 }
