@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use ringtap_proto::record::Mmap;
+use ringtap_proto::record::{Mmap, UserState};
 use ringtap_proto::{Arch, Cut, Verdict};
 use serde_json::{Value, json};
 
 use crate::Settings;
 use crate::address_space::{AddressSpace, Region};
 use crate::image::{Code, Content, Section};
-use crate::unwind::{Memory, Patience, Position, Scene, Snapshot, Trail, Walker};
+use crate::unwind::{Position, Snapshot, StackPage, Trail, Walker};
 
 const KEPT_FOR_EACH_REASON: u8 = 3;
 
@@ -62,6 +62,42 @@ impl Failure {
             files.push((name.clone(), data));
             name
         };
+        let memory = self.memory().into_iter().map(|(address, bytes)| {
+            let file = keep(format!("{name}.{address:x}.stack"), bytes.into());
+            json!({"address": address, "file": file})
+        });
+        let memory: Vec<_> = memory.collect();
+        let mappings = self.space.regions().iter().map(|region @ Region { mapping, code }| {
+            let (kind, data) = content(region);
+            let data = data.filter(|_| self.addresses.iter().any(|&it| mapping.contains(it)));
+            let file = data.map(|data| keep(format!("{:08x}.code", crc32fast::hash(&data)), data));
+            json!({
+                "start": mapping.start,
+                "end": mapping.end,
+                "offset": mapping.file_offset,
+                "path": code.image.path,
+                "kind": kind,
+                "file": file,
+            })
+        });
+        let registers = (0..64).filter_map(|number| Some((number, user.register(number)?)));
+        let description = json!({
+            "arch": self.arch.name(),
+            "reason": self.reason.name(),
+            "frames": self.addresses,
+            "is_32_bit": user.is_32_bit,
+            "registers": registers.collect::<Vec<_>>(),
+            "stack_is_full": user.stack_is_full,
+            "memory": memory,
+            "mappings": mappings.collect::<Vec<_>>(),
+        });
+        files.insert(0, (format!("{name}.json"), format!("{description:#}\n").into()));
+        files
+    }
+
+    /// The kernel's copy of the stack, and then each run of pages beyond it.
+    fn memory(&self) -> Vec<StackPage<Vec<u8>>> {
+        let user = self.snapshot.state();
         let mut memory = vec![(Position::sampled(self.arch, &user).sp, user.stack.to_vec())];
         for (address, bytes) in &self.snapshot.pages {
             match &mut memory[..] {
@@ -71,33 +107,19 @@ impl Failure {
                 _ => memory.push((*address, bytes.clone())),
             }
         }
-        let memory = memory.into_iter().map(|(address, bytes)| {
-            json!({"address": address, "file": keep(format!("{name}.{address:x}.stack"), bytes.into())})
-        });
-        let memory: Vec<_> = memory.collect();
-        let mappings = self.space.regions().iter().map(|Region { mapping, code }| {
-            let (kind, data) = match &code.content {
-                Content::Elf(elf) => ("elf", Some(elf.data.clone())),
-                Content::Generated(copy) => ("generated", copy.as_ref().map(|it| it.data.slice((mapping.start - it.address) as usize..))),
-                Content::Foreign => ("generated", None),
-                Content::Unreadable | Content::Data => ("elf", None),
-            };
-            let data = data.filter(|_| self.addresses.iter().any(|&address| mapping.contains(address)));
-            let file = data.map(|data| keep(format!("{:08x}.code", crc32fast::hash(&data)), data));
-            json!({"start": mapping.start, "end": mapping.end, "offset": mapping.file_offset, "path": code.image.path, "kind": kind, "file": file})
-        });
-        let description = json!({
-            "arch": self.arch.name(),
-            "reason": self.reason.name(),
-            "frames": self.addresses,
-            "is_32_bit": user.is_32_bit,
-            "registers": (0..64).filter_map(|number| Some((number, user.register(number)?))).collect::<Vec<_>>(),
-            "stack_is_full": user.stack_is_full,
-            "memory": memory,
-            "mappings": mappings.collect::<Vec<_>>(),
-        });
-        files.insert(0, (format!("{name}.json"), format!("{description:#}\n").into()));
-        files
+        memory
+    }
+}
+
+/// The kind of a mapping, and what there is to keep of it.
+fn content(Region { mapping, code }: &Region) -> (&'static str, Option<Bytes>) {
+    match &code.content {
+        Content::Elf(elf) => ("elf", Some(elf.data.clone())),
+        Content::Unreadable | Content::Data => ("elf", None),
+        Content::Generated(Some(copy)) => {
+            ("generated", Some(copy.data.slice_ref(code.bytes_at(mapping.start))))
+        }
+        Content::Generated(None) | Content::Foreign => ("generated", None),
     }
 }
 
@@ -124,29 +146,17 @@ pub fn replay(
             Arc::new(Code::new(mapping["path"].as_str()?.to_owned(), content)).region(&mmap),
         );
     }
-    let memory = description["memory"]
-        .as_array()?
-        .iter()
-        .map(|it| Some((it["address"].as_u64()?, read(it["file"].as_str()?)?)));
-    let memory = memory.collect::<Option<Vec<_>>>()?;
+    let page = |it: &Value| Some((it["address"].as_u64()?, read(it["file"].as_str()?)?.to_vec()));
+    let memory: Vec<_> =
+        description["memory"].as_array()?.iter().map(page).collect::<Option<_>>()?;
     let ((_, stack), pages) = memory.split_first()?;
     let registers: Vec<(u32, u64)> =
         serde_json::from_value(description["registers"].clone()).ok()?;
     let snapshot =
-        Snapshot::from_parts(&registers, stack.to_vec(), description["stack_is_full"] == true);
-    let user = ringtap_proto::record::UserState {
-        is_32_bit: description["is_32_bit"] == true,
-        ..snapshot.state()
-    };
-    let scene = Scene {
-        space: &space,
-        memory: Memory::new(arch, &user, &pages),
-        jit: None,
-        patience: Patience::Wait,
-    };
+        Snapshot::from_parts(&registers, stack.clone(), description["stack_is_full"] == true);
+    let user = UserState { is_32_bit: description["is_32_bit"] == true, ..snapshot.state() };
     let mut addresses = Vec::new();
-    let ending = Walker::new(arch)
-        .walk(&scene, &user, &mut Trail::new(&mut addresses, [].into_iter()))
-        .ok()?;
+    let trail = &mut Trail::new(&mut addresses, [].into_iter());
+    let ending = Walker::new(arch).walk_patiently(&space, None, &user, pages, trail);
     Some((addresses, ending.verdict))
 }

@@ -1,11 +1,11 @@
 //! The addresses of a sample: from its call chain, or by unwinding its copy of the stack.
 
 use ringtap_proto::perf_data::Dialect;
-use ringtap_proto::record::{RawSample, UserState};
+use ringtap_proto::record::RawSample;
 use ringtap_proto::{Cut, Verdict};
 
 use crate::address_space::{AddressSpace, Region};
-use crate::unwind::{Memory, Patience, Scene, Snapshot, Trail, Walker};
+use crate::unwind::{Snapshot, Trail, Walker};
 
 pub struct Tracer {
     pub dialect: Dialect,
@@ -51,7 +51,7 @@ impl Tracer {
         let chain = || frames(self.dialect, sample, false);
         let state = sample.user.or(kept.as_ref().map(Snapshot::state));
         if let (Some(user), Some(walker)) = (&state, &mut self.walker) {
-            let verdict = unwind(walker, space, user, trail);
+            let verdict = walker.walk_patiently(space, None, user, &[], trail).verdict;
             if trail.user_addresses().len() >= chain().count() {
                 return verdict;
             }
@@ -76,16 +76,4 @@ impl Tracer {
             Verdict::Whole
         }
     }
-}
-
-fn unwind(
-    walker: &mut Walker,
-    space: &AddressSpace,
-    user: &UserState<'_>,
-    trail: &mut Trail<'_>,
-) -> Verdict {
-    let pages: &[(u64, &[u8])] = &[];
-    let memory = Memory::new(walker.arch, user, &pages);
-    let scene = Scene { space, memory, jit: None, patience: Patience::Wait };
-    walker.walk(&scene, user, trail).map_or(Verdict::Cut(Cut::ImageUnreadable), |it| it.verdict)
 }

@@ -3,6 +3,7 @@
 mod frame_pointer;
 mod instructions;
 mod memory;
+mod patient;
 mod recipe;
 mod registers;
 mod rule;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ringtap_proto::record::Mmap;
 use ringtap_proto::{Arch, Verdict};
 
-use super::{MAX_DEPTH, Memory, Patience, Scene, Snapshot, Trail, Walker, register_mask};
+use super::{MAX_DEPTH, Snapshot, Trail, Walker, register_mask};
 use crate::address_space::AddressSpace;
 use crate::image::{Code, Content};
 
@@ -111,18 +111,9 @@ fn random_registers_stacks_and_tables_end_every_walk() {
                     .map(|it| (it, if it == sp && is_sound { STACK } else { value(&mut random) }))
                     .collect();
                 let snapshot = Snapshot::from_parts(&registers, stack.clone(), random.bool());
-                let (user, pages, mut addresses) =
-                    (snapshot.state(), &snapshot.pages[..], Vec::new());
-                let scene = Scene {
-                    space: &space,
-                    memory: Memory::new(arch, &user, &pages),
-                    jit: None,
-                    patience: Patience::Wait,
-                };
-                let ending = walker
-                    .walk(&scene, &user, &mut Trail::new(&mut addresses, [].into_iter()))
-                    .ok()
-                    .unwrap();
+                let (user, mut addresses) = (snapshot.state(), Vec::new());
+                let trail = &mut Trail::new(&mut addresses, [].into_iter());
+                let ending = walker.walk_patiently(&space, None, &user, &[], trail);
                 assert!((1..=MAX_DEPTH).contains(&addresses.len()));
                 assert!(
                     addresses[1..].iter().all(|&address| space.find(address).is_some()),
