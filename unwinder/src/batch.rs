@@ -25,6 +25,14 @@ impl Batch {
         self.items.push(Item::Event(event));
     }
 
+    /// Adds a sample whose addresses it has already.
+    pub(crate) fn push_sample(&mut self, sample: UnnamedSample) {
+        if let Progress::Deferred(snapshot) = &sample.progress {
+            self.snapshot_bytes += snapshot.size();
+        }
+        self.items.push(Item::Sample(sample));
+    }
+
     /// Drops events that were added since it had `length` of them, none of which is a sample, and
     /// returns how many. If it `spares` any, those are the ones on which later names depend.
     pub fn thin_out(&mut self, length: usize, spares: bool) -> usize {
@@ -114,5 +122,45 @@ impl Unwound {
             verdict,
             seam: seam.map(Box::new),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ringtap_proto::Process;
+
+    use super::*;
+    use crate::jit::Note;
+
+    fn thread(tid: u32) -> Shared<Thread> {
+        let process = Shared::new(Process { pid: 1, ..Process::default() });
+        Shared::new(Thread { tid, name: String::new(), process })
+    }
+
+    /// Events go by their times, and the note by 0.
+    fn thinned_out(spares: bool) -> (usize, Vec<u64>) {
+        use Change::*;
+        let changes =
+            [(2, Started), (1, Started), (1, Described), (2, Exited), (1, Executed), (1, Exited)];
+        let mut batch = Batch::default();
+        for ((tid, change), time) in changes.into_iter().zip(1..) {
+            batch.push(Event::Thread { time, thread: thread(tid), change });
+        }
+        batch.items.extend([
+            Item::Switch { time: 7, cpu: 0, thread: thread(1), direction: Switch::In },
+            Item::Note { pid: 1, note: Note::PerfMap, file: Box::new(std::io::empty()) },
+        ]);
+        let time = |item: &Item| match item {
+            Item::Event(event) => event.time(),
+            Item::Switch { time, .. } => *time,
+            _ => 0,
+        };
+        (batch.thin_out(1, spares), batch.items.iter().map(time).collect())
+    }
+
+    #[test]
+    fn thinning_drops_only_new_events_and_can_spare_what_names_depend_on() {
+        assert_eq!(thinned_out(true), (3, vec![1, 2, 5, 6, 0]));
+        assert_eq!(thinned_out(false), (7, vec![1]));
     }
 }

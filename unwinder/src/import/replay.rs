@@ -54,6 +54,26 @@ fn meet<'a>(
     state
 }
 
+/// The process's other threads move when they are next sampled.
+fn move_to_cgroup(
+    state: &mut ProcessState,
+    thread: &Thread,
+    path: &str,
+    log: &mut Log<'_>,
+) -> Shared<Thread> {
+    if state.process.cgroup != path {
+        state.process =
+            Shared::new(Process { cgroup: path.to_owned(), ..Process::clone(&state.process) });
+    }
+    let thread = Shared::new(Thread { process: state.process.clone(), ..thread.clone() });
+    if let Some(living) = state.threads.get_mut(&thread.tid) {
+        *living = thread.clone();
+        let (time, thread) = (log.time, thread.clone());
+        log.batch.push(Event::Thread { time, thread, change: Change::Described });
+    }
+    thread
+}
+
 impl Replay {
     pub fn new(header: &Header, clock_offset: u64, images: Images, tracer: Tracer) -> Self {
         let (batch, tasks, swept_at, cgroups, away, lost) = Default::default();
@@ -78,6 +98,7 @@ impl Replay {
             Entry::Sample(record @ Record { body: Body::Sample(sample), .. }, weights) => {
                 let time = self.reach(record);
                 weights.iter().for_each(|&weight| self.sample(record, sample, weight, time));
+                self.tracer.unwinding = (false, None);
             }
             Entry::SideBand(record) => self.side_band(record),
             &Entry::Existing(Record { pid, tid, body: Body::Fork { parent_pid, .. }, .. })
@@ -187,71 +208,54 @@ impl Replay {
     }
 
     /// The thread of a sample that was taken in the control group with the id `cgroup`, or 0.
-    fn sampled(&mut self, ids: (u32, u32), cgroup: u64) -> Option<(Shared<Thread>, AddressSpace)> {
+    fn sampled(
+        &mut self,
+        (pid, tid): (u32, u32),
+        cgroup: u64,
+    ) -> Option<(Shared<Thread>, AddressSpace)> {
         let log = &mut Log { time: self.time, batch: &mut self.batch, filter: &self.everything };
-        let known = self.tasks.sampled(ids.0, ids.1).or_else(|| {
-            meet(&mut self.tasks, ids, log);
-            self.tasks.sampled(ids.0, ids.1)
+        let (mut thread, space) = self.tasks.sampled(pid, tid).or_else(|| {
+            meet(&mut self.tasks, (pid, tid), log);
+            self.tasks.sampled(pid, tid)
         })?;
         let path = self.cgroups.get(&cgroup).map(|path| if path == "/" { "" } else { path });
-        let path = path.filter(|path| *path != known.0.process.cgroup);
-        let Some((path, state)) =
-            path.and_then(|it| Some((it, self.tasks.processes.get_mut(&ids.0)?)))
-        else {
-            return Some(known);
-        };
-        if state.process.cgroup != path {
-            state.process =
-                Shared::new(Process { cgroup: path.to_owned(), ..Process::clone(&state.process) });
+        if let Some(path) = path.filter(|path| *path != thread.process.cgroup)
+            && let Some(state) = self.tasks.processes.get_mut(&pid)
+        {
+            thread = move_to_cgroup(state, &thread, path, log);
         }
-        let thread =
-            Shared::new(Thread { process: state.process.clone(), ..Thread::clone(&known.0) });
-        if let Some(living) = state.threads.get_mut(&ids.1) {
-            *living = thread.clone();
-            log.batch.push(Event::Thread {
-                time: log.time,
-                thread: thread.clone(),
-                change: Change::Described,
-            });
-        }
-        Some((thread, known.1))
+        Some((thread, space))
     }
 
     fn sample(
         &mut self,
         &Record { pid, tid, cpu, .. }: &Record<'_>,
-        sample: &RawSample<'_>,
+        raw: &RawSample<'_>,
         (event, period): Weight,
         time: u64,
     ) {
         self.come_back((pid, tid), time);
-        let Some((thread, space)) = self.sampled((pid, tid), sample.cgroup) else { return };
+        let Some((thread, space)) = self.sampled((pid, tid), raw.cgroup) else { return };
         if Some(event) == self.off_cpu_event {
             self.away.insert(tid, (time, cpu, false));
         }
-        let (start, kernel_frames) =
-            (self.batch.addresses.len(), self.tracer.kernel_frames(sample).count());
-        let mut trail = Trail::new(&mut self.batch.addresses, self.tracer.kernel_frames(sample));
-        let verdict = self.tracer.follow(sample, &space, &mut trail);
-        let mut progress = Progress::Unwound(Unwound::new(&trail, verdict.into()));
-        if let (true, Images::Found(images)) = (trail.has_generated_code, &self.images)
-            && let Some(state) = self.tasks.processes.get_mut(&pid)
+        let start = self.batch.addresses.len();
+        let kernel_frames = self.tracer.kernel_frames(raw).count();
+        let mut trail = Trail::new(&mut self.batch.addresses, self.tracer.kernel_frames(raw));
+        let verdict = self.tracer.follow(raw, &space, &mut trail);
+        let unwound = Unwound::new(&trail, verdict.into());
+        // Only the namer reads a jitdump's unwind records.
+        let progress = if unwound.has_generated_code
+            && self.follow_generated_code(pid)
+            && let Some(user) = raw.user.filter(|_| self.tracer.walker.is_some())
         {
-            if !std::mem::replace(&mut state.generated.has_code, true) {
-                let (note, map) = (Note::PerfMap, images.note(&Image::generated(pid).path));
-                self.batch.items.extend(map.map(|file| Item::Note { pid, note, file }));
-            }
-            // Only the namer reads a jitdump's unwind records.
-            if let Some(user) = sample
-                .user
-                .filter(|_| state.generated.dump.is_some() && self.tracer.walker.is_some())
-            {
-                trail.rewind();
-                progress = Progress::Deferred(Box::new(Snapshot::new(&user, &[])));
-            }
-        }
+            self.batch.addresses.truncate(start + kernel_frames);
+            Progress::Deferred(Box::new(Snapshot::new(&user, &[])))
+        } else {
+            Progress::Unwound(unwound)
+        };
         let addresses = start..self.batch.addresses.len();
-        self.batch.items.push(Item::Sample(UnnamedSample {
+        self.batch.push_sample(UnnamedSample {
             time,
             cpu,
             event,
@@ -261,6 +265,21 @@ impl Replay {
             addresses,
             kernel_frames,
             progress,
-        }));
+        });
+    }
+
+    /// Seeks the process's perf map the first time, and tells whether it has a jitdump. That is
+    /// done only for perf's recordings.
+    fn follow_generated_code(&mut self, pid: u32) -> bool {
+        let (Images::Found(images), Some(state)) =
+            (&self.images, self.tasks.processes.get_mut(&pid))
+        else {
+            return false;
+        };
+        if !std::mem::replace(&mut state.generated.has_code, true) {
+            let (note, map) = (Note::PerfMap, images.note(&Image::generated(pid).path));
+            self.batch.items.extend(map.map(|file| Item::Note { pid, note, file }));
+        }
+        state.generated.dump.is_some()
     }
 }

@@ -46,8 +46,7 @@ impl Tracer {
         space: &AddressSpace,
         trail: &mut Trail<'_>,
     ) -> Verdict {
-        let (has_failed, kept) = (self.unwinding.0, self.unwinding.1.take());
-        self.unwinding.0 = false;
+        let (has_failed, kept) = &self.unwinding;
         let chain = || frames(self.dialect, sample, false);
         let state = sample.user.or(kept.as_ref().map(Snapshot::state));
         if let (Some(user), Some(walker)) = (&state, &mut self.walker) {
@@ -68,7 +67,7 @@ impl Tracer {
             trail.push(address, region);
             length += 1;
         }
-        if has_failed || state.is_some() && self.walker.is_none() {
+        if *has_failed || state.is_some() && self.walker.is_none() {
             Verdict::Cut(Cut::UnsupportedRule)
         } else if self.dialect == Dialect::Perf && length == self.max_chain {
             Verdict::Cut(Cut::TooDeep)
