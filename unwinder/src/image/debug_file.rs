@@ -48,9 +48,7 @@ impl Search {
         }
         let places = self.places(path, build_id, None);
         let files = places.iter().flat_map(|place| self.images_at(place, path));
-        let mut copies = files
-            .filter_map(Elf::parse)
-            .filter(|elf| unpadded(&elf.build_id) == unpadded(build_id));
+        let mut copies = files.filter_map(Elf::parse).filter(|it| is_build(&it.build_id, build_id));
         // A debug file has no code and no `.eh_frame`. It is found again for the copy that has.
         let first = copies.next()?;
         Some(if first.has_code() { first } else { copies.find(Elf::has_code).unwrap_or(first) })
@@ -99,6 +97,12 @@ pub fn hex(bytes: &[u8]) -> String {
 pub fn unpadded(build_id: &[u8]) -> &[u8] {
     let is_padded = |&size: &usize| build_id.len() == 20 && build_id[size..] == [0; 20][size..];
     [8, 16].into_iter().find(is_padded).map_or(build_id, |size| &build_id[..size])
+}
+
+/// Whether a file with the build id `own` is the one that a profile has `recorded`. perf.data keeps
+/// only the first 20 bytes.
+pub fn is_build(own: &[u8], recorded: &[u8]) -> bool {
+    own == recorded || unpadded(&own[..own.len().min(20)]) == unpadded(recorded)
 }
 
 /// The first file that belongs to `elf` and adds to it, or else its MiniDebugInfo.
@@ -170,4 +174,19 @@ fn mini_debug_info(elf: &Elf) -> Option<Elf> {
         .read_to_end(&mut data)
         .ok()?;
     Elf::parse(data.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_build;
+
+    #[test]
+    fn a_recorded_build_id_may_be_padded_or_cut_to_20_bytes() {
+        let long: Vec<u8> = (1..=32).collect();
+        let padded = [&long[..8], &[0; 12]].concat();
+        assert!(is_build(&long, &long) && is_build(&long, &long[..20]));
+        assert!(is_build(&long[..8], &padded));
+        assert!(!is_build(&long, &padded) && !is_build(&long, &long[..16]));
+        assert!(!is_build(&long, &[&long[..31], &[0]].concat()));
+    }
 }

@@ -14,7 +14,7 @@ use ringtap_proto::record::Mmap;
 use ringtap_proto::{ArtPart, Image, ImageKind, Mapping, Shared};
 
 pub use self::cache::Images;
-pub use self::debug_file::{Search, SymbolPaths, file_name, hex, unpadded};
+pub use self::debug_file::{Search, SymbolPaths, file_name, hex, is_build, unpadded};
 pub use self::elf::{Elf, Section};
 pub use self::go::{GoFrame, GoTable};
 use crate::address_space::Region;

@@ -15,7 +15,7 @@ use ringtap_proto::{Header, Image, ImageKind, Shared};
 
 use super::Host;
 use crate::address_space::Region;
-use crate::image::{Code, Content, Elf, Search};
+use crate::image::{Code, Content, Elf, Search, is_build};
 use crate::system::GrowingFile;
 
 const VDSO: &str = "[vdso]";
@@ -109,8 +109,7 @@ impl FoundImages {
                 _ => self.is_same_machine && host.is_unchanged(path, inode),
             })
         } else {
-            // perf keeps only the first 20 bytes.
-            let fits = |elf: &Elf| elf.build_id[..elf.build_id.len().min(20)] == *build_id;
+            let fits = |elf: &Elf| is_build(&elf.build_id, build_id);
             let cached = || host.cached(build_id, if is_vdso { "vdso" } else { "elf" });
             let elsewhere = || self.search.copy_of(name, build_id);
             present

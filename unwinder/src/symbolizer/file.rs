@@ -7,7 +7,7 @@ use super::breakpad::{self, Breakpad};
 use super::dwarf::Dwarf;
 use super::layout::Layout;
 use super::{Answer, Miss};
-use crate::image::{Code, Content, Elf, unpadded};
+use crate::image::{Code, Content, Elf, is_build};
 use crate::names::functions;
 
 /// An ELF or Breakpad file whose build id has been checked.
@@ -47,7 +47,7 @@ impl SymbolFile {
         };
         // dwz's files have no program headers, so only a section tells.
         let in_section = elf.object().and_then(|it| it.build_id().ok()?);
-        if unpadded(in_section.unwrap_or(&elf.build_id)) != unpadded(build_id) {
+        if !is_build(in_section.unwrap_or(&elf.build_id), build_id) {
             return Err(Miss::OtherBuild(place));
         }
         let has_debug_info = elf.section_size(".debug_info").is_some_and(|size| size > 0);
