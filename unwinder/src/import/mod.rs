@@ -25,7 +25,8 @@ use self::replay::Replay;
 use self::simpleperf::ListedImages;
 use self::stacks::Tracer;
 use crate::address_space::Region;
-use crate::image::Search;
+use crate::image::Code;
+use crate::symbolizer::Layout;
 use crate::system::GrowingFile;
 use crate::unwind::Walker;
 use crate::{Namer, Naming, Settings};
@@ -64,6 +65,19 @@ impl Images {
             Self::Found(images) => images.note(path),
         }
     }
+}
+
+/// Where `mmap` places an image, for which only its debug file may have been found. Without any
+/// file, its addresses are offsets in that.
+fn place(code: &Arc<Code>, mmap: &Mmap<'_>) -> Region {
+    let Mmap { start, end, file_offset, .. } = *mmap;
+    if let Some(elf) = code.elf()
+        && let Some(layout) = Layout::of(elf).filter(|it| it.has_lost_offsets(elf))
+    {
+        let image_start = layout.address_of_mapping(elf, file_offset, end.saturating_sub(start));
+        return code.region_at(start..end, file_offset, image_start);
+    }
+    code.region(&Mmap { start, end, file_offset, inode: 1, ..Mmap::default() })
 }
 
 /// What must be known of the records before the first event is made.
@@ -124,7 +138,7 @@ impl<R: Read + Seek> Importer<R> {
             clocks.map_or(Clocks { realtime, ..Clocks::from_fn(|_| time) }, |it| it.at(time));
         header.clock = Clock::Monotonic;
 
-        let search = Search { paths: Arc::clone(&naming.paths), read: Arc::clone(&naming.read) };
+        let search = naming.search();
         let (kernel, images) = if file.dialect == Dialect::Simpleperf {
             let mut images = ListedImages::new(listings, search, has_raw_stacks);
             (images.kernel(kernel), Images::Listed(images))

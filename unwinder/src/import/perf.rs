@@ -13,7 +13,7 @@ use ringtap_proto::perf_data::Listing;
 use ringtap_proto::record::Mmap;
 use ringtap_proto::{Header, Image, ImageKind, Shared};
 
-use super::Host;
+use super::{Host, place};
 use crate::address_space::Region;
 use crate::image::{Code, Content, Elf, Search, is_build};
 use crate::system::GrowingFile;
@@ -65,8 +65,7 @@ impl FoundImages {
             self.codes.insert(key, Arc::clone(&code));
             code
         });
-        // Without its file, an image's addresses are offsets in that.
-        code.region(&Mmap { inode: 1, ..mmap.clone() })
+        place(&code, mmap)
     }
 
     fn code(&mut self, path: &str, mmap: &Mmap<'_>) -> Code {

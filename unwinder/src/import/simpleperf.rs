@@ -10,6 +10,7 @@ use ringtap_proto::record::Mmap;
 use ringtap_proto::{ArtPart, Function, Image, ImageKind, Shared};
 
 use super::kernel::{KERNEL_SPACE, KernelRecords};
+use super::place;
 use crate::address_space::Region;
 use crate::image::{Code, Content, Search, apk};
 use crate::names::{Kallsyms, Kernel, Listed};
@@ -92,7 +93,7 @@ impl ListedImages {
             Some(listing) => {
                 code.region_at(mmap.start..mmap.end, file_offset, listing.image_start(file_offset))
             }
-            None => code.region(&Mmap { file_offset, inode: 1, ..mmap.clone() }),
+            None => place(&code, &Mmap { file_offset, ..mmap.clone() }),
         }
     }
 

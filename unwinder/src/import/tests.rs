@@ -5,13 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use ringtap_proto::record::Mmap;
 use ringtap_proto::record::field::{
     CALLCHAIN, CGROUP, CPU, IDENTIFIER, IP, PERIOD, RAW, TID, TIME,
 };
 use ringtap_proto::{Cut, Event, ReadError, Reader, Sample, Stats, Verdict};
 
-use super::{Host, Identity, Importer};
+use super::{Host, Identity, Importer, place};
 use crate::Naming;
+use crate::image::{Code, Content};
 
 const PID: u64 = 7 | 7 << 32;
 const NO_PID: u64 = u32::MAX as u64;
@@ -261,6 +263,22 @@ fn kernel_names_need_the_same_build_and_follow_its_relocation() {
     assert_eq!(names(1), "first second stays ? bpf_prog");
     assert_eq!(names(2), "cached second stays ? bpf_prog");
     assert_eq!(names(3), "? ? ? ? bpf_prog");
+}
+
+#[test]
+fn a_debug_file_is_placed_as_its_image_would_be() {
+    // As lld lays it out, the code lies a page further from the base than it does in the file.
+    let header =
+        [0x0001_0102_464c_457f, 0, 3 | 62 << 16 | 1 << 32, 0, 64, 0, 64 << 32 | 56 << 48, 2];
+    for stored in [0x140, 0] {
+        let data = [1 | 4 << 32, 0, 0, 0, 0x5e0, 0x5e0, 0x1000];
+        let code = [1 | 5 << 32, 0x5e0, 0x15e0, 0x15e0, stored, 0x140, 0x1000];
+        let mut file = words(&[&header[..], &data, &code].concat());
+        file.resize(0x5e0 + stored as usize, 0);
+        let code = Arc::new(Code::new("/a".to_owned(), Content::of_file(Some(file.into()))));
+        let region = place(&code, &Mmap { start: CODE, end: CODE + 0x1000, ..Mmap::default() });
+        assert_eq!(region.mapping.image_address(CODE + 0x5e0), 0x15e0, "{stored}");
+    }
 }
 
 #[test]

@@ -38,6 +38,10 @@ impl Naming {
         self.symbolizer.as_ref().is_some_and(|it| it.wants_lines())
     }
 
+    pub(crate) fn search(&self) -> Search {
+        Search { paths: Arc::clone(&self.paths), read: Arc::clone(&self.read) }
+    }
+
     /// Whether there is anything to take names from.
     pub fn has_sources(&self) -> bool {
         !self.paths.is_empty()
@@ -88,11 +92,14 @@ impl Polisher {
 
     /// For a file. Our own has had its glue hidden, and a second time would take native methods too.
     pub fn of_file(naming: &Naming, header: &Header) -> Self {
-        let search = Search { paths: Arc::clone(&naming.paths), read: Arc::clone(&naming.read) };
         // Our recorder has looked in the usual places already.
         let may_find = header.is_imported || naming.has_sources();
         Self {
-            symbolizer: naming.symbolizer.clone().filter(|_| may_find).map(|it| (it, search)),
+            symbolizer: naming
+                .symbolizer
+                .clone()
+                .filter(|_| may_find)
+                .map(|it| (it, naming.search())),
             hides_glue: header.is_imported && !naming.show_art_frames,
             demangles: header.is_imported,
             ..Self::live(naming)

@@ -39,19 +39,29 @@ impl Layout {
         self.span.start
     }
 
+    /// Whether `elf` is a debug file in which the code's segment has become empty.
+    pub fn has_lost_offsets(&self, elf: &Elf) -> bool {
+        self.code.first().is_some_and(|code| elf.bytes_at(code.start).is_none())
+    }
+
     /// What to add to [`Mapping::image_address`] to get the address in `elf`.
     pub fn bias(&self, elf: &Elf, mapping: &Mapping) -> u64 {
         let (offset, length) = (mapping.file_offset, mapping.end.saturating_sub(mapping.start));
         if mapping.image_start != offset {
             return 0;
         }
+        self.address_of_mapping(elf, offset, length).wrapping_sub(offset)
+    }
+
+    /// As [`Elf::address_of_mapping`], but also for a debug file, and for a mapping of all segments.
+    pub fn address_of_mapping(&self, elf: &Elf, offset: u64, length: u64) -> u64 {
         let is_whole = offset == 0 && length >= self.span.end.saturating_sub(self.span.start);
         let start = match self.has_code {
             _ if is_whole => None,
             true => Some(elf.address_of_mapping(offset, length)),
             false => self.code.iter().find_map(|code| first_page(code, length)),
         };
-        start.map_or(self.base(), |start| start.wrapping_sub(offset))
+        start.unwrap_or(self.base().wrapping_add(offset))
     }
 }
 

@@ -14,6 +14,7 @@ use foldhash::HashMap;
 use ringtap_proto::{Image, ImageKind, Line, Mapping};
 
 pub use self::file::SymbolFile;
+pub(crate) use self::layout::Layout;
 use self::library::Library;
 use crate::image::{Search, unpadded};
 
