@@ -69,7 +69,12 @@ impl Breakpad {
                 symbols.add(Fields(record), text, offset);
             }
         }
+        symbols.functions.retain(|function| !function.range.is_empty());
         symbols.functions.sort_by_key(|function| function.range.start);
+        // Without a size, it would run on past the end of the function that it is another name for.
+        let functions = &symbols.functions;
+        let is_alias = |start| functions.binary_search_by_key(&start, |it| it.range.start).is_ok();
+        symbols.publics.retain(|public| !is_alias(public.0));
         symbols.publics.sort_by_key(|public| public.0);
         symbols.starts.sort_unstable();
         symbols
@@ -96,6 +101,10 @@ impl Breakpad {
             _ => {}
         }
         Some(())
+    }
+
+    pub fn has_lines(&self) -> bool {
+        !self.files.is_empty()
     }
 
     /// From its first function to its last.
@@ -220,6 +229,7 @@ INLINE 1 5 7 1 1024 4
 1024 4 2 7
 1010 8 4 7
 FUNC 1100 10 0 bare
+FUNC 1100 0 0 empty
 PUBLIC m 1200 0 exported
 PUBLIC 1000 0 shadowed
 STACK CFI INIT 1280 10 .cfa: $rsp 8 +
@@ -241,6 +251,7 @@ STACK CFI INIT 1280 10 .cfa: $rsp 8 +
             (0x1000, format!("{outer} < {outer} /src/my app.cc:11")),
             (0x1017, format!("{outer} < middle(int, char) /src/größe.h:4 < {call}")),
             (0x1025, format!("{outer} < {inner} < {call}")),
+            (0x1040, String::new()),
             (0x1105, "bare < bare :0".to_owned()),
             (0x1110, String::new()),
             (0x127f, "exported".to_owned()),

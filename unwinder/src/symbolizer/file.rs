@@ -10,6 +10,9 @@ use super::{Answer, Miss};
 use crate::image::{Code, Content, Elf, is_build};
 use crate::names::functions;
 
+/// Mach-O files for one architecture and for several, and PE files.
+const OTHER_FORMATS: [&[u8]; 3] = [b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"MZ"];
+
 /// An ELF or Breakpad file whose build id has been checked.
 pub struct SymbolFile {
     /// Its path or its server.
@@ -41,6 +44,9 @@ impl SymbolFile {
             let kind = Kind::Breakpad(Box::new(Breakpad::parse(&data)));
             return Ok(Self { place, has_debug_info: true, kind });
         }
+        if OTHER_FORMATS.iter().any(|magic| data.starts_with(magic)) {
+            return Err(Miss::OtherFormat(place));
+        }
         let Some((layout, elf)) = Elf::parse(data).and_then(|it| Some((Layout::of(&it)?, it)))
         else {
             return Err(Miss::Damaged(place));
@@ -65,9 +71,17 @@ impl SymbolFile {
         })
     }
 
-    /// Whether it has all that any file could tell.
+    /// Whether it has DWARF, or is a Breakpad file.
     pub fn has_debug_info(&self) -> bool {
         self.has_debug_info
+    }
+
+    /// Whether it has all that any file could tell. A Breakpad file of a stripped image has not.
+    pub(super) fn has_lines(&self) -> bool {
+        match &self.kind {
+            Kind::Elf(_) => self.has_debug_info,
+            Kind::Breakpad(symbols) => symbols.has_lines(),
+        }
     }
 
     pub(super) fn elf(&self) -> Option<(&Elf, &Layout)> {

@@ -57,7 +57,7 @@ impl Library {
                 let supplement = supplement(file, search, sources);
                 file.load_dwarf(supplement.as_ref().and_then(|it| Some(it.elf()?.0)));
                 self.answers.clear();
-            } else if !self.has_debug_info()
+            } else if !self.has_lines()
                 && let Some(source) = sources.get_mut(self.asked)
             {
                 self.asked += 1;
@@ -71,8 +71,8 @@ impl Library {
         }
     }
 
-    fn has_debug_info(&self) -> bool {
-        self.files.iter().any(SymbolFile::has_debug_info)
+    fn has_lines(&self) -> bool {
+        self.files.iter().any(SymbolFile::has_lines)
     }
 
     fn has_code(&self) -> bool {
@@ -83,14 +83,17 @@ impl Library {
     /// which tells the names of stubs and how the image was mapped.
     fn search(&mut self, search: &Search, path: &str) {
         let mut places = VecDeque::from(search.places(path, &self.build_id, None));
-        while !(self.has_debug_info() && self.has_code())
+        while !(self.has_lines() && self.has_code())
             && let Some(place) = places.pop_front()
         {
             if !self.tried.insert(place.clone()) {
                 continue;
             }
-            for data in search.images_at(&place, path) {
-                let found = SymbolFile::parse(data, &self.build_id, &place.to_string_lossy());
+            let parse = |data| SymbolFile::parse(data, &self.build_id, &place.to_string_lossy());
+            let found: Vec<_> = search.images_at(&place, path).into_iter().map(parse).collect();
+            // That an APK has other files beside the right one is no miss.
+            let has_build = found.iter().any(Result::is_ok);
+            for found in found.into_iter().filter(|it| it.is_ok() || !has_build) {
                 if let Some(link) = found.as_ref().ok().and_then(debug_link) {
                     places.extend(search.places(path, &self.build_id, Some(&link)));
                 }
@@ -104,7 +107,7 @@ impl Library {
         let symbols = |file: &SymbolFile| file.elf().and_then(|it| it.0.section_size(".symtab"));
         match found {
             Ok(file)
-                if file.has_debug_info() && !self.has_debug_info()
+                if file.has_debug_info() && !self.has_lines()
                     || file.has_code() && !self.has_code()
                     || self.files.iter().all(|known| symbols(known) < symbols(&file)) =>
             {
@@ -145,10 +148,11 @@ impl Library {
 
     /// What this machine has comes first, and then what the sources have said.
     pub fn misses(&self) -> Vec<Miss> {
-        if let Some(file) = self.files.iter().find(|it| it.has_debug_info()) {
+        if let Some(file) = self.files.iter().find(|it| it.has_lines()) {
             return vec![Miss::NotCovered(file.place.clone())];
         }
-        let is_other = |it: &Miss| matches!(it, Miss::OtherBuild(_) | Miss::Damaged(_));
+        let is_other =
+            |it: &Miss| matches!(it, Miss::OtherBuild(_) | Miss::Damaged(_) | Miss::OtherFormat(_));
         let here = match self.files.iter().max_by_key(|it| it.is_damaged()) {
             Some(file) if file.is_damaged() => Some(Miss::Damaged(file.place.clone())),
             Some(file) => Some(Miss::NoDebugInfo(file.place.clone())),
@@ -174,4 +178,61 @@ fn supplement(file: &SymbolFile, search: &Search, sources: &mut Sources) -> Opti
     files.find_map(|data| SymbolFile::parse(data, build_id, "").ok()).or_else(|| {
         sources.iter_mut().filter(|_| !build_id.is_empty()).find_map(|it| it.find(&wanted).ok())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use bytes::Bytes;
+    use ringtap_proto::{Image, ImageKind, Shared};
+
+    use super::*;
+
+    const BUILD_ID: [u8; 20] = [0x11; 20];
+
+    /// It has a Breakpad file with these records.
+    struct Store(&'static str);
+
+    fn breakpad(records: &str) -> Bytes {
+        format!("MODULE Linux x86_64 {}0 app\n{records}\n", "1".repeat(32)).into()
+    }
+
+    impl SymbolSource for Store {
+        fn find(&mut self, wanted: &Wanted<'_>) -> Result<SymbolFile, Miss> {
+            SymbolFile::parse(breakpad(self.0), wanted.build_id, "store")
+        }
+    }
+
+    /// What becomes of the address 0x104 of `/app`, where these `files` are.
+    fn resolve(files: Vec<Bytes>, sources: &mut Sources) -> (Answer, Vec<Miss>) {
+        let read = move |path: &Path| if path == "/app" { files.clone() } else { Vec::new() };
+        let search = Search { paths: Arc::default(), read: Arc::new(read) };
+        let (path, build_id) = ("/app".to_owned(), BUILD_ID.to_vec());
+        let image = Shared::new(Image { path, build_id, kind: ImageKind::Elf });
+        let mapping = Mapping { start: 0, end: 0x1000, file_offset: 0, image_start: 0, image };
+        let mut library = Library::new(&BUILD_ID, true);
+        (library.resolve(&search, sources, &mapping, 0x104, true), library.misses())
+    }
+
+    #[test]
+    fn a_breakpad_file_without_lines_does_not_end_the_search_for_them() {
+        let store = |records| -> Box<dyn SymbolSource> { Box::new(Store(records)) };
+        let (bare, full) = ("PUBLIC 100 0 main", "FILE 0 app.c\nFUNC 100 10 0 main\n100 10 7 0");
+        let (answer, misses) = resolve(Vec::new(), &mut [store(bare)]);
+        assert_eq!(&*answer.function.unwrap().1, "main");
+        assert_eq!(misses, [Miss::NoDebugInfo("store".to_owned())]);
+        let lines = resolve(Vec::new(), &mut [store(bare), store(full)]).0.lines;
+        assert!(lines.iter().map(|it| (&*it.file, it.number)).eq([("app.c", 7)]));
+    }
+
+    #[test]
+    fn only_a_damaged_file_is_called_so() {
+        let (junk, place) = (Bytes::from("dex\n"), "/app".to_owned());
+        let misses = |files| resolve(files, &mut []).1;
+        assert_eq!(misses(vec![junk.clone()]), [Miss::Damaged(place.clone())]);
+        assert_eq!(misses(vec![junk, breakpad("")]), [Miss::NoDebugInfo(place.clone())]);
+        let mach_o = Bytes::from_static(b"\xcf\xfa\xed\xfe");
+        assert_eq!(misses(vec![mach_o]), [Miss::OtherFormat(place)]);
+    }
 }

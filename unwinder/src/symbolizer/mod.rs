@@ -58,6 +58,7 @@ pub enum Miss {
     NoFile,
     OtherBuild(String),
     Damaged(String),
+    OtherFormat(String),
     NotOnServer(String),
     Refused(String),
     Unreachable(String),
@@ -72,6 +73,9 @@ impl fmt::Display for Miss {
             Self::NoFile => write!(out, "no file found"),
             Self::OtherBuild(place) => write!(out, "a file with another build id at {place}"),
             Self::Damaged(place) => write!(out, "a damaged file at {place}"),
+            Self::OtherFormat(place) => {
+                write!(out, "a format that is not read (Mach-O or PE) in {place}")
+            }
             Self::NotOnServer(server) => write!(out, "not on the server {server}"),
             Self::Refused(server) => write!(out, "refused by the server {server}"),
             Self::Unreachable(server) => write!(out, "server unreachable: {server}"),
