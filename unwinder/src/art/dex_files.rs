@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use bytes::Bytes;
 use foldhash::HashMap;
 use ringtap_proto::{Frame, Function, Image, ImageKind, Mapping, Shared};
 
@@ -70,16 +69,8 @@ impl DexFiles {
                 let file = self.library.get(key, || read(inspector, self.pid, start, *header))?;
                 let (file_offset, image) = (file.file_offset, file.image.clone());
                 let end = start.checked_add(header.size as u64)?;
-                Some((
-                    file,
-                    Shared::new(Mapping {
-                        start,
-                        end,
-                        file_offset,
-                        image_start: file_offset,
-                        image,
-                    }),
-                ))
+                let mapping = Mapping { start, end, file_offset, image_start: file_offset, image };
+                Some((file, Shared::new(mapping)))
             };
             let (file, mapping) = slot.loaded.get_or_insert_with(load).as_ref()?;
             let (range, method) = file.dex.method_at(offset)?;
@@ -88,12 +79,7 @@ impl DexFiles {
                 let name = file.dex.name(method).unwrap_or_else(|| file.image.place(start));
                 Shared::new(Function { name, start, size: range.end - range.start })
             });
-            Some(Frame {
-                lines: Box::default(),
-                address,
-                mapping: Some(mapping.clone()),
-                function: Some(function.clone()),
-            })
+            Some(Frame::new(address, Some(mapping.clone()), Some(function.clone())))
         })
     }
 }
@@ -120,11 +106,8 @@ fn read(inspector: &dyn Inspector, pid: u32, start: u64, header: Header) -> Opti
         file.get(usize::try_from(file_offset).ok()?..).and_then(|rest| rest.get(..header.size));
     let bytes = match stored {
         Some(stored) => file.slice_ref(stored),
-        None => Bytes::from(inspector.read(
-            pid,
-            start,
-            Some(header.size).filter(|&it| it <= MAX_COPY)?,
-        )?),
+        None if header.size > MAX_COPY => return None,
+        None => inspector.read(pid, start, header.size)?.into(),
     };
     if let Some(member) = apk::members(&file).into_iter().find(|it| it.range.contains(&file_offset))
     {

@@ -19,8 +19,8 @@ use crate::image::{Code, Content};
 use crate::names::functions;
 use crate::system::Inspector;
 
-/// ART's code cache holds at most 64 MB, and describes it in far less.
-const MAX_FILE_SIZE: u64 = 64 << 20;
+/// ART's code cache holds at most 64 MB, and describes it in far less. One reading copies no more.
+const MAX_COPIED: u64 = 64 << 20;
 const MAX_METHODS: usize = 500_000;
 
 struct Method {
@@ -96,9 +96,9 @@ impl Art {
         dex.changed_entries(inspector).iter().for_each(|entries| self.dex_files.update(entries));
         let Some(entries) = jit.changed_entries(inspector) else { return };
         let known = std::mem::replace(&mut self.known, entries.iter().copied().collect());
-        let new = entries
-            .iter()
-            .filter(|it| !known.contains(it) && (1..MAX_FILE_SIZE).contains(&it.size));
+        let mut room = MAX_COPIED;
+        let mut fits = |size| room.checked_sub(size).inspect(|left| room = *left).is_some();
+        let new = entries.iter().filter(|it| !known.contains(it) && it.size > 0 && fits(it.size));
         let files: Vec<_> =
             new.filter_map(|entry| Some((entry.time, jit.file(inspector, entry)?))).collect();
         for (time, file) in files {
