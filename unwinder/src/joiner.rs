@@ -146,7 +146,7 @@ impl Witness<'_> {
             addresses.push(address);
             ControlFlow::Continue(())
         });
-        is_whole.then(|| addresses.split_off(1))
+        (is_whole && !addresses.is_empty()).then(|| addresses.split_off(1))
     }
 }
 

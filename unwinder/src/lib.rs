@@ -2,8 +2,11 @@
 //!
 //! The work has three parts, so that each can have threads of its own. A [`Tracker`] follows
 //! processes, and [`Unwinder`]s unwind their samples in place: neither does anything slow. A
-//! [`Namer`] takes the resulting [`Batch`]es,
-//! reads symbols, and yields events. Files and processes come through [`System`].
+//! [`Namer`] takes the resulting [`Batch`]es, reads symbols, and yields events. Files and processes
+//! come through [`System`].
+//!
+//! An [`Importer`] does all three for another profiler's recording. A [`Polisher`] then changes
+//! names as the user wishes, and has a [`Symbolizer`] add what they lack.
 
 #![forbid(unsafe_code)]
 
