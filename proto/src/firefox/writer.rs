@@ -45,7 +45,7 @@ pub struct FirefoxWriter<W> {
     /// Both by their thread, their id, and whether they are off the CPU.
     stacks: HashMap<(ThreadHandle, u64, bool), Option<StackHandle>>,
     frames: HashMap<(ThreadHandle, u64, bool), Vec<FrameHandle>>,
-    /// The time off the CPU that has not made up a sample yet.
+    /// The time that has not made up a sample yet.
     remainders: HashMap<ThreadHandle, u64>,
     rows: u64,
 }
@@ -197,23 +197,33 @@ impl<W: Write> FirefoxWriter<W> {
         Ok(())
     }
 
+    /// What is left over goes to the thread's next sample.
+    fn intervals_in(&mut self, sample: &Sample, interval: u64) -> u64 {
+        let track = self.track(&sample.thread, sample.time);
+        let remainder = self.remainders.entry(track).or_default();
+        let total = remainder.saturating_add(sample.period);
+        *remainder = total % interval;
+        total / interval
+    }
+
     fn sample(&mut self, sample: &Sample) -> io::Result<()> {
         let Sample { time, count, period, .. } = *sample;
         if sample.off_cpu.is_some() && self.is_time {
             let interval = *self.interval.get_or_insert(USUAL_INTERVAL);
-            let track = self.track(&sample.thread, time);
-            let remainder = self.remainders.entry(track).or_default();
-            let total = remainder.saturating_add(period);
-            *remainder = total % interval;
+            let weight = self.intervals_in(sample, interval);
             // One sample at each end, so that the timeline shows the stack all along.
-            self.add(sample, time, (total / interval).saturating_sub(1), 0)?;
+            self.add(sample, time, weight.saturating_sub(1), 0)?;
             let last = sample.end().saturating_sub(interval).max(time);
-            self.add(sample, last, (total / interval).min(1), 0)
+            self.add(sample, last, weight.min(1), 0)
         } else if sample.event != 0 {
             Ok(())
         } else if self.is_time {
-            self.interval.get_or_insert((period / count.max(1)).max(1));
-            self.add(sample, time, count, period)
+            // A file has one interval, which samples of another rate must be counted in.
+            let own = (period / count.max(1)).max(1);
+            let interval = *self.interval.get_or_insert(own);
+            let is_usual = own.abs_diff(interval) <= interval / 8;
+            let weight = if is_usual { count } else { self.intervals_in(sample, interval) };
+            self.add(sample, time, weight, period)
         } else {
             // The timeline shows nothing for a thread that used no CPU.
             self.add(sample, time, if self.is_bytes { period } else { count }, USUAL_INTERVAL)

@@ -11,6 +11,7 @@ cases![
     our_json_has_what_samply_finds_in_perf_data,
     frames_have_categories_and_cut_stacks_a_root,
     a_recordings_markers_are_kept,
+    merged_rates_keep_their_shares_of_time,
     samplys_json_is_named_afterwards,
     each_layout_of_the_processed_format_is_read,
     the_gecko_format_is_read_with_its_child_processes,
@@ -98,6 +99,34 @@ fn frames_have_categories_and_cut_stacks_a_root(it: &Sandbox) {
         [("JIT", 1), ("Java", 1), ("Kernel", 1), ("User", 1)].into()
     );
     assert_eq!(it.read(Reader::Firefox, "p.json").weight_of("[truncated]"), 4.0);
+}
+
+fn merged_rates_keep_their_shares_of_time(it: &Sandbox) {
+    let samples = |name: &str, count: u64, period: u64| -> String {
+        let sample = |n| {
+            format!(
+                "{name} 7 [000] 1.{n:06}: {period} cpu-clock:\n\t10 {name}_work+0x0 (/{name})\n\n"
+            )
+        };
+        (0..count).map(sample).collect()
+    };
+    it.write("fast.txt", samples("fast", 100, 1_000_000));
+    it.write("slow.txt", samples("slow", 20, 10_000_000));
+    for inputs in ["fast.txt slow.txt", "slow.txt fast.txt"] {
+        it.ok(&format!("./ringtap convert {inputs} -o p.json"));
+        let profile = load(it, "p.json");
+        let milliseconds = |name: &str| {
+            let thread = profile["threads"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .find(|it| it["name"] == name)
+                .unwrap();
+            rows(&thread["samples"]["weight"]).sum::<usize>() as f64
+                * profile["meta"]["interval"].as_f64().unwrap()
+        };
+        assert_eq!(["fast", "slow"].map(milliseconds), [100.0, 200.0]);
+    }
 }
 
 fn a_recordings_markers_are_kept(it: &Sandbox) {
