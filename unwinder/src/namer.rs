@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
-use ringtap_proto::{Change, Cut, Event, Header, Sample, Shared, Stack, Thread, Verdict};
+use ringtap_proto::{Change, Event, Header, Sample, Shared, Stack, Thread, Verdict};
 
 use crate::Settings;
 use crate::address_space::AddressSpace;
@@ -16,7 +16,7 @@ use crate::joiner::{EVIDENCE_NS, Joiner, Program};
 use crate::names::{Kernel, Stacks, Unnamed};
 use crate::off_cpu::{OffCpuTimer, Switch};
 use crate::system::Inspector;
-use crate::unwind::{MAX_DEPTH, Memory, Patience, Scene, Seam, Snapshot, Trail, Walker};
+use crate::unwind::{MAX_DEPTH, Seam, Snapshot, Trail, Walker};
 
 /// Past this many, waiting events go on without more evidence.
 const MAX_WAITING: usize = 100_000;
@@ -197,28 +197,13 @@ impl Namer {
             jit.advance(time);
             &*jit
         });
-        let scene = Scene {
-            space,
-            memory: Memory::new(arch, &user, &pages),
-            jit,
-            patience: Patience::Wait,
-        };
-        let ending = self
-            .walker
-            .walk(&scene, &user, &mut trail)
-            .unwrap_or(Verdict::Cut(Cut::ImageUnreadable).into());
+        let ending = self.walker.walk_patiently(space, jit, &user, pages, &mut trail);
         if let (Some(joiner), Some(seam)) = (&self.joiner, &ending.seam) {
             joiner.watcher.watch(thread.tid, seam.inner.sp);
         }
-        // A function that is not known yet may still come with a table.
-        let is_known = |jit: &&JitCode| {
-            trail.user_addresses().iter().all(|&address| {
-                space.find(address).is_some_and(|it| !it.code.is_generated() || jit.knows(address))
-            })
-        };
         if ending.verdict == Verdict::Whole
             && snapshot.first_try == Some(trail.hash())
-            && let Some(jit) = jit.filter(is_known)
+            && let Some(jit) = jit
         {
             jit.confirmed.add(trail.hash());
         }

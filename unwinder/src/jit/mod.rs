@@ -28,6 +28,7 @@ const MAX_SIZE: usize = 256 << 20;
 const MAX_UNNAMED: usize = 200_000;
 const MAX_MARKER_FILES: usize = 1024;
 const MAX_MARKERS_IN_ROUND: usize = 200_000;
+const MAX_MARKERS_AT_END: usize = 2_000_000;
 
 /// The kinds of file that a process writes for profilers.
 pub enum Note {
@@ -40,7 +41,7 @@ pub enum Note {
 pub struct JitCode {
     pub image: Shared<Image>,
     pub art: Option<Art>,
-    /// It is cleared whenever code goes.
+    /// It is cleared whenever a table comes or goes. Node holds its newest back until it exits.
     pub confirmed: Confirmed,
     /// How often `functions` has changed.
     changes: u64,
@@ -154,8 +155,12 @@ impl JitCode {
 
     fn unload(&mut self, start: u64) -> Option<Loaded> {
         self.changes += 1;
-        self.confirmed.clear();
-        self.functions.remove(&start).inspect(|loaded| self.size -= loaded.size())
+        let loaded = self.functions.remove(&start)?;
+        self.size -= loaded.size();
+        if loaded.eh_frame.is_some() {
+            self.confirmed.clear();
+        }
+        Some(loaded)
     }
 
     fn load(&mut self, time: u64, range: Range<u64>, name: String, eh_frame: Option<Bytes>) {
@@ -176,6 +181,9 @@ impl JitCode {
         let waiting = self.unnamed.range(range.clone()).filter(|(_, sampled)| time <= **sampled);
         self.named.extend(waiting.map(|(&address, _)| (address, function.clone())));
         self.changes += 1;
+        if eh_frame.is_some() {
+            self.confirmed.clear();
+        }
 
         let loaded = Loaded { function, eh_frame };
         self.size += loaded.size();
@@ -185,10 +193,6 @@ impl JitCode {
     fn find(&self, address: u64) -> Option<&Loaded> {
         Some(self.functions.range(..=address).next_back()?.1)
             .filter(|loaded| address < loaded.end())
-    }
-
-    pub fn knows(&self, address: u64) -> bool {
-        self.find(address).is_some()
     }
 
     /// If there is none yet, its name may still come as [`Self::news`].
@@ -224,9 +228,10 @@ impl JitCode {
         if !self.unnamed.is_empty() {
             self.advance(if is_last { u64::MAX } else { time });
         }
+        let most_markers = if is_last { MAX_MARKERS_AT_END } else { MAX_MARKERS_IN_ROUND };
         let mut events = Vec::new();
         for (thread, tail) in &mut self.markers {
-            while events.len() < MAX_MARKERS_IN_ROUND
+            while events.len() < most_markers
                 && let Some(line) = tail.line()
             {
                 let marker = lines::marker(&line);
