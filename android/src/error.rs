@@ -51,7 +51,7 @@ pub enum Error {
     )]
     SuDenied(String),
     #[error(
-        "{0} is neither debuggable nor profileable, and there is no root: add <profileable android:shell=\"true\"/> inside <application> in its manifest"
+        "{0} is neither debuggable nor profileable, so only the root route can record it: add <profileable android:shell=\"true\"/> inside <application> in its manifest"
     )]
     NotProfileable(String),
     #[error("the {route} route is closed, because {cause}: leave out --route")]

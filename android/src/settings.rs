@@ -67,11 +67,15 @@ impl Phone {
             .iter()
             .map(|(key, value)| format!("  {key}: '{}'\n", value.replace('\'', "''")));
         let config = quote(&format!("env:\n{}", lines.collect::<String>()));
-        let mut changes = vec![Change {
-            apply: format!(
-                "{{ [ ! -e {file} ] || mv {file} {file}.earlier; }} && printf %s {config} >{file} && chmod 644 {file}"
-            ),
-            undo: format!("rm -f {file}; [ ! -e {file}.earlier ] || mv {file}.earlier {file}"),
+        let write = format!("printf %s {config} >{file} && chmod 644 {file}");
+        // It may be undone without having been applied.
+        let mut changes = vec![if link.ask(&format!("[ -e {file} ]"))?.is_ok {
+            Change {
+                apply: format!("mv {file} {file}.earlier && {write}"),
+                undo: format!("[ ! -e {file}.earlier ] || mv {file}.earlier {file}"),
+            }
+        } else {
+            Change { apply: write, undo: format!("rm -f {file}") }
         }];
         // A release build reads the file only while it is the phone's debug app.
         if app.access(link, self.sdk())? != Access::Debuggable {

@@ -67,7 +67,7 @@ impl Unwinder {
         let mut addresses = std::mem::take(&mut self.addresses);
         let start = addresses.len();
         let mut trail = Trail::new(&mut addresses, kernel_frames(&job.raw));
-        job.sample.kernel_frames = kernel_frames(&job.raw).count();
+        job.sample.kernel_frames = trail.kernel_frames();
         job.sample.progress = match self.walk(job, &mut trail) {
             Ok(ending) => {
                 if let (Some(watcher), Some(seam)) = (&self.watcher, &ending.seam) {

@@ -226,7 +226,7 @@ impl<S: System> ProcessTable<S> {
 
 /// A process announces a jitdump or a marker file by mapping it: as code or, on Android, as data.
 pub fn announced_note(state: &ProcessState, tid: u32, mmap: &Mmap<'_>) -> Option<Note> {
-    let path = mmap.path.strip_suffix(b" (deleted)").unwrap_or(&mmap.path);
+    let path = mmap.plain_path();
     let name = str::from_utf8(path.rsplit(|&byte| byte == b'/').next()?).ok()?;
     if name.starts_with("jit-") && name.ends_with(".dump") {
         return Some(Note::Dump);

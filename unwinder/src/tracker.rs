@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use ringtap_proto::record::{Body, Record, Words};
-use ringtap_proto::{Arch, Process, Verdict};
+use ringtap_proto::{Arch, Process, Thread, Verdict};
 
 use crate::Settings;
 use crate::batch::{Batch, Item, Progress, UnnamedSample, Unwound};
@@ -95,8 +95,10 @@ impl<S: System> Tracker<S> {
             Body::SwitchOut { preempted } => Switch::Out { preempted },
             _ => Switch::In,
         };
+        // A thread that has ceased to be wanted must still end its interval.
+        let is_wanted = |thread: &Thread| matches!(direction, Switch::In) || (self.filter)(thread);
         if let Some(thread) =
-            self.table.tasks.living(record.pid, record.tid).filter(|it| (self.filter)(it))
+            self.table.tasks.living(record.pid, record.tid).filter(|it| is_wanted(it))
         {
             batch.items.push(Item::Switch {
                 time: record.time,
@@ -122,7 +124,6 @@ impl<S: System> Tracker<S> {
             return;
         };
         if let Some(blocked) = look() {
-            batch.snapshot_bytes += blocked.stack.len();
             let progress = Progress::Deferred(Box::new(Snapshot::of_blocked(self.arch, blocked)));
             let (thread, addresses) = (thread.clone(), 0..0);
             let sample = UnnamedSample {
@@ -136,7 +137,7 @@ impl<S: System> Tracker<S> {
                 kernel_frames: 0,
                 progress,
             };
-            batch.items.push(Item::Sample(sample));
+            batch.push_sample(sample);
         }
         batch.items.push(Item::Switch {
             time,

@@ -145,3 +145,10 @@ pub struct Mmap<'a> {
     /// The file's path as the process sees it, or a name such as `[vdso]` or `//anon`.
     pub path: Cow<'a, [u8]>,
 }
+
+impl Mmap<'_> {
+    /// The path without the mark that the kernel adds once the file is deleted.
+    pub fn plain_path(&self) -> &[u8] {
+        self.path.strip_suffix(b" (deleted)").unwrap_or(&self.path)
+    }
+}

@@ -62,7 +62,7 @@ impl Images {
 
     /// What `mmap` shows. If its file cannot be found now, an earlier reading stands.
     pub fn get(&mut self, mmap: &Mmap<'_>, found: Option<FoundFile>) -> Region {
-        let path = mmap.path.strip_suffix(b" (deleted)").unwrap_or(&mmap.path);
+        let path = mmap.plain_path();
         let path = String::from_utf8_lossy(path).into_owned();
         let key = Key { device: mmap.device, inode: mmap.inode, path };
         let version = found.as_ref().map(|file| file.version);

@@ -73,7 +73,9 @@ impl Elf {
                     image.eh_frame_hdr =
                         content.map(|content| Section { address, data: data.slice_ref(content) });
                 }
-                elf::PT_NOTE => image.build_id.extend(build_id(segment, bytes).unwrap_or_default()),
+                elf::PT_NOTE if image.build_id.is_empty() => {
+                    image.build_id.extend(build_id(segment, bytes).unwrap_or_default())
+                }
                 elf::PT_INTERP => has_interpreter = true,
                 elf::PT_DYNAMIC => {
                     let entries = segment.dynamic(LE, bytes).ok().flatten().unwrap_or_default();

@@ -37,9 +37,10 @@ impl SymbolTable {
     pub fn load(elf: &Elf) -> Self {
         let Some(object) = elf.object() else { return Self::default() };
         // In a debug file these have no content, and only their flags show what they are.
-        let code = object.sections().filter(|section| {
-matches!(section.flags(), SectionFlags::Elf { sh_flags, .. } if sh_flags.contains(object::elf::SHF_EXECINSTR))
-});
+        let code = object.sections().filter(|section| match section.flags() {
+            SectionFlags::Elf { sh_flags, .. } => sh_flags.contains(object::elf::SHF_EXECINSTR),
+            _ => false,
+        });
         let code: Vec<_> =
             code.map(|it| it.address()..it.address().saturating_add(it.size())).collect();
         let section_end =

@@ -50,6 +50,10 @@ impl<'a> Trail<'a> {
             (STATE.build_hasher(), u64::MAX, false);
     }
 
+    pub fn kernel_frames(&self) -> usize {
+        self.start.1 - self.start.0
+    }
+
     pub fn user_addresses(&self) -> &[u64] {
         &self.addresses[self.start.1..]
     }
