@@ -15,7 +15,13 @@ use crate::output::{
 use crate::symbols::{SymbolOptions, no_naming};
 use crate::{Usage, terminal};
 
+const EXAMPLES: &str = "\
+Examples:
+  ringtap recover perf.data.partial
+  ringtap recover service.pftrace.partial -o so-far.pb.gz";
+
 #[derive(Args)]
+#[command(before_help = EXAMPLES)]
 pub struct Arguments {
     /// What a recording left when it was killed, or when its disk filled up
     #[arg(value_name = "OUT.partial")]

@@ -6,17 +6,11 @@ use std::fmt::Display;
 use std::io::{IsTerminal, Write, stderr};
 use std::path::Path;
 
+use ringtap_proto::summary::{grouped, printable};
+
 /// A line of the summary. Control characters, which names may hold, are escaped.
 pub fn say(message: impl Display) {
-    let mut line = String::from("ringtap: ");
-    for character in message.to_string().chars() {
-        if character.is_control() {
-            line.extend(character.escape_default());
-        } else {
-            line.push(character);
-        }
-    }
-    line.push('\n');
+    let line = format!("ringtap: {}\n", printable(&message.to_string()));
     let _ = stderr().write_all(line.as_bytes());
 }
 
@@ -78,9 +72,5 @@ pub fn quoted(path: &Path) -> String {
 
 /// `count` with its thousands apart, and the noun that fits it.
 pub fn counted(count: u64, one: &str, many: &str) -> String {
-    let mut digits = count.to_string();
-    for at in (1..digits.len()).rev().skip(2).step_by(3) {
-        digits.insert(at, ',');
-    }
-    format!("{digits} {}", if count == 1 { one } else { many })
+    format!("{} {}", grouped(count), if count == 1 { one } else { many })
 }

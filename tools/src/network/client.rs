@@ -12,7 +12,7 @@ use ureq::unversioned::resolver::DefaultResolver;
 use ureq::unversioned::transport::{ConnectProxyConnector, Connector, TcpConnector};
 use ureq::{Agent, Body, Error, Proxy, Timeout};
 
-use super::{Download, seconds_asked};
+use super::{Download, Refusal, seconds_asked};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// For how many seconds a server may be silent, unless the variable says otherwise. Go's records for
@@ -37,7 +37,7 @@ pub fn get(url: &str) -> Result<Option<Download>> {
             let body = Box::new(Explained { body: response.into_body().into_reader(), silence });
             Ok(Some(Download { body, size }))
         }
-        status => bail!("the server answered {status}{}", explanation(response)),
+        status => bail!(Refusal(format!("the server answered {status}{}", explanation(response)))),
     }
 }
 

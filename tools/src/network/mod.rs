@@ -3,6 +3,7 @@
 #[cfg(feature = "network")]
 mod client;
 
+use std::fmt;
 use std::io::Read;
 
 #[cfg(feature = "network")]
@@ -14,6 +15,18 @@ pub struct Download {
     /// In bytes, if the server tells.
     pub size: Option<u64>,
 }
+
+/// The server has answered, but this one file is not to be had from it.
+#[derive(Debug)]
+pub struct Refusal(pub String);
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Refusal {}
 
 #[cfg(not(feature = "network"))]
 pub fn get(_url: &str) -> anyhow::Result<Option<Download>> {

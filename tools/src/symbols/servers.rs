@@ -10,7 +10,8 @@ use ringtap_unwinder::{Miss, SymbolFile, SymbolSource, Wanted};
 use super::cache::Cache;
 use super::directories::breakpad_paths;
 use super::reading::progress;
-use crate::{network, terminal};
+use crate::network::{self, Refusal};
+use crate::terminal;
 
 /// No download may be larger, before or after it is decompressed.
 const MAX_DOWNLOAD: u64 = 4 << 30;
@@ -112,11 +113,12 @@ impl Server {
         }
         let error = match download(&format!("{}/{path}", self.url), name) {
             Ok(data) => return data.ok_or_else(|| Miss::NotOnServer(self.shown.clone())),
-            Err(error) => format!("{error:#}").replace(&self.url, &self.shown),
+            Err(error) => error,
         };
-        self.is_dead = !error.starts_with("the server answered");
+        self.is_dead = !error.is::<Refusal>();
         let server = self.shown.clone();
         if !std::mem::replace(&mut self.has_failed, true) {
+            let error = format!("{error:#}").replace(&self.url, &self.shown);
             terminal::warn(format_args!("cannot get symbols from {server}: {error}"));
         }
         Err(if self.is_dead { Miss::Unreachable(server) } else { Miss::Refused(server) })
@@ -138,10 +140,10 @@ fn download(url: &str, name: &str) -> Result<Option<Bytes>> {
     if download.size > Some(MAX_DOWNLOAD)
         || body.take(MAX_DOWNLOAD + 1).read_to_end(&mut data)? as u64 > MAX_DOWNLOAD
     {
-        bail!(
+        bail!(Refusal(format!(
             "its file for {name} is over {} GB; download that by hand, for --symbol-paths",
             MAX_DOWNLOAD >> 30
-        );
+        )));
     }
     Ok(Some(data.into()))
 }
