@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use anyhow::{Context, Result, bail};
-use ringtap_proto::{Clocks, Event, Header, Reader};
+use ringtap_proto::{Clocks, Event, Header, Loss, Reader};
 use ringtap_unwinder::{Naming, Polisher};
 
-use crate::input::{Input, cannot_read};
+use crate::input::{Input, Tally, cannot_read};
 use crate::selection::{Filter, Selection};
 use crate::terminal;
 
@@ -30,6 +30,7 @@ struct Source<'a> {
     /// Where each of its event types is in the merged header.
     places: Vec<usize>,
     next: Option<Event>,
+    tally: Tally,
 }
 
 impl Source<'_> {
@@ -38,8 +39,19 @@ impl Source<'_> {
         let event = self.reader.read().with_context(|| cannot_read(&self.input.name))?;
         let mut event = event.map(|event| self.polisher.polish(&event).unwrap_or(event));
         match &mut event {
-            Some(Event::Sample(sample)) => sample.event = self.places[sample.event],
-            None if self.reader.is_truncated() => self.input.warn_of_truncation(),
+            Some(Event::Sample(sample)) => {
+                sample.event = self.places[sample.event];
+                self.tally.kept = self.tally.kept.saturating_add(sample.count);
+            }
+            Some(Event::Loss { loss: Loss::RingFull(count) | Loss::Shed(count), .. }) => {
+                self.tally.lost = self.tally.lost.saturating_add(*count);
+            }
+            None => {
+                self.input.tally.get_or_init(|| self.tally);
+                if self.reader.is_truncated() {
+                    self.input.warn_of_truncation();
+                }
+            }
             _ => {}
         }
         Ok(std::mem::replace(&mut self.next, event))
@@ -75,6 +87,7 @@ impl<'a> Merged<'a> {
                 reader,
                 places,
                 next: None,
+                tally: Tally::default(),
             };
             source.advance()?;
             sources.push(source);

@@ -19,7 +19,7 @@ use crate::terminal;
 const WRITER_MEMORY: usize = 64 << 20;
 
 type Target<'a> = (Format, &'a StagedFile);
-type Visitor<'a> = Option<&'a mut dyn FnMut(&Event)>;
+pub type Visitor<'a> = Option<&'a mut dyn FnMut(&Event)>;
 
 /// How inputs become outputs.
 pub struct Conversion {

@@ -3,18 +3,21 @@
 mod origin;
 mod perf;
 
+use std::cell::LazyCell;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read, Seek, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Once, OnceLock};
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use ringtap_proto::perfetto::{self, PerfettoReader};
+use ringtap_proto::summary::percent;
 use ringtap_proto::{Clocks, Reader, apple, firefox, folded, pprof, script};
 use ringtap_unwinder::Naming;
 
-use crate::terminal;
+use crate::terminal::{self, counted};
 
 /// The inputs of a command.
 #[derive(Args)]
@@ -28,6 +31,15 @@ pub struct Inputs {
 }
 
 impl Inputs {
+    /// Only a converter is pasted into, so at a terminal the default is what `record` writes.
+    pub fn or_recording(&self) -> Self {
+        let usual = Path::new("perf.data");
+        let is_unsaid = self.names == [Path::new("-")] && io::stdin().is_terminal();
+        let names =
+            if is_unsaid && usual.is_file() { vec![usual.into()] } else { self.names.clone() };
+        Self { names, ..*self }
+    }
+
     pub fn open(&self) -> Result<Vec<Input>> {
         let each = self.names.iter().map(|name| Input::open_all(name, self.input_format));
         Ok(each.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
@@ -54,20 +66,20 @@ pub enum InputFormat {
 
 impl InputFormat {
     fn recognize(start: &[u8]) -> Option<Self> {
-        if perf::recognizes(start) {
-            return Some(Self::PerfData);
-        }
-        let mut text = Vec::new();
-        decoded(start).read_to_end(&mut text).ok()?;
+        let text = LazyCell::new(|| {
+            let mut text = Vec::new();
+            let _ = decoded(start).read_to_end(&mut text); // a slice cannot fail
+            text
+        });
         // Text can pass for protobuf, whose first byte is often a line feed. But no real message
         // is without control characters, and no text has a NUL.
-        let may_be_protobuf = text.iter().any(|&it| it < 0x1b && !it.is_ascii_whitespace());
-        let may_be_text = !text.iter().take(4096).any(|&it| it == 0);
+        let may_be_protobuf = || text.iter().any(|&it| it < 0x1b && !it.is_ascii_whitespace());
+        let may_be_text = || !text.iter().take(4096).any(|&it| it == 0);
         Self::value_variants().iter().copied().find(|format| match format {
-            Self::PerfData => false,
-            Self::Pprof => may_be_protobuf && pprof::recognizes(start),
-            Self::Perfetto => may_be_protobuf && perfetto::is_trace(start),
-            _ if !may_be_text => false,
+            Self::PerfData => perf::recognizes(start),
+            Self::Pprof => may_be_protobuf() && pprof::recognizes(start),
+            Self::Perfetto => may_be_protobuf() && perfetto::is_trace(start),
+            _ if !may_be_text() => false,
             Self::Firefox => firefox::recognizes(&text),
             Self::Xctrace => apple::xctrace::recognizes(&text),
             Self::Instruments => apple::deep_copy::recognizes(&text),
@@ -79,11 +91,17 @@ impl InputFormat {
 }
 
 /// As UTF-8, whatever its byte-order mark says.
-fn decoded(bytes: impl Read) -> impl Read {
+pub fn decoded(bytes: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new()
         .encoding(Some(encoding_rs::UTF_8))
         .bom_override(true)
         .build(bytes)
+}
+
+pub fn is_svg(start: &[u8]) -> bool {
+    let start = String::from_utf8_lossy(start);
+    ["<?xml", "<!DOCTYPE svg", "<svg"].iter().any(|it| start.starts_with(it))
+        && start.contains("<svg")
 }
 
 /// Why a file that begins with `start` is no profile, and what to do.
@@ -94,6 +112,17 @@ fn refusal(start: &[u8]) -> &'static str {
         }
         [9..127, 0, 9..127, 0, 9..127, 0, ..] | [0, 9..127, 0, 9..127, 0, 9..127, ..] => {
             "it looks like UTF-16 without a byte-order mark; save it as UTF-8"
+        }
+        [0xfd, b'7', b'z', b'X', b'Z', ..]
+        | [b'B', b'Z', b'h', ..]
+        | [0x28, 0xb5, 0x2f, 0xfd, ..] => {
+            "it is compressed, but not with gzip or zip; decompress it into a pipe"
+        }
+        _ if start.get(257..262) == Some(b"ustar") => {
+            "it is a tar archive; unpack it, and name the profiles"
+        }
+        _ if is_svg(start) || start.starts_with(b"digraph") => {
+            "it is a picture; name the profile that it was drawn from"
         }
         _ => {
             "it does not start as any known kind of profile does; name its kind with --input-format"
@@ -108,10 +137,25 @@ const PROBE_SIZE: u64 = 2 << 20;
 pub struct Input {
     pub name: PathBuf,
     pub format: InputFormat,
+    /// Known once it has been read to its end.
+    pub tally: OnceLock<Tally>,
     file: File,
+    truncation_warning: Once,
+}
+
+/// The samples that an input holds, and those that it says were lost.
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    pub kept: u64,
+    pub lost: u64,
 }
 
 impl Input {
+    /// A file that is open already.
+    pub fn new(name: PathBuf, format: InputFormat, file: File) -> Self {
+        Self { name, format, tally: OnceLock::new(), file, truncation_warning: Once::new() }
+    }
+
     /// One of our own recordings.
     pub fn open(name: &Path) -> Result<Self> {
         Self::open_all(name, None)?.pop().with_context(|| cannot_read(name))
@@ -124,7 +168,9 @@ impl Input {
                 "reading standard input: paste a profile and press Ctrl-D, or press Ctrl-C and name a file",
             );
         }
-        let files = origin::unpack(name).with_context(|| cannot_read(name))?;
+        let (file, name) = (origin::open(name), title(name));
+        let files =
+            file.and_then(|it| origin::unpack(name, it)).with_context(|| cannot_read(name))?;
         let open = |(name, mut file): (PathBuf, File)| {
             let start = probe(&mut file).with_context(|| cannot_read(&name))?;
             if start.len() < PROBE_SIZE as usize && start.trim_ascii().is_empty() {
@@ -133,14 +179,15 @@ impl Input {
             let Some(format) = format.or_else(|| InputFormat::recognize(&start)) else {
                 bail!("{}: {}", cannot_read(&name), refusal(&start));
             };
-            Ok(Self { name, format, file })
+            if format != InputFormat::PerfData && perf::recognizes(&start) {
+                bail!(
+                    "{}: it is perf.data, whatever --input-format or --format says; -o FORMAT:FILE chooses an output's format",
+                    cannot_read(&name)
+                );
+            }
+            Ok(Self::new(name, format, file))
         };
         files.into_iter().map(open).collect()
-    }
-
-    /// A trace that is open already.
-    pub fn of_trace(name: &Path, file: File) -> Self {
-        Self { name: name.to_owned(), format: InputFormat::Perfetto, file }
     }
 
     pub fn rewound(&self) -> io::Result<BufReader<File>> {
@@ -182,11 +229,12 @@ impl Input {
             .with_context(|| format!("cannot copy {}", self.name.display()))
     }
 
+    /// Only once, however often it is read.
     pub fn warn_of_truncation(&self) {
-        terminal::warn(format_args!(
-            "{} is cut short, and only its whole part is used",
-            self.name.display()
-        ));
+        self.truncation_warning.call_once(|| {
+            let name = self.name.display();
+            terminal::warn(format_args!("{name} is cut short, and only its whole part is used"));
+        });
     }
 
     /// Copies every packet of a trace. Returns whether the trace was cut short.
@@ -194,6 +242,27 @@ impl Input {
         let copied = perfetto::copy_trace(self.rewound()?, io::BufWriter::new(out));
         copied.with_context(|| format!("cannot copy {}", self.name.display()))
     }
+}
+
+/// In one line, for those of `inputs` that have been read.
+pub fn warn_of_losses(inputs: &[Input]) {
+    loss_warning(inputs).into_iter().for_each(terminal::warn);
+}
+
+fn loss_warning(inputs: &[Input]) -> Option<String> {
+    let tallies = inputs.iter().filter_map(|it| it.tally.get());
+    let (lost, all) = tallies.fold((0_u64, 0_u64), |(lost, all), it| {
+        (lost.saturating_add(it.lost), all.saturating_add(it.kept).saturating_add(it.lost))
+    });
+    let name = if let [only] = inputs { &only.name } else { Path::new("the merged profile") };
+    let (samples, share) = (counted(lost, "sample", "samples"), percent(lost, all));
+    (lost > 0)
+        .then(|| format!("{} lacks {samples} ({share}), lost while recording", name.display()))
+}
+
+/// What messages call the input `name`.
+pub fn title(name: &Path) -> &Path {
+    if name == Path::new("-") { Path::new("standard input") } else { name }
 }
 
 pub fn cannot_read(name: &Path) -> String {
@@ -204,4 +273,59 @@ fn probe(file: &mut File) -> io::Result<Vec<u8>> {
     let mut start = Vec::new();
     file.take(PROBE_SIZE).read_to_end(&mut start)?;
     file.rewind().map(|()| start)
+}
+
+#[cfg(test)]
+mod tests {
+    use ringtap_proto::perfetto::PerfettoWriter;
+    use ringtap_proto::{Event, EventType, Header, Inventor, Loss, Sample, Shared, Thread, Writer};
+
+    use super::*;
+    use crate::convert::Conversion;
+    use crate::symbols::no_naming;
+
+    fn trace(kept: u64, lost: u64) -> Input {
+        let file = tempfile::tempfile().unwrap();
+        let header = Header { events: vec![EventType::off_cpu()], ..Header::default() };
+        let mut writer = PerfettoWriter::new(file.try_clone().unwrap(), &header, 1 << 20).unwrap();
+        let thread =
+            Thread { tid: 1, name: "main".into(), process: Shared::new(Default::default()) };
+        let (thread, mut inventor) = (Shared::new(thread), Inventor::default());
+        let frame = inventor.frame("shop", "main");
+        let stack = inventor.stack(&[frame]);
+        for time in 1..=kept {
+            let sample = Sample::new(time, 0, 0, 1, thread.clone(), stack.clone());
+            writer.write(&Event::Sample(sample)).unwrap();
+        }
+        writer.write(&Event::Loss { time: kept, cpu: 0, loss: Loss::RingFull(lost) }).unwrap();
+        writer.finish().unwrap();
+        Input::new("p.pftrace".into(), InputFormat::Perfetto, file)
+    }
+
+    #[test]
+    fn losses_add_up_over_inputs_and_not_over_passes() {
+        let inputs = [trace(3, 1), trace(6, 0)];
+        for _ in 0..2 {
+            Conversion::new(no_naming()).each_event(&inputs, |_| {}).unwrap();
+        }
+        let [first, second, both] = [&inputs[..1], &inputs[1..], &inputs].map(loss_warning);
+        assert_eq!(first.unwrap(), "p.pftrace lacks 1 sample (25.0%), lost while recording");
+        assert_eq!(second, None);
+        assert!(both.unwrap().starts_with("the merged profile lacks 1 sample (10.0%)"));
+    }
+
+    #[test]
+    fn a_refusal_says_what_the_file_is() {
+        let tar = [&[0; 257][..], b"ustar"].concat();
+        let cases: [(&[u8], _); 4] = [
+            (b"\xfd7zXZ\0", "compressed"),
+            (&tar, "tar archive"),
+            (b"<?xml version=\"1.0\"?>\n<svg>", "picture"),
+            (b"<?xml version=\"1.0\"?>\n<html>", "does not start as"),
+        ];
+        for (start, cause) in cases {
+            assert_eq!(InputFormat::recognize(start), None);
+            assert!(refusal(start).contains(cause), "{cause}");
+        }
+    }
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 
 use super::viewer::Viewer;
 use crate::convert::Conversion;
-use crate::input::{Input, InputFormat, Inputs};
+use crate::input::{Input, InputFormat, Inputs, is_svg, warn_of_losses};
 use crate::options::usage;
 use crate::output::StagedFile;
 
@@ -71,9 +71,7 @@ fn start_of(file: impl Read) -> std::io::Result<String> {
 /// The file, if it is a flame graph that is drawn already.
 fn picture(name: &Path) -> Option<File> {
     let file = name.is_file().then(|| File::open(name).ok())??;
-    let start = start_of(&file).ok()?;
-    let is_svg = ["<?xml", "<!DOCTYPE svg", "<svg"].iter().any(|it| start.starts_with(it));
-    (is_svg && start.contains("<svg")).then_some(file)
+    is_svg(start_of(&file).ok()?.as_bytes()).then_some(file)
 }
 
 /// The Firefox Profiler reads only UTF-8, and could not find the names that samply leaves out.
@@ -82,12 +80,10 @@ fn is_ready(json: &Input) -> Result<bool> {
     Ok(start.contains(r#""meta""#) && !start.contains(r#""symbolicated":false"#))
 }
 
-/// The file has no name once it is returned, so nothing is left however ringtap ends.
 fn convert(inputs: &[Input], conversion: &Conversion, viewer: Viewer) -> Result<File> {
-    let scratch = tempfile::tempdir().context("cannot make a temporary directory; set TMPDIR")?;
-    let staged =
-        StagedFile::create(&scratch.path().join("profile").with_extension(viewer.extension()))?;
+    let staged = StagedFile::temporary().context("cannot make a temporary file; set TMPDIR")?;
     let samples = conversion.write(inputs, viewer.format(), &staged)?;
+    warn_of_losses(inputs);
     let has_tracks =
         viewer == Viewer::Perfetto && inputs.iter().any(|it| it.format == InputFormat::Perfetto);
     if samples == Some(0) && !has_tracks {

@@ -71,7 +71,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let Naming { paths, proguard, .. } = &conversion.naming;
     let asks_for_names =
         arguments.symbols.slow_option().is_some() || !paths.is_empty() || !proguard.is_empty();
-    arguments.viewing.show(&arguments.inputs, &conversion, asks_for_names)
+    arguments.viewing.show(&arguments.inputs.or_recording(), &conversion, asks_for_names)
 }
 
 impl Viewing {

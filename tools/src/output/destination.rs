@@ -185,6 +185,12 @@ impl Destination {
             || self.path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir())
     }
 
+    /// Fails now if the file could not be written later. It makes none yet, because Ctrl-C would
+    /// leave that behind.
+    pub fn probe(&self) -> io::Result<()> {
+        if self.is_stream() { Ok(()) } else { StagedFile::create(&self.path).map(drop) }
+    }
+
     /// Refuses to be one of `inputs`.
     pub fn spare(&self, inputs: &[PathBuf]) -> Result<(), Usage> {
         let is_same = |it: &PathBuf| it.is_file() && is_same_file(it, &self.path).unwrap_or(false);

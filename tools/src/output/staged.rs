@@ -50,6 +50,17 @@ impl StagedFile {
         Self::open(name, true).map_err(|error| explain(name, error))
     }
 
+    /// One that never gets a name, so that nothing is left however ringtap ends.
+    pub fn temporary() -> io::Result<Self> {
+        Ok(Self {
+            name: std::env::temp_dir(),
+            file: tempfile::tempfile()?,
+            stage: Stage::Committed,
+            is_recoverable: false,
+            is_worth_keeping: false,
+        })
+    }
+
     fn open(name: &Path, is_recoverable: bool) -> io::Result<Self> {
         let staged = |file: File, stage: Stage| Self {
             name: name.to_owned(),
@@ -146,6 +157,14 @@ impl StagedFile {
         committed.map_err(|error| self.explain(error))?;
         self.stage = Stage::Committed;
         Ok(())
+    }
+
+    /// For what can be made again. A reader that has seen enough, as `head` has, is no error.
+    pub fn commit_unless_unwanted(&mut self) -> io::Result<()> {
+        match self.commit(None) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+            committed => committed,
+        }
     }
 
     /// Adds the file's name and a remedy to an error.

@@ -96,10 +96,9 @@ impl Output {
                 self.file.commit(other_name)
             }
             None => self.file.commit_converted(other_name, |recording, file| {
-                let mut input = Input::of_trace(path, recording);
-                if *format == Format::PerfData {
-                    input.format = InputFormat::PerfData;
-                }
+                let is_perf = *format == Format::PerfData;
+                let recorded = if is_perf { InputFormat::PerfData } else { InputFormat::Perfetto };
+                let input = Input::new(path.clone(), recorded, recording);
                 Conversion { presentation, ..Conversion::new(finishing.unwrap_or_else(no_naming)) }
                     .write(&[input], *format, file)
                     .map(drop)

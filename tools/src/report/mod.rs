@@ -5,14 +5,13 @@ mod profile;
 mod rows;
 mod text;
 
-use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use regex_lite::Regex;
 use ringtap_proto::summary::{self, Grain, Group, Shape};
-use same_file::is_same_file;
 
 use self::profile::Profile;
 use self::rows::{Limits, Order, Rows};
@@ -122,13 +121,6 @@ impl Arguments {
             percent: self.min_percent.unwrap_or(if self.tree && !self.json { 0.5 } else { 0.0 }),
         }
     }
-
-    /// Nobody types a profile, so at a terminal the default is what `record` writes.
-    fn names(&self) -> Vec<PathBuf> {
-        let usual = Path::new("perf.data");
-        let is_unsaid = self.inputs.names == [Path::new("-")] && io::stdin().is_terminal();
-        if is_unsaid && usual.is_file() { vec![usual.into()] } else { self.inputs.names.clone() }
-    }
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
@@ -163,24 +155,20 @@ fn draw(arguments: &Arguments, destination: &Destination) -> Result<()> {
             "report draws NAME.svg or NAME.dot; redirect its text with >, or use convert for other formats".into()
         )),
     };
-    let mut names = arguments.names().into_iter().chain(arguments.base.clone());
-    if path.is_file() && names.any(|it| it.is_file() && is_same_file(it, path).unwrap_or(false)) {
-        bail!(Usage(format!(
-            "{} is an input too, and would be lost; choose another name",
-            path.display()
-        )));
-    }
-    let mut file = StagedFile::create(path)?;
+    destination.spare(&arguments.inputs.or_recording().names)?;
+    destination.spare(&arguments.base)?;
+    destination.probe()?;
     let Profile { tree, measure, main, .. } = Profile::read(arguments)?;
     if tree.total().weight == 0 {
         bail!("{} has no samples of {}, so there is nothing to draw", main.name, measure.event);
     }
+    let mut file = StagedFile::create(path)?;
     let mut out = BufWriter::new(file.handle()?);
     write(&mut out, &tree, &measure)
         .and_then(|()| out.flush())
         .map_err(|error| file.explain(error))?;
     drop(out);
-    file.commit(None)?;
+    file.commit_unless_unwanted()?;
     Written { destination: destination.clone(), samples: tree.total().samples }.announce();
     Ok(())
 }

@@ -8,7 +8,7 @@ use ringtap_proto::{Event, Stats};
 use ringtap_unwinder::Naming;
 
 use super::{Arguments, By};
-use crate::input::Inputs;
+use crate::input::{Inputs, title, warn_of_losses};
 use crate::merged::Merged;
 use crate::output::SymbolExport;
 use crate::terminal;
@@ -55,7 +55,7 @@ impl Profile {
             export: symbols.export()?,
             summarizer: Summarizer::new(arguments.shape()),
         };
-        let main = reading.add(arguments.names(), None)?;
+        let main = reading.add(arguments.inputs.or_recording().names, None)?;
         let measure = main.measure.clone();
         let base = (!arguments.base.is_empty())
             .then(|| reading.add(arguments.base.clone(), Some(&measure)));
@@ -90,11 +90,10 @@ impl Reading<'_> {
     /// Adds a profile: as the base, if there is a `main` one to be like.
     fn add(&mut self, names: Vec<PathBuf>, main: Option<&Measure>) -> Result<Side> {
         let name = match &names[..] {
-            [only] if only.as_os_str() == "-" => "standard input".to_owned(),
             [first, rest @ ..] if rest.len() > 2 => {
-                format!("{} and {} more", first.display(), rest.len())
+                format!("{} and {} more", title(first).display(), rest.len())
             }
-            all => all.iter().map(|it| it.to_string_lossy()).collect::<Vec<_>>().join(", "),
+            all => all.iter().map(|it| title(it).to_string_lossy()).collect::<Vec<_>>().join(", "),
         };
         let inputs = Inputs { names, input_format: self.arguments.inputs.input_format }.open()?;
         let mut merged = Merged::open(&inputs, &self.naming, None, &self.arguments.selection)?;
@@ -122,6 +121,9 @@ impl Reading<'_> {
             cut = cut.saturating_add(if sample.stack.verdict.is_cut() { sum.samples } else { 0 });
             let as_base = Sum { base: sum.weight, ..Sum::default() };
             self.summarizer.add(&sample, if main.is_some() { as_base } else { sum })?;
+        }
+        if self.arguments.output.is_some() {
+            warn_of_losses(&inputs); // a table has them in its heading
         }
         let (selected, dropped, lost) = (stats.samples, merged.dropped(), stats.lost());
         let is_candid = !merged.header.is_imported && !merged.header.is_untimed;

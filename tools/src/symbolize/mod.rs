@@ -15,10 +15,8 @@ Examples:
   ringtap symbolize profile.json.gz --debuginfod https://debuginfod.debian.net -o named.json.gz";
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let (conversion, inputs) =
-        convert::run_with(arguments, arguments.symbols.naming_with_lines()?)?;
-    let mut unnamed = Unnamed::default();
-    conversion.each_event(&inputs, |event| unnamed.add(event))?;
-    conversion.naming.symbolizer.iter().for_each(|symbolizer| unnamed.print(symbolizer));
+    let (naming, mut unnamed) = (arguments.symbols.naming_with_lines()?, Unnamed::default());
+    convert::run_with(arguments, naming.clone(), Some(&mut |event| unnamed.add(event)))?;
+    naming.symbolizer.iter().for_each(|symbolizer| unnamed.print(symbolizer));
     Ok(())
 }

@@ -27,9 +27,8 @@ const NAMED_MEMBERS: usize = 3;
 
 const GZIP: &[u8] = b"\x1f\x8b";
 
-/// The plain files that `name` stands for, each with a name for messages. `-` is standard input.
-pub fn unpack(name: &Path) -> Result<Vec<(PathBuf, File)>> {
-    let mut file = open(name)?;
+/// The plain files in `file`, each with a name for messages.
+pub fn unpack(name: &Path, mut file: File) -> Result<Vec<(PathBuf, File)>> {
     let mut unpacker = Unpacker::new(file.metadata()?.len());
     let mut magic = Vec::new();
     (&file).take(4).read_to_end(&mut magic)?;
@@ -45,7 +44,8 @@ pub fn unpack(name: &Path) -> Result<Vec<(PathBuf, File)>> {
     unpacker.finish(name)
 }
 
-fn open(name: &Path) -> Result<File> {
+/// `name` may be a URL, or `-` for standard input.
+pub fn open(name: &Path) -> Result<File> {
     if name == Path::new("-") {
         return spool(io::stdin());
     } else if let Some(url) = url::named_by(name) {
@@ -54,6 +54,9 @@ fn open(name: &Path) -> Result<File> {
     let file = File::open(name)?;
     match file.metadata()? {
         it if it.is_file() => Ok(file),
+        it if it.is_dir() && name.extension().is_some_and(|it| it == "trace") => bail!(
+            "it is a document of Instruments; use Edit > Deep Copy there, or `xctrace export` its time-profile table"
+        ),
         it if it.is_dir() => bail!("it is a directory; name the profiles in it"),
         _ => spool(file),
     }
