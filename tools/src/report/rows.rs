@@ -35,6 +35,7 @@ pub struct Rows {
     pub order: Order,
     /// How many more there would be without the limits.
     pub hidden: usize,
+    pub limits: Limits,
     pub is_tree: bool,
 }
 
@@ -83,7 +84,7 @@ impl Rows {
         let rows = tallies.into_iter().take(limits.rows);
         let rows: Vec<_> =
             rows.map(|(place, tally)| Row { place, tally, ..Row::default() }).collect();
-        Self { hidden: all - rows.len(), rows, order, is_tree: false }
+        Self { hidden: all - rows.len(), rows, order, limits, is_tree: false }
     }
 
     pub fn top(tree: &CallTree, order: Order, limits: Limits) -> Self {
@@ -198,6 +199,6 @@ impl Rows {
             }
             hidden -= 1;
         }
-        Self { rows, order: Order::Total, hidden, is_tree: true }
+        Self { rows, order: Order::Total, hidden, limits, is_tree: true }
     }
 }

@@ -47,15 +47,22 @@ pub fn print(out: &mut dyn Write, profile: &Profile, rows: &Rows, by: By) -> io:
     }
     if rows.hidden > 0 {
         let more = counted(rows.hidden as u64, "more row", "more rows");
-        let advice = match (rows.is_tree, rows.order) {
-            (true, _) => "--min-percent 0 shows all",
-            (_, Order::Own) => "-n 0 shows all. See also --sort total, --tree and --callers",
-            (_, Order::Total) => "-n 0 shows all",
-        };
         writeln!(out)?;
-        write_wrapped(out, &format!("{more}; {advice}."), columns)?;
+        write_wrapped(out, &format!("{more}; {}.", advice(rows)), columns)?;
     }
     Ok(())
+}
+
+/// How to see the hidden rows.
+fn advice(rows: &Rows) -> String {
+    let options = match (rows.rows.len() == rows.limits.rows, rows.limits.percent > 0.0) {
+        (true, true) => "-n 0 --min-percent 0",
+        (true, false) => "-n 0",
+        (false, _) => "--min-percent 0",
+    };
+    let others =
+        if rows.order == Order::Own { ". See also --sort total, --tree and --callers" } else { "" };
+    format!("{options} shows all{others}")
 }
 
 /// A pipe or a file gets whole names, unless `COLUMNS` is set.
@@ -236,5 +243,22 @@ impl Table<'_> {
             writeln!(out, "{}", format!("{text}{lead}{name}{}", line.tail).trim_end())?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::rows::Limits;
+
+    #[test]
+    fn the_advice_names_the_limits_that_hid_rows() {
+        let with_one_row = |rows, percent| {
+            let (limits, rows) = (Limits { rows, percent }, vec![Row::default()]);
+            advice(&Rows { rows, order: Order::Total, hidden: 1, limits, is_tree: false })
+        };
+        assert_eq!(with_one_row(1, 0.0), "-n 0 shows all");
+        assert_eq!(with_one_row(25, 5.0), "--min-percent 0 shows all");
+        assert_eq!(with_one_row(1, 0.5), "-n 0 --min-percent 0 shows all");
     }
 }
