@@ -91,7 +91,7 @@ fn index(roots: &[PathBuf]) -> HashMap<String, Vec<PathBuf>> {
     index
 }
 
-fn debug_id(path: &Path) -> Option<String> {
+pub fn debug_id(path: &Path) -> Option<String> {
     let mut start = Vec::with_capacity(regular_size(path)?.min(START_SIZE) as usize);
     File::open(path).ok()?.take(START_SIZE).read_to_end(&mut start).ok()?;
     SymbolFile::debug_id(start)

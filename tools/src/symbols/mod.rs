@@ -5,7 +5,8 @@ mod directories;
 mod reading;
 mod servers;
 
-use std::fs;
+use std::fs::File;
+use std::io::read_to_string;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,9 +16,9 @@ use ringtap_unwinder::{Naming, Proguard, ReadFiles, SymbolPaths, SymbolSource, S
 use walkdir::WalkDir;
 
 use self::cache::Cache;
-use self::directories::Directories;
+use self::directories::{Directories, debug_id};
 use self::servers::{Protocol, Servers, is_url};
-use crate::input::cannot_read;
+use crate::input::{cannot_read, decoded};
 use crate::output::SymbolExport;
 use crate::{Usage, terminal};
 
@@ -127,8 +128,8 @@ impl SymbolOptions {
     fn naming_with(&self, wants_lines: bool, debuginfod: &[String]) -> Result<Naming> {
         let mut proguard = Proguard::default();
         for path in &self.proguard_mapping {
-            let text = fs::read(path).with_context(|| cannot_read(path))?;
-            if proguard.add(&String::from_utf8_lossy(&text)) == 0 {
+            let text = File::open(path).map(decoded).and_then(read_to_string);
+            if proguard.add(&text.with_context(|| cannot_read(path))?) == 0 {
                 bail!(Usage(format!(
                     "{path:?} has no line like `org.example.Cart -> a.b:`; give --proguard-mapping the build's mapping.txt, as UTF-8"
                 )));
@@ -155,6 +156,14 @@ impl SymbolOptions {
             paths.roots.push(existing("--symfs", root)?);
         }
         for place in &self.symbol_paths {
+            let is_breakpads =
+                [".sym", ".sym.gz"].iter().any(|it| place.to_string_lossy().ends_with(it));
+            if is_breakpads && place.is_file() && debug_id(place).is_none() {
+                terminal::warn(format_args!(
+                    "{} does not start with Breakpad's MODULE line; give it as dump_syms wrote it, uncompressed",
+                    place.display()
+                ));
+            }
             let entries = WalkDir::new(existing("--symbol-paths", place)?).into_iter().flatten();
             for file in entries.filter(|entry| !entry.file_type().is_dir()) {
                 count += 1;
