@@ -52,12 +52,13 @@ conda_env() (
   micromamba create -q -y -p "$home" -c conda-forge "${@:2}" >&2 && echo "${*:2}" >"$home/.packages"
 )
 
-need_samply() {
-  [[ ! -x $RINGTAP_CACHE/bin/samply ]] || return 0
+# need_rust_program NAME VERSION: conda-forge's build is much quicker to get than one's own.
+need_rust_program() {
+  [[ ! -x $RINGTAP_CACHE/bin/$1 ]] || return 0
   if have micromamba; then
-    conda_env samply samply=0.13.1 && ln -sf ../samply/bin/samply "$RINGTAP_CACHE/bin/"
+    conda_env "$1" "$1=$2" && ln -sf "../$1/bin/$1" "$RINGTAP_CACHE/bin/"
   else
-    cargo install --locked --root "$RINGTAP_CACHE" samply@0.13.1
+    cargo install --locked --root "$RINGTAP_CACHE" "$1@$2"
   fi
 }
 
@@ -81,7 +82,7 @@ need_simpleperf() {
 }
 
 need_peers() {
-  need_packages perf:linux-perf && need_samply && need_simpleperf
+  need_packages perf:linux-perf && need_rust_program samply 0.13.1 && need_simpleperf
 }
 
 # Python names its functions for profilers since 3.12, and Debian 12 has 3.11.
@@ -104,7 +105,7 @@ need_playwright() {
 
 # What reads our other formats, and serves symbols.
 need_viewers() {
-  need_packages chromium:chromium dot:graphviz debuginfod:debuginfod dwz:dwz ip:iproute2 curl:curl zip:zip && need_playwright
+  need_packages chromium:chromium dot:graphviz debuginfod:debuginfod dwz:dwz ip:iproute2 curl:curl zip:zip man:man-db && need_playwright
 }
 
 need_guest() {
@@ -122,7 +123,8 @@ need_android() {
 }
 
 need_linters() {
-  need_packages shellcheck:shellcheck && need_python && cross_cargo --version >/dev/null || return
+  need_packages shellcheck:shellcheck && need_python && need_rust_program cargo-deny 0.19.0 &&
+    cross_cargo --version >/dev/null || return
   [[ -x $RINGTAP_CACHE/linters/bin/mypy ]] || python3 -m pip install -q --upgrade --target "$RINGTAP_CACHE/linters" ruff mypy
 }
 
@@ -131,10 +133,31 @@ cross_cargo() {
   local targets=("${device_targets[@]}" "${checked_targets[@]}")
   if have micromamba; then
     local libraries=("${targets[@]/#/rust-std-}")
-    conda_env rust "rust=$minimum_rust" "${libraries[@]/%/=$minimum_rust}" || return
+    conda_env rust {rust,rust-src}="$minimum_rust" "${libraries[@]/%/=$minimum_rust}" || return
     PATH=$RINGTAP_CACHE/rust/bin:$PATH cargo "$@"
   else
-    rustup -q toolchain install "$minimum_rust" --profile minimal -c clippy "${targets[@]/#/--target=}" >&2 || return
+    rustup -q toolchain install "$minimum_rust" --profile minimal -c rust-src "${targets[@]/#/--target=}" >&2 || return
     rustup run "$minimum_rust" cargo "$@"
   fi
+}
+
+# build_static ABI FILE [CARGO_OPTION...]: a ringtap for any Linux on arm64 or x86_64.
+build_static() {
+  local machine debian
+  case $1 in
+    arm64) machine=aarch64 debian=arm64 ;;
+    x86_64) machine=x86_64 debian=amd64 ;;
+    *) say "unknown ABI '$1': choose arm64 or x86_64"; return 2 ;;
+  esac
+  local target=$machine-unknown-linux-gnu profile=${RINGTAP_PROFILE:-release} linker=$machine-linux-gnu-gcc
+  if [[ $machine == "$(uname -m)" ]]; then
+    need_packages gcc:gcc
+    linker=gcc
+  else
+    need_packages "$linker:gcc-${machine/_/-}-linux-gnu" "libc6-dev-$debian-cross"
+  fi
+  # Segments aligned to 64 KB load under every page size.
+  RUSTFLAGS="-C linker=$linker -C target-feature=+crt-static -C link-arg=-Wl,-z,max-page-size=65536 -C strip=symbols" \
+    cross_cargo build --profile "$profile" --locked --target "$target" --target-dir "$root/target/cross" "${@:3}"
+  install -D "$root/target/cross/$target/$profile/ringtap" "$2"
 }

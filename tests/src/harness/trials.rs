@@ -2,7 +2,7 @@
 
 use std::panic::{catch_unwind, resume_unwind};
 use std::sync::RwLock;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use libtest_mimic::{Completion, Failed, Trial};
 
@@ -22,6 +22,7 @@ macro_rules! cases {
 }
 pub(crate) use cases;
 
+const SLOW: Duration = Duration::from_secs(10);
 const MOST_ATTEMPTS: usize = 4;
 /// A case was disturbed if the hypervisor took more than this share of a CPU meanwhile.
 const TOLERABLE_THEFT: f64 = 0.01;
@@ -52,7 +53,11 @@ fn run(name: &str, case: fn(&Sandbox), is_lone: bool) -> Result<Completion, Fail
         let is_alone = is_lone || attempt > 0;
         let _turn = (is_alone.then(|| MACHINE.write()), (!is_alone).then(|| MACHINE.read()));
         let (start, stolen) = (Instant::now(), stolen_ms());
-        let Err(failure) = catch_unwind(|| case(&Sandbox::new())) else {
+        let outcome = catch_unwind(|| case(&Sandbox::new()));
+        if start.elapsed() > SLOW {
+            eprintln!("{name} took {} s", start.elapsed().as_secs());
+        }
+        let Err(failure) = outcome else {
             return Ok(Completion::Completed);
         };
         if let Some(Skipped(reason)) = failure.downcast_ref() {
