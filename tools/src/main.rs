@@ -8,6 +8,7 @@ mod android;
 mod convert;
 mod input;
 mod interrupt;
+mod manual;
 mod merged;
 mod network;
 mod open;
@@ -31,9 +32,17 @@ use std::process::ExitCode;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 
+const EXAMPLES: &str = "\
+Examples:
+  ringtap record -o cpu.svg -- ./program           a flame graph
+  ringtap record -p 1234 --duration 10             a running process, into perf.data
+  ringtap android --app org.example.app --launch   an app's start
+  ringtap report perf.data                         where the time went
+  ringtap open perf.data                           the same, in a browser";
+
 /// A sampling CPU profiler for Android and Linux.
 #[derive(Parser)]
-#[command(name = "ringtap", version)]
+#[command(name = "ringtap", version, before_help = EXAMPLES)]
 enum Cli {
     /// Record a profile, with stacks unwound and named on the spot
     #[cfg(any(target_os = "linux", target_os = "android"))]
@@ -55,14 +64,24 @@ enum Cli {
     Recover(Box<recover::Arguments>),
     /// Say what this machine allows, and how to allow more
     #[cfg(any(target_os = "linux", target_os = "android"))]
+    #[command(before_help = "Example:\n  ringtap doctor")]
     Doctor,
     /// List the events that this machine can sample
     #[cfg(any(target_os = "linux", target_os = "android"))]
+    #[command(before_help = "Example:\n  ringtap list hardware sched")]
     List {
         /// Only events of these kinds, or with one of these in their names
         #[arg(value_name = "WORD")]
         words: Vec<String>,
     },
+    /// Print a shell's completions for ringtap
+    #[command(
+        before_help = "Example:\n  ringtap completions bash >~/.local/share/bash-completion/completions/ringtap"
+    )]
+    Completions { shell: clap_complete::Shell },
+    /// Write ringtap's man pages into a directory
+    #[command(before_help = "Example:\n  ringtap man ~/.local/share/man/man1")]
+    Man { directory: std::path::PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -96,6 +115,12 @@ fn run(cli: Cli, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
         Cli::Symbolize(arguments) => symbolize::run(&arguments).map(|()| ExitCode::SUCCESS),
         Cli::Open(arguments) => open::run(&arguments).map(|()| ExitCode::SUCCESS),
         Cli::Recover(arguments) => recover::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Cli::Completions { shell } => {
+            manual::completions(Cli::command(), shell).map(|()| ExitCode::SUCCESS)
+        }
+        Cli::Man { directory } => {
+            manual::pages(Cli::command(), &directory).map(|()| ExitCode::SUCCESS)
+        }
         #[cfg(any(target_os = "linux", target_os = "android"))]
         Cli::Record(arguments) => record::run(&arguments, matches),
         #[cfg(any(target_os = "linux", target_os = "android"))]

@@ -206,8 +206,9 @@ fn device_binary(given: Option<&Path>, abi: &str) -> Result<PathBuf> {
         Some(path) => bail!("--device-binary names {path:?}, which is no file; `tools/build-device {abi}` makes one"),
         None => places.find(|path| path.is_file()).with_context(|| {
             format!(
-                "there is no ringtap for the phone at {}: run `tools/build-device {abi}` in the source, and put the result there or name it with --device-binary",
-                here.with_file_name("device").join(abi).join("ringtap").display()
+                "there is no ringtap for the phone: unpack ringtap-{}-device.tar.gz, from the release, in {}; or run `tools/build-device {abi}` in the source, and name the result with --device-binary",
+                env!("CARGO_PKG_VERSION"),
+                here.parent().unwrap_or(&here).display()
             )
         }),
     }
