@@ -17,7 +17,7 @@ cases![
     an_app_picks_up_each_of_its_processes_within_20_ms,
 ];
 
-const APP: &str = "org.example.debuggable";
+pub const APP: &str = "org.example.debuggable";
 const RECORD: &str = "./ringtap android -o p.data -o p.pftrace --stats stats.json";
 
 pub fn with_su(kind: &str) -> String {
@@ -112,7 +112,6 @@ fn root_records_every_child_from_its_first_sample(it: &Sandbox) {
 
 /// This is what runs under `run-as`. An emulator would be too slow to show its timing.
 fn an_app_picks_up_each_of_its_processes_within_20_ms(it: &Sandbox) {
-    need_minutes();
     need_root();
     it.compile("gcc", "$W/../android/zygote.c -o zygote64");
     let mut recording = it.start_sampling(

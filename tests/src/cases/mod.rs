@@ -14,6 +14,7 @@ mod formats;
 mod frames;
 mod generated_code;
 mod guest;
+mod guides;
 mod imports;
 mod long_runs;
 mod names;
@@ -77,6 +78,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         art::cases,
         android::cases,
         android_input::cases,
+        guides::cases,
     ];
     modules.iter().flat_map(|cases| cases()).collect()
 }
