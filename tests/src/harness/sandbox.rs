@@ -173,8 +173,12 @@ impl Sandbox {
         let log = |name| File::create(logs.with_extension(name)).unwrap();
         let user_run =
             if is_root() { "setpriv --reuid=65534 --regid=65534 --clear-groups" } else { "" };
-        let mut command = Command::new("bash");
-        command.args(["-ec", line]).current_dir(self.directory.path()).process_group(0);
+        // Tests that are started in the background would pass on their deafness to Ctrl-C.
+        let mut command = Command::new("env");
+        command
+            .args(["--default-signal", "bash", "-ec", line])
+            .current_dir(self.directory.path())
+            .process_group(0);
         command.env("W", repository().join("tests/workloads")).env("USER_RUN", user_run);
         command.env_remove("DEBUGINFOD_URLS");
         Job {

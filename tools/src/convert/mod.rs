@@ -15,7 +15,7 @@ pub use self::conversion::Conversion;
 use self::conversion::Visitor;
 use self::pprof_options::PprofOptions;
 pub use self::pprof_options::with_two_dashes;
-use crate::input::{Inputs, warn_of_losses};
+use crate::input::{Inputs, joint_title, warn_of_losses};
 use crate::output::{Destination, Format, OUTPUT_HELP, Presentation, StagedFile, Written};
 use crate::selection::Selection;
 use crate::symbols::SymbolOptions;
@@ -81,11 +81,12 @@ pub fn run_with(arguments: &Arguments, naming: Naming, mut observe: Visitor<'_>)
     let samples = conversion.write_all(&inputs, &targets, visit.as_mut().map(|it| it as _))?;
     warn_of_losses(&inputs);
     let empty = || outputs.iter().zip(&samples).filter(|it| *it.1 == Some(0)).map(|it| it.0);
+    let input = joint_title(&inputs);
     if let Some(Destination { path, .. }) = empty().find(|it| it.path.is_file()) {
         let name = path.display();
-        bail!("the input has no samples, so {name} is left as it is; choose a new name");
+        bail!("{input} has no samples, so {name} is left as it is; choose a new name");
     } else if empty().next().is_some() {
-        terminal::warn("the input has no samples");
+        terminal::warn(format_args!("{input} has no samples"));
     }
     for ((destination, mut file), samples) in outputs.into_iter().zip(files).zip(samples) {
         if !is_split(&destination) {

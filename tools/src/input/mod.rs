@@ -254,10 +254,14 @@ fn loss_warning(inputs: &[Input]) -> Option<String> {
     let (lost, all) = tallies.fold((0_u64, 0_u64), |(lost, all), it| {
         (lost.saturating_add(it.lost), all.saturating_add(it.kept).saturating_add(it.lost))
     });
-    let name = if let [only] = inputs { &only.name } else { Path::new("the merged profile") };
     let (samples, share) = (counted(lost, "sample", "samples"), percent(lost, all));
     (lost > 0)
-        .then(|| format!("{} lacks {samples} ({share}), lost while recording", name.display()))
+        .then(|| format!("{} lacks {samples} ({share}), lost while recording", joint_title(inputs)))
+}
+
+/// What messages call all `inputs` together.
+pub fn joint_title(inputs: &[Input]) -> std::path::Display<'_> {
+    if let [only] = inputs { &only.name } else { Path::new("the merged profile") }.display()
 }
 
 /// What messages call the input `name`.
