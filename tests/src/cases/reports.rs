@@ -25,6 +25,7 @@ cases![
     lines_and_inlined_functions_are_those_of_the_source,
     text_fits_the_terminal_and_cannot_act_on_it,
     very_deep_stacks_fit_every_view,
+    stripped_code_comes_with_advice_that_works,
 ];
 
 fn report(it: &Sandbox, arguments: &str) -> Value {
@@ -317,4 +318,13 @@ fn very_deep_stacks_fit_every_view(it: &Sandbox) {
     let ping = &report(it, "p.folded --callers ping")["rows"][0];
     assert_eq!(column(&ping["callers"], "total", 1), "main=7 pong=7");
     it.ok("./ringtap convert p.folded -o p.svg -o p.dot");
+}
+
+fn stripped_code_comes_with_advice_that_works(it: &Sandbox) {
+    it.build("chain");
+    it.ok("mkdir full; cp chain full; strip chain");
+    it.record("./chain 100");
+    it.ok("./ringtap report p.data").says("in code of chain that has no names");
+    let named = it.ok("./ringtap report p.data --symbol-paths full");
+    assert!(!named.stdout.contains("chain+0x") && named.stderr.is_empty(), "{named:?}");
 }

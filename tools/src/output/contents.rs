@@ -54,7 +54,7 @@ impl Contents {
         let left_out = others.filter(|it| has_one_event && !(it.0.is_off_cpu() && adds_off_cpu));
         let events: Vec<_> = left_out.map(|it| it.0).collect();
         let parts = [
-            ("times", self.samples > 0 && !header.is_untimed && !format.has_times()),
+            ("timestamps", self.samples > 0 && !header.is_untimed && !format.has_times()),
             ("markers", self.has_markers && !matches!(format, Perfetto | Firefox)),
             ("labels", self.has_labels && format != Pprof),
             ("source lines", self.has_lines && matches!(format, PerfData | Firefox)),
@@ -68,6 +68,7 @@ impl Contents {
             (last, rest) => format!("{} or {last}", rest.join(", ")),
         };
         let advice = match events[..] {
+            [] if list == "timestamps" => "; a .pftrace output keeps them",
             [] => "",
             [only] if only.is_off_cpu() && is_clock => {
                 "; --weight period adds the time off the CPU"

@@ -141,8 +141,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             bail!("cannot print the report: {error}")
         }
-        _ => Ok(()),
+        _ => profile.advise_on_names(),
     }
+    Ok(())
 }
 
 fn draw(arguments: &Arguments, destination: &Destination) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use ringtap_proto::summary::{CallTree, Measure, Sum, Summarizer};
+use ringtap_proto::summary::{CallTree, Kind, Measure, Sum, Summarizer, percent};
 use ringtap_proto::{Event, Stats};
 use ringtap_unwinder::Naming;
 
@@ -77,6 +77,22 @@ impl Profile {
             );
         }
         Ok(Self { tree, measure, main, base })
+    }
+
+    /// Says how to get names, if a quarter of the weight is in one library's code that has none.
+    pub fn advise_on_names(&self) {
+        let unnamed = self.tree.tally(|node| {
+            let place = self.tree.place(node);
+            (place.kind == Kind::Unnamed && !place.library.is_empty()).then_some(&*place.library)
+        });
+        let whole = self.tree.total().weight;
+        let worst = unnamed.into_iter().map(|(library, it)| (it.own.weight, library)).max();
+        if let Some((weight, library)) = worst.filter(|it| it.0 > whole / 4) {
+            terminal::say(format_args!(
+                "note: {} is in code of {library} that has no names; install its debug package, or name its debug file with --symbol-paths or a server with --debuginfod",
+                percent(weight, whole)
+            ));
+        }
     }
 }
 
