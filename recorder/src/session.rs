@@ -141,7 +141,7 @@ impl Session {
         let settings = Settings {
             symbol_paths: options.symbol_paths,
             inspector: Some(Arc::new(LiveInspector)),
-            watcher: joins.then(|| Arc::new(Watcher::default()) as _),
+            watcher: joins.then(|| Arc::new(Watcher::new(deep_copy.is_some())) as _),
             keep_failed: options.keep_failed,
         };
         let workers = Workers::start(workers, &settings)?;

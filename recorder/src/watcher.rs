@@ -15,6 +15,8 @@ const REST_FACTOR: u64 = 4;
 /// How long a thread is watched after its last cut stack.
 const WATCH_NS: u64 = 1_000_000_000;
 const MAX_THREADS: usize = 16;
+/// The exact copy misses a stack now and then. So few are not worth a second of readings.
+const STRAY_CUTS: u32 = 15;
 /// How much is read below the deepest seam, in case the stack has grown since.
 const MARGIN: u64 = 64 << 10;
 const FIRST_READ: usize = 128 << 10;
@@ -23,7 +25,7 @@ const LONGEST_STACK: usize = 8 << 20;
 const MAX_UNCOLLECTED: usize = 32 << 20;
 
 /// It has a thread only while there is something to watch.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Watcher(Arc<Mutex<State>>);
 
 #[derive(Default)]
@@ -32,6 +34,8 @@ struct State {
     requests: HashMap<u32, Request>,
     readings: Vec<StackReading>,
     is_running: bool,
+    /// How many cut stacks a thread may have before it is watched.
+    ignored_cuts: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -40,20 +44,31 @@ struct Request {
     sp: u64,
     since: u64,
     until: u64,
+    cuts: u32,
+}
+
+impl State {
+    /// Returns whether the thread is to be watched.
+    fn count_cut(&mut self, tid: u32, sp: u64, now: u64) -> bool {
+        self.requests.retain(|_, request| request.until > now);
+        let earlier = self.requests.get(&tid);
+        if earlier.is_none() && self.requests.len() >= MAX_THREADS {
+            return false;
+        }
+        let cuts = earlier.map_or(1, |it| it.cuts.saturating_add(1));
+        let deeper = earlier.filter(|it| {
+            sp.wrapping_sub(it.sp) < LONGEST_STACK as u64 && now < it.since + WATCH_NS
+        });
+        let (sp, since) = deeper.map_or((sp, now), |it| (it.sp, it.since));
+        self.requests.insert(tid, Request { sp, since, until: now + WATCH_NS, cuts });
+        cuts > self.ignored_cuts
+    }
 }
 
 impl StackWatcher for Watcher {
     fn watch(&self, tid: u32, sp: u64) {
         let mut state = self.state();
-        if state.requests.len() < MAX_THREADS || state.requests.contains_key(&tid) {
-            let now = machine::now();
-            let deeper = state.requests.get(&tid).filter(|it| {
-                sp.wrapping_sub(it.sp) < LONGEST_STACK as u64 && now < it.since + WATCH_NS
-            });
-            let (sp, since) = deeper.map_or((sp, now), |it| (it.sp, it.since));
-            state.requests.insert(tid, Request { sp, since, until: now + WATCH_NS });
-        }
-        if !state.is_running {
+        if state.count_cut(tid, sp, machine::now()) && !state.is_running {
             let (thread, watcher) =
                 (std::thread::Builder::new().name("ringtap-stacks".to_owned()), self.clone());
             state.is_running = thread.spawn(move || watcher.run()).is_ok();
@@ -66,6 +81,11 @@ impl StackWatcher for Watcher {
 }
 
 impl Watcher {
+    pub fn new(has_exact_copy: bool) -> Self {
+        let ignored_cuts = if has_exact_copy { STRAY_CUTS } else { 0 };
+        Self(Arc::new(Mutex::new(State { ignored_cuts, ..State::default() })))
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -73,9 +93,10 @@ impl Watcher {
     /// The requests that still stand. If there are none, the thread must end.
     fn requests(&self) -> Option<HashMap<u32, Request>> {
         let (mut state, now) = (self.state(), machine::now());
-        state.requests.retain(|_, request| request.until > now);
-        state.is_running = !state.requests.is_empty();
-        state.is_running.then(|| state.requests.clone())
+        let mut standing = state.requests.clone();
+        standing.retain(|_, request| request.until > now && request.cuts > state.ignored_cuts);
+        state.is_running = !standing.is_empty();
+        state.is_running.then_some(standing)
     }
 
     fn run(&self) {
@@ -116,4 +137,20 @@ fn read_stack(tid: u32, sp: u64, buffer: &mut Vec<u8>) -> Option<(u64, usize)> {
         }
         (address + size as u64 > sp).then_some((address, size))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn beside_the_exact_copy_only_frequent_cuts_start_the_readings() {
+        let first_watched = |has_exact_copy, gap| {
+            let watcher = Watcher::new(has_exact_copy);
+            (1..100).find(|n| watcher.state().count_cut(7, 0x1000, n * gap))
+        };
+        assert_eq!(first_watched(false, 2 * WATCH_NS), Some(1));
+        assert_eq!(first_watched(true, WATCH_NS / 100), Some(16));
+        assert_eq!(first_watched(true, 2 * WATCH_NS), None);
+    }
 }

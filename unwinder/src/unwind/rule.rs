@@ -148,11 +148,15 @@ impl Rules {
             }
             None => return Ok(Rule::Stop(Cut::ImageUnreadable)),
         };
-        // The address before a trampoline may belong to any function.
-        if let Some(recipe) = instructions::signal_frame(arch, code, pc, false) {
+        let entry = code.tables.find(code, TableKind::Eh, address, patience)?;
+        // The address before a trampoline may belong to any function. But a look at the code
+        // costs a page fault, so it is spared where the table leaves no doubt.
+        if !entry.as_ref().is_some_and(|it| it.is_long_and_has(pc))
+            && let Some(recipe) = instructions::signal_frame(arch, code, pc, false)
+        {
             return Ok(self.keep(recipe, question));
         }
-        if let Some(entry) = code.tables.find(code, TableKind::Eh, address, patience)? {
+        if let Some(entry) = entry {
             return Ok(self.read(&entry, question));
         }
         match code.go().and_then(|table| table.frame(address)) {

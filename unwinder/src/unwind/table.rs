@@ -169,6 +169,11 @@ impl Entry<'_> {
         self.fde.is_signal_trampoline()
     }
 
+    /// Whether `address` is in a function too long to be a trampoline.
+    pub fn is_long_and_has(&self, address: u64) -> bool {
+        self.fde.len() > 64 && self.fde.contains(address)
+    }
+
     /// The rules in force at `address`.
     pub fn row<'c>(&self, address: u64, context: &'c mut UnwindContext<usize>) -> Row<'c> {
         with_section!(self.table.kind, &self.table.section.data, |view| {
