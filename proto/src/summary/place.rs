@@ -45,7 +45,7 @@ impl Place {
         let known = image.filter(|it| it.path != Inventor::NO_LIBRARY);
         let (name, library) = (frame.name(), known.map_or("", Image::file_name).into());
         let kind = match image.map_or(Kind::Program, Kind::of) {
-            Kind::Program | Kind::Library if !frame.is_named() => Kind::Unnamed,
+            Kind::Program | Kind::Library | Kind::Managed if !frame.is_named() => Kind::Unnamed,
             // As the stackcollapse scripts mark them.
             _ if name.ends_with("_[k]") => Kind::Kernel,
             _ if name.ends_with("_[j]") || name.ends_with("_[i]") => Kind::Managed,

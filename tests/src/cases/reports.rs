@@ -26,6 +26,7 @@ cases![
     text_fits_the_terminal_and_cannot_act_on_it,
     very_deep_stacks_fit_every_view,
     stripped_code_comes_with_advice_that_works,
+    generated_code_comes_with_advice_that_works,
 ];
 
 fn report(it: &Sandbox, arguments: &str) -> Value {
@@ -327,4 +328,13 @@ fn stripped_code_comes_with_advice_that_works(it: &Sandbox) {
     it.ok("./ringtap report p.data").says("in code of chain that has no names");
     let named = it.ok("./ringtap report p.data --symbol-paths full");
     assert!(!named.stdout.contains("chain+0x") && named.stderr.is_empty(), "{named:?}");
+}
+
+fn generated_code_comes_with_advice_that_works(it: &Sandbox) {
+    tool("node");
+    let script = "-e 'function f(n) { return n < 2 ? n : f(n - 1) + f(n - 2) } f(37)'";
+    it.record(&format!("node {script}"));
+    it.ok("./ringtap report p.data").says("record Node with --perf-prof");
+    it.record(&format!("node --perf-prof {script}"));
+    assert!(!it.ok("./ringtap report p.data").stderr.contains("generated code"));
 }

@@ -88,10 +88,11 @@ impl Profile {
         let whole = self.tree.total().weight;
         let worst = unnamed.into_iter().map(|(library, it)| (it.own.weight, library)).max();
         if let Some((weight, library)) = worst.filter(|it| it.0 > whole / 4) {
-            terminal::say(format_args!(
-                "note: {} is in code of {library} that has no names; install its debug package, or name its debug file with --symbol-paths or a server with --debuginfod",
-                percent(weight, whole)
-            ));
+            let advice = match library.starts_with("perf-") && library.ends_with(".map") {
+                true => "generated code that has no names; record Node with --perf-prof, or Java with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit".to_owned(),
+                false => format!("code of {library} that has no names; install its debug package, or name its debug file with --symbol-paths or a server with --debuginfod"),
+            };
+            terminal::say(format_args!("note: {} is in {advice}", percent(weight, whole)));
         }
     }
 }
