@@ -47,6 +47,7 @@ conda_env() (
   exec 9>"$RINGTAP_CACHE/conda.lock" && flock 9
   local home=$RINGTAP_CACHE/$1
   [[ $(cat "$home/.packages" 2>/dev/null) != "${*:2}" ]] || return 0
+  have micromamba || { say "${*:2} would come from conda-forge: install micromamba"; return 1; }
   say "installing ${*:2}"
   rm -rf "$home"
   micromamba create -q -y -p "$home" -c conda-forge "${@:2}" >&2 && echo "${*:2}" >"$home/.packages"
