@@ -75,7 +75,9 @@ fn plt_stubs_have_names_and_callers(it: &Sandbox) {
     {
         it.compile("gcc", &format!("{flags} $W/frames.c -o frames"));
         let stub = if flags.contains("mold") { "sched_getcpu$plt" } else { "sched_getcpu@plt" }; // mold's own symbol
-        it.fold("-f 10000 ./frames plt").assert_chain(&[stub, "calls_out", "main"]);
+        let profile = it.fold("-e page-faults -c 1 ./frames plt");
+        let samples = profile.assert_chain(&[stub, "calls_out", "main"]);
+        assert!(samples.iter().map(|it| it.weight).sum::<f64>() >= 100.0, "{flags}");
     }
 }
 
