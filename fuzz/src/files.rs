@@ -75,7 +75,7 @@ pub fn perf_data(bytes: &[u8]) {
             exhaust(&mut reader, bytes.len());
         }
     } else if let Ok(mut reader) =
-        Importer::open(Cursor::new(bytes), &naming, Arc::new(Machine), None)
+        Importer::open(Cursor::new(bytes.to_vec()), &naming, Arc::new(Machine), None)
     {
         exhaust(&mut reader, bytes.len());
     }

@@ -52,7 +52,7 @@ pub struct Tasks {
 }
 
 /// Chooses the threads that a recording is about.
-pub type Filter = Box<dyn Fn(&Thread) -> bool>;
+pub type Filter = Box<dyn Fn(&Thread) -> bool + Send>;
 
 /// Where and when changes are reported.
 pub struct Log<'a> {

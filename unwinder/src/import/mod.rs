@@ -1,5 +1,6 @@
 //! Making events of the records of perf and simpleperf.
 
+mod ahead;
 mod host;
 mod kernel;
 mod perf;
@@ -18,6 +19,7 @@ use ringtap_proto::perf_data::{Dialect, Entry, ForeignFile};
 use ringtap_proto::record::{Body, Mmap, Record};
 use ringtap_proto::{Clock, Clocks, Event, Header, ReadError, Reader};
 
+use self::ahead::{ReadAhead, Stretch};
 pub use self::host::{Host, Identity};
 use self::kernel::KernelRecords;
 use self::perf::FoundImages;
@@ -32,17 +34,17 @@ use crate::unwind::Walker;
 use crate::{Namer, Naming, Settings};
 
 const NAMER_MEMORY: usize = 64 << 20;
-const BATCH_LENGTH: usize = 256;
 /// The pid of the kernel's mappings.
 const NO_PID: u32 = u32::MAX;
 
 /// Reads the perf.data of perf or simpleperf, unwinds the raw stacks in it, and names them.
-pub struct Importer<R> {
-    file: ForeignFile<R>,
-    replay: Replay,
+pub struct Importer {
+    header: Header,
+    stretches: ReadAhead,
     namer: Namer,
     ready: VecDeque<Event>,
     has_ended: bool,
+    is_truncated: bool,
 }
 
 /// Where a recording's code and names come from.
@@ -117,10 +119,10 @@ impl Survey {
     }
 }
 
-impl<R: Read + Seek> Importer<R> {
+impl Importer {
     /// The file has one clock. `clocks`, from the same machine, relate it to the others.
     pub fn open(
-        input: R,
+        input: impl Read + Seek + Send + 'static,
         naming: &Naming,
         host: Arc<dyn Host>,
         clocks: Option<Clocks>,
@@ -154,27 +156,23 @@ impl<R: Read + Seek> Importer<R> {
         };
         let replay = Replay::new(header, clock_offset, images, tracer);
         let namer = Namer::new(header, kernel, &Settings::default(), NAMER_MEMORY);
-        Ok(Self { file, replay, namer, ready: VecDeque::new(), has_ended: false })
+        let (header, (ready, has_ended, is_truncated)) = (header.clone(), Default::default());
+        let stretches = ReadAhead::start(file, replay)?;
+        Ok(Self { header, stretches, namer, ready, has_ended, is_truncated })
     }
 }
 
-impl<R: Read + Seek> Reader for Importer<R> {
+impl Reader for Importer {
     fn header(&self) -> &Header {
-        &self.file.header
+        &self.header
     }
 
     fn read(&mut self) -> Result<Option<Event>, ReadError> {
-        let replay = &mut self.replay;
         while self.ready.is_empty() && !self.has_ended {
-            while replay.batch.length() < BATCH_LENGTH && !self.has_ended {
-                match self.file.read()? {
-                    Some(entry) => replay.apply(&entry),
-                    None => self.has_ended = true,
-                }
-            }
-            replay.settle(self.has_ended);
-            self.namer.take(&mut replay.batch, replay.time, self.has_ended);
-            let Ok(_) = self.namer.emit::<Infallible>(replay.time, true, |event| {
+            let Stretch { mut batch, time, is_last, is_truncated } = self.stretches.next()?;
+            (self.has_ended, self.is_truncated) = (is_last, is_truncated);
+            self.namer.take(&mut batch, time, is_last);
+            let Ok(_) = self.namer.emit::<Infallible>(time, true, |event| {
                 self.ready.push_back(event);
                 Ok(())
             });
@@ -183,6 +181,6 @@ impl<R: Read + Seek> Reader for Importer<R> {
     }
 
     fn is_truncated(&self) -> bool {
-        self.file.is_truncated()
+        self.is_truncated
     }
 }

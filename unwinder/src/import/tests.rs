@@ -104,7 +104,7 @@ fn round() -> Vec<u8> {
     record(68, 0, &[])
 }
 
-fn open(file: &[u8]) -> Result<Importer<Cursor<&[u8]>>, ReadError> {
+fn open(file: &[u8]) -> Result<Importer, ReadError> {
     let naming = Naming {
         paths: Arc::default(),
         read: Arc::new(|_| Vec::new()),
@@ -112,7 +112,7 @@ fn open(file: &[u8]) -> Result<Importer<Cursor<&[u8]>>, ReadError> {
         proguard: Arc::default(),
         show_art_frames: true,
     };
-    Importer::open(Cursor::new(file), &naming, Arc::new(Machine), None)
+    Importer::open(Cursor::new(file.to_vec()), &naming, Arc::new(Machine), None)
 }
 
 /// Also tells whether the file is cut short.
