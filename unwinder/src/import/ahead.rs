@@ -24,7 +24,9 @@ pub struct Stretch {
     pub is_truncated: bool,
 }
 
-pub struct ReadAhead(Option<(Receiver<Result<Stretch, ReadError>>, JoinHandle<()>)>);
+type Stretches = Receiver<Result<Stretch, ReadError>>;
+
+pub struct ReadAhead(Option<(Stretches, JoinHandle<()>)>);
 
 impl ReadAhead {
     pub fn start(
