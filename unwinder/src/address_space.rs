@@ -50,6 +50,11 @@ impl AddressSpace {
         &self.0
     }
 
+    /// The bytes that a change would have to copy, because a sample or a child has this version.
+    pub fn shared_size(&self) -> usize {
+        if Arc::strong_count(&self.0) > 1 { size_of_val(self.regions()) } else { 0 }
+    }
+
     /// The bits that an address of code can have.
     pub fn address_mask(&self) -> u64 {
         self.0

@@ -16,7 +16,8 @@ pub struct Batch {
     pub(crate) items: Vec<Item>,
     /// The stacks of all samples, one after another.
     pub(crate) addresses: Vec<u64>,
-    pub(crate) snapshot_bytes: usize,
+    /// What its samples keep alive elsewhere: copies of stacks, and outdated mappings.
+    pub(crate) held_bytes: usize,
 }
 
 impl Batch {
@@ -28,7 +29,7 @@ impl Batch {
     /// Adds a sample whose addresses it has already.
     pub(crate) fn push_sample(&mut self, sample: UnnamedSample) {
         if let Progress::Deferred(snapshot) = &sample.progress {
-            self.snapshot_bytes += snapshot.size();
+            self.held_bytes += snapshot.size();
         }
         self.items.push(Item::Sample(sample));
     }
@@ -52,7 +53,7 @@ impl Batch {
 
     /// About how much memory it holds.
     pub fn size(&self) -> usize {
-        size_of_val(&self.items[..]) + size_of_val(&self.addresses[..]) + self.snapshot_bytes
+        size_of_val(&self.items[..]) + size_of_val(&self.addresses[..]) + self.held_bytes
     }
 }
 

@@ -93,7 +93,7 @@ impl Unwinder {
         for Job { mut sample, place, .. } in jobs {
             sample.addresses = offset + sample.addresses.start..offset + sample.addresses.end;
             if let Progress::Deferred(snapshot) = &sample.progress {
-                batch.snapshot_bytes += snapshot.size();
+                batch.held_bytes += snapshot.size();
             }
             batch.items[place] = Item::Sample(sample);
         }

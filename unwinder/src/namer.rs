@@ -31,6 +31,8 @@ pub struct Namer {
     inspector: Option<Arc<dyn Inspector>>,
     /// Whether any process has had Android's runtime.
     pub has_met_art: bool,
+    /// Whether the events are from a file, so that no ring fills while it reads.
+    pub(crate) is_replaying: bool,
     dex_library: Library,
     joiner: Option<Joiner>,
     /// A stack that may be joined waits for its evidence, and all that follows waits behind it.
@@ -55,6 +57,7 @@ impl Namer {
             jits: HashMap::default(),
             inspector: settings.inspector.clone(),
             has_met_art: false,
+            is_replaying: false,
             dex_library: Library::default(),
             joiner: settings.watcher.clone().map(|watcher| Joiner::new(watcher, memory)),
             waiting: VecDeque::new(),
@@ -81,7 +84,11 @@ impl Namer {
                 Item::Switch { time, cpu, thread, direction } => {
                     self.waiting.push_back(Step::Switch { time, cpu, thread, direction })
                 }
-                Item::Note { pid, note, file } => jit_of(&mut self.jits, pid).follow(note, file),
+                Item::Note { pid, note, file } => {
+                    let jit = jit_of(&mut self.jits, pid);
+                    jit.is_replayed = self.is_replaying;
+                    jit.follow(note, file);
+                }
                 Item::Art { pid, libart } => {
                     self.has_met_art = true;
                     let new =
@@ -97,7 +104,7 @@ impl Namer {
             }
         }
         batch.addresses.clear();
-        batch.snapshot_bytes = 0;
+        batch.held_bytes = 0;
         let events = self.jits.values_mut().flat_map(|jit| jit.round(time, has_ended));
         self.waiting.extend(events.map(Step::Event));
     }

@@ -10,7 +10,7 @@ use ringtap_proto::perf_data::ForeignFile;
 use super::replay::Replay;
 use crate::batch::Batch;
 
-/// A batch ends at this many events or, if it holds copies of stacks, bytes.
+/// A batch ends at this many events or, if it holds copies of stacks or mappings, bytes.
 const BATCH_LENGTH: usize = 1024;
 const BATCH_SIZE: usize = 1 << 20;
 const BATCHES_AHEAD: usize = 2;
@@ -32,7 +32,7 @@ impl ReadAhead {
     pub fn start(
         mut file: ForeignFile<impl Read + Seek + Send + 'static>,
         mut replay: Replay,
-    ) -> io::Result<Self> {
+    ) -> Result<Self, ReadError> {
         let (sender, stretches) = mpsc::sync_channel(BATCHES_AHEAD);
         let thread = thread::Builder::new().name("ringtap-read".to_owned()).spawn(move || {
             loop {
@@ -42,6 +42,11 @@ impl ReadAhead {
                     break;
                 }
             }
+        });
+        let thread = thread.map_err(|cause| {
+            ReadError::Invalid(format!(
+                "no thread can be started for it: {cause}; merge fewer files at once, or raise `ulimit -u`"
+            ))
         })?;
         Ok(Self(Some((stretches, thread))))
     }

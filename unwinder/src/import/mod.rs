@@ -155,7 +155,8 @@ impl Importer {
             unwinding: Default::default(),
         };
         let replay = Replay::new(header, clock_offset, images, tracer);
-        let namer = Namer::new(header, kernel, &Settings::default(), NAMER_MEMORY);
+        let mut namer = Namer::new(header, kernel, &Settings::default(), NAMER_MEMORY);
+        namer.is_replaying = true;
         let (header, (ready, has_ended, is_truncated)) = (header.clone(), Default::default());
         let stretches = ReadAhead::start(file, replay)?;
         Ok(Self { header, stretches, namer, ready, has_ended, is_truncated })

@@ -178,7 +178,12 @@ impl Replay {
         let log = &mut Log { time: self.time, batch: &mut self.batch, filter: &self.everything };
         let state = meet(&mut self.tasks, (pid, tid), log);
         let Some(note) = announced_note(state, tid, mmap) else {
-            return self.images.region(mmap).into_iter().for_each(|it| state.space.insert(it));
+            if let Some(region) = self.images.region(mmap) {
+                // After `perf inject --jit`, each function is a mapping, and there are thousands.
+                self.batch.held_bytes += state.space.shared_size();
+                state.space.insert(region);
+            }
+            return;
         };
         if !state.generated.followed.contains(&mmap.inode)
             && let Some(file) = self.images.note(&String::from_utf8_lossy(&mmap.path))

@@ -13,6 +13,7 @@ use ringtap_proto::{Cut, Event, ReadError, Reader, Sample, Stats, Verdict};
 
 use super::{Host, Identity, Importer, place};
 use crate::Naming;
+use crate::batch::Item;
 use crate::image::{Code, Content};
 
 const PID: u64 = 7 | 7 << 32;
@@ -38,8 +39,8 @@ impl Host for Machine {
     fn identity(&self) -> Identity {
         Identity { kernel_build_id: vec![1; 20], ..Identity::default() }
     }
-    fn read(&self, _: &Path) -> Option<Bytes> {
-        None
+    fn read(&self, path: &Path) -> Option<Bytes> {
+        path.ends_with("jit-7.dump").then(long_jitdump)
     }
     fn is_unchanged(&self, _: &Path, _: u64) -> bool {
         false
@@ -58,6 +59,16 @@ impl Host for Machine {
 
 fn words(words: &[u64]) -> Vec<u8> {
     words.iter().flat_map(|it| it.to_le_bytes()).collect()
+}
+
+/// `old` is loaded at [`CODE`], and 40 MB later, at time 2, `new` takes its place.
+fn long_jitdump() -> Bytes {
+    let entry = |kind: u64, time, body: Vec<u8>| {
+        [words(&[kind | (16 + body.len() as u64) << 32, time]), body].concat()
+    };
+    let load = |time, name| entry(0, time, [words(&[PID, CODE, CODE, 64, 0]), text(name)].concat());
+    let (header, lines) = (words(&[0x4a69_5444, 40, 0, 0, 0]), entry(2, 1, vec![0; 1 << 20]));
+    [header, load(1, "old"), lines.repeat(40), load(2, "new")].concat().into()
 }
 
 fn text(text: &str) -> Vec<u8> {
@@ -105,6 +116,10 @@ fn round() -> Vec<u8> {
 }
 
 fn open(file: &[u8]) -> Result<Importer, ReadError> {
+    open_shared(file.into())
+}
+
+fn open_shared(file: Arc<[u8]>) -> Result<Importer, ReadError> {
     let naming = Naming {
         paths: Arc::default(),
         read: Arc::new(|_| Vec::new()),
@@ -112,7 +127,7 @@ fn open(file: &[u8]) -> Result<Importer, ReadError> {
         proguard: Arc::default(),
         show_art_frames: true,
     };
-    Importer::open(Cursor::new(file.to_vec()), &naming, Arc::new(Machine), None)
+    Importer::open(Cursor::new(file), &naming, Arc::new(Machine), None)
 }
 
 /// Also tells whether the file is cut short.
@@ -290,6 +305,38 @@ fn a_loss_that_is_told_twice_counts_once() {
         events(&usual(&[leaf(1), lost.concat()])).unwrap().0.iter().for_each(|it| stats.add(it));
         assert_eq!(stats.lost(), expected);
     }
+}
+
+#[test]
+fn a_long_jitdump_is_read_as_far_as_the_first_sample() {
+    let dump = mmap(PID, [0x1000, 0x1000, 0], "/jit-7.dump", 1);
+    assert_eq!(stacks(&usual(&[dump, program("//anon", 1), leaf(3)])), ["new"]);
+}
+
+#[test]
+fn reading_ahead_holds_few_versions_of_many_mappings() {
+    let function = |at| mmap(PID, [CODE + at * 0x1000, 0x1000, 0], "/jitted.so", at + 1);
+    let records: Vec<_> = (0..4000).flat_map(|at| [function(at), leaf(at + 1)]).collect();
+    let (mut importer, mut count) = (open(&usual(&records)).unwrap(), 0);
+    while let Ok(stretch) = importer.stretches.next() {
+        let sizes = stretch.batch.items.iter().filter_map(|item| match item {
+            Item::Sample(sample) => Some(size_of_val(sample.space.regions())),
+            _ => None,
+        });
+        count += sizes.clone().count();
+        assert!(sizes.sum::<usize>() < 2 << 20);
+    }
+    assert_eq!(count, 4000);
+}
+
+#[test]
+fn a_reader_that_is_dropped_early_lets_go_of_its_file() {
+    let file: Arc<[u8]> = usual(&(1..20_000).map(leaf).collect::<Vec<_>>()).into();
+    let mut importer = open_shared(Arc::clone(&file)).unwrap();
+    assert!(importer.read().unwrap().is_some());
+    assert_eq!(Arc::strong_count(&file), 2);
+    drop(importer);
+    assert_eq!(Arc::strong_count(&file), 1);
 }
 
 #[test]

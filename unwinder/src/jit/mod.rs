@@ -19,7 +19,7 @@ use crate::names::demangle;
 use crate::system::GrowingFile;
 use crate::unwind::{Recipe, recipe_for_sole_function};
 
-/// How much of each file is read in one round, and in the last.
+/// How much of each file is read in one round, and in the last or when no recording waits.
 const ROUND_SIZE: usize = 32 << 20;
 const LAST_ROUND_SIZE: usize = 2 << 30;
 /// About how many bytes one process's functions may take.
@@ -43,6 +43,8 @@ pub struct JitCode {
     pub art: Option<Art>,
     /// It is cleared whenever a table comes or goes. Node holds its newest back until it exits.
     pub confirmed: Confirmed,
+    /// Whether its files are of a recording that has ended.
+    pub is_replayed: bool,
     /// How often `functions` has changed.
     changes: u64,
     /// By start. They do not overlap.
@@ -83,6 +85,7 @@ impl JitCode {
             image: Shared::new(Image::generated(pid)),
             art: None,
             confirmed: Confirmed::default(),
+            is_replayed: false,
             changes: 0,
             functions,
             size,
@@ -98,7 +101,7 @@ impl JitCode {
 
     pub fn follow(&mut self, note: Note, file: GrowingFile) {
         let mut tail = Tail::new(file);
-        tail.allowance = ROUND_SIZE;
+        tail.allowance = self.round_size(false);
         match note {
             // A jitdump says all that a map does, and when.
             Note::Dump => (self.map, self.dump) = (None, Some(Dump::new(tail))),
@@ -110,7 +113,12 @@ impl JitCode {
         }
     }
 
-    fn allow(&mut self, size: usize) {
+    fn round_size(&self, is_last: bool) -> usize {
+        if is_last || self.is_replayed { LAST_ROUND_SIZE } else { ROUND_SIZE }
+    }
+
+    fn allow(&mut self, is_last: bool) {
+        let size = self.round_size(is_last);
         let tails = self.map.iter_mut().chain(self.dump.iter_mut().map(|dump| &mut dump.tail));
         tails
             .chain(self.markers.iter_mut().map(|it| &mut it.1))
@@ -224,7 +232,7 @@ impl JitCode {
 
     /// Reads what was written since the last round, and gives all events that come of it.
     pub fn round(&mut self, time: u64, is_last: bool) -> Vec<Event> {
-        self.allow(if is_last { LAST_ROUND_SIZE } else { ROUND_SIZE });
+        self.allow(is_last);
         if !self.unnamed.is_empty() {
             self.advance(if is_last { u64::MAX } else { time });
         }
@@ -252,7 +260,7 @@ impl JitCode {
             ];
             self.unparsed += half_written.map(u64::from).iter().sum::<u64>();
         }
-        self.allow(ROUND_SIZE);
+        self.allow(false);
         self.news(time).chain(events).collect()
     }
 }
