@@ -42,6 +42,8 @@ pub enum Error {
     NoCgroups,
     #[error("this machine has no CPU {0}: /sys/devices/system/cpu/present lists those that it has")]
     NoSuchCpu(u32),
+    #[error("every CPU given to --cpu is offline: /sys/devices/system/cpu/online lists the others")]
+    OfflineCpus,
     #[error(
         "/proc shows another pid namespace than ours, so no process can be found: mount a new one"
     )]
@@ -134,7 +136,6 @@ pub(crate) fn open_remedy(errno: Errno, is_cpu_wide: bool) -> String {
             "each thread needs two descriptors a CPU: raise `ulimit -Hn`, or use --cgroup-of or -a, which need none"
         }
         (Errno::EBADF, _) => "this kernel cannot sample by control group: use -a or -p",
-        (Errno::ENODEV, _) => "the chosen CPUs are offline: choose others with --cpu",
         _ => "this machine cannot sample it: use -e cpu-clock, or another from `ringtap list`",
     };
     remedy.to_owned()

@@ -53,6 +53,9 @@ impl Session {
         if let Some(&cpu) = options.cpus.iter().flatten().find(|cpu| !present.contains(cpu)) {
             return Err(Error::NoSuchCpu(cpu));
         }
+        if options.cpus.as_ref().is_some_and(|chosen| !chosen.iter().any(|it| cpus.contains(it))) {
+            return Err(Error::OfflineCpus);
+        }
         // The command is forked first, so that it inherits nothing of what follows.
         let held = (!options.command.is_empty())
             .then(|| Command::hold(&options.command, options.divert_stdout));

@@ -147,9 +147,11 @@ fn a_cpu_that_returns_is_recorded_again(it: &Sandbox) {
     );
     it.in_guest(
         "echo 0 >/sys/devices/system/cpu/cpu1/online
+        ./ringtap record --cpu 1 -p $$ -o none.data && exit 1
         ./ringtap record -f 500 -o command.data sh -e workload
         ./ringtap record -f 500 -a -o machine.data sh -e workload",
-    );
+    )
+    .says("every CPU given to --cpu is offline");
     for file in ["command.data", "machine.data"] {
         let profile = it.read(Reader::Simpleperf, file);
         for name in ["first", "second"] {
