@@ -12,7 +12,7 @@ use crate::{Event, Header, Sample, Stack, Thread, Writer};
 /// Once the remembered texts take this many bytes, they are forgotten.
 const MAX_REMEMBERED: usize = 32 << 20;
 
-/// Writes a paragraph for each sample.
+/// Writes a paragraph for each sample, with its whole period, whatever its count.
 pub struct ScriptWriter<W: Write> {
     out: BufWriter<W>,
     events: Vec<String>,
@@ -80,8 +80,8 @@ impl<W: Write> ScriptWriter<W> {
         }
     }
 
-    fn paragraph(&mut self, sample: &Sample, period: u64) -> io::Result<()> {
-        let Sample { time, cpu, thread, stack, .. } = sample;
+    fn paragraph(&mut self, sample: &Sample) -> io::Result<()> {
+        let Sample { time, cpu, period, thread, stack, .. } = sample;
         let (seconds, micros) = (time / 1_000_000_000, time / 1000 % 1_000_000);
         let event = self.events.get(sample.event).map_or("", String::as_str);
         let thread = self.texts.get(thread.id(), || thread_text(thread));
@@ -96,10 +96,8 @@ impl<W: Write> ScriptWriter<W> {
 
 impl<W: Write> Writer for ScriptWriter<W> {
     fn write(&mut self, event: &Event) -> io::Result<()> {
-        let Event::Sample(sample @ Sample { period, count, .. }) = event else { return Ok(()) };
-        (0..*count).try_for_each(|index| {
-            self.paragraph(sample, period / count + u64::from(index < period % count))
-        })
+        let Event::Sample(sample) = event else { return Ok(()) };
+        self.paragraph(sample)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -112,5 +110,23 @@ impl<W: Write> Writer for ScriptWriter<W> {
 
     fn finish(&mut self) -> io::Result<()> {
         self.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_huge_sum_is_one_paragraph() {
+        let mut reader = crate::folded::open(&|| Ok(Box::new(&b"main 99999999994\n"[..]))).unwrap();
+        let mut text = [0; 200];
+        let mut writer = ScriptWriter::new(&mut text[..], reader.header());
+        while let Some(event) = reader.read().unwrap() {
+            writer.write(&event).unwrap();
+        }
+        writer.finish().unwrap();
+        drop(writer);
+        assert_eq!(String::from_utf8_lossy(&text).matches(" main+").count(), 1);
     }
 }

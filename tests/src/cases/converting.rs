@@ -152,9 +152,11 @@ fn sums_become_single_samples_with_times(it: &Sandbox) {
     assert_eq!(it.read(Reader::Firefox, "p.json").weight_of("parse"), 30.0);
 
     it.write("huge", "main 5000000000\n");
-    super::bad_input::refused(it, "./ringtap convert huge -o perf.data")
-        .exits(1)
-        .says("limit of 20,000,000 samples; write a .pb.gz");
+    for output in ["perf.data", "huge.txt"] {
+        super::bad_input::refused(it, &format!("./ringtap convert huge -o {output}"))
+            .exits(1)
+            .says("limit of 20,000,000 samples; write a .pb.gz");
+    }
     it.ok("./ringtap convert huge -o p.json");
     assert_eq!(it.read(Reader::Firefox, "p.json").weight_of("main"), 5e9);
 }
