@@ -18,6 +18,10 @@ pub enum Weight {
     Period,
 }
 
+/// Stacks that differ only in their addresses make one line. Once they take this many bytes, they
+/// are added up by name and let go.
+const MAX_UNSUMMED: usize = 4 << 20;
+
 /// Writes the samples of a recording's first event.
 pub struct FoldedWriter<W: Write> {
     out: BufWriter<W>,
@@ -26,9 +30,13 @@ pub struct FoldedWriter<W: Write> {
     has_fractions: bool,
     /// By the ids of thread and stack.
     lines: HashMap<(u64, u64), Line>,
-    /// When `lines` takes this many bytes, they are written. Readers add up lines that repeat.
+    unsummed_size: usize,
+    /// By the numbers of their `names`, outermost first.
+    sums: HashMap<Box<[u32]>, u64>,
+    sums_size: usize,
+    names: Names,
+    /// When all of these take this many bytes, they are written. Readers add up lines that repeat.
     memory: usize,
-    used: usize,
     size: u64,
 }
 
@@ -45,18 +53,23 @@ struct Names {
     /// By the id of a frame or a thread: where its names are in `runs`.
     known: HashMap<u64, Range<usize>>,
     runs: Vec<u32>,
+    size: usize,
 }
 
 impl Names {
     fn number(&mut self, name: &str) -> u32 {
         let next = self.numbers.len() as u32;
-        *self.numbers.entry(name.chars().map(plain).collect()).or_insert(next)
+        *self.numbers.entry(name.chars().map(plain).collect()).or_insert_with(|| {
+            self.size += 64 + name.len();
+            next
+        })
     }
 
     /// The numbers that `find` gave when `id` was new.
     fn run(&mut self, id: u64, find: impl FnOnce(&mut Self) -> Vec<u32>) -> &[u32] {
         let range = self.known.get(&id).cloned().unwrap_or_else(|| {
             let (start, numbers) = (self.runs.len(), find(self));
+            self.size += 48 + size_of_val(&numbers[..]);
             self.runs.extend(numbers);
             self.known.insert(id, start..self.runs.len());
             start..self.runs.len()
@@ -74,12 +87,12 @@ impl Names {
     }
 
     /// The names in alphabetical order. Each of `numbers` becomes its name's place among them.
-    fn sort(self, numbers: &mut [u32]) -> Vec<String> {
+    fn sort<'a>(self, numbers: impl Iterator<Item = &'a mut u32>) -> Vec<String> {
         let mut names: Vec<_> = self.numbers.into_iter().collect();
         names.sort_unstable();
         let mut places = vec![0; names.len()];
         names.iter().zip(0..).for_each(|(name, place)| places[name.1 as usize] = place);
-        numbers.iter_mut().for_each(|number| *number = places[*number as usize]);
+        numbers.for_each(|number| *number = places[*number as usize]);
         names.into_iter().map(|name| name.0).collect()
     }
 }
@@ -93,8 +106,11 @@ impl<W: Write> FoldedWriter<W> {
             has_fractions: has_fractions(header),
             adds_off_cpu: weight.adds_off_cpu(header),
             lines: HashMap::default(),
+            unsummed_size: 0,
+            sums: HashMap::default(),
+            sums_size: 0,
+            names: Names::default(),
             memory,
-            used: 0,
             size: 0,
         }
     }
@@ -105,6 +121,23 @@ impl<W: Write> FoldedWriter<W> {
             Weight::Period => (sample.event == 0 || self.adds_off_cpu && sample.off_cpu.is_some())
                 .then_some(sample.period),
         }
+    }
+
+    fn sum_by_name(&mut self) {
+        let (names, mut numbers) = (&mut self.names, Vec::new());
+        let truncated = names.number(Stack::TRUNCATED);
+        for (_, Line { thread, stack, weight }) in self.lines.drain() {
+            numbers.clear();
+            numbers.extend(names.of_thread(&thread));
+            numbers.extend(stack.verdict.is_cut().then_some(truncated));
+            stack.frames.iter().rev().for_each(|frame| numbers.extend(names.of_frame(frame)));
+            let sum = self.sums.entry(numbers[..].into()).or_insert_with(|| {
+                self.sums_size += 80 + size_of_val(&numbers[..]);
+                0
+            });
+            *sum = sum.saturating_add(weight);
+        }
+        self.unsummed_size = 0;
     }
 
     fn spell(&self, weight: u64) -> String {
@@ -144,38 +177,34 @@ impl<W: Write> Writer for FoldedWriter<W> {
         let Event::Sample(sample @ Sample { thread, stack, .. }) = event else { return Ok(()) };
         let Some(weight) = self.weight_of(sample) else { return Ok(()) };
         let line = self.lines.entry((thread.id(), stack.id())).or_insert_with(|| {
-            self.used += 160 + size_of_val(&stack.frames[..]);
+            self.unsummed_size += 160 + size_of_val(&stack.frames[..]);
             Line { thread: thread.clone(), stack: stack.clone(), weight: 0 }
         });
         line.weight = line.weight.saturating_add(weight);
-        if self.used < self.memory { Ok(()) } else { self.flush() }
+        if self.unsummed_size >= MAX_UNSUMMED.min(self.memory / 2) {
+            self.sum_by_name();
+        }
+        let used = self.unsummed_size + self.sums_size + self.names.size;
+        if used < self.memory { Ok(()) } else { self.flush() }
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        let (mut names, mut numbers, mut lines) = (Names::default(), Vec::new(), Vec::new());
-        let truncated = names.number(Stack::TRUNCATED);
-        for (_, Line { thread, stack, weight }) in self.lines.drain() {
-            let start = numbers.len();
-            numbers.extend(names.of_thread(&thread));
-            numbers.extend(stack.verdict.is_cut().then_some(truncated));
-            stack.frames.iter().rev().for_each(|frame| numbers.extend(names.of_frame(frame)));
-            lines.push((start..numbers.len(), weight));
-        }
-        let names = names.sort(&mut numbers);
-        let mut lines: Vec<_> = lines.into_iter().map(|it| (&numbers[it.0], it.1)).collect();
+        self.sum_by_name();
+        let mut lines: Vec<_> = self.sums.drain().collect();
+        let numbers = lines.iter_mut().flat_map(|line| &mut line.0);
+        let names = std::mem::take(&mut self.names).sort(numbers);
         lines.sort_unstable();
 
         let mut text = String::new();
-        for equal in lines.chunk_by(|a, b| a.0 == b.0) {
-            let weight = equal.iter().fold(0, |sum: u64, line| sum.saturating_add(line.1));
+        for (numbers, weight) in lines {
             text.clear();
-            text.extend(equal[0].0.iter().flat_map(|&it| [names[it as usize].as_str(), ";"]));
+            text.extend(numbers.iter().flat_map(|&it| [names[it as usize].as_str(), ";"]));
             text.pop();
             text.extend([" ", &self.spell(weight), "\n"]);
             self.out.write_all(text.as_bytes())?;
             self.size += text.len() as u64;
         }
-        self.used = 0;
+        self.sums_size = 0;
         self.out.flush()
     }
 
@@ -185,5 +214,36 @@ impl<W: Write> Writer for FoldedWriter<W> {
 
     fn finish(&mut self) -> io::Result<()> {
         self.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rewritten(text: &'static str, memory: usize) -> String {
+        let mut reader = crate::folded::open(&|| Ok(Box::new(text.as_bytes()))).unwrap();
+        let mut out = Vec::new();
+        let mut writer = FoldedWriter::new(&mut out, reader.header(), Weight::Samples, memory);
+        while let Some(event) = reader.read().unwrap() {
+            let Event::Sample(sample) = event else { continue };
+            for _ in 0..1000 {
+                let stack = Stack { frames: sample.stack.frames.clone(), ..*sample.stack };
+                let stack = Shared::new(stack);
+                writer.write(&Event::Sample(Sample { stack, ..sample.clone() })).unwrap();
+            }
+        }
+        writer.finish().unwrap();
+        drop(writer);
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn many_stacks_with_few_names_make_few_lines_in_little_memory() {
+        let text = "main;z 2\nmain;a 1\nmain;z 3\n";
+        assert_eq!(rewritten(text, 10_000), "main;a 1000\nmain;z 5000\n");
+        let pieces = rewritten(text, 0);
+        assert_eq!(pieces.lines().filter(|it| *it == "main;z 3").count(), 1000);
+        assert_eq!(pieces.lines().count(), 3000);
     }
 }
