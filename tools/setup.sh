@@ -123,6 +123,13 @@ need_android() {
   for package in mksh toybox android-libart; do "$root/tools/guest" package trixie "$package" >/dev/null || return; done
 }
 
+# A real ART: its interpreters, and with RINGTAP_FULL its compilers too.
+need_art() {
+  need_packages clang:clang ld.lld:lld make:make dpkg-source:dpkg-dev javac:default-jdk-headless \
+    smali:libsmali-java zip:zip zipalign:zipalign && "$root/tools/art" runtime amd64 >/dev/null || return
+  [[ -z ${RINGTAP_FULL:-} ]] || { "$root/tools/art" compilers amd64 && "$root/tools/art" compilers arm64; } >/dev/null
+}
+
 need_linters() {
   need_packages shellcheck:shellcheck && need_python && need_rust_program cargo-deny 0.19.0 &&
     cross_cargo --version >/dev/null || return
