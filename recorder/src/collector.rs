@@ -8,7 +8,7 @@ use crate::hotplug::Hotplug;
 use crate::newcomers::Newcomers;
 use crate::rings::{CpuRing, Lane, Rings};
 use crate::target::Scope;
-use crate::{Error, Mark, Notice, files, machine, processes};
+use crate::{Error, Mark, Warning, files, machine, processes};
 
 /// A record is timed before it is written. Younger ones than this wait, in case an older follows.
 const MARGIN_NS: u64 = 200_000;
@@ -26,7 +26,7 @@ pub struct Collector {
     /// Processes that are still to be read again, after records were lost.
     stale: Vec<u32>,
     newcomers: Option<Newcomers>,
-    notices: Vec<Notice>,
+    warnings: Vec<Warning>,
 }
 
 impl Collector {
@@ -44,7 +44,7 @@ impl Collector {
             off_cpu_event: header.events.iter().position(EventType::is_off_cpu),
             stale: Vec::new(),
             newcomers: matches!(scope, Scope::User).then(Newcomers::new),
-            notices: Vec::new(),
+            warnings: Vec::new(),
             scope,
             counters,
             rings,
@@ -103,7 +103,7 @@ impl Collector {
                         continue;
                     }
                     Err(error) => {
-                        self.notices.push(Notice::NotAdopted { pid, cause: error.to_string() })
+                        self.warnings.push(Warning::NotAdopted { pid, cause: error.to_string() })
                     }
                     Ok(()) => {}
                 }
@@ -189,7 +189,7 @@ impl Collector {
         {
             self.drain.is_stale = true;
             if let Err(error) = self.add_cpu(cpu) {
-                self.notices.push(Notice::CpuNotRecorded { cpu, cause: error.to_string() });
+                self.warnings.push(Warning::CpuNotRecorded { cpu, cause: error.to_string() });
             }
         }
     }
@@ -215,7 +215,7 @@ impl Collector {
     }
 
     /// Stops the events, empties the rings, and accounts for what did not fit into them.
-    pub fn end(mut self, has_target_ended: bool) -> (Drain, Vec<Notice>) {
+    pub fn end(mut self, has_target_ended: bool) -> (Drain, Vec<Warning>) {
         self.counters.disable();
         let drain = &mut self.drain;
         drain.take_all(&mut self.rings, &self.counters, u64::MAX);
@@ -224,7 +224,7 @@ impl Collector {
             let was_full = self.rings.was_full(ring);
             match self.counters.lost(*cpu, *lane) {
                 Some(total) => drain.settle_loss(*cpu, *lane, total, was_full),
-                None if was_full => self.notices.push(Notice::LossUnknown),
+                None if was_full => self.warnings.push(Warning::LossUnknown),
                 None => {}
             }
         }
@@ -232,10 +232,10 @@ impl Collector {
             && matches!(self.scope, Scope::Command(_))
             && !self.counters.have_hung_up()
         {
-            self.notices.push(Notice::DescendantsRemain);
+            self.warnings.push(Warning::DescendantsRemain);
         }
-        self.notices.extend(files::has_lacked_descriptors().then_some(Notice::NoDescriptors));
-        self.notices.dedup();
-        (self.drain, self.notices)
+        self.warnings.extend(files::has_lacked_descriptors().then_some(Warning::NoDescriptors));
+        self.warnings.dedup();
+        (self.drain, self.warnings)
     }
 }

@@ -13,7 +13,7 @@ use crate::events::pmu::Pmus;
 use crate::rings::{Lane, Rings};
 use crate::sys::bpf::Program;
 use crate::sys::{PerfEvent, Subject};
-use crate::{Error, Notice, Options, Target, machine};
+use crate::{Error, Options, Target, Warning, machine};
 
 /// Why a thread gets events.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -166,7 +166,7 @@ impl Counters {
     pub fn granted(
         &self,
         rings: &Rings,
-        notices: &mut Vec<Notice>,
+        warnings: &mut Vec<Warning>,
     ) -> Result<Vec<EventType>, Error> {
         let granted =
             self.samplers.iter().map(|Sampler { event, attributes, is_open, refusals }| {
@@ -177,15 +177,15 @@ impl Counters {
                 }
                 let cpus: Vec<_> = rings.cpus().filter(|cpu| refusals.contains_key(cpu)).collect();
                 if !cpus.is_empty() {
-                    notices.push(Notice::NotOnAllCpus { event: event.name.clone(), cpus });
+                    warnings.push(Warning::NotOnAllCpus { event: event.name.clone(), cpus });
                 }
                 if event.kernel && attributes.exclude_kernel() == 1 {
                     event.kernel = false;
                     if event.is_off_cpu() {
-                        notices.push(Notice::NoBlockingStacks);
+                        warnings.push(Warning::NoBlockingStacks);
                     } else {
                         event.name.push_str(":u");
-                        notices.push(Notice::KernelForbidden {
+                        warnings.push(Warning::KernelForbidden {
                             paranoid: machine::sysctl("perf_event_paranoid"),
                         });
                     }

@@ -4,10 +4,11 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use ringtap_proto::EventType;
 
 use crate::attributes::{self, Attributes};
+use crate::bpf::{self, DeepCopy};
 use crate::error::open_remedy;
 use crate::events::{self, tracepoints};
 use crate::sys::{PerfEvent, Subject};
-use crate::{cgroup, machine};
+use crate::{cgroup, machine, sizing};
 
 /// The answer to one question about the machine.
 #[derive(Debug)]
@@ -66,9 +67,21 @@ pub fn diagnose() -> Vec<Finding> {
                 "run as root, after `sudo mount -t tracefs none /sys/kernel/tracing`",
             ),
         ),
+        yes_or_no("exact copies of deep stacks", deep_copy_remedy()),
         highest_rate(),
         locked_memory(cpus.len() as u64),
     ]
+}
+
+fn deep_copy_remedy() -> Option<String> {
+    const SMALL_RING: usize = 256 << 10;
+    if let Some(cause) = bpf::deadlock_risk() {
+        return Some(format!("{cause}; 6.1.36, 6.3.10, and 6.4 or later are safe"));
+    }
+    let is_root = nix::unistd::geteuid().is_root();
+    let remedy = if is_root { "allow BPF" } else { "run as root" };
+    let loaded = DeepCopy::load(SMALL_RING, sizing::DEFAULT_STACK_COPY);
+    loaded.is_err().then(|| format!("{remedy}, on Linux 5.15 or later with BTF"))
 }
 
 fn highest_rate() -> Finding {

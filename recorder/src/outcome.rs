@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 
 use crate::command::Command;
 use crate::signals::{Signals, StopSignal};
-use crate::{Error, Notice};
+use crate::{Error, Warning};
 
 /// How long a command that has been signalled may take to end, before it is left to itself.
 const GRACE: Duration = Duration::from_secs(3);
@@ -27,7 +27,8 @@ pub enum Stop {
 }
 
 /// How a recording went.
-pub struct Outcome<S> {
+#[non_exhaustive]
+pub struct Recorded<S> {
     /// The sink, if it finished.
     pub sink: Result<S, Error>,
     /// Why it stopped.
@@ -40,13 +41,13 @@ pub struct Outcome<S> {
     pub copied_deep: Option<CopiedDeep>,
     /// How many threads unwound.
     pub workers: usize,
-    /// What came up after [`Session::notices`](crate::Session::notices).
-    pub notices: Vec<Notice>,
+    /// What came up after [`Session::warnings`](crate::Session::warnings).
+    pub warnings: Vec<Warning>,
     /// The command, which may still be running.
     pub aftermath: Aftermath,
 }
 
-/// See [`Outcome::copied_deep`].
+/// See [`Recorded::copied_deep`].
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CopiedDeep {
     /// How many stacks are whole thanks to it.

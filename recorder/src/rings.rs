@@ -8,7 +8,7 @@ use ringtap_proto::record::Layout;
 
 use crate::sizing::Sizes;
 use crate::sys::{PerfEvent, Ring, Subject};
-use crate::{Error, Notice, attributes};
+use crate::{Error, Warning, attributes};
 
 /// The largest side-band record: a mapping with the longest path.
 const LARGEST_MMAP: usize = 4096 + 256;
@@ -41,7 +41,7 @@ impl Rings {
         cpus: &[u32],
         sampled_cpus: Option<&[u32]>,
         candidates: &[Sizes],
-        notices: &mut Vec<Notice>,
+        warnings: &mut Vec<Warning>,
     ) -> Result<Self, Error> {
         let mut attempts = candidates.iter().map(|&sizes| {
             let mut rings = Self {
@@ -61,7 +61,7 @@ impl Rings {
         let rings = result?;
         let Sizes { sample_ring: ring_size, stack_copy, .. } = rings.sizes;
         if ring_size < candidates[0].sample_ring / 4 || stack_copy < candidates[0].stack_copy {
-            notices.push(Notice::RingsShrunk { ring_size, stack_copy });
+            warnings.push(Warning::RingsShrunk { ring_size, stack_copy });
         }
         Ok(rings)
     }

@@ -7,7 +7,7 @@ use ringtap_proto::record::MAX_STACK_COPY;
 use ringtap_proto::{Header, Thread};
 use ringtap_unwinder::{Filter, Kernel, Namer, Settings, Tracker};
 
-use crate::bpf::DeepCopy;
+use crate::bpf::{DeepCopy, Refusal};
 use crate::collector::Collector;
 use crate::command::Command;
 use crate::counters::Counters;
@@ -23,14 +23,15 @@ use crate::tune::Tuning;
 use crate::watcher::Watcher;
 use crate::workers::Workers;
 use crate::{
-    Aftermath, Budget, CopiedDeep, Error, Mark, Notice, Options, Outcome, Sink, Stop, output,
+    Aftermath, Budget, CopiedDeep, Error, Mark, Options, Recorded, Sink, Stop, Warning, output,
     sizing,
 };
 
 /// A recording whose events are open, and whose command has not started.
 pub struct Session {
     header: Header,
-    notices: Vec<Notice>,
+    warnings: Vec<Warning>,
+    pub(crate) notices: crate::compat::Notices,
     budget: Budget,
     options: Options,
     kernel: Kernel,
@@ -66,46 +67,50 @@ impl Session {
             .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
         let scope = Scope::find(&options.target, command.as_ref().map(Command::pid))?;
 
-        let mut notices = Vec::new();
+        let mut warnings = Vec::new();
         let fastest =
             options.events.iter().filter_map(sizing::samples_per_second).max().unwrap_or(0);
         let tuning = options
             .tune
-            .then(|| Tuning::apply(fastest, &mut notices))
+            .then(|| Tuning::apply(fastest, &mut warnings))
             .transpose()?
             .unwrap_or_default();
-        notices.extend(options.events.iter_mut().filter_map(sizing::limit_rate));
+        warnings.extend(options.events.iter_mut().filter_map(sizing::limit_rate));
 
         let deep_ring = sizing::deep_copy_ring(cpus.len(), &budget).filter(|_| options.deep_copy);
         // Java's stacks are deep, and joining cannot follow an interpreter.
         let usual = sizing::DEFAULT_STACK_COPY;
         let needs_all = machine::is_android()
-            && deep_ring.and_then(|size| DeepCopy::load(size, usual)).is_none();
+            && deep_ring.is_none_or(|size| DeepCopy::load(size, usual).is_err());
         let candidates = sizing::candidates(
             &options,
             cpus.len(),
             &budget,
             if needs_all { MAX_STACK_COPY } else { usual },
         )?;
-        let rings = Rings::map(&cpus, options.cpus.as_deref(), &candidates, &mut notices)?;
+        let rings = Rings::map(&cpus, options.cpus.as_deref(), &candidates, &mut warnings)?;
         let stack_copy = rings.sizes.stack_copy;
         let deep_ring = deep_ring.filter(|_| stack_copy > 0);
-        let (deep_copy, program) =
-            deep_ring.and_then(|size| DeepCopy::load(size, stack_copy)).unzip();
+        let loaded = deep_ring.map(|size| DeepCopy::load(size, stack_copy));
+        if let Some(Err(Refusal::Unsafe(cause))) = &loaded {
+            warnings.push(Warning::DeepCopyUnsafe { cause: cause.clone() });
+        }
+        let (deep_copy, program) = loaded.and_then(Result::ok).unzip();
         let mut counters = Counters::new(&options, stack_copy, program);
         scope.open(&mut counters, &rings)?;
 
-        let events = counters.granted(&rings, &mut notices)?;
+        let events = counters.granted(&rings, &mut warnings)?;
         let kernel = events.iter().any(|event| event.kernel).then(machine::kernel);
-        notices.extend(matches!(kernel, Some(None)).then_some(Notice::KernelUnnamed));
-        notices.extend((!processes::procfs_is_ours()).then_some(Notice::ForeignProcfs));
-        notices.dedup();
+        warnings.extend(matches!(kernel, Some(None)).then_some(Warning::KernelUnnamed));
+        warnings.extend((!processes::procfs_is_ours()).then_some(Warning::ForeignProcfs));
+        warnings.dedup();
         let (clock, metadata) = (options.clock, options.metadata.clone());
         let header = Header { events, clock, metadata, ..machine::header(&present) };
         let kernel = kernel.flatten().unwrap_or_default();
         Ok(Self {
             header,
-            notices,
+            warnings,
+            notices: Default::default(),
             budget,
             options,
             kernel,
@@ -125,8 +130,8 @@ impl Session {
     }
 
     /// Where that differs from what was asked.
-    pub fn notices(&self) -> &[Notice] {
-        &self.notices
+    pub fn warnings(&self) -> &[Warning] {
+        &self.warnings
     }
 
     /// How much memory the sink may use.
@@ -135,7 +140,7 @@ impl Session {
     }
 
     /// Starts the command, and records until there is a reason to [`Stop`].
-    pub fn run<S: Sink>(mut self, sink: S) -> Result<Outcome<S>, Error> {
+    pub fn record<S: Sink>(mut self, sink: S) -> Result<Recorded<S>, Error> {
         // The tuning stays in `self`, which is dropped after these.
         let Self { header, budget, options, scope, counters, rings, deep_copy, .. } = self;
         let workers =
@@ -170,8 +175,8 @@ impl Session {
             options.duration,
             options.awaited,
         );
-        let (mut drain, mut notices) = collector.end(matches!(recorded, Ok((Stop::Ended, _))));
-        notices.extend(self.tuning.restore());
+        let (mut drain, mut warnings) = collector.end(matches!(recorded, Ok((Stop::Ended, _))));
+        warnings.extend(self.tuning.restore());
         let (stop, elapsed) = match recorded {
             Ok(recorded) => recorded,
             Err(error) => {
@@ -193,14 +198,14 @@ impl Session {
             stacks: drain.workers.completed_by_pages(),
             bytes: it.written(),
         });
-        Ok(Outcome {
+        Ok(Recorded {
             sink,
             stop,
             elapsed,
             stragglers: drain.stragglers,
             copied_deep,
             workers: drain.workers.count(),
-            notices,
+            warnings,
             aftermath,
         })
     }

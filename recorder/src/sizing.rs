@@ -5,7 +5,7 @@
 use ringtap_proto::record::CallGraph;
 use ringtap_proto::{EventType, Rate};
 
-use crate::{Budget, Error, Notice, Options, machine};
+use crate::{Budget, Error, Options, Warning, machine};
 
 const NS_PER_SECOND: u64 = 1_000_000_000;
 /// The clock events' timer never fires more often.
@@ -37,7 +37,7 @@ pub struct Sizes {
 }
 
 /// Lowers the event's rate to the kernel's limit.
-pub fn limit_rate(event: &mut EventType) -> Option<Notice> {
+pub fn limit_rate(event: &mut EventType) -> Option<Warning> {
     let limit = u64::try_from(machine::sysctl("perf_event_max_sample_rate")?).ok()?.max(1);
     let limit = if event.is_clock() { limit.min(MAX_TIMER_RATE) } else { limit };
     let asked = samples_per_second(event).filter(|&asked| asked > limit)?;
@@ -45,7 +45,7 @@ pub fn limit_rate(event: &mut EventType) -> Option<Notice> {
         Rate::Frequency(_) => Rate::Frequency(limit),
         Rate::Period(_) => Rate::Period(NS_PER_SECOND.div_ceil(limit)),
     };
-    Some(Notice::RateLowered { asked, limit })
+    Some(Warning::RateLowered { asked, limit })
 }
 
 /// On one busy CPU, if that can be known.

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::{Error, Notice, machine};
+use crate::{Error, Warning, machine};
 
 /// Restores the settings when it is dropped, which must be after the events are closed: the
 /// kernel refuses to change the depth of call chains while any are being taken.
@@ -16,7 +16,7 @@ fn set(name: &str, value: i64) -> std::io::Result<()> {
 }
 
 impl Tuning {
-    pub fn apply(rate: u64, notices: &mut Vec<Notice>) -> Result<Self, Error> {
+    pub fn apply(rate: u64, warnings: &mut Vec<Warning>) -> Result<Self, Error> {
         if !nix::unistd::geteuid().is_root() {
             return Err(Error::TuneNeedsRoot);
         }
@@ -35,22 +35,22 @@ impl Tuning {
                 continue;
             };
             let value = wish(earlier);
-            notices.push(match set(name, value) {
+            warnings.push(match set(name, value) {
                 Ok(()) => {
                     tuning.earlier.push((name, earlier));
-                    Notice::Tuned { name, earlier, value }
+                    Warning::Tuned { name, earlier, value }
                 }
-                Err(cause) => Notice::NotTuned { name, cause: cause.to_string() },
+                Err(cause) => Warning::NotTuned { name, cause: cause.to_string() },
             });
         }
         Ok(tuning)
     }
 
     /// Restores the settings, and tells of each that could not be.
-    pub fn restore(&mut self) -> Vec<Notice> {
+    pub fn restore(&mut self) -> Vec<Warning> {
         let failed =
             self.earlier.drain(..).rev().filter(|&(name, value)| set(name, value).is_err());
-        failed.map(|(name, earlier)| Notice::NotRestored { name, earlier }).collect()
+        failed.map(|(name, earlier)| Warning::NotRestored { name, earlier }).collect()
     }
 }
 

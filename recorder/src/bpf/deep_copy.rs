@@ -11,6 +11,7 @@ use ringtap_unwinder::Job;
 
 use super::copy_program::{self, RECORD_HEADER, signature_registers};
 use super::hollows::Hollows;
+use super::usercopy;
 use crate::sys::BpfRing;
 use crate::sys::bpf::Program;
 
@@ -37,11 +38,26 @@ struct StackCopy {
     pages: Vec<(u64, u64)>,
 }
 
+/// Why there is no exact copy.
+pub enum Refusal {
+    /// It needs privilege, and Linux 5.15 with BTF.
+    Unavailable,
+    /// The program could freeze this kernel, for this reason.
+    Unsafe(String),
+}
+
 impl DeepCopy {
-    /// Also gives the program, for the sampling events. It needs privilege, and Linux 5.15 with BTF.
-    pub fn load(ring_size: usize, stack_copy: u32) -> Option<(Self, Program)> {
-        let ring =
-            BpfRing::create(ring_size, (RECORD_HEADER + copy_program::PAGE) as usize).ok()?;
+    /// Also gives the program, for the sampling events.
+    pub fn load(ring_size: usize, stack_copy: u32) -> Result<(Self, Program), Refusal> {
+        let ring = BpfRing::create(ring_size, (RECORD_HEADER + copy_program::PAGE) as usize)
+            .map_err(|_| Refusal::Unavailable)?;
+        match usercopy::deadlock_risk() {
+            Some(cause) => Err(Refusal::Unsafe(cause)),
+            None => Self::with_ring(ring, stack_copy).ok_or(Refusal::Unavailable),
+        }
+    }
+
+    fn with_ring(ring: BpfRing, stack_copy: u32) -> Option<(Self, Program)> {
         let hollows = Hollows::new().ok()?;
         let program = Program::load(
             PROGRAM_TYPE_PERF_EVENT,

@@ -7,6 +7,8 @@ mod copy_program;
 mod deep_copy;
 mod hollows;
 mod kernel_names;
+mod usercopy;
 
-pub use deep_copy::DeepCopy;
+pub use deep_copy::{DeepCopy, Refusal};
 pub use kernel_names::KernelNames;
+pub use usercopy::deadlock_risk;

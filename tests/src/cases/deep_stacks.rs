@@ -8,6 +8,7 @@ cases![
     the_exact_copy_skips_the_inside_of_a_huge_frame,
     the_exact_copy_never_takes_the_wrong_caller,
     recording_goes_on_where_bpf_is_refused,
+    no_program_reads_user_memory_on_a_kernel_that_it_could_freeze,
     with_neither_a_deep_stack_is_marked_cut,
     past_the_limit_a_stack_is_marked_cut;
     alone:
@@ -120,6 +121,33 @@ fn recording_goes_on_where_bpf_is_refused(it: &Sandbox) {
     it.ok("setpriv --bounding-set=-bpf,-sys_admin ./ringtap record --stats stats.json ./deep 10")
         .says("joined to readings");
     assert_eq!(it.stats()["deep_copy"]["allowed"], false);
+}
+
+fn no_program_reads_user_memory_on_a_kernel_that_it_could_freeze(it: &Sandbox) {
+    need_exact_copy(it);
+    it.compile("gcc", "-shared -fPIC $W/uname.c -o uname.so");
+    it.build("chain");
+    let kernels = [
+        ("6.1.25-android14-11", "#1 SMP PREEMPT", Some("Linux 6.1.25 can freeze")),
+        ("6.1.0-9-amd64", "#1 SMP Debian 6.1.27-1 (2023-05-08)", Some("Linux 6.1.27 can freeze")),
+        ("6.1.0-1036-oem", "#36-Ubuntu SMP", Some("does not tell its patch level")),
+        ("6.1.0-18-amd64", "#1 SMP Debian 6.1.76-1 (2024-02-01)", None),
+    ];
+    for (release, build, cause) in kernels {
+        let ringtap =
+            format!("RELEASE={release} BUILD='{build}' LD_PRELOAD=$PWD/uname.so ./ringtap");
+        // The command lists the kinds of its parent's programs, of which 7 is a perf event's.
+        let command = "sh -c './chain; grep -hs prog_type /proc/$PPID/fdinfo/*; true'";
+        let run = it.ok(&format!("{ringtap} record --stats stats.json {command}"));
+        assert_eq!(run.stdout.contains("prog_type:\t7\n"), cause.is_none(), "{release}");
+        assert_eq!(it.stats()["deep_copy"]["allowed"], cause.is_none());
+        it.read(Reader::Simpleperf, "perf.data").assert_chain(super::CHAIN);
+        for said in [run.stderr, it.ok(&format!("{ringtap} doctor")).stdout] {
+            let lines: Vec<_> = said.lines().filter(|line| line.contains("freeze")).collect();
+            assert_eq!(lines.len(), usize::from(cause.is_some()), "{said}");
+            assert!(cause.is_none_or(|cause| lines[0].contains(cause)), "{said}");
+        }
+    }
 }
 
 fn with_neither_a_deep_stack_is_marked_cut(it: &Sandbox) {

@@ -70,7 +70,7 @@ pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCo
         .transpose()?;
 
     let session = Session::open(options)?;
-    session.notices().iter().for_each(terminal::warn);
+    session.warnings().iter().for_each(terminal::warn);
     let (header, budget) = (session.header().clone(), session.budget());
     let plan = Plan {
         destinations,
@@ -90,11 +90,15 @@ pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCo
             kill(Pid::this(), Signal::SIGTERM)
         });
     }
-    let outcome =
-        session.run(Recording::new(store, Extras { failures, export, app }, &naming, arguments))?;
+    let outcome = session.record(Recording::new(
+        store,
+        Extras { failures, export, app },
+        &naming,
+        arguments,
+    ))?;
     drop(tuned);
 
-    outcome.notices.iter().for_each(terminal::warn);
+    outcome.warnings.iter().for_each(terminal::warn);
     let finished = outcome.sink.map_err(anyhow::Error::from).and_then(|recording| {
         let (stats, written, export) = recording.into_results();
         let summary = summary::Summary {

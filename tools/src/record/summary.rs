@@ -17,7 +17,7 @@ pub struct Summary {
     pub stop: Stop,
     pub elapsed: Duration,
     pub stragglers: u64,
-    /// See [`ringtap_recorder::Outcome::copied_deep`].
+    /// See [`ringtap_recorder::Recorded::copied_deep`].
     pub copied_deep: Option<CopiedDeep>,
     pub workers: usize,
 }
@@ -71,7 +71,7 @@ impl Summary {
             say(format_args!("{} copied exactly, by BPF", stacks(count)));
         }
         if stats.joined > 0 {
-            let better = if self.copied_deep.is_some() || arguments.no_deep_copy {
+            let better = if self.copied_deep.is_some() || !would_root_help(arguments) {
                 ""
             } else {
                 "; root gets exact copies"
@@ -107,6 +107,11 @@ impl Summary {
         }
         latest.iter().for_each(Written::announce);
     }
+}
+
+/// Whether privilege is what the exact copy lacks.
+fn would_root_help(arguments: &Arguments) -> bool {
+    !arguments.no_deep_copy && !nix::unistd::geteuid().is_root()
 }
 
 fn samples(count: u64) -> String {
@@ -176,10 +181,10 @@ fn advice(reason: Cut, arguments: &Arguments, has_deep_copy: bool) -> &'static s
             "they are deeper than the kernel's copy; leave out --no-deep-copy, as root"
         }
         (Cut::StackCopyExhausted, Some(CallGraph::Dwarf(Some(MAX_STACK_COPY)))) => {
-            "they are deeper than the kernel can copy; root gets exact copies, on Linux 5.15 or later with BTF"
+            "they are deeper than the kernel can copy; `ringtap doctor` says what exact copies need"
         }
         (Cut::StackCopyExhausted, _) => {
-            "they are deeper than the kernel's copy; try --call-graph dwarf,65528, or run as root for exact copies"
+            "they are deeper than the kernel's copy; try --call-graph dwarf,65528, and see `ringtap doctor` for exact copies"
         }
         (Cut::NoFramePointer, Some(CallGraph::FramePointers)) => {
             "they end in code without frame pointers, which is often the C library; --call-graph dwarf needs none"

@@ -5,11 +5,13 @@ use crate::machine;
 /// Something that the user should know, and that does not stop the recording.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
-pub enum Notice {
+#[non_exhaustive]
+pub enum Warning {
     RateLowered { asked: u64, limit: u64 },
     KernelForbidden { paranoid: Option<i64> },
     KernelUnnamed,
     RingsShrunk { ring_size: usize, stack_copy: u32 },
+    DeepCopyUnsafe { cause: String },
     LossUnknown,
     NoDescriptors,
     NoBlockingStacks,
@@ -23,7 +25,7 @@ pub enum Notice {
     NotRestored { name: &'static str, earlier: i64 },
 }
 
-impl fmt::Display for Notice {
+impl fmt::Display for Warning {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::RateLowered { asked, limit } => write!(
@@ -75,6 +77,9 @@ impl fmt::Display for Notice {
                     write!(out, " and stacks are copied {} KB deep", stack_copy >> 10)?;
                 }
                 out.write_str(if machine::is_android() { "; --tune allows more" } else { "; raise `ulimit -l` for more" })
+            }
+            Self::DeepCopyUnsafe { cause } => {
+                write!(out, "deep stacks are not copied exactly, because {cause}")
             }
             Self::NoDescriptors => out.write_str(
                 "ringtap ran out of file descriptors, so some programs lack stacks and names; \
