@@ -1,5 +1,6 @@
 mod android;
 mod android_input;
+mod android_releases;
 mod apple_formats;
 mod art;
 mod attaching;
@@ -16,6 +17,7 @@ mod generated_code;
 mod guest;
 mod guides;
 mod imports;
+mod java_names;
 mod long_runs;
 mod names;
 mod off_cpu;
@@ -28,12 +30,14 @@ mod permissions;
 mod pictures;
 mod pprof;
 mod processes;
+mod real_art;
 mod reports;
 mod runtimes;
 mod stacks;
 mod stopping;
 mod stress;
 mod stripped;
+mod studio;
 mod symbol_servers;
 mod symbolizing;
 mod text_formats;
@@ -61,6 +65,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         pprof::cases,
         firefox::cases,
         perf_files::cases,
+        studio::cases,
         reports::cases,
         pictures::cases,
         symbolizing::cases,
@@ -76,7 +81,10 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         bad_input::cases,
         guest::cases,
         art::cases,
+        real_art::cases,
+        java_names::cases,
         android::cases,
+        android_releases::cases,
         android_input::cases,
         guides::cases,
     ];

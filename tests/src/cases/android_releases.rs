@@ -1,0 +1,5 @@
+//! The behaviour of each release of Android.
+
+use crate::harness::cases;
+
+cases![];

@@ -1,0 +1,5 @@
+//! The names and source lines of Java frames.
+
+use crate::harness::cases;
+
+cases![];

@@ -1,0 +1,5 @@
+//! A real ART, in each of its modes.
+
+use crate::harness::cases;
+
+cases![];

@@ -1,0 +1,5 @@
+//! Android Studio's format.
+
+use crate::harness::cases;
+
+cases![];
