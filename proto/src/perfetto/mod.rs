@@ -9,10 +9,12 @@ mod lines;
 mod packets;
 mod reader;
 mod schema;
+mod skipped;
 mod vocabulary;
 mod writer;
 
 pub use copy::{copy_all_but_samples, copy_trace};
 pub use packets::is_trace;
 pub use reader::PerfettoReader;
+pub use skipped::Skipped;
 pub use writer::PerfettoWriter;

@@ -8,6 +8,7 @@ use flate2::read::ZlibDecoder;
 use flate2::write::ZlibEncoder;
 use prost::Message;
 use prost::encoding::{bytes, decode_varint, message};
+use ruzstd::decoding::StreamingDecoder;
 
 use super::schema::TracePacket;
 use crate::ReadError;
@@ -155,21 +156,24 @@ impl<R: BufRead> PacketReader<R> {
             let Some((packet, bytes)) = self.frames.next()?.map(decode).transpose()? else {
                 return Ok(None);
             };
-            if packet.compressed_packets.is_empty() {
+            let content = if !packet.compressed_packets.is_empty() {
+                decompress(ZlibDecoder::new(&packet.compressed_packets[..]))
+            } else if !packet.zstd_compressed_packets.is_empty() {
+                StreamingDecoder::new(&packet.zstd_compressed_packets[..]).ok().and_then(decompress)
+            } else {
                 return Ok(Some((packet, bytes)));
-            }
-            let mut content = Vec::new();
-            match ZlibDecoder::new(&packet.compressed_packets[..])
-                .take(MAX_PACKET_SIZE)
-                .read_to_end(&mut content)
-            {
-                Ok(size) if (size as u64) < MAX_PACKET_SIZE => {
-                    self.decompressed = Frames::new(content.into())
-                }
-                _ => return Err(damaged("a packet cannot be decompressed to under 256 MB")),
-            }
+            };
+            let content =
+                content.ok_or(damaged("a packet cannot be decompressed to under 256 MB"))?;
+            self.decompressed = Frames::new(content.into());
         }
     }
+}
+
+fn decompress(decoder: impl Read) -> Option<Vec<u8>> {
+    let mut content = Vec::new();
+    let size = decoder.take(MAX_PACKET_SIZE).read_to_end(&mut content).ok()?;
+    ((size as u64) < MAX_PACKET_SIZE).then_some(content)
 }
 
 #[test]

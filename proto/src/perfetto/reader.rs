@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 use super::definitions::{Code, Definitions};
 use super::packets::PacketReader;
 use super::schema::{self, PerfSample, TracePacket};
+use super::skipped::{Skipped, Skips};
 use super::vocabulary::{self, text};
 use crate::{
     Change, Clock, Clocks, Cut, Event, EventType, Header, Loss, OffCpu, Process, ReadError, Reader,
@@ -34,6 +35,7 @@ struct Decoder {
     off_cpu: HashMap<u32, OffCpu>,
     /// The ids of the threads of another program's trace that have been described.
     introduced: HashSet<u64>,
+    skips: Skips,
     ready: VecDeque<Event>,
 }
 
@@ -75,6 +77,24 @@ impl<R: BufRead + Seek> PerfettoReader<R> {
         input.rewind()?;
         Ok(Self { packets: PacketReader::new(input), decoder })
     }
+
+    /// Says which processes the trace was recorded for. A sample that traced_perf skipped is then
+    /// a loss if, and only if, it is of one of them. Otherwise they are taken to be those that it
+    /// could unwind. Samples with stacks are given either way.
+    pub fn count_losses_of(&mut self, is_wanted: impl Fn(&Process) -> bool) {
+        let Decoder { skips, processes, .. } = &mut self.decoder;
+        skips.want(|pid| processes.get(&pid).is_some_and(|it| is_wanted(it)));
+    }
+
+    /// The skipped samples that count as losses, by process. They are known before the first event.
+    pub fn skipped(&self) -> Vec<Skipped> {
+        let each = self.decoder.skips.losses().map(|(pid, samples)| {
+            let unknown = || Shared::new(Process { pid, ..Process::default() });
+            let process = self.decoder.processes.get(&pid).cloned().unwrap_or_else(unknown);
+            Skipped { process, samples }
+        });
+        each.collect()
+    }
 }
 
 impl Decoder {
@@ -86,6 +106,9 @@ impl Decoder {
             let clock_id = packet.trace_packet_defaults.map_or(0, |it| it.timestamp_clock_id);
             self.header.is_imported |= id < vocabulary::OWN_SEQUENCES.start;
             self.sequences.insert(id, Sequence { event, clock_id, ..Sequence::default() });
+        }
+        if packet.trusted_packet_sequence_id < vocabulary::OWN_SEQUENCES.start {
+            packet.perf_sample.iter().for_each(|sample| self.skips.add(sample));
         }
         packet.module_symbols.into_iter().for_each(|module| self.code.late_lines.add(*module));
         packet
@@ -152,7 +175,7 @@ impl Decoder {
             PerfSample { callstack_iid: 1.., .. } => Event::Sample(self.sample(id, &sample, time)),
             _ if id >= vocabulary::OWN_SEQUENCES.start => return, // a mark says it too
             PerfSample { kernel_records_lost: count @ 1.., .. } => loss(Loss::RingFull(count)),
-            PerfSample { sample_skipped_reason: 1.., .. } => loss(Loss::Shed(1)),
+            _ if self.skips.is_lost(&sample) => loss(Loss::Shed(1)),
             _ => return,
         };
         self.ready.push_back(event);

@@ -9,6 +9,8 @@ pub const TYPE_SLICE_END: u32 = 2;
 pub const TYPE_INSTANT: u32 = 3;
 pub const MODE_KERNEL: u32 = 1;
 pub const MODE_USER: u32 = 2;
+pub const PROFILER_SKIP_UNWIND_ENQUEUE: u32 = 3;
+pub const PROFILER_SKIP_NOT_IN_SCOPE: u32 = 4;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct TracePacket {
@@ -42,6 +44,8 @@ pub struct TracePacket {
     pub module_symbols: Option<Box<ModuleSymbols>>,
     #[prost(bytes, tag = 50)]
     pub compressed_packets: Vec<u8>,
+    #[prost(bytes, tag = 133)]
+    pub zstd_compressed_packets: Vec<u8>,
 }
 
 #[derive(Clone, PartialEq, Message)]

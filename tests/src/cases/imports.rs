@@ -4,7 +4,8 @@
 use std::collections::BTreeMap;
 
 use crate::harness::{
-    Reader, Sandbox, cases, number, repository, skip, sql, tool, traced_perf_trace,
+    Reader, Sandbox, cases, field, number, repository, skip, sql, tool, traced_perf_trace,
+    varint_field,
 };
 
 cases![
@@ -19,6 +20,9 @@ cases![
     simpleperfs_raw_recording_of_this_machine_is_unwound,
     traced_perfs_trace_is_what_perfetto_makes_of_it,
     traced_perfs_samples_are_found_inside_a_system_trace,
+    real_traces_have_perfettos_counts_and_no_loss,
+    samples_out_of_scope_are_no_loss,
+    a_trace_may_be_compressed_with_zstd,
     stripped_code_gets_names_afterwards,
     exported_symbols_give_perf_names,
 ];
@@ -366,6 +370,68 @@ fn traced_perfs_samples_are_found_inside_a_system_trace(it: &Sandbox) {
     let query = "select count(callsite_id), (select count(*) from sched) from perf_sample";
     let expected = [it.read(Reader::Folded, "p.folded").samples.len().to_string(), "2".to_owned()];
     assert_eq!(sql(&it.path("system.pftrace"), query), [expected]);
+}
+
+/// The numbers of samples that `file` has and lacks, by `ringtap report`.
+fn kept_and_lost(it: &Sandbox, file: &str) -> (u64, u64) {
+    let report = it.ok(&format!("./ringtap report {file} --json")).stdout;
+    let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+    (report["samples"].as_u64().unwrap(), report["lost_samples"].as_u64().unwrap())
+}
+
+/// Android 13's own traced_perf recorded these. In `no-scope`, it skipped 899 samples of processes
+/// that it may not read.
+fn real_traces_have_perfettos_counts_and_no_loss(it: &Sandbox) {
+    let query = "
+        with recursive depths(id, depth) as (
+          select site.id, coalesce(frame.name, '') not like 'ERROR %' from stack_profile_callsite site
+            join stack_profile_frame frame on frame.id = frame_id where parent_id is null
+          union all
+          select site.id, depths.depth + 1 from stack_profile_callsite site join depths on parent_id = depths.id)
+        select ts, cpu, tid, pid, unwind_error, depths.depth, coalesce(demangle(frame.name), frame.name, '')
+          from perf_sample join thread using (utid) join process using (upid) join depths on depths.id = callsite_id
+          join stack_profile_callsite site on site.id = callsite_id join stack_profile_frame frame on frame.id = frame_id
+          order by ts, cpu";
+    for (name, samples) in [("running-app", 533), ("no-scope", 1636), ("launched-app-lost", 747)] {
+        let trace = repository().join(format!("tests/traces/{name}.pftrace"));
+        std::fs::copy(&trace, it.path("real.pftrace")).unwrap();
+        assert_eq!(kept_and_lost(it, "real.pftrace"), (samples, 0), "{name}");
+        // A filter keeps the packets from being copied unread.
+        let run = it.ok("./ringtap convert real.pftrace --on-cpu -o p.pftrace");
+        assert!(!run.stderr.contains("lost"), "{name}: {}", run.stderr);
+        let expected = sql(&trace, query);
+        assert_eq!(expected.len() as u64, samples, "{name}");
+        assert_eq!(sql(&it.path("p.pftrace"), query), expected, "{name}");
+    }
+}
+
+/// Since Perfetto 50, a sample of a process outside the scope is noted too, with reason 4.
+fn samples_out_of_scope_are_no_loss(it: &Sandbox) {
+    let skipped = |pid: u64, reason: u64| {
+        let sample = [(1, 0), (2, pid), (3, pid), (18, reason)].map(|it| varint_field(it.0, it.1));
+        field(1, [varint_field(10, 3), field(66, sample.concat())].concat())
+    };
+    let trace = traced_perf_trace("org.example.app", 10_101);
+    let others = [skipped(9, 4), skipped(10, 1), skipped(10, 2), skipped(10, 3)].concat();
+    it.write("others.pftrace", [&trace[..], &others].concat());
+    it.write("own.pftrace", [trace, others, skipped(700, 1), skipped(700, 2)].concat());
+    assert_eq!(kept_and_lost(it, "others.pftrace"), (60, 6));
+    assert_eq!(kept_and_lost(it, "own.pftrace"), (60, 8));
+    it.ok("./ringtap convert own.pftrace -o p.folded")
+        .says("traced_perf skipped 3 of process 700 (org.example.app)");
+}
+
+fn a_trace_may_be_compressed_with_zstd(it: &Sandbox) {
+    let traces = repository().join("tests/traces");
+    std::fs::copy(traces.join("running-app.pftrace"), it.path("plain.pftrace")).unwrap();
+    // `zstd` made it of a pipe. So, as in Perfetto, the frame does not tell its size.
+    let packets = std::fs::read(traces.join("running-app.zst")).unwrap();
+    it.write("zstd.pftrace", field(1, field(133, &packets)));
+    let text = |file: &str| it.ok(&format!("./ringtap convert {file} -o script:-")).stdout;
+    assert_eq!(text("zstd.pftrace"), text("plain.pftrace"));
+    assert_eq!(kept_and_lost(it, "zstd.pftrace"), (533, 0));
+    it.write("cut.pftrace", field(1, field(133, &packets[..packets.len() / 2])));
+    it.run("./ringtap report cut.pftrace").exits(1).says("cannot be decompressed");
 }
 
 fn stripped_code_gets_names_afterwards(it: &Sandbox) {

@@ -12,7 +12,8 @@ use std::sync::{Once, OnceLock};
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use ringtap_proto::perfetto::{self, PerfettoReader};
+use ringtap_android::App;
+use ringtap_proto::perfetto::{self, PerfettoReader, Skipped};
 use ringtap_proto::summary::percent;
 use ringtap_proto::{Clocks, Reader, apple, firefox, folded, pprof, script};
 use ringtap_unwinder::Naming;
@@ -139,6 +140,11 @@ pub struct Input {
     pub format: InputFormat,
     /// Known once it has been read to its end.
     pub tally: OnceLock<Tally>,
+    /// The app that it was recorded for, if it also has other processes. What traced_perf skipped
+    /// of those is then no loss.
+    pub app: Option<App>,
+    /// The losses that are known by process, once it has had a reader.
+    pub skipped: OnceLock<Vec<Skipped>>,
     file: File,
     truncation_warning: Once,
 }
@@ -153,7 +159,8 @@ pub struct Tally {
 impl Input {
     /// A file that is open already.
     pub fn new(name: PathBuf, format: InputFormat, file: File) -> Self {
-        Self { name, format, tally: OnceLock::new(), file, truncation_warning: Once::new() }
+        let (tally, app, skipped) = Default::default();
+        Self { name, format, tally, app, skipped, file, truncation_warning: Once::new() }
     }
 
     /// One of our own recordings.
@@ -211,7 +218,7 @@ impl Input {
             Ok(match self.format {
                 InputFormat::PerfData => perf::open(self, naming, clocks)?,
                 InputFormat::Pprof => pprof::open(&bytes)?,
-                InputFormat::Perfetto => Box::new(PerfettoReader::open(self.rewound()?)?),
+                InputFormat::Perfetto => Box::new(self.perfetto_reader()?),
                 InputFormat::Firefox => firefox::open(&text)?,
                 InputFormat::Xctrace => apple::xctrace::open(&text)?,
                 InputFormat::Instruments => apple::deep_copy::open(&text)?,
@@ -221,6 +228,15 @@ impl Input {
             })
         };
         open().with_context(|| cannot_read(&self.name))
+    }
+
+    fn perfetto_reader(&self) -> Result<PerfettoReader<BufReader<File>>> {
+        let mut reader = PerfettoReader::open(self.rewound()?)?;
+        if let Some(app) = &self.app {
+            reader.count_losses_of(|process| app.owns(process));
+        }
+        self.skipped.get_or_init(|| reader.skipped());
+        Ok(reader)
     }
 
     /// The same as [`Self::copy_packets`], without what [`Self::reader`] gives.
@@ -255,8 +271,12 @@ fn loss_warning(inputs: &[Input]) -> Option<String> {
         (lost.saturating_add(it.lost), all.saturating_add(it.kept).saturating_add(it.lost))
     });
     let (samples, share) = (counted(lost, "sample", "samples"), percent(lost, all));
-    (lost > 0)
-        .then(|| format!("{} lacks {samples} ({share}), lost while recording", joint_title(inputs)))
+    let skipped = inputs.iter().filter_map(|it| it.skipped.get()).flatten();
+    let worst = skipped.max_by_key(|it| it.samples).map(|Skipped { process, samples, .. }| {
+        format!("; traced_perf skipped {samples} of process {} ({})", process.pid, process.name)
+    });
+    let (title, worst) = (joint_title(inputs), worst.unwrap_or_default());
+    (lost > 0).then(|| format!("{title} lacks {samples} ({share}), lost while recording{worst}"))
 }
 
 /// What messages call all `inputs` together.
@@ -316,6 +336,22 @@ mod tests {
         assert_eq!(first.unwrap(), "p.pftrace lacks 1 sample (25.0%), lost while recording");
         assert_eq!(second, None);
         assert!(both.unwrap().starts_with("the merged profile lacks 1 sample (10.0%)"));
+    }
+
+    #[test]
+    fn what_was_skipped_is_lost_only_to_the_app_that_it_is_of() {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/traces/no-scope.pftrace");
+        let losses = |package: &str, uid: u32| {
+            let app = Some(App { package: package.to_owned(), uid });
+            let inputs = [Input { app, ..Input::open(&path).unwrap() }];
+            Conversion::new(no_naming()).each_event(&inputs, |_| {}).unwrap();
+            (inputs[0].tally.get().unwrap().lost, loss_warning(&inputs))
+        };
+        assert_eq!(losses("org.example.profileable", 10_102), (0, None));
+        // No app in this trace was skipped, so a daemon stands in for one.
+        let (lost, warning) = losses("/system/bin/traced", 9999);
+        assert_eq!(lost, 37);
+        assert!(warning.unwrap().ends_with("skipped 37 of process 175 (/system/bin/traced)"));
     }
 
     #[test]
