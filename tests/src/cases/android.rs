@@ -3,8 +3,7 @@
 use nix::sys::signal::Signal;
 
 use crate::harness::{
-    Profile, Reader, Sandbox, cases, need_minutes, need_root, number, sql, traced_perf_trace,
-    wait_until,
+    Profile, Reader, Sandbox, cases, need_minutes, need_root, number, sql, wait_until,
 };
 
 cases![
@@ -19,10 +18,6 @@ cases![
 
 pub const APP: &str = "org.example.debuggable";
 const RECORD: &str = "./ringtap android -o p.data -o p.pftrace --stats stats.json";
-
-pub fn with_su(kind: &str) -> String {
-    format!("ln -s privileged /system/bin/su; (umask 0; echo {kind} >/data/system/su)\n")
-}
 
 /// The pid of the latest child with this name, and when it was forked and got its user.
 fn child(log: &str, name: &str) -> (u32, f64, f64) {
@@ -40,7 +35,7 @@ fn first_sample(profile: &Profile, pid: u32) -> f64 {
         .fold(f64::MAX, f64::min)
 }
 
-fn processes(it: &Sandbox) -> Vec<String> {
+pub fn processes(it: &Sandbox) -> Vec<String> {
     let query = "select distinct process.name from perf_sample join thread using (utid) join process using (upid) order by 1";
     sql(&it.path("p.pftrace"), query).concat()
 }
@@ -55,9 +50,11 @@ fn assert_marker(it: &Sandbox) {
 }
 
 fn root_records_every_child_from_its_first_sample(it: &Sandbox) {
-    let phone = it.phone("arm64", &with_su("magisk"));
+    let phone = it.phone("", "release 13 magisk-su");
     phone
-        .ok(&format!("{RECORD} -o p.folded --app {APP} --launch --setenv 'NOTE=a $b' --duration 3.5 --trace-offcpu -f 250"))
+        .ok(&format!(
+            "{RECORD} -o p.folded --app {APP} --launch --duration 3.5 --trace-offcpu -f 250"
+        ))
         .says("taking the root route")
         .says("pushed");
     let names = ["", ":child", ":isolated"].map(|suffix| format!("{APP}{suffix}"));
@@ -79,17 +76,13 @@ fn root_records_every_child_from_its_first_sample(it: &Sandbox) {
         &it.path("p.pftrace"),
         "select coalesce(str_value, int_value) from metadata where name like 'android%' order by name",
     );
-    assert_eq!(details.concat(), ["qemu/guest/virt:14/TEST/1:user/test-keys", "34"]);
+    assert_eq!(details.concat(), ["qemu/guest/virt:13/TEST/1:user/test-keys", "33"]);
     assert!(it.ok("simpleperf dump p.data").stdout.contains("product_props = QEMU:virt:guest"));
-    assert_eq!(
-        phone.shell(&format!("cat /tmp/environment; getprop wrap.{APP}")).stdout,
-        "NOTE='a $b'\n\n"
-    );
     phone.assert_clean();
 
     // On the phone, with AOSP's su, simpleperf's lines work as they are.
     phone.shell(&format!(
-        "echo aosp >/data/system/su; cd /data/local/tmp; PATH=$PWD:$PATH
+        "mv /conditions/magisk-su /conditions/aosp-su; cd /data/local/tmp; PATH=$PWD:$PATH
          sleep 2 # the later processes end
          su 0 ringtap record -g --duration 1 -f 1000 --trace-offcpu -e cpu-clock -a -o /data/local/tmp/su-perf.data
          su 0 ringtap record --call-graph fp --duration 1 -f 1000 --trace-offcpu -e cpu-clock:u --app {APP}"
@@ -134,7 +127,7 @@ fn an_app_picks_up_each_of_its_processes_within_20_ms(it: &Sandbox) {
 
 fn run_as_finds_the_apps_processes(it: &Sandbox) {
     need_minutes();
-    let phone = it.phone("arm64", &format!("echo libxul.so >/data/app/{APP}/base.apk"));
+    let phone = it.phone("", &format!("echo libxul.so >/data/app/{APP}/base.apk"));
     let mut recording = phone.start(&format!("exec {RECORD} --app {APP} --duration 3 -f 200"));
     recording.wait_to_hear("Ctrl-C stops it");
     // The duration has not begun.
@@ -145,9 +138,9 @@ fn run_as_finds_the_apps_processes(it: &Sandbox) {
     it.read(Reader::Perfetto, "p.pftrace").assert_chain(&["app_work", "start", "main"]);
     assert_marker(it);
 
-    let settings = "cat /tmp/environment; getprop security.perf_harden";
+    let settings = "cat /tmp/geckoview-config; getprop security.perf_harden";
     phone.ok(&format!("{RECORD} --app {APP} --activity MainActivity --setenv \"MOZ=it's\" --tune --trace-offcpu --duration 2 -f 200"));
-    assert_eq!(phone.shell(settings).stdout, "\nenv:\n  MOZ: 'it''s'\n\n");
+    assert_eq!(phone.shell(settings).stdout, "env:\n  MOZ: 'it''s'\n1\n");
     assert!(it.stat("/off_cpu_ns/sleeping") > 100_000_000);
     phone.assert_clean();
 
@@ -158,20 +151,13 @@ fn run_as_finds_the_apps_processes(it: &Sandbox) {
 fn profileable_apps_get_the_systems_recorders(it: &Sandbox) {
     need_minutes();
     let app = "org.example.profileable";
-    it.write("traced-perf.pftrace", traced_perf_trace(app, 10_102));
-    it.install_for_guest("sid", "perfetto", &["bin/perfetto", "sbin/traced", "sbin/traced_probes"]);
-    let phone = it.phone("arm64", "export PERFETTO_PRODUCER_SOCK_NAME=@producer PERFETTO_CONSUMER_SOCK_NAME=@consumer; bin/traced --background; bin/traced_probes --background");
+    let phone = it.phone_with_traced();
     it.ok("rm -r device");
     phone
-        .ok(&format!("{RECORD} --app {app} --launch --duration 0.5 -f 500"))
-        .says("taking the traced-perf route")
-        .says("40 samples");
+        .ok(&format!("{RECORD} --app {app} --launch --duration 2 -f 500"))
+        .says("taking the traced-perf route");
     assert_eq!(processes(it), [app, &format!("{app}:child")]);
-    it.read(Reader::Simpleperf, "p.data").assert_chain(&[
-        "shop::price(int)",
-        "org.example.Cart.total",
-        "org.example.Cart.add",
-    ]);
+    it.read(Reader::Simpleperf, "p.data").assert_chain(&["app_work", "start", "main"]);
     phone.shell("grep -q 'frequency: 500' /tmp/traced-perf.config; /share/bin/perfetto --txt -c /tmp/traced-perf.config -o /tmp/t --background");
 
     phone
@@ -193,7 +179,7 @@ fn profileable_apps_get_the_systems_recorders(it: &Sandbox) {
 
 fn ctrl_c_delivers_and_a_lost_connection_resumes(it: &Sandbox) {
     need_minutes();
-    let phone = it.phone("arm64", "launcher=");
+    let phone = it.phone("", "launcher=");
     let start = || {
         let recording = phone.start(&format!(
             "exec {RECORD} --app {APP} --launch --setenv A=b --duration 100 -f 300"
@@ -237,7 +223,7 @@ fn ctrl_c_delivers_and_a_lost_connection_resumes(it: &Sandbox) {
 fn larger_pages_and_a_bare_root_adbd_need_nothing_else(it: &Sandbox) {
     need_minutes();
     it.build_for_guest("chain", "");
-    let phone = it.phone("arm64-16k", "launcher=; cp chain /tmp; rm -r /system/bin; ln -sf busybox /bin/sh; hash -r; (while :; do /tmp/chain 1000; done) &");
+    let phone = it.phone("GUEST_KERNEL=arm64-16k", "launcher=; cp chain /tmp; rm -r /system/bin; ln -sf busybox /bin/sh; hash -r; (while :; do /tmp/chain 1000; done) &");
     assert!(phone.shell("grep KernelPageSize /proc/self/smaps").stdout.contains(" 16 kB"));
     phone.ok(&format!("{RECORD} --root -a --duration 1.5 -f 300"));
     for profile in it.both_formats() {

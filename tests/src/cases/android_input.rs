@@ -1,6 +1,5 @@
 //! Each thing that can be wrong with a phone or a request has its own message.
 
-use super::android::with_su;
 use super::bad_input::refused;
 use crate::harness::{Sandbox, cases, need_minutes};
 
@@ -56,8 +55,8 @@ fn app_profilers_other_habits_get_a_hint(it: &Sandbox) {
 fn what_a_phone_lacks_is_named(it: &Sandbox) {
     need_minutes();
     let phone = it.phone(
-        "arm64",
-        &(with_su("denying") + "mount -t tmpfs -o size=40m,uid=2000,mode=771 none /data/local/tmp"),
+        "",
+        "release 13 denying-su; mount -t tmpfs -o size=40m,uid=2000,mode=771 none /data/local/tmp",
     );
     let refuses = |options: &str, message: &str| {
         it.write("perf.data", "earlier");

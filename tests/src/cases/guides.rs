@@ -1,7 +1,7 @@
 //! The commands of the README and the guides, as they are printed there but for names and durations.
 
 use super::CHAIN;
-use super::android::{APP, with_su};
+use super::android::APP;
 use crate::harness::{Reader, Sandbox, cases, need_minutes, number, repository, sql, tool};
 
 cases![
@@ -85,7 +85,7 @@ fn an_app_is_profiled(it: &Sandbox) {
     need_minutes();
     it.ok("mkdir -p app/build/{intermediates,outputs/mapping/release}");
     it.write("app/build/outputs/mapping/release/mapping.txt", "org.example.Cart -> a.a:\n");
-    let run = it.phone("arm64", "").ok(&script(it, &commands("docs/guides/app.md")));
+    let run = it.phone("", "").ok(&script(it, &commands("docs/guides/app.md")));
     it.read(Reader::Perfetto, "start.pftrace").assert_chain(&["app_work", "start", "main"]);
     assert_has(&run.says("run-as route").stdout, &[APP, "app_work"]);
     assert_eq!(it.text("opened").lines().count(), 1);
@@ -93,7 +93,7 @@ fn an_app_is_profiled(it: &Sandbox) {
 
 fn a_rooted_phone_is_profiled(it: &Sandbox) {
     need_minutes();
-    let phone = it.phone("arm64", &with_su("aosp"));
+    let phone = it.phone("", "release 13 aosp-su");
     phone.shell(&format!("am start -n {APP}/.MainActivity"));
     let run = phone.ok(&script(it, &commands("docs/guides/rooted-phone.md")));
     assert_has(&run.stdout, &[APP]);

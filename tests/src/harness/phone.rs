@@ -11,31 +11,40 @@ pub struct Phone<'a> {
 }
 
 impl Sandbox {
-    /// adbd runs as the shell user, unless `settings`, which end `tests/android/boot`, say otherwise.
-    pub fn phone(&self, kernel: &str, settings: &str) -> Phone<'_> {
+    /// It has Android 13, and adbd runs as the shell user, unless `settings`, which end
+    /// `tests/android/boot`, say otherwise. `guest` has variables for `tools/guest`.
+    pub fn phone(&self, guest: &str, settings: &str) -> Phone<'_> {
         let simpleperf =
             tool("simpleperf").parent().unwrap().join("../simpleperf/bin/android/arm64/simpleperf");
         let binary = device_binary("arm64");
         tool("adb");
         self.ok(&format!(
             "mkdir -p system device/arm64; cp {} device/arm64; cp $W/../android/boot .
-             cp $W/../android/framework {}/usr/{{bin/toybox,lib/*/libcrypt.so.1}} {} system; cp {}/usr/bin/mksh system/sh",
+             cp $W/../android/{{framework,init,perfetto,release}} {}/usr/{{bin/toybox,lib/*/libcrypt.so.1}} {} system
+             cp {}/usr/bin/mksh system/sh",
             binary.display(),
             package("trixie", "toybox"),
             simpleperf.display(),
             package("trixie", "mksh"),
         ));
+        for (source, program) in
+            [("privileged", "privileged"), ("zygote", "zygote64"), ("traced_perf", "traced_perf")]
+        {
+            let arguments = format!("-static $W/../android/{source}.c -o system/{program}");
+            self.compile("aarch64-linux-gnu-gcc", &arguments);
+        }
+        // simpleperf finds .ARM.exidx only if it has the same load bias as the code.
         self.compile(
-            "aarch64-linux-gnu-gcc",
-            "-static $W/../android/privileged.c -o system/privileged",
+            "clang",
+            "--target=armv7a-linux-gnueabi -marm -ffreestanding -funwind-tables -nostdlib -static \
+             -fuse-ld=lld -Wl,--no-rosegment $W/../android/app32.c -o system/app32",
         );
-        self.compile("aarch64-linux-gnu-gcc", "-static $W/../android/zygote.c -o system/zygote64");
         self.write("settings", settings);
         let port = 20_000 + 2 * fastrand::u16(..5000);
         let mut phone = Phone {
             sandbox: self,
             variables: format!(
-                "export GUEST_PORT={port} GUEST_KERNEL={kernel} HOME=$PWD XDG_CACHE_HOME=${{XDG_CACHE_HOME:-$HOME/.cache}}"
+                "export GUEST_PORT={port} GUEST_TIMEOUT=1800 {guest} HOME=$PWD XDG_CACHE_HOME=${{XDG_CACHE_HOME:-$HOME/.cache}}"
             ),
         };
         // In a session of its own, it outlives the job that starts it.
@@ -43,6 +52,17 @@ impl Sandbox {
             phone.ok(&format!("setsid -w {} adb-up $PWD", tool("guest").display())).stdout;
         phone.variables += &format!("; {}", settings.trim());
         phone
+    }
+
+    /// One on which Debian's Perfetto runs too.
+    pub fn phone_with_traced(&self) -> Phone<'_> {
+        let programs = ["bin/perfetto", "sbin/traced", "sbin/traced_probes"];
+        self.install_for_guest("sid", "perfetto", &programs);
+        self.phone(
+            "",
+            "export PERFETTO_PRODUCER_SOCK_NAME=@producer PERFETTO_CONSUMER_SOCK_NAME=@consumer
+             bin/traced --background; bin/traced_probes --background",
+        )
     }
 }
 
@@ -68,11 +88,20 @@ impl Phone<'_> {
         self.ok("adb shell \"set -e; $(cat on-phone)\"")
     }
 
+    /// Runs a script on the phone as root, whether or not it has a `su`.
+    #[track_caller]
+    pub fn as_root(&self, script: &str) -> Run {
+        self.sandbox.write("on-phone", script);
+        self.ok("adb shell privileged root sh -e <on-phone")
+    }
+
     /// Checks that recordings have left nothing but the binary.
     #[track_caller]
     pub fn assert_clean(&self) {
-        let left = self.shell("ls /data/local/tmp; ls /data/misc/perfetto-traces; run-as org.example.debuggable ls").stdout;
-        assert_eq!(left.replace("ringtap\n", ""), "");
+        let left = self
+            .as_root("find /data/local/tmp /data/misc/perfetto-traces /data/user/*/* -mindepth 1")
+            .stdout;
+        assert_eq!(left.replace("/data/local/tmp/ringtap\n", ""), "");
     }
 }
 
