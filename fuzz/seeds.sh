@@ -2,7 +2,7 @@
 # seeds.sh DIR: makes small inputs for each parser in DIR/PARSER, most of them with the real tools.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
-mkdir -p "$1"/{records,jitdump,dex,art,perf,perfetto,pprof,firefox,script,folded} && cd "$1"
+mkdir -p "$1"/{records,jitdump,dex,art,perf,perfetto,studio,pprof,firefox,script,folded} && cd "$1"
 cp -r "$root"/fuzz/seeds/* .
 
 gcc -O2 -static -s "$root/tests/workloads/chain.c" -o program
@@ -14,7 +14,8 @@ record -g -e page-faults -o perf/file
 record -g -z -o perf/compressed
 simpleperf-device record -e cpu-clock:u -f 200 -g --no-dump-kernel-symbols -o perf/simpleperf ./program 20 2>/dev/null
 ringtap record -f 200 --trace-offcpu -o perf:perf/own -o perfetto:perfetto/own -o pprof:p.gz -o firefox:firefox/own \
-  -o script:script/own -o folded:folded/own sh -c './program 20; sleep 0.01' 2>/dev/null
+  -o studio:studio/own -o script:script/own -o folded:folded/own sh -c './program 20; sleep 0.01' 2>/dev/null
+simpleperf report-sample --protobuf --show-callchain --remove-gaps 0 -i perf/simpleperf -o studio/simpleperf
 gunzip <p.gz >pprof/own
 perf script --header -i perf/file >script/perf
 samply import --save-only -o firefox/samply.json perf/file

@@ -9,6 +9,7 @@ use ringtap_proto::perf_data::{Dialect, PerfDataReader, PerfDataWriter};
 use ringtap_proto::perfetto::{self, PerfettoReader, PerfettoWriter};
 use ringtap_proto::pprof::{PprofWriter, Roots};
 use ringtap_proto::script::ScriptWriter;
+use ringtap_proto::studio::StudioWriter;
 use ringtap_proto::{Header, ReadError, Reader, Source, Stats, Writer};
 use ringtap_unwinder::{Importer, Naming};
 
@@ -18,12 +19,13 @@ const MEMORY: usize = 1 << 20;
 
 /// One of the writers, so that an input stays quick.
 pub fn writer(header: &Header, choice: usize) -> Option<Box<dyn Writer>> {
-    Some(match choice % 6 {
+    Some(match choice % 7 {
         0 => Box::new(PerfDataWriter::new(Cursor::new(Vec::new()), None, header).ok()?),
         1 => Box::new(PerfettoWriter::new(sink(), header, MEMORY).ok()?),
         2 => Box::new(PprofWriter::new(sink(), header, Roots::default())),
         3 => Box::new(FirefoxWriter::new(sink(), header, false)),
         4 => Box::new(ScriptWriter::new(sink(), header)),
+        5 => Box::new(StudioWriter::new(sink(), header)),
         _ => Box::new(FoldedWriter::new(sink(), header, Weight::Period, MEMORY)),
     })
 }

@@ -10,7 +10,7 @@ mod records;
 
 use std::sync::LazyLock;
 
-use ringtap_proto::{apple, firefox, folded, pprof, script};
+use ringtap_proto::{apple, firefox, folded, pprof, script, studio};
 use ringtap_unwinder::fuzzing;
 
 static PARSER: LazyLock<fn(&[u8])> =
@@ -22,6 +22,7 @@ static PARSER: LazyLock<fn(&[u8])> =
         "breakpad" => fuzzing::breakpad,
         "perf" => files::perf_data,
         "perfetto" => files::perfetto,
+        "studio" => |bytes| files::binary(bytes, studio::recognizes, studio::open),
         "pprof" => |bytes| files::binary(bytes, pprof::recognizes, pprof::open),
         "firefox" => |bytes| files::text(bytes, firefox::recognizes, firefox::open),
         "script" => |bytes| files::text(bytes, script::recognizes, script::open),

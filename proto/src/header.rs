@@ -30,6 +30,12 @@ pub struct Header {
 }
 
 impl Header {
+    /// The key in [`Self::metadata`] of the app that was recorded.
+    pub const PACKAGE_KEY: &str = "app_package_name";
+    /// simpleperf's keys for what Android Studio's format says of an app and its phone.
+    pub(crate) const APP_KEYS: [&str; 4] =
+        [Self::PACKAGE_KEY, "app_type", "android_sdk_version", "android_build_type"];
+
     /// The index of `event`, which is added if there is none like it.
     pub fn add_event(&mut self, event: &EventType) -> usize {
         self.events.iter().position(|known| known.adds_to(event)).unwrap_or_else(|| {
@@ -41,6 +47,12 @@ impl Header {
     /// The value of one of the keys in [`Self::metadata`].
     pub fn value(&self, key: &str) -> Option<&str> {
         Some(&self.metadata.iter().rfind(|entry| entry.0 == key)?.1)
+    }
+
+    /// Replaces any value that `key` has in [`Self::metadata`].
+    pub(crate) fn set_value(&mut self, key: &str, value: String) {
+        self.metadata.retain(|entry| entry.0 != key);
+        self.metadata.push((key.to_owned(), value));
     }
 
     /// Whether the recording has [`EventType::off_cpu`].
@@ -207,8 +219,28 @@ impl EventType {
     /// The name of an event that a file leaves unnamed.
     pub(crate) fn usual_name(source: u32, config: u64) -> String {
         let names: &[&str] = match source {
-            source::HARDWARE => &["cpu-cycles", "instructions"],
-            source::SOFTWARE => &["cpu-clock", "task-clock", "page-faults", "context-switches"],
+            source::HARDWARE => &[
+                "cpu-cycles",
+                "instructions",
+                "cache-references",
+                "cache-misses",
+                "branch-instructions",
+                "branch-misses",
+                "bus-cycles",
+                "stalled-cycles-frontend",
+                "stalled-cycles-backend",
+            ],
+            source::SOFTWARE => &[
+                "cpu-clock",
+                "task-clock",
+                "page-faults",
+                "context-switches",
+                "cpu-migrations",
+                "minor-faults",
+                "major-faults",
+                "alignment-faults",
+                "emulation-faults",
+            ],
             _ => &[],
         };
         let name = usize::try_from(config).ok().and_then(|it| names.get(it));

@@ -20,6 +20,7 @@ pub mod script;
 mod shared;
 mod stack;
 mod stats;
+pub mod studio;
 pub mod summary;
 mod text;
 

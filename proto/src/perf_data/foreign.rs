@@ -52,6 +52,9 @@ pub struct ForeignFile<R> {
     /// The most frames that the kernel would put in a call chain.
     pub max_chain: usize,
     lacks_features: bool,
+    /// So far. simpleperf can sample other events beside a hardware trace.
+    has_samples: bool,
+    has_hardware_trace: bool,
     records: Framing<R>,
     events: Events,
     rounds: Rounds,
@@ -76,9 +79,14 @@ impl<R: Read + Seek> ForeignFile<R> {
         }
         let arch = features.arch();
         // Only arm64 has a register with this number.
-        if arch.is_none() && attributes.iter().any(|it| it.layout.register_mask >> 32 & 1 == 1) {
+        let has_arm64_pc = attributes.iter().any(|it| it.layout.register_mask >> 32 & 1 == 1);
+        if arch.is_none() && has_arm64_pc {
             header.arch = Arch::Arm64;
         }
+        let has_known_arch = arch.is_none_or(|name| match Arch::from_name(&name) {
+            Some(Arch::Arm64) => has_arm64_pc || name == Arch::Arm64.name(),
+            arch => arch.is_some(),
+        });
         let max_chain = attributes.iter().map(|it| it.max_chain).max().unwrap_or(0);
         let events = Events::new(attributes, ids, &mut header.events);
         header.is_untimed = !events.all_have(field::TIME);
@@ -88,10 +96,12 @@ impl<R: Read + Seek> ForeignFile<R> {
             dialect,
             listings: simpleperf::listings(&features),
             realtime_offset: features.realtime_offset(),
-            has_known_arch: arch.is_none_or(|name| Arch::from_name(&name).is_some()),
+            has_known_arch,
             describes_first: dialect == Dialect::Perf && extent.size.is_some(),
             max_chain,
             lacks_features: is_truncated,
+            has_samples: false,
+            has_hardware_trace: false,
             records: Framing::new(input, extent)?,
             events,
             rounds,
@@ -153,7 +163,10 @@ impl<R: Read + Seek> ForeignFile<R> {
     pub fn read(&mut self) -> Result<Option<Entry<'_>>, ReadError> {
         let is_perfs = self.dialect == Dialect::Perf;
         let next = if is_perfs { self.next_of_perf() } else { self.next_of_simpleperf() };
-        let Some(next) = next? else { return Ok(None) };
+        let Some(next) = next? else {
+            let is_only_a_trace = self.has_hardware_trace && !self.has_samples;
+            return if is_only_a_trace { Err(only_a_hardware_trace()) } else { Ok(None) };
+        };
         self.record = next;
         let (record, mut payload) = (&self.record, self.record.payload());
         let entry = match record.kind() {
@@ -176,6 +189,7 @@ impl<R: Read + Seek> ForeignFile<R> {
                 let decoded = layout.decode(&record.bytes).map_err(|_| record.damaged())?;
                 Some(match &decoded.body {
                     Body::Sample(sample) => {
+                        self.has_samples = true;
                         self.weights.clear();
                         if is_perfs && self.events.has_counters(index) {
                             self.weights.extend(self.events.growth(
@@ -192,7 +206,13 @@ impl<R: Read + Seek> ForeignFile<R> {
                     _ => Entry::SideBand(decoded),
                 })
             }
-            added::HARDWARE_TRACE | added::HARDWARE_TRACE_INFO => return Err(hardware_trace()),
+            added::HARDWARE_TRACE | added::HARDWARE_TRACE_INFO if is_perfs => {
+                return Err(hardware_trace());
+            }
+            added::HARDWARE_TRACE | added::HARDWARE_TRACE_INFO => {
+                self.has_hardware_trace = true;
+                Some(Entry::Other)
+            }
             added::BUILD_ID => {
                 features::build_ids(&record.bytes).next().map(|(name, id)| Entry::BuildId(name, id))
             }
@@ -220,6 +240,13 @@ fn is_made_up(fork: &Framed) -> bool {
 fn hardware_trace() -> ReadError {
     ReadError::Invalid(
         "it holds a hardware trace (Intel PT, CoreSight or SPE), which cannot be read; make samples of it with `perf inject --itrace --strip`"
+            .to_owned(),
+    )
+}
+
+fn only_a_hardware_trace() -> ReadError {
+    ReadError::Invalid(
+        "it holds a hardware trace (CoreSight or SPE) and no samples; give it to `simpleperf inject`, or record with -e cpu-clock"
             .to_owned(),
     )
 }

@@ -102,8 +102,12 @@ fn needed_size(bytes: &[u8]) -> Result<usize, &'static str> {
         return Ok(RECORD_HEADER_SIZE);
     };
     let size = match kind {
-        added::TRACING_DATA => {
+        // In perf, the data follows the record. Old versions of simpleperf count it as part of it.
+        added::TRACING_DATA if size <= 16 => {
             fields.u32().map_or(12, |following| u64::from(size) + u64::from(following))
+        }
+        added::HARDWARE_TRACE => {
+            fields.u64().map_or(16, |following| following.saturating_add(size.into()))
         }
         _ if kind > added::SIMPLEPERFS => u64::from(flags) << 16 | u64::from(size),
         _ => size.into(),

@@ -156,7 +156,12 @@ impl Definitions {
             verdict.is_cut() && root.mapping.is_none() && root.name().starts_with("ERROR ")
         });
         let frames = Some(frames.into_boxed_slice()).filter(|frames| !frames.is_empty())?;
-        let kernel_frames = frames.iter().take_while(|frame| frame.address >> 63 == 1).count();
+        // A 32-bit kernel's addresses do not tell it from a program.
+        let is_kernel = |frame: &&Shared<Frame>| {
+            frame.address >> 63 == 1
+                || frame.mapping.as_ref().is_some_and(|it| it.image.kind == ImageKind::Kernel)
+        };
+        let kernel_frames = frames.iter().take_while(is_kernel).count();
         let stack = Shared::new(Stack { frames, kernel_frames, verdict });
         self.stacks.insert((iid, verdict), stack.clone());
         Some(stack)

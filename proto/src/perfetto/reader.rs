@@ -86,6 +86,11 @@ impl<R: BufRead + Seek> PerfettoReader<R> {
         skips.want(|pid| processes.get(&pid).is_some_and(|it| is_wanted(it)));
     }
 
+    /// Names the app that was recorded, which traced_perf does not.
+    pub fn set_package(&mut self, package: &str) {
+        self.decoder.header.set_value(Header::PACKAGE_KEY, package.to_owned());
+    }
+
     /// The skipped samples that count as losses, by process. They are known before the first event.
     pub fn skipped(&self) -> Vec<Skipped> {
         let each = self.decoder.skips.losses().map(|(pid, samples)| {
@@ -115,6 +120,9 @@ impl Decoder {
             .system_info
             .into_iter()
             .for_each(|it| vocabulary::describe_system(*it, &mut self.header));
+        if let Some(attributes) = &packet.trace_attributes {
+            vocabulary::describe_app(attributes, &mut self.header);
+        }
         packet.process_tree.iter().for_each(|tree| self.describe(tree, 0));
         self.ready.clear();
     }

@@ -42,6 +42,8 @@ pub struct TracePacket {
     pub track_descriptor: Option<Box<TrackDescriptor>>,
     #[prost(message, optional, boxed, tag = 61)]
     pub module_symbols: Option<Box<ModuleSymbols>>,
+    #[prost(message, optional, boxed, tag = 126)]
+    pub trace_attributes: Option<Box<TraceAttributes>>,
     #[prost(bytes, tag = 50)]
     pub compressed_packets: Vec<u8>,
     #[prost(bytes, tag = 133)]
@@ -240,6 +242,20 @@ pub struct SystemInfo {
     pub android_sdk_version: u64,
     #[prost(uint32, tag = 8)]
     pub num_cpus: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct TraceAttributes {
+    #[prost(message, repeated, tag = 1)]
+    pub attribute: Vec<Attribute>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Attribute {
+    #[prost(bytes, tag = 1)]
+    pub key: Vec<u8>,
+    #[prost(bytes, tag = 3)]
+    pub string_value: Vec<u8>,
 }
 
 #[derive(Clone, PartialEq, Message)]

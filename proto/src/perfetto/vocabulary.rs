@@ -105,9 +105,25 @@ pub fn describe_system(system: schema::SystemInfo, header: &mut Header) {
     header.arch = Arch::from_name(&names.machine).unwrap_or_default();
     (header.kernel_release, header.cpus) = (names.release, system.num_cpus);
     if !system.android_build_fingerprint.is_empty() {
-        let values = [system.android_build_fingerprint, system.android_sdk_version.to_string()];
-        header.metadata =
-            [FINGERPRINT_KEY, SDK_KEY].map(str::to_owned).into_iter().zip(values).collect();
+        header.set_value(FINGERPRINT_KEY, system.android_build_fingerprint);
+        header.set_value(SDK_KEY, system.android_sdk_version.to_string());
+    }
+}
+
+/// What is known of the app. A recording is a trace first, and only then Android Studio's file.
+pub fn attributes(header: &Header) -> Option<schema::TraceAttributes> {
+    let attribute = Header::APP_KEYS.into_iter().filter_map(|key| {
+        Some(schema::Attribute { key: key.into(), string_value: header.value(key)?.into() })
+    });
+    Some(schema::TraceAttributes { attribute: attribute.collect() })
+        .filter(|it| !it.attribute.is_empty())
+}
+
+pub fn describe_app(attributes: &schema::TraceAttributes, header: &mut Header) {
+    for key in Header::APP_KEYS {
+        if let Some(attribute) = attributes.attribute.iter().rfind(|it| it.key == key.as_bytes()) {
+            header.set_value(key, text(&attribute.string_value));
+        }
     }
 }
 

@@ -97,6 +97,12 @@ impl<W: Write> PerfettoWriter<W> {
             system_info: Some(Box::new(vocabulary::system_info(header))),
             ..packet(common_sequence, header.start.boottime)
         })?;
+        if let Some(attributes) = vocabulary::attributes(header) {
+            writer.packets.push(&TracePacket {
+                trace_attributes: Some(Box::new(attributes)),
+                ..packet(common_sequence, header.start.boottime)
+            })?;
+        }
         for sequence in &mut writer.sequences {
             writer.packets.push(&sequence.restart(header.start.boottime))?;
         }

@@ -93,6 +93,9 @@ impl<W: Write> PprofWriter<W> {
     }
 
     fn add(&mut self, sample: &Sample) -> io::Result<()> {
+        if sample.count == 0 {
+            return Ok(());
+        }
         let pair = *self.pairs.get(sample.event).ok_or(io::ErrorKind::InvalidInput)?;
         let ids =
             [sample.thread.id(), sample.stack.id(), sample.labels.as_ref().map_or(0, Shared::id)];

@@ -70,7 +70,7 @@ impl Measure {
 
     /// What `sample` adds, if it counts.
     pub fn of(&self, sample: &Sample) -> Option<Sum> {
-        self.counted.get(sample.event)?.then(|| Sum {
+        (*self.counted.get(sample.event)? && sample.count > 0).then(|| Sum {
             weight: sample.period,
             off_cpu: sample.off_cpu.map_or(0, |_| sample.period),
             samples: sample.count,

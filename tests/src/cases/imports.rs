@@ -1,8 +1,11 @@
 //! Other profilers' recordings. simpleperf's come from real phones: they are the test data of the
 //! Android Open Source Project, with simpleperf's own expected results.
 
+mod layouts;
+
 use std::collections::BTreeMap;
 
+use self::layouts::*;
 use crate::harness::{
     Reader, Sandbox, cases, field, number, repository, skip, sql, tool, traced_perf_trace,
     varint_field,
@@ -18,6 +21,13 @@ cases![
     a_proguard_mapping_restores_names,
     a_damaged_recording_is_read_in_part_or_refused,
     simpleperfs_raw_recording_of_this_machine_is_unwound,
+    each_of_simpleperfs_architectures_is_read,
+    simpleperfs_old_tracing_data_is_passed_over,
+    a_compressed_recording_has_the_same_samples,
+    samples_beside_a_hardware_trace_are_read,
+    a_symbol_map_names_generated_code,
+    a_sample_within_exec_has_the_old_programs_names,
+    a_recording_may_lack_every_feature,
     traced_perfs_trace_is_what_perfetto_makes_of_it,
     traced_perfs_samples_are_found_inside_a_system_trace,
     real_traces_have_perfettos_counts_and_no_loss,
@@ -28,7 +38,7 @@ cases![
 ];
 
 /// Makes `corpus` lead to simpleperf's test data.
-fn need_corpus(it: &Sandbox) {
+pub fn need_corpus(it: &Sandbox) {
     let corpus = std::env::var_os("RINGTAP_CORPUS")
         .map_or(repository().join("../shared/corpus"), Into::into);
     if !corpus.join("simpleperf").is_dir() {
@@ -39,7 +49,7 @@ fn need_corpus(it: &Sandbox) {
 
 /// A name without its templates, parameters and return type, which demanglers spell differently.
 /// We also spell an unnamed place in our own way.
-fn essence(name: &str) -> String {
+pub fn essence(name: &str) -> String {
     let name = name.replace("(anonymous namespace)", "").replace("[+", "+0x");
     let mut depth = 0;
     let outside_templates = name.chars().filter(|&it| {

@@ -1,5 +1,7 @@
 //! Other people's readers, and their output turned into a [`Profile`].
 
+mod studio;
+
 use std::collections::HashMap;
 use std::path::Path;
 use std::process::Command;
@@ -13,6 +15,8 @@ use super::{Profile, stdout, tool};
 pub enum Reader {
     Perf,
     Simpleperf,
+    /// Android Studio's format, as simpleperf dumps it. It is held to what Studio's parser demands.
+    Studio,
     Samply,
     /// The processed JSON that samply writes too.
     Firefox,
@@ -26,6 +30,7 @@ impl Reader {
         let samples = match self {
             Self::Perf => perf(file),
             Self::Simpleperf => simpleperf(file),
+            Self::Studio => studio::samples(file),
             Self::Samply => samply(file),
             Self::Firefox => firefox(file),
             Self::Perfetto => perfetto(file),

@@ -15,7 +15,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use ringtap_android::App;
 use ringtap_proto::perfetto::{self, PerfettoReader, Skipped};
 use ringtap_proto::summary::percent;
-use ringtap_proto::{Clocks, Reader, apple, firefox, folded, pprof, script};
+use ringtap_proto::{Clocks, Reader, apple, firefox, folded, pprof, script, studio};
 use ringtap_unwinder::Naming;
 
 use crate::terminal::{self, counted};
@@ -52,6 +52,7 @@ impl Inputs {
 pub enum InputFormat {
     #[value(name = "perf", aliases = ["data", "perf.data", "perf-data"])]
     PerfData,
+    Studio,
     Pprof,
     #[value(alias = "pftrace")]
     Perfetto,
@@ -78,9 +79,10 @@ impl InputFormat {
         let may_be_text = || !text.iter().take(4096).any(|&it| it == 0);
         Self::value_variants().iter().copied().find(|format| match format {
             Self::PerfData => perf::recognizes(start),
+            Self::Studio => studio::recognizes(start),
             Self::Pprof => may_be_protobuf() && pprof::recognizes(start),
             Self::Perfetto => may_be_protobuf() && perfetto::is_trace(start),
-            _ if !may_be_text() => false,
+            _ if !may_be_text() || is_method_trace(start) => false,
             Self::Firefox => firefox::recognizes(&text),
             Self::Xctrace => apple::xctrace::recognizes(&text),
             Self::Instruments => apple::deep_copy::recognizes(&text),
@@ -105,6 +107,12 @@ pub fn is_svg(start: &[u8]) -> bool {
         && start.contains("<svg")
 }
 
+/// Whether it is from ART's own profiler, whose files end in `.trace` as Studio's samples do. One
+/// starts with its names as text, or, if it was streamed, with a magic number and a 16-bit version.
+fn is_method_trace(start: &[u8]) -> bool {
+    start.starts_with(b"*version\n") || matches!(start, [b'S', b'L', b'O', b'W', _, 0, ..])
+}
+
 /// Why a file that begins with `start` is no profile, and what to do.
 fn refusal(start: &[u8]) -> &'static str {
     match start {
@@ -118,6 +126,9 @@ fn refusal(start: &[u8]) -> &'static str {
         | [b'B', b'Z', b'h', ..]
         | [0x28, 0xb5, 0x2f, 0xfd, ..] => {
             "it is compressed, but not with gzip or zip; decompress it into a pipe"
+        }
+        _ if is_method_trace(start) => {
+            "it is a method trace of Android's runtime, not simpleperf's samples; open it in Android Studio, or record with ringtap android"
         }
         _ if start.get(257..262) == Some(b"ustar") => {
             "it is a tar archive; unpack it, and name the profiles"
@@ -140,8 +151,8 @@ pub struct Input {
     pub format: InputFormat,
     /// Known once it has been read to its end.
     pub tally: OnceLock<Tally>,
-    /// The app that it was recorded for, if it also has other processes. What traced_perf skipped
-    /// of those is then no loss.
+    /// The app that it was recorded for, if traced_perf recorded other processes too. What that
+    /// skipped of those is then no loss, and outputs get the package's name.
     pub app: Option<App>,
     /// The losses that are known by process, once it has had a reader.
     pub skipped: OnceLock<Vec<Skipped>>,
@@ -217,6 +228,7 @@ impl Input {
         let open = || -> Result<Box<dyn Reader>> {
             Ok(match self.format {
                 InputFormat::PerfData => perf::open(self, naming, clocks)?,
+                InputFormat::Studio => studio::open(&bytes)?,
                 InputFormat::Pprof => pprof::open(&bytes)?,
                 InputFormat::Perfetto => Box::new(self.perfetto_reader()?),
                 InputFormat::Firefox => firefox::open(&text)?,
@@ -234,6 +246,7 @@ impl Input {
         let mut reader = PerfettoReader::open(self.rewound()?)?;
         if let Some(app) = &self.app {
             reader.count_losses_of(|process| app.owns(process));
+            reader.set_package(&app.package);
         }
         self.skipped.get_or_init(|| reader.skipped());
         Ok(reader)
@@ -357,9 +370,11 @@ mod tests {
     #[test]
     fn a_refusal_says_what_the_file_is() {
         let tar = [&[0; 257][..], b"ustar"].concat();
-        let cases: [(&[u8], _); 4] = [
+        let cases: [(&[u8], _); 6] = [
             (b"\xfd7zXZ\0", "compressed"),
             (&tar, "tar archive"),
+            (b"*version\n3\nclock=dual\n*threads\n1\tmain 2\n", "method trace"),
+            (b"SLOW\xf3\0\x20\0", "method trace"),
             (b"<?xml version=\"1.0\"?>\n<svg>", "picture"),
             (b"<?xml version=\"1.0\"?>\n<html>", "does not start as"),
         ];

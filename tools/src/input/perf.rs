@@ -37,7 +37,8 @@ pub fn open(input: &Input, naming: &Naming, clocks: Option<Clocks>) -> Result<Bo
     let named = input.name.metadata().ok().filter(|it| it.is_file());
     let recorded = named.and_then(|it| it.modified().ok()).unwrap_or_else(SystemTime::now);
     let host = Arc::new(ThisMachine { recorded });
-    Ok(Box::new(Importer::open(input.rewound()?.into_inner(), naming, host, clocks)?))
+    let importer = Importer::open(input.rewound()?.into_inner(), naming, host, clocks)?;
+    Ok(Box::new(importer.with_last_departures()))
 }
 
 struct ThisMachine {

@@ -57,7 +57,7 @@ impl Contents {
             ("timestamps", self.samples > 0 && !header.is_untimed && !format.has_times()),
             ("markers", self.has_markers && !matches!(format, Perfetto | Firefox)),
             ("labels", self.has_labels && format != Pprof),
-            ("source lines", self.has_lines && matches!(format, PerfData | Firefox)),
+            ("source lines", self.has_lines && matches!(format, PerfData | Studio | Firefox)),
             ("inlined functions", self.has_lines && format == PerfData),
         ];
         let parts = parts.into_iter().filter(|it| it.1).map(|it| it.0.to_owned());

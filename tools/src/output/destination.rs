@@ -12,6 +12,7 @@ use ringtap_proto::perf_data::PerfDataWriter;
 use ringtap_proto::perfetto::PerfettoWriter;
 use ringtap_proto::pprof::{PprofWriter, Roots};
 use ringtap_proto::script::ScriptWriter;
+use ringtap_proto::studio::StudioWriter;
 use ringtap_proto::{Header, Writer};
 use same_file::is_same_file;
 
@@ -21,9 +22,9 @@ use crate::terminal::{self, quoted};
 
 /// What `-o` takes.
 pub const OUTPUT_HELP: &str = "NAME.data (perf.data), NAME.pftrace (Perfetto), NAME.pb.gz (pprof), \
-    NAME.json[.gz] (Firefox Profiler), NAME.folded, NAME.txt (perf script), NAME.svg (flame graph), \
-    NAME.dot (call graph), or any name after perf:, perfetto:, pprof:, firefox:, folded:, script:, \
-    svg: or dot:";
+    NAME.trace (Android Studio), NAME.json[.gz] (Firefox Profiler), NAME.folded, NAME.txt (perf script), \
+    NAME.svg (flame graph), NAME.dot (call graph), or any name after perf:, perfetto:, pprof:, studio:, \
+    firefox:, folded:, script:, svg: or dot:";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -31,6 +32,7 @@ pub enum Format {
     PerfData,
     #[value(alias = "pftrace")]
     Perfetto,
+    Studio,
     Folded,
     #[value(alias = "txt")]
     Script,
@@ -67,7 +69,7 @@ enum Weight {
     Period,
 }
 
-const EXTENSIONS: [(&str, Format); 14] = [
+const EXTENSIONS: [(&str, Format); 15] = [
     (".pb.gz", Format::Pprof),
     (".pprof", Format::Pprof),
     (".pprof.gz", Format::Pprof),
@@ -82,6 +84,7 @@ const EXTENSIONS: [(&str, Format); 14] = [
     (".data", Format::PerfData),
     (".pftrace", Format::Perfetto),
     (".perfetto-trace", Format::Perfetto),
+    (".trace", Format::Studio),
 ];
 
 impl Format {
@@ -91,7 +94,10 @@ impl Format {
     }
 
     pub fn has_times(self) -> bool {
-        matches!(self, Self::PerfData | Self::Perfetto | Self::Script | Self::Firefox)
+        matches!(
+            self,
+            Self::PerfData | Self::Perfetto | Self::Studio | Self::Script | Self::Firefox
+        )
     }
 
     /// What a sentence calls a file of it.
@@ -99,6 +105,7 @@ impl Format {
         match self {
             Self::PerfData => "perf.data",
             Self::Perfetto => "a Perfetto trace",
+            Self::Studio => "Android Studio's format",
             Self::Folded => "folded text",
             Self::Script => "perf script text",
             Self::Pprof => "pprof",
@@ -127,6 +134,7 @@ impl Format {
                     Box::new(PerfDataWriter::new(file.handle()?, file.create_journal()?, header)?)
                 }
                 Self::Perfetto => Box::new(PerfettoWriter::new(file.handle()?, header, memory)?),
+                Self::Studio => Box::new(StudioWriter::new(file.handle()?, header)),
                 Self::Script => Box::new(ScriptWriter::new(file.handle()?, header)),
                 Self::Pprof => Box::new(PprofWriter::new(file.handle()?, header, Roots::default())),
                 Self::Firefox => {
@@ -233,6 +241,7 @@ impl Written {
         let next = match format {
             Format::Svg => format!("ringtap open {name}"),
             Format::Dot => format!("dot -Tsvg -O {name}"),
+            Format::Studio => format!("ringtap report {name}, or File > Open in Android Studio"),
             _ => format!("ringtap report {name}, or ringtap open {name}"),
         };
         terminal::say(format_args!("wrote {} ({size}); next: {next}", path.display()));

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use ringtap_proto::pprof::{PprofWriter, Roots};
-use ringtap_proto::{Event, Header, Writer};
+use ringtap_proto::{Event, Header, Sample, Writer};
 
 use super::{Destination, Format, StagedFile, Written};
 
@@ -29,7 +29,7 @@ impl PerProcess {
 
 impl Writer for PerProcess {
     fn write(&mut self, event: &Event) -> io::Result<()> {
-        let Event::Sample(sample) = event else { return Ok(()) };
+        let Event::Sample(sample @ Sample { count: 1.., .. }) = event else { return Ok(()) };
         let start = || (PprofWriter::new(Vec::new(), &self.header, self.roots.clone()), 0);
         let (writer, samples) =
             self.profiles.entry(sample.thread.process.pid).or_insert_with(start);

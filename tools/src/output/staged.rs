@@ -230,6 +230,9 @@ fn explain(name: &Path, error: io::Error) -> io::Error {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
             "make room, or choose another disk"
         }
+        ErrorKind::IsADirectory if name.extension().is_some_and(|it| it == "trace") => {
+            "it looks like a document of Instruments, so choose another name"
+        }
         ErrorKind::BrokenPipe => "keep its reader running until the end",
         _ => "choose another path",
     };

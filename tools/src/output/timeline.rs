@@ -32,15 +32,13 @@ pub struct Timeline {
 impl Timeline {
     /// `writer`, behind what its format needs.
     pub fn before(writer: Box<dyn Writer>, format: Format, header: &Header) -> Box<dyn Writer> {
-        if !format.has_times() {
-            return writer;
-        }
         Box::new(Self {
             writer,
             format,
             is_time: header.events.iter().map(|it| it.period_unit() == "nanoseconds").collect(),
             // perf takes a time of 0 for none.
-            clock: header.is_untimed.then(|| header.start.monotonic.max(USUAL_STEP)),
+            clock: (header.is_untimed && format.has_times())
+                .then(|| header.start.monotonic.max(USUAL_STEP)),
             threads: HashMap::default(),
             added: 0,
         })
@@ -99,6 +97,11 @@ impl Timeline {
 impl Writer for Timeline {
     fn write(&mut self, event: &Event) -> io::Result<()> {
         let mut sample = match event {
+            // A thread's last departure from its CPU. Studio would draw the stack before it instead.
+            Event::Sample(Sample { count: 0, .. }) if self.format != Format::Studio => {
+                return Ok(());
+            }
+            _ if !self.format.has_times() => return self.writer.write(event),
             Event::Sample(sample) if sample.count != 1 || self.clock.is_some() => sample.clone(),
             _ => return self.writer.write(event),
         };

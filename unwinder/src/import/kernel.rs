@@ -14,7 +14,9 @@ use super::Host;
 use crate::names::{Kallsyms, Kernel, KernelLookup, Listed};
 
 /// The lowest address that a 64-bit kernel may have.
-pub const KERNEL_SPACE: u64 = 0xffff_0000_0000_0000;
+const KERNEL_SPACE: u64 = 0xffff_0000_0000_0000;
+/// The same for a 32-bit one, which Linux can give up to 3 GB.
+const KERNEL_SPACE_32: u64 = 0x4000_0000;
 /// A module's first function is no further than this from its start.
 const MODULE_PREAMBLE: u64 = 64;
 
@@ -26,6 +28,8 @@ pub struct KernelRecords {
     /// simpleperf's copy.
     pub kallsyms: Option<Vec<u8>>,
     pub generated: Vec<Function>,
+    /// The highest address at which it was sampled, or 0.
+    pub highest_sampled: u64,
 }
 
 /// Gives the text of a `/proc/kallsyms` from its start.
@@ -52,12 +56,20 @@ struct Lookup {
 }
 
 impl KernelRecords {
+    /// The lowest address that the kernel may have. The machine's name does not tell its width: a
+    /// 32-bit recorder on a 64-bit kernel sees `armv8l`.
+    pub fn lowest_address(&self) -> u64 {
+        let is_32_bit = (KERNEL_SPACE_32..1 << 32).contains(&self.highest_sampled);
+        if is_32_bit { KERNEL_SPACE_32 } else { KERNEL_SPACE }
+    }
+
     pub fn of_perf(
         self,
         header: &Header,
         listings: &HashMap<String, Listing>,
         host: &Arc<dyn Host>,
     ) -> Kernel {
+        let lowest = self.lowest_address();
         let (own, modules): (Vec<_>, Vec<_>) =
             self.mappings.into_iter().partition(|it| it.path.starts_with(Image::KERNEL.as_bytes()));
         let own = own.into_iter().next().unwrap_or_default();
@@ -79,7 +91,7 @@ impl KernelRecords {
             modules: modules.iter().map(|it| (module_name(&it.path), it.start..it.end)).collect(),
             unmoved: OnceCell::new(),
         };
-        Kernel::new(if start == 0 { KERNEL_SPACE } else { start }, build_id, Box::new(lookup))
+        Kernel::new(if start == 0 { lowest } else { start }, build_id, Box::new(lookup))
     }
 }
 

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use ringtap_proto::perf_data::{Dialect, Entry, ForeignFile};
 use ringtap_proto::record::{Body, Mmap, Record};
-use ringtap_proto::{Clock, Clocks, Event, Header, ReadError, Reader};
+use ringtap_proto::{Clock, Clocks, Event, Header, ReadError, Reader, Sample};
 
 use self::ahead::{ReadAhead, Stretch};
 pub use self::host::{Host, Identity};
@@ -43,6 +43,7 @@ pub struct Importer {
     stretches: ReadAhead,
     namer: Namer,
     ready: VecDeque<Event>,
+    gives_last_departures: bool,
     has_ended: bool,
     is_truncated: bool,
 }
@@ -105,6 +106,10 @@ impl Survey {
                 Entry::Sample(Record { time, cpu, body: Body::Sample(sample), .. }, _) => {
                     survey.first_time.get_or_insert(time);
                     survey.has_raw_stacks |= sample.user.is_some();
+                    if sample.in_kernel {
+                        survey.kernel.highest_sampled =
+                            survey.kernel.highest_sampled.max(sample.ip);
+                    }
                     file.header.cpus = file.header.cpus.max(cpu.saturating_add(1));
                 }
                 Entry::BuildId(path, id) => file.listings.entry(path).or_default().build_id = id,
@@ -159,7 +164,31 @@ impl Importer {
         namer.is_replaying = true;
         let (header, (ready, has_ended, is_truncated)) = (header.clone(), Default::default());
         let stretches = ReadAhead::start(file, replay)?;
-        Ok(Self { header, stretches, namer, ready, has_ended, is_truncated })
+        Ok(Self {
+            header,
+            stretches,
+            namer,
+            ready,
+            gives_last_departures: false,
+            has_ended,
+            is_truncated,
+        })
+    }
+
+    /// Makes the stream end with a sample for each thread that left its CPU and was not seen to
+    /// return. The length of that interval is unknown, so its period and its count are 0. It is of
+    /// use to a viewer that draws each stack until its thread's next.
+    pub fn with_last_departures(self) -> Self {
+        Self { gives_last_departures: true, ..self }
+    }
+
+    fn add_last_departures(&mut self) {
+        for mut event in self.namer.overdue(0, true) {
+            if let Event::Sample(Sample { count, off_cpu: Some(off_cpu), .. }) = &mut event {
+                (*count, off_cpu.continues) = (0, true);
+            }
+            self.ready.push_back(event);
+        }
     }
 }
 
@@ -177,6 +206,9 @@ impl Reader for Importer {
                 self.ready.push_back(event);
                 Ok(())
             });
+            if is_last && self.gives_last_departures {
+                self.add_last_departures();
+            }
         }
         Ok(self.ready.pop_front())
     }

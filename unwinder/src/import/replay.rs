@@ -1,5 +1,7 @@
 //! The recorded machine, as far as its records have been read.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use ringtap_proto::perf_data::{Entry, Weight};
 use ringtap_proto::record::{Body, Mmap, RawSample, Record};
@@ -9,6 +11,7 @@ use super::stacks::Tracer;
 use super::{Images, NO_PID};
 use crate::address_space::AddressSpace;
 use crate::batch::{Batch, Item, Progress, UnnamedSample, Unwound};
+use crate::image::Code;
 use crate::jit::Note;
 use crate::off_cpu::Switch;
 use crate::process_table::{announced_note, unknown_process};
@@ -29,10 +32,29 @@ pub struct Replay {
     images: Images,
     tracer: Tracer,
     cgroups: HashMap<u64, String>,
-    /// By tid: when and where a thread left its CPU, and whether it was preempted.
-    away: HashMap<u32, (u64, u32, bool)>,
+    /// By tid.
+    away: HashMap<u32, Departure>,
+    /// By pid: the mappings of a process that is in the middle of an `exec`.
+    replaced: HashMap<u32, AddressSpace>,
+    /// By pid: see [`ListedImages::symbol_map`](super::ListedImages::symbol_map).
+    symbol_maps: HashMap<u32, Option<Arc<Code>>>,
     /// As LOST records tell it, and as the events' own totals do.
     lost: (u64, u64),
+}
+
+/// How a thread left its CPU.
+struct Departure {
+    time: u64,
+    cpu: u32,
+    thread: Shared<Thread>,
+    preempted: bool,
+}
+
+impl Departure {
+    fn into_item(self) -> Item {
+        let Self { time, cpu, thread, preempted } = self;
+        Item::Switch { time, cpu, thread, direction: Switch::Out { preempted } }
+    }
 }
 
 /// The process, which is added if it is not known.
@@ -76,7 +98,8 @@ fn move_to_cgroup(
 
 impl Replay {
     pub fn new(header: &Header, clock_offset: u64, images: Images, tracer: Tracer) -> Self {
-        let (batch, tasks, swept_at, cgroups, away, lost) = Default::default();
+        let (batch, tasks, swept_at, cgroups, away, replaced, symbol_maps, lost) =
+            Default::default();
         Self {
             batch,
             time: header.start.monotonic,
@@ -89,6 +112,8 @@ impl Replay {
             tracer,
             cgroups,
             away,
+            replaced,
+            symbol_maps,
             lost,
         }
     }
@@ -120,6 +145,10 @@ impl Replay {
         if time - self.swept_at >= SWEEP_INTERVAL_NS {
             self.tasks.sweep(&mut Log { time, batch: &mut self.batch, filter: &self.everything });
             self.swept_at = time;
+        }
+        if has_ended {
+            let away = self.away.drain().map(|it| it.1);
+            self.batch.items.extend(away.map(Departure::into_item));
         }
         // The kernel writes a LOST record only once there is room again.
         if has_ended && self.lost.1 > self.lost.0 {
@@ -153,7 +182,11 @@ impl Replay {
             Body::Cgroup { id, path } => drop(self.cgroups.insert(id, text(path))),
             _ if pid == NO_PID => {}
             Body::Mmap(ref mmap) => self.map((pid, tid), mmap),
-            Body::Comm { name, exec: true } => self.tasks.exec(pid, text(name), log),
+            Body::Comm { name, exec: true } => {
+                self.replaced
+                    .extend(self.tasks.processes.get(&pid).map(|it| (pid, it.space.clone())));
+                self.tasks.exec(pid, text(name), log)
+            }
             Body::Comm { name, .. } => {
                 process(&mut self.tasks, pid).set_thread(tid, text(name), Change::Described, log)
             }
@@ -164,9 +197,10 @@ impl Replay {
             Body::Exit => {
                 self.tasks.exit(pid, tid, log);
                 self.away.remove(&tid);
+                self.replaced.remove(&tid);
             }
             Body::SwitchOut { preempted } => {
-                self.away.get_mut(&tid).into_iter().for_each(|it| it.2 = preempted)
+                self.away.get_mut(&tid).into_iter().for_each(|it| it.preempted = preempted)
             }
             Body::SwitchIn => self.come_back((pid, tid), time),
             Body::Sample(_) | Body::Other => {}
@@ -199,16 +233,12 @@ impl Replay {
     /// An interval lasts until the thread is seen to run. One that never ends has no known length.
     fn come_back(&mut self, (pid, tid): (u32, u32), now: u64) {
         if !self.away.is_empty()
-            && let Some((left, cpu, preempted)) = self.away.remove(&tid)
+            && let Some(departure) = self.away.remove(&tid)
             && let Some((thread, _)) = self.tasks.sampled(pid, tid)
         {
-            let switches = [(left, Switch::Out { preempted }), (now, Switch::In)];
-            self.batch.items.extend(switches.map(|(time, direction)| Item::Switch {
-                time,
-                cpu,
-                thread: thread.clone(),
-                direction,
-            }));
+            let (cpu, direction) = (departure.cpu, Switch::In);
+            self.batch.items.push(Departure { thread: thread.clone(), ..departure }.into_item());
+            self.batch.items.push(Item::Switch { time: now, cpu, thread, direction });
         }
     }
 
@@ -240,9 +270,12 @@ impl Replay {
         time: u64,
     ) {
         self.come_back((pid, tid), time);
+        self.map_named_code((pid, tid), raw);
         let Some((thread, space)) = self.sampled((pid, tid), raw.cgroup) else { return };
+        let space = self.space_before_exec(pid, raw, &space).unwrap_or(space);
         if Some(event) == self.off_cpu_event {
-            self.away.insert(tid, (time, cpu, false));
+            self.away
+                .insert(tid, Departure { time, cpu, thread: thread.clone(), preempted: false });
         }
         let start = self.batch.addresses.len();
         let kernel_frames = self.tracer.kernel_frames(raw).count();
@@ -271,6 +304,41 @@ impl Replay {
             kernel_frames,
             progress,
         });
+    }
+
+    /// The kernel tells of an `exec` while the thread's registers are still the old program's.
+    fn space_before_exec(
+        &mut self,
+        pid: u32,
+        raw: &RawSample<'_>,
+        space: &AddressSpace,
+    ) -> Option<AddressSpace> {
+        let old = self.replaced.get(&pid)?;
+        let caller = self.tracer.user_frames(raw).next()?;
+        if raw.in_kernel && space.find(caller).is_none() && old.find(caller).is_some() {
+            return Some(old.clone());
+        }
+        self.replaced.remove(&pid);
+        None
+    }
+
+    /// Maps those functions of the process's symbol map that a sample runs through.
+    fn map_named_code(&mut self, (pid, tid): (u32, u32), raw: &RawSample<'_>) {
+        let Images::Listed(images) = &mut self.images else { return };
+        let Some(code) = self.symbol_maps.entry(pid).or_insert_with(|| images.symbol_map(pid))
+        else {
+            return;
+        };
+        let log = &mut Log { time: self.time, batch: &mut self.batch, filter: &self.everything };
+        let space = &mut meet(&mut self.tasks, (pid, tid), log).space;
+        for address in self.tracer.user_frames(raw) {
+            if space.find(address).is_none_or(|it| it.code.is_generated())
+                && let Some((range, _)) = code.symbols.listed.find(address)
+            {
+                self.batch.held_bytes += space.shared_size();
+                space.insert(code.region_at(range.clone(), range.start, range.start));
+            }
+        }
     }
 
     /// Seeks the process's perf map the first time, and tells whether it has a jitdump. That is

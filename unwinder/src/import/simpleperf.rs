@@ -9,7 +9,7 @@ use ringtap_proto::perf_data::Listing;
 use ringtap_proto::record::Mmap;
 use ringtap_proto::{ArtPart, Function, Image, ImageKind, Shared};
 
-use super::kernel::{KERNEL_SPACE, KernelRecords};
+use super::kernel::KernelRecords;
 use super::place;
 use crate::address_space::Region;
 use crate::image::{Code, Content, Search, apk};
@@ -28,6 +28,13 @@ pub struct ListedImages {
     members: HashMap<String, Vec<apk::Member>>,
 }
 
+/// The text of `/proc/kallsyms`, with addresses of 16 digits even if the kernel printed 8.
+fn widened(kallsyms: &[u8]) -> Vec<u8> {
+    let lines = kallsyms.split_inclusive(|&it| it == b'\n');
+    let padding = |line: &[u8]| if line.get(8) == Some(&b' ') { &b"00000000"[..] } else { &[] };
+    lines.flat_map(|line| [padding(line), line]).collect::<Vec<_>>().concat()
+}
+
 impl ListedImages {
     pub fn new(listings: HashMap<String, Listing>, search: Search, needs_files: bool) -> Self {
         let (known, codes, members) = Default::default();
@@ -39,9 +46,10 @@ impl ListedImages {
         Some(Box::new(Cursor::new((self.search.read)(Path::new(path)).pop()?)))
     }
 
-    pub fn kernel(&mut self, KernelRecords { mappings, kallsyms, .. }: KernelRecords) -> Kernel {
+    pub fn kernel(&mut self, records: KernelRecords) -> Kernel {
         let own = self.listings.remove(Image::KERNEL).unwrap_or_default();
-        let (mut functions, mut start) = (own.functions, KERNEL_SPACE);
+        let (mut functions, mut start) = (own.functions, records.lowest_address());
+        let KernelRecords { mappings, kallsyms, .. } = records;
         for mmap in mappings {
             let path = String::from_utf8_lossy(&mmap.path);
             if path.starts_with(Image::KERNEL) {
@@ -60,7 +68,7 @@ impl ListedImages {
             Some(text) => Kernel::new(
                 start,
                 own.build_id,
-                Box::new(Kallsyms::new(Box::new(Cursor::new(text)))),
+                Box::new(Kallsyms::new(Box::new(Cursor::new(widened(&text))))),
             ),
             None => Kernel::new(start, own.build_id, Box::new(Listed::new(functions))),
         }
@@ -95,6 +103,12 @@ impl ListedImages {
             }
             None => place(&code, &Mmap { file_offset, ..mmap.clone() }),
         }
+    }
+
+    /// The names that a JIT has given to a process's code, in a file for simpleperf. No record maps it.
+    pub fn symbol_map(&mut self, pid: u32) -> Option<Arc<Code>> {
+        let path = format!("perf-{pid}.map");
+        self.listings.contains_key(&path).then(|| self.code(&path, false))
     }
 
     fn code(&mut self, path: &str, is_data: bool) -> Arc<Code> {

@@ -38,6 +38,11 @@ impl Tracer {
         frames(self.dialect, sample, true)
     }
 
+    /// Those in the sample's call chain.
+    pub fn user_frames<'a>(&self, sample: &RawSample<'a>) -> impl Iterator<Item = u64> + use<'a> {
+        frames(self.dialect, sample, false)
+    }
+
     /// Adds the program's frames to `trail`. A chain does not say whether it has reached the root,
     /// so it counts as whole unless something shows otherwise.
     pub fn follow(
@@ -67,7 +72,9 @@ impl Tracer {
             trail.push(address, region);
             length += 1;
         }
-        if *has_failed || state.is_some() && self.walker.is_none() {
+        if self.walker.is_none() && state.is_some_and(|it| it.is_32_bit) {
+            Verdict::Cut(Cut::Process32Bit)
+        } else if *has_failed || state.is_some() && self.walker.is_none() {
             Verdict::Cut(Cut::UnsupportedRule)
         } else if self.dialect == Dialect::Perf && length == self.max_chain {
             Verdict::Cut(Cut::TooDeep)

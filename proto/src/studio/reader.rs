@@ -1,0 +1,161 @@
+use std::collections::hash_map::Entry;
+
+use foldhash::HashMap;
+
+use super::frames::Frames;
+use super::report::{Kind, Moment, Report};
+use super::vocabulary::{self, text};
+use crate::rebuilt::Budget;
+use crate::{
+    Change, Clocks, Event, Header, Inventor, Loss, OffCpu, Rate, ReadError, Reader, Sample, Shared,
+    Source, Stack, Thread,
+};
+
+/// simpleperf can record every tracepoint at once, and there are a few thousand.
+const MAX_EVENTS: usize = 10_000;
+
+struct StudioReader {
+    header: Header,
+    /// In the order of their ends.
+    rows: std::vec::IntoIter<Row>,
+    stacks: Vec<Shared<Stack>>,
+    /// By tid.
+    threads: HashMap<u32, Shared<Thread>>,
+    /// What comes before the first sample, last first.
+    preamble: Vec<Event>,
+    is_truncated: bool,
+}
+
+/// A sample.
+struct Row {
+    time: u64,
+    period: u64,
+    chain: usize,
+    tid: u32,
+    event: u32,
+    off_cpu: Option<OffCpu>,
+}
+
+/// Reads all of the file.
+pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
+    let mut budget = Budget::default();
+    let mut report = Report::read(source()?, &mut budget)?;
+    if !(1..=MAX_EVENTS).contains(&report.meta_info.event_type.len()) {
+        return Err(ReadError::Invalid(format!(
+            "it has {} events, and must have 1 to {MAX_EVENTS}; try another copy of it",
+            report.meta_info.event_type.len()
+        )));
+    }
+    let mut header = vocabulary::header(std::mem::take(&mut report.meta_info));
+    let time = report.moments.first().map_or(0, |it| it.time);
+    header.start = Clocks::from_fn(|_| time);
+    let rows = rows(&report.moments, &header)?;
+    estimate_rates(&rows, &mut header);
+    let mut frames = Frames::new(&report, &mut budget);
+    let stacks = report.chains.iter().map(|it| frames.stack(it)).collect::<Result<_, _>>()?;
+    let threads = threads(&report, &rows, &header, &mut budget)?;
+
+    let mut described: Vec<_> = threads.values().cloned().collect();
+    described.sort_by_key(|thread| std::cmp::Reverse(thread.tid));
+    let described = described.into_iter().map(|thread| Event::Thread {
+        time,
+        thread,
+        change: Change::Described,
+    });
+    let loss = (report.lost > 0).then_some(Event::Loss {
+        time,
+        cpu: 0,
+        loss: Loss::RingFull(report.lost),
+    });
+    Ok(Box::new(StudioReader {
+        header,
+        rows: rows.into_iter(),
+        stacks,
+        threads,
+        preamble: loss.into_iter().chain(described).collect(),
+        is_truncated: report.is_truncated,
+    }))
+}
+
+/// An interval off the CPU lasts until its thread is switched on, or has another sample. One that
+/// never ends keeps its stack, and has no length.
+fn rows(moments: &[Moment], header: &Header) -> Result<Vec<Row>, ReadError> {
+    // By tid: the index of the interval that has not ended.
+    let (mut rows, mut away) = (Vec::<Row>::new(), HashMap::<u32, usize>::default());
+    for &Moment { time, tid, kind } in moments {
+        let row = match kind {
+            Kind::Switch { on: false } => continue,
+            Kind::Switch { on: true } => None,
+            Kind::Sample { event, event_count, chain } => {
+                let cause = "a sample refers to an event that it lacks; try another copy of it";
+                let event_type = header.events.get(event as usize);
+                let event_type = event_type.ok_or_else(|| ReadError::Invalid(cause.to_owned()))?;
+                let off_cpu =
+                    event_type.is_off_cpu().then_some(OffCpu { preempted: false, continues: true });
+                let period = if off_cpu.is_some() { 0 } else { event_count };
+                Some(Row { time, period, chain, tid, event, off_cpu })
+            }
+        };
+        let is_off_cpu = row.as_ref().is_some_and(|it| it.off_cpu.is_some());
+        if let Some(interval) = away.remove(&tid).map(|index| &mut rows[index]) {
+            interval.period = time - interval.time;
+            interval.off_cpu = Some(OffCpu { preempted: false, continues: is_off_cpu });
+        }
+        away.extend(is_off_cpu.then_some((tid, rows.len())));
+        rows.extend(row);
+    }
+    rows.sort_by_key(|it| it.time + it.off_cpu.map_or(0, |_| it.period));
+    Ok(rows)
+}
+
+/// The file does not say how often it sampled, so each event gets its mean period.
+fn estimate_rates(rows: &[Row], header: &mut Header) {
+    let mut sums = vec![(0_u64, 0); header.events.len()];
+    for row in rows.iter().filter(|it| it.off_cpu.is_none()) {
+        let (total, count) = &mut sums[row.event as usize];
+        (*total, *count) = (total.saturating_add(row.period), *count + 1);
+    }
+    for (event, (total, count)) in header.events.iter_mut().zip(sums) {
+        event.rate = Rate::Period(total.checked_div(count).unwrap_or(0).max(1));
+    }
+}
+
+/// Those that have samples. A process has its main thread's name, or else the app's.
+fn threads(
+    report: &Report,
+    rows: &[Row],
+    header: &Header,
+    budget: &mut Budget,
+) -> Result<HashMap<u32, Shared<Thread>>, ReadError> {
+    let (mut inventor, mut threads) = (Inventor::default(), HashMap::default());
+    let name = |tid: u32| report.threads.get(&tid).map(|it| text(&it.thread_name));
+    let package = header.value(Header::PACKAGE_KEY).unwrap_or_default();
+    for &Row { tid, .. } in rows {
+        if let Entry::Vacant(entry) = threads.entry(tid) {
+            let pid = report.threads.get(&tid).map_or(tid, |it| it.process_id);
+            let process = name(pid).unwrap_or_else(|| package.to_owned());
+            budget.spend(size_of::<Thread>() + 2 * process.len())?;
+            entry.insert(inventor.thread(pid, &process, tid, &name(tid).unwrap_or_default()));
+        }
+    }
+    Ok(threads)
+}
+
+impl Reader for StudioReader {
+    fn header(&self) -> &Header {
+        &self.header
+    }
+
+    fn read(&mut self) -> Result<Option<Event>, ReadError> {
+        Ok(self.preamble.pop().or_else(|| {
+            let Row { time, period, chain, tid, event, off_cpu } = self.rows.next()?;
+            let (thread, stack) = (self.threads[&tid].clone(), self.stacks[chain].clone());
+            let sample = Sample::new(time, 0, event as usize, period, thread, stack);
+            Some(Event::Sample(Sample { off_cpu, ..sample }))
+        }))
+    }
+
+    fn is_truncated(&self) -> bool {
+        self.is_truncated
+    }
+}

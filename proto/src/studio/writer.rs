@@ -1,0 +1,170 @@
+use std::io::{self, Write};
+
+use foldhash::HashMap;
+
+use super::report::{IndexSet, Kind, Moment, Report};
+use super::schema::{self, CallChainEntry};
+use super::vocabulary;
+use crate::{Event, Frame, Header, Loss, OffCpu, Sample, Shared, Stack, Thread, Writer};
+
+/// Past this many, the ids of stacks are forgotten: a reader may keep making new ones.
+const MAX_KNOWN_STACKS: usize = 500_000;
+
+/// Writes a profile for Android Studio. It keeps the samples in memory until the end.
+pub struct StudioWriter<W> {
+    out: W,
+    report: Report,
+    paths: IndexSet<String>,
+    /// Those of each path. Studio tells functions apart by their ids, so a name has only one.
+    symbols: Vec<IndexSet<String>>,
+    /// By the id of a stack.
+    chains: HashMap<u64, usize>,
+    /// By tid.
+    threads: HashMap<u32, Shared<Thread>>,
+    /// By tid: where its latest interval off the CPU has got to.
+    intervals: HashMap<u32, Interval>,
+}
+
+#[derive(Default)]
+struct Interval {
+    end: u64,
+    /// Whether more of it is to come.
+    is_open: bool,
+    /// Whether only a switch back onto the CPU would tell the length of its last piece.
+    has_length: bool,
+}
+
+/// The address in the name of a frame that is called by its place, such as `libc.so+0x2040`.
+fn place(frame: &Frame) -> Option<u64> {
+    let function = frame.function.as_ref().filter(|_| !frame.is_named())?;
+    u64::from_str_radix(function.name.rsplit_once("+0x")?.1, 16).ok()
+}
+
+impl<W: Write> StudioWriter<W> {
+    /// Nothing reaches `out` before the end.
+    pub fn new(out: W, header: &Header) -> Self {
+        let report = Report { meta_info: vocabulary::meta_info(header), ..Report::default() };
+        let (paths, symbols, chains, threads, intervals) = Default::default();
+        Self { out, report, paths, symbols, chains, threads, intervals }
+    }
+
+    /// One for each function that was inlined in `frame`, and then its own.
+    fn add_entries(&mut self, frame: &Frame, entries: &mut Vec<CallChainEntry>) {
+        let image = frame.mapping.as_ref().map(|it| &it.image);
+        let path = image.map_or(vocabulary::UNKNOWN_PATH, |it| &it.path);
+        let file = self.paths.get_index_of(path).unwrap_or_else(|| {
+            self.symbols.push(IndexSet::default());
+            self.paths.insert_full(path.to_owned()).0
+        });
+        let address = frame.mapping.as_ref().map(|it| it.image_address(frame.address));
+        let place = place(frame);
+        let own = frame.function.as_ref().filter(|_| place.is_none()).map(|it| &*it.name);
+        let names = frame.inlined().iter().map(|line| Some(&*line.function)).chain([own]);
+        let symbols = &mut self.symbols[file];
+        entries.extend(names.map(|name| CallChainEntry {
+            vaddr_in_file: place.or(address).unwrap_or(frame.address),
+            file_id: file as u32,
+            symbol_id: name.map_or(schema::NO_SYMBOL, |name| {
+                let known = symbols.get_index_of(name);
+                known.unwrap_or_else(|| symbols.insert_full(name.to_owned()).0) as i32
+            }),
+            execution_type:
+                image.map_or(schema::NATIVE_METHOD, |it| vocabulary::execution_type(it)),
+        }));
+    }
+
+    fn chain(&mut self, stack: &Shared<Stack>) -> usize {
+        if let Some(&chain) = self.chains.get(&stack.id()) {
+            return chain;
+        } else if self.chains.len() >= MAX_KNOWN_STACKS {
+            self.chains.clear();
+        }
+        let mut entries = Vec::new();
+        stack.frames.iter().for_each(|frame| self.add_entries(frame, &mut entries));
+        let chain = self.report.chain(&entries, vocabulary::unwinding_result(stack.verdict));
+        self.chains.insert(stack.id(), chain);
+        chain
+    }
+
+    fn sample(&mut self, sample: &Sample) {
+        let (tid, event, chain) =
+            (sample.thread.tid, sample.event as u32, self.chain(&sample.stack));
+        self.threads.insert(tid, sample.thread.clone());
+        let mut add = |time, kind| self.report.moments.push(Moment { time, tid, kind });
+        let Some(OffCpu { continues, .. }) = sample.off_cpu else {
+            return add(sample.time, Kind::Sample { event, event_count: sample.period, chain });
+        };
+        // Rounded times can make intervals overlap, and then one's end would end the next.
+        let last = self.intervals.entry(tid).or_default();
+        let (start, end) = (sample.time.max(last.end), sample.end().max(last.end));
+        let goes_on = last.is_open && start == last.end;
+        if last.is_open && !goes_on {
+            add(last.end, Kind::Switch { on: true });
+        }
+        // As in simpleperf, it counts one switch, and the switches' times give its length.
+        add(start, Kind::Sample { event, event_count: 1, chain });
+        if !goes_on {
+            add(start, Kind::Switch { on: false });
+        }
+        if !continues {
+            add(end, Kind::Switch { on: true });
+        }
+        *last = Interval { end, is_open: continues, has_length: end > start };
+    }
+
+    fn describe_threads(&mut self) {
+        let record = |thread_id, process_id, name: &str| {
+            (thread_id, schema::Thread { thread_id, process_id, thread_name: name.into() })
+        };
+        // A process has no name but its main thread's, which may have no samples.
+        let processes = self.threads.values().map(|it| &it.process);
+        let leaders = processes.map(|it| record(it.pid, it.pid, &it.name));
+        let threads = self.threads.values().map(|it| record(it.tid, it.process.pid, &it.name));
+        self.report.threads.extend(leaders.chain(threads));
+    }
+}
+
+/// Studio splits a name at its dots, and fails if nothing is left.
+fn symbol(name: String) -> Vec<u8> {
+    let is_only_dots = !name.is_empty() && name.bytes().all(|it| it == b'.');
+    if is_only_dots { format!("[{name}]") } else { name }.into_bytes()
+}
+
+impl<W: Write> Writer for StudioWriter<W> {
+    fn write(&mut self, event: &Event) -> io::Result<()> {
+        match event {
+            Event::Sample(sample) => self.sample(sample),
+            Event::Loss { loss: Loss::RingFull(count) | Loss::Shed(count), .. } => {
+                self.report.lost = self.report.lost.saturating_add(*count);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn size(&self) -> u64 {
+        0
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        let mut open: Vec<_> =
+            self.intervals.drain().filter(|it| it.1.is_open && it.1.has_length).collect();
+        open.sort_by_key(|it| it.0);
+        let ends = open.into_iter().map(|(tid, it)| Moment {
+            time: it.end,
+            tid,
+            kind: Kind::Switch { on: true },
+        });
+        self.report.moments.extend(ends);
+        self.describe_threads();
+        for (id, (path, symbols)) in (0..).zip(self.paths.drain(..).zip(self.symbols.drain(..))) {
+            let symbol = symbols.into_iter().map(symbol).collect();
+            self.report.files.insert(id, schema::File { id, path: path.into(), symbol });
+        }
+        std::mem::take(&mut self.report).write(&mut self.out)
+    }
+}
