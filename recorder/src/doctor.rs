@@ -8,7 +8,7 @@ use crate::bpf::{self, DeepCopy};
 use crate::error::open_remedy;
 use crate::events::{self, tracepoints};
 use crate::sys::{PerfEvent, Subject};
-use crate::{cgroup, machine, sizing};
+use crate::{cgroup, kernel, machine, sizing};
 
 /// The answer to one question about the machine.
 #[derive(Debug)]
@@ -46,7 +46,7 @@ pub fn diagnose() -> Vec<Finding> {
         ),
         yes_or_no(
             "names of kernel functions",
-            unless(machine::kernel().is_some(), machine::kallsyms_remedy()),
+            unless(kernel::find(&mut Vec::new()).is_some(), kernel::remedy()),
         ),
         yes_or_no("the whole machine (-a)", cpu_wide.clone()),
         yes_or_no(

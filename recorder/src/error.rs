@@ -114,12 +114,12 @@ pub(crate) fn open_remedy(errno: Errno, is_cpu_wide: bool) -> String {
     let remedy = match (errno, machine::sysctl("perf_event_paranoid")) {
         (Errno::EACCES, Some(level @ 2..)) if machine::is_android() && !is_cpu_wide => {
             return format!(
-                "kernel.perf_event_paranoid is {level}: use --tune, or {} in adb shell",
+                "kernel.perf_event_paranoid is {level}: try {} in adb shell",
                 machine::setter("perf_event_paranoid", 1)
             );
         }
         (Errno::EACCES | Errno::EPERM, _) if machine::is_android() => {
-            "Android allows that only to root: run it under su, or record an app with --app"
+            "SELinux does not allow that here: it needs su, or an app that is debuggable or profileable"
         }
         (Errno::EACCES, Some(level)) if level > needed => {
             return format!(

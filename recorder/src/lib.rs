@@ -19,6 +19,7 @@ mod events;
 mod files;
 mod hotplug;
 mod inspector;
+mod kernel;
 mod machine;
 mod memory;
 mod newcomers;

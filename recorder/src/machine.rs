@@ -1,20 +1,17 @@
 //! Facts about the machine that we run on.
 
 use std::fmt::Display;
-use std::fs::{self, File};
-use std::io::{self, BufReader};
 use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
+use std::{fs, io};
 
 use nix::sys::utsname::uname;
 use nix::time::ClockId;
 use ringtap_proto::record::parse_cpu_list;
 use ringtap_proto::{Arch, Clock, Clocks, Header};
-use ringtap_unwinder::{Kallsyms, Kernel};
 
 use crate::Error;
-use crate::bpf::KernelNames;
 
 pub const ARCH: Arch = if cfg!(target_arch = "aarch64") { Arch::Arm64 } else { Arch::X86_64 };
 
@@ -109,27 +106,4 @@ pub fn header(cpus: &[u32]) -> Header {
         start: clocks(),
         ..Header::default()
     }
-}
-
-pub fn kallsyms_remedy() -> &'static str {
-    if is_android() {
-        "run as root, with --tune"
-    } else {
-        "run as root, or `sudo sysctl kernel.kptr_restrict=0 kernel.perf_event_paranoid=1`"
-    }
-}
-
-/// The running kernel, unless `/proc/kallsyms` is missing or hides its addresses.
-pub fn kernel() -> Option<Kernel> {
-    let mut kallsyms = Kallsyms::new(Box::new(BufReader::new(File::open("/proc/kallsyms").ok()?)));
-    let start = kallsyms.text_start()?;
-    let notes = fs::read("/sys/kernel/notes").unwrap_or_default();
-    // A note's sizes (4 and 20 bytes), type (build id) and owner.
-    const BUILD_ID: &[u8] = b"\x04\0\0\0\x14\0\0\0\x03\0\0\0GNU\0";
-    let build_id = notes.windows(BUILD_ID.len() + 20).find_map(|it| it.strip_prefix(BUILD_ID));
-    let build_id = build_id.unwrap_or_default().to_vec();
-    Some(match KernelNames::load() {
-        Ok(names) => Kernel::new(start, build_id, Box::new(names)),
-        Err(_) => Kernel::new(start, build_id, Box::new(kallsyms)),
-    })
 }

@@ -23,8 +23,8 @@ use crate::tune::Tuning;
 use crate::watcher::Watcher;
 use crate::workers::Workers;
 use crate::{
-    Aftermath, Budget, CopiedDeep, Error, Mark, Options, Recorded, Sink, Stop, Warning, output,
-    sizing,
+    Aftermath, Budget, CopiedDeep, Error, Mark, Options, Recorded, Sink, Stop, Warning, kernel,
+    output, sizing,
 };
 
 /// A recording whose events are open, and whose command has not started.
@@ -100,7 +100,7 @@ impl Session {
         scope.open(&mut counters, &rings)?;
 
         let events = counters.granted(&rings, &mut warnings)?;
-        let kernel = events.iter().any(|event| event.kernel).then(machine::kernel);
+        let kernel = events.iter().any(|event| event.kernel).then(|| kernel::find(&mut warnings));
         warnings.extend(matches!(kernel, Some(None)).then_some(Warning::KernelUnnamed));
         warnings.extend((!processes::procfs_is_ours()).then_some(Warning::ForeignProcfs));
         warnings.dedup();

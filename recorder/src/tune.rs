@@ -46,6 +46,13 @@ impl Tuning {
         Ok(tuning)
     }
 
+    /// `None` if it is low already, or may not be changed.
+    pub fn lower_kptr_restrict() -> Option<Self> {
+        const NAME: &str = "kptr_restrict";
+        let earlier = machine::sysctl(NAME).filter(|&now| now > 1)?;
+        set(NAME, 1).ok().map(|()| Self { earlier: vec![(NAME, earlier)] })
+    }
+
     /// Restores the settings, and tells of each that could not be.
     pub fn restore(&mut self) -> Vec<Warning> {
         let failed =

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::machine;
+use crate::{kernel, machine};
 
 /// Something that the user should know, and that does not stop the recording.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -10,6 +10,7 @@ pub enum Warning {
     RateLowered { asked: u64, limit: u64 },
     KernelForbidden { paranoid: Option<i64> },
     KernelUnnamed,
+    KptrRestrictLowered,
     RingsShrunk { ring_size: usize, stack_copy: u32 },
     DeepCopyUnsafe { cause: String },
     LossUnknown,
@@ -38,6 +39,9 @@ impl fmt::Display for Warning {
                 "only user mode is sampled, because kernel.perf_event_paranoid is {level}; \
                  for the kernel too, run as root or `sudo sysctl kernel.perf_event_paranoid=1`"
             ),
+            Self::KernelForbidden { .. } if machine::is_android() => {
+                out.write_str("only user mode is sampled, because this Android allows no more without root")
+            }
             Self::KernelForbidden { .. } => out.write_str(
                 "only user mode is sampled, because a security policy forbids more; \
                  for the kernel too, run as root",
@@ -45,7 +49,10 @@ impl fmt::Display for Warning {
             Self::KernelUnnamed => write!(
                 out,
                 "kernel frames have no names, because /proc/kallsyms shows no addresses; {}",
-                machine::kallsyms_remedy()
+                kernel::remedy()
+            ),
+            Self::KptrRestrictLowered => out.write_str(
+                "kernel.kptr_restrict was lowered from 2 for a moment, to read the names of the kernel's functions",
             ),
             Self::NoBlockingStacks => out.write_str(
                 "time off the CPU is recorded without stacks, because threads block in the kernel, \
@@ -67,6 +74,10 @@ impl fmt::Display for Warning {
             ),
             Self::Tuned { name, earlier, value } => write!(out, "kernel.{name} is {value} until the recording ends, and was {earlier}"),
             Self::NotTuned { name, cause } => write!(out, "--tune cannot change kernel.{name}: {cause}"),
+            Self::NotRestored { name, earlier } if machine::is_android() => write!(
+                out,
+                "a setting could not be restored; as root, `echo {earlier} >/proc/sys/kernel/{name}` does it"
+            ),
             Self::NotRestored { name, earlier } => write!(
                 out,
                 "a setting could not be restored; `sudo sysctl kernel.{name}={earlier}` does it, once no other profiler runs"
@@ -76,7 +87,7 @@ impl fmt::Display for Warning {
                 if *stack_copy > 0 {
                     write!(out, " and stacks are copied {} KB deep", stack_copy >> 10)?;
                 }
-                out.write_str(if machine::is_android() { "; --tune allows more" } else { "; raise `ulimit -l` for more" })
+                out.write_str(if machine::is_android() { "" } else { "; raise `ulimit -l` for more" })
             }
             Self::DeepCopyUnsafe { cause } => {
                 write!(out, "deep stacks are not copied exactly, because {cause}")

@@ -8,6 +8,7 @@ cases![
     perfmon_is_enough_for_the_kernel,
     no_locked_memory_means_smaller_rings,
     hidden_kallsyms_costs_one_warning,
+    bpf_names_the_kernel_where_kallsyms_hides_it,
 ];
 
 pub fn need_paranoid_2() {
@@ -51,12 +52,30 @@ fn hidden_kallsyms_costs_one_warning(it: &Sandbox) {
     it.build("chain");
     it.ok("echo '0000000000000000 T _stext' >zeros; touch empty");
     for stand_in in ["zeros", "empty"] {
-        let record = "./ringtap record sh -c \"./chain; head -c 50M /dev/urandom >/dev/null\"";
+        let record = "setpriv --bounding-set=-bpf,-sys_admin \
+                      ./ringtap record sh -c \"./chain; head -c 50M /dev/urandom >/dev/null\"";
         let run =
             it.ok(&format!("unshare -m sh -ec 'mount --bind {stand_in} /proc/kallsyms; {record}'"));
         assert_eq!(run.says("kallsyms").stderr.matches("warning").count(), 1);
         for reader in [Reader::Perf, Reader::Simpleperf, Reader::Samply, Reader::Perfetto] {
             it.read(reader, "perf.data").assert_chain(CHAIN);
         }
+    }
+}
+
+/// perf finds the names by itself, from where our file says that the kernel starts.
+fn bpf_names_the_kernel_where_kallsyms_hides_it(it: &Sandbox) {
+    need_root();
+    it.ok("echo '0000000000000000 T _stext' >zeros");
+    let record = "./ringtap record head -c 100M /dev/urandom >/dev/null";
+    let run = it.ok(&format!("unshare -m sh -ec 'mount --bind zeros /proc/kallsyms; {record}'"));
+    assert!(!run.stderr.contains("kallsyms"), "{}", run.stderr);
+    let start = it.ok("awk '$3 == \"_stext\" { print $1 }' /proc/kallsyms").stdout;
+    let mappings = it.perf("script -i perf.data --show-mmap-events -F pid");
+    assert!(mappings.contains(&format!("[0x{}(", start.trim())), "{start}: {mappings}");
+    for reader in [Reader::Perf, Reader::Simpleperf] {
+        let samples = it.read(reader, "perf.data").samples;
+        let reading = samples.iter().filter(|it| it.kernel.iter().any(|name| name == "vfs_read"));
+        assert!(reading.count() > samples.len() / 2);
     }
 }
