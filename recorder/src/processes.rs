@@ -138,8 +138,10 @@ pub fn read_memory(tid: u32, address: u64, buffer: &mut [u8]) -> usize {
         .unwrap_or(0)
 }
 
+/// With the dot, SELinux refuses the search of another app's directory, which Android does not
+/// audit. Without it, it would refuse `getattr`, and each refusal would be logged.
 pub fn owner(pid: u32) -> Option<u32> {
-    Some(fs::metadata(format!("/proc/{pid}")).ok()?.uid())
+    Some(fs::metadata(format!("/proc/{pid}/.")).ok()?.uid())
 }
 
 /// The user that procfs gives a process's files to, if that is another than ours. It is root for
