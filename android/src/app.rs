@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use ringtap_proto::Process;
 
-use crate::link::quote;
+use crate::link::{Reply, quote};
 use crate::{Error, Link};
 
 /// Each of the phone's users has a range of uids of this size.
@@ -12,6 +12,8 @@ const UIDS_PER_USER: u32 = 100_000;
 /// Below this, a uid belongs to the system, and many packages share it.
 const FIRST_APP_ID: u32 = 10_000;
 const ISOLATED_IDS: RangeInclusive<u32> = 90_000..=99_999;
+/// Of a longer name, Android tells the kernel only the end.
+const LONGEST_COMM: usize = 15;
 
 /// A package, as it is installed for the phone's current user.
 #[derive(Clone, Debug)]
@@ -20,14 +22,6 @@ pub struct App {
     pub package: String,
     /// The user that its processes run as.
     pub uid: u32,
-}
-
-/// What its manifest allows.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
-    Debuggable,
-    Profileable,
-    Closed,
 }
 
 impl App {
@@ -42,22 +36,26 @@ impl App {
 
     /// Looks a package up.
     pub fn find(link: &Link, package: &str) -> Result<Self, Error> {
-        let reply = link.ask("command -v pm >/dev/null || exit; am get-current-user; echo; pm list packages -U; true")?;
-        if !reply.is_ok {
+        if !link.has_command("pm")? {
             return Err(Error::NoPackageManager);
         }
-        let user: u32 = reply
-            .stdout
-            .lines()
-            .next()
-            .and_then(|it| it.trim().parse().ok())
-            .filter(|&it| it < 20_000)
-            .unwrap_or(0);
-        let prefix = format!("package:{package} uid:");
-        let uids = reply.stdout.lines().find_map(|line| line.strip_prefix(&prefix));
-        let uid = uids.and_then(|it| it.split(',').next()?.trim().parse::<u32>().ok());
-        let uid = uid.ok_or_else(|| Error::UnknownPackage(package.to_owned()))?;
+        let user = current_user(link)?;
+        // Without a user, it walks them all, and some are not the shell's to list.
+        let reply = link.ask(&format!("pm list packages -U --user {user}"))?;
+        let packages: Vec<_> = reply.stdout.lines().filter_map(package_and_uid).collect();
+        // Every phone has some, so an empty list is a failure.
+        if !reply.is_ok() || packages.is_empty() {
+            return Err(not_answering("list the phone's packages", &reply));
+        }
+        let found = packages.into_iter().find(|it| it.0 == package);
+        let (_, uid) = found.ok_or_else(|| Error::UnknownPackage(package.to_owned()))?;
         Ok(Self { package: package.to_owned(), uid: user * UIDS_PER_USER + uid % UIDS_PER_USER })
+    }
+
+    /// Whether one of the app's processes is its main one.
+    pub fn is_main(&self, process: &Process) -> bool {
+        let name = &process.name;
+        *name == self.package || name.len() == LONGEST_COMM && self.package.ends_with(name)
     }
 
     /// Whether a process has the package's name, or that of one of its further processes.
@@ -86,82 +84,62 @@ impl App {
         process.uid.is_none_or(|uid| uid == 0 || uid == self.uid || is_isolated(uid))
     }
 
-    /// The option that chooses the user, for any but the first.
-    pub(crate) fn user_option(&self) -> String {
-        match self.uid / UIDS_PER_USER {
-            0 => String::new(),
-            user => format!(" --user {user}"),
-        }
+    pub(crate) fn user(&self) -> u32 {
+        self.uid / UIDS_PER_USER
     }
 
-    /// The start of a line for `run-as` or `simpleperf_app_runner`.
+    /// The start of a line for `run-as` or `simpleperf_app_runner`. Before Android 12, the runner
+    /// does not know `--user`.
     pub(crate) fn through(&self, runner: &str) -> String {
-        format!("{runner} {}{}", quote(&self.package), self.user_option())
-    }
-
-    pub(crate) fn access(&self, link: &Link, sdk: u32) -> Result<Access, Error> {
-        if link.ask(&format!("{} true", self.through("run-as")))?.is_ok {
-            return Ok(Access::Debuggable);
-        }
-        let runner = self.through("simpleperf_app_runner");
-        let is_profileable = if sdk >= 31 {
-            matches!(
-                link.ask(&format!("{runner} --show-app-type"))?.stdout.trim(),
-                "profileable" | "debuggable"
-            )
-        } else {
-            link.ask(&format!("{runner} record -h"))?.is_ok
-        };
-        Ok(if is_profileable { Access::Profileable } else { Access::Closed })
-    }
-
-    pub(crate) fn is_running(&self, link: &Link) -> Result<bool, Error> {
-        Ok(link.ask(&format!("pidof {0} || pgrep -f ^{0}:", quote(&self.package)))?.is_ok)
-    }
-
-    /// The name that `am start` takes for an activity, or else for the one that the launcher starts.
-    pub(crate) fn component(&self, link: &Link, activity: Option<&str>) -> Result<String, Error> {
-        let package = &self.package;
-        match activity {
-            Some(whole) if whole.contains('/') => Ok(whole.to_owned()),
-            Some(class) if class.contains('.') => Ok(format!("{package}/{class}")),
-            Some(class) => Ok(format!("{package}/.{class}")),
-            None => {
-                let intent = "-a android.intent.action.MAIN -c android.intent.category.LAUNCHER";
-                let reply = link.ask(&format!(
-                    "pm resolve-activity --brief{} {intent} {}",
-                    self.user_option(),
-                    quote(package)
-                ))?;
-                let component = reply
-                    .stdout
-                    .lines()
-                    .map(str::trim)
-                    .rfind(|it| it.starts_with(&format!("{package}/")));
-                component.map(str::to_owned).ok_or_else(|| Error::NoLauncher(package.clone()))
-            }
+        match self.user() {
+            0 => format!("{runner} {}", quote(&self.package)),
+            user => format!("{runner} {} --user {user}", quote(&self.package)),
         }
     }
 
-    pub(crate) fn stop(&self, link: &Link) -> Result<(), Error> {
-        link.run(
-            "stop the app",
-            &format!("am force-stop{} {}", self.user_option(), quote(&self.package)),
-        )
-        .map(drop)
+    /// The ids of its running processes, but for isolated ones.
+    pub fn processes(&self, link: &Link) -> Result<Vec<u32>, Error> {
+        pgrep(link, &self.pgrep_arguments("[: ]"))
     }
 
-    /// Older versions of `am` succeed whatever they print.
-    pub(crate) fn start(&self, link: &Link, component: &str) -> Result<(), Error> {
-        let reply = link.ask(&format!("am start{} -n {}", self.user_option(), quote(component)))?;
-        let has_failed = !reply.is_ok
-            || reply.stdout.lines().chain(reply.stderr.lines()).any(|it| it.starts_with("Error"));
-        if has_failed {
-            Err(Error::Launch { component: component.to_owned(), cause: reply.words() })
-        } else {
-            Ok(())
-        }
+    /// The id of its main process, if that runs.
+    pub fn main_process(&self, link: &Link) -> Result<Option<u32>, Error> {
+        Ok(pgrep(link, &self.pgrep_arguments(" "))?.pop())
     }
+
+    /// A command that succeeds if any of its processes runs.
+    pub(crate) fn process_search(&self) -> String {
+        format!("pgrep {}", self.pgrep_arguments("[: ]"))
+    }
+
+    /// `follower` matches what comes after the package's name in a command line that goes on.
+    fn pgrep_arguments(&self, follower: &str) -> String {
+        let pattern = format!("^{}({follower}|$)", self.package.replace('.', "[.]"));
+        format!("-u {} -f {}", self.uid, quote(&pattern))
+    }
+}
+
+pub fn pgrep(link: &Link, arguments: &str) -> Result<Vec<u32>, Error> {
+    let listing = link.search("list the phone's processes", &format!("pgrep {arguments}"))?;
+    Ok(listing.iter().flat_map(|it| it.lines()).filter_map(|it| it.trim().parse().ok()).collect())
+}
+
+/// The error of a command of Android's framework.
+pub fn not_answering(action: &str, reply: &Reply) -> Error {
+    let remedy = "check that Android has finished starting, and that the phone is unlocked";
+    Error::failed(action, format!("{}; {remedy}", reply.words()))
+}
+
+fn current_user(link: &Link) -> Result<u32, Error> {
+    let reply = link.ask("am get-current-user")?;
+    let user = reply.stdout.trim().parse().ok();
+    user.filter(|&user| reply.is_ok() && user < u32::MAX / UIDS_PER_USER)
+        .ok_or_else(|| not_answering("ask the phone for its current user", &reply))
+}
+
+fn package_and_uid(line: &str) -> Option<(&str, u32)> {
+    let (package, uids) = line.strip_prefix("package:")?.split_once(" uid:")?;
+    Some((package, uids.split(',').next()?.trim().parse().ok()?))
 }
 
 fn is_isolated(uid: u32) -> bool {

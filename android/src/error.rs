@@ -31,7 +31,7 @@ pub enum Error {
     #[error("the phone has no recording to resume: make a new one")]
     NothingToResume,
     #[error(
-        "the phone runs only 32-bit code ({0}), and ringtap's recorder is 64-bit: for an app, try --route simpleperf"
+        "the phone runs only 32-bit code ({0}), and ringtap's recorder is 64-bit: only a debuggable or profileable app can be recorded there"
     )]
     Only32Bit(String),
     #[error(
@@ -39,26 +39,22 @@ pub enum Error {
     )]
     NoPackageManager,
     #[error(
-        "the package {0:?} is not installed: `adb shell pm list packages` lists those that are"
+        "the package {0:?} is not installed: `adb shell pm list packages --user current` lists those that are"
     )]
     UnknownPackage(String),
     #[error(
-        "the phone has no su, and its adbd cannot run as root: record an app with --app, and without --root"
+        "the phone has no su, and its adbd cannot run as root: only a debuggable or profileable app can be recorded there"
     )]
     NotRooted,
-    #[error(
-        "su denied root to the shell ({0}): grant it in the phone's root manager, or record an app with --app"
-    )]
+    #[error("su denied root to the shell ({0}): grant it in the phone's root manager")]
     SuDenied(String),
     #[error(
         "{0} is neither debuggable nor profileable, so only the root route can record it: add <profileable android:shell=\"true\"/> inside <application> in its manifest"
     )]
     NotProfileable(String),
-    #[error("the {route} route is closed, because {cause}: leave out --route")]
+    #[error("the {route} route is closed, because {cause}")]
     RouteClosed { route: Route, cause: String },
-    #[error(
-        "{option} is beyond the {route} route, and no other is open: leave it out, or use root or a debuggable build"
-    )]
+    #[error("{option} is beyond the {route} route, and no other is open: leave it out")]
     BeyondRoute { route: Route, option: String },
     #[error(
         "/data on the phone is full: delete something there, such as old files in /data/local/tmp"
@@ -66,7 +62,7 @@ pub enum Error {
     DataFull,
     #[error("{0} has no activity to launch: name one with --activity")]
     NoLauncher(String),
-    #[error("cannot start {component}: {cause}; check the name that --activity gives")]
+    #[error("cannot start {component}: {cause}")]
     Launch { component: String, cause: String },
     #[error("--setenv cannot reach {package}: {cause}")]
     Environment { package: String, cause: &'static str },

@@ -45,7 +45,8 @@ impl Job {
 
     /// Those that have not been delivered, oldest first.
     pub fn all(link: &Link) -> Result<Vec<Self>, Error> {
-        let listing = link.ask(&format!("ls {JOBS}"))?.stdout;
+        let listing = link
+            .run("list the phone's earlier recordings", &format!("[ ! -d {JOBS} ] || ls {JOBS}"))?;
         let names = listing
             .split_whitespace()
             .filter(|name| name.chars().all(|it| it.is_ascii_digit() || it == '-'));
@@ -64,14 +65,16 @@ impl Job {
 
     /// The way back is noted before the change is made.
     pub(crate) fn change(&mut self, action: &str, change: Change) -> Result<(), Error> {
-        self.undo.insert(0, change.undo);
-        self.write("undo", self.undo.join("\n").as_bytes())?;
+        self.undo.insert(0, change.undo_or_say_how());
+        self.write("undo", format!("{}\n[ -z \"$failed\" ]", self.undo.join("\n")).as_bytes())?;
         self.link.run(action, &change.apply).map(drop)
     }
 
     /// The app that it is of.
     pub fn app(&self) -> Result<Option<App>, Error> {
-        let about = self.link.ask(&format!("cat {}/app", self.directory()))?.stdout;
+        // A lost connection may have left the directory bare.
+        let script = format!("[ ! -e {0}/app ] || cat {0}/app", self.directory());
+        let about = self.link.run("read which app the recording is of", &script)?;
         Ok(about.trim().split_once(' ').and_then(|(uid, package)| {
             Some(App { package: package.to_owned(), uid: uid.parse().ok()? })
         }))
@@ -82,7 +85,8 @@ impl Job {
         let directory = self.directory();
         let pull = || {
             let is_running = format!("grep -qs {} /proc/$(cat pid 2>/dev/null)/cmdline", self.name);
-            self.link.ask(&format!("cd {directory} && while {is_running}; do sleep 0.2; done"))?;
+            let wait = format!("cd {directory} && while {is_running}; do sleep 0.2; done");
+            self.link.run("find the recording on the phone", &wait)?;
             self.link.copy("pull", format!("{directory}/out").as_ref(), parent)
         };
         pull()
@@ -94,8 +98,11 @@ impl Job {
     pub fn remove(self) -> Result<(), Error> {
         let directory = self.directory();
         let script = format!(
-            "cd {directory} && {{ [ ! -e undo ] || sh undo; cd /; rm -rf {directory}; }}; rmdir {JOBS}"
+            "cd {directory} || exit
+             [ ! -e undo ] || sh undo >/dev/null; status=$?
+             cd / && rm -rf {directory} || exit
+             rmdir {JOBS} 2>/dev/null; exit $status"
         );
-        self.link.ask(&script).map(drop)
+        self.link.run("clean up on the phone", &script).map(drop)
     }
 }

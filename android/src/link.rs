@@ -1,8 +1,9 @@
 //! The way to a phone's shell and files.
 
-use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+
+use tempfile::TempDir;
 
 use crate::Error;
 
@@ -19,19 +20,25 @@ pub enum Link {
 }
 
 pub struct Reply {
-    pub is_ok: bool,
+    pub status: i32,
     pub stdout: String,
     pub stderr: String,
 }
 
 impl Reply {
-    /// All that it said, on one line.
+    pub fn is_ok(&self) -> bool {
+        self.status == 0
+    }
+
+    /// All that it said, on one line, but for the frames of a Java exception.
     pub fn words(&self) -> String {
-        self.stderr
-            .split_whitespace()
-            .chain(self.stdout.split_whitespace())
-            .collect::<Vec<_>>()
-            .join(" ")
+        let lines = self.stderr.lines().chain(self.stdout.lines());
+        let lines = lines.filter(|line| !line.starts_with("\tat "));
+        let words: Vec<_> = lines.flat_map(str::split_whitespace).collect();
+        if words.is_empty() {
+            return format!("it ended with status {}, and said nothing", self.status);
+        }
+        words.join(" ")
     }
 }
 
@@ -42,6 +49,20 @@ pub fn quote(text: &str) -> String {
 
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).replace("\r\n", "\n")
+}
+
+/// A path that is ours for as long as its directory lives.
+fn scratch_file() -> Result<(TempDir, PathBuf), Error> {
+    let directory = TempDir::new().map_err(scratch_error)?;
+    let path = directory.path().join("file");
+    Ok((directory, path))
+}
+
+fn scratch_error(cause: std::io::Error) -> Error {
+    Error::Failed {
+        action: "use a temporary file".to_owned(),
+        cause: format!("{cause}; set TMPDIR"),
+    }
 }
 
 /// In a group of its own, it does not get the terminal's Ctrl-C, which would cut the connection.
@@ -93,39 +114,60 @@ impl Link {
         command
     }
 
+    /// Runs a script whose failure the caller must look into. Only text passes unharmed: on
+    /// Windows, `adb shell` changes line ends.
     pub(crate) fn ask(&self, script: &str) -> Result<Reply, Error> {
-        self.ask_with_input(script, &[])
-    }
-
-    fn ask_with_input(&self, script: &str, input: &[u8]) -> Result<Reply, Error> {
         let script = format!("({script}\n); echo \"{END}$?\"");
-        let mut child = self.shell(&script).stdin(Stdio::piped()).spawn().map_err(Error::NoAdb)?;
-        let _ = child.stdin.take().map(|mut pipe| pipe.write_all(input)); // the reply tells of a failure
-        let Output { stdout, stderr, .. } = child.wait_with_output().map_err(Error::NoAdb)?;
+        let Output { stdout, stderr, .. } = self.shell(&script).output().map_err(Error::NoAdb)?;
         let (stdout, stderr) = (text(&stdout), text(&stderr));
+        let ending = stdout.rsplit_once(END).and_then(|it| Some((it.0, it.1.trim().parse().ok()?)));
         let (stdout, status) =
-            stdout.rsplit_once(END).ok_or_else(|| Error::Disconnected(stderr.trim().to_owned()))?;
-        Ok(Reply { is_ok: status.trim() == "0", stdout: stdout.to_owned(), stderr })
+            ending.ok_or_else(|| Error::Disconnected(stderr.trim().to_owned()))?;
+        Ok(Reply { status, stdout: stdout.to_owned(), stderr })
     }
 
     /// Runs a script that must succeed.
     pub(crate) fn run(&self, action: &str, script: &str) -> Result<String, Error> {
         let reply = self.ask(script)?;
-        if reply.is_ok { Ok(reply.stdout) } else { Err(Error::failed(action, reply.words())) }
+        if reply.is_ok() { Ok(reply.stdout) } else { Err(Error::failed(action, reply.words())) }
+    }
+
+    /// Runs a search such as `grep`, which says "none" by status 1 without a complaint.
+    pub(crate) fn search(&self, action: &str, script: &str) -> Result<Option<String>, Error> {
+        match self.ask(script)? {
+            Reply { status: 0, stdout, .. } => Ok(Some(stdout)),
+            Reply { status: 1, stderr, .. } if stderr.trim().is_empty() => Ok(None),
+            reply => Err(Error::failed(action, reply.words())),
+        }
+    }
+
+    pub(crate) fn has_command(&self, name: &str) -> Result<bool, Error> {
+        let script = format!("command -v {name} || exit 1");
+        Ok(self.search(&format!("look for {name} on the phone"), &script)?.is_some())
     }
 
     pub(crate) fn write(&self, path: &str, content: &[u8]) -> Result<(), Error> {
-        let reply = self.ask_with_input(&format!("cat >{}", quote(path)), content)?;
-        reply
-            .is_ok
-            .then_some(())
-            .ok_or_else(|| Error::failed(format!("write {path} on the phone"), reply.words()))
+        let (_directory, here) = scratch_file()?;
+        std::fs::write(&here, content).map_err(scratch_error)?;
+        self.copy("push", &here, path.as_ref()).map_err(|error| match error {
+            Error::Failed { cause, .. } => {
+                Error::failed(format!("write {path} on the phone"), cause)
+            }
+            other => other,
+        })
     }
 
     /// A file that the shell may read.
-    pub fn read(&self, path: &str) -> Option<Vec<u8>> {
-        let output = self.shell(&format!("[ -f {0} ] && cat {0}", quote(path))).output().ok()?;
-        output.status.success().then_some(output.stdout)
+    pub fn fetch(&self, path: &str) -> Result<Vec<u8>, Error> {
+        // adbd may read fewer files than the shell.
+        let there = format!("{}.{}.fetched", crate::phone::BINARY, std::process::id());
+        let (_directory, here) = scratch_file()?;
+        let copy = format!("[ ! -e {0} -o -f {0} ] && cat {0} >{there}", quote(path));
+        let pulled = self
+            .run(&format!("read {path} on the phone"), &copy)
+            .and_then(|_| self.copy("pull", there.as_ref(), &here));
+        self.run("delete a temporary file on the phone", &format!("rm -f {there}"))?;
+        pulled.and_then(|()| std::fs::read(&here).map_err(scratch_error))
     }
 
     /// `verb` is adb's `push` or `pull`.

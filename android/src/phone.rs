@@ -44,7 +44,10 @@ pub struct Phone {
 impl Phone {
     /// Reads its properties. It need have none.
     pub fn open(link: Link) -> Result<Self, Error> {
-        let reply = link.ask("id -u; uname -m; getprop")?.stdout;
+        let reply = link.run(
+            "ask the phone what it is",
+            "id -u && uname -m && { ! command -v getprop >/dev/null || getprop; }",
+        )?;
         let mut lines = reply.lines().map(str::to_owned);
         let property = |line: String| {
             let (name, value) = line.strip_prefix('[')?.strip_suffix(']')?.split_once("]: [")?;
@@ -59,7 +62,8 @@ impl Phone {
         })
     }
 
-    fn property(&self, name: &str) -> &str {
+    /// As it was when the phone was opened. Empty if it is not set.
+    pub(crate) fn property(&self, name: &str) -> &str {
         self.properties.get(name).map_or("", String::as_str)
     }
 
@@ -83,6 +87,43 @@ impl Phone {
         entries.into()
     }
 
+    /// What a bug report needs to know of it, and nothing that tells whose it is.
+    pub fn description(&self) -> Result<Vec<(&'static str, String)>, Error> {
+        let answer = |script: &str| self.link.ask(script).map(|reply| reply.words());
+        let all = |names: &[&str]| {
+            names.iter().map(|name| self.property(name)).collect::<Vec<_>>().join(" ")
+        };
+        let (release, build) = (all(&["ro.build.version.release"]), all(&["ro.build.type"]));
+        let hooks = if self.has_perf_hooks() { "with" } else { "without" };
+        Ok(vec![
+            ("device", all(&["ro.product.manufacturer", "ro.product.model", "ro.product.cpu.abi"])),
+            (
+                "Android",
+                format!("{release} (API {}), {build} build", all(&["ro.build.version.sdk"])),
+            ),
+            ("build", all(&["ro.build.fingerprint"])),
+            ("kernel", format!("{}, {hooks} SELinux hooks for perf events", answer("uname -r")?)),
+            ("SELinux", answer("getenforce")?),
+        ])
+    }
+
+    /// Runs a process that is busy for a moment, and gives its id.
+    pub fn run_busy_process(&self) -> Result<u32, Error> {
+        let script = "sh -c 'echo $$; count=0; while [ $((count += 1)) -lt 30000 ]; do :; done'";
+        let pid = self.link.run("start a process on the phone", script)?;
+        pid.trim().parse().map_err(|_| Error::failed("start a process on the phone", pid))
+    }
+
+    /// Whether SELinux decides who may open perf events. Otherwise `perf_event_paranoid` does.
+    pub(crate) fn has_perf_hooks(&self) -> bool {
+        self.property("sys.init.perf_lsm_hooks") == "1"
+    }
+
+    /// Whether it is a userdebug or eng build.
+    pub(crate) fn is_debug_build(&self) -> bool {
+        self.property("ro.debuggable") == "1"
+    }
+
     /// The name that `tools/build-device` has for its kind of binary.
     pub fn abi(&self) -> Result<&'static str, Error> {
         match Some(self.property("ro.product.cpu.abi"))
@@ -98,7 +139,7 @@ impl Phone {
     /// Finds a way to become root. Only if it `insists` may adbd be restarted.
     pub(crate) fn find_root(&mut self, insists: bool) -> Result<(), Error> {
         let mut refusal = None;
-        if self.root.is_none() && self.link.ask("command -v su")?.is_ok {
+        if self.root.is_none() && self.link.has_command("su")? {
             for root in [Root::AospSu, Root::MagiskSu] {
                 let reply = self.link.ask(&root.wrap("id -u"))?;
                 if reply.stdout.trim() == "0" {
@@ -108,26 +149,32 @@ impl Phone {
                 refusal = Some(reply.words());
             }
         }
-        if self.root.is_none() && insists && self.property("ro.debuggable") == "1" {
-            self.restart_adbd();
+        if self.root.is_none() && insists && self.is_debug_build() {
+            self.restart_adbd()?;
         }
         self.root.map(drop).ok_or(refusal.map_or(Error::NotRooted, Error::SuDenied))
     }
 
-    fn restart_adbd(&mut self) {
-        let answer = self.link.adb().and_then(|mut adb| adb.arg("root").output().ok());
-        let (restarts, start) =
-            (answer.is_some_and(|it| it.stdout.starts_with(b"restarting")), Instant::now());
-        while restarts && self.root.is_none() && start.elapsed() < Duration::from_secs(20) {
-            std::thread::sleep(Duration::from_millis(250));
-            self.root = self
-                .link
-                .ask("id -u")
-                .is_ok_and(|it| it.stdout.trim() == "0")
-                .then_some(Root::Already);
+    fn restart_adbd(&mut self) -> Result<(), Error> {
+        const ACTION: &str = "restart adbd as root";
+        let Some(mut adb) = self.link.adb() else { return Ok(()) };
+        let answer = adb.arg("root").output().map_err(Error::NoAdb)?;
+        if !answer.stdout.starts_with(b"restarting") {
+            let words = [answer.stdout, answer.stderr].concat();
+            return Err(Error::failed(ACTION, String::from_utf8_lossy(&words)));
         }
+        let start = Instant::now();
+        while start.elapsed() < Duration::from_secs(20) {
+            std::thread::sleep(Duration::from_millis(250));
+            if self.link.ask("id -u").is_ok_and(|it| it.stdout.trim() == "0") {
+                self.root = Some(Root::Already);
+                return Ok(());
+            }
+        }
+        Err(Error::failed(ACTION, "it has not come back in 20 s; connect the phone again"))
     }
 
+    /// Only a forecast: if `df` cannot tell, a full disk still shows as the recorder's error.
     pub(crate) fn check_room(&self) -> Result<(), Error> {
         // The last fields are the blocks in all, those used and those free, a share and a path.
         let listing = self.link.ask("df -k /data/local/tmp")?.stdout;

@@ -2,15 +2,19 @@
 
 use std::io::{BufRead, BufReader, Read};
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{ChildStdin, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use crate::script::{self, SYSTEM_CONFIG, TRACED_PERF_CONFIG};
-use crate::{App, Error, Flag, Job, Phone, Route};
+use crate::environment::Arrival;
+use crate::script::{self, SYSTEM_CONFIG};
+use crate::settings::Loosening;
+use crate::{App, Error, Flag, Job, Phone, Route, simpleperf, traced_perf};
 
 const TICK: Duration = Duration::from_millis(200);
+/// Android itself gives up on a process that takes longer to start.
+const LONGEST_START: Duration = Duration::from_secs(20);
 
 /// The first words of the lines that a recorder sends to the desktop.
 pub mod messages {
@@ -60,7 +64,7 @@ pub enum Progress {
     Recording,
     /// How far it has come. Only our own recorder counts samples, and lost ones.
     Reached(Duration, Option<(u64, u64)>),
-    /// A line from the phone.
+    /// A line from the phone. One that starts with `ringtap: ` is our own.
     Said(String),
 }
 
@@ -122,116 +126,196 @@ impl Phone {
             tell(Progress::Pushed);
         }
         let mut job = Job::create(&self.link, request.app.as_ref())?;
-        let ran = self.prepare(&mut job, route, request, stop, &mut tell);
-        match ran
-            .and_then(|()| self.run(&job, route, request, component.as_deref(), stop, &mut tell))
-        {
+        let mut recording = Recording {
+            phone: self,
+            route,
+            request,
+            stop,
+            tell: &mut tell,
+            component,
+            arrival: None,
+            ready: None,
+            app_seen: None,
+        };
+        match recording.prepare(&mut job).and_then(|()| recording.run(&job)) {
             Ok(status) => Ok((job, status)),
             Err(Error::LeftBehind | Error::Disconnected(_)) => Err(Error::LeftBehind),
-            Err(error) => job.remove().and(Err(error)),
+            Err(error) => {
+                job.remove().unwrap_or_else(|it| recording.say(&format!("warning: {it}")));
+                Err(error)
+            }
         }
     }
+}
 
-    fn prepare(
-        &self,
-        job: &mut Job,
-        route: Route,
-        request: &Request,
-        stop: &AtomicBool,
-        tell: &mut impl FnMut(Progress),
-    ) -> Result<(), Error> {
-        job.write("script", script::script(self, job, route, request).as_bytes())?;
-        request
-            .system_trace
-            .iter()
-            .try_for_each(|trace| job.write(SYSTEM_CONFIG, &trace.config))?;
-        if route != Route::Root && request.flags.iter().any(|flag| flag.name == "--tune") {
-            job.change("set the properties for --tune", self.tuning()?)?;
+struct Recording<'a> {
+    phone: &'a Phone,
+    route: Route,
+    request: &'a Request,
+    stop: &'a AtomicBool,
+    tell: &'a mut dyn FnMut(Progress),
+    /// The activity to launch.
+    component: Option<String>,
+    arrival: Option<Arrival<'a>>,
+    /// When sampling began.
+    ready: Option<Instant>,
+    /// When a process of the app was first seen after that.
+    app_seen: Option<Instant>,
+}
+
+impl<'a> Recording<'a> {
+    fn say(&mut self, message: &str) {
+        (self.tell)(Progress::Said(format!("ringtap: {message}")));
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.stop.load(Ordering::Relaxed)
+    }
+
+    fn prepare(&mut self, job: &mut Job) -> Result<(), Error> {
+        let Self { phone, route, request, .. } = *self;
+        job.write("script", script::script(phone, job, route, request).as_bytes())?;
+        if let Some(trace) = &request.system_trace {
+            job.write(SYSTEM_CONFIG, &trace.config)?;
         }
         if let Some(app) = &request.app {
-            if route == Route::TracedPerf {
-                job.write(TRACED_PERF_CONFIG, script::traced_perf_config(app, request).as_bytes())?;
-            }
-            if !request.environment.is_empty() {
-                let cause = "Android refused the setting; use root or a userdebug phone";
-                for change in self.environment(app, &request.environment)? {
-                    job.change("", change).map_err(|error| match error {
-                        Error::Failed { .. } => {
-                            Error::Environment { package: app.package.clone(), cause }
-                        }
-                        other => other,
-                    })?;
-                }
-            }
-            if request.launch.is_some() {
-                app.stop(&self.link)?;
-            } else if !app.is_running(&self.link)? {
-                tell(Progress::Waiting);
-                // While simpleperf waits for an app, nothing can stop it.
-                while route == Route::Simpleperf
-                    && !stop.load(Ordering::Relaxed)
-                    && !app.is_running(&self.link)?
-                {
-                    std::thread::sleep(TICK);
-                }
-            }
+            self.prepare_app(job, app)?;
         }
-        if stop.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+        if let Some(Loosening { change, announcement }) = self.loosening()? {
+            job.change("loosen the phone's perf settings", change)?;
+            self.say(announcement);
+        }
+        if self.is_stopped() { Err(Error::Interrupted) } else { Ok(()) }
     }
 
-    fn run(
-        &self,
-        job: &Job,
-        route: Route,
-        request: &Request,
-        component: Option<&str>,
-        stop: &AtomicBool,
-        tell: &mut impl FnMut(Progress),
-    ) -> Result<i32, Error> {
-        let mut shell = self.link.shell(&format!("exec sh {}/script", job.directory()));
+    fn loosening(&self) -> Result<Option<Loosening>, Error> {
+        let tunes = self.request.flags.iter().any(|flag| flag.name == "--tune");
+        match self.route {
+            Route::Root => Ok(None),
+            _ if tunes => self.phone.tuning().map(Some),
+            // In an app, simpleperf goes by the property alone, whatever the kernel allows.
+            Route::Simpleperf => self.phone.unhardening(),
+            Route::RunAs if !self.phone.has_perf_hooks() => self.phone.unhardening(),
+            Route::RunAs | Route::TracedPerf => Ok(None),
+        }
+    }
+
+    fn prepare_app(&mut self, job: &mut Job, app: &'a App) -> Result<(), Error> {
+        let Self { phone, route, request, .. } = *self;
+        let link = &phone.link;
+        // Nothing can stop simpleperf while it waits for an app, so it must not wait in vain.
+        let must_appear = route == Route::Simpleperf;
+        if let Some(component) = self.component.as_ref().filter(|_| must_appear) {
+            app.check_component(link, component)?;
+        }
+        if !request.environment.is_empty() {
+            self.arrival = phone.set_environment(job, app, &request.environment)?;
+        }
+        if self.component.is_some() {
+            app.stop(link)?;
+        } else if app.processes(link)?.is_empty() {
+            (self.tell)(Progress::Waiting);
+            while must_appear && !self.is_stopped() && app.processes(link)?.is_empty() {
+                std::thread::sleep(TICK);
+            }
+        }
+        if route == Route::TracedPerf {
+            job.write(traced_perf::CONFIG, traced_perf::config(link, app, request)?.as_bytes())?;
+        }
+        Ok(())
+    }
+
+    fn run(&mut self, job: &Job) -> Result<i32, Error> {
+        let mut shell = self.phone.link.shell(&format!("exec sh {}/script", job.directory()));
         let mut shell = shell.stdin(Stdio::piped()).spawn().map_err(Error::NoAdb)?;
         let (sender, lines) = mpsc::channel();
         forward(shell.stdout.take(), Line::of_message, sender.clone());
         forward(shell.stderr.take(), Line::Said, sender);
-        let (mut is_ready, mut start, mut status) = (false, None, Err(Error::LeftBehind));
-        loop {
-            match lines.recv_timeout(TICK) {
-                Ok(Line::Said(line)) => tell(Progress::Said(line)),
-                Ok(Line::Ready) => {
-                    is_ready = true;
-                    tell(Progress::Recording);
-                    if let Some((app, component)) = request.app.as_ref().zip(component)
-                        && let Err(error) = app.start(&self.link, component)
-                    {
-                        status = Err(error);
-                        break;
-                    }
-                }
-                Ok(Line::Progress { seconds, samples, lost }) => {
-                    tell(Progress::Reached(Duration::from_secs(seconds), Some((samples, lost))))
-                }
-                Ok(Line::Ended(code)) => status = Ok(code),
-                Ok(Line::Unknown) | Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => break,
-            }
-            // The system's recorders say nothing, and traced_perf cannot count from the app's start.
-            let needs_timing = is_ready && !route.is_ours() && shell.stdin.is_some();
-            if let Some(app) = request.app.as_ref().filter(|_| needs_timing) {
-                start = start
-                    .or_else(|| app.is_running(&self.link).is_ok_and(|it| it).then(Instant::now));
-                start.iter().for_each(|start| tell(Progress::Reached(start.elapsed(), None)));
-            }
-            let is_over = route == Route::TracedPerf
-                && start.is_some_and(|it| it.elapsed() >= request.duration);
-            if is_over || status.is_ok() || stop.load(Ordering::Relaxed) {
-                shell.stdin = None;
-            }
-        }
-        if route == Route::Simpleperf && status.is_err() {
-            let _ = shell.kill(); // it may wait for the app for ever
+        let status = self.follow(&lines, &mut shell.stdin);
+        if self.is_simpleperf_waiting() && status.is_err() {
+            self.say("note: the phone's simpleperf waits until the app next starts, and then ends");
+            let _ = shell.kill();
         }
         let _ = shell.wait(); // which first closes its input
-        status
+        let status = status?;
+        let arrival = self.arrival.take().filter(|_| self.ready.is_some());
+        if let Some(warning) = arrival.map(Arrival::conclude).transpose()?.flatten() {
+            self.say(&format!("warning: {warning}"));
+        }
+        Ok(status)
+    }
+
+    /// Passes the script's lines on until it ends. Closing its `input` asks it to.
+    fn follow(
+        &mut self,
+        lines: &Receiver<Line>,
+        input: &mut Option<ChildStdin>,
+    ) -> Result<i32, Error> {
+        let mut status = Err(Error::LeftBehind);
+        loop {
+            match lines.recv_timeout(TICK) {
+                Ok(Line::Said(line)) => self.pass_on(line)?,
+                Ok(Line::Ready) => self.begin()?,
+                Ok(Line::Progress { seconds, samples, lost }) => (self.tell)(Progress::Reached(
+                    Duration::from_secs(seconds),
+                    Some((samples, lost)),
+                )),
+                Ok(Line::Ended(code)) => status = Ok(code),
+                Ok(Line::Unknown) | Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return status,
+            }
+            if input.is_some() && (status.is_ok() || self.is_over()?) {
+                *input = None;
+            }
+        }
+    }
+
+    fn pass_on(&mut self, line: String) -> Result<(), Error> {
+        let refused =
+            self.request.app.as_ref().filter(|_| line.contains(simpleperf::NOT_PROFILEABLE));
+        (self.tell)(Progress::Said(line));
+        refused.map_or(Ok(()), |app| Err(Error::NotProfileable(app.package.clone())))
+    }
+
+    fn begin(&mut self) -> Result<(), Error> {
+        self.ready = Some(Instant::now());
+        (self.tell)(Progress::Recording);
+        let launch = self.request.app.as_ref().zip(self.component.as_ref());
+        launch.map_or(Ok(()), |(app, component)| app.start(&self.phone.link, component))
+    }
+
+    fn is_simpleperf_waiting(&self) -> bool {
+        self.route == Route::Simpleperf && self.ready.is_some() && self.app_seen.is_none()
+    }
+
+    /// Watches the app, and says whether the recording must be ended from here.
+    fn is_over(&mut self) -> Result<bool, Error> {
+        let Self { phone, route, request, .. } = *self;
+        let Some((app, ready)) = request.app.as_ref().zip(self.ready) else {
+            return Ok(self.is_stopped());
+        };
+        // Our own recorder sees the app come, and counts from then.
+        let is_watched = !route.is_ours() || self.component.is_some();
+        if is_watched && self.app_seen.is_none() && !app.processes(&phone.link)?.is_empty() {
+            self.app_seen = Some(Instant::now());
+        }
+        self.arrival.as_mut().map_or(Ok(()), Arrival::look)?;
+        let has_failed_to_start =
+            self.component.is_some() && ready.elapsed() > request.duration + LONGEST_START;
+        match self.app_seen {
+            Some(start) if !route.is_ours() => {
+                (self.tell)(Progress::Reached(start.elapsed(), None));
+                let is_due = route == Route::TracedPerf && start.elapsed() >= request.duration;
+                Ok(is_due || self.is_stopped())
+            }
+            Some(_) => Ok(self.is_stopped()),
+            None if self.is_simpleperf_waiting() && self.is_stopped() => Err(Error::Interrupted),
+            None if self.is_simpleperf_waiting() && has_failed_to_start => Err(Error::failed(
+                format!("record {}", app.package),
+                "it did not start; `adb logcat -d` may say why",
+            )),
+            None => Ok(has_failed_to_start || self.is_stopped()),
+        }
     }
 }
 

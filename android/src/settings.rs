@@ -1,11 +1,10 @@
 //! Changes to a phone that last for one recording.
 
-use crate::app::Access;
 use crate::link::quote;
-use crate::{App, Error, Link, Phone};
+use crate::{Error, Link, Phone};
 
-/// The most bytes that a property holds.
-const LONGEST_PROPERTY: usize = 91;
+const PERF_HARDEN: &str = "security.perf_harden";
+const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
 
 /// Two lines for the shell.
 pub struct Change {
@@ -13,97 +12,116 @@ pub struct Change {
     pub undo: String,
 }
 
+impl Change {
+    /// If undoing fails, the line tells the user how, and sets `$failed`.
+    pub fn undo_or_say_how(&self) -> String {
+        let message = format!("a setting was not put back; in adb shell, run: {}", self.undo);
+        format!("{{ {}; }} || {{ echo {} >&2; failed=1; }}", self.undo, quote(&message))
+    }
+}
+
+/// A change to the perf settings, and what the user is told of it.
+pub struct Loosening {
+    pub change: Change,
+    pub announcement: &'static str,
+}
+
 impl Phone {
-    fn as_root_if_possible(&self, script: &str) -> String {
+    pub(crate) fn as_root_if_possible(&self, script: &str) -> String {
         self.root.map_or_else(|| script.to_owned(), |root| root.wrap(script))
     }
 
-    fn set_property(&self, name: &str, value: &str) -> Result<Change, Error> {
-        let earlier = self.link.ask(&format!("getprop {}", quote(name)))?.stdout;
+    fn current_property(&self, name: &str) -> Result<String, Error> {
+        let script = format!("getprop {}", quote(name));
+        let value = self.link.run(&format!("read the property {name}"), &script)?;
+        Ok(value.trim_end_matches('\n').to_owned())
+    }
+
+    pub(crate) fn set_property(&self, name: &str, value: &str) -> Result<Change, Error> {
         let set = |value: &str| {
             self.as_root_if_possible(&format!("setprop {} {}", quote(name), quote(value)))
         };
-        Ok(Change { apply: set(value), undo: set(earlier.trim_end_matches('\n')) })
+        Ok(Change { apply: set(value), undo: set(&self.current_property(name)?) })
     }
 
-    /// Loosens the kernel's perf settings, as the shell may. init takes the values when the last
-    /// property changes, a moment later.
-    pub(crate) fn tuning(&self) -> Result<Change, Error> {
+    /// What `--tune` loosens, as far as the shell may. init takes the values when the last property
+    /// changes, a moment later.
+    pub(crate) fn tuning(&self) -> Result<Loosening, Error> {
         let wishes = [
             ("debug.perf_event_max_sample_rate", "100000"),
             ("debug.perf_cpu_time_max_percent", "75"),
             ("debug.perf_event_mlock_kb", "8704"),
-            ("security.perf_harden", "0"),
+            (PERF_HARDEN, "0"),
         ];
         let changes = wishes.iter().map(|(name, value)| self.set_property(name, value));
         let (apply, undo): (Vec<_>, Vec<_>) =
             changes.map(|it| it.map(|it| (it.apply, it.undo))).collect::<Result<_, _>>()?;
-        Ok(Change { apply: apply.join(" && ") + " && sleep 0.5", undo: undo.join("; ") })
+        let apply = format!("{} && sleep 0.5 && {}", apply.join(" && "), await_init());
+        Ok(Loosening {
+            change: Change { apply, undo: undo.join(" && ") },
+            announcement: "security.perf_harden is 0, and debug.perf_* are raised, until the recording ends",
+        })
     }
 
-    /// GeckoView reads a file. For any other app, zygote starts its main process through the
-    /// command in a property.
-    pub(crate) fn environment(
-        &self,
-        app: &App,
-        variables: &[(String, String)],
-    ) -> Result<Vec<Change>, Error> {
-        let (link, package) = (&self.link, quote(&app.package));
-        if !link.ask(&format!("pm path {package} | cut -d: -f2- | xargs grep -qs libxul.so"))?.is_ok
-        {
-            let words: Vec<_> =
-                variables.iter().map(|(key, value)| format!("{key}={}", quote(value))).collect();
-            let value = words.join(" ");
-            if value.len() > LONGEST_PROPERTY {
-                return Err(Error::Environment {
-                    package: app.package.clone(),
-                    cause: "Android allows 91 bytes in all; give fewer variables",
-                });
-            }
-            return Ok(vec![self.set_property(&format!("wrap.{}", app.package), &value)?]);
+    /// Lifts `security.perf_harden`, which every boot sets, unless it is lifted already.
+    pub(crate) fn unhardening(&self) -> Result<Option<Loosening>, Error> {
+        if self.current_property(PERF_HARDEN)? != "1" {
+            return Ok(None);
         }
-        let file = quote(&format!("/data/local/tmp/{}-geckoview-config.yaml", app.package));
-        let lines = variables
-            .iter()
-            .map(|(key, value)| format!("  {key}: '{}'\n", value.replace('\'', "''")));
-        let config = quote(&format!("env:\n{}", lines.collect::<String>()));
-        let write = format!("printf %s {config} >{file} && chmod 644 {file}");
-        // It may be undone without having been applied.
-        let mut changes = vec![if link.ask(&format!("[ -e {file} ]"))?.is_ok {
-            Change {
-                apply: format!("mv {file} {file}.earlier && {write}"),
-                undo: format!("[ ! -e {file}.earlier ] || mv {file}.earlier {file}"),
-            }
-        } else {
-            Change { apply: write, undo: format!("rm -f {file}") }
-        }];
-        // A release build reads the file only while it is the phone's debug app.
-        if app.access(link, self.sdk())? != Access::Debuggable {
-            let set = |package: &str| format!("am set-debug-app --persistent {}", quote(package));
-            let undo = match link.ask("settings get global debug_app")?.stdout.trim() {
-                "" | "null" => "am clear-debug-app".to_owned(),
-                earlier => set(earlier),
-            };
-            changes.push(Change { apply: set(&app.package), undo });
-        }
-        Ok(changes)
+        let Change { apply, undo } = self.set_property(PERF_HARDEN, "0")?;
+        Ok(Some(Loosening {
+            change: Change { apply: format!("{apply} && {}", await_init()), undo },
+            announcement: "security.perf_harden is 0 until the recording ends, and was 1",
+        }))
     }
 }
 
+/// Waits a few seconds at most for init to lower `perf_event_paranoid` from 3.
+fn await_init() -> String {
+    format!("for try in 1 2 3 4 5 6; do grep -qsx 3 {PARANOID} || break; sleep 0.$try; done")
+}
+
 /// Restores the kernel's perf settings when it is dropped.
-pub struct Tuned(Link, String);
+pub struct Tuned {
+    link: Link,
+    undo: Option<String>,
+    announcement: &'static str,
+}
 
 impl Tuned {
     /// What `--tune` does for the shell user.
     pub fn apply(phone: &Phone) -> Result<Self, Error> {
-        let Change { apply, undo } = phone.tuning()?;
-        let tuned = Self(phone.link.clone(), undo);
-        phone.link.run("set the properties for --tune", &apply).map(|_| tuned)
+        Self::loosen(phone, phone.tuning()?)
+    }
+
+    /// Lets the shell user record at all, if that needs a change on this phone.
+    pub fn unharden(phone: &Phone) -> Result<Option<Self>, Error> {
+        if phone.has_perf_hooks() {
+            return Ok(None);
+        }
+        phone.unhardening()?.map(|it| Self::loosen(phone, it)).transpose()
+    }
+
+    fn loosen(phone: &Phone, Loosening { change, announcement }: Loosening) -> Result<Self, Error> {
+        let undo = Some(format!("{}; [ -z \"$failed\" ]", change.undo_or_say_how()));
+        let tuned = Self { link: phone.link.clone(), undo, announcement };
+        phone.link.run("loosen the phone's perf settings", &change.apply).map(|_| tuned)
+    }
+
+    /// What has been changed, for the user.
+    pub fn announcement(&self) -> &str {
+        self.announcement
+    }
+
+    /// Restores the settings now, and says if that fails.
+    pub fn restore(&mut self) -> Result<(), Error> {
+        let Some(undo) = self.undo.take() else { return Ok(()) };
+        self.link.run("restore the phone's perf settings", &undo).map(drop)
     }
 }
 
 impl Drop for Tuned {
     fn drop(&mut self) {
-        let _ = self.0.ask(&self.1);
+        let _ = self.restore();
     }
 }

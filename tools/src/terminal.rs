@@ -70,6 +70,12 @@ pub fn quoted(path: &Path) -> String {
     shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned()
 }
 
+/// Rounded down, so that only all of them make 100%.
+pub fn share(part: u64, all: u64) -> String {
+    let permille = (u128::from(part) * 1000).checked_div(all.into()).unwrap_or(0);
+    format!("{}.{}%", permille / 10, permille % 10)
+}
+
 /// `count` with its thousands apart, and the noun that fits it.
 pub fn counted(count: u64, one: &str, many: &str) -> String {
     format!("{} {}", grouped(count), if count == 1 { one } else { many })

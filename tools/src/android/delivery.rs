@@ -2,20 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail};
 use ringtap_android::{Error, Job, Link, Route, files};
+use ringtap_proto::Stats;
 use ringtap_unwinder::Naming;
 use serde_json::Value;
 
+use super::pulled::{Pulled, STAYS};
 use crate::convert::Conversion;
 use crate::input::Input;
 use crate::options::Arguments;
 use crate::output::{
     Destination, Format, Presentation, StagedFile, SymbolExport, Written, statistics,
 };
-use crate::terminal::{self, counted};
+use crate::terminal::{self, counted, share};
 
 /// The outputs. They are opened before the recording, so that none is refused after it.
 pub struct Delivery {
@@ -23,21 +25,12 @@ pub struct Delivery {
     stats: Option<StagedFile>,
     export: Option<SymbolExport>,
     presentation: Presentation,
-    naming: Naming,
+    pub naming: Naming,
 }
 
 /// The file of our own recorder's that a format is best made from.
 fn source_of(format: Format) -> &'static str {
     if format == Format::PerfData { files::PERF_DATA } else { files::TRACE }
-}
-
-fn profile(directory: &Path, format: Format) -> Option<PathBuf> {
-    let names =
-        [source_of(format), files::TRACE, files::PERF_DATA, files::TRACED_PERF, files::SIMPLEPERF];
-    let paths = names
-        .into_iter()
-        .flat_map(|name| [directory.join(name), directory.join(format!("{name}.partial"))]);
-    paths.into_iter().find(|path| path.metadata().is_ok_and(|it| it.len() > 0))
 }
 
 impl Delivery {
@@ -55,6 +48,22 @@ impl Delivery {
         })
     }
 
+    /// The jitdumps and marker files that simpleperf's recording names are still on the phone.
+    pub fn read_through(&mut self, link: &Link) {
+        let (link, read_here) = (link.clone(), Arc::clone(&self.naming.read));
+        let fetched = Mutex::new(BTreeMap::<PathBuf, _>::new());
+        self.naming.read = Arc::new(move |path: &Path| match (path.extension(), fetched.lock()) {
+            (Some(it), Ok(mut fetched)) if it == "dump" || it == "txt" => {
+                let fetch =
+                    || link.fetch(&path.to_string_lossy()).inspect_err(|it| terminal::warn(it));
+                let content =
+                    fetched.entry(path.to_owned()).or_insert_with(|| fetch().map(Into::into).ok());
+                content.iter().cloned().collect()
+            }
+            _ => read_here(path),
+        });
+    }
+
     /// What our own recorder must write.
     pub fn sources(&self) -> Vec<&'static str> {
         let is_needed = |name: &&str| self.outputs.iter().any(|it| source_of(it.0.format) == *name);
@@ -63,11 +72,8 @@ impl Delivery {
 
     /// The job is removed only once every file is complete. `ending` is its route and its recorder's
     /// exit status, unless it is being resumed.
-    pub fn deliver(self, link: &Link, job: Job, ending: Option<(Route, i32)>) -> Result<()> {
-        let scratch =
-            tempfile::tempdir().context("cannot make a temporary directory; set TMPDIR")?;
-        let directory = job.pull(scratch.path())?;
-        let Some(any) = profile(&directory, Format::Perfetto) else {
+    pub fn deliver(self, job: Job, pulled: &Pulled, ending: Option<(Route, i32)>) -> Result<()> {
+        let Some((survey, any)) = pulled.survey.as_ref().zip(pulled.profile(files::TRACE)) else {
             job.remove()?;
             return Err(ending
                 .map_or(Error::NothingToResume, |it| Error::RecorderFailed(it.1))
@@ -79,14 +85,15 @@ impl Delivery {
             );
         }
         let has_trace = self.outputs.iter().any(|it| it.0.format == Format::Perfetto);
-        if directory.join(files::SYSTEM_TRACE).exists() && !has_trace {
+        if pulled.directory.join(files::SYSTEM_TRACE).exists() && !has_trace {
             bail!(
                 "the recording on the phone has a system trace, which only a trace can hold; add -o NAME.pftrace"
             );
         }
-        let only = if any.ends_with(files::TRACED_PERF) { job.app()? } else { None };
-        let written = self.write(link, &directory, only, ending.map(|it| it.0));
-        written.context("the recording stays on the phone for `ringtap android --resume`")?;
+        // With nothing of the app in it, it is not worth the user's earlier file.
+        if pulled.missed_app().is_none() || survey.stats.samples > 0 {
+            self.write(pulled, &survey.stats, ending.map(|it| it.0)).context(STAYS)?;
+        }
         job.remove()?;
         match ending {
             Some((_, status @ 1..)) => bail!(
@@ -96,23 +103,10 @@ impl Delivery {
         }
     }
 
-    fn write(
-        mut self,
-        link: &Link,
-        directory: &Path,
-        only: Option<ringtap_android::App>,
-        route: Option<Route>,
-    ) -> Result<()> {
-        let (link, read_here) = (link.clone(), Arc::clone(&self.naming.read));
-        self.naming.read = Arc::new(move |path: &Path| match path.extension() {
-            // The jitdumps and marker files that simpleperf's recording names are still on the phone.
-            Some(it) if it == "dump" || it == "txt" => {
-                link.read(&path.to_string_lossy()).map(Into::into).into_iter().collect()
-            }
-            _ => read_here(path),
-        });
+    fn write(self, pulled: &Pulled, stats: &Stats, route: Option<Route>) -> Result<()> {
+        let directory = &pulled.directory;
         let conversion =
-            Conversion { presentation: self.presentation, only, ..Conversion::new(self.naming) };
+            Conversion { presentation: self.presentation, ..pulled.conversion(self.naming) };
         let own_summary = std::fs::read(directory.join(files::STATS)).ok();
         let summary = own_summary
             .and_then(|it| serde_json::from_slice::<Value>(&it).ok())
@@ -121,7 +115,7 @@ impl Delivery {
         let sources = |format: Format| {
             let system = Some(directory.join(files::SYSTEM_TRACE));
             (
-                profile(directory, format),
+                pulled.profile(source_of(format)),
                 system.filter(|it| format == Format::Perfetto && it.exists()),
             )
         };
@@ -137,12 +131,12 @@ impl Delivery {
             let system = system.and_then(|it| Input::open(&it).inspect_err(lacks).ok());
             inputs = recording
                 .iter()
-                .map(|it| Input::open(it))
+                .map(|it| pulled.open(it))
                 .chain(system.map(Ok))
                 .collect::<Result<_>>()?;
             conversion.write_all(&inputs, &targets, None)?;
         }
-        let mut summary = summary.map_or_else(|| summarize(&conversion, &inputs[..1]), Ok)?;
+        let mut summary = summary.unwrap_or_else(|| summarize(stats));
         let (mut written, samples) = (Vec::new(), summary["samples"].as_u64().unwrap_or(0));
         for (destination, mut file) in self.outputs {
             file.commit(None)?;
@@ -159,14 +153,17 @@ impl Delivery {
 }
 
 /// For a recorder that has left no summary of its own.
-fn summarize(conversion: &Conversion, inputs: &[Input]) -> Result<Value> {
-    let mut stats = ringtap_proto::Stats::default();
-    conversion.each_event(inputs, |event| stats.add(event))?;
+fn summarize(stats: &Stats) -> Value {
     terminal::say(format_args!(
-        "{} from {}; {} lost",
+        "{} from {}; {} of stacks whole, {} lost",
         counted(stats.samples, "sample", "samples"),
         counted(stats.processes, "process", "processes"),
-        stats.lost()
+        share(stats.whole, stats.samples),
+        if stats.lost() == 0 {
+            "none".to_owned()
+        } else {
+            counted(stats.lost(), "sample", "samples")
+        }
     ));
-    Ok(statistics::json(&stats))
+    statistics::json(stats)
 }

@@ -1,8 +1,11 @@
 //! `ringtap android`.
 
+mod attempts;
+mod check;
 mod delivery;
 mod flags;
 pub mod habits;
+mod pulled;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,18 +14,22 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgMatches, Args};
-use ringtap_android::{App, Error, Job, Link, Phone, Progress, Request, Route};
+use ringtap_android::{App, Error, Flag, Job, Link, Phone, Request, Route, files};
 
 use self::delivery::Delivery;
+use self::pulled::Pulled;
 use crate::options::{self, usage};
-use crate::terminal::{self, StatusLine, say};
+use crate::terminal::{self, say};
 use crate::trace_config;
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
+const CHECK_DURATION: Duration = Duration::from_secs(4);
 
 pub const EXAMPLES: &str = "\
 Examples:
   ringtap android --app org.example.app --launch --duration 10 --trace-offcpu -o app.pftrace
+  ringtap android --app org.example.app --trace-offcpu -o app.trace
+  ringtap android --check --app org.example.app
   ringtap android --root -a --duration 30 -o system.data
   ringtap android -p org.example.app -r \"-f 500 -g\" -lib build/unstripped";
 
@@ -64,6 +71,9 @@ struct PhoneOptions {
     /// Fetch the recording that a lost connection left on the phone
     #[arg(long)]
     resume: bool,
+    /// Try each route for a few seconds, restarting the app for each, and print how it went
+    #[arg(long, conflicts_with_all = ["resume", "outputs", "stats", "with_trace", "open"])]
+    check: bool,
 }
 
 fn route(name: String) -> Result<Route, &'static str> {
@@ -88,23 +98,27 @@ pub fn run(Arguments { phone, record }: &Arguments, matches: &ArgMatches) -> Res
         || !record.tids.is_empty()
         || record.cgroup.is_some()
         || record.cgroup_of.is_some();
-    if !phone.resume && record.app.is_none() && !has_other_target && record.command.is_empty() {
+    let has_target = record.app.is_some() || has_other_target || !record.command.is_empty();
+    if !phone.resume && !phone.check && !has_target {
         return usage(
             "nothing to record: name an app with --app, or use -a or -p on a rooted phone",
         );
     } else if record.app.is_none() && phone.route.is_some_and(|route| route != Route::Root) {
         return usage("that route records only an app: name one with --app");
-    } else if !phone.setenv.is_empty() && !phone.launch && phone.activity.is_none() {
+    } else if !phone.setenv.is_empty() && !phone.launches() {
         return usage("--setenv reaches only an app that is restarted: add --launch");
     }
-    let duration = record.duration.unwrap_or(DEFAULT_DURATION);
-    drive(
-        || Link::find(phone.serial.as_deref().filter(|it| !it.is_empty())),
-        phone,
-        record,
-        matches,
-        duration,
-    )
+    let connect = || Link::find(phone.serial.as_deref().filter(|it| !it.is_empty()));
+    if !phone.check {
+        return drive(connect, phone, record, matches, record.duration.unwrap_or(DEFAULT_DURATION));
+    }
+    let mut flags = flags::forwarded(matches)?;
+    flags.extend((!has_target).then(|| Flag { name: "-a".to_owned(), value: None }));
+    crate::interrupt::handle(interrupt)?;
+    let mut device = Phone::open(connect()?)?;
+    let request =
+        phone.request(record, flags, record.duration.unwrap_or(CHECK_DURATION), &device)?;
+    check::run(&mut device, phone, request, &record.symbols.naming()?)
 }
 
 /// `ringtap record --app` as the shell user does all that a desktop would.
@@ -127,34 +141,22 @@ fn drive(
     let flags = flags::forwarded(matches)?;
     let system_trace =
         record.with_trace.as_ref().map(|it| trace_config::read(it.as_deref())).transpose()?;
-    let delivery = Delivery::open(record)?;
+    let mut delivery = Delivery::open(record)?;
     crate::interrupt::handle(interrupt)?;
     let mut phone = Phone::open(connect()?)?;
     let mut earlier = Job::all(&phone.link)?;
+    delivery.read_through(&phone.link);
     if options.resume {
-        delivery.deliver(&phone.link, earlier.pop().ok_or(Error::NothingToResume)?, None)?;
+        let job = earlier.pop().ok_or(Error::NothingToResume)?;
+        let pulled = Pulled::new(&job, &delivery.naming)?;
+        delivery.deliver(job, &pulled, None)?;
+        if let Some(app) = pulled.missed_app() {
+            bail!("the recording lacks the main process of {}; record it again", app.package);
+        }
     } else {
-        let app =
-            record.app.as_deref().map(|package| App::find(&phone.link, package)).transpose()?;
-        let choice = phone.choose_route(
-            app.as_ref(),
-            options.route.or(options.root.then_some(Route::Root)),
-            &flags,
-        )?;
-        let route = choice.route;
-        let binary = route
-            .is_ours()
-            .then(|| device_binary(options.device_binary.as_deref(), phone.abi()?))
-            .transpose()?;
-        choice.notes.iter().for_each(|note| say(format_args!("note: {note}")));
-        say(format_args!("taking the {route} route: {}", route.reach()));
-        let launch =
-            (options.launch || options.activity.is_some()).then(|| options.activity.clone());
-        let (environment, files) = (options.setenv.clone(), delivery.sources());
-        let request =
-            Request { app, launch, environment, duration, flags, files, system_trace, binary };
-        let (job, status) = phone.record(route, &request, &STOP, reporter(record))?;
-        delivery.deliver(&phone.link, job, Some((route, status)))?;
+        let request = options.request(record, flags, duration, &phone)?;
+        let request = Request { files: delivery.sources(), system_trace, ..request };
+        attempts::record(&mut phone, options, request, delivery)?;
     }
     if !earlier.is_empty() {
         say(
@@ -177,22 +179,40 @@ fn interrupt() {
     }
 }
 
-fn reporter(record: &options::Arguments) -> impl FnMut(Progress) {
-    let (mut status, start) = (StatusLine::default(), Instant::now());
-    move |progress: Progress| match progress {
-        Progress::Pushed => say("pushed ringtap to /data/local/tmp/ringtap"),
-        Progress::Waiting => say(format_args!(
-            "waiting for {} to start; --launch would start it",
-            record.app.as_deref().unwrap_or_default()
-        )),
-        Progress::Recording => say("recording; Ctrl-C stops it"),
-        Progress::Reached(time, counts) => {
-            status.show_progress(start.elapsed().as_nanos() as u64, time.as_secs(), counts)
-        }
-        Progress::Said(line) => {
-            status = StatusLine::default();
-            line.strip_prefix("ringtap: ").map_or_else(|| say(format_args!("phone: {line}")), say);
-        }
+impl PhoneOptions {
+    fn forced_route(&self) -> Option<Route> {
+        self.route.or(self.root.then_some(Route::Root))
+    }
+
+    fn request(
+        &self,
+        record: &options::Arguments,
+        flags: Vec<Flag>,
+        duration: Duration,
+        phone: &Phone,
+    ) -> Result<Request> {
+        let app =
+            record.app.as_deref().map(|package| App::find(&phone.link, package)).transpose()?;
+        Ok(Request {
+            app,
+            launch: self.launches().then(|| self.activity.clone()),
+            environment: self.setenv.clone(),
+            duration,
+            flags,
+            files: vec![files::TRACE],
+            system_trace: None,
+            binary: None,
+        })
+    }
+
+    fn launches(&self) -> bool {
+        self.launch || self.activity.is_some() || self.check
+    }
+
+    /// ringtap for the phone, if the route runs it.
+    fn binary_for(&self, route: Route, phone: &Phone) -> Result<Option<PathBuf>> {
+        let binary = || device_binary(self.device_binary.as_deref(), phone.abi()?);
+        route.is_ours().then(binary).transpose()
     }
 }
 

@@ -1,5 +1,6 @@
 //! `ringtap record`.
 
+mod advice;
 mod failures;
 mod files;
 mod request;
@@ -11,11 +12,12 @@ mod window;
 
 use std::process::ExitCode;
 
+use anyhow::bail;
 use clap::ArgMatches;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{Pid, geteuid};
 use ringtap_android::{App, Link, Phone, Tuned};
-use ringtap_recorder::{Session, is_android};
+use ringtap_recorder::{Session, Warning, is_android};
 
 use self::failures::Failures;
 use self::files::Plan;
@@ -55,9 +57,14 @@ pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCo
     let phone = is_android().then(|| Phone::open(Link::Local).ok()).flatten();
     let package = arguments.app.iter().map(|it| ("app_package_name".to_owned(), it.clone()));
     options.metadata.splice(..0, phone.iter().flat_map(Phone::metadata).chain(package));
-    let tuned =
-        phone.filter(|_| options.tune && !is_root).map(|phone| Tuned::apply(&phone)).transpose()?;
-    options.tune &= tuned.is_none();
+    // In an app, whoever started us has changed the settings.
+    let mut tuned = match &phone {
+        Some(phone) if !is_root && !arguments.in_app && options.tune => Some(Tuned::apply(phone)?),
+        Some(phone) if !is_root && !arguments.in_app => Tuned::unharden(phone)?,
+        _ => None,
+    };
+    tuned.iter().for_each(|tuned| terminal::say(tuned.announcement()));
+    options.tune &= is_root || phone.is_none();
     let export = arguments.symbols.export()?;
     let destinations = arguments.destinations()?;
     let staged = files::stage(&destinations)?;
@@ -70,7 +77,7 @@ pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCo
         .transpose()?;
 
     let session = Session::open(options)?;
-    session.warnings().iter().for_each(terminal::warn);
+    session.warnings().iter().for_each(|warning| warn(warning, arguments));
     let (header, budget) = (session.header().clone(), session.budget());
     let plan = Plan {
         destinations,
@@ -96,10 +103,11 @@ pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCo
         &naming,
         arguments,
     ))?;
-    drop(tuned);
+    tuned.as_mut().map_or(Ok(()), Tuned::restore).unwrap_or_else(terminal::warn);
 
     outcome.warnings.iter().for_each(terminal::warn);
     let finished = outcome.sink.map_err(anyhow::Error::from).and_then(|recording| {
+        let missed_app = recording.missed_app().filter(|_| !arguments.driven);
         let (stats, written, export) = recording.into_results();
         let summary = summary::Summary {
             stats,
@@ -112,8 +120,14 @@ pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCo
         };
         summary.print(arguments);
         export.map_or(Ok(()), |export| export.write())?;
-        Ok(stats_file
-            .map_or(Ok(()), |file| statistics::write(file, summary.json(), &summary.written))?)
+        stats_file
+            .map_or(Ok(()), |file| statistics::write(file, summary.json(), &summary.written))?;
+        missed_app.map_or(Ok(()), |app| {
+            bail!(
+                "the recording lacks the main process of {}; start it while recording",
+                app.package
+            )
+        })
     });
     // The error is told now, since the command may run on for long.
     let failure = finished.err().inspect(|error| terminal::error(format_args!("{error:#}")));
@@ -127,4 +141,13 @@ pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCo
         arguments.viewing.show_recording(&file, arguments.presentation);
     }
     Ok(failure.as_ref().map_or(status, crate::exit_status).into())
+}
+
+fn warn(warning: &Warning, arguments: &Arguments) {
+    match warning {
+        Warning::RingsShrunk { .. } if is_android() && !arguments.tune => {
+            terminal::warn(format_args!("{warning}; --tune allows more"))
+        }
+        _ => terminal::warn(warning),
+    }
 }

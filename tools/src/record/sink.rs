@@ -37,6 +37,8 @@ pub struct Extras {
 pub struct Recording {
     store: Box<dyn Store>,
     gate: Option<Gate>,
+    /// The app, for as long as its main process has not been seen.
+    missed_app: Option<App>,
     polisher: Polisher,
     failures: Option<Failures>,
     export: Option<SymbolExport>,
@@ -66,6 +68,7 @@ impl Recording {
             stats,
             written,
             status,
+            missed_app: app.clone(),
             gate: app.map(Gate::new),
             polisher: Polisher::live(naming),
             export,
@@ -79,6 +82,11 @@ impl Recording {
         }
     }
 
+    /// The app, if its main process is not in the recording.
+    pub fn missed_app(&self) -> Option<App> {
+        self.missed_app.clone()
+    }
+
     pub fn into_results(self) -> (Stats, Vec<Written>, Option<SymbolExport>) {
         (self.stats, self.written, self.export)
     }
@@ -89,6 +97,9 @@ impl Recording {
         }
         let polished = self.polisher.polish(event);
         let event = polished.as_ref().unwrap_or(event);
+        if let Event::Thread { thread, .. } = event {
+            self.missed_app.take_if(|app| app.is_main(&thread.process));
+        }
         self.stats.add(event);
         self.export.iter_mut().for_each(|export| export.symbols.add(event));
         self.store.write(event)

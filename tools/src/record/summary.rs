@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use ringtap_proto::record::{CallGraph, MAX_STACK_COPY};
-use ringtap_proto::{Cut, Stats};
+use ringtap_proto::Stats;
 use ringtap_recorder::{CopiedDeep, Stop};
 use serde_json::{Value, json};
 
+use super::advice::Situation;
 use crate::options::Arguments;
 use crate::output::{Written, statistics};
-use crate::terminal::{counted, say, warn};
+use crate::terminal::{counted, say, share, warn};
 
 pub struct Summary {
     pub stats: Stats,
@@ -43,14 +43,18 @@ impl Summary {
             ),
             Stop::Ended | Stop::Duration | Stop::Signal => {}
         }
+        let situation = Situation::new(arguments, self.copied_deep.is_some());
         if let Some(package) = arguments.app.as_ref().filter(|_| stats.processes == 0) {
-            warn(format_args!(
-                "no samples, because {package} never ran; start it while recording, or use `ringtap android --launch`"
-            ));
+            warn(format_args!("no samples, because {package} never ran"));
         } else if stats.samples == 0 {
+            let or = if arguments.trace_offcpu {
+                ""
+            } else {
+                ", or add --trace-offcpu to see where it waits"
+            };
             warn(format_args!(
                 "no samples in {seconds:.2} s: the target slept, ended too soon or passed no filter, or \
-             the event never happened; raise -f, or add --trace-offcpu to see where it waits"
+             the event never happened; raise -f{or}"
             ));
         } else {
             say(format_args!(
@@ -71,11 +75,8 @@ impl Summary {
             say(format_args!("{} copied exactly, by BPF", stacks(count)));
         }
         if stats.joined > 0 {
-            let better = if self.copied_deep.is_some() || !would_root_help(arguments) {
-                ""
-            } else {
-                "; root gets exact copies"
-            };
+            let better =
+                if situation.would_root_copy_exactly() { "; root gets exact copies" } else { "" };
             say(format_args!(
                 "{} joined to readings taken just before and after{better}",
                 stacks(stats.joined)
@@ -88,7 +89,7 @@ impl Summary {
                 "threads slept for {sleeping:.2} s in all, and were preempted for {preempted:.2} s"
             ));
         }
-        warn_of_gaps(stats, arguments, self.copied_deep.is_some());
+        warn_of_gaps(stats, situation);
         if arguments.driven {
             return; // the desktop tells of its own files
         }
@@ -109,23 +110,18 @@ impl Summary {
     }
 }
 
-/// Whether privilege is what the exact copy lacks.
-fn would_root_help(arguments: &Arguments) -> bool {
-    !arguments.no_deep_copy && !nix::unistd::geteuid().is_root()
-}
-
 fn samples(count: u64) -> String {
     counted(count, "sample", "samples")
 }
 
-fn warn_of_gaps(stats: &Stats, arguments: &Arguments, has_deep_copy: bool) {
+fn warn_of_gaps(stats: &Stats, situation: Situation) {
     for (&reason, &count) in
         stats.cut.iter().filter(|(_, count)| **count > 2.max(stats.samples / 100))
     {
         warn(format_args!(
             "{} of stacks are cut: {}",
             share(count, stats.samples),
-            advice(reason, arguments, has_deep_copy)
+            situation.explain(reason)
         ));
     }
     if stats.unparsed > 0 {
@@ -163,52 +159,5 @@ fn warn_of_gaps(stats: &Stats, arguments: &Arguments, has_deep_copy: bool) {
             "the kernel throttled sampling {}; lower -f",
             counted(stats.throttled, "time", "times")
         ));
-    }
-}
-
-/// Rounded down, so that only all of them make 100%.
-fn share(part: u64, all: u64) -> String {
-    let permille = part * 1000 / all;
-    format!("{}.{}%", permille / 10, permille % 10)
-}
-
-fn advice(reason: Cut, arguments: &Arguments, has_deep_copy: bool) -> &'static str {
-    match (reason, arguments.call_graph) {
-        (Cut::StackCopyExhausted, _) if has_deep_copy => {
-            "they are deeper than 1 MB, on a stack of the program's own making, or came too fast; lower -f, or try --call-graph dwarf,65528"
-        }
-        (Cut::StackCopyExhausted, _) if arguments.no_deep_copy => {
-            "they are deeper than the kernel's copy; leave out --no-deep-copy, as root"
-        }
-        (Cut::StackCopyExhausted, Some(CallGraph::Dwarf(Some(MAX_STACK_COPY)))) => {
-            "they are deeper than the kernel can copy; `ringtap doctor` says what exact copies need"
-        }
-        (Cut::StackCopyExhausted, _) => {
-            "they are deeper than the kernel's copy; try --call-graph dwarf,65528, and see `ringtap doctor` for exact copies"
-        }
-        (Cut::NoFramePointer, Some(CallGraph::FramePointers)) => {
-            "they end in code without frame pointers, which is often the C library; --call-graph dwarf needs none"
-        }
-        (Cut::NoFramePointer, _) => {
-            "they run through code with neither unwind tables nor frame pointers; build it with -fasynchronous-unwind-tables, or give Java -XX:+PreserveFramePointer"
-        }
-        (Cut::StackUnreadable, _) => {
-            "the kernel could not copy them, as during page faults and exec; -e cpu-clock:u leaves those out"
-        }
-        (Cut::UnsupportedRule | Cut::NoProgress, _) => {
-            "their unwind rules cannot be followed; try --call-graph fp"
-        }
-        (Cut::UnmappedAddress, _) => "they lead outside all known code; try --call-graph fp",
-        (Cut::ImageUnreadable, _) => {
-            "their files are gone, damaged or not yours to read; root can read deleted files"
-        }
-        (Cut::TooDeep, _) => {
-            "they have more than 7,000 frames, which is all that a profile can hold"
-        }
-        (Cut::NotSampled, _) => {
-            "they are of time off the CPU, which began where no stack could be taken; run as root"
-        }
-        (Cut::Unexplained, _) => "the file that they came from does not say why",
-        (Cut::Process32Bit, _) => "32-bit programs are unwound only with --call-graph fp",
     }
 }

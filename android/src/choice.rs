@@ -1,0 +1,237 @@
+//! Which routes are open on a phone, and choosing the best.
+
+use crate::access::Access;
+use crate::route::NOT_THE_RECORDERS;
+use crate::{App, Error, Flag, Phone, Route, simpleperf, traced_perf};
+
+const NO_ROOT: &str = "the phone has no root";
+const NOT_PROFILEABLE: &str = "the app is not profileable";
+/// Android 16 withdrew the right to sample the kernel from `run-as`, and left it to simpleperf.
+const RUN_AS_WITHOUT_KERNEL: u32 = 36;
+
+/// A route, and why no better one was taken.
+pub struct Choice {
+    /// The route.
+    pub route: Route,
+    /// What the user should know of the choice.
+    pub notes: Vec<String>,
+}
+
+/// How far a route can do what is asked. Each text completes the word "because".
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Availability {
+    /// It can.
+    Open,
+    /// It can record, but its stacks would be of little use.
+    Limited(String),
+    /// It does not have this option.
+    Lacks(Flag),
+    /// The app or this release of Android does not offer it.
+    Closed(String),
+    /// It should be open, but the phone refused.
+    Refused(String),
+}
+
+impl Availability {
+    /// Why it is not open.
+    pub fn cause(&self) -> Option<String> {
+        match self {
+            Self::Open => None,
+            Self::Lacks(flag) => Some(format!("{flag} is beyond it")),
+            Self::Limited(cause) | Self::Closed(cause) | Self::Refused(cause) => {
+                Some(cause.clone())
+            }
+        }
+    }
+}
+
+/// What the phone has said of an app.
+struct Answers {
+    debuggable: Access,
+    profileable: Access,
+    is_32_bit: bool,
+}
+
+impl Phone {
+    /// Without an `app`, only root will do.
+    pub fn choose_route(
+        &mut self,
+        app: Option<&App>,
+        forced: Option<Route>,
+        flags: &[Flag],
+    ) -> Result<Choice, Error> {
+        if app.is_none() || forced == Some(Route::Root) {
+            self.find_root(true)?;
+        }
+        let mut notes = Vec::new();
+        let routes = self.routes(app, forced, flags, |note| notes.push(note))?;
+        let is_open = |it: &(Route, Availability)| matches!(it.1, Availability::Open);
+        let is_limited = |it: &(Route, Availability)| matches!(it.1, Availability::Limited(_));
+        let best = routes.iter().position(is_open).or_else(|| routes.iter().position(is_limited));
+        let Some(best) = best else { return Err(self.refusal(app, routes)) };
+        let chosen = routes[best].0;
+        notes.extend(routes[..=best].iter().filter_map(
+            |(route, availability)| match availability {
+                Availability::Open | Availability::Closed(_) => None,
+                Availability::Limited(cause) if *route == chosen => {
+                    Some(format!("the stacks will be of little use, because {cause}"))
+                }
+                Availability::Lacks(flag) => Some(format!(
+                    "{flag} is beyond the {route} route, which would have followed later processes"
+                )),
+                Availability::Limited(cause) | Availability::Refused(cause) => {
+                    Some(format!("not taking the {route} route, because {cause}"))
+                }
+            },
+        ));
+        Ok(Choice { route: chosen, notes })
+    }
+
+    /// Every route, the best first, or `only` one. Trying root may raise a prompt on the phone.
+    /// `warn` hears of each question that the phone did not answer.
+    pub fn routes(
+        &mut self,
+        app: Option<&App>,
+        only: Option<Route>,
+        flags: &[Flag],
+        mut warn: impl FnMut(String),
+    ) -> Result<Vec<(Route, Availability)>, Error> {
+        let answers = app.map(|app| self.ask_about(app, &mut warn)).transpose()?;
+        let routes = Route::ALL.into_iter().filter(|&it| only.is_none_or(|only| only == it));
+        let each = routes.map(|route| {
+            let obstacle = match (route, app.zip(answers.as_ref())) {
+                (Route::Root, _) => self.obstacle_to_root()?,
+                (_, Some((app, answers))) => {
+                    self.missing_feature(route).or_else(|| self.obstacle(route, app, answers))
+                }
+                (_, None) => {
+                    self.missing_feature(route).or_else(|| closed("it records only an app"))
+                }
+            };
+            let is_32_bit = answers.as_ref().is_some_and(|it| it.is_32_bit);
+            let shortfall = || self.shortfall(route, flags, is_32_bit);
+            Ok((route, obstacle.or_else(shortfall).unwrap_or(Availability::Open)))
+        });
+        each.collect()
+    }
+
+    fn ask_about(&self, app: &App, warn: &mut impl FnMut(String)) -> Result<Answers, Error> {
+        let is_32_bit = match self.is_32_bit(app) {
+            Err(error @ Error::Failed { .. }) => {
+                warn(error.to_string());
+                false
+            }
+            answer => answer?,
+        };
+        let (debuggable, profileable) = (self.debuggable(app)?, self.profileable(app)?);
+        Ok(Answers { debuggable, profileable, is_32_bit })
+    }
+
+    fn obstacle_to_root(&mut self) -> Result<Option<Availability>, Error> {
+        match self.find_root(false) {
+            Ok(()) => Ok(self.missing_feature(Route::Root)),
+            Err(Error::NotRooted) => Ok(closed(NO_ROOT)),
+            Err(Error::SuDenied(words)) => {
+                Ok(Some(Availability::Refused(format!("su denied root to the shell ({words})"))))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// What the phone itself lacks.
+    fn missing_feature(&self, route: Route) -> Option<Availability> {
+        let starts_traced_perf =
+            self.has_perf_hooks() || self.property("persist.traced_perf.enable") == "1";
+        match (route, self.abi()) {
+            (Route::Root | Route::RunAs, Err(Error::Only32Bit(abi))) => closed(format!(
+                "the phone runs only 32-bit code ({abi}), and ringtap's recorder is 64-bit"
+            )),
+            (Route::TracedPerf, _) if self.sdk() < 33 => closed("it needs Android 13"),
+            (Route::TracedPerf, _) if !starts_traced_perf => closed(
+                "the kernel has no SELinux hooks for perf events, so traced_perf never starts",
+            ),
+            (Route::Simpleperf, _) if self.sdk() < 29 => closed("it needs Android 10"),
+            _ => None,
+        }
+    }
+
+    /// What keeps a route without root from this app.
+    fn obstacle(&self, route: Route, app: &App, answers: &Answers) -> Option<Availability> {
+        let (access, forbidden) = match route {
+            Route::RunAs => (&answers.debuggable, "the app is not debuggable"),
+            _ => (&answers.profileable, NOT_PROFILEABLE),
+        };
+        match (route, access) {
+            (Route::TracedPerf, _) if self.is_debug_build() => None,
+            (Route::TracedPerf, Access::Failed(_)) if answers.debuggable == Access::Allowed => None,
+            (Route::Simpleperf, _) if app.user() != 0 && self.sdk() < 31 => {
+                closed("before Android 12, it records only the apps of the phone's first user")
+            }
+            (_, Access::Allowed) => None,
+            (_, Access::Forbidden) => closed(forbidden),
+            (_, Access::Failed(words)) => Some(Availability::Refused(words.clone())),
+        }
+    }
+
+    /// What an open route cannot deliver.
+    fn shortfall(&self, route: Route, flags: &[Flag], is_32_bit: bool) -> Option<Availability> {
+        let needs_kernel = |flag: &Flag| match (&*flag.name, &flag.value) {
+            ("-e", Some(events)) => events.split(',').any(|event| event.ends_with(":k")),
+            (name, _) => name == "--trace-offcpu",
+        };
+        let is_taken = |flag: &Flag| {
+            NOT_THE_RECORDERS.contains(&&*flag.name) || simpleperf::takes(flag, self.sdk())
+        };
+        let limited = |cause: &str| Some(Availability::Limited(cause.to_owned()));
+        match route {
+            Route::TracedPerf => traced_perf::lacks(flags).cloned().map(Availability::Lacks),
+            Route::Simpleperf => {
+                flags.iter().find(|it| !is_taken(it)).cloned().map(Availability::Lacks)
+            }
+            _ if is_32_bit => {
+                limited("the app is 32-bit, and ringtap's recorder unwinds only 64-bit code")
+            }
+            Route::RunAs
+                if self.sdk() >= RUN_AS_WITHOUT_KERNEL && flags.iter().any(needs_kernel) =>
+            {
+                limited(
+                    "since Android 16 run-as may not sample the kernel, which is where threads block",
+                )
+            }
+            Route::Root | Route::RunAs => None,
+        }
+    }
+
+    /// Why none of `routes` can be taken.
+    fn refusal(&self, app: Option<&App>, routes: Vec<(Route, Availability)>) -> Error {
+        let package = app.map_or("the phone", |app| &app.package);
+        let is_forbidden = |it: &(Route, Availability)| matches!(&it.1, Availability::Closed(cause) if cause == NOT_PROFILEABLE);
+        let cause = |availability: &Availability| availability.cause().unwrap_or_default();
+        let lacking = routes.iter().rev().find_map(|(route, availability)| match availability {
+            Availability::Lacks(flag) => Some((*route, flag.to_string())),
+            _ => None,
+        });
+        match (&routes[..], lacking, self.abi()) {
+            (_, _, Err(error)) if app.is_none() => error,
+            (_, None, _) if routes.iter().any(is_forbidden) => {
+                Error::NotProfileable(package.to_owned())
+            }
+            ([(route, only)], ..) => Error::RouteClosed { route: *route, cause: cause(only) },
+            (_, Some((route, option)), _) => Error::BeyondRoute { route, option },
+            _ => {
+                let causes =
+                    routes.iter().map(|(route, it)| format!("{route}, because {}", cause(it)));
+                let causes = causes.collect::<Vec<_>>().join("; ");
+                Error::failed(
+                    format!("record {package}"),
+                    format!("every route is closed: {causes}"),
+                )
+            }
+        }
+    }
+}
+
+fn closed(cause: impl Into<String>) -> Option<Availability> {
+    Some(Availability::Closed(cause.into()))
+}

@@ -1,0 +1,165 @@
+//! Giving variables to an app that is restarted: `--setenv`.
+//!
+//! GeckoView reads them from a file. For any other app, zygote starts the main process through the
+//! command in the property `wrap.PKG`.
+
+use std::time::{Duration, Instant};
+
+use crate::access::Access;
+use crate::app::not_answering;
+use crate::link::quote;
+use crate::settings::Change;
+use crate::{App, Error, Job, Phone};
+
+/// The most bytes that a property holds.
+const LONGEST_PROPERTY: usize = 91;
+/// Zygote's child has the app's name for a moment before it runs the wrapping command.
+const WRAPPING: Duration = Duration::from_secs(3);
+
+type Variables = [(String, String)];
+
+impl Phone {
+    /// Gives the check to make once the app runs, unless it is GeckoView's own code that reads them.
+    pub(crate) fn set_environment<'a>(
+        &'a self,
+        job: &mut Job,
+        app: &'a App,
+        variables: &'a Variables,
+    ) -> Result<Option<Arrival<'a>>, Error> {
+        let action = format!("give {} its variables", app.package);
+        if self.has_geckoview(app)? {
+            let changes = self.geckoview_changes(app, variables)?;
+            return changes.into_iter().try_for_each(|it| job.change(&action, it)).map(|()| None);
+        }
+        let words: Vec<_> =
+            variables.iter().map(|(key, value)| format!("{key}={}", quote(value))).collect();
+        let command = words.join(" ");
+        if command.len() > LONGEST_PROPERTY {
+            let cause = "Android allows 91 bytes in all; give fewer variables";
+            return Err(Error::Environment { package: app.package.clone(), cause });
+        }
+        let change = self.set_property(&format!("wrap.{}", app.package), &command)?;
+        job.change(&action, change).map_err(|error| match error {
+            Error::Failed { action, cause } if self.root.is_none() => Error::Failed {
+                action,
+                cause: format!(
+                    "{cause} (--setenv cannot reach an app without root or a userdebug phone)"
+                ),
+            },
+            other => other,
+        })?;
+        let reader = match self.root {
+            None if self.debuggable(app)? == Access::Allowed => app.through("run-as"),
+            _ => String::new(),
+        };
+        Ok(Some(Arrival { phone: self, app, variables, reader, state: State::Unseen }))
+    }
+
+    fn has_geckoview(&self, app: &App) -> Result<bool, Error> {
+        let script = format!("pm path --user {} {}", app.user(), quote(&app.package));
+        let reply = self.link.ask(&script)?;
+        let paths = reply.stdout.lines().filter_map(|line| line.strip_prefix("package:"));
+        let apks: Vec<_> = paths.map(quote).collect();
+        if apks.is_empty() {
+            return Err(not_answering("find the app's APK", &reply));
+        }
+        let script = format!("grep -qF libxul.so {}", apks.join(" "));
+        Ok(self.link.search("look into the app's APK", &script)?.is_some())
+    }
+
+    fn geckoview_changes(&self, app: &App, variables: &Variables) -> Result<Vec<Change>, Error> {
+        let file = quote(&format!("/data/local/tmp/{}-geckoview-config.yaml", app.package));
+        let lines = variables
+            .iter()
+            .map(|(key, value)| format!("  {key}: '{}'\n", value.replace('\'', "''")));
+        let config = quote(&format!("env:\n{}", lines.collect::<String>()));
+        let write = format!("printf %s {config} >{file} && chmod 644 {file}");
+        let earlier = self.link.search("look for GeckoView's file", &format!("[ -e {file} ]"))?;
+        // It may be undone without having been applied.
+        let mut changes = vec![match earlier {
+            Some(_) => Change {
+                apply: format!("mv {file} {file}.earlier && {write}"),
+                undo: format!("[ ! -e {file}.earlier ] || mv {file}.earlier {file}"),
+            },
+            None => Change { apply: write, undo: format!("rm -f {file}") },
+        }];
+        // A release build reads the file only while it is the phone's debug app.
+        if self.debuggable(app)? != Access::Allowed {
+            let set = |package: &str| format!("am set-debug-app --persistent {}", quote(package));
+            let reply = self.link.ask("settings get global debug_app")?;
+            let undo = match reply.stdout.trim() {
+                "null" => "am clear-debug-app".to_owned(),
+                earlier if App::is_package_name(earlier) => set(earlier),
+                _ => return Err(not_answering("ask the phone for its debug app", &reply)),
+            };
+            changes.push(Change { apply: set(&app.package), undo });
+        }
+        Ok(changes)
+    }
+}
+
+/// Checks that the variables have reached the app, since Android may ignore `wrap.PKG`.
+pub struct Arrival<'a> {
+    phone: &'a Phone,
+    app: &'a App,
+    variables: &'a Variables,
+    /// What a command needs before it to read the app's memory, where there is no root.
+    reader: String,
+    state: State,
+}
+
+enum State {
+    Unseen,
+    Unreadable(String),
+    MissingSince(Instant),
+    Arrived,
+}
+
+impl Arrival<'_> {
+    /// Looks at the main process again, and fails once it is clear that it lacks them.
+    pub fn look(&mut self) -> Result<(), Error> {
+        match self.state {
+            State::Arrived => return Ok(()),
+            State::Unreadable(_) if self.phone.root.is_none() && self.reader.is_empty() => {
+                return Ok(());
+            }
+            _ => {}
+        }
+        let Some(pid) = self.app.main_process(&self.phone.link)? else {
+            self.state = State::Unseen;
+            return Ok(());
+        };
+        let script = format!("{} cat /proc/{pid}/environ", self.reader);
+        let reply = self.phone.link.ask(&self.phone.as_root_if_possible(&script))?;
+        let has = |(key, value): &(String, String)| {
+            reply.stdout.split('\0').any(|entry| entry.split_once('=') == Some((key, value)))
+        };
+        self.state = match self.state {
+            _ if !reply.is_ok() => State::Unreadable(reply.words()),
+            _ if self.variables.iter().all(has) => State::Arrived,
+            State::MissingSince(time) if time.elapsed() > WRAPPING => return Err(self.ignored()),
+            State::MissingSince(time) => State::MissingSince(time),
+            _ => State::MissingSince(Instant::now()),
+        };
+        Ok(())
+    }
+
+    /// At the end of the recording. Gives a warning if it could not be told.
+    pub fn conclude(mut self) -> Result<Option<String>, Error> {
+        self.look()?;
+        let cause = match &self.state {
+            State::Arrived => return Ok(None),
+            State::MissingSince(_) => return Err(self.ignored()),
+            State::Unreadable(words) => words,
+            State::Unseen => "its main process does not run",
+        };
+        Ok(Some(format!("cannot check that the variables reached the app: {cause}")))
+    }
+
+    fn ignored(&self) -> Error {
+        Error::Environment {
+            package: self.app.package.clone(),
+            cause: "Android started it without the variables, as some releases ignore the property wrap.PKG; set them in a wrap.sh inside a debuggable APK",
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Stopping an app, and starting one of its activities.
+
+use crate::app::not_answering;
+use crate::link::quote;
+use crate::{App, Error, Link};
+
+const LAUNCHER: &str = "-a android.intent.action.MAIN -c android.intent.category.LAUNCHER";
+
+impl App {
+    /// The name that `am start` takes for an activity, or else for the app's own launcher activity.
+    pub(crate) fn component(&self, link: &Link, activity: Option<&str>) -> Result<String, Error> {
+        let package = &self.package;
+        match activity {
+            Some(whole) if whole.contains('/') => Ok(whole.to_owned()),
+            Some(class) if class.contains('.') => Ok(format!("{package}/{class}")),
+            Some(class) => Ok(format!("{package}/.{class}")),
+            None => self.launcher_activity(link),
+        }
+    }
+
+    /// Where there are several, `resolve-activity` would give the system's chooser.
+    fn launcher_activity(&self, link: &Link) -> Result<String, Error> {
+        let (package, user) = (&self.package, self.user());
+        let query =
+            format!("pm query-activities --brief --user {user} {LAUNCHER} {}", quote(package));
+        let (reply, prefix) = (link.ask(&query)?, format!("{package}/"));
+        let classes = reply.stdout.lines().filter_map(|line| line.trim().strip_prefix(&prefix));
+        match own_activity(package, classes) {
+            Some(class) => Ok(format!("{prefix}{class}")),
+            None if reply.stdout.contains("No activities found") => {
+                Err(Error::NoLauncher(package.clone()))
+            }
+            None => Err(not_answering("list the app's activities", &reply)),
+        }
+    }
+
+    /// Fails if the phone says that there is no such activity.
+    pub(crate) fn check_component(&self, link: &Link, component: &str) -> Result<(), Error> {
+        let (user, name) = (self.user(), quote(component));
+        let reply = link.ask(&format!("pm resolve-activity --brief --user {user} -n {name}"))?;
+        if reply.stdout.contains("No activity found") {
+            return Err(self.launch_error(component, &reply.words()));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn stop(&self, link: &Link) -> Result<(), Error> {
+        let script = format!("am force-stop --user {} {}", self.user(), quote(&self.package));
+        link.run("stop the app", &script).map(drop)
+    }
+
+    /// Older versions of `am` succeed whatever they print.
+    pub(crate) fn start(&self, link: &Link, component: &str) -> Result<(), Error> {
+        let reply =
+            link.ask(&format!("am start --user {} -n {}", self.user(), quote(component)))?;
+        let mut lines = reply.stdout.lines().chain(reply.stderr.lines());
+        if !reply.is_ok() || lines.any(|it| it.starts_with("Error")) {
+            return Err(self.launch_error(component, &reply.words()));
+        }
+        Ok(())
+    }
+
+    fn launch_error(&self, component: &str, words: &str) -> Error {
+        let listing = format!("adb shell dumpsys package {}", quote(&self.package));
+        let cause =
+            format!("{}; `{listing}` lists the app's activities", words.trim_end_matches('.'));
+        Error::Launch { component: component.to_owned(), cause }
+    }
+}
+
+/// Libraries add launcher activities too, as LeakCanary does. The app's own has the class whose name
+/// begins most like the package's, which may have a suffix such as `.debug`.
+fn own_activity<'a>(package: &str, classes: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    classes.min_by_key(|class| {
+        let shared = class.split('.').zip(package.split('.')).take_while(|it| it.0 == it.1).count();
+        (!class.starts_with('.'), class.contains("leakcanary"), std::cmp::Reverse(shared))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_apps_own_activity_is_launched() {
+        let canary = "leakcanary.internal.activity.LeakLauncherActivity";
+        let cases = [
+            ("org.example.app", [canary, ".Main"]),
+            ("org.example.app.debug", ["org.library.Inspector", "org.example.app.Main"]),
+            ("com.example.app", ["com.squareup.leakcanary.DisplayLeakActivity", "io.other.Main"]),
+        ];
+        for (package, [other, own]) in cases {
+            assert_eq!(own_activity(package, [other, own].into_iter()), Some(own));
+            assert_eq!(own_activity(package, [own, other].into_iter()), Some(own));
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The traced-perf route: the sampler of the system's Perfetto.
+
+use crate::app::pgrep;
+use crate::events::perfetto_counter;
+use crate::route::NOT_THE_RECORDERS;
+use crate::{App, Error, Flag, Link, Request, files, messages};
+
+/// The file in the job's directory.
+pub const CONFIG: &str = "traced-perf.config";
+
+/// The first of `flags` that it cannot honour. It has one event, and one rate.
+pub fn lacks(flags: &[Flag]) -> Option<&Flag> {
+    let (mut has_event, mut has_rate) = (false, false);
+    flags.iter().find(|flag| match (&*flag.name, flag.value.as_deref().unwrap_or_default()) {
+        ("-e", event) => {
+            std::mem::replace(&mut has_event, true) || perfetto_counter(event).is_none()
+        }
+        ("-f" | "-c", _) => std::mem::replace(&mut has_rate, true),
+        ("-g", _) | ("--call-graph", "dwarf") => false,
+        (name, _) => !NOT_THE_RECORDERS.contains(&name),
+    })
+}
+
+/// init starts traced_perf only once a trace asks for it, and `--background-wait` does not wait for that.
+pub fn script() -> String {
+    format!(
+        "pid=$(start_trace {CONFIG} {file} --background-wait --txt) || return
+         tries=0
+         while sources=$(perfetto --query </dev/null) && [ \"${{sources#*perfetto.traced_perf}}\" = \"$sources\" ]; do
+           if [ $((tries += 1)) -gt 50 ]; then
+             echo 'traced_perf does not start' >&2
+             stop_trace $pid {file}; rm -f out/{file}; return 1
+           fi
+           sleep 0.1
+         done
+         echo {ready}; read -r _; stop_trace $pid {file}",
+        file = files::TRACED_PERF,
+        ready = messages::READY
+    )
+}
+
+/// traced_perf judges a process once, at its first sample, and may not read the name of one that is
+/// still in zygote's domain. So a scope by name would lose the app's start. This one only leaves out
+/// the processes that cannot become the app's, and the conversion keeps those that did.
+pub fn config(link: &Link, app: &App, request: &Request) -> Result<String, Error> {
+    let value = |name: &str| {
+        request.flags.iter().rfind(|flag| flag.name == name).and_then(|flag| flag.value.as_deref())
+    };
+    let counter = value("-e").and_then(perfetto_counter).unwrap_or("SW_CPU_CLOCK");
+    let rate = value("-c").map_or_else(
+        || format!("frequency: {}", value("-f").unwrap_or("1000")),
+        |it| format!("period: {it}"),
+    );
+    let scope: String =
+        unrelated_processes(link, app)?.iter().map(|pid| format!(" exclude_pid: {pid}")).collect();
+    // The desktop ends the trace. Its own limit is for a connection that hangs.
+    let limit_ms = (request.duration.as_millis() + 3_600_000).min(u32::MAX.into());
+    Ok(format!(
+        r#"duration_ms: {limit_ms}
+buffers {{ size_kb: 65536 }}
+write_into_file: true
+file_write_period_ms: 2000
+data_sources {{ config {{ name: "linux.perf" perf_event_config {{
+  timebase {{ counter: {counter} {rate} }}
+  callstack_sampling {{ scope {{{scope} }} }}
+  ring_buffer_pages: 2048
+  ring_buffer_read_period_ms: 20
+}} }} }}
+data_sources {{ config {{ name: "linux.ftrace" ftrace_config {{
+  ftrace_events: "task/task_newtask"
+  ftrace_events: "task/task_rename"
+}} }} }}
+data_sources {{ config {{ name: "linux.process_stats" process_stats_config {{
+  scan_all_processes_on_start: true
+  record_thread_names: true
+}} }} }}
+"#
+    ))
+}
+
+/// The searches follow the order of a process's life, so that none slips between two of them.
+fn unrelated_processes(link: &Link, app: &App) -> Result<Vec<u32>, Error> {
+    let mut all = pgrep(link, "-f .")?;
+    let unspecialized = pgrep(link, "-f '^(zygote|usap)'")?;
+    let own = pgrep(link, &format!("-u {} -f .", app.uid))?;
+    all.retain(|pid| !unspecialized.contains(pid) && !own.contains(pid));
+    Ok(all)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_has_one_event_of_its_own_and_one_rate() {
+        let cases = [
+            ("-e cycles:u,-f 99,-g,--tune", None),
+            ("-e cycles:k", Some("-e cycles:k")),
+            ("-e cpu-clock,-e cycles", Some("-e cycles")),
+            ("-f 99,-c 5", Some("-c 5")),
+            ("--call-graph dwarf,--trace-offcpu", Some("--trace-offcpu")),
+        ];
+        let flag = |text: &str| {
+            let (name, value) = text.split_once(' ').map_or((text, None), |it| (it.0, Some(it.1)));
+            Flag { name: name.to_owned(), value: value.map(str::to_owned) }
+        };
+        for (options, expected) in cases {
+            let flags: Vec<_> = options.split(',').map(flag).collect();
+            assert_eq!(lacks(&flags).map(Flag::to_string).as_deref(), expected);
+        }
+    }
+}

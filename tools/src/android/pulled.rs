@@ -1,0 +1,125 @@
+//! What a job has left on the phone, copied to the desktop and looked through.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use ringtap_android::{App, Job, files};
+use ringtap_proto::{ArtPart, Event, Frame, Stats};
+use ringtap_unwinder::Naming;
+use tempfile::TempDir;
+
+use crate::convert::Conversion;
+use crate::input::Input;
+
+pub struct Pulled {
+    _scratch: TempDir,
+    pub directory: PathBuf,
+    /// The app that it is of.
+    pub app: Option<App>,
+    /// `None` if the recorder has left no profile.
+    pub survey: Option<Survey>,
+}
+
+/// What a profile holds.
+#[derive(Default)]
+pub struct Survey {
+    pub stats: Stats,
+    /// The pids of the app's main process: several, if it was restarted.
+    pub main_processes: BTreeSet<u32>,
+    /// Of the processes that have samples.
+    pub sampled: BTreeSet<u32>,
+    /// In user mode.
+    pub native_frames: Named,
+    pub java_frames: Named,
+}
+
+/// How many of so many frames have names.
+#[derive(Default)]
+pub struct Named {
+    pub named: u64,
+    pub all: u64,
+}
+
+impl Pulled {
+    pub fn new(job: &Job, naming: &Naming) -> Result<Self> {
+        let scratch =
+            tempfile::tempdir().context("cannot make a temporary directory; set TMPDIR")?;
+        let directory = job.pull(scratch.path())?;
+        let mut pulled = Self { _scratch: scratch, directory, app: job.app()?, survey: None };
+        let Some(profile) = pulled.profile(files::TRACE) else { return Ok(pulled) };
+        let mut survey = Survey::default();
+        let conversion = pulled.conversion(naming.clone());
+        pulled
+            .open(&profile)
+            .and_then(|it| conversion.each_event(&[it], |it| survey.add(it, pulled.app.as_ref())))
+            .context(STAYS)?;
+        pulled.survey = Some(survey);
+        Ok(pulled)
+    }
+
+    /// The `preferred` one of the job's files, or else any profile.
+    pub fn profile(&self, preferred: &str) -> Option<PathBuf> {
+        let names =
+            [preferred, files::TRACE, files::PERF_DATA, files::TRACED_PERF, files::SIMPLEPERF];
+        let names = names.into_iter().flat_map(|name| [name.to_owned(), format!("{name}.partial")]);
+        names.map(|name| self.directory.join(name)).find(|path| has_content(path))
+    }
+
+    /// The app to narrow the profile to. Only traced_perf records other processes too.
+    fn narrowing(&self) -> Option<App> {
+        self.app.clone().filter(|_| has_content(&self.directory.join(files::TRACED_PERF)))
+    }
+
+    pub fn open(&self, profile: &Path) -> Result<Input> {
+        let mut input = Input::open(profile)?;
+        input.app = self.narrowing();
+        Ok(input)
+    }
+
+    pub fn conversion(&self, naming: Naming) -> Conversion {
+        Conversion { only: self.narrowing(), ..Conversion::new(naming) }
+    }
+
+    /// The app, if the profile lacks its main process.
+    pub fn missed_app(&self) -> Option<&App> {
+        self.app
+            .as_ref()
+            .filter(|_| self.survey.as_ref().is_some_and(|it| it.main_processes.is_empty()))
+    }
+}
+
+/// What a failure on the desktop adds to its message.
+pub const STAYS: &str = "the recording stays on the phone for `ringtap android --resume`";
+
+fn has_content(path: &Path) -> bool {
+    path.metadata().is_ok_and(|it| it.len() > 0)
+}
+
+impl Survey {
+    fn add(&mut self, event: &Event, app: Option<&App>) {
+        self.stats.add(event);
+        let process = match event {
+            Event::Sample(sample) => {
+                let stack = &sample.stack;
+                stack.frames.iter().skip(stack.kernel_frames).for_each(|it| self.add_frame(it));
+                self.sampled.insert(sample.thread.process.pid);
+                &sample.thread.process
+            }
+            Event::Thread { thread, .. } => &thread.process,
+            _ => return,
+        };
+        if app.is_some_and(|app| app.is_main(process)) {
+            self.main_processes.insert(process.pid);
+        }
+    }
+
+    fn add_frame(&mut self, frame: &Frame) {
+        let tally = match frame.mapping.as_ref().and_then(|it| it.image.art_part()) {
+            Some(ArtPart::Dex | ArtPart::Jit | ArtPart::Oat) => &mut self.java_frames,
+            Some(ArtPart::Runtime) | None => &mut self.native_frames,
+        };
+        tally.all += 1;
+        tally.named += u64::from(frame.is_named());
+    }
+}
