@@ -220,7 +220,7 @@ impl<'a> Recording<'a> {
             }
         }
         if route == Route::TracedPerf {
-            job.write(traced_perf::CONFIG, traced_perf::config(link, app, request)?.as_bytes())?;
+            traced_perf::configure(job, app, request)?;
         }
         Ok(())
     }

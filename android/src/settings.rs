@@ -41,7 +41,10 @@ impl Phone {
         let set = |value: &str| {
             self.as_root_if_possible(&format!("setprop {} {}", quote(name), quote(value)))
         };
-        Ok(Change { apply: set(value), undo: set(&self.current_property(name)?) })
+        // It may be undone without having been applied.
+        let earlier = self.current_property(name)?;
+        let is_back = format!("[ \"$(getprop {})\" = {} ]", quote(name), quote(&earlier));
+        Ok(Change { apply: set(value), undo: format!("{{ {is_back} || {}; }}", set(&earlier)) })
     }
 
     /// What `--tune` loosens, as far as the shell may. init takes the values when the last property

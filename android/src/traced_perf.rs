@@ -3,10 +3,11 @@
 use crate::app::pgrep;
 use crate::events::perfetto_counter;
 use crate::route::NOT_THE_RECORDERS;
-use crate::{App, Error, Flag, Link, Request, files, messages};
+use crate::{App, Error, Flag, Job, Link, Request, files, messages};
 
-/// The file in the job's directory.
-pub const CONFIG: &str = "traced-perf.config";
+/// The files in the job's directory.
+const CONFIG: &str = "traced-perf.config";
+const RETRY_CONFIG: &str = "retry.config";
 
 /// The first of `flags` that it cannot honour. It has one event, and one rate.
 pub fn lacks(flags: &[Flag]) -> Option<&Flag> {
@@ -33,16 +34,28 @@ pub fn script() -> String {
            fi
            sleep 0.1
          done
-         echo {ready}; read -r _; stop_trace $pid {file}",
+         retry=$(start_trace {RETRY_CONFIG} retry --background-wait --txt)
+         echo {ready}; read -r _
+         [ -z \"$retry\" ] || {{ stop_trace $retry retry; rm -f out/retry; }}
+         stop_trace $pid {file}",
         file = files::TRACED_PERF,
         ready = messages::READY
     )
 }
 
+/// Writes what [`script`] reads.
+pub fn configure(job: &Job, app: &App, request: &Request) -> Result<(), Error> {
+    // The desktop ends the traces. Their own limit is for a connection that hangs.
+    let limit_ms = (request.duration.as_millis() + 3_600_000).min(u32::MAX.into());
+    let limit = format!("duration_ms: {limit_ms}\n");
+    job.write(CONFIG, (limit.clone() + &config(&job.link, app, request)?).as_bytes())?;
+    job.write(RETRY_CONFIG, (limit + &retry_config(app)).as_bytes())
+}
+
 /// traced_perf judges a process once, at its first sample, and may not read the name of one that is
 /// still in zygote's domain. So a scope by name would lose the app's start. This one only leaves out
 /// the processes that cannot become the app's, and the conversion keeps those that did.
-pub fn config(link: &Link, app: &App, request: &Request) -> Result<String, Error> {
+fn config(link: &Link, app: &App, request: &Request) -> Result<String, Error> {
     let value = |name: &str| {
         request.flags.iter().rfind(|flag| flag.name == name).and_then(|flag| flag.value.as_deref())
     };
@@ -53,11 +66,8 @@ pub fn config(link: &Link, app: &App, request: &Request) -> Result<String, Error
     );
     let scope: String =
         unrelated_processes(link, app)?.iter().map(|pid| format!(" exclude_pid: {pid}")).collect();
-    // The desktop ends the trace. Its own limit is for a connection that hangs.
-    let limit_ms = (request.duration.as_millis() + 3_600_000).min(u32::MAX.into());
     Ok(format!(
-        r#"duration_ms: {limit_ms}
-buffers {{ size_kb: 65536 }}
+        r#"buffers {{ size_kb: 65536 }}
 write_into_file: true
 file_write_period_ms: 2000
 data_sources {{ config {{ name: "linux.perf" perf_event_config {{
@@ -76,6 +86,26 @@ data_sources {{ config {{ name: "linux.process_stats" process_stats_config {{
 }} }} }}
 "#
     ))
+}
+
+/// Each data source asks a process for its memory once, by a signal, and on Android 13 only 50 ms
+/// after its first sample. A child that is still in zygote's domain by then cannot answer. But an
+/// answer goes to the oldest source that lacks one, whichever asked. So this second trace, which is
+/// thrown away, has sources that read their samples late, ask again, and unwind nothing.
+fn retry_config(app: &App) -> String {
+    let source = |(frequency, period_ms): (u32, u32)| {
+        format!(
+            r#"data_sources {{ config {{ name: "linux.perf" perf_event_config {{
+  timebase {{ counter: SW_CPU_CLOCK frequency: {frequency} }}
+  callstack_sampling {{ scope {{ target_cmdline: "{0}" target_cmdline: "{0}:*" }} }}
+  ring_buffer_read_period_ms: {period_ms}
+  max_enqueued_footprint_kb: 1
+}} }} }}
+"#,
+            app.package
+        )
+    };
+    format!("buffers {{ size_kb: 64 }}\n{}", [(40, 250), (10, 1000)].map(source).concat())
 }
 
 /// The searches follow the order of a process's life, so that none slips between two of them.
