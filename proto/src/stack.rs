@@ -206,8 +206,9 @@ impl Image {
 
     /// What it is to Android's runtime, by the names that ART and simpleperf give.
     pub fn art_part(&self) -> Option<ArtPart> {
-        let name = self.file_name();
+        let name = self.file_name().trim_end_matches(" (deleted)");
         let caches = [
+            "[JIT ",
             "jit-cache",
             "jit-code-cache",
             "jit-zygote-cache",
@@ -217,10 +218,13 @@ impl Image {
         match name {
             _ if self.kind == ImageKind::Dex => Some(ArtPart::Dex),
             "libart.so" | "libartd.so" | "libart.so.0" => Some(ArtPart::Runtime),
-            _ if name.ends_with(".oat") || name.ends_with(".odex") || name.ends_with(".dex") => {
+            // In the dalvik-cache, compiled code has the name of its dex file.
+            _ if name.ends_with(".dex") && (name.contains('@') || !self.build_id.is_empty()) => {
                 Some(ArtPart::Oat)
             }
+            _ if name.ends_with(".oat") || name.ends_with(".odex") => Some(ArtPart::Oat),
             _ if !self.build_id.is_empty() => None,
+            _ if Self::holds_dex(&self.path) => Some(ArtPart::Dex),
             _ if caches.iter().any(|it| name.contains(it))
                 || name.starts_with("TemporaryFile-") =>
             {

@@ -33,6 +33,7 @@ pub fn dex(bytes: &[u8]) {
     let dex = Dex::new(header, Bytes::copy_from_slice(bytes));
     for offset in (0..bytes.len() as u64).step_by(4) {
         dex.method_at(offset).and_then(|(_, method)| dex.name(method));
+        dex.line(offset);
     }
 }
 
@@ -60,7 +61,7 @@ pub fn art(bytes: &[u8]) {
     let mut files = DexFiles::new(1, Default::default());
     files.update(&entries);
     for address in (0..bytes.len() as u64).step_by(16).chain(words(bytes).step_by(8)) {
-        files.frame(&process, address);
+        files.frame(&process, address).and_then(|frame| files.line(&frame));
     }
 }
 

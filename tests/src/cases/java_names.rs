@@ -1,5 +1,157 @@
-//! The names and source lines of Java frames.
+//! Java frames have their original names and true lines, and ART's frames between them are hidden.
 
-use crate::harness::cases;
+use std::collections::BTreeSet;
 
-cases![];
+use crate::harness::{Reader, Sandbox, cases, tool};
+
+cases![
+    a_mapping_restores_names_in_every_format,
+    a_line_settles_which_method_a_name_means,
+    arts_frames_are_hidden_once_in_every_format,
+];
+
+const FORMATS: [&str; 7] = ["trace", "data", "pftrace", "txt", "folded", "pb.gz", "json.gz"];
+const APP: &str = "/data/app/shop-1";
+const LIBART: &str = "/apex/com.android.art/lib64/libart.so";
+
+/// One sample as `perf script` prints it. `frames` are leaf first, with their files.
+fn paragraph(frames: &[(&str, &str)]) -> String {
+    let lines = frames.iter().map(|(name, file)| format!("\t1000 {name} ({file})\n"));
+    format!("shop 7/7 [000] 1.001000: 1000000 cpu-clock:\n{}\n", lines.collect::<String>())
+}
+
+/// The only stack of a file, leaf first.
+fn only_stack(it: &Sandbox, arguments: &str) -> Vec<String> {
+    let text = it.ok(&format!("./ringtap convert {arguments} -o folded:-")).stdout;
+    let names = text.strip_suffix(" 1\n").unwrap().rsplit(';');
+    names.filter(|it| *it != "shop").map(str::to_owned).collect()
+}
+
+fn a_mapping_restores_names_in_every_format(it: &Sandbox) {
+    let extracted = format!("[anon:dalvik-classes.dex extracted in memory from {APP}/base.apk]");
+    let frames = [
+        ("a.cold", &*format!("{APP}/base.apk!/lib/arm64-v8a/libshop.so"), "a.cold"),
+        ("f<void (int)>::a.a.b()", &format!("{APP}/base.apk"), "f<void (int)>::a.a.b()"),
+        ("a.a.a", &format!("{APP}/base.apk"), "shop.Cart.add | shop.Cart.remove"),
+        ("a.a.b", &format!("{APP}/oat/arm64/base.vdex"), "shop.Cart.pay"),
+        ("a.a.c", "[JIT app cache]", "shop.Item.price"),
+        ("void a.a.b(int)", "/memfd:jit-cache (deleted)", "shop.Cart.pay"),
+        ("a.a.kept", &extracted, "shop.Cart.kept"),
+        ("a.a", &format!("{APP}/oat/arm64/base.odex"), "shop.Till.ring"),
+        ("main", "/system/bin/app_process64", "main"),
+    ];
+    it.write("given.txt", paragraph(&frames.map(|it| (it.0, it.1))));
+    it.write(
+        "mapping.txt",
+        "shop.Cart -> a.a:
+    1:4:void add(int):70:73 -> a
+    5:8:void remove(java.lang.String):80:83 -> a
+    1:1:int shop.Item.weight():5:5 -> b
+    1:1:void pay(int):90 -> b
+    int shop.Item.price() -> c
+shop.Till -> a:
+    void ring() -> a
+",
+    );
+    let (expected, option) = (frames.map(|it| it.2), "--proguard-mapping mapping.txt");
+    assert_eq!(only_stack(it, &format!("given.txt {option}")), expected);
+    for format in FORMATS {
+        it.ok(&format!("./ringtap convert given.txt -o p.{format}"));
+        assert_eq!(only_stack(it, &format!("p.{format} {option}")), expected, "{format}");
+        it.ok(&format!("./ringtap symbolize p.{format} {option} -o named.{format}"));
+        assert_eq!(only_stack(it, &format!("named.{format}")), expected, "{format}");
+        let report = it.ok(&format!("./ringtap report p.{format} {option} --json")).stdout;
+        assert!(expected.iter().all(|name| report.contains(name)), "{format}: {report}");
+    }
+    let trace = it.read(Reader::Perfetto, "named.pftrace");
+    assert_eq!(trace.samples[0].user, expected);
+}
+
+/// The functions and places that `go tool pprof` finds in a file.
+fn lines_in_pprof(it: &Sandbox, file: &str) -> BTreeSet<String> {
+    let go = tool("go").display().to_string();
+    let text = it.ok(&format!("{go} tool pprof -symbolize=none -raw {file}")).stdout;
+    let lines = text.lines().filter_map(|line| {
+        let mut words = line.split_once(" s=")?.0.rsplit(' ');
+        let (file, rest) = words.next()?.split_once(':')?;
+        Some(format!("{} {file}:{}", words.next()?, rest.split(':').next()?))
+    });
+    lines.collect()
+}
+
+fn a_line_settles_which_method_a_name_means(it: &Sandbox) {
+    let frames = [("o.a", 2), ("a.a.b", 9), ("a.a.c", 1), ("a.a.a", 6), ("a.a.a", 2)];
+    let frames = frames.iter().enumerate().map(|(index, (name, line))| {
+        format!("\t{} {name} ({APP}/base.apk)\n  SourceFile:{line}\n", 1000 + index)
+    });
+    it.write(
+        "given.txt",
+        paragraph(&[]).trim_end().to_owned() + "\n" + &frames.collect::<String>(),
+    );
+    it.write(
+        "mapping.txt",
+        r#"# {"id":"com.android.tools.r8.mapping","version":"2.2"}
+shop.Cart -> a.a:
+# {"id":"sourceFile","fileName":"Basket.kt"}
+    1:4:void add(int):70:73 -> a
+    5:8:int shop.Item.price():10:13 -> a
+    5:8:void remove(java.lang.String):80 -> a
+    9:9:void pay():0:0 -> b
+      # {"id":"com.android.tools.r8.outlineCallsite","positions":{"1":10,"2":11},"outline":"Lo;a()V"}
+    10:10:void pay():91:91 -> b
+    11:11:void pay():92:92 -> b
+    1:1:void -$$Nest$mpay(shop.Cart):0:0 -> c
+      # {"id":"com.android.tools.r8.synthesized"}
+shop.Cart$$ExternalSyntheticOutline0 -> o:
+# {"id":"sourceFile","fileName":"R8$$SyntheticClass"}
+# {"id":"com.android.tools.r8.synthesized"}
+    1:2:void m():0:1 -> a
+      # {"id":"com.android.tools.r8.outline"}
+"#,
+    );
+    let expected = [
+        "shop.Cart.pay shop/Basket.kt:92",
+        "shop.Item.price shop/Item.java:11",
+        "shop.Cart.remove shop/Basket.kt:80",
+        "shop.Cart.add shop/Basket.kt:71",
+    ];
+    for input in ["txt", "pftrace", "pb.gz"] {
+        let given = if input == "txt" { "given.txt".to_owned() } else { format!("p.{input}") };
+        it.ok(&format!(
+            "./ringtap convert given.txt -o p.{input}
+             ./ringtap convert {given} --proguard-mapping mapping.txt -o named.pb.gz -o named.data"
+        ));
+        assert_eq!(lines_in_pprof(it, "named.pb.gz"), expected.map(str::to_owned).into());
+        assert_eq!(only_stack(it, "named.pb.gz"), expected.map(|it| it.split(' ').next().unwrap()));
+        let user = &it.read(Reader::Simpleperf, "named.data").samples[0].user;
+        assert_eq!(*user, ["shop.Cart.pay", "shop.Cart.remove", "shop.Cart.add"]);
+    }
+}
+
+fn arts_frames_are_hidden_once_in_every_format(it: &Sandbox) {
+    let [vdex, apk] = ["oat/arm64/base.vdex", "base.apk"].map(|it| format!("{APP}/{it}"));
+    let frames = [
+        ("art::Monitor::Wait(art::Thread*)", LIBART, false),
+        ("art::Object_wait(_JNIEnv*, _jobject*)", LIBART, true),
+        ("art_jni_trampoline", "/system/framework/arm64/boot.oat", false),
+        ("shop.Cart.await", &vdex, true),
+        ("art_quick_invoke_stub", LIBART, false),
+        ("art::ArtMethod::Invoke(art::Thread*)", LIBART, false),
+        ("art::Method_invoke(_JNIEnv*, _jobject*)", LIBART, true),
+        ("art_quick_generic_jni_trampoline", LIBART, false),
+        ("shop.Cart.sum", "[JIT app cache]", true),
+        ("shop.Cart.sum", "[JIT app cache]", true),
+        ("art_quick_osr_stub", LIBART, false),
+        ("mterp_op_goto", LIBART, false),
+        ("shop.Cart.sum", &apk, false),
+        ("art_quick_invoke_static_stub", LIBART, false),
+        ("main", "/system/bin/app_process64", true),
+    ];
+    it.write("raw.txt", paragraph(&frames.map(|it| (it.0, it.1))));
+    assert_eq!(only_stack(it, "raw.txt --show-art-frames"), frames.map(|it| it.0));
+    let expected: Vec<_> = frames.iter().filter(|it| it.2).map(|it| it.0).collect();
+    for format in FORMATS {
+        it.ok(&format!("./ringtap convert raw.txt -o p.{format}"));
+        assert_eq!(only_stack(it, &format!("p.{format}")), expected, "{format}");
+    }
+}

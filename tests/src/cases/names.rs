@@ -6,6 +6,7 @@ use crate::harness::{Reader, Sandbox, cases, need_root, tool};
 cases![
     cpp_is_demangled,
     rust_is_demangled_in_both_schemes,
+    static_functions_lose_their_unique_suffixes,
     dynamic_symbols_serve_without_others,
     kernel_frames_have_the_names_that_perf_gives,
     a_reused_address_gets_its_new_name,
@@ -38,6 +39,31 @@ fn rust_is_demangled_in_both_schemes(it: &Sandbox) {
             );
             assert!(name.contains("long_before_its_end::AndATypeWhoseName"), "{name}");
         }
+    }
+}
+
+fn static_functions_lose_their_unique_suffixes(it: &Sandbox) {
+    it.write(
+        "unique.c",
+        "static volatile long sink;
+         __attribute__((noinline)) static void spin(int step) { while (sink < 200000000) sink += step; }
+         int main(int count, char **words) { spin(count); return 0; }",
+    );
+    for language in ["c", "c++"] {
+        it.compile(
+            "clang",
+            &format!("-x {language} -funique-internal-linkage-names unique.c -o unique"),
+        );
+        it.ok("readelf -sW unique | grep -q 'spin.*[.]__uniq[.]'");
+        it.fold("./unique").assert_chain(&["spin(int)", "main"]);
+    }
+    let tails = ["f.__uniq.12", "g(int) (.__uniq.34.llvm.56)", "h() [clone .__uniq.78]"];
+    let chain = tails.map(|name| format!("\t1000 {name} (/lib/a.so)\n")).concat();
+    it.write("p.txt", format!("a 7/7 [000] 1.001000: 1 cpu-clock:\n{chain}\n"));
+    it.write("p.folded", format!("a;{};{};{} 1\n", tails[2], tails[1], tails[0]));
+    for file in ["p.txt", "p.folded"] {
+        let folded = it.ok(&format!("./ringtap convert {file} -o folded:-")).stdout;
+        assert_eq!(folded, "a;h();g(int);f 1\n");
     }
 }
 

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use ringtap_proto::{Event, Frame, Image, ImageKind, Inventor, Shared, Stack};
+use ringtap_proto::{ArtPart, Event, Frame, Image, ImageKind, Inventor, Shared, Stack};
 use ringtap_unwinder::{Miss, Symbolizer};
 
 use crate::terminal::{self, counted};
@@ -105,13 +105,18 @@ impl Unnamed {
 impl Library {
     /// Its samples, if it lacks lines and nothing else.
     fn without_lines(&self) -> u64 {
-        let could_have = self.image.as_deref().is_some_and(is_file);
+        let could_have = self.image.as_deref().is_some_and(|it| is_file(it) && !is_java(it));
         if could_have && self.unnamed == 0 && !self.has_lines { self.samples } else { 0 }
     }
 }
 
 fn is_file(image: &Image) -> bool {
     matches!(image.kind, ImageKind::Elf | ImageKind::Opaque) && !image.path.starts_with('[')
+}
+
+/// Its frames get their lines while they are recorded, or never.
+fn is_java(image: &Image) -> bool {
+    image.art_part().is_some_and(|it| it != ArtPart::Runtime)
 }
 
 fn key(image: &Option<Shared<Image>>) -> (&str, &[u8]) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use foldhash::HashMap;
-use ringtap_proto::{Frame, Function, Image, ImageKind, Mapping, Shared};
+use ringtap_proto::{Frame, Function, Image, ImageKind, Line, Mapping, Shared};
 
 use super::descriptor::Entry;
 use super::dex::{Dex, HEADER_SIZE, Header};
@@ -81,6 +81,15 @@ impl DexFiles {
             });
             Some(Frame::new(address, Some(mapping.clone()), Some(function.clone())))
         })
+    }
+
+    /// The line of a frame that [`Self::frame`] has given. See [`Dex::line`].
+    pub fn line(&self, frame: &Frame) -> Option<Line> {
+        let mapping = frame.mapping.as_ref()?;
+        let slots = self.slots.range(..=frame.address).rev().take(MAX_CANDIDATES);
+        let mut loaded = slots.filter_map(|(_, slot)| slot.loaded.as_ref()?.as_ref());
+        let (file, _) = loaded.find(|it| it.1.id() == mapping.id())?;
+        file.dex.line(frame.address - mapping.start)
     }
 }
 

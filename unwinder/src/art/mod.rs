@@ -50,7 +50,7 @@ pub struct Art {
     methods: BTreeMap<u64, Method>,
     /// Those that take the place of others, and from when on.
     successors: VecDeque<(u64, Method)>,
-    dex_files: DexFiles,
+    pub dex_files: DexFiles,
 }
 
 impl Art {

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use ringtap_proto::Function;
 
+use super::call_sites::CallSites;
 use super::demangle::demangle;
 use super::listed::Listed;
 use super::plt::Plt;
@@ -16,6 +17,7 @@ use crate::image::{Code, Elf};
 pub struct Symbols {
     /// Those that another program's recording lists.
     pub listed: Listed,
+    pub(super) call_sites: CallSites,
     own: OnceLock<SymbolTable>,
     plt: OnceLock<Plt>,
     debug: OnceLock<SymbolTable>,

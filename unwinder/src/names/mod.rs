@@ -1,7 +1,9 @@
 //! From addresses to functions.
 
+mod call_sites;
 mod demangle;
 pub mod functions;
+pub mod java;
 mod kallsyms;
 mod kernel;
 mod listed;
@@ -9,7 +11,7 @@ mod plt;
 mod stacks;
 mod symbols;
 
-pub use demangle::demangle;
+pub use demangle::{demangle, without_unique_suffix};
 pub use functions::Symbols;
 pub use kallsyms::Kallsyms;
 pub use kernel::{Kernel, KernelLookup};

@@ -5,11 +5,12 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
-use ringtap_proto::{ArtPart, Frame, Function, Shared, Stack, Verdict};
+use ringtap_proto::{ArtPart, Frame, Function, Line, Shared, Stack, Verdict};
 
 use super::demangle::demangle;
-use super::{Kernel, functions};
+use super::{Kernel, call_sites, functions, java};
 use crate::address_space::{AddressSpace, Region};
+use crate::art::Art;
 use crate::image::Code;
 use crate::jit::JitCode;
 
@@ -43,6 +44,7 @@ struct Known {
     /// With whether each has come again.
     stacks: HashMap<(u64, Verdict), (Shared<Stack>, bool)>,
     /// By address and an id: a mapping's, a generated function's or its image's, or else 0.
+    /// Its complement, for a compiled method's frame that [`call_sites`] may have a line for.
     frames: HashMap<(u64, u64), Shared<Frame>>,
     /// By image id, or 0 for the kernel, and start.
     functions: HashMap<(u64, u64), Shared<Function>>,
@@ -80,7 +82,7 @@ impl Stacks {
             region = region
                 .filter(|it| it.mapping.contains(address))
                 .or_else(|| is_user.then(|| space.find(address))?);
-            frames.push(self.frame(address, is_user, region, jit.as_deref_mut()));
+            frames.push(self.frame(address, is_user, region, jit.as_deref_mut(), &frames));
         }
         let of_frames = jit.map(|_| {
             FixedState::with_seed(1).hash_one(frames.iter().map(Shared::id).collect::<Vec<_>>())
@@ -105,19 +107,25 @@ impl Stacks {
         is_user: bool,
         region: Option<&Region>,
         mut jit: Option<&mut JitCode>,
+        callees: &[Shared<Frame>],
     ) -> Shared<Frame> {
         let is_arts = is_user && region.is_none_or(|it| it.code.art_part == Some(ArtPart::Jit));
         if let Some(art) = jit.as_mut().and_then(|jit| jit.art.as_mut()).filter(|_| is_arts)
             && let Some((id, frame)) = art.frame(address, region.is_some())
         {
-            return self.known.frame(id, address, frame);
+            return self.known.art_frame(art, id, frame, region.is_some(), callees);
         }
+        let is_call_site = |code: &&Code| {
+            code.art_part == Some(ArtPart::Oat) && call_sites::is_described(code, callees)
+        };
+        let call_site = region.map(|it| &*it.code).filter(is_call_site);
         let generated = jit.filter(|_| region.is_some_and(|it| it.code.is_generated()));
         let generated = generated.map(|jit| (jit.function(address), &jit.image));
         let id = match &generated {
             Some((function, image)) => function.as_ref().map_or(image.id(), Shared::id),
             None => region.map_or(0, |region| region.mapping.id()),
         };
+        let id = if call_site.is_some() { !id } else { id };
         if let Some(frame) = self.known.frames.get(&(id, address)) {
             return frame.clone();
         }
@@ -136,7 +144,7 @@ impl Stacks {
                 Frame::new(address, self.kernel.mapping(address), function)
             }
         };
-        self.known.frame(id, address, frame)
+        self.known.frame(id, frame, |frame| call_sites::line(call_site?, frame))
     }
 }
 
@@ -155,12 +163,40 @@ impl Known {
             self.stacks.clear();
         }
     }
-    fn frame(&mut self, id: u64, address: u64, frame: Frame) -> Shared<Frame> {
-        let entry = self.frames.entry((id, address)).or_insert_with(|| {
-            self.size += size_of::<Frame>() + OVERHEAD;
-            Shared::new(frame)
+
+    /// `line` is asked only if the frame is new.
+    fn frame(
+        &mut self,
+        id: u64,
+        frame: Frame,
+        line: impl FnOnce(&Frame) -> Option<Line>,
+    ) -> Shared<Frame> {
+        let entry = self.frames.entry((id, frame.address)).or_insert_with(|| {
+            let line = line(&frame);
+            let size_of_line = |it: &Line| OVERHEAD + it.function.len() + it.file.len();
+            self.size += size_of::<Frame>() + OVERHEAD + line.as_ref().map_or(0, size_of_line);
+            Shared::new(Frame { lines: line.into_iter().collect(), ..frame })
         });
         entry.clone()
+    }
+
+    /// `id` and `frame` are what [`Art::frame`] has given.
+    fn art_frame(
+        &mut self,
+        art: &Art,
+        id: u64,
+        frame: Frame,
+        is_compiled: bool,
+        callees: &[Shared<Frame>],
+    ) -> Shared<Frame> {
+        if is_compiled {
+            let code = art.code(frame.address).filter(|it| call_sites::is_described(it, callees));
+            let id = if code.is_some() { !id } else { id };
+            self.frame(id, frame, |frame| call_sites::line(code?, frame))
+        } else {
+            let frame = Frame { address: java::interpreted_address(&frame, callees), ..frame };
+            self.frame(id, frame, |frame| art.dex_files.line(frame))
+        }
     }
 
     fn user_function(&mut self, code: &Code, address: u64) -> Option<Shared<Function>> {

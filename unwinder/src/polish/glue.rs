@@ -2,50 +2,131 @@
 
 use ringtap_proto::{ArtPart, Frame, Shared};
 
-fn part(frame: &Frame) -> Option<ArtPart> {
-    frame.mapping.as_ref()?.image.art_part()
-}
+use crate::names::java::{self, art_part, is_trampoline, without_signature};
 
-fn is_java(frame: &Frame) -> bool {
-    matches!(part(frame), Some(ArtPart::Dex | ArtPart::Jit))
-}
-
-fn is_trampoline(frame: &Frame) -> bool {
-    !is_java(frame) && frame.function.as_ref().is_some_and(|it| it.name.ends_with("jni_trampoline"))
+/// simpleperf takes what was compiled ahead of time for native code.
+fn is_method(frame: &Frame) -> bool {
+    java::is_method(frame) && art_part(frame) != Some(ArtPart::Oat)
 }
 
 fn is_runtime(frame: &Frame) -> bool {
-    part(frame) == Some(ArtPart::Runtime) || is_trampoline(frame)
+    art_part(frame) == Some(ArtPart::Runtime) || is_trampoline(frame)
 }
 
-/// `frames` are leaf first.
+/// Frames that follow one another, and are all the runtime's or all not.
+struct Run<'a> {
+    frames: &'a [Shared<Frame>],
+    calls_method: bool,
+    is_called_by_method: bool,
+}
+
+fn runs(frames: &[Shared<Frame>]) -> Vec<Run<'_>> {
+    let mut end = 0;
+    let runs = frames.chunk_by(|a, b| is_runtime(a) == is_runtime(b)).map(|run| {
+        let calls_method = frames[..end].last().is_some_and(|it| is_method(it));
+        end += run.len();
+        let is_called_by_method = frames.get(end).is_some_and(|it| is_method(it));
+        Run { frames: run, calls_method, is_called_by_method }
+    });
+    runs.collect()
+}
+
+impl Run<'_> {
+    fn is_glue(&self) -> bool {
+        (self.calls_method || self.is_called_by_method) && is_runtime(&self.frames[0])
+    }
+
+    /// Whether it is what [`hide`] leaves of glue: ART's own native methods, without their
+    /// trampolines. Otherwise a method calls only interpreters and entry points, which are not in
+    /// ART's namespace. In a stack that ends among methods, one without a name may be either.
+    fn is_native_method(&self, has_native_root: bool) -> bool {
+        let is_alone = self.frames.len() == 1;
+        let may_be_native = |frame: &Shared<Frame>| match frame.name() {
+            _ if !frame.is_named() => is_alone && has_native_root,
+            name => name.starts_with("art::") && (is_alone || name.contains("(_JNIEnv*")),
+        };
+        self.is_called_by_method && self.frames.iter().all(may_be_native)
+    }
+
+    fn shown(&self) -> impl Iterator<Item = &Shared<Frame>> {
+        let (is_glue, mut callers) = (self.is_glue(), self.frames.iter().skip(1));
+        // What a trampoline calls is a native method, even if it is one of ART's.
+        self.frames
+            .iter()
+            .filter(move |_| callers.next().is_some_and(|caller| is_trampoline(caller)) || !is_glue)
+    }
+}
+
+/// `frames` are leaf first. Text does not say whether its stacks have been through this already,
+/// here or in simpleperf, so those that look like its result are left alone.
 pub fn hide(frames: &mut Vec<Shared<Frame>>) {
-    if !frames.iter().any(|frame| is_java(frame)) {
+    if !frames.iter().any(|frame| is_method(frame)) {
         return;
     }
-    let (mut kept, mut start) = (Vec::new(), 0);
-    for run in frames.chunk_by(|a, b| is_runtime(a) == is_runtime(b)) {
-        let neighbours = [frames[..start].last(), frames.get(start + run.len())];
-        let is_glue = is_runtime(&run[0]) && neighbours.into_iter().flatten().any(|it| is_java(it));
-        // What a trampoline calls is a native method, even if it is one of ART's.
-        let is_called = |index: usize| run.get(index + 1).is_some_and(|it| is_trampoline(it));
-        kept.extend(
-            run.iter().enumerate().filter(|it| !is_glue || is_called(it.0)).map(|it| it.1.clone()),
-        );
-        start += run.len();
+    let (runs, has_native_root) = (runs(frames), frames.last().is_some_and(|it| !is_method(it)));
+    if runs.iter().all(|run| !run.is_glue() || run.is_native_method(has_native_root)) {
+        return;
     }
+    let mut shown: Vec<_> = runs.iter().flat_map(Run::shown).cloned().collect();
     // The interpreter hands a method over to its compiled form, which is no recursion.
-    let is_handover = |inner: &Frame, outer: &Frame| {
-        (part(inner), part(outer)) == (Some(ArtPart::Jit), Some(ArtPart::Dex))
-            && method(&inner.name()) == outer.name()
-    };
-    let stays =
-        |index: usize| kept.get(index + 1).is_none_or(|outer| !is_handover(&kept[index], outer));
-    *frames =
-        (0..kept.len()).filter(|&index| stays(index)).map(|index| kept[index].clone()).collect();
+    let mut callee = None::<Shared<Frame>>;
+    shown.retain(|frame| {
+        !callee.replace(frame.clone()).is_some_and(|callee| {
+            (art_part(&callee), art_part(frame)) == (Some(ArtPart::Jit), Some(ArtPart::Dex))
+                && without_signature(&callee.name()) == frame.name()
+        })
+    });
+    *frames = shown;
 }
 
-/// Older versions give a compiled method as `void package.Class.method(int)`.
-pub fn method(name: &str) -> &str {
-    name.split_once('(').and_then(|it| it.0.rsplit_once(' ')).map_or(name, |it| it.1)
+#[cfg(test)]
+mod tests {
+    use ringtap_proto::Inventor;
+
+    /// Stacks are leaf first, with a letter for the library before each name.
+    fn hidden(stack: &str) -> String {
+        let mut inventor = Inventor::default();
+        let libraries =
+            [("r:", "libart.so"), ("d:", "a.jar"), ("j:", "[JIT app cache]"), ("o:", "a.odex")];
+        let frames = stack.split(' ').map(|word| {
+            let known = libraries.iter().find(|it| word.starts_with(it.0));
+            known.map_or(("libc.so", word), |it| (it.1, &word[2..]))
+        });
+        let mut frames = frames.map(|(path, name)| inventor.frame(path, name)).collect();
+        super::hide(&mut frames);
+        let words = frames.iter().map(|frame| {
+            let path = &frame.mapping.as_ref().unwrap().image.path;
+            let letter = libraries.iter().find(|it| it.1 == path).map_or("", |it| it.0);
+            format!("{letter}{}", frame.name())
+        });
+        words.collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn glue_is_hidden_once() {
+        for (raw, expected) in [
+            ("j:A.b r:art_quick_invoke_stub r:art::Invoke j:A.a", "j:A.b j:A.a"),
+            ("malloc r:art::Alloc r:art_quick_alloc j:A.a", "malloc j:A.a"),
+            ("r:nterp_op_add d:A.b r:nterp_helper d:A.a", "d:A.b d:A.a"),
+            ("r:libart.so+0x1 d:A.b r:libart.so+0x2 d:A.a", "d:A.b d:A.a"),
+            ("f j:art_jni_trampoline j:A.a r:stub main", "f j:A.a main"),
+            (
+                "r:art::Wait r:art::Object_wait o:art_jni_trampoline j:A.a",
+                "r:art::Object_wait j:A.a",
+            ),
+            (
+                "r:libart.so+0x1 o:art_jni_trampoline j:A.a r:libart.so+0x2 main",
+                "r:libart.so+0x1 j:A.a main",
+            ),
+            ("j:A.a r:art_quick_osr_stub d:A.a r:mterp d:A.a", "j:A.a d:A.a"),
+            ("r:art::Collect r:art::Run main", "r:art::Collect r:art::Run main"),
+            (
+                "r:art::JNI::Get r:art::Check d:shop::f() d:A.a",
+                "r:art::JNI::Get r:art::Check d:shop::f() d:A.a",
+            ),
+        ] {
+            assert_eq!(hidden(raw), expected);
+            assert_eq!(hidden(expected), expected);
+        }
+    }
 }

@@ -2,15 +2,17 @@
 
 mod glue;
 mod proguard;
+mod retrace;
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use ringtap_proto::{ArtPart, Event, Frame, Function, Header, Image, Mapping, Shared, Stack};
+use ringtap_proto::{Event, Frame, Function, Header, Sample, Shared, Stack};
 
 pub use self::proguard::Proguard;
+use self::retrace::Retracer;
 use crate::image::Search;
-use crate::names::demangle;
+use crate::names::{demangle, java, without_unique_suffix};
 use crate::symbolizer::Answer;
 use crate::{ReadFiles, SymbolPaths, Symbolizer};
 
@@ -52,11 +54,13 @@ impl Naming {
 
 /// Applies a [`Naming`] to a stream.
 pub struct Polisher {
-    proguard: Arc<Proguard>,
     symbolizer: Option<(Arc<Symbolizer>, Search)>,
+    /// For native names that another program has written.
+    respell: Option<fn(&str) -> String>,
     shows_art_frames: bool,
-    hides_glue: bool,
-    demangles: bool,
+    /// Whether stacks may be as ART has them.
+    expects_art: bool,
+    retracer: Retracer,
     /// By id. Those that need no change are `None`.
     stacks: HashMap<u64, Option<Shared<Stack>>>,
     frames: HashMap<u64, Option<Shared<Frame>>>,
@@ -67,14 +71,13 @@ pub struct Polisher {
 impl Polisher {
     /// For a recording that is being made, which has sought its symbols already.
     pub fn live(naming: &Naming) -> Self {
-        let (symbolizer, hides_glue, demangles, stacks, frames, functions) = Default::default();
-        let (proguard, shows_art_frames) = (Arc::clone(&naming.proguard), naming.show_art_frames);
+        let (symbolizer, respell, expects_art, stacks, frames, functions) = Default::default();
         Self {
-            proguard,
             symbolizer,
-            shows_art_frames,
-            hides_glue,
-            demangles,
+            respell,
+            shows_art_frames: naming.show_art_frames,
+            expects_art,
+            retracer: Retracer::new(Arc::clone(&naming.proguard)),
             stacks,
             frames,
             functions,
@@ -83,14 +86,10 @@ impl Polisher {
 
     /// From now on, a live recording's stacks may run through ART.
     pub fn expect_art(&mut self) {
-        self.hides_glue = !self.shows_art_frames;
+        self.expects_art = true;
     }
 
-    fn renames(&self) -> bool {
-        self.demangles || self.symbolizer.is_some() || !self.proguard.is_empty()
-    }
-
-    /// For a file. Our own has had its glue hidden, and a second time would take native methods too.
+    /// For a file. Our own has the frames of ART that its user wanted.
     pub fn of_file(naming: &Naming, header: &Header) -> Self {
         // Our recorder has looked in the usual places already.
         let may_find = header.is_imported || naming.has_sources();
@@ -100,38 +99,64 @@ impl Polisher {
                 .clone()
                 .filter(|_| may_find)
                 .map(|it| (it, naming.search())),
-            hides_glue: header.is_imported && !naming.show_art_frames,
-            demangles: header.is_imported,
+            respell: match (header.is_imported, header.kernel_release.is_empty()) {
+                (true, _) => Some(|name| demangle(name.as_bytes())),
+                // Folded stacks and Studio's files do not say who wrote them, or on what kernel.
+                (false, true) => Some(|name| without_unique_suffix(name).into()),
+                (false, false) => None,
+            },
+            expects_art: header.is_imported,
             ..Self::live(naming)
         }
     }
 
-    /// The event as it should be written, if that is different.
-    pub fn polish(&mut self, event: &Event) -> Option<Event> {
-        let Event::Sample(sample) = event else { return None };
-        if !self.hides_glue && !self.renames() {
-            return None;
-        }
-        if self.stacks.len().max(self.frames.len()) >= MAX_KNOWN {
-            (self.stacks, self.frames, self.functions) = Default::default();
-        }
-        let stack = self.stacks.get(&sample.stack.id()).cloned().unwrap_or_else(|| {
-            let stack = self.stack(&sample.stack);
-            self.stacks.insert(sample.stack.id(), stack.clone());
-            stack
-        });
-        Some(Event::Sample(ringtap_proto::Sample { stack: stack?, ..sample.clone() }))
+    fn names_frames(&self) -> bool {
+        self.expects_art || self.respell.is_some() || self.symbolizer.is_some()
     }
 
+    /// The event as it should be written, if that is different.
+    pub fn polish(&mut self, event: &Event) -> Option<Event> {
+        if !self.names_frames() && self.retracer.is_idle() {
+            return None;
+        }
+        if self.stacks.len().max(self.frames.len()).max(self.retracer.size()) >= MAX_KNOWN {
+            (self.stacks, self.frames, self.functions) = Default::default();
+            self.retracer.forget();
+        }
+        match event {
+            Event::Sample(sample) => {
+                let stack = self.stacks.get(&sample.stack.id()).cloned().unwrap_or_else(|| {
+                    let stack = self.stack(&sample.stack);
+                    self.stacks.insert(sample.stack.id(), stack.clone());
+                    stack
+                });
+                Some(Event::Sample(Sample { stack: stack?, ..sample.clone() }))
+            }
+            Event::Names { time, frames } if !self.retracer.is_idle() => {
+                let retraced = frames.iter().flat_map(|frame| {
+                    let mut alone = vec![Shared::new(frame.clone())];
+                    self.retracer.stack(&mut alone);
+                    alone.pop().as_deref().cloned()
+                });
+                Some(Event::Names { time: *time, frames: retraced.collect() })
+            }
+            _ => None,
+        }
+    }
+
+    /// Glue is told by its native names, and by the obfuscated names of the methods around it.
     fn stack(&mut self, stack: &Stack) -> Option<Shared<Stack>> {
         let mut frames = stack.frames.to_vec();
-        if self.hides_glue {
-            glue::hide(&mut frames);
-        }
-        if self.renames() {
+        if self.names_frames() {
             frames
                 .iter_mut()
                 .for_each(|frame| *frame = self.frame(frame).unwrap_or_else(|| frame.clone()));
+        }
+        if self.expects_art && !self.shows_art_frames {
+            glue::hide(&mut frames);
+        }
+        if !self.retracer.is_idle() {
+            self.retracer.stack(&mut frames);
         }
         let is_same = frames.iter().map(Shared::id).eq(stack.frames.iter().map(Shared::id));
         (!is_same).then(|| Shared::new(Stack { frames: frames.into(), ..*stack }))
@@ -141,28 +166,40 @@ impl Polisher {
         if let Some(known) = self.frames.get(&frame.id()) {
             return known.clone();
         }
-        let polished = self.polished(frame).map(Shared::new);
-        self.frames.insert(frame.id(), polished.clone());
-        polished
+        let named = self.named(frame).map(Shared::new);
+        self.frames.insert(frame.id(), named.clone());
+        named
     }
 
-    fn polished(&mut self, frame: &Frame) -> Option<Frame> {
-        let mapping = frame.mapping.as_ref()?;
-        let named = frame.function.as_ref().filter(|_| frame.is_named());
-        let Answer { function: found, mut lines } =
-            self.resolve(frame, mapping).unwrap_or_default();
-        let changed = match (named, found) {
-            (Some(function), _) => self.renamed(function, &mapping.image).map(Shared::new),
-            (None, Some((range, name))) => {
-                let (start, size) = (range.start, range.end.wrapping_sub(range.start));
-                let new = || Shared::new(Function { name: name.to_string(), start, size });
-                Some(self.functions.entry((mapping.image.id(), start)).or_insert_with(new).clone())
-            }
-            (None, None) => None,
+    /// The frame with what it lacked, and with our spelling, if that is different.
+    fn named(&mut self, frame: &Frame) -> Option<Frame> {
+        let Answer { function: found, mut lines } = self.resolve(frame).unwrap_or_default();
+        let spelled = |name: &str| match self.respell {
+            _ if java::is_method(frame) => java::without_signature(name).to_owned(),
+            Some(respell) => respell(name),
+            None => name.to_owned(),
         };
         if !frame.lines.is_empty() || lines.iter().all(|line| line.file.is_empty()) {
-            changed.as_ref()?;
             lines = frame.lines.to_vec();
+            lines.iter_mut().for_each(|it| it.function = spelled(&it.function).into());
+        }
+        let named = frame.function.as_ref().filter(|_| frame.is_named());
+        let changed = match (named, found, &frame.mapping) {
+            (Some(function), ..) => Some(spelled(&function.name))
+                .filter(|name| *name != function.name)
+                .map(|name| Shared::new(Function { name, ..**function })),
+            (None, Some((range, name)), Some(mapping)) => {
+                let (start, size) = (range.start, range.end.wrapping_sub(range.start));
+                let new = || Shared::new(Function { name: spelled(&name), start, size });
+                let known = self.functions.get(&(mapping.image.id(), start)).cloned();
+                let function = known.unwrap_or_else(new);
+                self.functions.insert((mapping.image.id(), start), function.clone());
+                Some(function)
+            }
+            _ => None,
+        };
+        if changed.is_none() && lines == *frame.lines {
+            return None;
         }
         let function = changed.or_else(|| frame.function.clone());
         let mut frame = Frame::new(frame.address, frame.mapping.clone(), function);
@@ -175,22 +212,15 @@ impl Polisher {
         Some(frame)
     }
 
-    fn resolve(&self, frame: &Frame, mapping: &Mapping) -> Option<Answer> {
-        let (symbolizer, search) = self.symbolizer.as_ref()?;
+    fn resolve(&self, frame: &Frame) -> Option<Answer> {
+        let ((symbolizer, search), mapping) =
+            self.symbolizer.as_ref().zip(frame.mapping.as_ref())?;
+        // A compiled method's line table is right only at some addresses: see `names::call_sites`.
+        let takes_lines = !java::is_method(frame);
         let lacks_name = !frame.is_named();
-        let lacks_lines = symbolizer.wants_lines() && frame.lines.is_empty();
-        (lacks_name || lacks_lines)
-            .then(|| symbolizer.resolve(search, mapping, frame.address, lacks_name))?
-    }
-
-    fn renamed(&self, function: &Function, image: &Image) -> Option<Function> {
-        let name = match image.art_part() {
-            Some(ArtPart::Dex | ArtPart::Jit | ArtPart::Oat) => {
-                let method = glue::method(&function.name);
-                self.proguard.original(method).unwrap_or_else(|| method.to_owned())
-            }
-            _ => demangle(Some(&function.name).filter(|_| self.demangles)?.as_bytes()),
-        };
-        (name != function.name).then_some(Function { name, ..*function })
+        let lacks_lines = takes_lines && symbolizer.wants_lines() && frame.lines.is_empty();
+        let answer = (lacks_name || lacks_lines)
+            .then(|| symbolizer.resolve(search, mapping, frame.address, lacks_name))??;
+        Some(if takes_lines { answer } else { Answer { lines: Vec::new(), ..answer } })
     }
 }

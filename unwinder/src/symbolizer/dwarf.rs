@@ -60,6 +60,15 @@ impl Dwarf {
         });
         lines.split_off(lines.len().saturating_sub(MAX_LINES))
     }
+
+    /// The row of the line table that covers `address`: where it starts, its file and its line.
+    pub fn row(&self, address: u64) -> Option<(u64, String, u32)> {
+        self.parsed.with_dependent(|_, context| {
+            let mut rows = context.find_location_range(address, address.checked_add(1)?).ok()?;
+            let (start, _, location) = rows.next()?;
+            Some((start, location.file?.to_owned(), location.line?))
+        })
+    }
 }
 
 fn sections(elf: &Elf) -> Option<DwarfSections<Bytes>> {

@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use foldhash::HashMap;
 use ringtap_proto::{Image, ImageKind, Line, Mapping};
 
+pub(crate) use self::dwarf::Dwarf;
 pub use self::file::SymbolFile;
 pub(crate) use self::layout::Layout;
 use self::library::Library;
