@@ -136,7 +136,11 @@ impl Delivery {
                 .collect::<Result<_>>()?;
             conversion.write_all(&inputs, &targets, None)?;
         }
-        let mut summary = summary.unwrap_or_else(|| summarize(stats));
+        // Our own recorder has given its summary, unless the connection was lost.
+        if summary.is_none() || route.is_none() {
+            summarize(stats);
+        }
+        let mut summary = summary.unwrap_or_else(|| statistics::json(stats));
         let (mut written, samples) = (Vec::new(), summary["samples"].as_u64().unwrap_or(0));
         for (destination, mut file) in self.outputs {
             file.commit(None)?;
@@ -152,8 +156,7 @@ impl Delivery {
     }
 }
 
-/// For a recorder that has left no summary of its own.
-fn summarize(stats: &Stats) -> Value {
+fn summarize(stats: &Stats) {
     terminal::say(format_args!(
         "{} from {}; {} of stacks whole, {} lost",
         counted(stats.samples, "sample", "samples"),
@@ -165,5 +168,4 @@ fn summarize(stats: &Stats) -> Value {
             counted(stats.lost(), "sample", "samples")
         }
     ));
-    statistics::json(stats)
 }

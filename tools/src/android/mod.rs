@@ -6,6 +6,7 @@ mod delivery;
 mod flags;
 pub mod habits;
 mod pulled;
+mod stacks;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use ringtap_android::{App, Job, files};
@@ -9,6 +10,7 @@ use ringtap_proto::{ArtPart, Event, Frame, Stats};
 use ringtap_unwinder::Naming;
 use tempfile::TempDir;
 
+use super::stacks::StackRewriter;
 use crate::convert::Conversion;
 use crate::input::Input;
 
@@ -19,6 +21,8 @@ pub struct Pulled {
     pub app: Option<App>,
     /// `None` if the recorder has left no profile.
     pub survey: Option<Survey>,
+    /// `None` once it is known that no stack needs it, so that a trace can be copied unread.
+    rewriter: Option<Rc<StackRewriter>>,
 }
 
 /// What a profile holds.
@@ -46,7 +50,10 @@ impl Pulled {
         let scratch =
             tempfile::tempdir().context("cannot make a temporary directory; set TMPDIR")?;
         let directory = job.pull(scratch.path())?;
-        let mut pulled = Self { _scratch: scratch, directory, app: job.app()?, survey: None };
+        let rewriter =
+            Some(Rc::new(StackRewriter::new(directory.join(files::SIMPLEPERF).exists())));
+        let mut pulled =
+            Self { _scratch: scratch, directory, app: job.app()?, survey: None, rewriter };
         let Some(profile) = pulled.profile(files::TRACE) else { return Ok(pulled) };
         let mut survey = Survey::default();
         let conversion = pulled.conversion(naming.clone());
@@ -55,6 +62,7 @@ impl Pulled {
             .and_then(|it| conversion.each_event(&[it], |it| survey.add(it, pulled.app.as_ref())))
             .context(STAYS)?;
         pulled.survey = Some(survey);
+        pulled.rewriter.take_if(|it| !it.has_rewritten());
         Ok(pulled)
     }
 
@@ -78,7 +86,9 @@ impl Pulled {
     }
 
     pub fn conversion(&self, naming: Naming) -> Conversion {
-        Conversion { only: self.narrowing(), ..Conversion::new(naming) }
+        let rewrite =
+            self.rewriter.clone().map(|it| Box::new(move |stack: &_| it.rewrite(stack)) as _);
+        Conversion { only: self.narrowing(), rewrite, ..Conversion::new(naming) }
     }
 
     /// The app, if the profile lacks its main process.

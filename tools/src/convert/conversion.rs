@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use ringtap_android::App;
 use ringtap_proto::pprof::PprofWriter;
-use ringtap_proto::{Clocks, Event, Header, Sample, Writer};
+use ringtap_proto::{Clocks, Event, Header, Sample, Shared, Stack, Writer};
 use ringtap_unwinder::Naming;
 
 use super::PprofOptions;
@@ -20,6 +20,7 @@ const WRITER_MEMORY: usize = 64 << 20;
 
 type Target<'a> = (Format, &'a StagedFile);
 pub type Visitor<'a> = Option<&'a mut dyn FnMut(&Event)>;
+pub type Rewrite = Box<dyn Fn(&Shared<Stack>) -> Shared<Stack>>;
 
 /// How inputs become outputs.
 pub struct Conversion {
@@ -27,6 +28,8 @@ pub struct Conversion {
     pub naming: Naming,
     /// The app whose processes are kept, if not all are.
     pub only: Option<App>,
+    /// What becomes of each stack, if anything.
+    pub rewrite: Option<Rewrite>,
     pub selection: Selection,
     pub pprof: PprofOptions,
 }
@@ -34,8 +37,8 @@ pub struct Conversion {
 impl Conversion {
     /// Keeps everything, in the usual presentation.
     pub fn new(naming: Naming) -> Self {
-        let (presentation, only, selection, pprof) = Default::default();
-        Self { presentation, naming, only, selection, pprof }
+        let (presentation, only, rewrite, selection, pprof) = Default::default();
+        Self { presentation, naming, only, rewrite, selection, pprof }
     }
 
     /// Writes all `inputs` into `file`. Returns how many samples they hold, unless packets were
@@ -87,6 +90,7 @@ impl Conversion {
             let changes = !is_trace
                 || self.naming.has_sources()
                 || self.only.is_some()
+                || self.rewrite.is_some()
                 || !self.selection.keeps_all();
             let merged =
                 changes.then(|| Merged::open(alone, &self.naming, clocks, &self.selection));
@@ -130,7 +134,14 @@ impl Conversion {
                     Some(Event::Sample(Sample { thread, .. }) | Event::Thread { thread, .. }),
                     Some(app),
                 ) if !app.owns(&thread.process) => {}
-                (event, _) => return Ok(event),
+                (mut event, _) => {
+                    if let (Some(Event::Sample(sample)), Some(rewrite)) =
+                        (&mut event, &self.rewrite)
+                    {
+                        sample.stack = rewrite(&sample.stack);
+                    }
+                    return Ok(event);
+                }
             }
         }
     }
@@ -163,6 +174,9 @@ impl Conversion {
         targets: &[Target<'_>],
         mut visit: Visitor<'_>,
     ) -> Result<u64> {
+        if let Some(app) = &self.only {
+            merged.header.metadata.push((Header::PACKAGE_KEY.to_owned(), app.package.clone()));
+        }
         let writers =
             targets.iter().map(|&it| Ok((self.writer(it, &merged.header, inputs)?, it.1)));
         let mut writers = writers.collect::<Result<Vec<_>>>()?;

@@ -17,6 +17,7 @@ use clap::ArgMatches;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{Pid, geteuid};
 use ringtap_android::{App, Link, Phone, Tuned};
+use ringtap_proto::Header;
 use ringtap_recorder::{Session, Warning, is_android};
 
 use self::failures::Failures;
@@ -55,7 +56,7 @@ pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCo
     let app = package.map(|package| App::find(&Link::Local, package)).transpose()?;
     app.iter().for_each(|app| request::narrow(&mut options, app));
     let phone = is_android().then(|| Phone::open(Link::Local).ok()).flatten();
-    let package = arguments.app.iter().map(|it| ("app_package_name".to_owned(), it.clone()));
+    let package = arguments.app.iter().map(|it| (Header::PACKAGE_KEY.to_owned(), it.clone()));
     options.metadata.splice(..0, phone.iter().flat_map(Phone::metadata).chain(package));
     // In an app, whoever started us has changed the settings.
     let mut tuned = match &phone {
