@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 
 pub use cgroup::Cgroup;
 pub use guest::package;
+pub use phone::Phone;
 pub use profile::Profile;
 pub use readers::{Reader, number, sql};
 pub use sandbox::{Job, Run, Sandbox};
