@@ -23,7 +23,8 @@ pub struct Frames<'a> {
 }
 
 fn image(path: String) -> Shared<Image> {
-    if vocabulary::is_jit_cache(&path) {
+    // In simpleperf's names for ART's caches, one address may hold several methods in turn.
+    if path.starts_with("[JIT ") {
         return Shared::new(Image { path, build_id: Vec::new(), kind: ImageKind::Generated });
     }
     rebuilt::image(&path, Vec::new())

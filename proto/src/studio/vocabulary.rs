@@ -1,7 +1,7 @@
 //! How the parts of our model are said in simpleperf's terms, in both directions.
 
 use super::schema::{self, MetaInfo, UnwindingResult};
-use crate::{ArtPart, Cut, EventType, Header, Image, ImageKind, Verdict};
+use crate::{ArtPart, Cut, EventType, Header, Image, Verdict};
 
 /// The path of the addresses that lie in no mapping.
 pub const UNKNOWN_PATH: &str = "unknown";
@@ -57,19 +57,11 @@ pub fn header(meta_info: MetaInfo) -> Header {
     }
 }
 
-/// Whether `path` is one of simpleperf's names for the methods that ART has compiled.
-pub fn is_jit_cache(path: &str) -> bool {
-    path.starts_with("[JIT ")
-}
-
 /// As in simpleperf, methods that were compiled ahead of time count as native.
 pub fn execution_type(image: &Image) -> i32 {
     match image.art_part() {
         Some(ArtPart::Dex) => schema::INTERPRETED_JVM_METHOD,
         Some(ArtPart::Jit) => schema::JIT_JVM_METHOD,
-        _ if image.kind == ImageKind::Generated && is_jit_cache(&image.path) => {
-            schema::JIT_JVM_METHOD
-        }
         _ => schema::NATIVE_METHOD,
     }
 }

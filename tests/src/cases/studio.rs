@@ -12,6 +12,7 @@ cases![
     our_files_of_phones_have_simpleperfs_samples,
     a_thread_that_never_returns_keeps_its_last_stack,
     cuts_losses_and_inlined_functions_survive,
+    a_proguard_mapping_restores_its_names,
     other_files_called_trace_are_refused_by_name,
 ];
 
@@ -103,7 +104,18 @@ fn we_read_simpleperfs_files_of_phones_stack_for_stack(it: &Sandbox) {
         let [theirs, ours] =
             ["theirs.trace", "copy.trace"].map(|file| contents(&it.read(Reader::Studio, file)));
         assert_eq!(ours.len(), theirs.len(), "{recording}");
-        ours.iter().zip(&theirs).for_each(|it| assert_eq!(it.0, it.1, "{recording}"));
+        for (ours, theirs) in ours.iter().zip(&theirs) {
+            assert_eq!(
+                (ours.0, ours.1, ours.2, ours.3.len()),
+                (theirs.0, theirs.1, theirs.2, theirs.3.len()),
+                "{recording}"
+            );
+            for (ours, theirs) in ours.3.iter().zip(&theirs.3) {
+                // Old versions of ART give a method as `void package.Class.method(int)`.
+                let is_same_method = ours.contains('.') && theirs.contains(&format!(" {ours}("));
+                assert!(ours == theirs || is_same_method, "{recording}: {ours}, and not {theirs}");
+            }
+        }
     }
 }
 
@@ -189,6 +201,18 @@ fn cuts_losses_and_inlined_functions_survive(it: &Sandbox) {
     it.ok("./ringtap convert inlined.txt -o p.trace");
     assert_eq!(it.read(Reader::Studio, "p.trace").samples[0].user, ["inner", "outer", "main"]);
     assert_eq!(it.ok("./ringtap convert p.trace -o folded:-").stdout, "app;main;outer;inner 1\n");
+}
+
+fn a_proguard_mapping_restores_its_names(it: &Sandbox) {
+    need_corpus(it);
+    let recording = "corpus/perf_need_proguard_mapping.data";
+    report_sample(it, recording, "");
+    it.ok("./ringtap convert theirs.trace --proguard-mapping corpus/proguard_mapping.txt -o ours.trace");
+    let names = |file: &str| it.read(Reader::Studio, file).samples.remove(0).user;
+    let obfuscated = names("theirs.trace");
+    report_sample(it, recording, "--proguard-mapping-file corpus/proguard_mapping.txt");
+    assert_ne!(names("theirs.trace"), obfuscated);
+    assert_eq!(names("ours.trace"), names("theirs.trace"));
 }
 
 fn other_files_called_trace_are_refused_by_name(it: &Sandbox) {
