@@ -98,7 +98,7 @@ fn what_a_phone_lacks_is_named(it: &Sandbox) {
     it.ok("rm -r device");
     refuses(debuggable, "tools/build-device arm64");
     set("ro.product.cpu.abi", "armeabi-v7a");
-    refuses(debuggable, "only 32-bit code (armeabi-v7a)");
+    refuses(&format!("{debuggable} --route run-as"), "only 32-bit code (armeabi-v7a)");
     set("ro.build.version.sdk", "30");
     refuses("--app org.example.profileable --route traced-perf", "it needs Android 13");
     assert!(
