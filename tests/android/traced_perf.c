@@ -102,7 +102,7 @@ static void observe(int pid, int zygote, int is_first_look, int is_sampling, uin
   }
   if (it->is_rejected || !owner.st_uid) return;
   struct package app;
-  int answers = find_package(&app, 0, owner.st_uid % UIDS_PER_USER) && app.profileable && !(holds("deaf-app") && is(name, app.name));
+  int answers = find_package(&app, 0, owner.st_uid % UIDS_PER_USER) && app.profileable && (!holds("deaf-app") || strchr(name, ':'));
   for (; it->sampled_ns + period < cpu_ns; it->sampled_ns += period)
     write_sample(pid, !answers ? 0 : it->sampled_ns < ON_CREATE_MS * 1000000ull ? 1 : 2);
 }

@@ -392,7 +392,7 @@ fn each_route_gets_a_row(android: &Android) {
         ("simpleperf", true),
     ];
     for (row, (route, is_open)) in rows[2..].iter().zip(routes) {
-        let samples = row[column].replace(',', "").parse().unwrap_or(0);
+        let samples = row[column].split(' ').next().unwrap().replace(',', "").parse().unwrap_or(0);
         assert!(row[0].contains(route) && (samples >= 10) == is_open, "{route}: {report}");
         assert!(is_open || row[1..].concat().contains(' '), "{route} has no cause: {report}");
     }
