@@ -136,11 +136,11 @@ fn a_windows_desktop_moves_bytes_unchanged(it: &Sandbox) {
         ))
     };
     phone.as_root("release 16 jit; setprop security.perf_harden 0");
-    record("--route simpleperf");
-    it.read(Reader::Perfetto, "p.pftrace").in_leaf("generated");
     record("--with-trace=config").says("taking the run-as route");
     it.read(Reader::Perfetto, "p.pftrace").assert_chain(STACK);
     assert!(number(&it.path("p.pftrace"), "select count(*) from sched") > 10.0);
+    record("--route simpleperf");
+    it.read(Reader::Perfetto, "p.pftrace").in_leaf("generated");
 }
 
 /// One guest serves them all, and a failure does not hide those after it.
@@ -198,7 +198,8 @@ impl Android<'_> {
     #[track_caller]
     fn record(&self, app: &str, options: &str) -> Run {
         let outputs = "-o p.pftrace --stats stats.json";
-        self.ringtap(&format!("--app {app} --duration 2 -f 200 {outputs} {options}"))
+        let duration = if options.contains("--duration") { "" } else { "--duration 2" };
+        self.ringtap(&format!("--app {app} {duration} -f 200 {outputs} {options}"))
     }
 
     #[track_caller]
@@ -326,7 +327,8 @@ fn the_apps_own_launcher_is_started(android: &Android) {
 }
 
 fn a_variable_arrives_or_it_is_an_error(android: &Android) {
-    let option = "--setenv 'NOTE=a $b'";
+    // A wrapped app starts through a shell, which takes longer.
+    let option = "--setenv 'NOTE=a $b' --duration 5";
     android.boot("aosp-su");
     android.assert_launches(APP, option, "root");
     let environment = android.phone.as_root(&format!("cat /proc/$(pgrep -f '^{APP} *$')/environ"));
