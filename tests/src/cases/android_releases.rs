@@ -262,7 +262,7 @@ fn a_debuggable_app_is_recorded(android: &Android) {
 
 fn root_names_kernel_frames(android: &Android) {
     android.boot("magisk-su");
-    let (_, profile) = android.assert_launches(APP, "--trace-offcpu", "root");
+    let (_, profile) = android.assert_launches(APP, "--trace-offcpu --duration 4", "root");
     let asleep = profile.samples.iter().filter(|it| it.kernel.contains(&"do_nanosleep".to_owned()));
     assert!(asleep.count() >= 3, "{:?}", profile.samples.iter().find(|it| it.has("usleep")));
 }
