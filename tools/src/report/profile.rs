@@ -8,7 +8,7 @@ use ringtap_proto::{Event, Stats};
 use ringtap_unwinder::Naming;
 
 use super::{Arguments, By};
-use crate::input::{Inputs, title, warn_of_losses};
+use crate::input::{InputFormat, Inputs, title, warn_of_losses};
 use crate::merged::Merged;
 use crate::output::SymbolExport;
 use crate::terminal;
@@ -143,7 +143,8 @@ impl Reading<'_> {
             warn_of_losses(&inputs); // a table has them in its heading
         }
         let (selected, dropped, lost) = (stats.samples, merged.dropped(), stats.lost());
-        let is_candid = !merged.header.is_imported && !merged.header.is_untimed;
+        let is_studios = inputs.iter().any(|it| it.format == InputFormat::Studio);
+        let is_candid = !merged.header.is_imported && !merged.header.is_untimed && !is_studios;
         Ok(Side { name, measure, sum: total, cut, selected, dropped, lost, is_candid })
     }
 }
