@@ -1,9 +1,10 @@
-//! The files that Android maps straight from an APK. They are stored in it without compression.
+//! The files that Android maps straight from an APK or another zip file, where they are stored
+//! without compression.
 
 use std::ops::Range;
 
 use bytes::Bytes;
-use rawzip::{CompressionMethod, ZipArchive};
+use rawzip::{CompressionMethod, ZipArchive, ZipFileHeaderRecord};
 
 /// Stands between an archive's path and that of a file in it.
 pub const SEPARATOR: &str = "!/";
@@ -14,18 +15,34 @@ pub struct Member {
     pub range: Range<u64>,
 }
 
-/// There are none if `archive` is no zip file.
+/// All that may be code. There are none if `archive` is no zip file.
 pub fn members(archive: &[u8]) -> Vec<Member> {
+    // An app has thousands of resources, and to locate a member is to read a page of the archive.
+    stored(archive, |entry| !entry.file_path().as_bytes().starts_with(b"res/"))
+}
+
+/// The member around `offset`. Only its neighbours are located too.
+pub fn member_at(archive: &[u8], offset: u64) -> Option<Member> {
+    /// A header has 30 bytes, and then a name and padding of up to 64 KB each.
+    const LONGEST_HEADER: u64 = 30 + (128 << 10);
+    let is_near = |entry: &ZipFileHeaderRecord<'_>| {
+        let most = entry.compressed_size_hint().saturating_add(LONGEST_HEADER);
+        offset.wrapping_sub(entry.local_header_offset()) < most
+    };
+    stored(archive, is_near).into_iter().find(|it| it.range.contains(&offset))
+}
+
+fn stored(archive: &[u8], is_wanted: impl Fn(&ZipFileHeaderRecord<'_>) -> bool) -> Vec<Member> {
     let Some(Ok(zip)) = archive.starts_with(b"PK").then(|| ZipArchive::from_slice(archive)) else {
         return Vec::new();
     };
     let (mut entries, mut members) = (zip.entries(), Vec::new());
     while let Ok(Some(entry)) = entries.next_entry() {
-        let name = String::from_utf8_lossy(entry.file_path().as_bytes()).into_owned();
         if entry.compression_method() == CompressionMethod::STORE
-            && (name.ends_with(".so") || name.ends_with(".dex"))
+            && is_wanted(&entry)
             && let Ok(located) = zip.get_entry(entry.wayfinder())
         {
+            let name = String::from_utf8_lossy(entry.file_path().as_bytes()).into_owned();
             let (start, end) = located.compressed_data_range();
             members.push(Member { name, range: start..end });
         }

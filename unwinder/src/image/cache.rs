@@ -1,6 +1,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use foldhash::HashMap;
 use ringtap_proto::record::Mmap;
 
@@ -32,13 +33,29 @@ struct Key {
 struct Entry {
     version: Option<u128>,
     code: Arc<Code>,
-    /// The libraries in an APK, and where each is in it.
+    /// The file, if it may be one.
+    archive: Bytes,
+    /// The members that have been mapped, and where each is in the archive.
     members: Vec<(Range<u64>, Arc<Code>)>,
 }
 
 impl Entry {
-    fn region(&self, mmap: &Mmap<'_>) -> Region {
-        match self.members.iter().find(|member| member.0.contains(&mmap.file_offset)) {
+    fn member_at(&mut self, offset: u64) -> Option<&(Range<u64>, Arc<Code>)> {
+        if let Some(index) = self.members.iter().position(|it| it.0.contains(&offset)) {
+            return self.members.get(index);
+        }
+        let member = apk::member_at(&self.archive, offset)?;
+        let code = Code::new(
+            member.path_in(&self.code.image.path),
+            Content::of_file(member.content(&self.archive)),
+        );
+        let code = Code { search: self.code.search.clone(), ..code };
+        self.members.push((member.range, Arc::new(code)));
+        self.members.last()
+    }
+
+    fn region(&mut self, mmap: &Mmap<'_>) -> Region {
+        match self.member_at(mmap.file_offset) {
             Some((range, code)) => {
                 code.region(&Mmap { file_offset: mmap.file_offset - range.start, ..mmap.clone() })
             }
@@ -66,7 +83,7 @@ impl Images {
         let path = String::from_utf8_lossy(path).into_owned();
         let key = Key { device: mmap.device, inode: mmap.inode, path };
         let version = found.as_ref().map(|file| file.version);
-        if let Some(entry) = self.entries.get(&key)
+        if let Some(entry) = self.entries.get_mut(&key)
             && (version.is_none() || version == entry.version)
         {
             return entry.region(mmap);
@@ -80,21 +97,14 @@ impl Images {
             content => content,
         };
         let search = read_others.map(|read| Search { paths: Arc::clone(&self.symbol_paths), read });
-        let new = |path: String, content: Content| {
-            Arc::new(Code { search: search.clone(), ..Code::new(path, content) })
-        };
-        let data = data.unwrap_or_default();
-        let libraries = apk::members(&data).into_iter().filter(|it| it.name.ends_with(".so"));
-        let members = libraries.map(|it| {
-            (it.range.clone(), new(it.path_in(&key.path), Content::of_file(it.content(&data))))
-        });
-        let entry =
-            Entry { version, members: members.collect(), code: new(key.path.clone(), content) };
+        let archive = data.filter(|_| matches!(content, Content::Foreign)).unwrap_or_default();
+        let code = Arc::new(Code { search, ..Code::new(key.path.clone(), content) });
+        let entry = Entry { version, code, archive, members: Vec::new() };
         if self.entries.len() >= self.survivors + MAX_UNUSED {
             self.entries.retain(|_, entry| entry.is_used());
             self.survivors = self.entries.len();
         }
-        self.entries.entry(key).insert_entry(entry).get().region(mmap)
+        self.entries.entry(key).insert_entry(entry).into_mut().region(mmap)
     }
 }
 
