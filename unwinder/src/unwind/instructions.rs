@@ -94,6 +94,19 @@ fn x86_frame_edge(code: &Code, pc: u64, is_interrupted: bool) -> Option<Recipe> 
     })
 }
 
+/// x86-64 bionic's `memmove`, which is also its `memcpy`, pushes rbx until it returns, and its table
+/// does not say so. This is the true rule at `pc`, if the function at `start` is that one.
+pub fn bionic_memmove(code: &Code, start: u64, pc: u64) -> Option<Recipe> {
+    const PROLOGUE: &[u8] = b"\x53\x48\x89\xf8"; // push rbx; mov rax, rdi
+    let has_pushed = pc > start
+        && code.bytes_at(start).starts_with(PROLOGUE)
+        && !code.bytes_at(pc).starts_with(&[0xc3]); // ret
+    has_pushed.then(|| Recipe {
+        saved: vec![(X86_64::RBX, Source::At(-16))],
+        ..Recipe::of_plain_frame(Arch::X86_64, 8)
+    })
+}
+
 fn arm_words(bytes: &[u8]) -> impl Iterator<Item = u32> {
     bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes)
 }

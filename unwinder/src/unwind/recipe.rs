@@ -16,6 +16,8 @@ const MAX_OPERATIONS: u32 = 200;
 /// ART starts an expression by pushing and dropping "DEX1", to say that it gives a dex instruction.
 const DEX_MARK: &[u8] = b"\x0cDEX1\x13";
 
+const DW_OP_BREGX: u8 = gimli::DW_OP_bregx.0;
+
 /// How to get from one code address to its caller: a row of an unwind table, or the like of one.
 pub struct Recipe {
     pub cfa: Source,
@@ -79,9 +81,15 @@ impl Recipe {
             RegisterRule::ValExpression(expression) => Source::Expression(bytes(expression)),
             _ => Source::Unknown,
         };
+        // An interpreter's epilogue gives the register with the dex instruction back to its caller,
+        // and the expression stays in force.
+        let is_callers = |code: &[u8]| match code[DEX_MARK.len()..] {
+            [DW_OP_BREGX, number, ..] => row.register(Register(number.into())).is_none(),
+            _ => false,
+        };
         let dex_pc = row.registers().find_map(|(_, rule)| match rule {
             RegisterRule::ValExpression(it) => {
-                Some(bytes(it)).filter(|it| it.starts_with(DEX_MARK))
+                Some(bytes(it)).filter(|it| it.starts_with(DEX_MARK) && !is_callers(it))
             }
             _ => None,
         });

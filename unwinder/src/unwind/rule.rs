@@ -12,6 +12,7 @@ use super::table::{Entry, TableKind};
 use super::walker::{Patience, WouldWait};
 use crate::address_space::Region;
 use crate::image::{Code, Content, GoFrame};
+use crate::names::functions;
 
 /// Past this many addresses or recipes, all are forgotten.
 const MAX_RULES: usize = 200_000;
@@ -157,7 +158,12 @@ impl Rules {
             return Ok(self.keep(recipe, question));
         }
         if let Some(entry) = entry {
-            return Ok(self.read(&entry, question));
+            let is_suspect = arch == Arch::X86_64 && is_interrupted && entry.has_no_rules();
+            let mended = is_suspect.then(|| instructions::bionic_memmove(code, entry.start(), pc));
+            return Ok(match mended.flatten() {
+                Some(recipe) => self.keep(recipe, question),
+                None => self.read(&entry, question),
+            });
         }
         match code.go().and_then(|table| table.frame(address)) {
             Some(GoFrame::Root) => return Ok(Rule::Root),
@@ -179,8 +185,13 @@ impl Rules {
         if let Some(recipe) = from_instructions() {
             return Ok(self.keep(recipe, question));
         }
-        let entry = code.tables.find(code, TableKind::Separate, address, patience)?;
-        Ok(entry.map_or(last_resort(code), |entry| self.read(&entry, question)))
+        if let Some(entry) = code.tables.find(code, TableKind::Separate, address, patience)? {
+            return Ok(self.read(&entry, question));
+        }
+        if is_interrupted && is_thunk(code, address, patience)? {
+            return Ok(self.keep(Recipe::of_plain_frame(arch, 0), question));
+        }
+        Ok(last_resort(code))
     }
 
     fn read(&mut self, entry: &Entry<'_>, question: Question) -> Rule {
@@ -193,6 +204,23 @@ impl Rules {
             }
             Err(_) => Rule::Stop(Cut::UnsupportedRule),
         }
+    }
+}
+
+/// dex2oat's thunks, and the trampolines of a boot image, have names but no unwind entries. They
+/// only jump on, so the return address is where the call left it.
+fn is_thunk(code: &Code, address: u64, patience: Patience) -> Result<bool, WouldWait> {
+    let is_thunks = |name: String| {
+        let is_method = name.contains('.');
+        !is_method && ["Thunk", "Trampoline", "Bridge"].iter().any(|kind| name.contains(kind))
+    };
+    match (code.art_part, patience) {
+        (Some(ArtPart::Oat), Patience::None) => Err(WouldWait),
+        (Some(ArtPart::Oat), Patience::Wait) => {
+            let name = functions::find(code, address).and_then(|(_, name)| name());
+            Ok(name.is_some_and(is_thunks))
+        }
+        _ => Ok(false),
     }
 }
 

@@ -6,8 +6,9 @@ use std::sync::OnceLock;
 use bytes::Bytes;
 
 use gimli::{
-    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
-    LittleEndian, Register, UnwindContext, UnwindSection, UnwindTableRow, Vendor,
+    BaseAddresses, CallFrameInstruction, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice,
+    FrameDescriptionEntry, LittleEndian, Register, UnwindContext, UnwindSection, UnwindTableRow,
+    Vendor,
 };
 
 use super::recipe::Recipe;
@@ -167,6 +168,19 @@ impl Entry<'_> {
 
     pub fn is_signal(&self) -> bool {
         self.fde.is_signal_trampoline()
+    }
+
+    pub fn start(&self) -> u64 {
+        self.fde.initial_address()
+    }
+
+    /// Whether it claims that the whole function is as at its first instruction.
+    pub fn has_no_rules(&self) -> bool {
+        with_section!(self.table.kind, &self.table.section.data, |view| {
+            let mut instructions = self.fde.instructions(&view, &self.table.bases);
+            std::iter::from_fn(|| instructions.next().ok()?)
+                .all(|it| it == CallFrameInstruction::Nop)
+        })
     }
 
     /// Whether `address` is in a function too long to be a trampoline.
