@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ringtap_proto::{Mapping, Shared};
+use ringtap_proto::{ArtPart, Mapping, Shared};
 
 use crate::image::Code;
 
@@ -48,6 +48,10 @@ impl AddressSpace {
 
     pub fn regions(&self) -> &[Region] {
         &self.0
+    }
+
+    pub fn has_art(&self) -> bool {
+        self.0.iter().any(|region| region.code.art_part == Some(ArtPart::Runtime))
     }
 
     /// The bytes that a change would have to copy, because a sample or a child has this version.

@@ -71,7 +71,7 @@ impl Unwinder {
         job.sample.progress = match self.walk(job, &mut trail) {
             Ok(ending) => {
                 if let (Some(watcher), Some(seam)) = (&self.watcher, &ending.seam) {
-                    watcher.watch(job.sample.thread.tid, seam.inner.sp);
+                    watcher.watch(job.sample.thread.tid, seam.start().sp);
                 }
                 Progress::Unwound(Unwound::new(&trail, ending))
             }

@@ -25,6 +25,8 @@ const VERY_NEAR_NS: u64 = 6_000_000;
 const FEWEST_READINGS: usize = 16;
 /// For how many readings each set of callers must last, if they change at all.
 const SHORTEST_RUN: usize = 8;
+/// One frame in so many remembers its callers. All would take more memory than the reading itself.
+const FRAME_STRIDE: usize = 16;
 const PAGE_SIZE: usize = 4096;
 
 /// The code that a stack runs through.
@@ -42,7 +44,7 @@ pub struct StackReading {
     pages: Vec<StackPage<Arc<[u8]>>>,
     /// Of what it does not share with the reading before.
     size: usize,
-    /// By stack pointer: the frame that was seen there, and its callers.
+    /// By stack pointer: some of the frames that were seen, and their callers.
     frames: HashMap<u64, (u64, Callers)>,
 }
 
@@ -74,6 +76,16 @@ impl StackReading {
         self.size + 40 * self.frames.len()
     }
 
+    /// Whether it shares with `other` every page that a walk from `seam` can read.
+    fn is_same_outside(&self, seam: &Seam, other: &Self) -> bool {
+        let lowest = seam.start().sp.saturating_sub(8 + PAGE_SIZE as u64);
+        let [ours, theirs] = [self, other].map(|it| {
+            let outside = it.pages.iter().skip_while(move |page| page.0 <= lowest);
+            outside.map(|(address, bytes)| (*address, bytes.as_ptr()))
+        });
+        ours.eq(theirs)
+    }
+
     /// Walks outwards from the seam, if this reading has the seam too.
     fn walk(
         &self,
@@ -85,8 +97,12 @@ impl StackReading {
         let (pages, Program { space, jit }) = (&self.pages[..], program);
         let scene =
             Scene { space, memory: Memory::of_pages(&pages), jit, patience: Patience::Wait };
-        let mut depth = 0;
-        let verdict = walker.walk_from(&scene, seam.inner, |at, address, region| {
+        if seam.inner.is_none() && !seam.is_throwing_in(&scene.memory) {
+            return false;
+        }
+        // The inner frame is at depth 1, and the outer at 2.
+        let mut depth = usize::from(seam.inner.is_none());
+        let verdict = walker.walk_from(&scene, seam, |at, address, region| {
             // An interpreter's frame is followed by that of its method, which has no region.
             depth += usize::from(depth != 1 || region.is_some());
             match depth {
@@ -118,9 +134,12 @@ impl StackReading {
                 ControlFlow::Continue(())
             }
         });
-        new.into_iter().rev().fold(outer.filter(|_| is_whole), |outer, (sp, pc)| {
+        let inwards = new.into_iter().enumerate().rev();
+        inwards.fold(outer.filter(|_| is_whole), |outer, (depth, (sp, pc))| {
             let callers = outer.map(|outer| FixedState::with_seed(2).hash_one((pc, outer)));
-            self.frames.insert(sp, (pc, callers));
+            if depth.is_multiple_of(FRAME_STRIDE) {
+                self.frames.insert(sp, (pc, callers));
+            }
             callers
         })
     }
@@ -196,16 +215,36 @@ impl Joiner {
         if self.histories.len() >= MAX_HISTORIES {
             self.histories.clear();
         }
-        let history =
-            self.histories.entry((tid, seam.outer.sp, seam.outer.pc)).or_insert_with(|| {
-                readings
-                    .iter_mut()
-                    .map(|reading| (reading.time, reading.callers(seam, program, walker)))
-                    .collect()
-            });
-        let index = convincing_reading(history, time)?;
-        Some(Witness { reading: &readings[index], hash: history[index].1? })
+        let history = self
+            .histories
+            .entry((tid, seam.outer.sp, seam.outer.pc))
+            .or_insert_with(|| history(readings, seam, program, walker));
+        let (time, callers) = history[convincing_reading(history, time)?];
+        let reading = readings.get(readings.partition_point(|it| it.time < time))?;
+        Some(Witness { reading, hash: callers? })
     }
+}
+
+/// What each reading shows of the callers of `seam`, and its time.
+fn history(
+    readings: &mut VecDeque<StackReading>,
+    seam: &Seam,
+    program: Program<'_>,
+    walker: &mut Walker,
+) -> Vec<(u64, Callers)> {
+    let (mut history, mut earlier) = (Vec::new(), None::<(&StackReading, Callers)>);
+    for reading in readings {
+        let callers = match earlier {
+            Some((earlier, callers)) if reading.is_same_outside(seam, earlier) => callers,
+            _ => reading.callers(seam, program, walker),
+        };
+        // A frame that throws is always brief, so a reading that lacks it shows nothing.
+        if callers.is_some() || seam.inner.is_some() {
+            history.push((reading.time, callers));
+        }
+        earlier = Some((reading, callers));
+    }
+    history
 }
 
 /// The index of a reading whose callers are, on the evidence, those at `time`.

@@ -8,7 +8,7 @@ use ringtap_proto::{Change, Event, Header, Sample, Shared, Stack, Thread, Verdic
 
 use crate::Settings;
 use crate::address_space::AddressSpace;
-use crate::art::{Art, Library};
+use crate::art::{Art, Library, Poller};
 use crate::batch::{Batch, Item, Progress, UnnamedSample, Unwound};
 use crate::failure::{Failure, Quota};
 use crate::jit::JitCode;
@@ -28,12 +28,15 @@ pub struct Namer {
     walker: Walker,
     /// By pid.
     jits: HashMap<u32, JitCode>,
+    /// Those of programs that have ended, for as long as their samples wait. Oldest first.
+    ended_jits: VecDeque<(u32, JitCode)>,
     inspector: Option<Arc<dyn Inspector>>,
     /// Whether any process has had Android's runtime.
     pub has_met_art: bool,
     /// Whether the events are from a file, so that no ring fills while it reads.
     pub(crate) is_replaying: bool,
     dex_library: Library,
+    art_poller: Poller,
     joiner: Option<Joiner>,
     /// A stack that may be joined waits for its evidence, and all that follows waits behind it.
     waiting: VecDeque<Step>,
@@ -44,8 +47,15 @@ pub struct Namer {
 
 enum Step {
     Event(Event),
-    Switch { time: u64, cpu: u32, thread: Shared<Thread>, direction: Switch },
+    Switch {
+        time: u64,
+        cpu: u32,
+        thread: Shared<Thread>,
+        direction: Switch,
+    },
     Joinable(Sample, Box<(Seam, AddressSpace)>),
+    /// No more samples need the oldest of the ended JITs.
+    DropJit,
 }
 
 impl Namer {
@@ -55,10 +65,12 @@ impl Namer {
             stacks: Stacks::new(kernel, memory),
             walker: Walker::new(header.arch),
             jits: HashMap::default(),
+            ended_jits: VecDeque::new(),
             inspector: settings.inspector.clone(),
             has_met_art: false,
             is_replaying: false,
             dex_library: Library::default(),
+            art_poller: Poller::default(),
             joiner: settings.watcher.clone().map(|watcher| Joiner::new(watcher, memory)),
             waiting: VecDeque::new(),
             off_cpu: OffCpuTimer::new(header),
@@ -78,6 +90,8 @@ impl Namer {
                         && let Some(mut jit) = self.jits.remove(&thread.tid)
                     {
                         self.waiting.extend(jit.round(*time, true).into_iter().map(Step::Event));
+                        self.ended_jits.push_back((thread.tid, jit));
+                        self.waiting.push_back(Step::DropJit);
                     }
                     self.waiting.push_back(Step::Event(event));
                 }
@@ -91,8 +105,8 @@ impl Namer {
                 }
                 Item::Art { pid, libart } => {
                     self.has_met_art = true;
-                    let new =
-                        |inspector| Art::new(pid, libart, inspector, self.dex_library.clone());
+                    let (poller, library) = (self.art_poller.clone(), self.dex_library.clone());
+                    let new = |inspector| Art::new(pid, libart, inspector, poller, library);
                     jit_of(&mut self.jits, pid).art = self.inspector.clone().map(new);
                 }
                 Item::Sample(sample) => {
@@ -139,6 +153,10 @@ impl Namer {
                     self.off_cpu.pass(Event::Sample(Sample { stack, ..sample }))
                 }
                 Step::Event(event) => self.off_cpu.pass(event),
+                Step::DropJit => {
+                    self.ended_jits.pop_front();
+                    None
+                }
                 Step::Switch { time, cpu, thread, direction } => {
                     self.off_cpu.switch(time, cpu, thread, direction)
                 }
@@ -206,7 +224,7 @@ impl Namer {
         });
         let ending = self.walker.walk_patiently(space, jit, &user, pages, &mut trail);
         if let (Some(joiner), Some(seam)) = (&self.joiner, &ending.seam) {
-            joiner.watcher.watch(thread.tid, seam.inner.sp);
+            joiner.watcher.watch(thread.tid, seam.start().sp);
         }
         if ending.verdict == Verdict::Whole
             && snapshot.first_try == Some(trail.hash())
@@ -233,7 +251,13 @@ impl Namer {
         space: &AddressSpace,
     ) -> Option<Shared<Stack>> {
         let (cut, verdict) = (&sample.stack, Verdict::Joined);
-        let program = Program { space, jit: self.jits.get(&sample.thread.process.pid) };
+        let pid = sample.thread.process.pid;
+        let ended = self.ended_jits.iter_mut().find(|it| it.0 == pid).map(|it| &mut it.1);
+        let mut jit = ended.or(self.jits.get_mut(&pid));
+        if let Some(art) = jit.as_mut().and_then(|jit| jit.art.as_mut()) {
+            art.go_to(sample.time);
+        }
+        let program = Program { space, jit: jit.as_deref() };
         let witness = self.joiner.as_mut()?.witness(
             sample.thread.tid,
             sample.time,
@@ -248,8 +272,7 @@ impl Namer {
         let room = (MAX_DEPTH + cut.kernel_frames).saturating_sub(cut.frames.len());
         let addresses =
             &witness.outer_frames(seam, program, &mut self.walker).filter(|it| it.len() <= room)?;
-        let (inner, kernel_frames, jit) =
-            (&cut.frames[..], cut.kernel_frames, self.jits.get_mut(&sample.thread.process.pid));
+        let (inner, kernel_frames) = (&cut.frames[..], cut.kernel_frames);
         Some(
             self.stacks
                 .name(Some(hash), Unnamed { inner, addresses, kernel_frames, space, verdict, jit }),

@@ -24,6 +24,13 @@ pub struct Entry {
     sequence: u32,
 }
 
+#[cfg(test)]
+impl Entry {
+    pub fn at(time: u64) -> Self {
+        Self { place: 0, address: 0, size: 0, time, sequence: 0 }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct State {
     head: u64,
@@ -32,6 +39,7 @@ struct State {
     time: u64,
 }
 
+#[derive(Clone)]
 pub struct Descriptor {
     pid: u32,
     address: u64,
@@ -60,6 +68,17 @@ impl Descriptor {
         let [next, _previous, address, size, time] = std::array::from_fn(|_| fields.get_u64_le());
         let sequence = fields.try_get_u32_le().unwrap_or(0);
         sequence.is_multiple_of(2).then_some((Entry { place, address, size, time, sequence }, next))
+    }
+
+    /// Whether the entries are still those that were last given.
+    pub fn is_unchanged(&self, inspector: &dyn Inspector) -> bool {
+        self.seen.is_some() && self.state(inspector) == self.seen
+    }
+
+    /// How often an entry was added or removed, between the entries that `earlier` gave and ours.
+    pub fn actions_since(&self, earlier: &Self) -> usize {
+        let sequence = |it: &Self| it.seen.map_or(0, |state| state.sequence);
+        sequence(self).wrapping_sub(sequence(earlier)) as usize / 2
     }
 
     /// All entries, oldest first, unless they are as they were at the last call or cannot be had.

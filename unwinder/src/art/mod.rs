@@ -1,143 +1,93 @@
 //! Android's runtime: the methods that it interprets, and those that it compiles as it goes.
 
+mod changes;
+mod code_cache;
 pub mod descriptor;
 pub mod dex;
 pub mod dex_files;
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use foldhash::HashSet;
 use object::{Object, ObjectSymbol};
-use ringtap_proto::{Frame, Function, Image, Shared};
+use ringtap_proto::{Frame, Image, Shared};
 
-use self::descriptor::{Descriptor, Entry};
+use self::changes::ChangeLog;
+pub use self::changes::Poller;
+use self::code_cache::{CodeCache, Method};
+use self::descriptor::Descriptor;
 use self::dex_files::DexFiles;
 pub use self::dex_files::Library;
 use crate::address_space::Region;
-use crate::image::{Code, Content};
-use crate::names::functions;
+use crate::image::Code;
+use crate::joiner::EVIDENCE_NS;
 use crate::system::Inspector;
-
-/// ART's code cache holds at most 64 MB, and describes it in far less. One reading copies no more.
-const MAX_COPIED: u64 = 64 << 20;
-const MAX_METHODS: usize = 500_000;
-
-struct Method {
-    function: Shared<Function>,
-    /// An ELF file with its symbol and its unwind table, at the addresses that it runs at.
-    code: Arc<Code>,
-}
-
-impl Method {
-    fn end(&self) -> u64 {
-        self.function.start.saturating_add(self.function.size)
-    }
-}
 
 /// The runtime of one process, as it was at the time that it has been brought to.
 pub struct Art {
     pid: u32,
     libart: Region,
     inspector: Arc<dyn Inspector>,
-    /// Of compiled code and of dex files. They are looked up when the process is first sampled.
-    descriptors: Option<Option<[Descriptor; 2]>>,
-    /// When those were last read.
-    read_at: u64,
-    known: HashSet<Entry>,
+    poller: Poller,
+    /// They are looked up when the process is first sampled.
+    lists: Option<Option<Lists>>,
+    time: u64,
+    /// Up to when `code_cache` is known, and when the dex files were last listed.
+    known_until: u64,
+    dex_read_at: u64,
     image: Shared<Image>,
-    /// By start. They do not overlap.
-    methods: BTreeMap<u64, Method>,
-    /// Those that take the place of others, and from when on.
-    successors: VecDeque<(u64, Method)>,
+    code_cache: CodeCache,
     pub dex_files: DexFiles,
 }
 
+struct Lists {
+    compiled: Arc<Mutex<ChangeLog>>,
+    dex: Descriptor,
+}
+
 impl Art {
-    pub fn new(pid: u32, libart: Region, inspector: Arc<dyn Inspector>, library: Library) -> Self {
-        let (descriptors, read_at, known, methods, successors) = Default::default();
-        let (image, dex_files) =
-            (Shared::new(Image::generated_by_art(pid)), DexFiles::new(pid, library));
+    pub fn new(
+        pid: u32,
+        libart: Region,
+        inspector: Arc<dyn Inspector>,
+        poller: Poller,
+        library: Library,
+    ) -> Self {
         Self {
             pid,
             libart,
             inspector,
-            descriptors,
-            read_at,
-            known,
-            image,
-            methods,
-            successors,
-            dex_files,
+            poller,
+            lists: None,
+            time: 0,
+            known_until: 0,
+            dex_read_at: 0,
+            image: Shared::new(Image::generated_by_art(pid)),
+            code_cache: CodeCache::default(),
+            dex_files: DexFiles::new(pid, library),
         }
     }
 
-    /// Samples come in batches, so one reading serves all of a batch.
-    pub fn advance(&mut self, time: u64) {
-        if time >= self.read_at {
-            self.read_at = self.inspector.now();
-            self.read();
+    /// It can also go back, as far as a sample waits to be joined. Samples come in batches, so one
+    /// reading serves all of a batch.
+    pub fn go_to(&mut self, time: u64) {
+        self.time = time;
+        let find = || find_lists(self.pid, &self.libart, &self.inspector);
+        let Some(lists) = self.lists.get_or_insert_with(find) else { return };
+        if time >= self.dex_read_at {
+            self.dex_read_at = self.inspector.now();
+            let entries = lists.dex.changed_entries(&*self.inspector);
+            entries.iter().for_each(|entries| self.dex_files.update(entries));
         }
-        while let Some((_, method)) = self.successors.pop_front_if(|it| it.0 <= time) {
-            while let Some(start) = self.overlapped_by(&method).map(|it| it.function.start) {
-                self.methods.remove(&start);
-            }
-            self.methods.insert(method.function.start, method);
+        if time > self.known_until {
+            let (changes, known_until) = self.poller.take_changes(&lists.compiled, time);
+            changes.into_iter().for_each(|it| self.code_cache.apply(it, &self.image.path));
+            self.code_cache.forget_freed_before(time.saturating_sub(2 * EVIDENCE_NS));
+            self.known_until = known_until;
         }
-    }
-
-    fn read(&mut self) {
-        let inspector = &*self.inspector;
-        let Some([jit, dex]) =
-            self.descriptors.get_or_insert_with(|| descriptors(self.pid, &self.libart))
-        else {
-            return;
-        };
-        dex.changed_entries(inspector).iter().for_each(|entries| self.dex_files.update(entries));
-        let Some(entries) = jit.changed_entries(inspector) else { return };
-        let known = std::mem::replace(&mut self.known, entries.iter().copied().collect());
-        let mut room = MAX_COPIED;
-        let mut fits = |size| room.checked_sub(size).inspect(|left| room = *left).is_some();
-        let new = entries.iter().filter(|it| !known.contains(it) && it.size > 0 && fits(it.size));
-        let files: Vec<_> =
-            new.filter_map(|entry| Some((entry.time, jit.file(inspector, entry)?))).collect();
-        for (time, file) in files {
-            let code =
-                Arc::new(Code::new(self.image.path.clone(), Content::of_file(Some(file.into()))));
-            for function in functions::all(&code) {
-                self.add(time, Method { function: Shared::new(function), code: Arc::clone(&code) });
-            }
-        }
-    }
-
-    /// ART gathers small files into large ones, which get a new time. So a method may be older than
-    /// its file, and only one that displaces another must wait.
-    fn add(&mut self, time: u64, method: Method) {
-        let is_same = |it: &Method| {
-            (it.function.start, it.end(), &it.function.name)
-                == (method.function.start, method.end(), &method.function.name)
-        };
-        match self.overlapped_by(&method) {
-            _ if self.methods.len() + self.successors.len() >= MAX_METHODS => {}
-            Some(known) if is_same(known) => {
-                let function = known.function.clone();
-                self.methods.insert(function.start, Method { function, ..method });
-            }
-            Some(_) => self.successors.push_back((time, method)),
-            None => drop(self.methods.insert(method.function.start, method)),
-        }
-    }
-
-    fn overlapped_by(&self, method: &Method) -> Option<&Method> {
-        self.methods
-            .range(..method.end())
-            .next_back()
-            .map(|it| it.1)
-            .filter(|it| it.end() > method.function.start)
     }
 
     fn method(&self, address: u64) -> Option<&Method> {
-        self.methods.range(..=address).next_back().map(|it| it.1).filter(|it| address < it.end())
+        self.code_cache.method(address, self.time).filter(|_| self.time <= self.known_until)
     }
 
     /// The file that describes the compiled method at `address`.
@@ -160,7 +110,8 @@ impl Art {
     }
 }
 
-fn descriptors(pid: u32, Region { mapping, code }: &Region) -> Option<[Descriptor; 2]> {
+fn find_lists(pid: u32, libart: &Region, inspector: &Arc<dyn Inspector>) -> Option<Lists> {
+    let Region { mapping, code } = libart;
     let object = code.elf().filter(|elf| elf.arch.is_some())?.object()?;
     let find = |name: &str| {
         let symbol = object.dynamic_symbols().find(|it| it.name() == Ok(name))?;
@@ -169,5 +120,6 @@ fn descriptors(pid: u32, Region { mapping, code }: &Region) -> Option<[Descripto
             symbol.address().wrapping_sub(mapping.image_start).wrapping_add(mapping.start),
         ))
     };
-    Some([find("__jit_debug_descriptor")?, find("__dex_debug_descriptor")?])
+    let compiled = ChangeLog::new(find("__jit_debug_descriptor")?, Arc::clone(inspector));
+    Some(Lists { compiled: Arc::new(Mutex::new(compiled)), dex: find("__dex_debug_descriptor")? })
 }

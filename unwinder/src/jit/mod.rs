@@ -128,7 +128,7 @@ impl JitCode {
     /// Applies what has been written about the time up to `time`. A perf map has no times.
     pub fn advance(&mut self, time: u64) {
         self.time = time;
-        self.art.iter_mut().for_each(|art| art.advance(time));
+        self.art.iter_mut().for_each(|art| art.go_to(time));
         while let Some(line) = self.map.as_mut().and_then(Tail::line) {
             match lines::function(&line) {
                 Some((range, name)) => self.load(0, range, demangle(name.as_bytes()), None),

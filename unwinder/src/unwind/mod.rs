@@ -7,6 +7,7 @@ mod patient;
 mod recipe;
 mod registers;
 mod rule;
+mod seam;
 mod shortcut;
 mod table;
 #[cfg(test)]
@@ -17,6 +18,7 @@ mod walker;
 pub use memory::{Hollow, Memory, Snapshot, StackPage};
 pub use recipe::Recipe;
 pub use registers::{Position, register_mask};
+pub use seam::Seam;
 pub use table::{Tables, recipe_for_sole_function};
 pub use trail::Trail;
-pub use walker::{Ending, MAX_DEPTH, Patience, Scene, Seam, Walker, WouldWait};
+pub use walker::{Ending, MAX_DEPTH, Patience, Scene, Walker, WouldWait};

@@ -8,6 +8,7 @@ use super::memory::Memory;
 use super::recipe::Stuck;
 use super::registers::{Position, Registers};
 use super::rule::{Question, Rule, Rules};
+use super::seam::Seam;
 use super::shortcut::Recent;
 use super::trail::Trail;
 use crate::address_space::{AddressSpace, Region};
@@ -35,7 +36,6 @@ pub struct Scene<'a> {
 }
 
 /// How a walk ended.
-#[derive(Clone, Copy)]
 pub struct Ending {
     pub verdict: Verdict,
     /// If it ran out of stack.
@@ -46,13 +46,6 @@ impl From<Verdict> for Ending {
     fn from(verdict: Verdict) -> Self {
         Self { verdict, seam: None }
     }
-}
-
-/// The last two frames of a stack that is deeper than its copy.
-#[derive(Clone, Copy)]
-pub struct Seam {
-    pub inner: Position,
-    pub outer: Position,
 }
 
 enum Halt {
@@ -99,7 +92,7 @@ impl Walker {
     /// Unwinds from a sample's registers.
     ///
     /// The fast path drops all but a few registers. If another turns out to be needed, the walk is
-    /// made again without that path.
+    /// made again without that path. So is one that is to be joined, if ART's frames may follow.
     pub fn walk(
         &mut self,
         scene: &Scene<'_>,
@@ -122,23 +115,20 @@ impl Walker {
 
         let (halt, seam) = match attempt(Registers::only(arch, start), false) {
             (Halt::Lacking, _) => attempt(Registers::sampled(arch, user), true),
+            (_, Some(_)) if scene.space.has_art() => attempt(Registers::sampled(arch, user), true),
             ended => ended,
         };
-        let verdict = verdict(halt)?;
-        Ok(Ending {
-            verdict,
-            seam: seam.filter(|_| verdict == Verdict::Cut(Cut::StackCopyExhausted)),
-        })
+        Ok(Ending { verdict: verdict(halt)?, seam })
     }
 
-    /// Shows `visit` each frame from `start` outwards, until the stack ends or `visit` has a verdict.
+    /// Shows `visit` each frame from the start of `seam` outwards, until the stack ends or `visit` has a verdict.
     pub fn walk_from(
         &mut self,
         scene: &Scene<'_>,
-        start: Position,
+        seam: &Seam,
         visit: impl FnMut(&Position, u64, Option<&Region>) -> ControlFlow<Verdict>,
     ) -> Result<Verdict, WouldWait> {
-        verdict(self.follow(scene, Registers::only(self.arch, start), true, visit).0)
+        verdict(self.follow(scene, seam.registers(self.arch), true, visit).0)
     }
 
     fn follow(
@@ -154,7 +144,7 @@ impl Walker {
             let _ = visit(&registers.at, registers.at.address(), None);
             return (Cut::UnmappedAddress.into(), None);
         };
-        let (mut inner, mut depth) = (None, 0);
+        let (mut inner, mut inner_registers, mut depth) = (None, None, 0);
         while depth < MAX_DEPTH {
             if !is_exact && registers.at.is_ordinary() {
                 let room = MAX_DEPTH - 1 - depth;
@@ -165,7 +155,7 @@ impl Walker {
                     &mut visit,
                 );
             }
-            let at = registers.at;
+            let (at, exact_registers) = (registers.at, is_exact.then(|| registers.clone()));
             let mut advance = || {
                 let rule = self.rule(scene, region, &at, is_exact)?;
                 if let Rule::Fast(shortcut) = rule
@@ -221,8 +211,13 @@ impl Walker {
                 Ok(next)
             };
             match advance() {
-                Ok(next) => (region, inner) = (next, Some(at)),
-                Err(halt) => return (halt, inner.map(|inner| Seam { inner, outer: at })),
+                Ok(next) => (region, inner, inner_registers) = (next, Some(at), exact_registers),
+                Err(Halt::End(Verdict::Cut(reason))) => {
+                    let registers = inner_registers.zip(exact_registers).map(Into::into);
+                    let seam = |inner| Seam::new(reason, [inner, at], registers, scene.space);
+                    return (reason.into(), inner.and_then(seam));
+                }
+                Err(halt) => return (halt, None),
             }
         }
         (Cut::TooDeep.into(), None)
