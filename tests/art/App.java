@@ -53,7 +53,6 @@ public class App {
     }
   }
 
-  // Where the garbage collector moves objects, arm64 loads each reference by way of a thunk.
   static void traverse() {
     for (Node node = kept; node != null; node = node.next) sink += node.values.length;
   }
@@ -108,11 +107,14 @@ public class App {
     }
   }
 
-  public static void garbage() {
-    while (Native.more()) {
-      allocate();
-      for (int i = 0; i < 10; i++) traverse();
-    }
+  // Compiled code asks the runtime about an interface: on arm64, by way of a thunk.
+  static void cast(Object object) {
+    if (object instanceof Shape) sink++;
+  }
+
+  public static void casts() {
+    Object square = new Square();
+    while (Native.more()) for (int i = 0; i < 1000; i++) cast(square);
   }
 
   // Compiled code does not check for null. It faults, and ART's handler of SIGSEGV throws.
@@ -124,6 +126,17 @@ public class App {
 
   public static void nulls() {
     while (Native.more()) survive();
+  }
+
+  static void surviveToo() {
+    try { sink -= dereference(none); } catch (NullPointerException expected) { sink--; }
+  }
+
+  public static void nullsByTurns() {
+    while (Native.more()) {
+      survive();
+      surviveToo();
+    }
   }
 
   static int descend(int depth) { return depth == 0 ? leaf(400000) : descend(depth - 1) + 1; }

@@ -5,15 +5,23 @@
 #include <time.h>
 #include <unistd.h>
 
+// In CPU time, so that a busy machine does not mean fewer samples.
 static double deadline;
 
-static double now(void) {
+static double now(clockid_t clock) {
   struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
+  clock_gettime(clock, &time);
   return time.tv_sec + time.tv_nsec / 1e9;
 }
 
-static jboolean native_more(JNIEnv *env, jclass class) { return now() < deadline; }
+// Only the monotonic clock needs no system call, so the other is read once the time may be up.
+static jboolean native_more(JNIEnv *env, jclass class) {
+  static _Thread_local double next_look;
+  if (now(CLOCK_MONOTONIC) < next_look) return JNI_TRUE;
+  double left = deadline - now(CLOCK_PROCESS_CPUTIME_ID);
+  next_look = now(CLOCK_MONOTONIC) + left;
+  return left > 0;
+}
 
 static void native_sleep(JNIEnv *env, jclass class, jint microseconds) { usleep(microseconds); }
 
@@ -88,7 +96,7 @@ int main(int count, char **arguments) {
   };
   (*env)->RegisterNatives(env, load_class("org.example.Native"), natives, sizeof natives / sizeof *natives);
   jclass class = load_class(arguments[2]);
-  deadline = now() + atof(arguments[4]);
+  deadline = now(CLOCK_PROCESS_CPUTIME_ID) + atof(arguments[4]);
   (*env)->CallStaticVoidMethod(env, class, static_method(class, arguments[3], "()V"));
   checked(NULL);
   usleep(600000); // ART can be asked about its methods only while it lives

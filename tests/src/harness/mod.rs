@@ -1,5 +1,6 @@
 //! What all cases share.
 
+mod art;
 mod cgroup;
 mod guest;
 mod lines;
@@ -16,10 +17,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+pub use art::ArtMode;
 pub use cgroup::Cgroup;
 pub use guest::package;
 pub use phone::Phone;
-pub use profile::Profile;
+pub use profile::{Profile, Sample};
 pub use readers::{Reader, number, sql};
 pub use sandbox::{Job, Run, Sandbox};
 pub use symbol_server::SymbolServer;
@@ -38,6 +40,13 @@ pub fn missing(what: &str) -> ! {
 pub fn need_minutes() {
     if std::env::var_os("CI").is_some() {
         skip("it is too slow for CI: tools/test runs it");
+    }
+}
+
+/// Ends a case that only `tools/test --full` runs.
+pub fn need_full() {
+    if std::env::var_os("RINGTAP_FULL").is_none() {
+        skip("what it needs takes minutes to build: tools/test --full runs it");
     }
 }
 
