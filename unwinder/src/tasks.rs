@@ -33,7 +33,7 @@ pub struct Generated {
     pub dump: Option<Confirmed>,
     /// How many bytes of that code have been copied.
     pub copied: u64,
-    /// The inodes of the files that are being followed.
+    /// What tells apart the files that are being followed.
     pub followed: Vec<u64>,
     pub libart: Option<Region>,
 }

@@ -1,12 +1,13 @@
 //! Perf maps, jitdumps and marker files, from a program whose every line is known.
 
-use crate::harness::{Profile, Reader, Sandbox, cases, need_root, number, sql};
+use crate::harness::{Profile, Reader, Sandbox, cases, need_root, number, sql, tool};
 
 cases![
     a_perf_map_names_earlier_samples_and_bad_lines_are_counted,
     a_map_is_found_inside_a_container,
     a_map_that_is_stale_foreign_or_no_file_is_not_read,
     a_jitdump_follows_moves_reuse_and_unwind_records,
+    a_jitdump_names_the_code_whose_mapping_simpleperf_leaves_out,
     markers_become_slices_on_their_thread,
 ];
 
@@ -77,6 +78,26 @@ fn a_jitdump_follows_moves_reuse_and_unwind_records(it: &Sandbox) {
         ] {
             profile.assert_chain(&[leaf, name, "run", "main"]);
         }
+    }
+}
+
+fn a_jitdump_names_the_code_whose_mapping_simpleperf_leaves_out(it: &Sandbox) {
+    need_root();
+    it.compile(
+        "gcc",
+        "-fno-omit-frame-pointer -mno-omit-leaf-frame-pointer $W/generator.c -o generator",
+    );
+    it.ok(&format!(
+        "{} {} record -e cpu-clock:u -f 500 --call-graph fp -o theirs.data ./generator dump
+         ./ringtap convert theirs.data -o p.folded",
+        tool("with-open-sysctls").display(),
+        tool("simpleperf-device").display()
+    ));
+    let profile = it.read(Reader::Folded, "p.folded");
+    for (function, name) in [("first", "original"), ("second", "original"), ("third", "successor")]
+    {
+        let samples: Vec<_> = profile.samples.iter().filter(|it| it.has(function)).collect();
+        assert!(samples.len() > 10 && samples.iter().all(|it| it.has(name)), "{function}");
     }
 }
 

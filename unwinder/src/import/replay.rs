@@ -1,15 +1,18 @@
 //! The recorded machine, as far as its records have been read.
 
+use std::hash::BuildHasher;
+use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use foldhash::fast::FixedState;
 use ringtap_proto::perf_data::{Entry, Weight};
 use ringtap_proto::record::{Body, Mmap, RawSample, Record};
 use ringtap_proto::{Change, Event, EventType, Header, Image, Loss, Process, Shared, Thread};
 
 use super::stacks::Tracer;
 use super::{Images, NO_PID};
-use crate::address_space::AddressSpace;
+use crate::address_space::{AddressSpace, Region};
 use crate::batch::{Batch, Item, Progress, UnnamedSample, Unwound};
 use crate::image::Code;
 use crate::jit::Note;
@@ -94,6 +97,14 @@ fn move_to_cgroup(
         log.batch.push(Event::Thread { time, thread, change: Change::Described });
     }
     thread
+}
+
+/// The addresses between the two regions that `address` lies between.
+fn gap(space: &AddressSpace, address: u64) -> Range<u64> {
+    let regions = space.regions();
+    let (before, after) = regions.split_at(regions.partition_point(|it| it.mapping.end <= address));
+    let end = after.first().map_or(address.saturating_add(1), |it| it.mapping.start);
+    before.last().map_or(address, |it| it.mapping.end)..end
 }
 
 impl Replay {
@@ -219,10 +230,12 @@ impl Replay {
             }
             return;
         };
-        if !state.generated.followed.contains(&mmap.inode)
+        // simpleperf gives no inodes for the mappings that were there before it.
+        let id = FixedState::default().hash_one((&mmap.path, mmap.inode));
+        if !state.generated.followed.contains(&id)
             && let Some(file) = self.images.note(&String::from_utf8_lossy(&mmap.path))
         {
-            state.generated.followed.push(mmap.inode);
+            state.generated.followed.push(id);
             if matches!(note, Note::Dump) {
                 state.generated.dump.get_or_insert_default();
             }
@@ -322,22 +335,34 @@ impl Replay {
         None
     }
 
-    /// Maps those functions of the process's symbol map that a sample runs through.
+    /// Maps the generated code that a sample runs through, if a symbol map or a jitdump can name it.
     fn map_named_code(&mut self, (pid, tid): (u32, u32), raw: &RawSample<'_>) {
         let Images::Listed(images) = &mut self.images else { return };
-        let Some(code) = self.symbol_maps.entry(pid).or_insert_with(|| images.symbol_map(pid))
-        else {
+        let symbol_map = self.symbol_maps.entry(pid).or_insert_with(|| images.symbol_map(pid));
+        let has_dump = self.tasks.processes.get(&pid).is_some_and(|it| it.generated.dump.is_some());
+        if symbol_map.is_none() && !has_dump {
             return;
-        };
+        }
         let log = &mut Log { time: self.time, batch: &mut self.batch, filter: &self.everything };
         let space = &mut meet(&mut self.tasks, (pid, tid), log).space;
         for address in self.tracer.user_frames(raw) {
-            if space.find(address).is_none_or(|it| it.code.is_generated())
-                && let Some((range, _)) = code.symbols.listed.find(address)
-            {
-                self.batch.held_bytes += space.shared_size();
-                space.insert(code.region_at(range.clone(), range.start, range.start));
-            }
+            let listed = symbol_map
+                .as_ref()
+                .and_then(|code| Some((code, code.symbols.listed.find(address)?.0)));
+            let region = match (space.find(address), listed) {
+                // No code runs in data, so that was unmapped, and its place has been used again.
+                (Some(Region { mapping, code }), None)
+                    if has_dump && code.is_data() && code.art_part.is_none() =>
+                {
+                    images.generated(mapping.start..mapping.end)
+                }
+                (Some(region), _) if !region.code.is_generated() => continue,
+                (_, Some((code, range))) => code.region_at(range.clone(), range.start, range.start),
+                (None, None) if has_dump => images.generated(gap(space, address)),
+                (_, None) => continue,
+            };
+            self.batch.held_bytes += space.shared_size();
+            space.insert(region);
         }
     }
 

@@ -1,6 +1,7 @@
 //! The images of simpleperf's recordings: what the file lists, and any copies that are here.
 
 use std::io::Cursor;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -109,6 +110,11 @@ impl ListedImages {
     pub fn symbol_map(&mut self, pid: u32) -> Option<Arc<Code>> {
         let path = format!("perf-{pid}.map");
         self.listings.contains_key(&path).then(|| self.code(&path, false))
+    }
+
+    /// Anonymous memory with code in it. simpleperf leaves the records of such mappings out.
+    pub fn generated(&mut self, range: Range<u64>) -> Region {
+        self.code("//anon", false).region_at(range.clone(), range.start, range.start)
     }
 
     fn code(&mut self, path: &str, is_data: bool) -> Arc<Code> {
