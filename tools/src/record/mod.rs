@@ -57,7 +57,10 @@ pub fn run(arguments: &Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCo
     app.iter().for_each(|app| request::narrow(&mut options, app));
     let phone = is_android().then(|| Phone::open(Link::Local).ok()).flatten();
     let package = arguments.app.iter().map(|it| (Header::PACKAGE_KEY.to_owned(), it.clone()));
-    options.metadata.splice(..0, phone.iter().flat_map(Phone::metadata).chain(package));
+    let app_type = arguments.in_app.then(|| ("app_type".to_owned(), "debuggable".to_owned()));
+    options
+        .metadata
+        .splice(..0, phone.iter().flat_map(Phone::metadata).chain(package).chain(app_type));
     // In an app, whoever started us has changed the settings.
     let mut tuned = match &phone {
         Some(phone) if !is_root && !arguments.in_app && options.tune => Some(Tuned::apply(phone)?),
