@@ -1,13 +1,18 @@
 //! Java frames have their original names and true lines, and ART's frames between them are hidden.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::harness::{Reader, Sandbox, cases, tool};
+use crate::harness::{ArtMode, Reader, Sandbox, cases, repository, sql, tool};
 
 cases![
     a_mapping_restores_names_in_every_format,
     a_line_settles_which_method_a_name_means,
     arts_frames_are_hidden_once_in_every_format,
+    interpreted_frames_have_the_lines_of_their_calls,
+    a_recording_is_retraced_by_its_lines,
+    the_switch_interpreter_gives_no_wrong_line,
+    compact_dex_has_lines,
+    compiled_methods_have_lines_only_at_calls,
 ];
 
 const FORMATS: [&str; 7] = ["trace", "data", "pftrace", "txt", "folded", "pb.gz", "json.gz"];
@@ -154,4 +159,144 @@ fn arts_frames_are_hidden_once_in_every_format(it: &Sandbox) {
         it.ok(&format!("./ringtap convert raw.txt -o p.{format}"));
         assert_eq!(only_stack(it, &format!("p.{format}")), expected, "{format}");
     }
+}
+
+const LINES: &str = "$W/../art/Lines.java";
+
+/// The number of the line of `Lines.java` that ends with this comment.
+fn line(comment: &str) -> usize {
+    let source = std::fs::read_to_string(repository().join("tests/art/Lines.java")).unwrap();
+    1 + source.lines().position(|it| it.ends_with(&format!("// {comment}"))).unwrap()
+}
+
+/// By the names of a method of `Lines` and of its callee, the lines that Perfetto has for the call.
+/// A frame without one counts as line 0.
+fn calls_in(it: &Sandbox, trace: &str) -> BTreeMap<String, BTreeSet<usize>> {
+    let query = "select caller.name || '>' || callee.name, coalesce(line_number, 0), source_file
+        from stack_profile_callsite inside
+        join stack_profile_callsite outside on outside.id = inside.parent_id
+        join stack_profile_frame callee on callee.id = inside.frame_id
+        join stack_profile_frame caller on caller.id = outside.frame_id
+        left join stack_profile_symbol symbol on symbol.symbol_set_id = caller.symbol_set_id
+        where caller.name glob '*.Lines.*' and callee.name glob '*.Lines.*'";
+    let mut calls = BTreeMap::<_, BTreeSet<_>>::new();
+    for row in sql(&it.path(trace), query) {
+        assert!(row[1] == "0" || row[2] == "org/example/Lines.java", "{row:?}");
+        let call = row[0].replace("org.example.Lines.", "");
+        calls.entry(call).or_default().insert(row[1].parse().unwrap());
+    }
+    calls
+}
+
+/// The same by the source, if only the calls from these methods are `known`.
+fn calls_in_source(known: &[&str]) -> BTreeMap<String, BTreeSet<usize>> {
+    let calls = ["first", "second", "third"].into_iter().flat_map(|name| {
+        [("all", name, line(&format!("all calls {name}"))), (name, "spin", line(name))]
+    });
+    let calls = calls.chain([("run", "all", line("run"))]).map(|(caller, callee, line)| {
+        (format!("{caller}>{callee}"), [if known.contains(&caller) { line } else { 0 }].into())
+    });
+    calls.collect()
+}
+
+const ALL_CALLERS: [&str; 5] = ["run", "all", "first", "second", "third"];
+
+fn record(it: &Sandbox, options: &str, run: &str) {
+    it.ok(&format!(
+        "./ringtap record -e cpu-clock:u -o p.pftrace {options} -- {run} org.example.Lines.run 1.5"
+    ));
+}
+
+fn interpreted_frames_have_the_lines_of_their_calls(it: &Sandbox) {
+    record(it, "-o p.pb.gz", &it.art_app(ArtMode::Nterp, LINES));
+    assert_eq!(calls_in(it, "p.pftrace"), calls_in_source(&ALL_CALLERS));
+    let hottest = format!("org.example.Lines.spin org/example/Lines.java:{}", line("spin"));
+    assert!(lines_in_pprof(it, "p.pb.gz").contains(&hottest));
+    let report = it.ok("./ringtap report p.pftrace --by line -n 1").stdout;
+    let row = format!("Lines.java:{} org.example.Lines.spin", line("spin"));
+    assert!(report.contains(&row), "{report}");
+}
+
+/// The app is not obfuscated, so the mapping invents an earlier state of it.
+fn a_recording_is_retraced_by_its_lines(it: &Sandbox) {
+    let [first, second, third] =
+        ["first", "second", "third"].map(|it| line(&format!("all calls {it}")));
+    it.write(
+        "mapping.txt",
+        format!(
+            "shop.Cart -> org.example.Lines:
+    {first}:{first}:void add():70:70 -> all
+    {second}:{second}:void shop.Item.price():10:10 -> all
+    {second}:{second}:void remove():80 -> all
+    {third}:{third}:void remove():81:81 -> all
+"
+        ),
+    );
+    record(
+        it,
+        "--proguard-mapping mapping.txt -o p.data -o p.folded",
+        &it.art_app(ArtMode::Nterp, LINES),
+    );
+    let (folded, data) =
+        (it.read(Reader::Folded, "p.folded"), it.read(Reader::Simpleperf, "p.data"));
+    folded.assert_within(&["shop.Cart.second", "shop.Item.price", "shop.Cart.remove"]);
+    for profile in [folded, data] {
+        profile.assert_within(&["shop.Cart.first", "shop.Cart.add", "shop.Cart.run"]);
+        profile.assert_within(&["shop.Cart.third", "shop.Cart.remove", "shop.Cart.run"]);
+    }
+}
+
+/// It gives the start of each method, which tells the line only of a method that has just one.
+fn the_switch_interpreter_gives_no_wrong_line(it: &Sandbox) {
+    record(it, "", &it.art_app(ArtMode::Interpreter, LINES));
+    assert_eq!(calls_in(it, "p.pftrace"), calls_in_source(&["first"]));
+}
+
+fn recompile(it: &Sandbox, run: &str, options: &str) {
+    it.ok(&format!("{} {options}", run.replace(" aot ", " dex2oat ")));
+}
+
+fn compact_dex_has_lines(it: &Sandbox) {
+    let run = it.art_app(ArtMode::Aot, LINES);
+    recompile(
+        it,
+        &run,
+        "--compiler-filter=verify --compact-dex-level=fast --copy-dex-files=always",
+    );
+    it.ok("grep -q cdex001 oat/*/base.vdex");
+    record(it, "-o p.txt", &run);
+    assert!(it.text("p.txt").contains("base.vdex)"));
+    assert_eq!(calls_in(it, "p.pftrace"), calls_in_source(&ALL_CALLERS));
+}
+
+/// ART writes no rows for `all`, which has no variables.
+fn compiled_methods_have_lines_only_at_calls(it: &Sandbox) {
+    let check = |library: &str| {
+        let report = it.ok("./ringtap report p.pftrace --by line -n 0").stdout;
+        let rows: Vec<_> = report.lines().filter(|it| it.contains(library)).collect();
+        let has = |text: &str| rows.iter().any(|it| it.contains(text));
+        assert!(has(&format!("Lines.java:{} org.example.Lines.third", line("third"))), "{report}");
+        assert!(has("  org.example.Lines.spin"), "{report}");
+        let expected = calls_in_source(&ALL_CALLERS);
+        for (call, lines) in calls_in(it, "p.pftrace") {
+            assert!(
+                lines.iter().all(|it| *it == 0 || expected[&call].contains(it)),
+                "{call}: {lines:?}"
+            );
+        }
+        let is_leaf_line = |it: &&str| it.contains("Lines.java") && it.ends_with("Lines.spin");
+        assert!(!rows.iter().any(is_leaf_line), "{report}");
+    };
+    let options = ["--generate-debug-info", "--debuggable"];
+    let jit = format!(
+        "{} org.example.Lines.run 2 -XjdwpProvider:none -Xjitthreshold:0 -Xcompiler-option {}",
+        it.art_app(ArtMode::Jit, LINES),
+        options.join(" -Xcompiler-option ")
+    );
+    it.ok(&format!("./ringtap record -e cpu-clock:u -o p.pftrace -- {jit}"));
+    check("jit-cache");
+    let run = it.art_app(ArtMode::Aot, LINES);
+    recompile(it, &run, &options.join(" "));
+    record(it, "", &run);
+    check("base.odex");
 }
