@@ -158,7 +158,13 @@ fn profileable_apps_get_the_systems_recorders(it: &Sandbox) {
         .says("taking the traced-perf route");
     assert_eq!(processes(it), [app, &format!("{app}:child")]);
     it.read(Reader::Simpleperf, "p.data").assert_chain(&["app_work", "start", "main"]);
-    phone.shell("grep -q 'frequency: 500' /tmp/traced-perf.config; /share/bin/perfetto --txt -c /tmp/traced-perf.config -o /tmp/t --background");
+    // A real perfetto accepts each configuration that the stand-in got.
+    phone.shell(
+        "grep -q 'frequency: 500' /tmp/perfetto-*.config
+         for config in /tmp/perfetto-*.config; do
+           kill $(/share/bin/perfetto --txt -c $config -o $config.out --background)
+         done",
+    );
 
     phone
         .ok(&format!(
