@@ -8,7 +8,7 @@ use super::features::Features;
 use super::names::{KIND_DEX, KIND_KERNEL, KIND_MODULE, without_alias};
 use super::records::KERNEL_SYMBOL;
 use crate::record::Mmap;
-use crate::{Function, Image, ImageKind, Mapping, Shared};
+use crate::{Frame, Function, Image, ImageKind, Line, Mapping, Shared};
 
 pub struct Catalog {
     build_ids: HashMap<String, Vec<u8>>,
@@ -16,6 +16,8 @@ pub struct Catalog {
     images: HashMap<String, (Shared<Image>, u64)>,
     /// By image id and start.
     functions: BTreeMap<(u64, u64), Shared<Function>>,
+    /// By image id and address.
+    lines: HashMap<(u64, u64), Box<[Line]>>,
 }
 
 impl Catalog {
@@ -24,6 +26,7 @@ impl Catalog {
             build_ids: features.build_ids().collect(),
             images: HashMap::default(),
             functions: BTreeMap::new(),
+            lines: HashMap::default(),
         };
         for file in features.files() {
             let kind = match file.kind {
@@ -34,6 +37,9 @@ impl Catalog {
             let offset = file.elf_file.map_or(0, |elf| elf.file_offset_of_min_vaddr);
             let bias = file.min_vaddr.wrapping_sub(offset);
             let image = catalog.image(&file.path, kind, bias).0.id();
+            catalog
+                .lines
+                .extend(file.lines.into_iter().map(|it| ((image, it.vaddr), it.into_lines())));
             for symbol in file.symbols {
                 let function =
                     Function { name: symbol.name, start: symbol.vaddr, size: symbol.len.into() };
@@ -64,7 +70,15 @@ impl Catalog {
         Shared::new(Mapping { start, end, file_offset, image_start, image: image.clone() })
     }
 
-    pub fn function(&self, mapping: &Mapping, address: u64) -> Option<Shared<Function>> {
+    pub fn frame(&self, mapping: Option<&Shared<Mapping>>, address: u64) -> Frame {
+        let function = mapping.and_then(|mapping| self.function(mapping, address));
+        let lines =
+            mapping.and_then(|it| self.lines.get(&(it.image.id(), it.image_address(address))));
+        let lines = lines.cloned().unwrap_or_default();
+        Frame { lines, ..Frame::new(address, mapping.cloned(), function) }
+    }
+
+    fn function(&self, mapping: &Mapping, address: u64) -> Option<Shared<Function>> {
         let (image, address) = (mapping.image.id(), mapping.image_address(address));
         // An outer function may reach past the end of a few inner ones.
         let nearest = self.functions.range((image, 0)..=(image, address)).rev().take(16);

@@ -11,6 +11,7 @@ mod events;
 mod features;
 mod foreign;
 mod framing;
+mod lines;
 mod mappings;
 mod names;
 mod note;

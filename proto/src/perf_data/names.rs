@@ -5,6 +5,7 @@ use std::collections::btree_map::Entry;
 
 use foldhash::{HashMap, HashSet};
 
+use super::lines::{FrameLines, LineTable};
 use crate::text::is_digits;
 use crate::{Frame, Function, Image, ImageKind, Mapping, Shared};
 
@@ -25,6 +26,9 @@ pub struct FileFeature {
     pub elf_file: Option<ElfFile>,
     #[prost(message, optional, tag = 7)]
     pub kernel_module: Option<KernelModule>,
+    /// Our own.
+    #[prost(message, repeated, tag = 1000)]
+    pub lines: Vec<FrameLines>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -70,6 +74,7 @@ pub struct File {
     functions: BTreeMap<u64, Shared<Function>>,
     /// The addresses of the functions that the journal lacks.
     new_functions: Vec<u64>,
+    lines: LineTable,
     /// For generated code: the file with the functions that came to addresses taken in this one.
     successor: Option<usize>,
 }
@@ -84,14 +89,22 @@ impl File {
         })
     }
 
-    pub fn feature(&self) -> Option<FileFeature> {
-        self.feature_with(self.functions.keys())
+    /// What the file calls an `address` of the image that `mapping` has.
+    fn vaddr(&self, mapping: &Mapping, address: u64) -> u64 {
+        let bias = |mapping: &Mapping| mapping.image_start.wrapping_sub(mapping.file_offset);
+        address.wrapping_sub(bias(mapping)).wrapping_add(bias(&self.mapping))
     }
 
-    /// The entry, with only the functions that were added since the last call.
+    pub fn feature(&self) -> Option<FileFeature> {
+        Some(FileFeature { lines: self.lines.all(), ..self.feature_with(self.functions.keys())? })
+    }
+
+    /// The entry, with only the functions and lines that were added since the last call.
     pub fn take_news(&mut self) -> Option<FileFeature> {
         let addresses = std::mem::take(&mut self.new_functions);
-        self.feature_with(addresses.iter()).filter(|feature| !feature.symbols.is_empty())
+        let lines = self.lines.take_news();
+        let feature = FileFeature { lines, ..self.feature_with(addresses.iter())? };
+        Some(feature).filter(|it| !it.symbols.is_empty() || !it.lines.is_empty())
     }
 
     fn feature_with<'a>(&self, addresses: impl Iterator<Item = &'a u64>) -> Option<FileFeature> {
@@ -122,6 +135,7 @@ impl File {
             dex_file,
             elf_file,
             kernel_module,
+            lines: Vec::new(),
         })
     }
 }
@@ -180,20 +194,26 @@ impl Names {
         let namesakes = self.by_path.entry(mapping.image.path.clone()).or_default();
         let name = alias(&mapping.image.path, namesakes.count);
         namesakes.count += 1;
-        let (functions, new_functions, successor) = Default::default();
+        let (functions, new_functions, lines, successor) = Default::default();
         self.files.push(File {
             name,
             mapping: mapping.clone(),
             functions,
             new_functions,
+            lines,
             successor,
         });
         self.files.len() - 1
     }
 
-    /// Adds the frame's function.
+    /// Adds the frame's function and, if it is a method's, its lines.
     pub fn add(&mut self, frame: &Frame) {
         let (Some(mapping), Some(function)) = (&frame.mapping, &frame.function) else { return };
+        if LineTable::takes(frame) {
+            let file = self.file(mapping, Some(function));
+            let vaddr = file.vaddr(mapping, mapping.image_address(frame.address));
+            file.lines.add(vaddr, &frame.lines);
+        }
         if self.added.contains(&function.id()) {
             return;
         }
@@ -202,8 +222,7 @@ impl Names {
         }
         self.added.insert(function.id());
         let file = self.file(mapping, Some(function));
-        let bias = |mapping: &Mapping| mapping.image_start.wrapping_sub(mapping.file_offset);
-        let vaddr = function.start.wrapping_sub(bias(mapping)).wrapping_add(bias(&file.mapping));
+        let vaddr = file.vaddr(mapping, function.start);
         if let Entry::Vacant(entry) = file.functions.entry(vaddr) {
             entry.insert(function.clone());
             file.new_functions.push(vaddr);

@@ -191,9 +191,7 @@ impl<R: BufRead + Seek> PerfDataReader<R> {
             let frame =
                 self.frames.entry((mapping.map_or(0, Shared::id), address)).or_insert_with(|| {
                     self.known_frames += 10;
-                    let function =
-                        mapping.and_then(|mapping| self.catalog.function(mapping, address));
-                    Shared::new(Frame::new(address, mapping.cloned(), function))
+                    Shared::new(self.catalog.frame(mapping, address))
                 });
             frame.clone()
         });

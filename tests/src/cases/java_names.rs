@@ -208,13 +208,18 @@ fn record(it: &Sandbox, options: &str, run: &str) {
 }
 
 fn interpreted_frames_have_the_lines_of_their_calls(it: &Sandbox) {
-    record(it, "-o p.pb.gz", &it.art_app(ArtMode::Nterp, LINES));
+    record(it, "-o p.pb.gz -o p.data", &it.art_app(ArtMode::Nterp, LINES));
     assert_eq!(calls_in(it, "p.pftrace"), calls_in_source(&ALL_CALLERS));
     let hottest = format!("org.example.Lines.spin org/example/Lines.java:{}", line("spin"));
     assert!(lines_in_pprof(it, "p.pb.gz").contains(&hottest));
     let report = it.ok("./ringtap report p.pftrace --by line -n 1").stdout;
     let row = format!("Lines.java:{} org.example.Lines.spin", line("spin"));
     assert!(report.contains(&row), "{report}");
+    it.ok("./ringtap convert p.data -o copy.pftrace");
+    assert_eq!(calls_in(it, "copy.pftrace"), calls_in_source(&ALL_CALLERS));
+    for reader in [Reader::Simpleperf, Reader::Perfetto] {
+        it.read(reader, "p.data");
+    }
 }
 
 /// The app is not obfuscated, so the mapping invents an earlier state of it.

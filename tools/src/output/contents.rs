@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use ringtap_proto::folded::Weight;
-use ringtap_proto::{Event, Header, pprof};
+use ringtap_proto::{ArtPart, Event, Header, pprof};
 
 use super::Format;
 use crate::terminal;
@@ -17,6 +17,8 @@ pub struct Contents {
     has_markers: bool,
     has_labels: bool,
     has_lines: bool,
+    /// perf.data holds those of Java frames.
+    has_native_lines: bool,
 }
 
 impl Contents {
@@ -32,7 +34,11 @@ impl Contents {
         self.has_labels |= sample.labels.iter().any(|it| !it.iter().all(pprof::describes_thread));
         // A look at every frame would cost as much as some writers do.
         let innermost = sample.stack.frames.get(sample.stack.kernel_frames);
-        self.has_lines |= innermost.is_some_and(|it| !it.lines.is_empty());
+        if let Some(frame) = innermost.filter(|it| !it.lines.is_empty()) {
+            let part = frame.mapping.as_ref().and_then(|it| it.image.art_part());
+            self.has_lines = true;
+            self.has_native_lines |= part.is_none_or(|it| it == ArtPart::Runtime);
+        }
     }
 
     /// In one line, and only once: a recording may write many files.
@@ -53,12 +59,13 @@ impl Contents {
         let others = header.events.iter().zip(&self.sampled).skip(1).filter(|it| *it.1);
         let left_out = others.filter(|it| has_one_event && !(it.0.is_off_cpu() && adds_off_cpu));
         let events: Vec<_> = left_out.map(|it| it.0).collect();
+        let lacks_lines = self.has_native_lines && format == PerfData;
         let parts = [
             ("timestamps", self.samples > 0 && !header.is_untimed && !format.has_times()),
             ("markers", self.has_markers && !matches!(format, Perfetto | Firefox)),
             ("labels", self.has_labels && format != Pprof),
-            ("source lines", self.has_lines && matches!(format, PerfData | Studio | Firefox)),
-            ("inlined functions", self.has_lines && format == PerfData),
+            ("source lines", lacks_lines || self.has_lines && matches!(format, Studio | Firefox)),
+            ("inlined functions", lacks_lines),
         ];
         let parts = parts.into_iter().filter(|it| it.1).map(|it| it.0.to_owned());
         let parts: Vec<_> =
