@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use self::layouts::*;
 use crate::harness::{
     Reader, Sandbox, cases, field, number, repository, skip, sql, tool, traced_perf_trace,
-    varint_field,
+    varint_field, without_art_beside_oat,
 };
 
 cases![
@@ -63,20 +63,20 @@ pub fn essence(name: &str) -> String {
 
 /// Each sample's first line, and each frame's address and name.
 fn paragraphs(text: &str, has_offsets: bool) -> Vec<Vec<String>> {
-    let frame = |line: &str| {
-        let (address, name) = line.trim().rsplit_once(" (").unwrap().0.split_once(' ').unwrap();
+    let frame = |(line, _): (&str, &str)| {
+        let (address, name) = line.split_once(' ').unwrap();
         format!(
             "{address} {}",
             essence(if has_offsets { name.rsplit_once('+').unwrap().0 } else { name })
         )
     };
     let lines = |block: &str| {
-        block
-            .lines()
-            .take(1)
-            .map(|it| it.replace('\t', " "))
-            .chain(block.lines().skip(1).map(frame))
-            .collect()
+        let frames = block.lines().skip(1).map(|it| it.trim().trim_end_matches(')'));
+        let frames: Vec<_> = frames.map(|it| it.rsplit_once(" (").unwrap()).collect();
+        // Only simpleperf's text lacks offsets.
+        let frames = if has_offsets { frames } else { without_art_beside_oat(&frames) };
+        let heading = block.lines().take(1).map(|it| it.replace('\t', " "));
+        heading.chain(frames.into_iter().map(frame)).collect()
     };
     text.trim().split("\n\n").map(lines).collect()
 }
@@ -123,7 +123,8 @@ fn simpleperf_reads_the_same_in_a_copy(it: &Sandbox) {
         ["perf_with_interpreter_frames", "perf_with_jit_symbol", "runtest_two_functions_arm64_perf"]
     {
         it.ok(&format!("./ringtap convert corpus/{name}.data -o p.data -o p.pftrace"));
-        let original = it.read(Reader::Simpleperf, &format!("corpus/{name}.data"));
+        let mut original = it.read(Reader::Simpleperf, &format!("corpus/{name}.data"));
+        original.samples.iter_mut().for_each(|it| it.hide_art_beside_oat());
         // Without a name, each reader writes something else.
         let names = |frames: &[String]| -> Vec<_> {
             frames
@@ -162,7 +163,8 @@ fn every_recording_has_the_samples_that_simpleperf_reports(it: &Sandbox) {
         if file.contains("offcpu") || file.contains("small_map_range") {
             continue;
         }
-        let theirs = it.read(Reader::Simpleperf, &file).samples;
+        let mut theirs = it.read(Reader::Simpleperf, &file).samples;
+        theirs.iter_mut().for_each(|it| it.hide_art_beside_oat());
         assert_eq!(ours.len(), theirs.len(), "{file}");
         for (ours, theirs) in ours.iter().zip(&theirs) {
             let parts =
@@ -206,11 +208,11 @@ fn stacks_match_simpleperfs_gecko_profiles(it: &Sandbox) {
                 let theirs = stacks.map(|stack| {
                     let frame = row("frameTable", index(&row("stackTable", stack)[1]).unwrap());
                     let text = thread["stringTable"][index(&frame[0]).unwrap()].as_str().unwrap();
-                    text.rsplit_once(" (in ").unwrap().0
+                    text.trim_end_matches(')').rsplit_once(" (in ").unwrap()
                 });
-                let theirs: Vec<_> = theirs.collect();
+                let theirs = without_art_beside_oat(&theirs.collect::<Vec<_>>());
                 let names = ours[1..].iter().map(|it| it.split_once(' ').unwrap().1);
-                let agree = names.zip(&theirs).all(|it| is_same_function(it.0, it.1));
+                let agree = names.zip(&theirs).all(|it| is_same_function(it.0, it.1.0));
                 assert!(agree && ours.len() == theirs.len() + 1, "{ours:?}, and not {theirs:?}");
             }
         }

@@ -13,6 +13,7 @@ cases![
     the_switch_interpreter_gives_no_wrong_line,
     compact_dex_has_lines,
     compiled_methods_have_lines_only_at_calls,
+    arts_frames_are_hidden_beside_compiled_methods,
 ];
 
 const FORMATS: [&str; 7] = ["trace", "data", "pftrace", "txt", "folded", "pb.gz", "json.gz"];
@@ -134,12 +135,12 @@ shop.Cart$$ExternalSyntheticOutline0 -> o:
 }
 
 fn arts_frames_are_hidden_once_in_every_format(it: &Sandbox) {
-    let [vdex, apk] = ["oat/arm64/base.vdex", "base.apk"].map(|it| format!("{APP}/{it}"));
+    let [odex, apk] = ["oat/arm64/base.odex", "base.apk"].map(|it| format!("{APP}/{it}"));
     let frames = [
         ("art::Monitor::Wait(art::Thread*)", LIBART, false),
         ("art::Object_wait(_JNIEnv*, _jobject*)", LIBART, true),
         ("art_jni_trampoline", "/system/framework/arm64/boot.oat", false),
-        ("shop.Cart.await", &vdex, true),
+        ("shop.Cart.await", &odex, true),
         ("art_quick_invoke_stub", LIBART, false),
         ("art::ArtMethod::Invoke(art::Thread*)", LIBART, false),
         ("art::Method_invoke(_JNIEnv*, _jobject*)", LIBART, true),
@@ -304,4 +305,21 @@ fn compiled_methods_have_lines_only_at_calls(it: &Sandbox) {
     recompile(it, &run, &options.join(" "));
     record(it, "", &run);
     check("base.odex");
+}
+
+fn arts_frames_are_hidden_beside_compiled_methods(it: &Sandbox) {
+    let run = it.art_app(ArtMode::Aot, "$W/../art/App.java");
+    it.ok(&format!(
+        "./ringtap record -e cpu-clock:u -o p.txt -o p.folded -- {run} org.example.App.jni 1
+         ./ringtap convert p.txt -o again.folded"
+    ));
+    for file in ["p.folded", "again.folded"] {
+        let profile = it.read(Reader::Folded, file);
+        for sample in profile.in_leaf("org.example.App.leaf") {
+            let is_arts = |it: &&String| {
+                ["art::", "art_", "libart"].iter().any(|start| it.starts_with(start))
+            };
+            assert_eq!(sample.user.iter().find(is_arts), None, "{file}: {sample:?}");
+        }
+    }
 }

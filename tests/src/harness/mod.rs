@@ -21,7 +21,7 @@ pub use art::ArtMode;
 pub use cgroup::Cgroup;
 pub use guest::package;
 pub use phone::Phone;
-pub use profile::{Profile, Sample};
+pub use profile::{Profile, Sample, without_art_beside_oat};
 pub use readers::{Reader, number, sql};
 pub use sandbox::{Job, Run, Sandbox};
 pub use symbol_server::SymbolServer;

@@ -20,12 +20,42 @@ pub struct Sample {
     /// Leaf first.
     pub user: Vec<String>,
     pub kernel: Vec<String>,
+    /// Those of `user`, where the reader tells them.
+    pub files: Vec<String>,
+}
+
+/// What we show of a stack that simpleperf shows, leaf first and with each function's file.
+/// simpleperf hides ART's frames only beside interpreted and JIT methods.
+pub fn without_art_beside_oat<'a>(frames: &[(&'a str, &'a str)]) -> Vec<(&'a str, &'a str)> {
+    let is_trampoline = |it: &(&str, &str)| it.0.ends_with("jni_trampoline");
+    let is_art = |it: &(&str, &str)| it.1.ends_with("/libart.so") || is_trampoline(it);
+    let is_oat = |it: &(&str, &str)| it.1.ends_with(".oat") || it.1.ends_with(".odex");
+    let is_bytecode =
+        |it: &(&str, &str)| ["dex", ".jar", ".apk"].iter().any(|end| it.1.ends_with(end));
+    let stays = |&index: &usize| {
+        let callee = frames[..index].iter().rfind(|it| !is_art(it));
+        let caller = frames[index..].iter().find(|it| !is_art(it));
+        // It may have hidden the trampoline of a native method already.
+        let is_native_method = frames.get(index + 1).is_some_and(|next| {
+            is_trampoline(next) || is_bytecode(next) && frames[index].0.contains("_JNIEnv")
+        });
+        !is_art(&frames[index]) || is_native_method || !callee.into_iter().chain(caller).any(is_oat)
+    };
+    (0..frames.len()).filter(stays).map(|index| frames[index]).collect()
 }
 
 impl Sample {
     pub fn push_frame(&mut self, function: &str, file: &str) {
         let in_kernel = file.contains("[kernel.") || file == "/kernel";
         (if in_kernel { &mut self.kernel } else { &mut self.user }).push(function.to_owned());
+        self.files.extend((!in_kernel).then(|| file.to_owned()));
+    }
+
+    pub fn hide_art_beside_oat(&mut self) {
+        let frames: Vec<_> =
+            self.user.iter().zip(&self.files).map(|it| (&**it.0, &**it.1)).collect();
+        let shown = without_art_beside_oat(&frames).into_iter();
+        (self.user, self.files) = shown.map(|it| (it.0.to_owned(), it.1.to_owned())).unzip();
     }
 
     pub fn has(&self, function: &str) -> bool {

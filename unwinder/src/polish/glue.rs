@@ -1,13 +1,10 @@
-//! Hiding the frames through which ART gets from one Java method to the next, as simpleperf does.
+//! Hiding the frames through which ART gets from one Java method to the next.
+//!
+//! The rules are simpleperf's, and hold for methods that were compiled ahead of time too.
 
 use ringtap_proto::{ArtPart, Frame, Shared};
 
-use crate::names::java::{self, art_part, is_trampoline, without_signature};
-
-/// simpleperf takes what was compiled ahead of time for native code.
-fn is_method(frame: &Frame) -> bool {
-    java::is_method(frame) && art_part(frame) != Some(ArtPart::Oat)
-}
+use crate::names::java::{art_part, is_method, is_trampoline, without_signature};
 
 fn is_runtime(frame: &Frame) -> bool {
     art_part(frame) == Some(ArtPart::Runtime) || is_trampoline(frame)
@@ -105,18 +102,18 @@ mod tests {
     #[test]
     fn glue_is_hidden_once() {
         for (raw, expected) in [
-            ("j:A.b r:art_quick_invoke_stub r:art::Invoke j:A.a", "j:A.b j:A.a"),
-            ("malloc r:art::Alloc r:art_quick_alloc j:A.a", "malloc j:A.a"),
+            ("o:A.b r:art_quick_invoke_stub r:art::Invoke o:A.a", "o:A.b o:A.a"),
+            ("malloc r:art::Alloc r:art_quick_alloc o:a.odex+0x10", "malloc o:a.odex+0x10"),
             ("r:nterp_op_add d:A.b r:nterp_helper d:A.a", "d:A.b d:A.a"),
             ("r:libart.so+0x1 d:A.b r:libart.so+0x2 d:A.a", "d:A.b d:A.a"),
             ("f j:art_jni_trampoline j:A.a r:stub main", "f j:A.a main"),
             (
-                "r:art::Wait r:art::Object_wait o:art_jni_trampoline j:A.a",
-                "r:art::Object_wait j:A.a",
+                "r:art::Wait r:art::Object_wait o:art_jni_trampoline o:A.a",
+                "r:art::Object_wait o:A.a",
             ),
             (
-                "r:libart.so+0x1 o:art_jni_trampoline j:A.a r:libart.so+0x2 main",
-                "r:libart.so+0x1 j:A.a main",
+                "r:libart.so+0x1 o:art_jni_trampoline o:A.a r:libart.so+0x2 main",
+                "r:libart.so+0x1 o:A.a main",
             ),
             ("j:A.a r:art_quick_osr_stub d:A.a r:mterp d:A.a", "j:A.a d:A.a"),
             ("r:art::Collect r:art::Run main", "r:art::Collect r:art::Run main"),
