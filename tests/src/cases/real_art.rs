@@ -213,7 +213,7 @@ fn no_sample_has_the_name_of_a_freed_method(it: &Sandbox) {
         })
     });
     assert_share(&stacks, 1000, 0.995, |it| !is_cut(it));
-    assert!(share_with(it, "jit-cache") > 0.02);
+    assert!(share_with(it, "jit-cache") > 0.1);
 }
 
 fn assert_deep_stacks_are_joined(it: &Sandbox, mode: ArtMode) {

@@ -118,8 +118,7 @@ fn read(inspector: &dyn Inspector, pid: u32, start: u64, header: Header) -> Opti
         None if header.size > MAX_COPY => return None,
         None => inspector.read(pid, start, header.size)?.into(),
     };
-    if let Some(member) = apk::members(&file).into_iter().find(|it| it.range.contains(&file_offset))
-    {
+    if let Some(member) = apk::member_at(&file, file_offset) {
         (path, file_offset) = (member.path_in(&path), file_offset - member.range.start);
     }
     let image = Shared::new(Image { path, build_id: Vec::new(), kind: ImageKind::Dex });

@@ -15,6 +15,11 @@ pub struct Member {
     pub range: Range<u64>,
 }
 
+/// Whether a file that is not at hand is one from which Android maps code.
+pub fn is_archive(path: &str) -> bool {
+    [".apk", ".jar", ".sdm", ".zip"].iter().any(|ending| path.ends_with(ending))
+}
+
 /// All that may be code. There are none if `archive` is no zip file.
 pub fn members(archive: &[u8]) -> Vec<Member> {
     // An app has thousands of resources, and to locate a member is to read a page of the archive.

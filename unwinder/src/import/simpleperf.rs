@@ -25,7 +25,7 @@ pub struct ListedImages {
     known: HashMap<String, (Shared<Image>, Listed)>,
     /// By path, and whether it is mapped as data.
     codes: HashMap<(String, bool), Arc<Code>>,
-    /// By the path of an APK.
+    /// By the path of an archive.
     members: HashMap<String, Vec<apk::Member>>,
 }
 
@@ -75,7 +75,7 @@ impl ListedImages {
         }
     }
 
-    /// The member of an APK that `mmap` shows, and the offset in that. simpleperf works this out only
+    /// The member of an archive that `mmap` shows, and the offset in that. simpleperf works this out only
     /// when it unwinds.
     fn member(&mut self, path: &str, mmap: &Mmap<'_>) -> Option<(String, u64)> {
         let members = self.members.entry(path.to_owned()).or_insert_with(|| {
@@ -90,7 +90,7 @@ impl ListedImages {
 
     pub fn region(&mut self, mmap: &Mmap<'_>) -> Region {
         let path = String::from_utf8_lossy(&mmap.path).into_owned();
-        let member = (path.ends_with(".apk") && !mmap.is_data).then(|| self.member(&path, mmap));
+        let member = (apk::is_archive(&path) && !mmap.is_data).then(|| self.member(&path, mmap));
         let (path, file_offset) = member.flatten().unwrap_or((path, mmap.file_offset));
         let code = self.code(&path, mmap.is_data);
         let listing = self.listings.get(&path).filter(|it| it.kind.is_some());
