@@ -52,10 +52,13 @@ impl App {
         Ok(Self { package: package.to_owned(), uid: user * UIDS_PER_USER + uid % UIDS_PER_USER })
     }
 
-    /// Whether one of the app's processes is its main one.
+    /// Whether one of the app's processes is its main one. The manifest may give that another name of a
+    /// package's form, while those of the others have a colon.
     pub fn is_main(&self, process: &Process) -> bool {
         let name = &process.name;
-        *name == self.package || name.len() == LONGEST_COMM && self.package.ends_with(name)
+        Self::is_package_name(name)
+            || *name == self.package
+            || name.len() == LONGEST_COMM && self.package.ends_with(name)
     }
 
     /// Whether a process has the package's name, or that of one of its further processes.

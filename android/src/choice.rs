@@ -1,10 +1,10 @@
 //! Which routes are open on a phone, and choosing the best.
 
 use crate::access::Access;
+use crate::error::PROFILEABLE_REMEDY;
 use crate::route::NOT_THE_RECORDERS;
 use crate::{App, Error, Flag, Phone, Route, simpleperf, traced_perf};
 
-const NO_ROOT: &str = "the phone has no root";
 const NOT_PROFILEABLE: &str = "the app is not profileable";
 /// Android 16 withdrew the right to sample the kernel from `run-as`, and left it to simpleperf.
 const RUN_AS_WITHOUT_KERNEL: u32 = 36;
@@ -131,7 +131,10 @@ impl Phone {
     fn obstacle_to_root(&mut self) -> Result<Option<Availability>, Error> {
         match self.find_root(false) {
             Ok(()) => Ok(self.missing_feature(Route::Root)),
-            Err(Error::NotRooted) => Ok(closed(NO_ROOT)),
+            Err(Error::NotRooted) if self.is_debug_build() => {
+                Ok(closed("adbd does not run as root, until --root restarts it"))
+            }
+            Err(Error::NotRooted) => Ok(closed("the phone has no root")),
             Err(Error::SuDenied(words)) => {
                 Ok(Some(Availability::Refused(format!("su denied root to the shell ({words})"))))
             }
@@ -205,27 +208,35 @@ impl Phone {
 
     /// Why none of `routes` can be taken.
     fn refusal(&self, app: Option<&App>, routes: Vec<(Route, Availability)>) -> Error {
-        let package = app.map_or("the phone", |app| &app.package);
-        let is_forbidden = |it: &(Route, Availability)| matches!(&it.1, Availability::Closed(cause) if cause == NOT_PROFILEABLE);
-        let cause = |availability: &Availability| availability.cause().unwrap_or_default();
-        let lacking = routes.iter().rev().find_map(|(route, availability)| match availability {
-            Availability::Lacks(flag) => Some((*route, flag.to_string())),
-            _ => None,
-        });
-        match (&routes[..], lacking, self.abi()) {
-            (_, _, Err(error)) if app.is_none() => error,
-            (_, None, _) if routes.iter().any(is_forbidden) => {
-                Error::NotProfileable(package.to_owned())
+        let Some(App { package, .. }) = app else {
+            return self.abi().err().unwrap_or(Error::NotRooted);
+        };
+        let (mut is_forbidden, mut is_refused, mut lacking) = (false, false, None);
+        for (route, availability) in &routes {
+            match availability {
+                Availability::Closed(cause) => is_forbidden |= cause == NOT_PROFILEABLE,
+                Availability::Refused(_) => is_refused = true,
+                Availability::Lacks(flag) => lacking = Some((*route, flag.to_string())),
+                Availability::Open | Availability::Limited(_) => {}
             }
-            ([(route, only)], ..) => Error::RouteClosed { route: *route, cause: cause(only) },
-            (_, Some((route, option)), _) => Error::BeyondRoute { route, option },
+        }
+        let cause = |availability: &Availability| availability.cause().unwrap_or_default();
+        let remedy = if is_forbidden { format!("; {PROFILEABLE_REMEDY}") } else { String::new() };
+        match (&routes[..], lacking) {
+            (_, None) if is_forbidden && !is_refused && !self.is_debug_build() => {
+                Error::NotProfileable(package.clone())
+            }
+            ([(route, only)], _) => {
+                Error::RouteClosed { route: *route, cause: cause(only) + &remedy }
+            }
+            (_, Some((route, option))) if !is_refused => Error::BeyondRoute { route, option },
             _ => {
                 let causes =
                     routes.iter().map(|(route, it)| format!("{route}, because {}", cause(it)));
                 let causes = causes.collect::<Vec<_>>().join("; ");
                 Error::failed(
                     format!("record {package}"),
-                    format!("every route is closed: {causes}"),
+                    format!("every route is closed: {causes}{remedy}"),
                 )
             }
         }

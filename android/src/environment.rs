@@ -42,9 +42,7 @@ impl Phone {
         job.change(&action, change).map_err(|error| match error {
             Error::Failed { action, cause } if self.root.is_none() => Error::Failed {
                 action,
-                cause: format!(
-                    "{cause} (--setenv cannot reach an app without root or a userdebug phone)"
-                ),
+                cause: format!("{cause} (--setenv cannot reach an app without root)"),
             },
             other => other,
         })?;
@@ -79,9 +77,9 @@ impl Phone {
         let mut changes = vec![match earlier {
             Some(_) => Change {
                 apply: format!("mv {file} {file}.earlier && {write}"),
-                undo: format!("[ ! -e {file}.earlier ] || mv {file}.earlier {file}"),
+                undo: vec![format!("[ ! -e {file}.earlier ] || mv {file}.earlier {file}")],
             },
-            None => Change { apply: write, undo: format!("rm -f {file}") },
+            None => Change { apply: write, undo: vec![format!("rm -f {file}")] },
         }];
         // A release build reads the file only while it is the phone's debug app.
         if self.debuggable(app)? != Access::Allowed {
@@ -92,7 +90,7 @@ impl Phone {
                 earlier if App::is_package_name(earlier) => set(earlier),
                 _ => return Err(not_answering("ask the phone for its debug app", &reply)),
             };
-            changes.push(Change { apply: set(&app.package), undo });
+            changes.push(Change { apply: set(&app.package), undo: vec![undo] });
         }
         Ok(changes)
     }

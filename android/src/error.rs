@@ -2,6 +2,9 @@ use std::io;
 
 use crate::Route;
 
+pub const PROFILEABLE_REMEDY: &str =
+    "add <profileable android:shell=\"true\"/> inside <application> in the app's manifest";
+
 /// Why a phone could not be recorded. Each message names the cause and the remedy.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs)]
@@ -49,7 +52,7 @@ pub enum Error {
     #[error("su denied root to the shell ({0}): grant it in the phone's root manager")]
     SuDenied(String),
     #[error(
-        "{0} is neither debuggable nor profileable, so only the root route can record it: add <profileable android:shell=\"true\"/> inside <application> in its manifest"
+        "{0} is neither debuggable nor profileable, so only the root route can record it: {PROFILEABLE_REMEDY}"
     )]
     NotProfileable(String),
     #[error("the {route} route is closed, because {cause}")]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::link::quote;
-use crate::settings::Change;
+use crate::settings::{Change, undo_script};
 use crate::{App, Error, Link};
 
 const JOBS: &str = "/data/local/tmp/ringtap-jobs";
@@ -55,7 +55,8 @@ impl Job {
             .collect())
     }
 
-    pub(crate) fn directory(&self) -> String {
+    /// Where it is on the phone.
+    pub fn directory(&self) -> String {
         format!("{JOBS}/{}", self.name)
     }
 
@@ -65,8 +66,8 @@ impl Job {
 
     /// The way back is noted before the change is made.
     pub(crate) fn change(&mut self, action: &str, change: Change) -> Result<(), Error> {
-        self.undo.insert(0, change.undo_or_say_how());
-        self.write("undo", format!("{}\n[ -z \"$failed\" ]", self.undo.join("\n")).as_bytes())?;
+        self.undo.splice(..0, change.undo);
+        self.write("undo", undo_script(&self.undo).as_bytes())?;
         self.link.run(action, &change.apply).map(drop)
     }
 

@@ -232,10 +232,6 @@ impl<'a> Recording<'a> {
         forward(shell.stdout.take(), Line::of_message, sender.clone());
         forward(shell.stderr.take(), Line::Said, sender);
         let status = self.follow(&lines, &mut shell.stdin);
-        if self.is_simpleperf_waiting() && status.is_err() {
-            self.say("note: the phone's simpleperf waits until the app next starts, and then ends");
-            let _ = shell.kill();
-        }
         let _ = shell.wait(); // which first closes its input
         let status = status?;
         let arrival = self.arrival.take().filter(|_| self.ready.is_some());
@@ -284,10 +280,6 @@ impl<'a> Recording<'a> {
         launch.map_or(Ok(()), |(app, component)| app.start(&self.phone.link, component))
     }
 
-    fn is_simpleperf_waiting(&self) -> bool {
-        self.route == Route::Simpleperf && self.ready.is_some() && self.app_seen.is_none()
-    }
-
     /// Watches the app, and says whether the recording must be ended from here.
     fn is_over(&mut self) -> Result<bool, Error> {
         let Self { phone, route, request, .. } = *self;
@@ -309,11 +301,6 @@ impl<'a> Recording<'a> {
                 Ok(is_due || self.is_stopped())
             }
             Some(_) => Ok(self.is_stopped()),
-            None if self.is_simpleperf_waiting() && self.is_stopped() => Err(Error::Interrupted),
-            None if self.is_simpleperf_waiting() && has_failed_to_start => Err(Error::failed(
-                format!("record {}", app.package),
-                "it did not start; `adb logcat -d` may say why",
-            )),
             None => Ok(has_failed_to_start || self.is_stopped()),
         }
     }

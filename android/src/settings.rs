@@ -6,18 +6,20 @@ use crate::{Error, Link, Phone};
 const PERF_HARDEN: &str = "security.perf_harden";
 const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
 
-/// Two lines for the shell.
+/// Lines for the shell.
 pub struct Change {
     pub apply: String,
-    pub undo: String,
+    /// Each runs, whether or not the one before it has failed.
+    pub undo: Vec<String>,
 }
 
-impl Change {
-    /// If undoing fails, the line tells the user how, and sets `$failed`.
-    pub fn undo_or_say_how(&self) -> String {
-        let message = format!("a setting was not put back; in adb shell, run: {}", self.undo);
-        format!("{{ {}; }} || {{ echo {} >&2; failed=1; }}", self.undo, quote(&message))
-    }
+/// A script that runs all `steps`. If any fails, it tells the user how to do it by hand, and fails too.
+pub fn undo_script(steps: &[String]) -> String {
+    let line = |step: &String| {
+        let message = format!("a setting was not put back; in adb shell, run: {step}");
+        format!("{step} || {{ echo {} >&2; status=1; }}\n", quote(&message))
+    };
+    format!("status=0\n{}exit $status", steps.iter().map(line).collect::<String>())
 }
 
 /// A change to the perf settings, and what the user is told of it.
@@ -44,11 +46,11 @@ impl Phone {
         // It may be undone without having been applied.
         let earlier = self.current_property(name)?;
         let is_back = format!("[ \"$(getprop {})\" = {} ]", quote(name), quote(&earlier));
-        Ok(Change { apply: set(value), undo: format!("{{ {is_back} || {}; }}", set(&earlier)) })
+        Ok(Change { apply: set(value), undo: vec![format!("{} || {is_back}", set(&earlier))] })
     }
 
-    /// What `--tune` loosens, as far as the shell may. init takes the values when the last property
-    /// changes, a moment later.
+    /// What `--tune` loosens, as far as the shell may. init takes the values whenever the last
+    /// property is set, even to what it was, and a moment later.
     pub(crate) fn tuning(&self) -> Result<Loosening, Error> {
         let wishes = [
             ("debug.perf_event_max_sample_rate", "100000"),
@@ -61,7 +63,7 @@ impl Phone {
             changes.map(|it| it.map(|it| (it.apply, it.undo))).collect::<Result<_, _>>()?;
         let apply = format!("{} && sleep 0.5 && {}", apply.join(" && "), await_init());
         Ok(Loosening {
-            change: Change { apply, undo: undo.join(" && ") },
+            change: Change { apply, undo: undo.concat() },
             announcement: "security.perf_harden is 0, and debug.perf_* are raised, until the recording ends",
         })
     }
@@ -106,7 +108,7 @@ impl Tuned {
     }
 
     fn loosen(phone: &Phone, Loosening { change, announcement }: Loosening) -> Result<Self, Error> {
-        let undo = Some(format!("{}; [ -z \"$failed\" ]", change.undo_or_say_how()));
+        let undo = Some(undo_script(&change.undo));
         let tuned = Self { link: phone.link.clone(), undo, announcement };
         phone.link.run("loosen the phone's perf settings", &change.apply).map(|_| tuned)
     }

@@ -34,7 +34,8 @@ pub fn takes(flag: &Flag, sdk: u32) -> bool {
 /// The runner allows no path of the shell's but under /data/local/tmp, and no `=`. Of the shell's
 /// descriptors, every release leaves it only files that are opened with `>`, and pipes to read.
 /// An empty line in the list of tracepoints, even at its end, aborts simpleperf. Its advice on
-/// `kptr_restrict` is for root, and is not passed on.
+/// `kptr_restrict` is for root, and is not passed on. While it waits for the app, nothing stops it,
+/// so it runs in the background.
 pub fn script(app: &App, request: &Request, directory: &str) -> String {
     format!(
         "known=$(for name in {tracepoints}; do
@@ -43,14 +44,25 @@ pub fn script(app: &App, request: &Request, directory: &str) -> String {
            done
          done)
          printf %s \"$known\" >tracepoints
-         is_ready() {{ grep -qs 'Waiting for process' log || {is_running} >/dev/null; }}
-         {{ until [ -e ended ] || is_ready; do sleep 0.05; done; [ -e ended ] || echo {ready}; }} &
-         {runner} record --in-app --log info ${{known:+--tracepoint-events {directory}/tracepoints}} \\
-           --out-fd 3 --stop-signal-fd 4 --duration {seconds} {options} \\
-           3>out/{file} 4<&0 </dev/null >log 2>&1
-         status=$?; : >ended; wait
+         exec 5<&0
+         {{ {runner} record --in-app --log info ${{known:+--tracepoint-events {directory}/tracepoints}} \
+             --out-fd 3 --stop-signal-fd 4 --duration {seconds} {options} 3>out/{file} 4<&5 5<&- >log 2>&1
+           echo $? >status; }} </dev/null >/dev/null 2>&1 &
+         simpleperf=$!
+         {{ read -r _ <&5; : >stopped; }} >/dev/null 2>&1 &
+         is_waiting() {{ grep -qs 'Waiting for process' log && ! grep -qs 'Got process' log; }}
+         until [ -e status ] || is_waiting || {is_running} >/dev/null; do sleep 0.05; done
+         [ -e status ] || echo {ready}
+         while [ ! -e status ] && is_waiting; do
+           if [ -e stopped ]; then
+             echo 'the app has not started; simpleperf ends when it next does' >&2
+             return 1
+           fi
+           sleep 0.2
+         done
+         wait $simpleperf
          grep -v -e '^simpleperf I ' -e kptr_restrict log >&2
-         return $status",
+         return $(cat status)",
         tracepoints = tracepoints(&request.flags),
         is_running = app.process_search(),
         ready = messages::READY,

@@ -3,7 +3,7 @@
 use crate::app::pgrep;
 use crate::events::perfetto_counter;
 use crate::route::NOT_THE_RECORDERS;
-use crate::{App, Error, Flag, Job, Link, Request, files, messages};
+use crate::{App, Error, Flag, Job, Link, Phone, Request, files, messages};
 
 /// The files in the job's directory.
 const CONFIG: &str = "traced-perf.config";
@@ -41,6 +41,15 @@ pub fn script() -> String {
         file = files::TRACED_PERF,
         ready = messages::READY
     )
+}
+
+impl Phone {
+    /// traced_perf tells its errors only to the log. These are the latest lines.
+    pub fn traced_perf_errors(&self) -> Result<Vec<String>, Error> {
+        let reply = self.link.ask("logcat -d -v raw -s perfetto:E 2>&1 | tail -n 3")?;
+        let lines = reply.stdout.lines().map(str::trim).filter(|it| !it.starts_with("-----"));
+        Ok(lines.map(|line| format!("logcat: {line}")).collect())
+    }
 }
 
 /// Writes what [`script`] reads.

@@ -44,10 +44,7 @@ pub fn diagnose() -> Vec<Finding> {
             "kernel frames, and stacks for --trace-offcpu",
             try_clock(true, Subject::Task(0)),
         ),
-        yes_or_no(
-            "names of kernel functions",
-            unless(kernel::find(&mut Vec::new()).is_some(), kernel::remedy()),
-        ),
+        kernel_names(),
         yes_or_no("the whole machine (-a)", cpu_wide.clone()),
         yes_or_no(
             "control groups (--cgroup)",
@@ -71,6 +68,14 @@ pub fn diagnose() -> Vec<Finding> {
         highest_rate(),
         locked_memory(cpus.len() as u64),
     ]
+}
+
+fn kernel_names() -> Finding {
+    let mut warnings = Vec::new();
+    let remedy = kernel::find(&mut warnings).is_none().then(|| kernel::remedy().to_owned());
+    let mut finding = yes_or_no("names of kernel functions", remedy);
+    finding.state.extend(warnings.iter().map(|warning| format!("; {warning}")));
+    finding
 }
 
 fn deep_copy_remedy() -> Option<String> {

@@ -54,6 +54,10 @@ impl fmt::Display for Warning {
             Self::KptrRestrictLowered => out.write_str(
                 "kernel.kptr_restrict was lowered from 2 for a moment, to read the names of the kernel's functions",
             ),
+            Self::NoBlockingStacks if machine::is_android() => out.write_str(
+                "time off the CPU is recorded without stacks, because threads block in the kernel, \
+                 which only root and the system's simpleperf may sample on this Android",
+            ),
             Self::NoBlockingStacks => out.write_str(
                 "time off the CPU is recorded without stacks, because threads block in the kernel, \
                  which may not be sampled; `ringtap doctor` says how to allow it",

@@ -97,6 +97,8 @@ fn every_release_has_its_failures_told(it: &Sandbox) {
         &it.phone("", ""),
         checks![
             a_closed_app_is_refused: RELEASES,
+            a_refusal_keeps_what_su_said: &[13],
+            tuning_is_undone_where_perf_harden_was_0: &[13],
             simpleperfs_error_is_shown: RELEASES,
             the_runners_options_are_those_of_its_release: RELEASES,
             a_package_manager_that_fails_is_not_believed: RELEASES,
@@ -349,6 +351,20 @@ fn a_closed_app_is_refused(android: &Android) {
     if android.release < 12 {
         run.says("package isn't profileable from shell");
     }
+}
+
+fn a_refusal_keeps_what_su_said(android: &Android) {
+    android.boot("denying-su");
+    android.launch("org.example.closed", "").exits(1).says("su denied").says("<profileable");
+}
+
+/// init rereads `debug.perf_*` only when `security.perf_harden` is set.
+fn tuning_is_undone_where_perf_harden_was_0(android: &Android) {
+    android.boot("");
+    android.phone.shell("setprop security.perf_harden 0");
+    android.phone.ok(&format!("./ringtap android --app {APP} --launch --tune --duration 1 -f 200"));
+    let locked = android.phone.shell("sleep 2; cat /proc/sys/kernel/perf_event_mlock_kb");
+    assert_eq!(locked.stdout, "516\n");
 }
 
 fn simpleperfs_error_is_shown(android: &Android) {

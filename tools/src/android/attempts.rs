@@ -23,14 +23,24 @@ pub fn record(
     let choice = phone.choose_route(request.app.as_ref(), options.forced_route(), &request.flags);
     let choice = choice.map_err(|error| with_remedy(error, phone, &request))?;
     choice.notes.iter().for_each(|note| say(format_args!("note: {note}")));
+    // Only root may give an app its variables, whichever route records.
+    if !request.environment.is_empty() && options.route.is_some_and(|it| it != Route::Root) {
+        phone.routes(None, Some(Route::Root), &[], drop)?;
+    }
     let mut route = choice.route;
     loop {
         request.binary = options.binary_for(route, phone)?;
         say(format_args!("taking the {route} route: {}", route.reach()));
         let mut reporter = Reporter::new(request.app.as_ref());
         let (job, status) = phone.record(route, &request, &STOP, |it| reporter.tell(it))?;
-        let has_spoken = reporter.finish();
+        reporter.status = StatusLine::default();
         let pulled = Pulled::new(&job, &delivery.naming)?;
+        if route == Route::TracedPerf && pulled.survey.is_none() {
+            phone
+                .traced_perf_errors()?
+                .into_iter()
+                .for_each(|it| reporter.tell(Progress::Said(it)));
+        }
         let missed = pulled.missed_app();
         // A main process that runs, and is not in the profile, may be the route's fault.
         let is_running =
@@ -48,7 +58,7 @@ pub fn record(
             route = next;
             continue;
         }
-        if pulled.survey.is_none() && !has_spoken {
+        if pulled.survey.is_none() && !reporter.has_spoken {
             job.remove()?;
             bail!(
                 "the {route} route's recorder ended with status {status}, no profile and no message; `adb logcat -d` may say why"
@@ -82,7 +92,7 @@ fn is_open(phone: &mut Phone, route: Route, request: &Request) -> Result<bool, E
 
 fn why_missed(is_running: bool, was_launched: bool, next: Option<Route>) -> String {
     let advice = match (is_running, was_launched) {
-        (false, true) => "it did not start, or ended at once; `adb logcat -d` may say why",
+        (false, true) => "it does not run; if it has crashed, `adb logcat -d` says why",
         (false, false) => "it does not run; start it while recording, or add --launch",
         (true, true) => "it runs, but this route missed it",
         (true, false) => "it was idle, or this route missed it; use the app while recording",
@@ -110,6 +120,7 @@ struct Reporter<'a> {
     app: Option<&'a App>,
     status: StatusLine,
     start: Instant,
+    /// Whether the phone has said anything that could explain a failure.
     has_spoken: bool,
 }
 
@@ -137,10 +148,5 @@ impl<'a> Reporter<'a> {
                 ours.map_or_else(|| say(format_args!("phone: {line}")), say);
             }
         }
-    }
-
-    /// Whether the phone has said anything that could explain a failure.
-    fn finish(self) -> bool {
-        self.has_spoken
     }
 }

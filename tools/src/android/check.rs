@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::sync::atomic::Ordering;
 
-use anyhow::{Result, bail};
-use ringtap_android::{Availability, Error, Phone, Progress, Request, Route};
+use anyhow::{Result, anyhow, bail};
+use ringtap_android::{Availability, Error, Link, Phone, Progress, Request, Route};
 use ringtap_proto::summary::{grouped, printable};
 use ringtap_unwinder::Naming;
 
@@ -65,7 +65,12 @@ pub fn run(
     }
     let about: String =
         about.iter().map(|(key, value)| format!("- {key}: {}\n", printable(value))).collect();
-    write!(std::io::stdout(), "{about}\n{}", table(&rows))?;
+    let mut report = format!("{about}\n{}", table(&rows));
+    // adb's errors quote the serial number, and the report is meant for others.
+    if let Link::Adb(serial) = &phone.link {
+        report = report.replace(serial, "SERIAL");
+    }
+    std::io::stdout().write_all(report.as_bytes())?;
     match (any_works, &request.app) {
         (true, _) => Ok(()),
         (false, Some(_)) => bail!("no route works; the table gives each cause"),
@@ -106,9 +111,13 @@ impl Trial {
             },
             _ => {}
         })?;
-        let pulled = Pulled::new(&job, naming)?;
+        let pulled = Pulled::new(&job, naming);
         job.remove()?;
+        let pulled = pulled.map_err(|error| anyhow!("{}", error.root_cause()))?;
         let Some(survey) = &pulled.survey else {
+            if route == Route::TracedPerf {
+                self.remarks.extend(phone.traced_perf_errors()?);
+            }
             bail!("the recorder ended with status {status}, and no profile");
         };
         let later = match &request.app {

@@ -10,7 +10,7 @@ use ringtap_proto::Stats;
 use ringtap_unwinder::Naming;
 use serde_json::Value;
 
-use super::pulled::{Pulled, STAYS};
+use super::pulled::Pulled;
 use crate::convert::Conversion;
 use crate::input::Input;
 use crate::options::Arguments;
@@ -92,7 +92,8 @@ impl Delivery {
         }
         // With nothing of the app in it, it is not worth the user's earlier file.
         if pulled.missed_app().is_none() || survey.stats.samples > 0 {
-            self.write(pulled, &survey.stats, ending.map(|it| it.0)).context(STAYS)?;
+            self.write(pulled, &survey.stats, ending.map(|it| it.0))
+                .context("the recording stays on the phone for `ringtap android --resume`")?;
         }
         job.remove()?;
         match ending {

@@ -55,15 +55,23 @@ impl Pulled {
         let mut pulled =
             Self { _scratch: scratch, directory, app: job.app()?, survey: None, rewriter };
         let Some(profile) = pulled.profile(files::TRACE) else { return Ok(pulled) };
-        let mut survey = Survey::default();
-        let conversion = pulled.conversion(naming.clone());
-        pulled
-            .open(&profile)
-            .and_then(|it| conversion.each_event(&[it], |it| survey.add(it, pulled.app.as_ref())))
-            .context(STAYS)?;
-        pulled.survey = Some(survey);
+        pulled.survey = pulled.look_through(&profile, naming).with_context(|| {
+            let directory = job.directory();
+            format!("the recording stays on the phone, and hides older ones from --resume until {directory} is deleted")
+        })?;
         pulled.rewriter.take_if(|it| !it.has_rewritten());
         Ok(pulled)
+    }
+
+    /// `None` for a trace in which traced_perf could not open its event.
+    fn look_through(&self, profile: &Path, naming: &Naming) -> Result<Option<Survey>> {
+        let (input, mut survey) = (self.open(profile)?, Survey::default());
+        if input.reader(naming, None)?.header().events.is_empty() {
+            return Ok(None);
+        }
+        let conversion = self.conversion(naming.clone());
+        conversion.each_event(&[input], |event| survey.add(event, self.app.as_ref()))?;
+        Ok(Some(survey))
     }
 
     /// The `preferred` one of the job's files, or else any profile.
@@ -98,9 +106,6 @@ impl Pulled {
             .filter(|_| self.survey.as_ref().is_some_and(|it| it.main_processes.is_empty()))
     }
 }
-
-/// What a failure on the desktop adds to its message.
-pub const STAYS: &str = "the recording stays on the phone for `ringtap android --resume`";
 
 fn has_content(path: &Path) -> bool {
     path.metadata().is_ok_and(|it| it.len() > 0)
