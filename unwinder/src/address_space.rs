@@ -38,30 +38,33 @@ impl Region {
 /// Sorted regions that do not overlap. A sample keeps the version of its own time, and a forked
 /// child shares its parent's until either maps something.
 #[derive(Clone, Default)]
-pub struct AddressSpace(Arc<Vec<Region>>);
+pub struct AddressSpace {
+    regions: Arc<Vec<Region>>,
+    has_art: bool,
+}
 
 impl AddressSpace {
     pub fn find(&self, address: u64) -> Option<&Region> {
-        let index = self.0.partition_point(|region| region.mapping.end <= address);
-        self.0.get(index).filter(|region| region.mapping.contains(address))
+        let index = self.regions.partition_point(|region| region.mapping.end <= address);
+        self.regions.get(index).filter(|region| region.mapping.contains(address))
     }
 
     pub fn regions(&self) -> &[Region] {
-        &self.0
+        &self.regions
     }
 
     pub fn has_art(&self) -> bool {
-        self.0.iter().any(|region| region.code.art_part == Some(ArtPart::Runtime))
+        self.has_art
     }
 
     /// The bytes that a change would have to copy, because a sample or a child has this version.
     pub fn shared_size(&self) -> usize {
-        if Arc::strong_count(&self.0) > 1 { size_of_val(self.regions()) } else { 0 }
+        if Arc::strong_count(&self.regions) > 1 { size_of_val(self.regions()) } else { 0 }
     }
 
     /// The bits that an address of code can have.
     pub fn address_mask(&self) -> u64 {
-        self.0
+        self.regions
             .last()
             .map_or(u64::MAX, |last| u64::MAX >> (last.mapping.end - 1).max(1).leading_zeros())
     }
@@ -72,7 +75,8 @@ impl AddressSpace {
         if start >= end || self.find(start).is_some_and(|known| known.covers(&new)) {
             return;
         }
-        let regions = Arc::make_mut(&mut self.0);
+        self.has_art |= new.code.art_part == Some(ArtPart::Runtime);
+        let regions = Arc::make_mut(&mut self.regions);
         let first = regions.partition_point(|region| region.mapping.end <= start);
         let last = regions.partition_point(|region| region.mapping.start < end);
         let overlapped = &regions[first..last];

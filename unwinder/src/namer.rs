@@ -265,8 +265,11 @@ impl Namer {
             program,
             &mut self.walker,
         )?;
-        let hash = FixedState::with_seed(3).hash_one((cut.id(), witness.hash));
-        if let Some(known) = self.stacks.known(hash, verdict) {
+        // Addresses settle the names only while the generated code is the same.
+        let version = jit.as_deref().map_or(Some((0, 0)), JitCode::version);
+        let hash =
+            version.map(|it| FixedState::with_seed(3).hash_one((cut.id(), witness.hash, it)));
+        if let Some(known) = hash.and_then(|hash| self.stacks.known(hash, verdict)) {
             return Some(known);
         }
         let room = (MAX_DEPTH + cut.kernel_frames).saturating_sub(cut.frames.len());
@@ -275,7 +278,7 @@ impl Namer {
         let (inner, kernel_frames) = (&cut.frames[..], cut.kernel_frames);
         Some(
             self.stacks
-                .name(Some(hash), Unnamed { inner, addresses, kernel_frames, space, verdict, jit }),
+                .name(hash, Unnamed { inner, addresses, kernel_frames, space, verdict, jit }),
         )
     }
 }

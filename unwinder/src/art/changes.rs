@@ -12,7 +12,7 @@ use super::descriptor::{Descriptor, Entry};
 use crate::system::Inspector;
 
 const PAUSE: Duration = Duration::from_millis(20);
-/// The pause is also at least this many times as long as the readings took.
+/// The pause grows to this many times as long as the readings took, up to five times its length.
 const REST_FACTOR: u32 = 50;
 /// For how long a process is polled after its last sample.
 const POLL_NS: u64 = 2_000_000_000;

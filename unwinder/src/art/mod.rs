@@ -22,6 +22,9 @@ use crate::image::Code;
 use crate::joiner::EVIDENCE_NS;
 use crate::system::Inspector;
 
+/// After this many failures to read the list, only a later sample is worth another try.
+const MAX_TRIES: u32 = 4;
+
 /// The runtime of one process, as it was at the time that it has been brought to.
 pub struct Art {
     pid: u32,
@@ -34,6 +37,8 @@ pub struct Art {
     /// Up to when `code_cache` is known, and when the dex files were last listed.
     known_until: u64,
     dex_read_at: u64,
+    /// How many readings of the code cache's list have failed in a row, and when the last did.
+    failures: (u32, u64),
     image: Shared<Image>,
     code_cache: CodeCache,
     pub dex_files: DexFiles,
@@ -61,6 +66,7 @@ impl Art {
             time: 0,
             known_until: 0,
             dex_read_at: 0,
+            failures: (0, 0),
             image: Shared::new(Image::generated_by_art(pid)),
             code_cache: CodeCache::default(),
             dex_files: DexFiles::new(pid, library),
@@ -78,11 +84,17 @@ impl Art {
             let entries = lists.dex.changed_entries(&*self.inspector);
             entries.iter().for_each(|entries| self.dex_files.update(entries));
         }
-        if time > self.known_until {
+        let (failures, failed_at) = self.failures;
+        if time > self.known_until && (failures < MAX_TRIES || time > failed_at) {
             let (changes, known_until) = self.poller.take_changes(&lists.compiled, time);
             changes.into_iter().for_each(|it| self.code_cache.apply(it, &self.image.path));
             self.code_cache.forget_freed_before(time.saturating_sub(2 * EVIDENCE_NS));
             self.known_until = known_until;
+            self.failures = if time > known_until {
+                (failures.saturating_add(1), self.inspector.now())
+            } else {
+                (0, 0)
+            };
         }
     }
 

@@ -53,10 +53,30 @@ pub fn without_signature(name: &str) -> &str {
     name.split_once('(').and_then(|it| it.0.rsplit_once(' ')).map_or(name, |it| it.1)
 }
 
+/// The same, but with the mark that older versions of dex2oat put after the name of shared code.
+pub fn short_name(name: &str) -> String {
+    match name.strip_suffix(DEDUPED).and_then(|it| it.strip_suffix(' ')) {
+        Some(shared) => format!("{} {DEDUPED}", without_signature(shared)),
+        None => without_signature(name).to_owned(),
+    }
+}
+
 /// The path of a class's source `file`, below the root of its sources.
 pub fn source_path(class: &str, file: &str) -> String {
     match class.rsplit_once('.').filter(|_| !file.contains('/')) {
         Some((package, _)) => format!("{}/{file}", package.replace('.', "/")),
         None => file.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shared_code_keeps_its_mark() {
+        assert_eq!(short_name("void a.B.c(int, long)"), "a.B.c");
+        assert_eq!(short_name("void a.B.c(int) [DEDUPED]"), "a.B.c [DEDUPED]");
+        assert_eq!(short_name("a.B.c [DEDUPED]"), "a.B.c [DEDUPED]");
     }
 }

@@ -175,7 +175,7 @@ impl Polisher {
     fn named(&mut self, frame: &Frame) -> Option<Frame> {
         let Answer { function: found, mut lines } = self.resolve(frame).unwrap_or_default();
         let spelled = |name: &str| match self.respell {
-            _ if java::is_method(frame) => java::without_signature(name).to_owned(),
+            _ if java::is_method(frame) => java::short_name(name),
             Some(respell) => respell(name),
             None => name.to_owned(),
         };
