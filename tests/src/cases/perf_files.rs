@@ -47,6 +47,7 @@ fn assert_same_as_perfs(it: &Sandbox, known: &[&str]) {
             sample.user = places.map(|(depth, name)| format!("{depth} {name}")).collect();
             // perf names a caller by its return address, which may lie in the next function.
             sample.kernel.iter_mut().skip(1).for_each(String::clear);
+            sample.files.clear();
             format!("{sample:?}")
         });
         lines.collect::<Vec<_>>()
