@@ -36,8 +36,9 @@ pub fn script() -> String {
          done
          retry=$(start_trace {RETRY_CONFIG} retry --background-wait --txt)
          echo {ready}; read -r _
+         stop_trace $pid {file}; status=$?
          [ -z \"$retry\" ] || {{ stop_trace $retry retry; rm -f out/retry; }}
-         stop_trace $pid {file}",
+         return $status",
         file = files::TRACED_PERF,
         ready = messages::READY
     )

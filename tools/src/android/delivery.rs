@@ -169,4 +169,14 @@ fn summarize(stats: &Stats) {
             counted(stats.lost(), "sample", "samples")
         }
     ));
+    let losses = [
+        (stats.ring_full, "did not fit into the recorder's rings"),
+        (
+            stats.shed,
+            "came faster than the recorder could unwind them, or before it could read their process",
+        ),
+    ];
+    for (count, cause) in losses.into_iter().filter(|it| it.0 > 0) {
+        terminal::warn(format_args!("{} {cause}; lower -f", counted(count, "sample", "samples")));
+    }
 }
