@@ -181,11 +181,14 @@ impl<'a> Recording<'a> {
         if let Some(app) = &request.app {
             self.prepare_app(job, app)?;
         }
+        if self.is_stopped() {
+            return Err(Error::Interrupted);
+        }
         if let Some(Loosening { change, announcement }) = self.loosening()? {
             job.change("loosen the phone's perf settings", change)?;
             self.say(announcement);
         }
-        if self.is_stopped() { Err(Error::Interrupted) } else { Ok(()) }
+        Ok(())
     }
 
     fn loosening(&self) -> Result<Option<Loosening>, Error> {

@@ -173,9 +173,13 @@ fn drive(
 /// `timeout` and `sudo` deliver one request twice, so a second counts only if it comes later.
 fn interrupt() {
     static FIRST: std::sync::OnceLock<Instant> = std::sync::OnceLock::new();
-    STOP.store(true, Ordering::Relaxed);
+    if !STOP.swap(true, Ordering::Relaxed) {
+        say("stopping; the phone may take a few seconds");
+    }
     if FIRST.get_or_init(Instant::now).elapsed() > Duration::from_millis(100) {
-        terminal::error("interrupted again; `ringtap android --resume` fetches what was recorded");
+        terminal::error(
+            "interrupted again; if the recording had begun, `ringtap android --resume` fetches it",
+        );
         std::process::exit(130);
     }
 }

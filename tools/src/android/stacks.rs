@@ -61,14 +61,18 @@ impl StackRewriter {
     }
 }
 
-/// It is not in `[kernel.kallsyms]`, which perf would name from the desktop's own kernel.
 fn kernel_frame() -> Frame {
     const START: u64 = 0xffff_ffff_ffff_0000;
     let image =
-        Image { path: Image::MODULES.to_owned(), build_id: Vec::new(), kind: ImageKind::Kernel };
+        Image { path: Image::KERNEL.to_owned(), build_id: Vec::new(), kind: ImageKind::Kernel };
     let image = Shared::new(image);
-    let mapping =
-        Mapping { start: START, end: START + 0x1000, file_offset: 0, image_start: START, image };
+    let mapping = Mapping {
+        start: START,
+        end: START + 0x1000,
+        file_offset: START,
+        image_start: START,
+        image,
+    };
     let function = Function { name: "[kernel]".to_owned(), start: START, size: 0x1000 };
     Frame::new(START + 0x100, Some(Shared::new(mapping)), Some(Shared::new(function)))
 }
