@@ -229,7 +229,7 @@ impl Phone {
             ([(route, only)], _) => {
                 Error::RouteClosed { route: *route, cause: cause(only) + &remedy }
             }
-            (_, Some((route, option))) if !is_refused => Error::BeyondRoute { route, option },
+            (_, Some((route, option))) => Error::BeyondRoute { route, option },
             _ => {
                 let causes =
                     routes.iter().map(|(route, it)| format!("{route}, because {}", cause(it)));
