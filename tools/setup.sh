@@ -9,6 +9,9 @@ export PATH=$RINGTAP_CACHE/bin:$PATH:/usr/sbin:/sbin
 export NODE_PATH=$RINGTAP_CACHE/playwright/node_modules${NODE_PATH:+:$NODE_PATH}
 mkdir -p "$RINGTAP_CACHE/bin"
 
+# The last release. Its libraries, flags and files must keep working, and the benchmarks compare with it.
+# shellcheck disable=SC2034 # other scripts read it
+released=4619a1403a22f10baaccd73f2943fff8907f1acc
 minimum_rust=1.93.1
 device_targets=(aarch64-unknown-linux-gnu x86_64-unknown-linux-gnu)
 checked_targets=(aarch64-linux-android aarch64-apple-darwin x86_64-pc-windows-msvc)
@@ -16,13 +19,13 @@ checked_targets=(aarch64-linux-android aarch64-apple-darwin x86_64-pc-windows-ms
 say() { echo "${0##*/}: $*" >&2; }
 have() { command -v "$1" >/dev/null; }
 
-# The linters and the tests may be set up at the same time.
-in_turn() { flock "$RINGTAP_CACHE/$1.lock" "${@:2}"; }
+# with_lock NAME COMMAND...: the linters and the tests may be set up at the same time.
+with_lock() { flock "$RINGTAP_CACHE/$1.lock" "${@:2}"; }
 
 apt_get() {
   local sudo=()
   [[ $EUID == 0 ]] || sudo=(sudo)
-  in_turn apt "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@" >&2
+  with_lock apt "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@" >&2
 }
 
 # need_packages [COMMAND:]PACKAGE...: a package is not needed if its command is on the PATH.
@@ -82,6 +85,7 @@ need_simpleperf() {
   ln -sf "$home/bin/linux/x86_64/simpleperf" "$RINGTAP_CACHE/bin/simpleperf"
 }
 
+# The other profilers, which read our files.
 need_peers() {
   need_packages perf:linux-perf && need_rust_program samply 0.13.1 && need_simpleperf
 }
@@ -104,7 +108,7 @@ need_playwright() {
     npm install --silent --ignore-scripts --no-audit --no-fund --prefix "$RINGTAP_CACHE/playwright" playwright-core@1.53 >&2
 }
 
-# What reads our other formats, and serves symbols.
+# The programs that read our other formats, and a symbol server.
 need_viewers() {
   need_packages chromium:chromium dot:graphviz debuginfod:debuginfod dwz:dwz ip:iproute2 curl:curl zip:zip man:man-db && need_playwright
 }
@@ -116,18 +120,26 @@ need_guest() {
     "$root/tools/guest" package trixie gdb-minimal >/dev/null
 }
 
-# Android's shell, tools and runtime for the guest, a kernel with its larger pages, and what makes apps.
+# Android's shell, tools and runtime for the guest, and the programs that build apps.
 need_android() {
-  need_packages adb:adb smali:libsmali-java zipalign:zipalign && GUEST_KERNEL=arm64-16k "$root/tools/guest" setup || return
+  need_packages adb:adb smali:libsmali-java zipalign:zipalign || return
   local package
   for package in mksh toybox android-libart; do "$root/tools/guest" package trixie "$package" >/dev/null || return; done
 }
 
-# A real ART: its interpreters, and with RINGTAP_FULL its compilers too.
+# Kernels with 16 KB pages, as newer phones have, and of the oldest Debian that we support.
+need_other_kernels() {
+  GUEST_KERNEL=arm64-16k "$root/tools/guest" setup && GUEST_SUITE=bullseye "$root/tools/guest" setup
+}
+
+# A real ART, with its interpreters.
 need_art() {
   need_packages clang:clang ld.lld:lld make:make dpkg-source:dpkg-dev javac:default-jdk-headless \
-    smali:libsmali-java zip:zip zipalign:zipalign && "$root/tools/art" runtime amd64 >/dev/null || return
-  [[ -z ${RINGTAP_FULL:-} ]] || { "$root/tools/art" compilers amd64 && "$root/tools/art" compilers arm64; } >/dev/null
+    smali:libsmali-java zip:zip zipalign:zipalign && "$root/tools/art" runtime amd64 >/dev/null
+}
+
+need_art_compilers() {
+  "$root/tools/art" compilers amd64 >/dev/null && "$root/tools/art" compilers arm64 >/dev/null
 }
 
 need_linters() {

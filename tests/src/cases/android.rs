@@ -2,9 +2,7 @@
 
 use nix::sys::signal::Signal;
 
-use crate::harness::{
-    Profile, Reader, Sandbox, cases, need_minutes, need_root, number, sql, wait_until,
-};
+use crate::harness::{Profile, Reader, Sandbox, cases, need_root, number, sql, wait_until};
 
 cases![
     root_records_every_child_from_its_first_sample,
@@ -126,7 +124,6 @@ fn an_app_picks_up_each_of_its_processes_within_20_ms(it: &Sandbox) {
 }
 
 fn run_as_finds_the_apps_processes(it: &Sandbox) {
-    need_minutes();
     let phone = it.phone("", &format!("echo libxul.so >/data/app/{APP}/base.apk"));
     let mut recording = phone.start(&format!("exec {RECORD} --app {APP} --duration 3 -f 200"));
     recording.wait_to_hear("Ctrl-C stops it");
@@ -149,7 +146,6 @@ fn run_as_finds_the_apps_processes(it: &Sandbox) {
 }
 
 fn profileable_apps_get_the_systems_recorders(it: &Sandbox) {
-    need_minutes();
     let app = "org.example.profileable";
     let phone = it.phone_with_traced();
     it.ok("rm -r device");
@@ -184,7 +180,6 @@ fn profileable_apps_get_the_systems_recorders(it: &Sandbox) {
 }
 
 fn ctrl_c_delivers_and_a_lost_connection_resumes(it: &Sandbox) {
-    need_minutes();
     let phone = it.phone("", "launcher=");
     let start = || {
         let recording = phone.start(&format!(
@@ -227,7 +222,6 @@ fn ctrl_c_delivers_and_a_lost_connection_resumes(it: &Sandbox) {
 }
 
 fn larger_pages_and_a_bare_root_adbd_need_nothing_else(it: &Sandbox) {
-    need_minutes();
     it.build_for_guest("chain", "");
     let phone = it.phone("GUEST_KERNEL=arm64-16k", "launcher=; cp chain /tmp; rm -r /system/bin; ln -sf busybox /bin/sh; hash -r; (while :; do /tmp/chain 1000; done) &");
     assert!(phone.shell("grep KernelPageSize /proc/self/smaps").stdout.contains(" 16 kB"));

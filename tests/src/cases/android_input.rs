@@ -1,7 +1,7 @@
 //! Each thing that can be wrong with a phone or a request has its own message.
 
 use super::bad_input::refused;
-use crate::harness::{Sandbox, cases, need_minutes};
+use crate::harness::{Sandbox, cases};
 
 cases![
     a_missing_or_unready_device_is_named,
@@ -53,7 +53,6 @@ fn app_profilers_other_habits_get_a_hint(it: &Sandbox) {
 }
 
 fn what_a_phone_lacks_is_named(it: &Sandbox) {
-    need_minutes();
     let phone = it.phone(
         "",
         "release 13 denying-su; mount -t tmpfs -o size=40m,uid=2000,mode=771 none /data/local/tmp",

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::android::{APP, processes};
 use crate::harness::{
-    Phone, Profile, Reader, Run, Sandbox, cases, field, need_minutes, number, sql, varint_field,
+    Phone, Profile, Reader, Run, Sandbox, cases, field, number, sql, varint_field,
 };
 
 cases![
@@ -49,7 +49,6 @@ fn each_difference_is_met_on_one_release(it: &Sandbox) {
 }
 
 fn every_release_has_a_route_for_each_app(it: &Sandbox) {
-    need_minutes();
     run(
         it,
         &it.phone("", ""),
@@ -63,7 +62,6 @@ fn every_release_has_a_route_for_each_app(it: &Sandbox) {
 }
 
 fn every_release_gives_way_to_a_route_that_can_deliver(it: &Sandbox) {
-    need_minutes();
     run(
         it,
         &it.phone("", ""),
@@ -77,7 +75,6 @@ fn every_release_gives_way_to_a_route_that_can_deliver(it: &Sandbox) {
 }
 
 fn every_release_finds_and_starts_the_app(it: &Sandbox) {
-    need_minutes();
     run(
         it,
         &it.phone("", ""),
@@ -91,7 +88,6 @@ fn every_release_finds_and_starts_the_app(it: &Sandbox) {
 }
 
 fn every_release_has_its_failures_told(it: &Sandbox) {
-    need_minutes();
     run(
         it,
         &it.phone("", ""),
@@ -107,12 +103,10 @@ fn every_release_has_its_failures_told(it: &Sandbox) {
 }
 
 fn every_release_can_be_checked(it: &Sandbox) {
-    need_minutes();
     run(it, &it.phone("", ""), checks![each_route_gets_a_row: RELEASES]);
 }
 
 fn root_names_kernel_frames_without_bpf(it: &Sandbox) {
-    need_minutes();
     let phone = it.phone("GUEST_SUITE=bullseye", "");
     assert!(phone.shell("uname -r").stdout.starts_with("5.10."));
     let android = Android { it, phone: &phone, release: 13 };
@@ -122,7 +116,6 @@ fn root_names_kernel_frames_without_bpf(it: &Sandbox) {
 
 /// The configuration goes to the phone, and the app's jitdump comes from it.
 fn a_windows_desktop_moves_bytes_unchanged(it: &Sandbox) {
-    need_minutes();
     let phone = it.phone_with_traced();
     let ftrace = [field(1, "linux.ftrace"), field(100, field(1, "sched/sched_switch"))].concat();
     let name = field(22, "Ctrl-Z: \x1a, CRLF: \r\n");

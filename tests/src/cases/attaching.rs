@@ -5,7 +5,9 @@ use std::collections::{HashMap, HashSet};
 use nix::sys::signal::Signal;
 
 use super::CHAIN;
-use crate::harness::{Cgroup, Job, Mode, Profile, Reader, Sandbox, cases, number, wait_until};
+use crate::harness::{
+    Cgroup, Job, Mode, Profile, Reader, Sandbox, assert_timing, cases, number, wait_until,
+};
 
 cases![
     forky_is_whole_when_attached_to,
@@ -71,7 +73,9 @@ fn a_process_that_only_sleeps_is_left_running(it: &Sandbox) {
     it.record(&format!("--duration 2 -p {}", sleeper.pid()))
         .says("no samples")
         .says("--trace-offcpu");
-    assert!((2.0..2.5).contains(&it.stats()["seconds"].as_f64().unwrap()));
+    let seconds = it.stats()["seconds"].as_f64().unwrap();
+    assert!(seconds >= 2.0, "{seconds}");
+    assert_timing!(seconds < 2.5, "it recorded for {seconds} s");
     assert!(!sleeper.has_ended());
     assert!(it.both_formats().iter().all(|profile| profile.samples.is_empty()));
 }

@@ -6,7 +6,7 @@ use super::CHAIN;
 use super::attaching::assert_forky;
 use super::deep_stacks::assert_nested;
 use super::processes::{LATE_CHILDREN, assert_late_children};
-use crate::harness::{Reader, Sandbox, cases, need_minutes, number, repository, skip};
+use crate::harness::{Reader, Sandbox, cases, number};
 
 cases![
     arm64_records_whole_stacks,
@@ -24,7 +24,6 @@ cases![
 ];
 
 fn arm64_records_whole_stacks(it: &Sandbox) {
-    need_minutes();
     it.build_for_guest("chain", "");
     it.in_guest("./ringtap record -f 500 -o p.data -o p.pftrace --stats stats.json sh -c './chain 1000; true'");
     it.ok("rm chain");
@@ -58,7 +57,6 @@ fn arm64_unwinds_deep_signed_interrupted_and_32_bit_stacks(it: &Sandbox) {
 
 /// The shared folder is served by modules.
 fn kernel_modules_have_names(it: &Sandbox) {
-    need_minutes();
     it.in_guest(
         "./ringtap record -o p.data -o p.pftrace sh -c 'for n in $(seq 300); do echo >file; done'",
     );
@@ -74,9 +72,6 @@ fn kernel_modules_have_names(it: &Sandbox) {
 }
 
 fn the_static_x86_64_binary_records(it: &Sandbox) {
-    if !repository().join("target/device/x86_64").exists() {
-        skip("`tools/build-device x86_64` has not been run");
-    }
     it.install_device_binary("x86_64");
     assert!(!it.ok("readelf -dl ringtap").stdout.contains("NEEDED"));
     it.build("chain");
@@ -102,7 +97,6 @@ fn the_whole_machine_is_recorded_but_for_idle_and_ringtap(it: &Sandbox) {
 }
 
 fn hardware_raw_and_tracepoint_events_are_sampled(it: &Sandbox) {
-    need_minutes();
     it.build_for_guest("chain", "");
     it.build_for_guest("sleepy", "");
     let run = it.in_guest(
@@ -134,7 +128,6 @@ fn hardware_raw_and_tracepoint_events_are_sampled(it: &Sandbox) {
 
 /// The CPU is offline when each recording starts, comes, goes, and comes again.
 fn a_cpu_that_returns_is_recorded_again(it: &Sandbox) {
-    need_minutes();
     it.build_for_guest("chain", "");
     it.write(
         "workload",
@@ -162,7 +155,6 @@ fn a_cpu_that_returns_is_recorded_again(it: &Sandbox) {
 }
 
 fn tuning_is_undone_and_throttling_is_told(it: &Sandbox) {
-    need_minutes();
     it.build_for_guest("chain", "");
     let run = it.in_guest(
         "cd /proc/sys/kernel
@@ -224,7 +216,6 @@ fn samples_fall_inside_the_slices_of_a_real_system_trace(it: &Sandbox) {
 
 /// Linux 5.10 cannot total its losses, and has neither of the BPF programs' helpers.
 fn the_oldest_debian_kernel_records(it: &Sandbox) {
-    need_minutes();
     ["forky", "deep", "chain"].iter().for_each(|name| it.build_for_guest(name, ""));
     it.in_guest_with(
         "GUEST_SUITE=bullseye",
@@ -250,7 +241,6 @@ fn the_oldest_debian_kernel_records(it: &Sandbox) {
 /// Each CPU runs short programs of its own, whose mappings come through its own ring. The
 /// rings are large, because the host may have fewer CPUs, and then stops each for long.
 fn eight_cpus_are_shared_among_workers(it: &Sandbox) {
-    need_minutes();
     it.build_for_guest("forky", "");
     it.write("workload", "for cpu in 0 1 2 3 4 5 6 7; do taskset -c $cpu ./forky 20 & done; wait");
     it.in_guest_with(

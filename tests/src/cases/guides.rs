@@ -2,7 +2,7 @@
 
 use super::CHAIN;
 use super::android::APP;
-use crate::harness::{Reader, Sandbox, cases, need_minutes, number, repository, sql, tool};
+use crate::harness::{Reader, Sandbox, cases, number, repository, sql, tool};
 
 cases![
     the_readmes_first_command_draws_a_flame_graph,
@@ -82,7 +82,6 @@ fn people_can_switch_from_other_profilers(it: &Sandbox) {
 }
 
 fn an_app_is_profiled(it: &Sandbox) {
-    need_minutes();
     it.ok("mkdir -p app/build/{intermediates,outputs/mapping/release}");
     it.write("app/build/outputs/mapping/release/mapping.txt", "org.example.Cart -> a.a:\n");
     let run = it.phone("", "").ok(&script(it, &commands("docs/guides/app.md")));
@@ -92,7 +91,6 @@ fn an_app_is_profiled(it: &Sandbox) {
 }
 
 fn a_rooted_phone_is_profiled(it: &Sandbox) {
-    need_minutes();
     let phone = it.phone("", "release 13 aosp-su");
     phone.shell(&format!("am start -n {APP}/.MainActivity"));
     let run = phone.ok(&script(it, &commands("docs/guides/rooted-phone.md")));
@@ -104,7 +102,6 @@ fn a_rooted_phone_is_profiled(it: &Sandbox) {
 
 /// What needs `sudo` runs on the server, and the rest on the desktop.
 fn a_server_is_profiled_beside_a_trace(it: &Sandbox) {
-    need_minutes();
     it.build_for_guest("sleepy", "");
     it.install_for_guest("sid", "perfetto", &["bin/perfetto", "sbin/traced", "sbin/traced_probes"]);
     let (server, desktop): (Vec<_>, Vec<_>) =

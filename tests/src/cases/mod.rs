@@ -42,8 +42,12 @@ mod symbol_servers;
 mod symbolizing;
 mod text_formats;
 
-pub fn all() -> Vec<libtest_mimic::Trial> {
+pub fn all() -> Vec<crate::harness::Case> {
     let modules = [
+        // The longest cases start first, so that neither thread is idle at the end.
+        android_releases::cases,
+        android::cases,
+        android_input::cases,
         formats::cases,
         stacks::cases,
         frames::cases,
@@ -83,9 +87,6 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         art::cases,
         real_art::cases,
         java_names::cases,
-        android::cases,
-        android_releases::cases,
-        android_input::cases,
         guides::cases,
     ];
     modules.iter().flat_map(|cases| cases()).collect()

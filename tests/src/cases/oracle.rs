@@ -5,7 +5,7 @@ use std::fmt::Write;
 use ringtap_proto::Verdict;
 use serde_json::{Value, json};
 
-use crate::harness::{Sandbox, cases, need_minutes, tool};
+use crate::harness::{Sandbox, cases, tool};
 
 cases![gdb_finds_the_same_frames_on_x86_64, gdb_finds_the_same_frames_on_arm64_with_signed_returns];
 
@@ -35,7 +35,6 @@ fn gdb_finds_the_same_frames_on_x86_64(it: &Sandbox) {
 }
 
 fn gdb_finds_the_same_frames_on_arm64_with_signed_returns(it: &Sandbox) {
-    need_minutes();
     it.build_for_guest("varied", "-mbranch-protection=pac-ret+leaf");
     it.ok("readelf --debug-dump=frames varied | grep -q negate_ra_state");
     it.install_for_guest("trixie", "gdb-minimal", &["bin/gdb"]);

@@ -2,7 +2,8 @@
 
 use std::process::Command;
 
-use super::{Sandbox, need_full, stdout, tool};
+use super::tiers::Tier;
+use super::{Sandbox, stdout, tool};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ArtMode {
@@ -16,9 +17,10 @@ impl Sandbox {
     /// Compiles Java files into `base.apk`, and gives the directory of an ART that has this mode.
     fn art_for(&self, arch: &str, mode: ArtMode, sources: &str) -> String {
         let is_compiled = matches!(mode, ArtMode::Jit | ArtMode::Aot);
-        if is_compiled {
-            need_full();
-        }
+        assert!(
+            !is_compiled || Tier::of_this_run() == Tier::Full,
+            "ART's compilers take minutes to build: list this case as `full` in tiers.rs"
+        );
         for name in ["clang", "ld.lld", "make", "dpkg-source", "javac", "smali", "zipalign"] {
             tool(name);
         }

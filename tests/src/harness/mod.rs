@@ -7,9 +7,11 @@ mod lines;
 mod phone;
 mod profile;
 mod readers;
+pub mod runner;
 mod sandbox;
 mod symbol_server;
 mod targets;
+mod tiers;
 mod traced_perf;
 mod trials;
 
@@ -23,31 +25,19 @@ pub use guest::package;
 pub use phone::Phone;
 pub use profile::{Profile, Sample, without_art_beside_oat};
 pub use readers::{Reader, number, sql};
+pub(crate) use runner::assert_timing;
+pub use runner::skip;
 pub use sandbox::{Job, Run, Sandbox};
 pub use symbol_server::SymbolServer;
 pub use targets::Mode;
 pub use traced_perf::{bytes as field, number as varint_field, traced_perf_trace};
 pub(crate) use trials::cases;
-pub use trials::{skip, trial};
+pub use trials::{Case, run_all};
 
 /// Ends a case for lack of something that `tools/test` installs. In CI, that is a failure.
 pub fn missing(what: &str) -> ! {
     assert!(std::env::var_os("CI").is_none(), "{what} is missing");
     skip(format!("{what} is missing: run tools/test"))
-}
-
-/// Ends, in CI alone, an emulated case for which its twenty minutes have no room.
-pub fn need_minutes() {
-    if std::env::var_os("CI").is_some() {
-        skip("it is too slow for CI: tools/test runs it");
-    }
-}
-
-/// Ends a case that only `tools/test --full` runs.
-pub fn need_full() {
-    if std::env::var_os("RINGTAP_FULL").is_none() {
-        skip("what it needs takes minutes to build: tools/test --full runs it");
-    }
 }
 
 pub fn is_root() -> bool {

@@ -11,7 +11,8 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::trials::{is_debugging, stolen_ms};
+use super::runner::has_failed_timing;
+use super::trials::is_debugging;
 use super::{Profile, Reader, is_root, repository, stdout, tool, wait_until};
 
 pub const OUTPUTS: &str = "-o p.data -o p.pftrace --stats stats.json";
@@ -121,9 +122,15 @@ fn release_binary() -> &'static PathBuf {
     })
 }
 
+/// The machine's steal time: how long the hypervisor has run something else on our CPUs.
+fn stolen_ms() -> f64 {
+    let totals = fs::read_to_string("/proc/stat").unwrap();
+    10.0 * totals.split_whitespace().nth(8).unwrap().parse::<f64>().unwrap()
+}
+
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        if std::thread::panicking() && is_debugging() {
+        if (std::thread::panicking() || has_failed_timing()) && is_debugging() {
             self.directory.disable_cleanup(true);
             eprintln!("its files are in {}", self.directory.path().display());
         }

@@ -1,84 +1,98 @@
-//! Running cases two at a time, on a machine whose CPUs may not be its own.
+//! Turns the modules' cases into a test run.
 
-use std::panic::{catch_unwind, resume_unwind};
-use std::sync::RwLock;
-use std::time::{Duration, Instant};
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::{LazyLock, Mutex};
+use std::time::Duration;
 
-use libtest_mimic::{Completion, Failed, Trial};
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 use super::Sandbox;
+use super::runner::{MAX_ATTEMPTS, Outcome, Runner};
+use super::tiers::{TIERS, Tier};
 
-/// Lists a module's cases. Each is a function of a fresh [`Sandbox`]. Those after `alone:` depend on
-/// timing, and get the machine to themselves.
+/// Lists a module's cases. Each is a function of a fresh [`Sandbox`]. Cases run two at a time, but
+/// those after `alone:` get the machine to themselves. `tiers.rs` says which runs include them.
 macro_rules! cases {
     ($($name:ident),* $(,)? $(; alone: $($lone:ident),* $(,)?)?) => {
-        pub fn cases() -> Vec<libtest_mimic::Trial> {
+        pub fn cases() -> Vec<$crate::harness::Case> {
             vec![
-                $($crate::harness::trial(module_path!(), stringify!($name), $name, false),)*
-                $($($crate::harness::trial(module_path!(), stringify!($lone), $lone, true)),*)?
+                $($crate::harness::Case::new(module_path!(), stringify!($name), $name, false),)*
+                $($($crate::harness::Case::new(module_path!(), stringify!($lone), $lone, true)),*)?
             ]
         }
     };
 }
 pub(crate) use cases;
 
-const SLOW: Duration = Duration::from_secs(10);
-const MOST_ATTEMPTS: usize = 4;
-/// A case was disturbed if the hypervisor took more than this share of a CPU meanwhile.
-const TOLERABLE_THEFT: f64 = 0.01;
+static RUNNER: LazyLock<Runner> =
+    LazyLock::new(|| Runner::new(if is_debugging() { 1 } else { MAX_ATTEMPTS }));
+static TIMES: Mutex<Vec<(Duration, Tier, String)>> = Mutex::new(Vec::new());
 
-static MACHINE: RwLock<()> = RwLock::new(());
-
-struct Skipped(String);
-
-/// Ends a case that this machine cannot run.
-pub fn skip(reason: impl Into<String>) -> ! {
-    resume_unwind(Box::new(Skipped(reason.into())))
+pub struct Case {
+    /// `module::function`.
+    name: String,
+    function: fn(&Sandbox),
+    alone: bool,
 }
 
-pub fn trial(module: &str, name: &str, case: fn(&Sandbox), is_lone: bool) -> Trial {
-    let name = format!("{}::{name}", module.rsplit("::").next().unwrap());
-    Trial::ignorable_test(name.clone(), move || run(&name, case, is_lone)).with_kind(if is_lone {
-        "alone"
-    } else {
-        ""
-    })
-}
+impl Case {
+    pub fn new(module_path: &str, name: &str, function: fn(&Sandbox), alone: bool) -> Self {
+        let module = module_path.rsplit("::").next().unwrap();
+        Self { name: format!("{module}::{name}"), function, alone }
+    }
 
-/// A case that fails while it is disturbed, by another case or by the hypervisor, says so and is run
-/// again alone.
-fn run(name: &str, case: fn(&Sandbox), is_lone: bool) -> Result<Completion, Failed> {
-    let mut attempt = 0;
-    loop {
-        let is_alone = is_lone || attempt > 0;
-        let _turn = (is_alone.then(|| MACHINE.write()), (!is_alone).then(|| MACHINE.read()));
-        let (start, stolen) = (Instant::now(), stolen_ms());
-        let outcome = catch_unwind(|| case(&Sandbox::new()));
-        if start.elapsed() > SLOW {
-            eprintln!("{name} took {} s", start.elapsed().as_secs());
+    fn run(&self) -> Result<Completion, Failed> {
+        let tier = TIERS.of(&self.name);
+        if tier > Tier::of_this_run() {
+            return Ok(Completion::ignored_with(format!(
+                "{tier} tier: {} runs it",
+                tier.command()
+            )));
         }
-        let Err(failure) = outcome else {
-            return Ok(Completion::Completed);
-        };
-        if let Some(Skipped(reason)) = failure.downcast_ref() {
-            return Ok(Completion::ignored_with(reason));
+        let (outcome, time) =
+            RUNNER.run(&self.name, self.alone, || (self.function)(&Sandbox::new()));
+        TIMES.lock().unwrap().push((time, tier, self.name.clone()));
+        match outcome {
+            Outcome::Passed => Ok(Completion::Completed),
+            Outcome::Skipped(reason) => Ok(Completion::ignored_with(reason)),
+            Outcome::Failed(message) => Err(message.into()),
         }
-        let theft = (stolen_ms() - stolen) / 1000.0 / start.elapsed().as_secs_f64();
-        attempt += 1;
-        if is_alone && theft < TOLERABLE_THEFT || attempt == MOST_ATTEMPTS || is_debugging() {
-            return Err(format!("attempt {attempt} failed, as shown above").into());
-        }
-        eprintln!("{name} was disturbed ({:.0}% stolen), and runs again", 100.0 * theft);
     }
 }
 
-/// With `ONCE=1`, a failure is final, and leaves its files.
-pub fn is_debugging() -> bool {
-    std::env::var_os("ONCE").is_some()
+pub fn run_all(mut cases: Vec<Case>) -> ExitCode {
+    let names: Vec<_> = cases.iter().map(|case| case.name.as_str()).collect();
+    assert_eq!(TIERS.unknown_entries(&names), [""; 0], "tiers.rs lists what does not exist");
+
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads.get_or_insert(2);
+    cases.sort_by_key(|case| case.alone);
+    let trials = cases.into_iter().map(|case| {
+        let kind = if case.alone { "alone" } else { "" };
+        Trial::ignorable_test(case.name.clone(), move || case.run()).with_kind(kind)
+    });
+    let conclusion = libtest_mimic::run(&arguments, trials.collect());
+    if !arguments.list {
+        write_times();
+        println!("{}\n", RUNNER.summary());
+    }
+    conclusion.exit_code()
 }
 
-/// For how long the hypervisor has run something else on our CPUs.
-pub fn stolen_ms() -> f64 {
-    let totals = std::fs::read_to_string("/proc/stat").unwrap();
-    10.0 * totals.split_whitespace().nth(8).unwrap().parse::<f64>().unwrap()
+/// Writes each case's time and tier, slowest first, for whoever rebalances the tiers.
+fn write_times() {
+    let mut times = TIMES.lock().unwrap();
+    times.sort();
+    let lines = times.iter().rev().map(|(time, tier, name)| {
+        format!("{:7.1} s  {:8} {name}\n", time.as_secs_f64(), tier.to_string())
+    });
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("case-times.txt");
+    std::fs::write(&path, lines.collect::<String>()).unwrap();
+    println!("The time of each case is in {}.", path.display());
+}
+
+/// With `ONCE=1`, nothing is retried, and a case that fails leaves its files.
+pub fn is_debugging() -> bool {
+    std::env::var_os("ONCE").is_some()
 }

@@ -1,0 +1,132 @@
+//! Which run of `tools/test` includes which case. To move a case, move its line.
+
+use std::fmt;
+
+/// An entry is a module, or `module::case`, which overrides its module's entry.
+/// A case without either is in the default tier.
+pub const TIERS: Tiers = Tiers {
+    // These need no emulator, browser, JVM, Go or ART, and take a few seconds each.
+    quick: &[
+        "apple_formats",
+        "attaching",
+        "bad_input",
+        "containers",
+        "converting",
+        "events",
+        "firefox",
+        "formats",
+        "frames",
+        "generated_code",
+        "long_runs",
+        "permissions",
+        "processes",
+        "stacks",
+        "stopping",
+        "stripped",
+        "text_formats",
+    ],
+    // The slower cases of the modules above.
+    default: &[
+        "attaching::forky_is_whole_in_its_control_group",
+        "processes::a_reused_pid_is_another_process",
+        "processes::late_children_in_a_control_group_are_followed",
+        "stacks::every_linker_gives_the_same_stacks",
+    ],
+    full: &[
+        // ART's compilers take minutes to build.
+        "java_names::arts_frames_are_hidden_beside_compiled_methods",
+        "java_names::compact_dex_has_lines",
+        "java_names::compiled_methods_have_lines_only_at_calls",
+        "real_art::ahead_of_time_code_follows_the_call_graph",
+        "real_art::deep_compiled_stacks_are_joined",
+        "real_art::no_sample_has_the_name_of_a_freed_method",
+        "real_art::the_handler_of_sigsegv_is_joined_to_the_method_that_faulted",
+        "real_art::the_jit_follows_the_call_graph",
+        "real_art::the_jit_follows_the_call_graph_on_arm64",
+        "real_art::thunks_lead_to_their_callers",
+        // Other kernels.
+        "android::larger_pages_and_a_bare_root_adbd_need_nothing_else",
+        "android_releases::root_names_kernel_frames_without_bpf",
+        "guest::the_oldest_debian_kernel_records",
+        // Every check on every release of Android.
+        "android_releases::every_release_can_be_checked",
+        "android_releases::every_release_finds_and_starts_the_app",
+        "android_releases::every_release_gives_way_to_a_route_that_can_deliver",
+        "android_releases::every_release_has_a_route_for_each_app",
+        "android_releases::every_release_has_its_failures_told",
+        // Emulated cases for which CI has no time.
+        "android_releases::a_windows_desktop_moves_bytes_unchanged",
+        "guest::a_cpu_that_returns_is_recorded_again",
+        "guest::eight_cpus_are_shared_among_workers",
+        "guest::hardware_raw_and_tracepoint_events_are_sampled",
+        "guest::kernel_modules_have_names",
+        "guest::tuning_is_undone_and_throttling_is_told",
+        "guides::a_rooted_phone_is_profiled",
+        "guides::a_server_is_profiled_beside_a_trace",
+        "guides::an_app_is_profiled",
+    ],
+};
+
+/// Each tier includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tier {
+    Quick,
+    Default,
+    Full,
+}
+
+impl Tier {
+    /// The tier that `tools/test` names in `RINGTAP_TIER`.
+    pub fn of_this_run() -> Self {
+        match std::env::var("RINGTAP_TIER").as_deref() {
+            Ok("quick") => Self::Quick,
+            Ok("default") | Err(_) => Self::Default,
+            Ok("full") => Self::Full,
+            Ok(other) => panic!("RINGTAP_TIER is {other:?}, and not quick, default or full"),
+        }
+    }
+
+    pub fn command(self) -> &'static str {
+        match self {
+            Self::Quick => "tools/test --quick",
+            Self::Default => "tools/test",
+            Self::Full => "tools/test --full",
+        }
+    }
+}
+
+impl fmt::Display for Tier {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+pub struct Tiers {
+    pub quick: &'static [&'static str],
+    pub default: &'static [&'static str],
+    pub full: &'static [&'static str],
+}
+
+impl Tiers {
+    pub fn of(&self, case: &str) -> Tier {
+        self.listed(case).or_else(|| self.listed(module_of(case))).unwrap_or(Tier::Default)
+    }
+
+    fn listed(&self, entry: &str) -> Option<Tier> {
+        let lists =
+            [(Tier::Quick, self.quick), (Tier::Default, self.default), (Tier::Full, self.full)];
+        lists.into_iter().find(|(_, list)| list.contains(&entry)).map(|(tier, _)| tier)
+    }
+
+    /// The entries that match none of `cases`, as after a case has been renamed.
+    pub fn unknown_entries(&self, cases: &[&str]) -> Vec<&'static str> {
+        let mut entries = [self.quick, self.default, self.full].concat();
+        entries
+            .retain(|entry| !cases.iter().any(|case| case == entry || module_of(case) == *entry));
+        entries
+    }
+}
+
+fn module_of(case: &str) -> &str {
+    case.split("::").next().unwrap()
+}
