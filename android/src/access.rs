@@ -15,9 +15,9 @@ pub enum Access {
 
 impl Phone {
     pub(crate) fn debuggable(&self, app: &App) -> Result<Access, Error> {
-        let reply = self.link.ask(&format!("{} true", app.through("run-as")))?;
-        Ok(match reply.words() {
-            _ if reply.is_ok() => Access::Allowed,
+        let output = self.link.try_run(&format!("{} true", app.command_prefix("run-as")))?;
+        Ok(match output.message() {
+            _ if output.is_ok() => Access::Allowed,
             words if words.contains("not debuggable") => Access::Forbidden,
             words => Access::Failed(words),
         })
@@ -29,23 +29,23 @@ impl Phone {
             return Ok(Access::Allowed);
         }
         // SELinux takes adbd's socket away from the runner, and leaves it a pipe.
-        let runner = app.through("simpleperf_app_runner");
+        let runner = app.command_prefix("simpleperf_app_runner");
         let script = format!("set -o pipefail; {runner} --show-app-type </dev/null 2>&1 | cat");
-        let reply = self.link.ask(&script)?;
-        Ok(match reply.stdout.lines().last() {
+        let output = self.link.try_run(&script)?;
+        Ok(match output.stdout.lines().last() {
             Some("debuggable" | "profileable") => Access::Allowed,
             Some("non_profileable") => Access::Forbidden,
-            _ => Access::Failed(format!("simpleperf_app_runner failed: {}", reply.words())),
+            _ => Access::Failed(format!("simpleperf_app_runner failed: {}", output.message())),
         })
     }
 
     /// An app without native code has no ABI of its own, and runs with the phone's.
     pub(crate) fn is_32_bit(&self, app: &App) -> Result<bool, Error> {
-        let reply = self.link.ask(&format!("dumpsys package {}", quote(&app.package)))?;
-        match reply.stdout.lines().find_map(|it| it.trim().strip_prefix("primaryCpuAbi=")) {
+        let output = self.link.try_run(&format!("dumpsys package {}", quote(&app.package)))?;
+        match output.stdout.lines().find_map(|it| it.trim().strip_prefix("primaryCpuAbi=")) {
             Some("null") => Ok(self.abi().is_err()),
             Some(abi) => Ok(!abi.contains("64")),
-            None => Err(Error::failed("tell whether the app is 32-bit", reply.words())),
+            None => Err(Error::failed("tell whether the app is 32-bit", output.message())),
         }
     }
 }

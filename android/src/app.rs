@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use ringtap_proto::Process;
 
-use crate::link::{Reply, quote};
+use crate::link::{ShellOutput, quote};
 use crate::{Error, Link};
 
 /// Each of the phone's users has a range of uids of this size.
@@ -13,7 +13,7 @@ const UIDS_PER_USER: u32 = 100_000;
 const FIRST_APP_ID: u32 = 10_000;
 const ISOLATED_IDS: RangeInclusive<u32> = 90_000..=99_999;
 /// Of a longer name, Android tells the kernel only the end.
-const LONGEST_COMM: usize = 15;
+const MAX_COMM_LENGTH: usize = 15;
 
 /// A package, as it is installed for the phone's current user.
 #[derive(Clone, Debug)]
@@ -41,11 +41,11 @@ impl App {
         }
         let user = current_user(link)?;
         // Without a user, it walks them all, and some are not the shell's to list.
-        let reply = link.ask(&format!("pm list packages -U --user {user}"))?;
-        let packages: Vec<_> = reply.stdout.lines().filter_map(package_and_uid).collect();
+        let output = link.try_run(&format!("pm list packages -U --user {user}"))?;
+        let packages: Vec<_> = output.stdout.lines().filter_map(package_and_uid).collect();
         // Every phone has some, so an empty list is a failure.
-        if !reply.is_ok() || packages.is_empty() {
-            return Err(not_answering("list the phone's packages", &reply));
+        if !output.is_ok() || packages.is_empty() {
+            return Err(framework_error("list the phone's packages", &output));
         }
         let found = packages.into_iter().find(|it| it.0 == package);
         let (_, uid) = found.ok_or_else(|| Error::UnknownPackage(package.to_owned()))?;
@@ -58,11 +58,11 @@ impl App {
         let name = &process.name;
         Self::is_package_name(name)
             || *name == self.package
-            || name.len() == LONGEST_COMM && self.package.ends_with(name)
+            || name.len() == MAX_COMM_LENGTH && self.package.ends_with(name)
     }
 
     /// Whether a process has the package's name, or that of one of its further processes.
-    pub(crate) fn names(&self, process: &Process) -> bool {
+    pub(crate) fn matches_name(&self, process: &Process) -> bool {
         process
             .name
             .strip_prefix(&self.package)
@@ -73,12 +73,12 @@ impl App {
     pub fn owns(&self, process: &Process) -> bool {
         match process.uid {
             Some(uid) if uid == self.uid => {
-                uid % UIDS_PER_USER >= FIRST_APP_ID || self.names(process)
+                uid % UIDS_PER_USER >= FIRST_APP_ID || self.matches_name(process)
             }
             Some(uid) if uid / UIDS_PER_USER != self.uid / UIDS_PER_USER || !is_isolated(uid) => {
                 false
             }
-            _ => self.names(process),
+            _ => self.matches_name(process),
         }
     }
 
@@ -93,7 +93,7 @@ impl App {
 
     /// The start of a line for `run-as` or `simpleperf_app_runner`. Before Android 12, the runner
     /// does not know `--user`.
-    pub(crate) fn through(&self, runner: &str) -> String {
+    pub(crate) fn command_prefix(&self, runner: &str) -> String {
         match self.user() {
             0 => format!("{runner} {}", quote(&self.package)),
             user => format!("{runner} {} --user {user}", quote(&self.package)),
@@ -128,16 +128,16 @@ pub fn pgrep(link: &Link, arguments: &str) -> Result<Vec<u32>, Error> {
 }
 
 /// The error of a command of Android's framework.
-pub fn not_answering(action: &str, reply: &Reply) -> Error {
+pub fn framework_error(action: &str, output: &ShellOutput) -> Error {
     let remedy = "check that Android has finished starting, and that the phone is unlocked";
-    Error::failed(action, format!("{}; {remedy}", reply.words()))
+    Error::failed(action, format!("{}; {remedy}", output.message()))
 }
 
 fn current_user(link: &Link) -> Result<u32, Error> {
-    let reply = link.ask("am get-current-user")?;
-    let user = reply.stdout.trim().parse().ok();
-    user.filter(|&user| reply.is_ok() && user < u32::MAX / UIDS_PER_USER)
-        .ok_or_else(|| not_answering("ask the phone for its current user", &reply))
+    let output = link.try_run("am get-current-user")?;
+    let user = output.stdout.trim().parse().ok();
+    user.filter(|&user| output.is_ok() && user < u32::MAX / UIDS_PER_USER)
+        .ok_or_else(|| framework_error("ask the phone for its current user", &output))
 }
 
 fn package_and_uid(line: &str) -> Option<(&str, u32)> {

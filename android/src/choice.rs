@@ -2,10 +2,9 @@
 
 use crate::access::Access;
 use crate::error::PROFILEABLE_REMEDY;
-use crate::route::NOT_THE_RECORDERS;
+use crate::route::ROUTE_INDEPENDENT_FLAGS;
 use crate::{App, Error, Flag, Phone, Route, simpleperf, traced_perf};
 
-const NOT_PROFILEABLE: &str = "the app is not profileable";
 /// Android 16 withdrew the right to sample the kernel from `run-as`, and left it to simpleperf.
 const RUN_AS_WITHOUT_KERNEL: u32 = 36;
 
@@ -29,6 +28,8 @@ pub enum Availability {
     Lacks(Flag),
     /// The app or this release of Android does not offer it.
     Closed(String),
+    /// The route needs a profileable app, and the app's manifest does not make it one.
+    NotProfileable,
     /// It should be open, but the phone refused.
     Refused(String),
 }
@@ -38,7 +39,8 @@ impl Availability {
     pub fn cause(&self) -> Option<String> {
         match self {
             Self::Open => None,
-            Self::Lacks(flag) => Some(format!("{flag} is beyond it")),
+            Self::NotProfileable => Some("the app is not profileable".to_owned()),
+            Self::Lacks(flag) => Some(format!("it does not support {flag}")),
             Self::Limited(cause) | Self::Closed(cause) | Self::Refused(cause) => {
                 Some(cause.clone())
             }
@@ -47,7 +49,7 @@ impl Availability {
 }
 
 /// What the phone has said of an app.
-struct Answers {
+struct AppTraits {
     debuggable: Access,
     profileable: Access,
     is_32_bit: bool,
@@ -69,16 +71,16 @@ impl Phone {
         let is_open = |it: &(Route, Availability)| matches!(it.1, Availability::Open);
         let is_limited = |it: &(Route, Availability)| matches!(it.1, Availability::Limited(_));
         let best = routes.iter().position(is_open).or_else(|| routes.iter().position(is_limited));
-        let Some(best) = best else { return Err(self.refusal(app, routes)) };
+        let Some(best) = best else { return Err(self.no_route_error(app, routes)) };
         let chosen = routes[best].0;
         notes.extend(routes[..=best].iter().filter_map(
             |(route, availability)| match availability {
-                Availability::Open | Availability::Closed(_) => None,
+                Availability::Open | Availability::Closed(_) | Availability::NotProfileable => None,
                 Availability::Limited(cause) if *route == chosen => {
                     Some(format!("the stacks will be of little use, because {cause}"))
                 }
                 Availability::Lacks(flag) => Some(format!(
-                    "{flag} is beyond the {route} route, which would have followed later processes"
+                    "the {route} route does not support {flag}; without that option, it would have followed later processes"
                 )),
                 Availability::Limited(cause) | Availability::Refused(cause) => {
                     Some(format!("not taking the {route} route, because {cause}"))
@@ -97,26 +99,26 @@ impl Phone {
         flags: &[Flag],
         mut warn: impl FnMut(String),
     ) -> Result<Vec<(Route, Availability)>, Error> {
-        let answers = app.map(|app| self.ask_about(app, &mut warn)).transpose()?;
+        let traits = app.map(|app| self.query_app(app, &mut warn)).transpose()?;
         let routes = Route::ALL.into_iter().filter(|&it| only.is_none_or(|only| only == it));
         let each = routes.map(|route| {
-            let obstacle = match (route, app.zip(answers.as_ref())) {
+            let obstacle = match (route, app.zip(traits.as_ref())) {
                 (Route::Root, _) => self.obstacle_to_root()?,
-                (_, Some((app, answers))) => {
-                    self.missing_feature(route).or_else(|| self.obstacle(route, app, answers))
+                (_, Some((app, traits))) => {
+                    self.missing_feature(route).or_else(|| self.obstacle(route, app, traits))
                 }
                 (_, None) => {
                     self.missing_feature(route).or_else(|| closed("it records only an app"))
                 }
             };
-            let is_32_bit = answers.as_ref().is_some_and(|it| it.is_32_bit);
-            let shortfall = || self.shortfall(route, flags, is_32_bit);
-            Ok((route, obstacle.or_else(shortfall).unwrap_or(Availability::Open)))
+            let is_32_bit = traits.as_ref().is_some_and(|it| it.is_32_bit);
+            let limitation = || self.limitation(route, flags, is_32_bit);
+            Ok((route, obstacle.or_else(limitation).unwrap_or(Availability::Open)))
         });
         each.collect()
     }
 
-    fn ask_about(&self, app: &App, warn: &mut impl FnMut(String)) -> Result<Answers, Error> {
+    fn query_app(&self, app: &App, warn: &mut impl FnMut(String)) -> Result<AppTraits, Error> {
         let is_32_bit = match self.is_32_bit(app) {
             Err(error @ Error::Failed { .. }) => {
                 warn(error.to_string());
@@ -125,7 +127,7 @@ impl Phone {
             answer => answer?,
         };
         let (debuggable, profileable) = (self.debuggable(app)?, self.profileable(app)?);
-        Ok(Answers { debuggable, profileable, is_32_bit })
+        Ok(AppTraits { debuggable, profileable, is_32_bit })
     }
 
     fn obstacle_to_root(&mut self) -> Result<Option<Availability>, Error> {
@@ -160,31 +162,29 @@ impl Phone {
     }
 
     /// What keeps a route without root from this app.
-    fn obstacle(&self, route: Route, app: &App, answers: &Answers) -> Option<Availability> {
-        let (access, forbidden) = match route {
-            Route::RunAs => (&answers.debuggable, "the app is not debuggable"),
-            _ => (&answers.profileable, NOT_PROFILEABLE),
-        };
+    fn obstacle(&self, route: Route, app: &App, traits: &AppTraits) -> Option<Availability> {
+        let access = if route == Route::RunAs { &traits.debuggable } else { &traits.profileable };
         match (route, access) {
             (Route::TracedPerf, _) if self.is_debug_build() => None,
-            (Route::TracedPerf, Access::Failed(_)) if answers.debuggable == Access::Allowed => None,
+            (Route::TracedPerf, Access::Failed(_)) if traits.debuggable == Access::Allowed => None,
             (Route::Simpleperf, _) if app.user() != 0 && self.sdk() < 31 => {
                 closed("before Android 12, it records only the apps of the phone's first user")
             }
             (_, Access::Allowed) => None,
-            (_, Access::Forbidden) => closed(forbidden),
+            (Route::RunAs, Access::Forbidden) => closed("the app is not debuggable"),
+            (_, Access::Forbidden) => Some(Availability::NotProfileable),
             (_, Access::Failed(words)) => Some(Availability::Refused(words.clone())),
         }
     }
 
     /// What an open route cannot deliver.
-    fn shortfall(&self, route: Route, flags: &[Flag], is_32_bit: bool) -> Option<Availability> {
+    fn limitation(&self, route: Route, flags: &[Flag], is_32_bit: bool) -> Option<Availability> {
         let needs_kernel = |flag: &Flag| match (&*flag.name, &flag.value) {
             ("-e", Some(events)) => events.split(',').any(|event| event.ends_with(":k")),
             (name, _) => name == "--trace-offcpu",
         };
         let is_taken = |flag: &Flag| {
-            NOT_THE_RECORDERS.contains(&&*flag.name) || simpleperf::takes(flag, self.sdk())
+            ROUTE_INDEPENDENT_FLAGS.contains(&&*flag.name) || simpleperf::takes(flag, self.sdk())
         };
         let limited = |cause: &str| Some(Availability::Limited(cause.to_owned()));
         match route {
@@ -207,23 +207,24 @@ impl Phone {
     }
 
     /// Why none of `routes` can be taken.
-    fn refusal(&self, app: Option<&App>, routes: Vec<(Route, Availability)>) -> Error {
+    fn no_route_error(&self, app: Option<&App>, routes: Vec<(Route, Availability)>) -> Error {
         let Some(App { package, .. }) = app else {
             return self.abi().err().unwrap_or(Error::NotRooted);
         };
-        let (mut is_forbidden, mut is_refused, mut lacking) = (false, false, None);
+        let (mut is_not_profileable, mut is_refused, mut unsupported) = (false, false, None);
         for (route, availability) in &routes {
             match availability {
-                Availability::Closed(cause) => is_forbidden |= cause == NOT_PROFILEABLE,
+                Availability::NotProfileable => is_not_profileable = true,
                 Availability::Refused(_) => is_refused = true,
-                Availability::Lacks(flag) => lacking = Some((*route, flag.to_string())),
-                Availability::Open | Availability::Limited(_) => {}
+                Availability::Lacks(flag) => unsupported = Some((*route, flag.to_string())),
+                Availability::Open | Availability::Limited(_) | Availability::Closed(_) => {}
             }
         }
         let cause = |availability: &Availability| availability.cause().unwrap_or_default();
-        let remedy = if is_forbidden { format!("; {PROFILEABLE_REMEDY}") } else { String::new() };
-        match (&routes[..], lacking) {
-            (_, None) if is_forbidden && !is_refused && !self.is_debug_build() => {
+        let remedy =
+            if is_not_profileable { format!("; {PROFILEABLE_REMEDY}") } else { String::new() };
+        match (&routes[..], unsupported) {
+            (_, None) if is_not_profileable && !is_refused && !self.is_debug_build() => {
                 Error::NotProfileable(package.clone())
             }
             ([(route, only)], _) => {

@@ -6,15 +6,15 @@
 use std::time::{Duration, Instant};
 
 use crate::access::Access;
-use crate::app::not_answering;
+use crate::app::framework_error;
 use crate::link::quote;
 use crate::settings::Change;
 use crate::{App, Error, Job, Phone};
 
 /// The most bytes that a property holds.
-const LONGEST_PROPERTY: usize = 91;
+const MAX_PROPERTY_LENGTH: usize = 91;
 /// Zygote's child has the app's name for a moment before it runs the wrapping command.
-const WRAPPING: Duration = Duration::from_secs(3);
+const WRAP_DELAY: Duration = Duration::from_secs(3);
 
 type Variables = [(String, String)];
 
@@ -25,7 +25,7 @@ impl Phone {
         job: &mut Job,
         app: &'a App,
         variables: &'a Variables,
-    ) -> Result<Option<Arrival<'a>>, Error> {
+    ) -> Result<Option<EnvironmentCheck<'a>>, Error> {
         let action = format!("give {} its variables", app.package);
         if self.has_geckoview(app)? {
             let changes = self.geckoview_changes(app, variables)?;
@@ -34,7 +34,7 @@ impl Phone {
         let words: Vec<_> =
             variables.iter().map(|(key, value)| format!("{key}={}", quote(value))).collect();
         let command = words.join(" ");
-        if command.len() > LONGEST_PROPERTY {
+        if command.len() > MAX_PROPERTY_LENGTH {
             let cause = "Android allows 91 bytes in all; give fewer variables";
             return Err(Error::Environment { package: app.package.clone(), cause });
         }
@@ -47,19 +47,19 @@ impl Phone {
             other => other,
         })?;
         let reader = match self.root {
-            None if self.debuggable(app)? == Access::Allowed => app.through("run-as"),
+            None if self.debuggable(app)? == Access::Allowed => app.command_prefix("run-as"),
             _ => String::new(),
         };
-        Ok(Some(Arrival { phone: self, app, variables, reader, state: State::Unseen }))
+        Ok(Some(EnvironmentCheck { phone: self, app, variables, reader, state: State::Unseen }))
     }
 
     fn has_geckoview(&self, app: &App) -> Result<bool, Error> {
         let script = format!("pm path --user {} {}", app.user(), quote(&app.package));
-        let reply = self.link.ask(&script)?;
-        let paths = reply.stdout.lines().filter_map(|line| line.strip_prefix("package:"));
+        let output = self.link.try_run(&script)?;
+        let paths = output.stdout.lines().filter_map(|line| line.strip_prefix("package:"));
         let apks: Vec<_> = paths.map(quote).collect();
         if apks.is_empty() {
-            return Err(not_answering("find the app's APK", &reply));
+            return Err(framework_error("find the app's APK", &output));
         }
         let script = format!("grep -qF libxul.so {}", apks.join(" "));
         Ok(self.link.search("look into the app's APK", &script)?.is_some())
@@ -84,11 +84,11 @@ impl Phone {
         // A release build reads the file only while it is the phone's debug app.
         if self.debuggable(app)? != Access::Allowed {
             let set = |package: &str| format!("am set-debug-app --persistent {}", quote(package));
-            let reply = self.link.ask("settings get global debug_app")?;
-            let undo = match reply.stdout.trim() {
+            let output = self.link.try_run("settings get global debug_app")?;
+            let undo = match output.stdout.trim() {
                 "null" => "am clear-debug-app".to_owned(),
                 earlier if App::is_package_name(earlier) => set(earlier),
-                _ => return Err(not_answering("ask the phone for its debug app", &reply)),
+                _ => return Err(framework_error("ask the phone for its debug app", &output)),
             };
             changes.push(Change { apply: set(&app.package), undo: vec![undo] });
         }
@@ -97,7 +97,7 @@ impl Phone {
 }
 
 /// Checks that the variables have reached the app, since Android may ignore `wrap.PKG`.
-pub struct Arrival<'a> {
+pub struct EnvironmentCheck<'a> {
     phone: &'a Phone,
     app: &'a App,
     variables: &'a Variables,
@@ -113,9 +113,9 @@ enum State {
     Arrived,
 }
 
-impl Arrival<'_> {
+impl EnvironmentCheck<'_> {
     /// Looks at the main process again, and fails once it is clear that it lacks them.
-    pub fn look(&mut self) -> Result<(), Error> {
+    pub fn poll(&mut self) -> Result<(), Error> {
         match self.state {
             State::Arrived => return Ok(()),
             State::Unreadable(_) if self.phone.root.is_none() && self.reader.is_empty() => {
@@ -128,14 +128,14 @@ impl Arrival<'_> {
             return Ok(());
         };
         let script = format!("{} cat /proc/{pid}/environ", self.reader);
-        let reply = self.phone.link.ask(&self.phone.as_root_if_possible(&script))?;
+        let output = self.phone.link.try_run(&self.phone.as_root_if_possible(&script))?;
         let has = |(key, value): &(String, String)| {
-            reply.stdout.split('\0').any(|entry| entry.split_once('=') == Some((key, value)))
+            output.stdout.split('\0').any(|entry| entry.split_once('=') == Some((key, value)))
         };
         self.state = match self.state {
-            _ if !reply.is_ok() => State::Unreadable(reply.words()),
+            _ if !output.is_ok() => State::Unreadable(output.message()),
             _ if self.variables.iter().all(has) => State::Arrived,
-            State::MissingSince(time) if time.elapsed() > WRAPPING => return Err(self.ignored()),
+            State::MissingSince(time) if time.elapsed() > WRAP_DELAY => return Err(self.ignored()),
             State::MissingSince(time) => State::MissingSince(time),
             _ => State::MissingSince(Instant::now()),
         };
@@ -143,8 +143,8 @@ impl Arrival<'_> {
     }
 
     /// At the end of the recording. Gives a warning if it could not be told.
-    pub fn conclude(mut self) -> Result<Option<String>, Error> {
-        self.look()?;
+    pub fn finish(mut self) -> Result<Option<String>, Error> {
+        self.poll()?;
         let cause = match &self.state {
             State::Arrived => return Ok(None),
             State::MissingSince(_) => return Err(self.ignored()),

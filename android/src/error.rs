@@ -57,7 +57,9 @@ pub enum Error {
     NotProfileable(String),
     #[error("the {route} route is closed, because {cause}")]
     RouteClosed { route: Route, cause: String },
-    #[error("{option} is beyond the {route} route, and no other is open: leave it out")]
+    #[error(
+        "the {route} route does not support {option}, and no other route is open: leave the option out"
+    )]
     BeyondRoute { route: Route, option: String },
     #[error(
         "/data on the phone is full: delete something there, such as old files in /data/local/tmp"

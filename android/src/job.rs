@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::link::quote;
+use crate::paths::JOBS;
 use crate::settings::{Change, undo_script};
 use crate::{App, Error, Link};
-
-const JOBS: &str = "/data/local/tmp/ringtap-jobs";
 
 /// The names of what a job may leave. Our own recorder's may also end in `.partial`.
 #[allow(missing_docs)]
@@ -90,9 +89,9 @@ impl Job {
             self.link.run("find the recording on the phone", &wait)?;
             self.link.copy("pull", format!("{directory}/out").as_ref(), parent)
         };
-        pull()
-            .map(|()| parent.join("out"))
-            .map_err(|error| if self.link.ask("true").is_ok() { error } else { Error::LeftBehind })
+        pull().map(|()| parent.join("out")).map_err(|error| {
+            if self.link.try_run("true").is_ok() { error } else { Error::LeftBehind }
+        })
     }
 
     /// Undoes what is still changed, and deletes it.

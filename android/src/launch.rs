@@ -1,6 +1,6 @@
 //! Stopping an app, and starting one of its activities.
 
-use crate::app::not_answering;
+use crate::app::framework_error;
 use crate::link::quote;
 use crate::{App, Error, Link};
 
@@ -23,23 +23,24 @@ impl App {
         let (package, user) = (&self.package, self.user());
         let query =
             format!("pm query-activities --brief --user {user} {LAUNCHER} {}", quote(package));
-        let (reply, prefix) = (link.ask(&query)?, format!("{package}/"));
-        let classes = reply.stdout.lines().filter_map(|line| line.trim().strip_prefix(&prefix));
+        let (output, prefix) = (link.try_run(&query)?, format!("{package}/"));
+        let classes = output.stdout.lines().filter_map(|line| line.trim().strip_prefix(&prefix));
         match own_activity(package, classes) {
             Some(class) => Ok(format!("{prefix}{class}")),
-            None if reply.stdout.contains("No activities found") => {
+            None if output.stdout.contains("No activities found") => {
                 Err(Error::NoLauncher(package.clone()))
             }
-            None => Err(not_answering("list the app's activities", &reply)),
+            None => Err(framework_error("list the app's activities", &output)),
         }
     }
 
     /// Fails if the phone says that there is no such activity.
     pub(crate) fn check_component(&self, link: &Link, component: &str) -> Result<(), Error> {
         let (user, name) = (self.user(), quote(component));
-        let reply = link.ask(&format!("pm resolve-activity --brief --user {user} -n {name}"))?;
-        if reply.stdout.contains("No activity found") {
-            return Err(self.launch_error(component, &reply.words()));
+        let output =
+            link.try_run(&format!("pm resolve-activity --brief --user {user} -n {name}"))?;
+        if output.stdout.contains("No activity found") {
+            return Err(self.launch_error(component, &output.message()));
         }
         Ok(())
     }
@@ -51,11 +52,11 @@ impl App {
 
     /// Older versions of `am` succeed whatever they print.
     pub(crate) fn start(&self, link: &Link, component: &str) -> Result<(), Error> {
-        let reply =
-            link.ask(&format!("am start --user {} -n {}", self.user(), quote(component)))?;
-        let mut lines = reply.stdout.lines().chain(reply.stderr.lines());
-        if !reply.is_ok() || lines.any(|it| it.starts_with("Error")) {
-            return Err(self.launch_error(component, &reply.words()));
+        let output =
+            link.try_run(&format!("am start --user {} -n {}", self.user(), quote(component)))?;
+        let mut lines = output.stdout.lines().chain(output.stderr.lines());
+        if !output.is_ok() || lines.any(|it| it.starts_with("Error")) {
+            return Err(self.launch_error(component, &output.message()));
         }
         Ok(())
     }

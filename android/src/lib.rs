@@ -7,17 +7,20 @@
 
 mod access;
 mod app;
+mod app_filter;
 mod choice;
 mod compat;
 mod environment;
 mod error;
 mod events;
-mod gate;
 mod job;
 mod launch;
 mod link;
+pub mod messages;
+mod paths;
 mod phone;
 mod recording;
+mod request;
 mod route;
 mod script;
 mod settings;
@@ -25,12 +28,15 @@ mod simpleperf;
 mod traced_perf;
 
 pub use app::App;
+pub use app_filter::AppFilter;
 pub use choice::{Availability, Choice};
+#[allow(deprecated)]
+pub use compat::Gate;
 pub use error::Error;
-pub use gate::Gate;
 pub use job::{Job, files};
 pub use link::Link;
 pub use phone::Phone;
-pub use recording::{Progress, Request, SystemTrace, messages};
+pub use recording::Progress;
+pub use request::{Request, SystemTrace};
 pub use route::{Flag, Route};
 pub use settings::Tuned;

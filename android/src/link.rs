@@ -6,6 +6,7 @@ use std::process::{Command, Output, Stdio};
 use tempfile::TempDir;
 
 use crate::Error;
+use crate::paths::BINARY;
 
 /// Ends each reply, since adb's own failures cannot be told from a command's by the exit status.
 const END: &str = "\nringtap-status ";
@@ -19,19 +20,19 @@ pub enum Link {
     Local,
 }
 
-pub struct Reply {
+pub struct ShellOutput {
     pub status: i32,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl Reply {
+impl ShellOutput {
     pub fn is_ok(&self) -> bool {
         self.status == 0
     }
 
     /// All that it said, on one line, but for the frames of a Java exception.
-    pub fn words(&self) -> String {
+    pub fn message(&self) -> String {
         let lines = self.stderr.lines().chain(self.stdout.lines());
         let lines = lines.filter(|line| !line.starts_with("\tat "));
         let words: Vec<_> = lines.flat_map(str::split_whitespace).collect();
@@ -66,7 +67,7 @@ fn scratch_error(cause: std::io::Error) -> Error {
 }
 
 /// In a group of its own, it does not get the terminal's Ctrl-C, which would cut the connection.
-fn shielded(program: &str) -> Command {
+fn command_in_own_group(program: &str) -> Command {
     let mut command = Command::new(program);
     #[cfg(unix)]
     std::os::unix::process::CommandExt::process_group(&mut command, 0);
@@ -79,7 +80,7 @@ fn shielded(program: &str) -> Command {
 impl Link {
     /// The device with this serial number, or else the only one.
     pub fn find(serial: Option<&str>) -> Result<Self, Error> {
-        let listing = shielded("adb").arg("devices").output().map_err(Error::NoAdb)?;
+        let listing = command_in_own_group("adb").arg("devices").output().map_err(Error::NoAdb)?;
         if !listing.status.success() {
             return Err(Error::failed("list the devices with adb", text(&listing.stderr)));
         }
@@ -102,42 +103,46 @@ impl Link {
 
     pub(crate) fn adb(&self) -> Option<Command> {
         let Self::Adb(serial) = self else { return None };
-        let mut command = shielded("adb");
+        let mut command = command_in_own_group("adb");
         command.args(["-s", serial]);
         Some(command)
     }
 
     pub(crate) fn shell(&self, script: &str) -> Command {
         let (mut command, verb) =
-            self.adb().map_or_else(|| (shielded("sh"), "-c"), |adb| (adb, "shell"));
+            self.adb().map_or_else(|| (command_in_own_group("sh"), "-c"), |adb| (adb, "shell"));
         command.args([verb, script]);
         command
     }
 
     /// Runs a script whose failure the caller must look into. Only text passes unharmed: on
     /// Windows, `adb shell` changes line ends.
-    pub(crate) fn ask(&self, script: &str) -> Result<Reply, Error> {
+    pub(crate) fn try_run(&self, script: &str) -> Result<ShellOutput, Error> {
         let script = format!("({script}\n); echo \"{END}$?\"");
         let Output { stdout, stderr, .. } = self.shell(&script).output().map_err(Error::NoAdb)?;
         let (stdout, stderr) = (text(&stdout), text(&stderr));
         let ending = stdout.rsplit_once(END).and_then(|it| Some((it.0, it.1.trim().parse().ok()?)));
         let (stdout, status) =
             ending.ok_or_else(|| Error::Disconnected(stderr.trim().to_owned()))?;
-        Ok(Reply { status, stdout: stdout.to_owned(), stderr })
+        Ok(ShellOutput { status, stdout: stdout.to_owned(), stderr })
     }
 
     /// Runs a script that must succeed.
     pub(crate) fn run(&self, action: &str, script: &str) -> Result<String, Error> {
-        let reply = self.ask(script)?;
-        if reply.is_ok() { Ok(reply.stdout) } else { Err(Error::failed(action, reply.words())) }
+        let output = self.try_run(script)?;
+        if output.is_ok() {
+            Ok(output.stdout)
+        } else {
+            Err(Error::failed(action, output.message()))
+        }
     }
 
     /// Runs a search such as `grep`, which says "none" by status 1 without a complaint.
     pub(crate) fn search(&self, action: &str, script: &str) -> Result<Option<String>, Error> {
-        match self.ask(script)? {
-            Reply { status: 0, stdout, .. } => Ok(Some(stdout)),
-            Reply { status: 1, stderr, .. } if stderr.trim().is_empty() => Ok(None),
-            reply => Err(Error::failed(action, reply.words())),
+        match self.try_run(script)? {
+            ShellOutput { status: 0, stdout, .. } => Ok(Some(stdout)),
+            ShellOutput { status: 1, stderr, .. } if stderr.trim().is_empty() => Ok(None),
+            output => Err(Error::failed(action, output.message())),
         }
     }
 
@@ -160,7 +165,7 @@ impl Link {
     /// A file that the shell may read.
     pub fn fetch(&self, path: &str) -> Result<Vec<u8>, Error> {
         // adbd may read fewer files than the shell.
-        let there = format!("{}.{}.fetched", crate::phone::BINARY, std::process::id());
+        let there = format!("{BINARY}.{}.fetched", std::process::id());
         let (_directory, here) = scratch_file()?;
         let copy = format!("[ ! -e {0} -o -f {0} ] && cat {0} >{there}", quote(path));
         let pulled = self
@@ -173,7 +178,7 @@ impl Link {
     /// `verb` is adb's `push` or `pull`.
     pub(crate) fn copy(&self, verb: &str, from: &Path, to: &Path) -> Result<(), Error> {
         let (mut command, verb) =
-            self.adb().map_or_else(|| (shielded("cp"), "-R"), |adb| (adb, verb));
+            self.adb().map_or_else(|| (command_in_own_group("cp"), "-R"), |adb| (adb, verb));
         let Output { status, stdout, stderr } =
             command.arg(verb).args([from, to]).output().map_err(Error::NoAdb)?;
         let cause = text(&stdout) + &text(&stderr);

@@ -7,12 +7,11 @@ use foldhash::HashMap;
 use sha2::{Digest, Sha256};
 
 use crate::link::quote;
+use crate::paths::BINARY;
 use crate::{Error, Link};
 
-/// Where ringtap stays between recordings.
-pub const BINARY: &str = "/data/local/tmp/ringtap";
 /// With less than this many KB free, no recording is begun.
-const LEAST_ROOM: u64 = 16 << 10;
+const MIN_FREE_KB: u64 = 16 << 10;
 
 /// A way to become root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,11 +43,11 @@ pub struct Phone {
 impl Phone {
     /// Reads its properties. It need have none.
     pub fn open(link: Link) -> Result<Self, Error> {
-        let reply = link.run(
+        let output = link.run(
             "ask the phone what it is",
             "id -u && uname -m && { ! command -v getprop >/dev/null || getprop; }",
         )?;
-        let mut lines = reply.lines().map(str::to_owned);
+        let mut lines = output.lines().map(str::to_owned);
         let property = |line: String| {
             let (name, value) = line.strip_prefix('[')?.strip_suffix(']')?.split_once("]: [")?;
             Some((name.to_owned(), value.to_owned()))
@@ -89,7 +88,7 @@ impl Phone {
 
     /// What a bug report needs to know of it, and nothing that tells whose it is.
     pub fn description(&self) -> Result<Vec<(&'static str, String)>, Error> {
-        let answer = |script: &str| self.link.ask(script).map(|reply| reply.words());
+        let answer = |script: &str| self.link.try_run(script).map(|output| output.message());
         let all = |names: &[&str]| {
             names.iter().map(|name| self.property(name)).collect::<Vec<_>>().join(" ")
         };
@@ -137,19 +136,19 @@ impl Phone {
     }
 
     /// Finds a way to become root. Only if it `insists` may adbd be restarted.
-    pub(crate) fn find_root(&mut self, insists: bool) -> Result<(), Error> {
+    pub(crate) fn find_root(&mut self, may_restart_adbd: bool) -> Result<(), Error> {
         let mut refusal = None;
         if self.root.is_none() && self.link.has_command("su")? {
             for root in [Root::AospSu, Root::MagiskSu] {
-                let reply = self.link.ask(&root.wrap("id -u"))?;
-                if reply.stdout.trim() == "0" {
+                let output = self.link.try_run(&root.wrap("id -u"))?;
+                if output.stdout.trim() == "0" {
                     self.root = Some(root);
                     break;
                 }
-                refusal = Some(reply.words());
+                refusal = Some(output.message());
             }
         }
-        if self.root.is_none() && insists && self.is_debug_build() {
+        if self.root.is_none() && may_restart_adbd && self.is_debug_build() {
             self.restart_adbd()?;
         }
         self.root.map(drop).ok_or(refusal.map_or(Error::NotRooted, Error::SuDenied))
@@ -166,7 +165,7 @@ impl Phone {
         let start = Instant::now();
         while start.elapsed() < Duration::from_secs(20) {
             std::thread::sleep(Duration::from_millis(250));
-            if self.link.ask("id -u").is_ok_and(|it| it.stdout.trim() == "0") {
+            if self.link.try_run("id -u").is_ok_and(|it| it.stdout.trim() == "0") {
                 self.root = Some(Root::Already);
                 return Ok(());
             }
@@ -175,12 +174,12 @@ impl Phone {
     }
 
     /// Only a forecast: if `df` cannot tell, a full disk still shows as the recorder's error.
-    pub(crate) fn check_room(&self) -> Result<(), Error> {
+    pub(crate) fn check_free_space(&self) -> Result<(), Error> {
         // The last fields are the blocks in all, those used and those free, a share and a path.
-        let listing = self.link.ask("df -k /data/local/tmp")?.stdout;
+        let listing = self.link.try_run("df -k /data/local/tmp")?.stdout;
         let mut numbers = listing.split_whitespace().rev().skip(2).map(str::parse::<u64>);
         match (numbers.next(), numbers.next()) {
-            (Some(Ok(..LEAST_ROOM)), Some(Ok(1..))) => Err(Error::DataFull),
+            (Some(Ok(..MIN_FREE_KB)), Some(Ok(1..))) => Err(Error::DataFull),
             _ => Ok(()),
         }
     }
@@ -193,7 +192,7 @@ impl Phone {
             Sha256::digest(content).iter().map(|byte| format!("{byte:02x}")).collect();
         if self
             .link
-            .ask(&format!("[ -x {BINARY} ] && sha256sum {BINARY}"))?
+            .try_run(&format!("[ -x {BINARY} ] && sha256sum {BINARY}"))?
             .stdout
             .starts_with(&hash)
         {
@@ -211,6 +210,6 @@ impl Phone {
                 &format!("chmod 755 {new} && {new} --version && mv -f {new} {BINARY}"),
             )
         });
-        installed.map(|_| true).inspect_err(|_| drop(self.link.ask(&format!("rm -f {new}"))))
+        installed.map(|_| true).inspect_err(|_| drop(self.link.try_run(&format!("rm -f {new}"))))
     }
 }

@@ -1,58 +1,19 @@
 //! Seeing one recording through, from the desktop's side.
 
 use std::io::{BufRead, BufReader, Read};
-use std::path::PathBuf;
 use std::process::{ChildStdin, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use crate::environment::Arrival;
+use crate::environment::EnvironmentCheck;
 use crate::script::{self, SYSTEM_CONFIG};
-use crate::settings::Loosening;
-use crate::{App, Error, Flag, Job, Phone, Route, simpleperf, traced_perf};
+use crate::settings::PerfSettingsChange;
+use crate::{App, Error, Job, Phone, Request, Route, messages, simpleperf, traced_perf};
 
-const TICK: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// Android itself gives up on a process that takes longer to start.
-const LONGEST_START: Duration = Duration::from_secs(20);
-
-/// The first words of the lines that a recorder sends to the desktop.
-pub mod messages {
-    /// Sampling has begun.
-    pub const READY: &str = "ready";
-    /// With the seconds, the samples and the lost samples so far.
-    pub const PROGRESS: &str = "progress";
-    /// With the recorder's exit status. The files are complete.
-    pub(crate) const ENDED: &str = "ended";
-}
-
-/// A configuration for `perfetto`.
-pub struct SystemTrace {
-    /// Its bytes.
-    pub config: Vec<u8>,
-    /// Whether they are text.
-    pub is_text: bool,
-}
-
-/// What to record on a phone.
-pub struct Request {
-    /// Without one, [`Self::flags`] say what.
-    pub app: Option<App>,
-    /// Whether to restart the app, and with which activity if not the launcher's.
-    pub launch: Option<Option<String>>,
-    /// For the restarted app.
-    pub environment: Vec<(String, String)>,
-    /// It counts from when the app runs.
-    pub duration: Duration,
-    /// In the user's order.
-    pub flags: Vec<Flag>,
-    /// Which of the [`files`](crate::files) our own recorder is to write.
-    pub files: Vec<&'static str>,
-    /// To run alongside.
-    pub system_trace: Option<SystemTrace>,
-    /// ringtap for the phone, if the route needs it.
-    pub binary: Option<PathBuf>,
-}
+const START_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// What the user may want to know meanwhile.
 pub enum Progress {
@@ -115,15 +76,15 @@ impl Phone {
         route: Route,
         request: &Request,
         stop: &AtomicBool,
-        mut tell: impl FnMut(Progress),
+        mut report: impl FnMut(Progress),
     ) -> Result<(Job, i32), Error> {
         let component = request.app.as_ref().zip(request.launch.as_ref());
         let component = component
             .map(|(app, activity)| app.component(&self.link, activity.as_deref()))
             .transpose()?;
-        self.check_room()?;
+        self.check_free_space()?;
         if request.binary.as_ref().map_or(Ok(false), |binary| self.install(binary))? {
-            tell(Progress::Pushed);
+            report(Progress::Pushed);
         }
         let mut job = Job::create(&self.link, request.app.as_ref())?;
         let mut recording = Recording {
@@ -131,9 +92,9 @@ impl Phone {
             route,
             request,
             stop,
-            tell: &mut tell,
+            report: &mut report,
             component,
-            arrival: None,
+            environment_check: None,
             ready: None,
             app_seen: None,
         };
@@ -153,10 +114,10 @@ struct Recording<'a> {
     route: Route,
     request: &'a Request,
     stop: &'a AtomicBool,
-    tell: &'a mut dyn FnMut(Progress),
+    report: &'a mut dyn FnMut(Progress),
     /// The activity to launch.
     component: Option<String>,
-    arrival: Option<Arrival<'a>>,
+    environment_check: Option<EnvironmentCheck<'a>>,
     /// When sampling began.
     ready: Option<Instant>,
     /// When a process of the app was first seen after that.
@@ -165,7 +126,7 @@ struct Recording<'a> {
 
 impl<'a> Recording<'a> {
     fn say(&mut self, message: &str) {
-        (self.tell)(Progress::Said(format!("ringtap: {message}")));
+        (self.report)(Progress::Said(format!("ringtap: {message}")));
     }
 
     fn is_stopped(&self) -> bool {
@@ -184,14 +145,14 @@ impl<'a> Recording<'a> {
         if self.is_stopped() {
             return Err(Error::Interrupted);
         }
-        if let Some(Loosening { change, announcement }) = self.loosening()? {
+        if let Some(PerfSettingsChange { change, announcement }) = self.perf_settings_change()? {
             job.change("loosen the phone's perf settings", change)?;
             self.say(announcement);
         }
         Ok(())
     }
 
-    fn loosening(&self) -> Result<Option<Loosening>, Error> {
+    fn perf_settings_change(&self) -> Result<Option<PerfSettingsChange>, Error> {
         let tunes = self.request.flags.iter().any(|flag| flag.name == "--tune");
         match self.route {
             Route::Root => Ok(None),
@@ -212,14 +173,14 @@ impl<'a> Recording<'a> {
             app.check_component(link, component)?;
         }
         if !request.environment.is_empty() {
-            self.arrival = phone.set_environment(job, app, &request.environment)?;
+            self.environment_check = phone.set_environment(job, app, &request.environment)?;
         }
         if self.component.is_some() {
             app.stop(link)?;
         } else if app.processes(link)?.is_empty() {
-            (self.tell)(Progress::Waiting);
+            (self.report)(Progress::Waiting);
             while must_appear && !self.is_stopped() && app.processes(link)?.is_empty() {
-                std::thread::sleep(TICK);
+                std::thread::sleep(POLL_INTERVAL);
             }
         }
         if route == Route::TracedPerf {
@@ -237,8 +198,10 @@ impl<'a> Recording<'a> {
         let status = self.follow(&lines, &mut shell.stdin);
         let _ = shell.wait(); // which first closes its input
         let status = status?;
-        let arrival = self.arrival.take().filter(|_| self.ready.is_some());
-        if let Some(warning) = arrival.map(Arrival::conclude).transpose()?.flatten() {
+        let environment_check = self.environment_check.take().filter(|_| self.ready.is_some());
+        if let Some(warning) =
+            environment_check.map(EnvironmentCheck::finish).transpose()?.flatten()
+        {
             self.say(&format!("warning: {warning}"));
         }
         Ok(status)
@@ -252,10 +215,10 @@ impl<'a> Recording<'a> {
     ) -> Result<i32, Error> {
         let mut status = Err(Error::LeftBehind);
         loop {
-            match lines.recv_timeout(TICK) {
+            match lines.recv_timeout(POLL_INTERVAL) {
                 Ok(Line::Said(line)) => self.pass_on(line)?,
                 Ok(Line::Ready) => self.begin()?,
-                Ok(Line::Progress { seconds, samples, lost }) => (self.tell)(Progress::Reached(
+                Ok(Line::Progress { seconds, samples, lost }) => (self.report)(Progress::Reached(
                     Duration::from_secs(seconds),
                     Some((samples, lost)),
                 )),
@@ -272,13 +235,13 @@ impl<'a> Recording<'a> {
     fn pass_on(&mut self, line: String) -> Result<(), Error> {
         let refused =
             self.request.app.as_ref().filter(|_| line.contains(simpleperf::NOT_PROFILEABLE));
-        (self.tell)(Progress::Said(line));
+        (self.report)(Progress::Said(line));
         refused.map_or(Ok(()), |app| Err(Error::NotProfileable(app.package.clone())))
     }
 
     fn begin(&mut self) -> Result<(), Error> {
         self.ready = Some(Instant::now());
-        (self.tell)(Progress::Recording);
+        (self.report)(Progress::Recording);
         let launch = self.request.app.as_ref().zip(self.component.as_ref());
         launch.map_or(Ok(()), |(app, component)| app.start(&self.phone.link, component))
     }
@@ -294,12 +257,12 @@ impl<'a> Recording<'a> {
         if is_watched && self.app_seen.is_none() && !app.processes(&phone.link)?.is_empty() {
             self.app_seen = Some(Instant::now());
         }
-        self.arrival.as_mut().map_or(Ok(()), Arrival::look)?;
+        self.environment_check.as_mut().map_or(Ok(()), EnvironmentCheck::poll)?;
         let has_failed_to_start =
-            self.component.is_some() && ready.elapsed() > request.duration + LONGEST_START;
+            self.component.is_some() && ready.elapsed() > request.duration + START_TIMEOUT;
         match self.app_seen {
             Some(start) if !route.is_ours() => {
-                (self.tell)(Progress::Reached(start.elapsed(), None));
+                (self.report)(Progress::Reached(start.elapsed(), None));
                 let is_due = route == Route::TracedPerf && start.elapsed() >= request.duration;
                 Ok(is_due || self.is_stopped())
             }

@@ -32,7 +32,7 @@ impl fmt::Display for Flag {
 }
 
 /// They concern the phone's settings or the conversion, so every route has them.
-pub const NOT_THE_RECORDERS: [&str; 2] = ["--tune", "--show-art-frames"];
+pub const ROUTE_INDEPENDENT_FLAGS: [&str; 2] = ["--tune", "--show-art-frames"];
 
 impl fmt::Display for Route {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {

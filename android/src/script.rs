@@ -5,7 +5,7 @@
 
 use crate::job::{Job, files};
 use crate::link::quote;
-use crate::phone::BINARY;
+use crate::paths::BINARY;
 use crate::{App, Phone, Request, Route, messages, simpleperf, traced_perf};
 
 /// The file with the configuration of the user's system trace.
@@ -93,7 +93,7 @@ fn our_arguments(request: &Request) -> String {
 
 /// An app may run and write only what is in its own directory, where `run-as` starts.
 fn run_as(app: &App, request: &Request, job: &str) -> String {
-    let (run_as, home) = (app.through("run-as"), format!("ringtap-{job}"));
+    let (run_as, home) = (app.command_prefix("run-as"), format!("ringtap-{job}"));
     let line = format!("cd {home}/out && exec ../ringtap {} --in-app", our_arguments(request));
     format!(
         "{run_as} sh -c 'mkdir -p {home}/out && cp {BINARY} {home}' </dev/null && {run_as} sh -c {}

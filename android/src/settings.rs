@@ -23,7 +23,7 @@ pub fn undo_script(steps: &[String]) -> String {
 }
 
 /// A change to the perf settings, and what the user is told of it.
-pub struct Loosening {
+pub struct PerfSettingsChange {
     pub change: Change,
     pub announcement: &'static str,
 }
@@ -51,30 +51,30 @@ impl Phone {
 
     /// What `--tune` loosens, as far as the shell may. init takes the values whenever the last
     /// property is set, even to what it was, and a moment later.
-    pub(crate) fn tuning(&self) -> Result<Loosening, Error> {
-        let wishes = [
+    pub(crate) fn tuning(&self) -> Result<PerfSettingsChange, Error> {
+        let properties = [
             ("debug.perf_event_max_sample_rate", "100000"),
             ("debug.perf_cpu_time_max_percent", "75"),
             ("debug.perf_event_mlock_kb", "8704"),
             (PERF_HARDEN, "0"),
         ];
-        let changes = wishes.iter().map(|(name, value)| self.set_property(name, value));
+        let changes = properties.iter().map(|(name, value)| self.set_property(name, value));
         let (apply, undo): (Vec<_>, Vec<_>) =
             changes.map(|it| it.map(|it| (it.apply, it.undo))).collect::<Result<_, _>>()?;
         let apply = format!("{} && sleep 0.5 && {}", apply.join(" && "), await_init());
-        Ok(Loosening {
+        Ok(PerfSettingsChange {
             change: Change { apply, undo: undo.concat() },
             announcement: "security.perf_harden is 0, and debug.perf_* are raised, until the recording ends",
         })
     }
 
     /// Lifts `security.perf_harden`, which every boot sets, unless it is lifted already.
-    pub(crate) fn unhardening(&self) -> Result<Option<Loosening>, Error> {
+    pub(crate) fn unhardening(&self) -> Result<Option<PerfSettingsChange>, Error> {
         if self.current_property(PERF_HARDEN)? != "1" {
             return Ok(None);
         }
         let Change { apply, undo } = self.set_property(PERF_HARDEN, "0")?;
-        Ok(Some(Loosening {
+        Ok(Some(PerfSettingsChange {
             change: Change { apply: format!("{apply} && {}", await_init()), undo },
             announcement: "security.perf_harden is 0 until the recording ends, and was 1",
         }))
@@ -107,7 +107,10 @@ impl Tuned {
         phone.unhardening()?.map(|it| Self::loosen(phone, it)).transpose()
     }
 
-    fn loosen(phone: &Phone, Loosening { change, announcement }: Loosening) -> Result<Self, Error> {
+    fn loosen(
+        phone: &Phone,
+        PerfSettingsChange { change, announcement }: PerfSettingsChange,
+    ) -> Result<Self, Error> {
         let undo = Some(undo_script(&change.undo));
         let tuned = Self { link: phone.link.clone(), undo, announcement };
         phone.link.run("loosen the phone's perf settings", &change.apply).map(|_| tuned)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::events::simpleperf_events;
 use crate::link::quote;
-use crate::route::NOT_THE_RECORDERS;
+use crate::route::ROUTE_INDEPENDENT_FLAGS;
 use crate::{App, Flag, Request, files, messages};
 
 /// Our options that the runner lets through, each with the first API level at which it does.
@@ -66,7 +66,7 @@ pub fn script(app: &App, request: &Request, directory: &str) -> String {
         tracepoints = tracepoints(&request.flags),
         is_running = app.process_search(),
         ready = messages::READY,
-        runner = app.through("simpleperf_app_runner"),
+        runner = app.command_prefix("simpleperf_app_runner"),
         seconds = request.duration.as_secs_f64(),
         options = options(&request.flags),
         file = files::SIMPLEPERF,
@@ -88,7 +88,7 @@ fn tracepoints(flags: &[Flag]) -> String {
 /// With our defaults, which are not simpleperf's.
 fn options(given: &[Flag]) -> String {
     let mut flags: Vec<_> =
-        given.iter().filter(|it| !NOT_THE_RECORDERS.contains(&&*it.name)).collect();
+        given.iter().filter(|it| !ROUTE_INDEPENDENT_FLAGS.contains(&&*it.name)).collect();
     let count = |names: &[&str]| given.iter().filter(|it| names.contains(&&*it.name)).count();
     if count(&["-f", "-c"]) == 1 {
         flags.sort_by_key(|flag| flag.name == "-e"); // a single rate governs all events

@@ -2,7 +2,7 @@
 
 use crate::app::pgrep;
 use crate::events::perfetto_counter;
-use crate::route::NOT_THE_RECORDERS;
+use crate::route::ROUTE_INDEPENDENT_FLAGS;
 use crate::{App, Error, Flag, Job, Link, Phone, Request, files, messages};
 
 /// The files in the job's directory.
@@ -18,7 +18,7 @@ pub fn lacks(flags: &[Flag]) -> Option<&Flag> {
         }
         ("-f" | "-c", _) => std::mem::replace(&mut has_rate, true),
         ("-g", _) | ("--call-graph", "dwarf") => false,
-        (name, _) => !NOT_THE_RECORDERS.contains(&name),
+        (name, _) => !ROUTE_INDEPENDENT_FLAGS.contains(&name),
     })
 }
 
@@ -47,8 +47,8 @@ pub fn script() -> String {
 impl Phone {
     /// traced_perf tells its errors only to the log. These are the latest lines.
     pub fn traced_perf_errors(&self) -> Result<Vec<String>, Error> {
-        let reply = self.link.ask("logcat -d -v raw -s perfetto:E 2>&1 | tail -n 3")?;
-        let lines = reply.stdout.lines().map(str::trim).filter(|it| !it.starts_with("-----"));
+        let output = self.link.try_run("logcat -d -v raw -s perfetto:E 2>&1 | tail -n 3")?;
+        let lines = output.stdout.lines().map(str::trim).filter(|it| !it.starts_with("-----"));
         Ok(lines.map(|line| format!("logcat: {line}")).collect())
     }
 }

@@ -5,16 +5,18 @@
 #![forbid(unsafe_code)]
 
 pub mod apple;
+mod compat;
+#[cfg(test)]
+mod damage;
+mod decode_limits;
 mod event;
 pub mod firefox;
 pub mod folded;
 mod header;
-mod invented;
 pub mod perf_data;
 pub mod perfetto;
 pub mod pprof;
 mod reader;
-mod rebuilt;
 pub mod record;
 pub mod script;
 mod shared;
@@ -22,12 +24,15 @@ mod stack;
 mod stats;
 pub mod studio;
 pub mod summary;
+mod synthetic;
 mod text;
 
+#[allow(deprecated)]
+pub use compat::Inventor;
 pub use event::{Change, Event, Label, Loss, OffCpu, Process, Sample, Thread, Writer};
 pub use header::{Arch, Clock, Clocks, EventType, Header, Rate};
-pub use invented::Inventor;
 pub use reader::{ReadError, Reader, Source};
 pub use shared::Shared;
 pub use stack::{ArtPart, Cut, Frame, Function, Image, ImageKind, Line, Mapping, Stack, Verdict};
 pub use stats::Stats;
+pub use synthetic::Synthesizer;

@@ -45,3 +45,12 @@ pub enum ReadError {
     #[error("it ends within its header, so it holds no samples; record again")]
     TooShort,
 }
+
+impl ReadError {
+    /// The error for a sample with a negative value. `sample` says which one, such as "sample 12".
+    pub(crate) fn negative_value(sample: &str) -> Self {
+        Self::Invalid(format!(
+            "{sample} is negative, as in the difference of two profiles; compare those two with `ringtap report --base`"
+        ))
+    }
+}

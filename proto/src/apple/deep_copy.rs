@@ -3,41 +3,41 @@
 //!
 //! The top rows are processes and threads, if the tree was separated by those.
 
-use super::tree::{Node, Outline, TreeReader};
+use super::tree::{Indentation, Node, TreeReader};
 use super::{split_process, split_thread};
 use crate::text::{self, Comma, Lines};
-use crate::{EventType, Inventor, ReadError, Reader, Source};
+use crate::{EventType, ReadError, Reader, Source, Synthesizer};
 
 const EXPECTED: &str =
     "a row of a weight with a known unit, a percentage, a self weight and a name";
 const MILLISECOND: u64 = 1_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Measure {
+enum Quantity {
     Time,
     Cycles,
     Bytes,
 }
 
 /// What a unit measures, and its size in nanoseconds, cycles or bytes.
-fn unit(name: &str) -> Option<(Measure, u64)> {
+fn unit(name: &str) -> Option<(Quantity, u64)> {
     Some(match name {
-        "h" | "hr" => (Measure::Time, 3_600_000 * MILLISECOND),
-        "min" => (Measure::Time, 60_000 * MILLISECOND),
-        "s" => (Measure::Time, 1000 * MILLISECOND),
-        "ms" => (Measure::Time, MILLISECOND),
+        "h" | "hr" => (Quantity::Time, 3_600_000 * MILLISECOND),
+        "min" => (Quantity::Time, 60_000 * MILLISECOND),
+        "s" => (Quantity::Time, 1000 * MILLISECOND),
+        "ms" => (Quantity::Time, MILLISECOND),
         // The micro sign, the Greek letter, and what is left of them in an older encoding.
-        "\u{b5}s" | "\u{3bc}s" | "\u{fffd}s" | "us" => (Measure::Time, 1000),
-        "ns" => (Measure::Time, 1),
-        "Tc" => (Measure::Cycles, 1_000_000_000_000),
-        "Gc" => (Measure::Cycles, 1_000_000_000),
-        "Mc" => (Measure::Cycles, 1_000_000),
-        "Kc" | "kc" => (Measure::Cycles, 1000),
-        "cycles" | "cycle" | "c" => (Measure::Cycles, 1),
-        "GB" | "GiB" => (Measure::Bytes, 1 << 30),
-        "MB" | "MiB" => (Measure::Bytes, 1 << 20),
-        "KB" | "KiB" => (Measure::Bytes, 1 << 10),
-        "Bytes" | "bytes" | "Byte" => (Measure::Bytes, 1),
+        "\u{b5}s" | "\u{3bc}s" | "\u{fffd}s" | "us" => (Quantity::Time, 1000),
+        "ns" => (Quantity::Time, 1),
+        "Tc" => (Quantity::Cycles, 1_000_000_000_000),
+        "Gc" => (Quantity::Cycles, 1_000_000_000),
+        "Mc" => (Quantity::Cycles, 1_000_000),
+        "Kc" | "kc" => (Quantity::Cycles, 1000),
+        "cycles" | "cycle" | "c" => (Quantity::Cycles, 1),
+        "GB" | "GiB" => (Quantity::Bytes, 1 << 30),
+        "MB" | "MiB" => (Quantity::Bytes, 1 << 20),
+        "KB" | "KiB" => (Quantity::Bytes, 1 << 10),
+        "Bytes" | "bytes" | "Byte" => (Quantity::Bytes, 1),
         _ => return None,
     })
 }
@@ -50,15 +50,15 @@ pub fn recognizes(start: &[u8]) -> bool {
 /// Reads the whole tree.
 pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
     let (mut rows, is_unfinished) = read_rows(Lines::new(source()?))?;
-    let measure = rows.iter().find(|it| it.total > 0).map_or(Measure::Time, |it| it.measure);
-    let (name, unit) = match measure {
-        Measure::Time => ("cpu", "nanoseconds"),
-        Measure::Cycles => ("cycles", "cycles"),
-        Measure::Bytes => ("space", "bytes"),
+    let quantity = rows.iter().find(|it| it.total > 0).map_or(Quantity::Time, |it| it.quantity);
+    let (name, unit) = match quantity {
+        Quantity::Time => ("cpu", "nanoseconds"),
+        Quantity::Cycles => ("cycles", "cycles"),
+        Quantity::Bytes => ("space", "bytes"),
     };
-    match measure {
-        Measure::Bytes => subtract_children(&mut rows),
-        _ => estimate_counts(&mut rows, measure),
+    match quantity {
+        Quantity::Bytes => subtract_children(&mut rows),
+        _ => estimate_counts(&mut rows, quantity),
     }
     let is_truncated = is_unfinished || lacks_rows(&rows);
     TreeReader::open(EventType::imported(name, unit), nodes(&rows), is_truncated)
@@ -70,7 +70,7 @@ fn is_heading(line: &str) -> bool {
 }
 
 struct Row {
-    measure: Measure,
+    quantity: Quantity,
     total: u64,
     own: u64,
     count: u64,
@@ -88,7 +88,7 @@ fn take_number(text: &mut &str) -> Option<u128> {
     text::billionths(number, Comma::Thousands)
 }
 
-fn take_unit(text: &mut &str) -> Option<(Measure, u64)> {
+fn take_unit(text: &mut &str) -> Option<(Quantity, u64)> {
     let rest = text.strip_prefix([' ', '\u{a0}', '\u{202f}']).unwrap_or(text);
     let (word, rest) = rest.split_at(rest.find(char::is_whitespace).unwrap_or(rest.len()));
     unit(word).inspect(|_| *text = rest)
@@ -100,7 +100,7 @@ fn scaled(billionths: u128, size: u64) -> Option<u64> {
 
 impl Row {
     fn parse(mut rest: &str) -> Option<Self> {
-        let (total, (measure, size)) = (take_number(&mut rest)?, take_unit(&mut rest)?);
+        let (total, (quantity, size)) = (take_number(&mut rest)?, take_unit(&mut rest)?);
         let total = scaled(total, size)?;
         let mut after = rest;
         let percent = take_number(&mut after).and(after.trim_start().strip_prefix('%'));
@@ -110,11 +110,11 @@ impl Row {
         if let Some(after) = rest.trim_start().strip_prefix(['-', '\u{2013}', '\u{2014}']) {
             rest = after;
         } else {
-            match (take_number(&mut rest)?, take_unit(&mut rest), measure) {
+            match (take_number(&mut rest)?, take_unit(&mut rest), quantity) {
                 (0, ..) => {}
-                (number, None, Measure::Time) => own = scaled(number, MILLISECOND)?,
-                (number, None, Measure::Bytes) => count = scaled(number, 1)?,
-                (number, unit, _) => own = scaled(number, unit.filter(|it| it.0 == measure)?.1)?,
+                (number, None, Quantity::Time) => own = scaled(number, MILLISECOND)?,
+                (number, None, Quantity::Bytes) => count = scaled(number, 1)?,
+                (number, unit, _) => own = scaled(number, unit.filter(|it| it.0 == quantity)?.1)?,
             }
         }
         // Versions differ in the columns before the name, and pasting may turn tabs into spaces.
@@ -123,23 +123,23 @@ impl Row {
         let name = Some(indented.trim_start()).filter(|it| !it.is_empty())?;
         let indent = indented[..indented.len() - name.len()].chars().count();
         let name = name.replace('\u{a0}', " ");
-        Some(Self { measure, total, own, count, indent, name, parent: None })
+        Some(Self { quantity, total, own, count, indent, name, parent: None })
     }
 }
 
 /// Also returns whether the text stops within a row.
 fn read_rows(mut lines: Lines<'_>) -> Result<(Vec<Row>, bool), ReadError> {
-    let (mut rows, mut outline) = (Vec::new(), Outline::new(1));
-    let (mut measure, mut has_begun) = (None, false);
+    let (mut rows, mut indentation) = (Vec::new(), Indentation::new(1));
+    let (mut quantity, mut has_begun) = (None, false);
     while lines.advance()? {
         let line = lines.text();
         if let Some(mut row) = Row::parse(line) {
-            if row.total > 0 && *measure.get_or_insert(row.measure) != row.measure {
+            if row.total > 0 && *quantity.get_or_insert(row.quantity) != row.quantity {
                 return Err(lines.error(
                     "its unit measures something else than the rows above; convert each tree alone",
                 ));
             }
-            row.parent = outline.add(row.indent, &lines)?;
+            row.parent = indentation.add(row.indent, &lines)?;
             rows.push(row);
             has_begun = true;
         } else if is_heading(line) {
@@ -150,7 +150,7 @@ fn read_rows(mut lines: Lines<'_>) -> Result<(Vec<Row>, bool), ReadError> {
                     "the self weight must come second and the name last; hide other columns, and copy again",
                 ));
             }
-            outline.restart();
+            indentation.restart();
             has_begun = true;
         } else if line.is_empty() || line.starts_with('#') {
             continue;
@@ -183,8 +183,9 @@ fn subtract_children(rows: &mut [Row]) {
 
 /// The copy has no counts, but outputs that count samples must keep its proportions. Instruments
 /// samples once in a million nanoseconds or cycles, or up to ten times as often at high frequency.
-fn estimate_counts(rows: &mut [Row], measure: Measure) {
-    let least = rows.iter().map(|it| it.own).filter(|&it| it > 0 && measure == Measure::Time).min();
+fn estimate_counts(rows: &mut [Row], quantity: Quantity) {
+    let least =
+        rows.iter().map(|it| it.own).filter(|&it| it > 0 && quantity == Quantity::Time).min();
     let interval = if least.is_some_and(|it| it < MILLISECOND) { 100_000 } else { 1_000_000 };
     for row in rows {
         row.count = (row.own.saturating_add(interval / 2) / interval).max(1);
@@ -204,21 +205,22 @@ fn nodes(rows: &[Row]) -> Vec<Node> {
     for parent in rows.iter().filter_map(|it| split_thread(&it.name).and(it.parent)) {
         has_threads[parent] = rows[parent].parent.is_none();
     }
-    let (mut inventor, mut nodes) = (Inventor::default(), Vec::<Node>::new());
+    let (mut synthesizer, mut nodes) = (Synthesizer::default(), Vec::<Node>::new());
     for (index, Row { name, parent, count, own, .. }) in rows.iter().enumerate() {
         let mut frame = None;
         let thread = match (*parent, split_process(name), split_thread(name)) {
-            (None, Some((name, pid)), _) => inventor.thread(pid, name, 0, ""),
-            (None, ..) if has_threads[index] => inventor.thread(0, name, 0, ""),
-            (None, _, Some((name, tid))) => inventor.thread(0, "", tid, name),
+            (None, Some((name, pid)), _) => synthesizer.thread(pid, name, 0, ""),
+            (None, ..) if has_threads[index] => synthesizer.thread(0, name, 0, ""),
+            (None, _, Some((name, tid))) => synthesizer.thread(0, "", tid, name),
             (Some(parent), _, thread) if has_threads[parent] => {
                 let (process, (name, tid)) =
                     (&nodes[parent].thread.process, thread.unwrap_or((name, 0)));
-                inventor.thread(process.pid, &process.name, tid, name)
+                synthesizer.thread(process.pid, &process.name, tid, name)
             }
             _ => {
-                frame = Some(super::frame(&mut inventor, Inventor::NO_LIBRARY, name, None));
-                parent.map_or_else(|| inventor.thread(0, "", 0, ""), |it| nodes[it].thread.clone())
+                frame = Some(super::frame(&mut synthesizer, Synthesizer::NO_LIBRARY, name, None));
+                parent
+                    .map_or_else(|| synthesizer.thread(0, "", 0, ""), |it| nodes[it].thread.clone())
             }
         };
         nodes.push(Node { parent: *parent, thread, frame, count: *count, weight: *own });
@@ -235,5 +237,5 @@ Weight\tSelf Weight\t\tSymbol Name
 60,00 s  100,0 %\t59.90 s\t \t  main
 100.00 ms  0.1%\t100000.00 µs\t \t   a::_$LT$b$GT$::h0123456789abcdef
 ";
-    text::assert_survives_damage(text, recognizes, open);
+    crate::damage::assert_survives_damage(text, recognizes, open);
 }

@@ -7,7 +7,7 @@ pub mod xctrace;
 
 use std::borrow::Cow;
 
-use crate::{Frame, Inventor, Line, Shared};
+use crate::{Frame, Line, Shared, Synthesizer};
 
 /// Apple's tools take Rust's older symbols for C++, which leaves their escapes and their hash.
 fn demangled(name: &str) -> Cow<'_, str> {
@@ -23,7 +23,7 @@ fn demangled(name: &str) -> Cow<'_, str> {
 
 /// `source` is a file and a line in it.
 fn frame(
-    inventor: &mut Inventor,
+    synthesizer: &mut Synthesizer,
     library: &str,
     name: &str,
     source: Option<(&str, u32)>,
@@ -31,7 +31,7 @@ fn frame(
     let name = demangled(name);
     let line =
         source.map(|(file, number)| Line { function: (*name).into(), file: file.into(), number });
-    inventor.frame_with_lines(library, &name, line.as_slice())
+    synthesizer.frame_with_lines(library, &name, line.as_slice())
 }
 
 /// The name and the id in `Main Thread  0x1ee7` or `Main Thread (0x1ee7)`, which

@@ -1,9 +1,9 @@
 //! The report of macOS's `sample`, and of Activity Monitor's Sample Process. Its call graph has a
 //! tree for each thread, whose rows count the samples of a node and all below it.
 
-use super::tree::{Node, Outline, TreeReader};
+use super::tree::{Indentation, Node, TreeReader};
 use crate::text::{self, Comma, Lines};
-use crate::{EventType, Frame, Inventor, ReadError, Reader, Shared, Source};
+use crate::{EventType, Frame, ReadError, Reader, Shared, Source, Synthesizer};
 
 const INTRODUCTION: &str = "Analysis of sampling ";
 const GRAPH: &str = "Call graph:";
@@ -25,8 +25,8 @@ pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
     let mut report = Report {
         process: (String::new(), 0),
         interval: 1_000_000,
-        outline: Outline::new(2),
-        inventor: Inventor::default(),
+        indentation: Indentation::new(2),
+        synthesizer: Synthesizer::default(),
         nodes: Vec::new(),
     };
     let (mut is_in_graph, mut follows_blank) = (false, false);
@@ -84,15 +84,15 @@ struct Report {
     process: (String, u32),
     /// In nanoseconds.
     interval: u64,
-    outline: Outline,
-    inventor: Inventor,
+    indentation: Indentation,
+    synthesizer: Synthesizer,
     nodes: Vec<Node>,
 }
 
 impl Report {
     /// Reads a line outside the call graph.
     fn describe(&mut self, line: &str, lines: &Lines<'_>) -> Result<(), ReadError> {
-        self.outline.restart();
+        self.indentation.restart();
         let mut process = None;
         if let Some((subject, every)) =
             line.strip_prefix(INTRODUCTION).and_then(|it| it.rsplit_once(" every "))
@@ -113,19 +113,19 @@ impl Report {
         let (indent, count, label) = row;
         let too_large = || lines.error("its count is too large; correct it");
         let weight = count.checked_mul(self.interval).ok_or_else(too_large)?;
-        let parent = self.outline.add(indent, lines)?;
+        let parent = self.indentation.add(indent, lines)?;
         let (thread, frame) = match parent.map(|it| &mut self.nodes[it]) {
             Some(caller) if caller.count < count => {
                 return Err(lines.error("it has more samples than its caller has left; correct it"));
             }
             Some(caller) => {
                 (caller.count, caller.weight) = (caller.count - count, caller.weight - weight);
-                (caller.thread.clone(), Some(frame(&mut self.inventor, label)))
+                (caller.thread.clone(), Some(frame(&mut self.synthesizer, label)))
             }
             None => {
                 let tid = label.strip_prefix("Thread_").and_then(|it| it.split([' ', ':']).next());
                 let tid = tid.and_then(|it| it.parse::<u64>().ok()).unwrap_or(0);
-                (self.inventor.thread(self.process.1, &self.process.0, tid as u32, label), None)
+                (self.synthesizer.thread(self.process.1, &self.process.0, tid as u32, label), None)
             }
         };
         self.nodes.push(Node { parent, thread, frame, count, weight });
@@ -135,20 +135,20 @@ impl Report {
 
 /// `label` is `NAME  (in LIBRARY) + OFFSET  [ADDRESS]  SOURCE:LINE`, or a part of that. Code without a
 /// name is `???  (in LIBRARY)  load address START + OFFSET  [ADDRESS]`.
-fn frame(inventor: &mut Inventor, label: &str) -> Shared<Frame> {
+fn frame(synthesizer: &mut Synthesizer, label: &str) -> Shared<Frame> {
     let (label, addresses) = label.rsplit_once(" [0x").unwrap_or((label, ""));
     let (addresses, source) = addresses.split_once(']').unwrap_or_default();
     let source = source.trim_start().rsplit_once(':');
     let source = source.and_then(|(file, number)| Some((file, number.parse().ok()?)));
     let (name, place) = label.split_once(" (in ").unwrap_or((label, ""));
-    let (library, offsets) = place.rsplit_once(')').unwrap_or((Inventor::NO_LIBRARY, ""));
+    let (library, offsets) = place.rsplit_once(')').unwrap_or((Synthesizer::NO_LIBRARY, ""));
     let first = |list: &str| list.split(',').next().unwrap_or_default().trim().to_owned();
     let name = match (name.trim_end(), offsets.split_once(" + 0x")) {
         ("???", Some((_, offsets))) => format!("{library}+0x{}", first(offsets)),
         ("???", None) if !addresses.is_empty() => format!("0x{}", first(addresses)),
         (name, _) => name.to_owned(),
     };
-    super::frame(inventor, library, &name, source)
+    super::frame(synthesizer, library, &name, source)
 }
 
 #[test]
@@ -166,7 +166,7 @@ Call graph:
 
 Total number in stack (recursive counted multiple, when >=5):
 ";
-    text::assert_survives_damage(text, recognizes, open);
+    crate::damage::assert_survives_damage(text, recognizes, open);
 }
 
 #[test]

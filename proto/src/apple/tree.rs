@@ -1,10 +1,12 @@
 //! Call trees that are written as indented rows.
 
 use crate::text::{self, Lines, MAX_DEPTH};
-use crate::{Event, EventType, Frame, Header, Inventor, ReadError, Reader, Sample, Shared, Thread};
+use crate::{
+    Event, EventType, Frame, Header, ReadError, Reader, Sample, Shared, Synthesizer, Thread,
+};
 
 /// Finds each row's parent.
-pub struct Outline {
+pub struct Indentation {
     /// How much further in a child is than its parent.
     step: usize,
     /// The indentation and the index of the last row and its ancestors, root first.
@@ -12,7 +14,7 @@ pub struct Outline {
     rows: usize,
 }
 
-impl Outline {
+impl Indentation {
     pub fn new(step: usize) -> Self {
         Self { step, path: Vec::new(), rows: 0 }
     }
@@ -57,7 +59,7 @@ pub struct TreeReader {
     header: Header,
     nodes: Vec<Node>,
     next: usize,
-    inventor: Inventor,
+    synthesizer: Synthesizer,
     is_truncated: bool,
 }
 
@@ -79,7 +81,13 @@ impl TreeReader {
             is_untimed: true,
             ..Header::default()
         };
-        Ok(Box::new(Self { header, nodes, next: 0, inventor: Inventor::default(), is_truncated }))
+        Ok(Box::new(Self {
+            header,
+            nodes,
+            next: 0,
+            synthesizer: Synthesizer::default(),
+            is_truncated,
+        }))
     }
 }
 
@@ -94,7 +102,7 @@ impl Reader for TreeReader {
             if node.weight > 0 {
                 let path = std::iter::successors(Some(node), |it| self.nodes.get(it.parent?));
                 let frames: Vec<_> = path.filter_map(|it| it.frame.clone()).collect();
-                let (thread, stack) = (node.thread.clone(), self.inventor.stack(&frames));
+                let (thread, stack) = (node.thread.clone(), self.synthesizer.stack(&frames));
                 let sample = Sample::new(0, 0, 0, node.weight, thread, stack);
                 return Ok(Some(Event::Sample(Sample { count: node.count, ..sample })));
             }

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::json::Json;
-use crate::{Frame, ImageKind, Line, Mapping, Shared, rebuilt};
+use crate::{Frame, ImageKind, Line, Mapping, Shared, synthetic};
 
 /// The format has only addresses within libraries, so each library gets a place of this size.
-const PLACE_SIZE: u64 = 1 << 33;
-/// Above the places that an [`Inventor`](crate::Inventor) gives.
-const FIRST_PLACE: u64 = 1 << 46;
-const KERNEL_PLACE: u64 = 0xffff_0000_0000_0000;
+const LIBRARY_SIZE: u64 = 1 << 33;
+/// Above the places that an [`Synthesizer`](crate::Synthesizer) gives.
+const FIRST_LIBRARY_START: u64 = 1 << 46;
+const KERNEL_START: u64 = 0xffff_0000_0000_0000;
 
 /// Gives each library one mapping, which begins where the library's first segment does.
 #[derive(Default)]
@@ -19,12 +19,12 @@ pub struct Libraries(HashMap<(String, Vec<u8>), Shared<Mapping>>);
 
 impl Libraries {
     pub fn named(&mut self, path: &str, build_id: Vec<u8>) -> Shared<Mapping> {
-        let start = FIRST_PLACE + self.0.len() as u64 * PLACE_SIZE;
+        let start = FIRST_LIBRARY_START + self.0.len() as u64 * LIBRARY_SIZE;
         let known = self.0.entry((path.to_owned(), build_id)).or_insert_with_key(|key| {
-            let image = rebuilt::image(path, key.1.clone());
+            let image = synthetic::image_from_path(path, key.1.clone());
             let (start, end, offset) = match image.kind {
-                ImageKind::Kernel => (KERNEL_PLACE, u64::MAX, KERNEL_PLACE),
-                _ => (start, start + PLACE_SIZE, 0),
+                ImageKind::Kernel => (KERNEL_START, u64::MAX, KERNEL_START),
+                _ => (start, start + LIBRARY_SIZE, 0),
             };
             Shared::new(Mapping { start, end, file_offset: offset, image_start: offset, image })
         });
@@ -32,8 +32,8 @@ impl Libraries {
     }
 
     /// Takes the entries of `libs`.
-    pub fn list(&mut self, entries: &Json) -> List {
-        let mut list = List::default();
+    pub fn list(&mut self, entries: &Json) -> LibraryList {
+        let mut list = LibraryList::default();
         for entry in entries.list() {
             let names = ["path", "name", "debugName"].map(|key| entry.get(key).text());
             let path = names.into_iter().find(|it| !it.is_empty()).unwrap_or_default();
@@ -51,13 +51,13 @@ impl Libraries {
 
 /// One file's, or in the Gecko format one process's.
 #[derive(Default)]
-pub struct List {
+pub struct LibraryList {
     pub mappings: Vec<Shared<Mapping>>,
     /// By their start in the process: their end, and where their relative addresses count from.
     loaded: BTreeMap<u64, (u64, u64, Shared<Mapping>)>,
 }
 
-impl List {
+impl LibraryList {
     /// The library that was loaded at `address`, and the address within it.
     pub fn find(&self, address: u64) -> Option<(&Shared<Mapping>, u64)> {
         let (end, base, mapping) = self.loaded.range(..=address).next_back()?.1;
@@ -72,8 +72,8 @@ pub fn frame(
     name: Option<String>,
     lines: Box<[Line]>,
 ) -> Shared<Frame> {
-    let is_placed = relative < PLACE_SIZE && mapping.image.kind != ImageKind::Generated;
-    rebuilt::frame(
+    let is_placed = relative < LIBRARY_SIZE && mapping.image.kind != ImageKind::Generated;
+    synthetic::frame_at(
         if is_placed { mapping.start + relative } else { relative },
         mapping,
         name,

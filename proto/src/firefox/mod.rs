@@ -1,11 +1,11 @@
 //! The Firefox Profiler's JSON: the Gecko format, which Firefox and simpleperf write, and the
 //! processed format, which the profiler itself, samply and ringtap write.
 
-mod frames;
+mod frame_interner;
 mod json;
 mod libraries;
-mod places;
 mod reader;
+mod tables;
 mod writer;
 
 pub use reader::{open, recognizes};

@@ -3,13 +3,13 @@
 use foldhash::HashMap;
 use memchr::memmem;
 
-use super::frames::{Tables, Workshop};
 use super::json::Json;
-use super::libraries::List;
+use super::libraries::LibraryList;
+use super::tables::{ReadContext, Tables};
 use super::{OFF_CPU, PRODUCT};
 use crate::{
     Event, EventType, Header, OffCpu, Rate, ReadError, Reader, Sample, Shared, Source, Thread,
-    rebuilt,
+    decode_limits,
 };
 
 /// Whether a file that begins with `start` is of this format.
@@ -22,7 +22,7 @@ pub fn recognizes(start: &[u8]) -> bool {
 
 /// Starts reading.
 pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
-    let (root, parsed) = Json::parse(&rebuilt::read_whole(source)?);
+    let (root, parsed) = Json::parse(&decode_limits::read_whole(source)?);
     let is_truncated = match parsed {
         Ok(()) => false,
         Err(error) if error.is_eof() => true,
@@ -85,7 +85,7 @@ fn id(value: &Json) -> u32 {
 struct Import {
     header: Header,
     events: Vec<Event>,
-    workshop: Workshop,
+    context: ReadContext,
     /// The start of the outermost process, and the time between samples, in milliseconds.
     start: f64,
     interval: f64,
@@ -105,7 +105,7 @@ impl Import {
         Self {
             header,
             events: Vec::new(),
-            workshop: Workshop::default(),
+            context: ReadContext::default(),
             start,
             interval: meta.get("interval").number().filter(|&it| it > 0.0).unwrap_or(1.0),
             counted: ours.and_then(|it| it.strip_prefix(": ")).map(str::to_owned),
@@ -117,7 +117,7 @@ impl Import {
     fn add_process(&mut self, profile: &Json) -> Result<(), ReadError> {
         let (shared, threads) = (profile.get("shared"), profile.get("threads").list());
         let delay = profile.get("meta").get("startTime").number().map_or(0.0, |it| it - self.start);
-        let common_list = self.workshop.libraries.list(profile.get("libs"));
+        let common_list = self.context.libraries.list(profile.get("libs"));
         let mut common_tables = Tables::new(shared, shared);
         let ids = |thread: &Json| (id(thread.get("pid")), id(thread.get("tid")));
         let leaders = threads.iter().filter(|it| ids(it).0 == ids(it).1 && ids(it).0 != 0);
@@ -125,10 +125,10 @@ impl Import {
         for entry in threads {
             let ((pid, tid), name) = (ids(entry), entry.get("name").text());
             let process = entry.get("processName").or(leaders.get(&pid).unwrap_or(&&Json::Null));
-            self.workshop.budget.spend(process.text().len())?;
-            let thread = self.workshop.inventor.thread(pid, process.text(), tid, name);
+            self.context.budget.spend(process.text().len())?;
+            let thread = self.context.synthesizer.thread(pid, process.text(), tid, name);
             // Before version 41, each thread has its own libraries.
-            let own_list = self.workshop.libraries.list(entry.get("libs"));
+            let own_list = self.context.libraries.list(entry.get("libs"));
             let list = if own_list.mappings.is_empty() { &common_list } else { &own_list };
             let mut own_tables = Tables::new(entry, shared);
             let tables = if entry.get("stackTable").is_null() {
@@ -163,7 +163,7 @@ impl Import {
         thread: &Shared<Thread>,
         delay: f64,
         tables: &mut Tables<'_>,
-        list: &List,
+        list: &LibraryList,
     ) -> Result<(), ReadError> {
         let [stacks, times, deltas, weights] =
             ["stack", "time", "timeDeltas", "weight"].map(|name| samples.column(name));
@@ -174,8 +174,8 @@ impl Import {
         let each = if event.is_clock() { self.interval * 1e6 } else { 1.0 };
         let (event, mut time) = (self.header.add_event(&event), 0.0);
         for row in 0..stacks.len() {
-            let is_foreign = |cell: &Json| !cell.is_null() && cell.number().is_none();
-            if [stacks, times, deltas, weights].iter().any(|it| is_foreign(it.at(row))) {
+            let is_not_a_number = |cell: &Json| !cell.is_null() && cell.number().is_none();
+            if [stacks, times, deltas, weights].iter().any(|it| is_not_a_number(it.at(row))) {
                 return Err(ReadError::Invalid(format!(
                     "sample {row} has something else in place of a number; save it again"
                 )));
@@ -183,11 +183,11 @@ impl Import {
             time = times.at(row).number().unwrap_or(time + deltas.at(row).number().unwrap_or(0.0));
             let period = weights.at(row).number().unwrap_or(1.0) * scale;
             if period < 0.0 {
-                return Err(rebuilt::negative(&format!("sample {row}")));
+                return Err(ReadError::negative_value(&format!("sample {row}")));
             }
             // The profiler does not count a sample without a stack either.
             let Some(index) = stacks.at(row).index().filter(|_| period > 0.0) else { continue };
-            let stack = tables.stack(index, list, &mut self.workshop)?;
+            let stack = tables.stack(index, list, &mut self.context)?;
             let (time, whole) = (nanoseconds(time + delay), period.round() as u64);
             let mut sample = Sample::new(time, 0, event, whole, thread.clone(), stack);
             if self.off_cpu_category.is_some_and(|it| tables.category(index) == Some(it)) {
@@ -220,7 +220,7 @@ impl Import {
                 "SimpleMarker" | "UserTiming" => data.at(row).get("name").or(names.at(row)),
                 _ => names.at(row),
             };
-            let name = self.workshop.budget.copy(tables.string(name))?;
+            let name = self.context.budget.copy(tables.string(name))?;
             let (start, end) = (moment(starts.at(row).or(old_times.at(row))), moment(ends.at(row)));
             let (start, end) = match phases.at(row).index() {
                 Some(INTERVAL) => (start, end),
@@ -261,7 +261,7 @@ mod tests {
     fn a_damaged_file_is_read_or_refused() {
         for file in [PROCESSED, GECKO] {
             assert!(recognizes(file.as_bytes()));
-            let read = rebuilt::read_damaged(file.as_bytes(), b"0123456789-e[]\",", open);
+            let read = crate::damage::read_damaged(file.as_bytes(), b"0123456789-e[]\",", open);
             assert!((50..1900).contains(&read), "{read}");
         }
     }

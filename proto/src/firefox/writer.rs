@@ -13,7 +13,7 @@ use fxprof_processed_profile::{
 };
 
 use super::PRODUCT;
-use super::places::{self, Places};
+use super::frame_interner::{self, FrameInterner};
 use crate::{Change, Event, EventType, Header, Loss, Sample, Shared, Stack, Thread, Writer};
 
 /// The nanoseconds between samples, where they are not known.
@@ -28,7 +28,7 @@ pub struct FirefoxWriter<W> {
     compresses: bool,
     header: Header,
     profile: Profile,
-    places: Places,
+    interner: FrameInterner,
     /// Whether the samples stand for time, or else for bytes.
     is_time: bool,
     is_bytes: bool,
@@ -93,7 +93,7 @@ impl<W: Write> FirefoxWriter<W> {
             out,
             compresses,
             header: header.clone(),
-            places: Places::new(&mut profile),
+            interner: FrameInterner::new(&mut profile),
             profile,
             is_time: counted.is_none(),
             is_bytes: event.is_some_and(|it| it.period_unit() == "bytes"),
@@ -158,11 +158,12 @@ impl<W: Write> FirefoxWriter<W> {
     }
 
     fn stack(&mut self, track: ThreadHandle, sample: &Sample) -> Option<StackHandle> {
-        let Self { profile, places, stacks, frames, .. } = self;
+        let Self { profile, interner, stacks, frames, .. } = self;
         let (stack, is_off_cpu) = (&sample.stack, sample.off_cpu.is_some());
         *stacks.entry((track, stack.id(), is_off_cpu)).or_insert_with(|| {
             let mut prefix = stack.verdict.is_cut().then(|| {
-                let root = places::label(profile, track, Stack::TRUNCATED, CategoryHandle::OTHER);
+                let root =
+                    frame_interner::label(profile, track, Stack::TRUNCATED, CategoryHandle::OTHER);
                 profile.intern_stack(track, None, root)
             });
             for (depth, frame) in stack.frames.iter().enumerate().rev() {
@@ -170,7 +171,7 @@ impl<W: Write> FirefoxWriter<W> {
                 let is_off_cpu = is_off_cpu && depth == 0;
                 let handles = frames
                     .entry((track, frame.id(), is_off_cpu))
-                    .or_insert_with(|| places.intern(profile, track, frame, is_off_cpu));
+                    .or_insert_with(|| interner.intern(profile, track, frame, is_off_cpu));
                 for &handle in &*handles {
                     prefix = Some(profile.intern_stack(track, prefix, handle));
                 }

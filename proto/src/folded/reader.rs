@@ -3,7 +3,7 @@
 use super::{MILLIONTHS, has_fractions};
 use crate::text::{self, Comma, Lines, MAX_DEPTH, MAX_TITLE_LINES, ONE};
 use crate::{
-    Event, EventType, Header, Inventor, ReadError, Reader, Sample, Shared, Source, Thread,
+    Event, EventType, Header, ReadError, Reader, Sample, Shared, Source, Synthesizer, Thread,
 };
 
 const EXPECTED: &str = "a stack and its count, such as \"main;work 12\"";
@@ -29,19 +29,19 @@ pub fn recognizes(start: &[u8]) -> bool {
 
 /// Checks the whole file, and starts reading.
 pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
-    let (comma, is_fractional) = survey(Stacks::new(source)?)?;
+    let (comma, is_fractional) = first_pass(Stacks::new(source)?)?;
     let event = match is_fractional {
         true => EventType::imported("weight", MILLIONTHS),
         false => EventType::imported("samples", "count"),
     };
-    let mut inventor = Inventor::default();
+    let mut synthesizer = Synthesizer::default();
     Ok(Box::new(FoldedReader {
         // It is not marked as imported, so that its names stay as they are written.
         header: Header { events: vec![event], cpus: 1, is_untimed: true, ..Header::default() },
         stacks: Stacks::new(source)?,
         comma,
-        thread: inventor.thread(0, "", 0, ""),
-        inventor,
+        thread: synthesizer.thread(0, "", 0, ""),
+        synthesizer,
         total: 0,
         counted: 0,
     }))
@@ -116,7 +116,7 @@ fn title_length(mut lines: Lines<'_>) -> Result<u64, ReadError> {
 }
 
 /// Finds what commas do in the file's counts, and whether any count is fractional.
-fn survey(mut stacks: Stacks) -> Result<(Comma, bool), ReadError> {
+fn first_pass(mut stacks: Stacks) -> Result<(Comma, bool), ReadError> {
     let (mut comma, mut ambiguous, mut is_fractional, mut total) = (None, None, false, 0u128);
     while let Some((stack, count)) = stacks.next()? {
         let is_too_deep = stack.len() >= MAX_DEPTH && stack.split(';').count() > MAX_DEPTH;
@@ -157,7 +157,7 @@ struct FoldedReader {
     header: Header,
     stacks: Stacks,
     comma: Comma,
-    inventor: Inventor,
+    synthesizer: Synthesizer,
     thread: Shared<Thread>,
     /// The sum of the lines so far, in billionths.
     total: u128,
@@ -179,8 +179,8 @@ impl Reader for FoldedReader {
             let exact = millionths(weight).filter(|_| has_fractions(&self.header));
             let names = stack.rsplit(';').filter(|_| !stack.is_empty());
             let frames: Vec<_> =
-                names.map(|name| self.inventor.frame(Inventor::NO_LIBRARY, name)).collect();
-            let (thread, stack) = (self.thread.clone(), self.inventor.stack(&frames));
+                names.map(|name| self.synthesizer.frame(Synthesizer::NO_LIBRARY, name)).collect();
+            let (thread, stack) = (self.thread.clone(), self.synthesizer.stack(&frames));
             let sample = Sample::new(0, 0, 0, exact.unwrap_or(count), thread, stack);
             return Ok(Some(Event::Sample(Sample { count, ..sample })));
         }
@@ -195,5 +195,5 @@ impl Reader for FoldedReader {
 #[test]
 fn damaged_stacks_are_read_or_refused() {
     let text = "A title\n\n# note\nmain;é (x);work 12\nmain 0,5\n[truncated];a;b 1,234\n 3\n";
-    text::assert_survives_damage(text, recognizes, open);
+    crate::damage::assert_survives_damage(text, recognizes, open);
 }

@@ -59,7 +59,7 @@ struct Names {
 impl Names {
     fn number(&mut self, name: &str) -> u32 {
         let next = self.numbers.len() as u32;
-        *self.numbers.entry(name.chars().map(plain).collect()).or_insert_with(|| {
+        *self.numbers.entry(name.chars().map(without_separators).collect()).or_insert_with(|| {
             self.size += 64 + name.len();
             next
         })
@@ -140,7 +140,7 @@ impl<W: Write> FoldedWriter<W> {
         self.unsummed_size = 0;
     }
 
-    fn spell(&self, weight: u64) -> String {
+    fn format_weight(&self, weight: u64) -> String {
         if !self.has_fractions {
             return weight.to_string();
         }
@@ -164,7 +164,7 @@ impl Weight {
 }
 
 /// The format has no way to quote its separators.
-fn plain(character: char) -> char {
+fn without_separators(character: char) -> char {
     match character {
         ';' => ':',
         _ if character.is_control() => ' ',
@@ -200,7 +200,7 @@ impl<W: Write> Writer for FoldedWriter<W> {
             text.clear();
             text.extend(numbers.iter().flat_map(|&it| [names[it as usize].as_str(), ";"]));
             text.pop();
-            text.extend([" ", &self.spell(weight), "\n"]);
+            text.extend([" ", &self.format_weight(weight), "\n"]);
             self.out.write_all(text.as_bytes())?;
             self.size += text.len() as u64;
         }

@@ -2,24 +2,24 @@
 
 use foldhash::HashMap;
 
-use super::preamble::Attribute;
+use super::file_header::Attribute;
 use crate::EventType;
 use crate::record::{Layout, field, is_sample, software, source};
 
 /// An event's index in the header, and a sample's period for it.
 pub type Weight = (usize, u64);
 
-pub struct Events {
+pub struct EventTable {
     attributes: Vec<Attribute>,
     /// The index of an attribute.
     by_id: HashMap<u64, usize>,
     /// Where each attribute's event is in the header, unless it only tracks processes.
-    places: Vec<Option<usize>>,
+    header_indexes: Vec<Option<usize>>,
     /// By id and, if each thread counts for itself, tid: a counter's last value.
     counts: HashMap<(u64, u32), u64>,
 }
 
-impl Events {
+impl EventTable {
     /// There is one of `events` for each attribute. Those that take no samples are removed.
     pub fn new(
         attributes: Vec<Attribute>,
@@ -31,9 +31,10 @@ impl Events {
         let are_all_dummies = events.iter().all(is_dummy);
         let is_kept = |it: &EventType| are_all_dummies || !is_dummy(it);
         let mut free = 0..;
-        let places = events.iter().map(|it| is_kept(it).then(|| free.next()).flatten()).collect();
+        let header_indexes =
+            events.iter().map(|it| is_kept(it).then(|| free.next()).flatten()).collect();
         events.retain(is_kept);
-        Self { attributes, by_id, places, counts: HashMap::default() }
+        Self { attributes, by_id, header_indexes, counts: HashMap::default() }
     }
 
     pub fn add_id(&mut self, index: u64, id: u64) {
@@ -55,7 +56,7 @@ impl Events {
     #[inline]
     pub fn find(&self, record: &[u8]) -> (usize, Layout) {
         let layout = |attribute: &Attribute| {
-            if attribute.describes_all || is_sample(record) {
+            if attribute.sample_id_all || is_sample(record) {
                 attribute.layout
             } else {
                 Layout::default()
@@ -73,7 +74,7 @@ impl Events {
     #[inline]
     pub fn weight(&self, index: usize, period: Option<u64>) -> Option<Weight> {
         let period = period.unwrap_or_else(|| self.attributes[index].event.usual_period());
-        Some((self.places[index]?, period))
+        Some((self.header_indexes[index]?, period))
     }
 
     /// Whether the samples of this attribute stand for the growth of the counters in them.
@@ -91,10 +92,10 @@ impl Events {
     ) -> impl Iterator<Item = Weight> {
         let Attribute { layout, is_inherited, .. } = self.attributes[index];
         layout.counters(record).into_iter().flatten().filter_map(move |(id, value)| {
-            let place = self.places[*self.by_id.get(&id)?]?;
+            let header_index = self.header_indexes[*self.by_id.get(&id)?]?;
             let before = self.counts.insert((id, if is_inherited { tid } else { 0 }), value);
             let growth = value.checked_sub(before.unwrap_or(0)).unwrap_or(value);
-            (growth > 0).then_some((place, growth))
+            (growth > 0).then_some((header_index, growth))
         })
     }
 }

@@ -8,9 +8,10 @@ use std::collections::BTreeMap;
 use bytes::BufMut;
 use prost::Message;
 
-use super::names::{File, FileFeature};
-use super::preamble::{ATTR_SIZE, attributes, declared_source, event_id};
-use super::records::{NO_PID, put_padded};
+use super::dsos::Dso;
+use super::file_feature::FileFeature;
+use super::file_header::{ATTR_SIZE, attributes, declared_source, event_id};
+use super::record_encoder::{NO_PID, put_padded};
 use crate::record::{Cursor, misc};
 use crate::{Arch, Clock, Clocks, Header, Image, ImageKind};
 
@@ -19,13 +20,13 @@ const UNKNOWN_KERNEL: [u8; 20] = [0xff; 20];
 
 const BUILD_ID: u8 = 2;
 const HOSTNAME: u8 = 3;
-const OS_RELEASE: u8 = 4;
+const OSRELEASE: u8 = 4;
 const ARCH: u8 = 6;
-const CPU_COUNT: u8 = 7;
-const COMMAND_LINE: u8 = 11;
-pub const EVENT_DESCRIPTIONS: u8 = 12;
-pub const HARDWARE_TRACE: u8 = 18;
-pub const DIRECTORY: u8 = 24;
+const NRCPUS: u8 = 7;
+const CMDLINE: u8 = 11;
+pub const EVENT_DESC: u8 = 12;
+pub const AUXTRACE: u8 = 18;
+pub const DIR_FORMAT: u8 = 24;
 const CLOCK_DATA: u8 = 29;
 pub const META_INFO: u8 = 129;
 const FILE2: u8 = 132;
@@ -58,15 +59,15 @@ impl Features {
     pub fn of_header(header: &Header, has_kernel: bool) -> Self {
         let mut features = Self::default();
         put_string(features.section(HOSTNAME), &header.hostname);
-        put_string(features.section(OS_RELEASE), &header.kernel_release);
+        put_string(features.section(OSRELEASE), &header.kernel_release);
         put_string(features.section(ARCH), header.arch.name());
-        features.section(CPU_COUNT).put_slice([header.cpus.to_le_bytes(); 2].as_flattened());
+        features.section(NRCPUS).put_slice([header.cpus.to_le_bytes(); 2].as_flattened());
 
-        let out = features.section(COMMAND_LINE);
+        let out = features.section(CMDLINE);
         out.put_u32_le(header.command_line.len() as u32);
         header.command_line.iter().for_each(|argument| put_string(out, argument));
 
-        let out = features.section(EVENT_DESCRIPTIONS);
+        let out = features.section(EVENT_DESC);
         out.put_u32_le(header.events.len() as u32);
         out.put_u32_le(ATTR_SIZE);
         for (index, event) in header.events.iter().enumerate() {
@@ -86,7 +87,7 @@ impl Features {
         features
     }
 
-    pub fn add_build_id(&mut self, file: &File) {
+    pub fn add_build_id(&mut self, file: &Dso) {
         let image = &file.mapping.image;
         let id = match &image.build_id[..image.build_id.len().min(20)] {
             [] if file.name == Image::KERNEL => &UNKNOWN_KERNEL,
@@ -192,11 +193,11 @@ impl Features {
     /// Fills in `header`, which has its events and clock already.
     pub fn describe(&self, header: &mut Header) {
         header.hostname = string(&mut self.cursor(HOSTNAME)).unwrap_or_default();
-        header.kernel_release = string(&mut self.cursor(OS_RELEASE)).unwrap_or_default();
+        header.kernel_release = string(&mut self.cursor(OSRELEASE)).unwrap_or_default();
         header.arch = self.arch().and_then(|it| Arch::from_name(&it)).unwrap_or_default();
-        header.cpus = self.cursor(CPU_COUNT).u32().unwrap_or(0);
+        header.cpus = self.cursor(NRCPUS).u32().unwrap_or(0);
 
-        let mut arguments = self.cursor(COMMAND_LINE);
+        let mut arguments = self.cursor(CMDLINE);
         header.command_line =
             (0..arguments.u32().unwrap_or(0)).map_while(|_| string(&mut arguments)).collect();
 
@@ -219,7 +220,7 @@ impl Features {
     }
 
     fn event_names(&self) -> impl Iterator<Item = String> {
-        let mut fields = self.cursor(EVENT_DESCRIPTIONS);
+        let mut fields = self.cursor(EVENT_DESC);
         let (_count, attribute_size) = (fields.u32(), fields.u32());
         std::iter::from_fn(move || {
             let (_attribute, ids) = (fields.bytes(attribute_size?.into())?, fields.u32()?);

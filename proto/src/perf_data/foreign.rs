@@ -4,13 +4,13 @@ use std::io::{self, Read, Seek};
 
 use foldhash::HashMap;
 
-use super::events::{Events, Weight};
+use super::events::{EventTable, Weight};
 use super::features::{self, counted};
-use super::framing::{Framed, Framing, MAX_RECORD_SIZE, added};
-use super::outline::{Dialect, Outline};
+use super::record_reader::{MAX_RECORD_SIZE, RawRecord, RecordReader, user_kind};
 use super::rounds::Rounds;
+use super::sections::{Dialect, Sections};
 use super::simpleperf::{self, Listing};
-use crate::record::{Body, Record, UserState, field, kind, misc};
+use crate::record::{Body, Cursor, Record, UserState, field, kind, misc};
 use crate::{Arch, Function, Header, ReadError};
 
 /// What a file holds at one place.
@@ -55,26 +55,26 @@ pub struct ForeignFile<R> {
     /// So far. simpleperf can sample other events beside a hardware trace.
     has_samples: bool,
     has_hardware_trace: bool,
-    records: Framing<R>,
-    events: Events,
+    records: RecordReader<R>,
+    events: EventTable,
     rounds: Rounds,
     /// The time of the last record that had one.
     time: u64,
-    record: Framed,
+    record: RawRecord,
     weights: Vec<Weight>,
 }
 
 impl<R: Read + Seek> ForeignFile<R> {
     /// Reads all but the records.
     pub fn open(mut input: R) -> Result<Self, ReadError> {
-        let outline = Outline::read(&mut input)?;
-        let mut header = Header { is_imported: true, ..outline.header() };
-        let Outline { dialect, extent, attributes, ids, features, is_truncated } = outline;
+        let sections = Sections::read(&mut input)?;
+        let mut header = Header { is_imported: true, ..sections.header() };
+        let Sections { dialect, data_section, attributes, ids, features, is_truncated } = sections;
         if dialect == Dialect::Simpleperf {
             simpleperf::describe(&features, &mut header);
-        } else if features.0.contains_key(&features::HARDWARE_TRACE) {
+        } else if features.0.contains_key(&features::AUXTRACE) {
             return Err(hardware_trace());
-        } else if features.0.contains_key(&features::DIRECTORY) {
+        } else if features.0.contains_key(&features::DIR_FORMAT) {
             return Err(directory_format());
         }
         let arch = features.arch();
@@ -88,7 +88,7 @@ impl<R: Read + Seek> ForeignFile<R> {
             arch => arch.is_some(),
         });
         let max_chain = attributes.iter().map(|it| it.max_chain).max().unwrap_or(0);
-        let events = Events::new(attributes, ids, &mut header.events);
+        let events = EventTable::new(attributes, ids, &mut header.events);
         header.is_untimed = !events.all_have(field::TIME);
         let (rounds, time, record, weights) = Default::default();
         Ok(Self {
@@ -97,12 +97,12 @@ impl<R: Read + Seek> ForeignFile<R> {
             listings: simpleperf::listings(&features),
             realtime_offset: features.realtime_offset(),
             has_known_arch,
-            describes_first: dialect == Dialect::Perf && extent.size.is_some(),
+            describes_first: dialect == Dialect::Perf && data_section.size.is_some(),
             max_chain,
             lacks_features: is_truncated,
             has_samples: false,
             has_hardware_trace: false,
-            records: Framing::new(input, extent)?,
+            records: RecordReader::new(input, data_section)?,
             events,
             rounds,
             time,
@@ -125,20 +125,22 @@ impl<R: Read + Seek> ForeignFile<R> {
 
     /// simpleperf has sorted its records. One that is too large for perf's tools comes in pieces,
     /// header and all.
-    fn next_of_simpleperf(&mut self) -> Result<Option<Framed>, ReadError> {
+    fn next_of_simpleperf(&mut self) -> Result<Option<RawRecord>, ReadError> {
         let mut whole = Vec::new();
         while let Some(piece) = self.records.next()? {
             match piece.kind() {
-                added::SPLIT if whole.len() > MAX_RECORD_SIZE => return Err(piece.damaged()),
-                added::SPLIT => whole.extend_from_slice(piece.payload().0),
-                added::SPLIT_END => return Ok(Some(Framed { bytes: whole.into(), ..piece })),
+                user_kind::SPLIT if whole.len() > MAX_RECORD_SIZE => return Err(piece.damaged()),
+                user_kind::SPLIT => whole.extend_from_slice(piece.payload().0),
+                user_kind::SPLIT_END => {
+                    return Ok(Some(RawRecord { bytes: whole.into(), ..piece }));
+                }
                 _ => return Ok(Some(piece)),
             }
         }
         Ok(None)
     }
 
-    fn next_of_perf(&mut self) -> Result<Option<Framed>, ReadError> {
+    fn next_of_perf(&mut self) -> Result<Option<RawRecord>, ReadError> {
         loop {
             if let Some(record) = self.rounds.pop() {
                 return Ok(Some(record));
@@ -148,8 +150,8 @@ impl<R: Read + Seek> ForeignFile<R> {
                 return Ok(self.rounds.pop());
             };
             match record.kind() {
-                added::FINISHED_ROUND => self.rounds.end_round(),
-                added::FIRST.. => self.rounds.push(0, record),
+                user_kind::FINISHED_ROUND => self.rounds.end_round(),
+                user_kind::START.. => self.rounds.push(0, record),
                 _ => {
                     let time = self.events.find(&record.bytes).1.find_time(&record.bytes);
                     self.time = time.unwrap_or(self.time);
@@ -170,21 +172,17 @@ impl<R: Read + Seek> ForeignFile<R> {
         self.record = next;
         let (record, mut payload) = (&self.record, self.record.payload());
         let entry = match record.kind() {
-            kind::LOST_SAMPLES if record.flags() & misc::FILTERED == 0 => {
+            kind::LOST_SAMPLES if record.flags() & misc::LOST_SAMPLES_BPF == 0 => {
                 payload.u64().map(Entry::LostSamples)
             }
-            kind::KSYMBOL => (|| {
-                let (start, size, _kind) = (payload.u64()?, payload.u32()?, payload.u32()?);
-                let function = Function { name: payload.text()?, start, size: size.into() };
-                Some(Entry::KernelFunction(function))
-            })(),
-            kind::DEFERRED_CHAIN => {
+            kind::KSYMBOL => decode_ksymbol(payload).map(Entry::KernelFunction),
+            kind::CALLCHAIN_DEFERRED => {
                 return Err(ReadError::Invalid(
                     "its call chains are deferred, and those cannot be read; record without `defer`"
                         .to_owned(),
                 ));
             }
-            ..added::FIRST => {
+            ..user_kind::START => {
                 let (index, layout) = self.events.find(&record.bytes);
                 let decoded = layout.decode(&record.bytes).map_err(|_| record.damaged())?;
                 Some(match &decoded.body {
@@ -202,23 +200,24 @@ impl<R: Read + Seek> ForeignFile<R> {
                         }
                         Entry::Sample(decoded, &self.weights)
                     }
-                    Body::Fork { .. } if is_made_up(record) => Entry::Existing(decoded),
+                    Body::Fork { .. } if is_synthesized(record) => Entry::Existing(decoded),
                     _ => Entry::SideBand(decoded),
                 })
             }
-            added::HARDWARE_TRACE | added::HARDWARE_TRACE_INFO if is_perfs => {
+            user_kind::AUXTRACE | user_kind::AUXTRACE_INFO if is_perfs => {
                 return Err(hardware_trace());
             }
-            added::HARDWARE_TRACE | added::HARDWARE_TRACE_INFO => {
+            user_kind::AUXTRACE | user_kind::AUXTRACE_INFO => {
                 self.has_hardware_trace = true;
                 Some(Entry::Other)
             }
-            added::BUILD_ID => {
+            user_kind::HEADER_BUILD_ID => {
                 features::build_ids(&record.bytes).next().map(|(name, id)| Entry::BuildId(name, id))
             }
-            added::KERNEL_SYMBOLS => counted(&mut payload).map(Entry::KernelSymbols),
-            added::UNWINDING_RESULT => simpleperf::unwinding(payload),
-            added::EVENT_IDS => {
+            user_kind::KERNEL_SYMBOLS => counted(&mut payload).map(Entry::KernelSymbols),
+            user_kind::UNWINDING_RESULT => simpleperf::unwinding_result(payload)
+                .map(|(has_failed, state)| Entry::Unwinding(has_failed, state)),
+            user_kind::EVENT_IDS => {
                 let _count = payload.u64();
                 while let (Some(index), Some(id)) = (payload.u64(), payload.u64()) {
                     self.events.add_id(index, id);
@@ -231,9 +230,15 @@ impl<R: Read + Seek> ForeignFile<R> {
     }
 }
 
+/// Decodes the payload of a `PERF_RECORD_KSYMBOL`.
+fn decode_ksymbol(mut payload: Cursor<'_>) -> Option<Function> {
+    let (start, size, _kind) = (payload.u64()?, payload.u32()?, payload.u32()?);
+    Some(Function { name: payload.text()?, start, size: size.into() })
+}
+
 /// Newer versions of perf flag such a FORK. All leave the time after its four ids 0.
-fn is_made_up(fork: &Framed) -> bool {
-    fork.flags() & misc::FORK_MADE_UP != 0
+fn is_synthesized(fork: &RawRecord) -> bool {
+    fork.flags() & misc::FORK_EXEC != 0
         || fork.payload().words(3).and_then(|it| it.get(2)) == Some(0)
 }
 

@@ -42,7 +42,7 @@ pub struct LineTable {
     /// By address. Empty where two frames disagree.
     lines: BTreeMap<u64, Box<[Line]>>,
     /// The addresses that the journal lacks.
-    news: Vec<u64>,
+    unjournaled: Vec<u64>,
 }
 
 impl LineTable {
@@ -59,7 +59,7 @@ impl LineTable {
             None => lines,
         };
         self.lines.insert(vaddr, lines.into());
-        self.news.push(vaddr);
+        self.unjournaled.push(vaddr);
     }
 
     pub fn all(&self) -> Vec<FrameLines> {
@@ -67,8 +67,8 @@ impl LineTable {
     }
 
     /// Those that have changed since the last call.
-    pub fn take_news(&mut self) -> Vec<FrameLines> {
-        std::mem::take(&mut self.news).into_iter().map(|vaddr| self.entry(vaddr)).collect()
+    pub fn take_unjournaled(&mut self) -> Vec<FrameLines> {
+        std::mem::take(&mut self.unjournaled).into_iter().map(|vaddr| self.entry(vaddr)).collect()
     }
 
     fn entry(&self, vaddr: u64) -> FrameLines {

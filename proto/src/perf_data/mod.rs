@@ -6,20 +6,21 @@
 //!
 //! The files of perf and simpleperf are read too, as a [`ForeignFile`].
 
-mod catalog;
+mod dsos;
 mod events;
 mod features;
+mod file_feature;
+mod file_header;
 mod foreign;
-mod framing;
 mod lines;
 mod mappings;
-mod names;
-mod note;
-mod outline;
-mod preamble;
 mod reader;
-mod records;
+mod record_encoder;
+mod record_reader;
+mod reserved;
+mod resolver;
 mod rounds;
+mod sections;
 mod simpleperf;
 mod symbol_files;
 mod writer;
@@ -27,8 +28,8 @@ mod zstd;
 
 pub use events::Weight;
 pub use foreign::{Entry, ForeignFile};
-pub use outline::Dialect;
 pub use reader::PerfDataReader;
+pub use sections::Dialect;
 pub use simpleperf::Listing;
 pub use symbol_files::SymbolFiles;
 pub use writer::PerfDataWriter;

@@ -2,12 +2,12 @@ use std::io::{self, BufRead, Read, Seek, SeekFrom, Take};
 
 use foldhash::HashMap;
 
-use super::catalog::Catalog;
 use super::features::Features;
+use super::file_header::{self, LAYOUT};
 use super::mappings::Mappings;
-use super::note;
-use super::outline::Outline;
-use super::preamble::{self, LAYOUT};
+use super::reserved;
+use super::resolver::FrameResolver;
+use super::sections::Sections;
 use crate::record::{Body, RECORD_HEADER_SIZE, RawSample, Record, record_size};
 use crate::{
     Change, Event, Frame, Header, ImageKind, Loss, Process, ReadError, Reader, Sample, Shared,
@@ -25,7 +25,7 @@ pub struct PerfDataReader<R> {
     is_unfinished: bool,
     is_truncated: bool,
     header: Header,
-    catalog: Catalog,
+    resolver: FrameResolver,
     processes: HashMap<u32, ProcessState>,
     kernel: Mappings,
     cgroups: HashMap<u64, String>,
@@ -61,20 +61,21 @@ impl ProcessState {
 impl<R: BufRead + Seek> PerfDataReader<R> {
     /// `journal` is used only if the file was not finished. It may be empty, or cut anywhere.
     pub fn open(mut input: R, journal: &[u8]) -> Result<Self, ReadError> {
-        let mut outline = Outline::read(&mut input)?;
-        let is_unfinished = outline.extent.size.is_none();
+        let mut sections = Sections::read(&mut input)?;
+        let is_unfinished = sections.data_section.size.is_none();
         if is_unfinished {
-            outline.features = Features::from_journal(journal);
+            sections.features = Features::from_journal(journal);
         }
-        let (header, Outline { extent, features, is_truncated, .. }) = (outline.header(), outline);
-        input.seek(SeekFrom::Start(extent.offset))?;
+        let (header, Sections { data_section, features, is_truncated, .. }) =
+            (sections.header(), sections);
+        input.seek(SeekFrom::Start(data_section.offset))?;
         Ok(Self {
-            records: input.take(extent.size.unwrap_or(u64::MAX)),
-            offset: extent.offset,
+            records: input.take(data_section.size.unwrap_or(u64::MAX)),
+            offset: data_section.offset,
             is_unfinished,
             is_truncated,
             header,
-            catalog: Catalog::new(&features),
+            resolver: FrameResolver::new(&features),
             processes: HashMap::default(),
             kernel: Mappings::default(),
             cgroups: HashMap::default(),
@@ -106,8 +107,10 @@ impl<R: BufRead + Seek> PerfDataReader<R> {
                     .map(|it| Some(Event::Sample(it)))
                     .ok_or(());
             }
-            Body::Lost(count) if record.note == note::SHED => return loss(Loss::Shed(count)),
-            Body::Lost(count) if record.note == note::SIDE_BAND => {
+            Body::Lost(count) if record.reserved == reserved::SHED => {
+                return loss(Loss::Shed(count));
+            }
+            Body::Lost(count) if record.reserved == reserved::SIDE_BAND => {
                 return loss(Loss::SideBand(count));
             }
             Body::Lost(count) => return loss(Loss::RingFull(count)),
@@ -145,7 +148,7 @@ impl<R: BufRead + Seek> PerfDataReader<R> {
                 self.process(pid).starting = Some(tid);
             }
             Body::Mmap(ref mmap) => {
-                let mapping = self.catalog.mapping(mmap);
+                let mapping = self.resolver.mapping(mmap);
                 let in_kernel = mapping.image.kind == ImageKind::Kernel;
                 (if in_kernel { &mut self.kernel } else { &mut self.process(pid).mappings })
                     .insert(&mapping, 0);
@@ -164,13 +167,13 @@ impl<R: BufRead + Seek> PerfDataReader<R> {
 
     fn sample(&mut self, record: &Record<'_>, sample: &RawSample<'_>, time: u64) -> Option<Sample> {
         let event =
-            (0..self.header.events.len()).find(|&it| preamble::event_id(it) == record.id)?;
+            (0..self.header.events.len()).find(|&it| file_header::event_id(it) == record.id)?;
         let cgroup = self.cgroups.get(&sample.cgroup).cloned().unwrap_or_default();
         let state = self.process(record.pid);
         state.process.cgroup = cgroup;
         let thread = state.thread(record.tid, None);
-        let stack = self.stack(record.pid, sample, note::verdict(record.note)?)?;
-        let (period, off_cpu) = (sample.period?, note::off_cpu(record.note));
+        let stack = self.stack(record.pid, sample, reserved::verdict(record.reserved)?)?;
+        let (period, off_cpu) = (sample.period?, reserved::off_cpu(record.reserved));
         Some(Sample { off_cpu, ..Sample::new(time, record.cpu, event, period, thread, stack) })
     }
 
@@ -191,7 +194,7 @@ impl<R: BufRead + Seek> PerfDataReader<R> {
             let frame =
                 self.frames.entry((mapping.map_or(0, Shared::id), address)).or_insert_with(|| {
                     self.known_frames += 10;
-                    Shared::new(self.catalog.frame(mapping, address))
+                    Shared::new(self.resolver.frame(mapping, address))
                 });
             frame.clone()
         });

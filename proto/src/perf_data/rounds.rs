@@ -5,14 +5,14 @@
 
 use std::collections::VecDeque;
 
-use super::framing::Framed;
+use super::record_reader::RawRecord;
 
 /// A round that is longer than this is ended, and its records may then come out of order.
 const MAX_ROUND_SIZE: usize = 256 << 20;
 
 #[derive(Default)]
 pub struct Rounds {
-    waiting: VecDeque<(u64, Framed)>,
+    waiting: VecDeque<(u64, RawRecord)>,
     /// How many of those, from the front, are in their final order.
     ready: usize,
     /// The latest time in the round before this one, and in this one.
@@ -21,9 +21,9 @@ pub struct Rounds {
 }
 
 impl Rounds {
-    pub fn push(&mut self, time: u64, record: Framed) {
+    pub fn push(&mut self, time: u64, record: RawRecord) {
         self.newest.1 = self.newest.1.max(time);
-        self.size += record.bytes.len() + size_of::<(u64, Framed)>();
+        self.size += record.bytes.len() + size_of::<(u64, RawRecord)>();
         self.waiting.push_back((time, record));
         if self.size > MAX_ROUND_SIZE {
             self.end_round();
@@ -47,7 +47,7 @@ impl Rounds {
         self.ready = self.waiting.len();
     }
 
-    pub fn pop(&mut self) -> Option<Framed> {
+    pub fn pop(&mut self) -> Option<RawRecord> {
         self.ready = self.ready.checked_sub(1)?;
         Some(self.waiting.pop_front()?.1)
     }

@@ -5,8 +5,7 @@ use foldhash::HashMap;
 use prost::Message;
 
 use super::features::{Features, counted};
-use super::foreign::Entry;
-use super::names::{self, ElfFile, FileFeature, KernelModule, Symbol};
+use super::file_feature::{self, ElfFile, FileFeature, KernelModule, Symbol};
 use crate::record::{Cursor, Layout, UserState, field, source};
 use crate::{EventType, Function, Header, ImageKind};
 
@@ -44,9 +43,9 @@ impl Listing {
 
     fn add(&mut self, file: FileFeature) {
         self.kind = Some(match file.kind {
-            names::KIND_KERNEL | names::KIND_MODULE => ImageKind::Kernel,
-            names::KIND_DEX => ImageKind::Dex,
-            names::KIND_ELF => ImageKind::Elf,
+            file_feature::KIND_KERNEL | file_feature::KIND_MODULE => ImageKind::Kernel,
+            file_feature::KIND_DEX => ImageKind::Dex,
+            file_feature::KIND_ELF => ImageKind::Elf,
             _ => ImageKind::Generated,
         });
         let in_module = file.kernel_module.map(|it| it.memory_offset_of_min_vaddr);
@@ -64,7 +63,7 @@ impl Listing {
 }
 
 /// After two times come the error, three addresses, the registers' ABI and mask, and the state.
-pub fn unwinding(mut payload: Cursor<'_>) -> Option<Entry<'_>> {
+pub fn unwinding_result(mut payload: Cursor<'_>) -> Option<(bool, Option<UserState<'_>>)> {
     let has_failed = payload.words(6)?.get(2)? != 0;
     let mut state = || {
         let (abi, register_mask) = (payload.u64().filter(|&abi| abi != 0)?, payload.u64()?);
@@ -74,7 +73,7 @@ pub fn unwinding(mut payload: Cursor<'_>) -> Option<Entry<'_>> {
             UserState { is_32_bit: abi == 1, register_mask, registers, ..UserState::default() };
         copy.with_stack(Some(user), &mut payload)?
     };
-    Some(Entry::Unwinding(has_failed, state()))
+    Some((has_failed, state()))
 }
 
 /// Adds the time of day, and the names of the events.
@@ -142,10 +141,10 @@ fn old_file(mut fields: Cursor<'_>) -> Option<FileFeature> {
         ..FileFeature::default()
     };
     match (kind, fields.u64()) {
-        (names::KIND_ELF, Some(offset)) => {
+        (file_feature::KIND_ELF, Some(offset)) => {
             file.elf_file = Some(ElfFile { file_offset_of_min_vaddr: offset })
         }
-        (names::KIND_MODULE, Some(offset)) => {
+        (file_feature::KIND_MODULE, Some(offset)) => {
             file.kernel_module = Some(KernelModule { memory_offset_of_min_vaddr: offset })
         }
         _ => {}

@@ -4,13 +4,14 @@ use std::fmt::Write;
 
 use bytes::BufMut;
 
-use super::names::{File, Names, Symbol};
+use super::dsos::{Dso, DsoTable};
+use super::file_feature::Symbol;
 use crate::text::one_line;
 use crate::{Event, Frame, Image, ImageKind};
 
 /// Collects the functions of a stream.
 #[derive(Default)]
-pub struct SymbolFiles(Names);
+pub struct SymbolFiles(DsoTable);
 
 impl SymbolFiles {
     /// Notes the functions in `event`.
@@ -72,7 +73,7 @@ fn kallsyms(start: u64, symbols: &[Symbol]) -> Vec<u8> {
 }
 
 /// An ELF file with one executable segment that has no content, a build id, and `symbols`.
-fn elf(file: &File, symbols: &[Symbol]) -> Vec<u8> {
+fn elf(file: &Dso, symbols: &[Symbol]) -> Vec<u8> {
     const HEADERS_SIZE: u64 = 64 + 2 * 56 + 5 * 64;
     let mapping = &file.mapping;
     let start = symbols.iter().map(|it| it.vaddr).fold(mapping.image_start, u64::min);

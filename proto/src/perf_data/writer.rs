@@ -2,11 +2,11 @@ use std::io::{self, Seek, Write};
 
 use foldhash::{HashMap, HashSet};
 
+use super::dsos::DsoTable;
 use super::features::Features;
+use super::file_header;
 use super::mappings::Mappings;
-use super::names::Names;
-use super::preamble;
-use super::records::Records;
+use super::record_encoder::RecordEncoder;
 use crate::record::kind;
 use crate::{Change, Event, Header, ImageKind, Sample, Shared, Thread, Writer};
 
@@ -22,10 +22,10 @@ pub struct PerfDataWriter<W> {
     /// How many of the files in `names` the journal has.
     journaled_files: usize,
     header: Header,
-    records: Records,
+    records: RecordEncoder,
     data_size: u64,
-    names: Names,
-    processes: HashMap<u32, Described>,
+    dsos: DsoTable,
+    processes: HashMap<u32, WrittenProcess>,
     kernel: Mappings,
     /// By pid and id: the stacks whose names and mappings the file has, until any mapping changes.
     described_stacks: HashSet<(u32, u64)>,
@@ -36,7 +36,7 @@ pub struct PerfDataWriter<W> {
 /// What the records so far say about one process. Readers differ in what a child inherits, so
 /// each process is described in full.
 #[derive(Default)]
-struct Described {
+struct WrittenProcess {
     threads: HashMap<u32, Shared<Thread>>,
     mappings: Mappings,
 }
@@ -48,15 +48,18 @@ impl<W: Write + Seek> PerfDataWriter<W> {
         if let Some(journal) = &mut journal {
             journal.write_all(&Features::of_header(header, true).journal_entries())?;
         }
-        out.write_all(&preamble::encode(header, 0, &[]))?;
+        out.write_all(&file_header::encode(header, 0, &[]))?;
         Ok(Self {
             out,
             journal,
             journaled_files: 0,
             header: header.clone(),
-            records: Records { bytes: Vec::new(), clock_offset: header.start.offset(header.clock) },
+            records: RecordEncoder {
+                bytes: Vec::new(),
+                clock_offset: header.start.offset(header.clock),
+            },
             data_size: 0,
-            names: Names::default(),
+            dsos: DsoTable::default(),
             processes: HashMap::default(),
             kernel: Mappings::default(),
             described_stacks: HashSet::default(),
@@ -146,11 +149,11 @@ impl<W: Write + Seek> PerfDataWriter<W> {
                 };
                 if is_new {
                     has_mapped = true;
-                    let file = self.names.file(mapping, frame.function.as_deref());
+                    let file = self.dsos.file(mapping, frame.function.as_deref());
                     self.records.mmap(thread, *time, mapping, &file.name);
                 }
             }
-            self.names.add(frame);
+            self.dsos.add(frame);
         }
         has_mapped
     }
@@ -164,15 +167,17 @@ impl<W: Write + Seek> PerfDataWriter<W> {
 
     fn write_journal(&mut self) -> io::Result<()> {
         let Some(journal) = &mut self.journal else { return Ok(()) };
-        let mut news = Features::default();
-        self.names.files[self.journaled_files..].iter().for_each(|file| news.add_build_id(file));
-        self.journaled_files = self.names.files.len();
-        self.names
+        let mut unjournaled = Features::default();
+        self.dsos.files[self.journaled_files..]
+            .iter()
+            .for_each(|file| unjournaled.add_build_id(file));
+        self.journaled_files = self.dsos.files.len();
+        self.dsos
             .files
             .iter_mut()
-            .filter_map(|file| file.take_news())
-            .for_each(|it| news.add_file(&it));
-        journal.write_all(&news.journal_entries())
+            .filter_map(|file| file.take_unjournaled())
+            .for_each(|it| unjournaled.add_file(&it));
+        journal.write_all(&unjournaled.journal_entries())
     }
 }
 
@@ -182,7 +187,7 @@ impl<W: Write + Seek> Writer for PerfDataWriter<W> {
             Event::Sample(sample) => self.sample(sample),
             Event::Thread { time, thread, change } => self.change(thread, *time, *change),
             Event::Loss { time, cpu, loss } => self.records.loss(*time, *cpu, *loss),
-            Event::Names { frames, .. } => frames.iter().for_each(|frame| self.names.add(frame)),
+            Event::Names { frames, .. } => frames.iter().for_each(|frame| self.dsos.add(frame)),
             Event::Marker { .. } => {}
             Event::Clocks(clocks) => self.records.clock_offset = clocks.offset(self.header.clock),
         }
@@ -202,7 +207,7 @@ impl<W: Write + Seek> Writer for PerfDataWriter<W> {
 
     fn finish(&mut self) -> io::Result<()> {
         self.flush()?;
-        let files = &self.names.files;
+        let files = &self.dsos.files;
         let has_kernel = files.iter().any(|file| file.mapping.image.kind == ImageKind::Kernel);
         let mut features = Features::of_header(&self.header, has_kernel);
         files.iter().for_each(|file| features.add_build_id(file));
@@ -210,7 +215,11 @@ impl<W: Write + Seek> Writer for PerfDataWriter<W> {
         let offset = self.out.stream_position()?;
         self.out.write_all(&features.tail(offset))?;
         self.out.rewind()?;
-        self.out.write_all(&preamble::encode(&self.header, self.data_size, &features.numbers()))?;
+        self.out.write_all(&file_header::encode(
+            &self.header,
+            self.data_size,
+            &features.numbers(),
+        ))?;
         self.out.flush()
     }
 }
@@ -219,14 +228,14 @@ impl<W: Write + Seek> Writer for PerfDataWriter<W> {
 mod tests {
     use super::*;
     use crate::perf_data::PerfDataReader;
-    use crate::{Cut, EventType, Image, Inventor, Reader, Stack, Verdict};
+    use crate::{Cut, EventType, Image, Reader, Stack, Synthesizer, Verdict};
 
     /// A file with a sample of each stack, and the stacks that are read from it.
     fn round_trip(stacks: &[Shared<Stack>]) -> (Vec<u8>, Vec<Shared<Stack>>) {
         let events = vec![EventType::imported("cpu", "nanoseconds")];
         let (header, mut file) = (Header { events, ..Header::default() }, io::Cursor::new(vec![]));
         let mut writer = PerfDataWriter::new(&mut file, None, &header).unwrap();
-        let thread = Inventor::default().thread(1, "a", 1, "a");
+        let thread = Synthesizer::default().thread(1, "a", 1, "a");
         for stack in stacks {
             let sample = Sample::new(1, 0, 0, 1, thread.clone(), stack.clone());
             writer.write(&Event::Sample(sample)).unwrap();
@@ -243,9 +252,9 @@ mod tests {
 
     #[test]
     fn a_stack_too_deep_for_a_record_is_marked_as_cut() {
-        let mut inventor = Inventor::default();
-        let frames = vec![inventor.frame("/a", "f"); 8001];
-        let (_, read) = round_trip(&[inventor.stack(&frames[1..]), inventor.stack(&frames)]);
+        let mut synthesizer = Synthesizer::default();
+        let frames = vec![synthesizer.frame("/a", "f"); 8001];
+        let (_, read) = round_trip(&[synthesizer.stack(&frames[1..]), synthesizer.stack(&frames)]);
         let read: Vec<_> = read.iter().map(|it| (it.frames.len(), it.verdict)).collect();
         assert_eq!(read, [(8000, Verdict::Whole), (8000, Verdict::Cut(Cut::TooDeep))]);
     }
@@ -253,10 +262,12 @@ mod tests {
     #[test]
     fn merged_inputs_keep_their_names_and_share_the_kernel() {
         let stacks = [["read", "f"], ["write", "g"]].map(|[kernel, user]| {
-            let mut inventor = Inventor::default();
-            let frames =
-                [inventor.frame(Image::KERNEL, kernel), inventor.frame(Inventor::NO_LIBRARY, user)];
-            inventor.stack(&frames)
+            let mut synthesizer = Synthesizer::default();
+            let frames = [
+                synthesizer.frame(Image::KERNEL, kernel),
+                synthesizer.frame(Synthesizer::NO_LIBRARY, user),
+            ];
+            synthesizer.stack(&frames)
         });
         let places = |stacks: &[Shared<Stack>]| -> Vec<_> {
             let frames = stacks.iter().flat_map(|it| &it.frames);

@@ -6,26 +6,26 @@ use std::io::{BufRead, Write};
 use foldhash::HashSet;
 use prost::encoding::bytes;
 
-use super::packets::{Frames, PACKET_FIELD, PacketReader, Packets};
-use super::vocabulary;
+use super::packets::{PACKET_FIELD, PacketReader, PacketWriter, RawPackets};
+use super::translate;
 use crate::ReadError;
 
 /// Copies every whole packet.
 pub fn copy_trace(input: impl BufRead, mut out: impl Write) -> Result<bool, ReadError> {
-    let (mut frames, mut framed) = (Frames::new(input), Vec::new());
-    while let Some(packet) = frames.next()? {
+    let (mut raw_packets, mut framed) = (RawPackets::new(input), Vec::new());
+    while let Some(packet) = raw_packets.next()? {
         framed.clear();
         bytes::encode(PACKET_FIELD, &packet, &mut framed);
         out.write_all(&framed)?;
     }
     out.flush()?;
-    Ok(frames.is_truncated)
+    Ok(raw_packets.is_truncated)
 }
 
 /// Leaves out what a [`PerfettoReader`](super::PerfettoReader) gives, so that it can be written anew.
 pub fn copy_all_but_samples(input: impl BufRead, out: impl Write) -> Result<bool, ReadError> {
     let (mut packets, mut out, mut sampling) =
-        (PacketReader::new(input), Packets::new(out), HashSet::default());
+        (PacketReader::new(input), PacketWriter::new(out), HashSet::default());
     // A heap profile's symbols, say, must stay with it.
     let mut has_other_frames = false;
     while let Some((packet, bytes)) = packets.next_with_bytes()? {
@@ -36,7 +36,7 @@ pub fn copy_all_but_samples(input: impl BufRead, out: impl Write) -> Result<bool
         let is_read = sampling.contains(&sequence)
             || packet.perf_sample.is_some()
             || packet.module_symbols.is_some() && !has_other_frames
-            || packet.track_event.is_some_and(|event| vocabulary::is_ours(&event));
+            || packet.track_event.is_some_and(|event| translate::is_ours(&event));
         if !is_read {
             has_other_frames |= packet.interned_data.is_some_and(|it| !it.frames.is_empty());
             out.push_encoded(&bytes)?;

@@ -2,9 +2,9 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::lines::UnwrittenLines;
+use super::module_symbols::PendingSymbols;
 use super::schema::{self, InternedData, InternedString};
-use super::vocabulary::{KERNEL_PATH, UNKNOWN_PATH};
+use super::translate::{KERNEL_PATH, UNKNOWN_PATH};
 use crate::{Frame, Image, ImageKind, Mapping, Shared, Stack};
 
 /// The ids given since the sequence's state was last cleared. They start at 1.
@@ -18,7 +18,7 @@ pub struct Interner {
     paths: Strings,
     /// Generated frames that were defined without a name, by their image's id and their address.
     unnamed: HashSet<(u64, u64)>,
-    pub lines: UnwrittenLines,
+    pub lines: PendingSymbols,
     /// Definitions that are not yet in the trace.
     new: InternedData,
 }
@@ -65,7 +65,7 @@ impl Interner {
     }
 
     /// Whether the trace has `frame` without its name. That is answered only once.
-    pub fn lacked_name(&mut self, frame: &Frame) -> bool {
+    pub fn take_unnamed(&mut self, frame: &Frame) -> bool {
         let image = frame.mapping.as_ref().and_then(generated_image);
         image.is_some_and(|image| self.unnamed.remove(&(image, frame.address)))
     }
@@ -88,8 +88,8 @@ impl Interner {
         let iid = next_iid(&mut self.frames, frame.id());
         let mapping = frame.mapping.as_ref();
         let rel_pc = mapping.map_or(frame.address, |mapping| mapping.image_address(frame.address));
-        let made_up_id = self.lines.add(frame, rel_pc);
-        let mapping_id = self.mapping(mapping, made_up_id);
+        let synthetic_build_id = self.lines.add(frame, rel_pc);
+        let mapping_id = self.mapping(mapping, synthetic_build_id);
         if let (Some(image), None) = (mapping.and_then(generated_image), &frame.function) {
             self.unnamed.insert((image, frame.address));
         }
@@ -106,17 +106,21 @@ impl Interner {
         iid
     }
 
-    fn mapping(&mut self, mapping: Option<&Shared<Mapping>>, made_up_id: Option<Vec<u8>>) -> u64 {
+    fn mapping(
+        &mut self,
+        mapping: Option<&Shared<Mapping>>,
+        synthetic_build_id: Option<Vec<u8>>,
+    ) -> u64 {
         let generated = mapping.and_then(generated_image);
         let key = generated.or(mapping.map(Shared::id)).unwrap_or(0);
-        let key = if made_up_id.is_some() { !key } else { key };
+        let key = if synthetic_build_id.is_some() { !key } else { key };
         if let Some(&iid) = self.mappings.get(&key) {
             return iid;
         }
         let iid = next_iid(&mut self.mappings, key);
         let mut entry = schema::Mapping { iid, ..schema::Mapping::default() };
         let mut path = UNKNOWN_PATH;
-        if let Some(id) = made_up_id {
+        if let Some(id) = synthetic_build_id {
             entry.build_id = self.build_ids.intern(&id, &mut self.new.build_ids);
         }
         if let Some(mapping) = mapping {

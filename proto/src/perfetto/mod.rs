@@ -3,14 +3,14 @@
 //! `docs/formats.md` lists the rules that Perfetto sets.
 
 mod copy;
-mod definitions;
+mod incremental_state;
 mod interning;
-mod lines;
+mod module_symbols;
 mod packets;
 mod reader;
 mod schema;
 mod skipped;
-mod vocabulary;
+mod translate;
 mod writer;
 
 pub use copy::{copy_all_but_samples, copy_trace};

@@ -24,7 +24,7 @@ const PACKET_KEY: u8 = 0x0a;
 const MAX_PACKET_SIZE: u64 = 256 << 20;
 
 /// Packets on their way to `out`. What has reached it is always a valid trace.
-pub struct Packets<W> {
+pub struct PacketWriter<W> {
     out: W,
     chunk: Vec<u8>,
     compressor: ZlibEncoder<Vec<u8>>,
@@ -32,7 +32,7 @@ pub struct Packets<W> {
     pub size: u64,
 }
 
-impl<W: Write> Packets<W> {
+impl<W: Write> PacketWriter<W> {
     pub fn new(out: W) -> Self {
         let compressor = ZlibEncoder::new(Vec::new(), Compression::new(2));
         Self { out, chunk: Vec::new(), compressor, size: 0 }
@@ -69,13 +69,13 @@ impl<W: Write> Packets<W> {
 }
 
 /// The packets of a trace, undecoded.
-pub struct Frames<R> {
+pub struct RawPackets<R> {
     input: R,
     offset: u64,
     pub is_truncated: bool,
 }
 
-impl<R: BufRead> Frames<R> {
+impl<R: BufRead> RawPackets<R> {
     pub fn new(input: R) -> Self {
         Self { input, offset: 0, is_truncated: false }
     }
@@ -109,25 +109,25 @@ impl<R: BufRead> Frames<R> {
 /// Whether a file that starts with these bytes looks like a trace. Text may start with the same
 /// byte, a line feed, so the first packets are decoded.
 pub fn is_trace(start: &[u8]) -> bool {
-    let mut frames = Frames::new(start);
-    let mut packets = std::iter::from_fn(|| frames.next().transpose()).take(2).peekable();
+    let mut raw_packets = RawPackets::new(start);
+    let mut packets = std::iter::from_fn(|| raw_packets.next().transpose()).take(2).peekable();
     packets.peek().is_some()
         && packets.all(|packet| packet.is_ok_and(|it| TracePacket::decode(&it[..]).is_ok()))
 }
 
 /// The packets of a trace, decompressed and decoded.
 pub struct PacketReader<R> {
-    frames: Frames<R>,
-    decompressed: Frames<VecDeque<u8>>,
+    raw_packets: RawPackets<R>,
+    decompressed: RawPackets<VecDeque<u8>>,
 }
 
 impl<R: BufRead> PacketReader<R> {
     pub fn new(input: R) -> Self {
-        Self { frames: Frames::new(input), decompressed: Frames::new(VecDeque::new()) }
+        Self { raw_packets: RawPackets::new(input), decompressed: RawPackets::new(VecDeque::new()) }
     }
 
     pub fn is_truncated(&self) -> bool {
-        self.frames.is_truncated
+        self.raw_packets.is_truncated
     }
 
     pub fn next(&mut self) -> Result<Option<TracePacket>, ReadError> {
@@ -137,7 +137,7 @@ impl<R: BufRead> PacketReader<R> {
     /// The bytes also have the fields that our schema lacks.
     pub fn next_with_bytes(&mut self) -> Result<Option<(TracePacket, Vec<u8>)>, ReadError> {
         loop {
-            let offset = self.frames.offset;
+            let offset = self.raw_packets.offset;
             let damaged = |cause: &'static str| ReadError::Damaged { offset, cause };
             let decode = |bytes: Vec<u8>| {
                 let packet = TracePacket::decode(&bytes[..])
@@ -153,7 +153,7 @@ impl<R: BufRead> PacketReader<R> {
             } else if self.decompressed.is_truncated {
                 return Err(damaged("a compressed packet ends within a packet"));
             }
-            let Some((packet, bytes)) = self.frames.next()?.map(decode).transpose()? else {
+            let Some((packet, bytes)) = self.raw_packets.next()?.map(decode).transpose()? else {
                 return Ok(None);
             };
             let content = if !packet.compressed_packets.is_empty() {
@@ -165,7 +165,7 @@ impl<R: BufRead> PacketReader<R> {
             };
             let content =
                 content.ok_or(damaged("a packet cannot be decompressed to under 256 MB"))?;
-            self.decompressed = Frames::new(content.into());
+            self.decompressed = RawPackets::new(content.into());
         }
     }
 }
@@ -178,7 +178,7 @@ fn decompress(decoder: impl Read) -> Option<Vec<u8>> {
 
 #[test]
 fn half_a_packet_inside_a_whole_one_is_refused() {
-    let mut packets = Packets::new(Vec::new());
+    let mut packets = PacketWriter::new(Vec::new());
     packets.chunk.extend([PACKET_KEY, 0, PACKET_KEY, 5, 0]);
     packets.flush().unwrap();
     let mut reader = PacketReader::new(&packets.out[..]);

@@ -3,11 +3,11 @@ use std::io::{BufRead, Seek};
 
 use foldhash::{HashMap, HashSet};
 
-use super::definitions::{Code, Definitions};
+use super::incremental_state::{IncrementalState, TraceImages};
 use super::packets::PacketReader;
 use super::schema::{self, PerfSample, TracePacket};
 use super::skipped::{Skipped, Skips};
-use super::vocabulary::{self, text};
+use super::translate::{self, text};
 use crate::{
     Change, Clock, Clocks, Cut, Event, EventType, Header, Loss, OffCpu, Process, ReadError, Reader,
     Sample, Shared, Stack, Thread, Verdict,
@@ -28,7 +28,7 @@ struct Decoder {
     snapshots: Vec<Clocks>,
     /// Only those that hold samples.
     sequences: HashMap<u32, Sequence>,
-    code: Code,
+    trace: TraceImages,
     processes: HashMap<u32, Shared<Process>>,
     threads: HashMap<u32, Shared<Thread>>,
     /// How each thread's latest slice off the CPU stands, by tid.
@@ -44,22 +44,20 @@ struct Sequence {
     event: usize,
     /// Of packets that name none, by Perfetto's number.
     clock_id: u32,
-    definitions: Definitions,
+    state: IncrementalState,
     /// The latest running total, by CPU.
     totals: HashMap<u32, u64>,
 }
 
 fn event_type(packet: &TracePacket) -> Option<EventType> {
     let defaults = packet.trace_packet_defaults.as_ref()?.perf_sample_defaults.as_ref()?;
-    defaults.timebase.as_ref().map(vocabulary::event_type)
+    defaults.timebase.as_ref().map(translate::event_type)
 }
 
 fn clocks(packet: &TracePacket) -> Option<Clocks> {
     let snapshot = packet.clock_snapshot.as_ref()?;
     let read = |clock: Clock| {
-        Some(
-            snapshot.clocks.iter().find(|it| it.clock_id == vocabulary::clock_id(clock))?.timestamp,
-        )
+        Some(snapshot.clocks.iter().find(|it| it.clock_id == translate::clock_id(clock))?.timestamp)
     };
     read(Clock::Monotonic).and(read(Clock::Boottime))?;
     Some(Clocks::from_fn(|clock| read(clock).unwrap_or(0)))
@@ -69,11 +67,11 @@ impl<R: BufRead + Seek> PerfettoReader<R> {
     /// Reads the whole trace once, because sampling sessions and names may come anywhere in it.
     /// If there is none, the header has no events.
     pub fn open(mut input: R) -> Result<Self, ReadError> {
-        let (mut survey, mut decoder) = (PacketReader::new(&mut input), Decoder::default());
-        while let Some(packet) = survey.next()? {
-            decoder.note(packet);
+        let (mut first_pass, mut decoder) = (PacketReader::new(&mut input), Decoder::default());
+        while let Some(packet) = first_pass.next()? {
+            decoder.scan_packet(packet);
         }
-        decoder.end_survey();
+        decoder.end_first_pass();
         input.rewind()?;
         Ok(Self { packets: PacketReader::new(input), decoder })
     }
@@ -104,30 +102,30 @@ impl<R: BufRead + Seek> PerfettoReader<R> {
 
 impl Decoder {
     /// Takes from a packet what must be known before the first sample.
-    fn note(&mut self, packet: TracePacket) {
+    fn scan_packet(&mut self, packet: TracePacket) {
         self.snapshots.extend(clocks(&packet));
         if let Some(event) = event_type(&packet) {
             let (id, event) = (packet.trusted_packet_sequence_id, self.header.add_event(&event));
             let clock_id = packet.trace_packet_defaults.map_or(0, |it| it.timestamp_clock_id);
-            self.header.is_imported |= id < vocabulary::OWN_SEQUENCES.start;
+            self.header.is_imported |= id < translate::OWN_SEQUENCES.start;
             self.sequences.insert(id, Sequence { event, clock_id, ..Sequence::default() });
         }
-        if packet.trusted_packet_sequence_id < vocabulary::OWN_SEQUENCES.start {
+        if packet.trusted_packet_sequence_id < translate::OWN_SEQUENCES.start {
             packet.perf_sample.iter().for_each(|sample| self.skips.add(sample));
         }
-        packet.module_symbols.into_iter().for_each(|module| self.code.late_lines.add(*module));
+        packet.module_symbols.into_iter().for_each(|module| self.trace.symbols.add(*module));
         packet
             .system_info
             .into_iter()
-            .for_each(|it| vocabulary::describe_system(*it, &mut self.header));
+            .for_each(|it| translate::describe_system(*it, &mut self.header));
         if let Some(attributes) = &packet.trace_attributes {
-            vocabulary::describe_app(attributes, &mut self.header);
+            translate::describe_app(attributes, &mut self.header);
         }
         packet.process_tree.iter().for_each(|tree| self.describe(tree, 0));
         self.ready.clear();
     }
 
-    fn end_survey(&mut self) {
+    fn end_first_pass(&mut self) {
         self.header.start = self.snapshots.first().copied().unwrap_or_default();
         self.boottime_offset = self.header.start.offset(Clock::Boottime);
         self.snapshots.sort_by_key(|clocks| clocks.boottime);
@@ -142,7 +140,7 @@ impl Decoder {
             self.sequences.get(&packet.trusted_packet_sequence_id).map_or(0, |it| it.clock_id);
         let id = if packet.timestamp_clock_id == 0 { usual } else { packet.timestamp_clock_id };
         let mut time = packet.timestamp.unwrap_or(0);
-        if let Some(clock) = Clock::ALL.into_iter().find(|&it| vocabulary::clock_id(it) == id) {
+        if let Some(clock) = Clock::ALL.into_iter().find(|&it| translate::clock_id(it) == id) {
             let later = self.snapshots.partition_point(|it| it.get(clock) <= time);
             let snapshot = self.snapshots.get(later.saturating_sub(1)).copied().unwrap_or_default();
             time = time.wrapping_sub(snapshot.get(clock)).wrapping_add(snapshot.boottime);
@@ -150,7 +148,7 @@ impl Decoder {
         time.wrapping_sub(self.boottime_offset)
     }
 
-    fn take(&mut self, packet: TracePacket) {
+    fn decode_packet(&mut self, packet: TracePacket) {
         if let Some(clocks) = clocks(&packet) {
             self.boottime_offset = clocks.offset(Clock::Boottime);
             self.ready.extend(
@@ -161,7 +159,7 @@ impl Decoder {
         if let Some(tree) = packet.process_tree.as_ref().filter(|_| !self.header.is_imported) {
             self.describe(tree, time);
         }
-        if let Some(event) = packet.track_event.filter(|event| vocabulary::is_ours(event)) {
+        if let Some(event) = packet.track_event.filter(|event| translate::is_ours(event)) {
             self.track_event(&event, time);
         }
         let Some(sequence) = self.sequences.get_mut(&packet.trusted_packet_sequence_id) else {
@@ -170,10 +168,10 @@ impl Decoder {
         if packet.sequence_flags & schema::SEQ_INCREMENTAL_STATE_CLEARED != 0
             || packet.incremental_state_cleared
         {
-            sequence.definitions = Definitions::default();
+            sequence.state = IncrementalState::default();
         }
         if let Some(data) = packet.interned_data {
-            sequence.definitions.add(*data, &mut self.code);
+            sequence.state.add(*data, &mut self.trace);
         }
         let (id, Some(sample)) = (packet.trusted_packet_sequence_id, packet.perf_sample) else {
             return;
@@ -181,7 +179,7 @@ impl Decoder {
         let loss = |loss: Loss| Event::Loss { time, cpu: sample.cpu, loss };
         let event = match sample {
             PerfSample { callstack_iid: 1.., .. } => Event::Sample(self.sample(id, &sample, time)),
-            _ if id >= vocabulary::OWN_SEQUENCES.start => return, // a mark says it too
+            _ if id >= translate::OWN_SEQUENCES.start => return, // a mark says it too
             PerfSample { kernel_records_lost: count @ 1.., .. } => loss(Loss::RingFull(count)),
             _ if self.skips.is_lost(&sample) => loss(Loss::Shed(1)),
             _ => return,
@@ -191,7 +189,7 @@ impl Decoder {
 
     fn describe(&mut self, tree: &schema::ProcessTree, time: u64) {
         let processes =
-            tree.processes.iter().map(|entry| (entry.pid, Shared::new(vocabulary::process(entry))));
+            tree.processes.iter().map(|entry| (entry.pid, Shared::new(translate::process(entry))));
         self.processes.extend(processes);
 
         for entry in &tree.threads {
@@ -222,7 +220,7 @@ impl Decoder {
 
     fn track_event(&mut self, event: &schema::TrackEvent, time: u64) {
         let Some(ids) = &event.legacy_event else {
-            return self.ready.extend(vocabulary::loss(event).map(|(cpu, loss)| Event::Loss {
+            return self.ready.extend(translate::loss(event).map(|(cpu, loss)| Event::Loss {
                 time,
                 cpu,
                 loss,
@@ -238,7 +236,7 @@ impl Decoder {
         let state = self.off_cpu.entry(ids.tid_override).or_insert(preempted);
         state.continues = event.r#type == schema::TYPE_SLICE_BEGIN;
         if state.continues {
-            state.preempted = event.name == vocabulary::off_cpu_name(preempted).as_bytes();
+            state.preempted = event.name == translate::off_cpu_name(preempted).as_bytes();
         }
     }
 
@@ -252,9 +250,8 @@ impl Decoder {
             });
         }
         let sequence = self.sequences.entry(id).or_default();
-        let stack = sequence
-            .definitions
-            .stack(sample.callstack_iid, vocabulary::verdict(sample.unwind_error));
+        let stack =
+            sequence.state.stack(sample.callstack_iid, translate::verdict(sample.unwind_error));
         let stack = stack.unwrap_or_else(|| {
             Shared::new(Stack {
                 verdict: Verdict::Cut(Cut::StackUnreadable),
@@ -264,7 +261,7 @@ impl Decoder {
         let (total, event) =
             (sample.timebase_count.unwrap_or(0), &self.header.events[sequence.event]);
         // traced_perf's totals also grow with the samples of processes that it leaves out.
-        let period = if id >= vocabulary::OWN_SEQUENCES.start {
+        let period = if id >= translate::OWN_SEQUENCES.start {
             total.saturating_sub(sequence.totals.insert(sample.cpu, total).unwrap_or(0))
         } else {
             event.usual_period()
@@ -285,7 +282,7 @@ impl<R: BufRead + Seek> Reader for PerfettoReader<R> {
         while self.decoder.ready.is_empty()
             && let Some(packet) = self.packets.next()?
         {
-            self.decoder.take(packet);
+            self.decoder.decode_packet(packet);
         }
         Ok(self.decoder.ready.pop_front())
     }

@@ -3,9 +3,9 @@ use std::io::{self, Write};
 use foldhash::{HashMap, HashSet};
 
 use super::interning::Interner;
-use super::packets::Packets;
+use super::packets::PacketWriter;
 use super::schema::{self, PerfSample, TracePacket};
-use super::vocabulary;
+use super::translate;
 use crate::{
     Change, Clock, Clocks, Event, Frame, Header, Loss, OffCpu, Sample, Shared, Thread, Writer,
 };
@@ -15,7 +15,7 @@ const BYTES_PER_INTERNED: usize = 48;
 
 /// Writes a Perfetto trace. After each flush, the output is a complete one.
 pub struct PerfettoWriter<W> {
-    packets: Packets<W>,
+    packets: PacketWriter<W>,
     /// One for each event, since Perfetto takes a sequence as a profiling session.
     sequences: Vec<Sequence>,
     /// The sequence of all packets that belong to no event.
@@ -41,7 +41,11 @@ struct Sequence {
 }
 
 impl Sequence {
-    fn write_lines(&mut self, packets: &mut Packets<impl Write>, timestamp: u64) -> io::Result<()> {
+    fn write_lines(
+        &mut self,
+        packets: &mut PacketWriter<impl Write>,
+        timestamp: u64,
+    ) -> io::Result<()> {
         self.interner.lines.take().into_iter().try_for_each(|module| {
             let module_symbols = Some(Box::new(module));
             packets.push(&TracePacket { module_symbols, ..packet(self.id, timestamp) })
@@ -75,13 +79,13 @@ fn packet(sequence: u32, timestamp: u64) -> TracePacket {
 impl<W: Write> PerfettoWriter<W> {
     /// Starts a trace, and will use about `memory` bytes at most to remember what is in it.
     pub fn new(out: W, header: &Header, memory: usize) -> io::Result<Self> {
-        let common_sequence = fastrand::u32(vocabulary::OWN_SEQUENCES);
+        let common_sequence = fastrand::u32(translate::OWN_SEQUENCES);
         let sequences = header.events.iter().zip(common_sequence + 1..).map(|(event, id)| {
             let (interner, totals) = Default::default();
-            Sequence { id, timebase: vocabulary::timebase(event), interner, totals }
+            Sequence { id, timebase: translate::timebase(event), interner, totals }
         });
         let mut writer = Self {
-            packets: Packets::new(out),
+            packets: PacketWriter::new(out),
             sequences: sequences.collect(),
             common_sequence,
             boottime_offset: 0,
@@ -94,10 +98,10 @@ impl<W: Write> PerfettoWriter<W> {
         writer.set_clocks(&header.start)?;
         writer.packets.push(&TracePacket {
             sequence_flags: schema::SEQ_INCREMENTAL_STATE_CLEARED,
-            system_info: Some(Box::new(vocabulary::system_info(header))),
+            system_info: Some(Box::new(translate::system_info(header))),
             ..packet(common_sequence, header.start.boottime)
         })?;
-        if let Some(attributes) = vocabulary::attributes(header) {
+        if let Some(attributes) = translate::attributes(header) {
             writer.packets.push(&TracePacket {
                 trace_attributes: Some(Box::new(attributes)),
                 ..packet(common_sequence, header.start.boottime)
@@ -116,7 +120,7 @@ impl<W: Write> PerfettoWriter<W> {
 
     fn set_clocks(&mut self, now: &Clocks) -> io::Result<()> {
         self.boottime_offset = now.offset(Clock::Boottime);
-        let clocks = Clock::ALL.map(|it| (vocabulary::clock_id(it), now.get(it)));
+        let clocks = Clock::ALL.map(|it| (translate::clock_id(it), now.get(it)));
         // Perfetto wants snapshots of one set of clocks in order. With a clock of this trace's own
         // in the set, an earlier trace may follow it.
         let clocks = clocks.into_iter().chain([(self.common_sequence, now.boottime)]);
@@ -133,7 +137,7 @@ impl<W: Write> PerfettoWriter<W> {
         }
         let process = &thread.process;
         let tree = schema::ProcessTree {
-            processes: vec![vocabulary::process_entry(process)],
+            processes: vec![translate::process_entry(process)],
             threads: vec![schema::Thread {
                 tid: thread.tid,
                 name: thread.name.clone().into(),
@@ -168,7 +172,7 @@ impl<W: Write> PerfettoWriter<W> {
             cpu_mode: if in_kernel { schema::MODE_KERNEL } else { schema::MODE_USER },
             callstack_iid,
             timebase_count: Some(*total),
-            unwind_error: vocabulary::unwind_error(sample.stack.verdict),
+            unwind_error: translate::unwind_error(sample.stack.verdict),
             ..PerfSample::default()
         };
         self.packets.push(&TracePacket {
@@ -181,10 +185,10 @@ impl<W: Write> PerfettoWriter<W> {
 
     /// Perfetto takes symbols for frames that it does not have as errors.
     fn name_frames(&mut self, time: u64, frames: &[Frame]) -> io::Result<()> {
-        let mut lacked_name = |frame: &&Frame| {
-            self.sequences.iter_mut().fold(false, |any, it| it.interner.lacked_name(frame) | any)
+        let mut take_unnamed = |frame: &&Frame| {
+            self.sequences.iter_mut().fold(false, |any, it| it.interner.take_unnamed(frame) | any)
         };
-        let frames: Vec<_> = frames.iter().filter(&mut lacked_name).collect();
+        let frames: Vec<_> = frames.iter().filter(&mut take_unnamed).collect();
         for frames in frames.chunks(1000) {
             let symbols = frames.iter().map(|frame| schema::AddressSymbols {
                 address: frame.address,
@@ -216,12 +220,12 @@ impl<W: Write> PerfettoWriter<W> {
         if self.off_cpu.insert(ids) {
             self.track_event(
                 sample.time,
-                vocabulary::slice(ids, Some(vocabulary::off_cpu_name(off_cpu))),
+                translate::slice(ids, Some(translate::off_cpu_name(off_cpu))),
             )?;
         }
         if !off_cpu.continues {
             self.off_cpu.remove(&ids);
-            self.track_event(sample.end(), vocabulary::slice(ids, None))?;
+            self.track_event(sample.end(), translate::slice(ids, None))?;
         }
         Ok(())
     }
@@ -235,7 +239,7 @@ impl<W: Write> PerfettoWriter<W> {
             self.packets
                 .push(&TracePacket { track_descriptor: Some(Box::new(track)), ..packet })?;
         }
-        self.track_event(time, vocabulary::loss_mark(uuid, cpu, loss))?;
+        self.track_event(time, translate::loss_mark(uuid, cpu, loss))?;
         let (Loss::RingFull(count @ 1..) | Loss::Shed(count @ 1..)) = loss else { return Ok(()) };
         let sequence = self.sequences.first().ok_or(io::ErrorKind::InvalidInput)?;
         self.packets.push(&TracePacket {
@@ -260,7 +264,7 @@ impl<W: Write> Writer for PerfettoWriter<W> {
             Event::Marker { thread, name, span, .. } => {
                 let (ids, length) =
                     ((thread.process.pid, thread.tid), span.end.saturating_sub(span.start));
-                self.track_event(span.start, vocabulary::marker(ids, name, length))
+                self.track_event(span.start, translate::marker(ids, name, length))
             }
             Event::Clocks(clocks) => self.set_clocks(clocks),
         }

@@ -1,8 +1,8 @@
 //! pprof's profiles.
 
-mod columns;
 mod labels;
 mod reader;
+mod sample_types;
 mod schema;
 mod tables;
 mod writer;

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use prost::Message;
 
-use super::columns::{self, Column, Pair};
-use super::schema::{self, Flaw};
+use super::sample_types::{self, SampleType, ValueIndexes};
+use super::schema::{self, FieldError};
 use super::{SIGNATURE, key, labels};
-use crate::rebuilt::{self, Budget};
+use crate::decode_limits::{self, DecodeBudget};
 use crate::{
-    Event, Frame, Header, ImageKind, Inventor, Label, Line, Mapping, OffCpu, Rate, ReadError,
-    Reader, Sample, Shared, Source, Thread,
+    Event, Frame, Header, ImageKind, Label, Line, Mapping, OffCpu, Rate, ReadError, Reader, Sample,
+    Shared, Source, Synthesizer, Thread, synthetic,
 };
 
 const MAX_SAMPLE_TYPES: usize = 256;
@@ -31,7 +31,9 @@ pub fn recognizes(start: &[u8]) -> bool {
         let (key, content) = match schema::field(start, offset) {
             Ok(field) => field,
             // Some programs write the sample types last.
-            Err(flaw) => return flaw == Flaw::Cut && (types.min(others) > 0 || others > 1000),
+            Err(error) => {
+                return error == FieldError::Truncated && (types.min(others) > 0 || others > 1000);
+            }
         };
         offset = content.end;
         if key != schema::SAMPLE_TYPE {
@@ -47,10 +49,10 @@ pub fn recognizes(start: &[u8]) -> bool {
 
 /// Starts reading.
 pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
-    let mut reader = PprofReader { file: rebuilt::read_whole(source)?, ..Default::default() };
-    let profile = reader.survey()?;
+    let mut reader = PprofReader { file: decode_limits::read_whole(source)?, ..Default::default() };
+    let profile = reader.first_pass()?;
     reader.describe(&profile)?;
-    reader.rebuild_frames(&profile)?;
+    reader.build_frames(&profile)?;
     Ok(Box::new(reader))
 }
 
@@ -63,20 +65,20 @@ struct PprofReader {
     rows: VecDeque<Range<usize>>,
     /// What is left of the last one.
     waiting: VecDeque<Sample>,
-    column_count: usize,
+    sample_type_count: usize,
     /// One for each event.
-    pairs: Vec<Pair>,
+    value_indexes: Vec<ValueIndexes>,
     /// By location.
     frames: HashMap<u64, Shared<Frame>>,
-    owners: HashMap<Vec<schema::Label>, Owner>,
-    inventor: Inventor,
-    budget: Budget,
+    label_sets: HashMap<Vec<schema::Label>, LabelSet>,
+    synthesizer: Synthesizer,
+    budget: DecodeBudget,
     is_truncated: bool,
 }
 
 /// What a set of labels says.
 #[derive(Clone)]
-struct Owner {
+struct LabelSet {
     thread: Shared<Thread>,
     labels: Option<Shared<Vec<Label>>>,
     off_cpu: OffCpu,
@@ -88,13 +90,13 @@ fn damaged(offset: usize, cause: &'static str) -> ReadError {
 
 impl PprofReader {
     /// Finds the samples and the strings, and decodes the rest.
-    fn survey(&mut self) -> Result<schema::Profile, ReadError> {
+    fn first_pass(&mut self) -> Result<schema::Profile, ReadError> {
         let (mut profile, mut offset) = (schema::Profile::default(), 0);
         while offset < self.file.len() {
             let (key, content) = match schema::field(&self.file, offset) {
                 Ok(field) => field,
-                Err(Flaw::Cut) => break,
-                Err(Flaw::Foreign) => return Err(damaged(offset, "pprof has no such field")),
+                Err(FieldError::Truncated) => break,
+                Err(FieldError::Invalid) => return Err(damaged(offset, "pprof has no such field")),
             };
             let (end, size) = (content.end, content.len());
             match key {
@@ -140,29 +142,29 @@ impl PprofReader {
         self.budget.copy(&self.text(index)?)
     }
 
-    fn column(&mut self, entry: &schema::ValueType) -> Result<Column, ReadError> {
-        Ok(Column { name: self.copy(entry.name)?, unit: self.copy(entry.unit)? })
+    fn sample_type(&mut self, entry: &schema::ValueType) -> Result<SampleType, ReadError> {
+        Ok(SampleType { name: self.copy(entry.name)?, unit: self.copy(entry.unit)? })
     }
 
     fn describe(&mut self, profile: &schema::Profile) -> Result<(), ReadError> {
-        self.column_count = profile.sample_types.len();
+        self.sample_type_count = profile.sample_types.len();
         if self.is_truncated && (self.rows.is_empty() || self.strings.len() < 3) {
             let cause = "it is cut short before its samples or its names; try another copy of it";
             return Err(ReadError::Invalid(cause.to_owned()));
-        } else if !(1..=MAX_SAMPLE_TYPES).contains(&self.column_count) {
+        } else if !(1..=MAX_SAMPLE_TYPES).contains(&self.sample_type_count) {
             return Err(ReadError::Invalid(format!(
                 "it has {} sample types, and must have 1 to {MAX_SAMPLE_TYPES}; try another copy of it",
-                self.column_count
+                self.sample_type_count
             )));
         }
-        let columns = profile.sample_types.iter().map(|it| self.column(it));
-        let columns = columns.collect::<Result<Vec<_>, _>>()?;
-        let period_type = self.column(&profile.period_type.unwrap_or_default())?;
+        let sample_types = profile.sample_types.iter().map(|it| self.sample_type(it));
+        let sample_types = sample_types.collect::<Result<Vec<_>, _>>()?;
+        let period_type = self.sample_type(&profile.period_type.unwrap_or_default())?;
         let default = self.copy(profile.default_sample_type)?;
-        self.pairs = columns::events_of(&columns, &default);
-        for column in self.pairs.iter().map(|pair| &columns[pair.period]) {
-            let mut event = column.event();
-            if *column == period_type && profile.period > 0 {
+        self.value_indexes = sample_types::events_of(&sample_types, &default);
+        for sample_type in self.value_indexes.iter().map(|indexes| &sample_types[indexes.period]) {
+            let mut event = sample_type.event();
+            if *sample_type == period_type && profile.period > 0 {
                 event.rate = Rate::Period(profile.period);
             }
             self.header.events.push(event);
@@ -170,7 +172,10 @@ impl PprofReader {
         let comments = profile.comments.iter().map(|&it| self.copy(it));
         let comments = comments.collect::<Result<Vec<_>, _>>()?;
         let metadata = [
-            (key::SAMPLE_TYPES, columns.iter().map(Column::title).collect::<Vec<_>>().join("\n")),
+            (
+                key::SAMPLE_TYPES,
+                sample_types.iter().map(SampleType::title).collect::<Vec<_>>().join("\n"),
+            ),
             (key::DEFAULT_TYPE, default),
             (key::PERIOD_TYPE, period_type.name),
             (key::PERIOD_UNIT, period_type.unit),
@@ -189,14 +194,14 @@ impl PprofReader {
         Ok(())
     }
 
-    fn rebuild_frames(&mut self, profile: &schema::Profile) -> Result<(), ReadError> {
+    fn build_frames(&mut self, profile: &schema::Profile) -> Result<(), ReadError> {
         let (mut images, mut mappings) = (HashMap::default(), HashMap::default());
         // The last stands for no mapping.
         for entry in profile.mappings.iter().chain([&schema::Mapping::default()]) {
             let (path, build_id) = (self.copy(entry.path)?, self.copy(entry.build_id)?);
             let image = images.entry((entry.path, entry.build_id)).or_insert_with(|| {
-                let path = if path.is_empty() { Inventor::NO_LIBRARY } else { &path };
-                rebuilt::image(path, hex::decode(&build_id).unwrap_or_default())
+                let path = if path.is_empty() { Synthesizer::NO_LIBRARY } else { &path };
+                synthetic::image_from_path(path, hex::decode(&build_id).unwrap_or_default())
             });
             let schema::Mapping { id, start, end, file_offset, .. } = *entry;
             // Only the image's program headers could tell better.
@@ -249,18 +254,18 @@ impl PprofReader {
             lines.clear();
         }
         Ok(match name {
-            None if mapping.image.path == Inventor::NO_LIBRARY => {
+            None if mapping.image.path == Synthesizer::NO_LIBRARY => {
                 Shared::new(Frame::new(address, None, None))
             }
             Some(name) if address == 0 => {
-                self.inventor.frame_with_lines(&mapping.image.path, &name, &lines)
+                self.synthesizer.frame_with_lines(&mapping.image.path, &name, &lines)
             }
-            name => rebuilt::frame(address, mapping, name, lines.into()),
+            name => synthetic::frame_at(address, mapping, name, lines.into()),
         })
     }
 
-    fn owner(&mut self, entries: Vec<schema::Label>) -> Result<Owner, ReadError> {
-        if let Some(known) = self.owners.get(&entries) {
+    fn label_set(&mut self, entries: Vec<schema::Label>) -> Result<LabelSet, ReadError> {
+        if let Some(known) = self.label_sets.get(&entries) {
             return Ok(known.clone());
         }
         self.budget.spend(entries.len() * (size_of::<schema::Label>() + size_of::<Label>()))?;
@@ -272,22 +277,22 @@ impl PprofReader {
             })
         });
         let labels = labels.collect::<Result<Vec<_>, ReadError>>()?;
-        let owner = Owner {
+        let label_set = LabelSet {
             thread: labels::thread(&labels),
             off_cpu: labels::off_cpu(&labels),
             labels: (!labels.is_empty()).then(|| Shared::new(labels)),
         };
-        Ok(self.owners.entry(entries).or_insert(owner).clone())
+        Ok(self.label_sets.entry(entries).or_insert(label_set).clone())
     }
 
     fn read_row(&mut self, place: Range<usize>) -> Result<(), ReadError> {
         let offset = place.start;
         let row = schema::Sample::decode(&self.file[place])
             .map_err(|_| damaged(offset, "a sample cannot be decoded"))?;
-        if row.values.len() != self.column_count {
+        if row.values.len() != self.sample_type_count {
             return Err(damaged(offset, "a sample does not have one value of each type"));
         } else if row.values.iter().any(|&value| value < 0) {
-            return Err(rebuilt::negative(&format!("the sample at byte {offset}")));
+            return Err(ReadError::negative_value(&format!("the sample at byte {offset}")));
         }
         let frames = row.locations.iter().map(|id| match self.frames.get(id) {
             Some(frame) => Ok(frame.clone()),
@@ -298,12 +303,14 @@ impl PprofReader {
         if functions > MAX_STACK_FUNCTIONS {
             return Err(damaged(offset, "a stack has more than a million frames"));
         }
-        let stack = self.inventor.stack(&frames);
-        let owner = self.owner(row.labels)?;
-        for (index, (pair, event)) in self.pairs.iter().zip(&self.header.events).enumerate() {
-            let period = row.values[pair.period] as u64;
-            let count = match (pair.count, event.rate) {
-                (Some(column), _) => row.values[column] as u64,
+        let stack = self.synthesizer.stack(&frames);
+        let label_set = self.label_set(row.labels)?;
+        for (index, (indexes, event)) in
+            self.value_indexes.iter().zip(&self.header.events).enumerate()
+        {
+            let period = row.values[indexes.period] as u64;
+            let count = match (indexes.count, event.rate) {
+                (Some(sample_type), _) => row.values[sample_type] as u64,
                 _ if event.is_off_cpu() => 0,
                 (None, Rate::Period(1)) if event.is_clock() => period / USUAL_PERIOD,
                 (None, Rate::Period(each)) if event.is_clock() => period / each,
@@ -312,9 +319,9 @@ impl PprofReader {
             if period > 0 || count > 0 {
                 self.waiting.push_back(Sample {
                     count: count.max(1),
-                    labels: owner.labels.clone(),
-                    off_cpu: event.is_off_cpu().then_some(owner.off_cpu),
-                    ..Sample::new(0, 0, index, period, owner.thread.clone(), stack.clone())
+                    labels: label_set.labels.clone(),
+                    off_cpu: event.is_off_cpu().then_some(label_set.off_cpu),
+                    ..Sample::new(0, 0, index, period, label_set.thread.clone(), stack.clone())
                 });
             }
         }
@@ -376,7 +383,7 @@ mod tests {
         let mut file = vec![schema::SAMPLE];
         prost::encode_length_delimiter(MAX_ENTRY_SIZE + 1, &mut file).unwrap();
         file.extend(vec![0; MAX_ENTRY_SIZE + 1]);
-        let error = PprofReader { file, ..Default::default() }.survey().unwrap_err();
+        let error = PprofReader { file, ..Default::default() }.first_pass().unwrap_err();
         assert!(error.to_string().contains("larger than 16 MB"));
     }
 
@@ -385,18 +392,18 @@ mod tests {
         let events = vec![EventType::imported("cpu", "nanoseconds"), EventType::off_cpu()];
         let header = Header { events, ..Header::default() };
         let mut writer = PprofWriter::new(Vec::new(), &header, Roots::default());
-        let mut inventor = Inventor::default();
-        let frames = ["leaf", "middle", "main"].map(|name| inventor.frame("/bin/app", name));
+        let mut synthesizer = Synthesizer::default();
+        let frames = ["leaf", "middle", "main"].map(|name| synthesizer.frame("/bin/app", name));
         for index in 0..3 {
             let (thread, stack) =
-                (inventor.thread(1, "a", 2, "b"), inventor.stack(&frames[index..]));
+                (synthesizer.thread(1, "a", 2, "b"), synthesizer.stack(&frames[index..]));
             writer.write(&Event::Sample(Sample::new(0, 0, index % 2, 9, thread, stack))).unwrap();
         }
         writer.finish().unwrap();
         let mut file = Vec::new();
         flate2::read::GzDecoder::new(&writer.into_inner()[..]).read_to_end(&mut file).unwrap();
         assert!(recognizes(&file));
-        let read = rebuilt::read_damaged(&file, &Vec::from_iter(0..=255), open);
+        let read = crate::damage::read_damaged(&file, &Vec::from_iter(0..=255), open);
         assert!((100..1900).contains(&read), "{read}");
     }
 }

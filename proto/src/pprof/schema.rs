@@ -131,27 +131,30 @@ pub struct Function {
 
 /// Why no field could be had.
 #[derive(PartialEq, Eq)]
-pub enum Flaw {
-    Cut,
-    Foreign,
+pub enum FieldError {
+    /// The file ends inside the field.
+    Truncated,
+    /// The bytes are not a field of pprof's `Profile`.
+    Invalid,
 }
 
 /// The first byte of the profile's field at `offset`, and where its content lies.
-pub fn field(file: &[u8], offset: usize) -> Result<(u8, Range<usize>), Flaw> {
-    let (&key, rest) = file.get(offset..).and_then(<[u8]>::split_first).ok_or(Flaw::Cut)?;
+pub fn field(file: &[u8], offset: usize) -> Result<(u8, Range<usize>), FieldError> {
+    let (&key, rest) =
+        file.get(offset..).and_then(<[u8]>::split_first).ok_or(FieldError::Truncated)?;
     let is_delimited = match (key >> 3, key & 7) {
         (1..=6 | 11 | 13, DELIMITED) => true,
         (7..=10 | 12..=15, 0) => false,
-        _ => return Err(Flaw::Foreign),
+        _ => return Err(FieldError::Invalid),
     };
     let Some(last) = rest.iter().take(10).position(|byte| byte & 0x80 == 0) else {
-        return Err(if rest.len() < 10 { Flaw::Cut } else { Flaw::Foreign });
+        return Err(if rest.len() < 10 { FieldError::Truncated } else { FieldError::Invalid });
     };
     let start = offset + last + 2;
     if !is_delimited {
         return Ok((key, offset + 1..start));
     }
-    let length = prost::decode_length_delimiter(rest).map_err(|_| Flaw::Foreign)?;
+    let length = prost::decode_length_delimiter(rest).map_err(|_| FieldError::Invalid)?;
     let end = start.checked_add(length).filter(|&end| end <= file.len());
-    Ok((key, start..end.ok_or(Flaw::Cut)?))
+    Ok((key, start..end.ok_or(FieldError::Truncated)?))
 }

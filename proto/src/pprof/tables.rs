@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::schema;
-use crate::{Frame, ImageKind, Inventor, Label, Mapping, Shared};
+use crate::{Frame, ImageKind, Label, Mapping, Shared, Synthesizer};
 
 /// Gives equal things the same id, in the order of their first use.
 #[derive(Default)]
@@ -15,7 +15,7 @@ pub struct Tables {
     /// Each with its rank. pprof takes the first in the file for the program.
     mappings: Vec<((bool, u64), schema::Mapping)>,
     /// By path, build id, start and offset.
-    mapping_places: HashMap<[u64; 4], usize>,
+    mapping_indexes: HashMap<[u64; 4], usize>,
     /// The keys have no ids.
     locations: HashMap<schema::Location, u64>,
 }
@@ -55,7 +55,7 @@ impl Tables {
         // Generated code has a mapping for each address, and one entry is widened to hold them all.
         let [start_key, offset_key] =
             if end.wrapping_sub(start) == 1 { [0, 0] } else { [start, file_offset] };
-        let place = self.mapping_places.entry([path, build_id, start_key, offset_key]);
+        let place = self.mapping_indexes.entry([path, build_id, start_key, offset_key]);
         let place = *place.or_insert_with(|| {
             let name = image.file_name();
             let is_library =
@@ -105,7 +105,7 @@ impl Tables {
             location.lines.push(self.line(name, file, number));
         }
         match &frame.mapping {
-            Some(mapping) if mapping.image.path != Inventor::NO_LIBRARY => {
+            Some(mapping) if mapping.image.path != Synthesizer::NO_LIBRARY => {
                 // pprof seeks names for a mapping that has none, and would replace those that it has.
                 let entry = self.mapping(mapping);
                 entry.has_functions |= frame.is_named();

@@ -8,13 +8,13 @@ use flate2::write::GzEncoder;
 use foldhash::HashMap;
 use prost::Message;
 
-use super::columns::{self, Column, Pair};
+use super::sample_types::{self, SampleType, ValueIndexes};
 use super::tables::Tables;
 use super::{SIGNATURE, key, labels, schema};
 use crate::{Event, EventType, Header, Loss, Sample, Shared, Stack, Thread, Writer};
 
 /// Past this many shortcuts, all are forgotten: readers keep making new identities.
-const MAX_SHORTCUTS: usize = 1 << 20;
+const MAX_CACHED: usize = 1 << 20;
 
 /// Frames for the process and the thread at the root of each stack, as instrumentsToPprof has them.
 #[derive(Clone, Debug, Default)]
@@ -52,17 +52,17 @@ pub struct PprofWriter<W> {
     out: W,
     header: Header,
     roots: Roots,
-    columns: Vec<Column>,
+    sample_types: Vec<SampleType>,
     /// One for each event.
-    pairs: Vec<Pair>,
+    value_indexes: Vec<ValueIndexes>,
     tables: Tables,
     /// Where each sample's values start, by its encoded locations and labels.
     rows: HashMap<Box<[u8]>, usize>,
     values: Vec<i64>,
     /// The same, by the ids of its thread, stack and labels, and whether it was preempted.
-    row_shortcuts: HashMap<([u64; 3], Option<bool>), usize>,
+    row_cache: HashMap<([u64; 3], Option<bool>), usize>,
     /// Locations, by the id of their frame.
-    location_shortcuts: HashMap<u64, u64>,
+    location_cache: HashMap<u64, u64>,
     span: Option<Range<u64>>,
     lost: u64,
 }
@@ -70,18 +70,18 @@ pub struct PprofWriter<W> {
 impl<W: Write> PprofWriter<W> {
     /// Writes nothing yet.
     pub fn new(out: W, header: &Header, roots: Roots) -> Self {
-        let (columns, pairs) = columns::for_events(header);
+        let (sample_types, value_indexes) = sample_types::for_events(header);
         Self {
             out,
             header: header.clone(),
             roots,
-            columns,
-            pairs,
+            sample_types,
+            value_indexes,
             tables: Tables::default(),
             rows: HashMap::default(),
             values: Vec::new(),
-            row_shortcuts: HashMap::default(),
-            location_shortcuts: HashMap::default(),
+            row_cache: HashMap::default(),
+            location_cache: HashMap::default(),
             span: None,
             lost: 0,
         }
@@ -96,20 +96,20 @@ impl<W: Write> PprofWriter<W> {
         if sample.count == 0 {
             return Ok(());
         }
-        let pair = *self.pairs.get(sample.event).ok_or(io::ErrorKind::InvalidInput)?;
+        let indexes = *self.value_indexes.get(sample.event).ok_or(io::ErrorKind::InvalidInput)?;
         let ids =
             [sample.thread.id(), sample.stack.id(), sample.labels.as_ref().map_or(0, Shared::id)];
-        let shortcut = (ids, sample.off_cpu.map(|it| it.preempted));
-        let row = self.row_shortcuts.get(&shortcut).copied().unwrap_or_else(|| {
-            if self.row_shortcuts.len().max(self.location_shortcuts.len()) >= MAX_SHORTCUTS {
-                (self.row_shortcuts, self.location_shortcuts) = Default::default();
+        let cache_key = (ids, sample.off_cpu.map(|it| it.preempted));
+        let row = self.row_cache.get(&cache_key).copied().unwrap_or_else(|| {
+            if self.row_cache.len().max(self.location_cache.len()) >= MAX_CACHED {
+                (self.row_cache, self.location_cache) = Default::default();
             }
             let row = self.row(sample);
-            *self.row_shortcuts.entry(shortcut).or_insert(row)
+            *self.row_cache.entry(cache_key).or_insert(row)
         });
-        let counted = pair.count.map(|column| (column, sample.count));
-        for (column, value) in counted.into_iter().chain([(pair.period, sample.period)]) {
-            let total = &mut self.values[row + column];
+        let counted = indexes.count.map(|sample_type| (sample_type, sample.count));
+        for (sample_type, value) in counted.into_iter().chain([(indexes.period, sample.period)]) {
+            let total = &mut self.values[row + sample_type];
             *total = total.saturating_add_unsigned(value);
         }
         let span = self.span.get_or_insert(sample.time..sample.end());
@@ -120,7 +120,7 @@ impl<W: Write> PprofWriter<W> {
     fn row(&mut self, Sample { thread, stack, labels, off_cpu, .. }: &Sample) -> usize {
         let mut entry = schema::Sample::default();
         for frame in &stack.frames {
-            let known = self.location_shortcuts.entry(frame.id());
+            let known = self.location_cache.entry(frame.id());
             entry.locations.push(*known.or_insert_with(|| self.tables.location(frame)));
         }
         if stack.verdict.is_cut() {
@@ -135,20 +135,21 @@ impl<W: Write> PprofWriter<W> {
         entry.labels = labels.iter().map(|label| self.tables.label(label)).collect();
         *self.rows.entry(entry.encode_to_vec().into()).or_insert_with(|| {
             let start = self.values.len();
-            self.values.resize(start + self.columns.len(), 0);
+            self.values.resize(start + self.sample_types.len(), 0);
             start
         })
     }
 
-    fn value_type(&mut self, column: &Column) -> schema::ValueType {
-        let [name, unit] = [&column.name, &column.unit].map(|it| self.tables.string(it));
+    fn value_type(&mut self, sample_type: &SampleType) -> schema::ValueType {
+        let [name, unit] = [&sample_type.name, &sample_type.unit].map(|it| self.tables.string(it));
         schema::ValueType { name, unit }
     }
 
     /// What describes a recording.
-    fn new_preface(&mut self) -> schema::Profile {
-        let shown = self.pairs.first().map(|pair| self.columns[pair.period].clone());
-        let period_type = shown.map(|column| self.value_type(&column));
+    fn new_metadata(&mut self) -> schema::Profile {
+        let shown =
+            self.value_indexes.first().map(|indexes| self.sample_types[indexes.period].clone());
+        let period_type = shown.map(|sample_type| self.value_type(&sample_type));
         let period = self.header.events.first().map_or(0, EventType::usual_period);
         let lost = (self.lost > 0).then(|| format!("Lost samples: {}", self.lost));
         let comments = [SIGNATURE].into_iter().chain(lost.as_deref());
@@ -164,7 +165,7 @@ impl<W: Write> PprofWriter<W> {
     }
 
     /// What described the pprof file that the samples come from.
-    fn original_preface(&mut self) -> schema::Profile {
+    fn original_metadata(&mut self) -> schema::Profile {
         let value = |key| self.header.value(key).unwrap_or_default();
         let mut string = |key| self.tables.string(value(key));
         let period_type =
@@ -213,9 +214,10 @@ impl<W: Write> Writer for PprofWriter<W> {
     /// The samples go last, so that any start of the file can be read.
     fn finish(&mut self) -> io::Result<()> {
         let is_copy = self.header.value(key::SAMPLE_TYPES).is_some();
-        let mut profile = if is_copy { self.original_preface() } else { self.new_preface() };
+        let mut profile = if is_copy { self.original_metadata() } else { self.new_metadata() };
         profile.time_nanos = self.header.start.realtime;
-        profile.sample_types = self.columns.clone().iter().map(|it| self.value_type(it)).collect();
+        profile.sample_types =
+            self.sample_types.clone().iter().map(|it| self.value_type(it)).collect();
         let strings = std::mem::take(&mut self.tables).finish(&mut profile);
         let mut out = BufWriter::new(GzEncoder::new(&mut self.out, Compression::new(3)));
         out.write_all(&profile.encode_to_vec())?;
@@ -225,7 +227,7 @@ impl<W: Write> Writer for PprofWriter<W> {
         let mut rows: Vec<_> = self.rows.drain().collect();
         rows.sort_unstable_by_key(|row| row.1);
         for (entry, start) in rows {
-            let values = self.values[start..][..self.columns.len()].to_vec();
+            let values = self.values[start..][..self.sample_types.len()].to_vec();
             let values = schema::Sample { values, ..Default::default() }.encode_to_vec();
             write_field(&mut out, schema::SAMPLE, &[&entry, &values])?;
         }

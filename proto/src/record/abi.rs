@@ -58,7 +58,7 @@ pub mod kind {
     pub const SWITCH_CPU_WIDE: u32 = 15;
     pub const KSYMBOL: u32 = 17;
     pub const CGROUP: u32 = 19;
-    pub const DEFERRED_CHAIN: u32 = 22;
+    pub const CALLCHAIN_DEFERRED: u32 = 22;
 }
 
 /// Parts of `perf_event_header.misc`.
@@ -69,12 +69,12 @@ pub mod misc {
     pub const COMM_EXEC: u16 = 1 << 13;
     pub const MMAP_DATA: u16 = 1 << 13;
     pub const SWITCH_OUT: u16 = 1 << 13;
-    pub const FORK_MADE_UP: u16 = 1 << 13;
+    pub const FORK_EXEC: u16 = 1 << 13;
     pub const MMAP_BUILD_ID: u16 = 1 << 14;
     pub const SWITCH_PREEMPTED: u16 = 1 << 14;
     pub const BUILD_ID_SIZE: u16 = 1 << 15;
     /// The samples were not lost, but unwanted.
-    pub const FILTERED: u16 = 1 << 15;
+    pub const LOST_SAMPLES_BPF: u16 = 1 << 15;
 }
 
 /// The markers that divide a call chain.

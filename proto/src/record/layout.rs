@@ -119,7 +119,7 @@ impl Layout {
         let ((pid, tid), time, _) =
             (halves(word(field::TID)?), word(field::TIME)?, word(field::ADDR)?);
         let (id, _) = (word(field::ID)? | identifier, word(field::STREAM_ID)?);
-        let (cpu, note) = halves(word(field::CPU)?);
+        let (cpu, reserved) = halves(word(field::CPU)?);
         let in_kernel = flags & misc::MODE != misc::USER;
         let mut sample = RawSample { ip, in_kernel, ..RawSample::default() };
         if self.has(field::PERIOD) {
@@ -151,7 +151,7 @@ impl Layout {
         };
         sample.user = self.with_stack(user, fields)?;
         sample.cgroup = self.word(field::CGROUP, fields)?;
-        Some(Record { pid, tid, time, cpu, id, note, body: Body::Sample(sample) })
+        Some(Record { pid, tid, time, cpu, id, reserved, body: Body::Sample(sample) })
     }
 
     fn side_band<'a>(&self, kind: u32, flags: u16, payload: &'a [u8]) -> Option<Record<'a>> {
@@ -161,9 +161,9 @@ impl Layout {
         let mut word = |field: u64| self.word(field, &mut trailer);
         let (running, time) = (halves(word(field::TID)?), word(field::TIME)?);
         let (id, _) = (word(field::ID)?, word(field::STREAM_ID)?);
-        let ((cpu, note), id) = (halves(word(field::CPU)?), word(field::IDENTIFIER)? | id);
+        let ((cpu, reserved), id) = (halves(word(field::CPU)?), word(field::IDENTIFIER)? | id);
         let ((pid, tid), body) = subject_and_body(kind, flags, running, Cursor(fields))?;
-        Some(Record { pid, tid, time, cpu, id, note, body })
+        Some(Record { pid, tid, time, cpu, id, reserved, body })
     }
 }
 

@@ -1,20 +1,20 @@
 //! The records of `perf_event_open(2)`, as they lie in a ring or a perf.data file.
 
 mod abi;
-mod choices;
 mod cursor;
 mod layout;
+mod options;
 mod peek;
 
 use std::borrow::Cow;
 
 pub(crate) use abi::{context, kind, misc};
 pub use abi::{field, software, source};
-pub use choices::{CallGraph, MAX_STACK_COPY, parse_cpu_list};
 pub(crate) use cursor::Cursor;
 pub use cursor::Words;
 pub(crate) use layout::is_sample;
 pub use layout::{Layout, Malformed, RECORD_HEADER_SIZE, record_size};
+pub use options::{CallGraph, MAX_STACK_COPY, parse_cpu_list};
 
 /// A decoded record, which borrows from its bytes.
 #[derive(Clone, Debug)]
@@ -30,7 +30,7 @@ pub struct Record<'a> {
     /// The id of the event that wrote it, or 0.
     pub id: u64,
     /// The word beside the CPU, which the kernel leaves 0 and ringtap's files use.
-    pub(crate) note: u32,
+    pub(crate) reserved: u32,
     /// What it says.
     pub body: Body<'a>,
 }

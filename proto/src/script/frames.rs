@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use super::{INLINED, UNKNOWN};
-use crate::{Frame, Image, Inventor, Line, Shared};
+use crate::{Frame, Image, Line, Shared, Synthesizer};
 
 /// The width that perf pads an address to, with the space or tab before it.
 pub const ADDRESS_WIDTH: usize = 17;
@@ -17,7 +17,7 @@ pub fn is_address(word: &str) -> bool {
 
 /// One line of a call chain.
 #[derive(Default)]
-struct Call<'a> {
+struct FrameLine<'a> {
     address: u64,
     function: &'a str,
     file: &'a str,
@@ -45,7 +45,7 @@ fn split_file(text: &str) -> (&str, &str) {
     parts.map_or((text, ""), |(function, file)| (function.trim_end(), file))
 }
 
-impl<'a> Call<'a> {
+impl<'a> FrameLine<'a> {
     fn parse(line: &'a str) -> Self {
         let (address, rest) = line.split_once([' ', '\t']).unwrap_or((line, ""));
         let (function, file) = split_file(rest.trim_start());
@@ -69,7 +69,7 @@ impl<'a> Call<'a> {
     fn library(&self) -> &str {
         match self.file {
             _ if self.address >= KERNEL_START => Image::KERNEL,
-            "" | "unknown" => Inventor::NO_LIBRARY,
+            "" | "unknown" => Synthesizer::NO_LIBRARY,
             file => file,
         }
     }
@@ -82,7 +82,7 @@ impl<'a> Call<'a> {
             return format!("{file}+0x{offset}").into(); // simpleperf's spelling
         }
         match (self.function, self.library()) {
-            ("" | UNKNOWN, Inventor::NO_LIBRARY) => format!("{:#x}", self.address).into(),
+            ("" | UNKNOWN, Synthesizer::NO_LIBRARY) => format!("{:#x}", self.address).into(),
             ("" | UNKNOWN, path) => {
                 let file = path.rsplit('/').next().unwrap_or_default();
                 format!("{file}+{:#x}", self.address).into()
@@ -98,22 +98,22 @@ impl<'a> Call<'a> {
 }
 
 /// The frames in [`Paragraph::chain`](super::paragraphs::Paragraph::chain), leaf first.
-pub fn parse(chain: &str, inventor: &mut Inventor) -> Vec<Shared<Frame>> {
-    let mut calls = Vec::<Call<'_>>::new();
+pub fn parse(chain: &str, synthesizer: &mut Synthesizer) -> Vec<Shared<Frame>> {
+    let mut calls = Vec::<FrameLine<'_>>::new();
     for line in chain.lines() {
         match (line.strip_prefix(' '), calls.last_mut()) {
             (Some(source), Some(call)) => call.add_source(source),
             (Some(_), None) => {}
-            (None, _) => calls.push(Call::parse(line)),
+            (None, _) => calls.push(FrameLine::parse(line)),
         }
     }
     // perf also calls a function inlined if its debug name is not its symbol. No caller then shares its address.
     let frames = calls.chunk_by(|inner, outer| inner.is_inlined && inner.address == outer.address);
-    let frame = |calls: &[Call<'_>]| {
+    let frame = |calls: &[FrameLine<'_>]| {
         let own = &calls[calls.len() - 1];
         let has_lines = calls.len() > 1 || own.source.is_some();
-        let lines: Vec<_> = calls.iter().filter(|_| has_lines).map(Call::line).collect();
-        inventor.frame_with_lines(own.library(), &own.name(), &lines)
+        let lines: Vec<_> = calls.iter().filter(|_| has_lines).map(FrameLine::line).collect();
+        synthesizer.frame_with_lines(own.library(), &own.name(), &lines)
     };
     frames.map(frame).collect()
 }

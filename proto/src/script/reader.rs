@@ -7,8 +7,8 @@ use super::paragraphs::{Paragraph, Paragraphs};
 use super::{UNKNOWN, frames};
 use crate::text::Lines;
 use crate::{
-    Clocks, Event, EventType, Header, Inventor, OffCpu, ReadError, Reader, Sample, Shared, Source,
-    Stack, Thread,
+    Clocks, Event, EventType, Header, OffCpu, ReadError, Reader, Sample, Shared, Source, Stack,
+    Synthesizer, Thread,
 };
 
 const MAX_EVENTS: usize = 4096;
@@ -33,23 +33,24 @@ pub fn recognizes(start: &[u8]) -> bool {
 
 /// Checks the whole file, and starts reading.
 pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
-    let (mut paragraphs, mut survey) = (Paragraphs::new(Lines::new(source()?)), Survey::default());
+    let (mut paragraphs, mut first_pass) =
+        (Paragraphs::new(Lines::new(source()?)), FirstPass::default());
     while let Some(paragraph) = paragraphs.next()? {
-        survey.add(&paragraph)?;
+        first_pass.add(&paragraph)?;
     }
-    if survey.events.is_empty() {
+    if first_pass.events.is_empty() {
         let cause =
             "it has no samples as perf script prints them; check that the recording has some";
         return Err(ReadError::Invalid(cause.to_owned()));
     }
-    let mut seen: Vec<_> = survey.events.iter().collect();
+    let mut seen: Vec<_> = first_pass.events.iter().collect();
     seen.sort_by_key(|(name, seen)| (seen.is_off_cpu(name), seen.order));
     let header = Header {
         events: seen.iter().map(|(name, seen)| seen.event_type(name)).collect(),
-        cpus: survey.last_cpu + 1,
-        start: Clocks::from_fn(|_| survey.start.unwrap_or(0)),
+        cpus: first_pass.last_cpu + 1,
+        start: Clocks::from_fn(|_| first_pass.start.unwrap_or(0)),
         is_imported: true,
-        is_untimed: survey.start.is_none(),
+        is_untimed: first_pass.start.is_none(),
         ..paragraphs.header
     };
     Ok(Box::new(ScriptReader {
@@ -57,8 +58,8 @@ pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
         has_off_cpu: header.traces_off_cpu(),
         header,
         paragraphs: Paragraphs::new(Lines::new(source()?)),
-        survey,
-        inventor: Inventor::default(),
+        first_pass,
+        synthesizer: Synthesizer::default(),
         threads: HashMap::default(),
         stacks: HashMap::default(),
         remembered: 0,
@@ -69,13 +70,13 @@ pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
 
 /// What the samples of an event have shown.
 #[derive(Default)]
-struct Seen {
+struct EventSummary {
     order: usize,
     greatest_period: Option<u64>,
     has_details: bool,
 }
 
-impl Seen {
+impl EventSummary {
     /// ringtap and simpleperf give this event the time off the CPU as its period. perf counts it.
     fn is_off_cpu(&self, name: &str) -> bool {
         name == EventType::OFF_CPU && !self.has_details && self.greatest_period > Some(1000)
@@ -94,8 +95,8 @@ impl Seen {
 }
 
 #[derive(Default)]
-struct Survey {
-    events: HashMap<String, Seen>,
+struct FirstPass {
+    events: HashMap<String, EventSummary>,
     /// By pid: the last name of its leader, or else the first of any thread.
     processes: HashMap<u32, String>,
     /// By tid: what a thread with one of the [`LAUNCHERS`]' names became.
@@ -106,13 +107,16 @@ struct Survey {
     start: Option<u64>,
 }
 
-impl Survey {
+impl FirstPass {
     fn add(&mut self, paragraph: &Paragraph) -> Result<(), ReadError> {
         let heading = Heading::parse(&paragraph.heading);
         let (name, order) = (heading.event.unwrap_or(UNNAMED_EVENT), self.events.len());
         let seen = match self.events.get_mut(name) {
             Some(seen) => seen,
-            None => self.events.entry(name.to_owned()).or_insert(Seen { order, ..Seen::default() }),
+            None => self
+                .events
+                .entry(name.to_owned())
+                .or_insert(EventSummary { order, ..EventSummary::default() }),
         };
         seen.greatest_period = seen.greatest_period.max(heading.period);
         seen.has_details |= heading.has_details;
@@ -144,11 +148,11 @@ impl Survey {
 struct ScriptReader {
     header: Header,
     paragraphs: Paragraphs<'static>,
-    survey: Survey,
+    first_pass: FirstPass,
     /// Their indexes in the header.
     events: HashMap<String, usize>,
     has_off_cpu: bool,
-    inventor: Inventor,
+    synthesizer: Synthesizer,
     /// By pid and tid, as they were last seen.
     threads: HashMap<(u32, u32), Shared<Thread>>,
     /// By their text.
@@ -162,20 +166,20 @@ struct ScriptReader {
 
 impl ScriptReader {
     fn thread(&mut self, heading: &Heading<'_>) -> Shared<Thread> {
-        let survey = &self.survey;
+        let first_pass = &self.first_pass;
         let (name, tid) = match heading.longer_name {
-            Some(name) if survey.lacks_tids => (name, 0),
+            Some(name) if first_pass.lacks_tids => (name, 0),
             _ => (heading.name, heading.tid.unwrap_or(0)),
         };
-        let successor = survey.launched.get(&tid).filter(|_| LAUNCHERS.contains(&name));
+        let successor = first_pass.launched.get(&tid).filter(|_| LAUNCHERS.contains(&name));
         let name = successor.and_then(Option::as_deref).unwrap_or(name);
         let pid = heading.pid.unwrap_or(tid);
-        let process = survey.processes.get(&pid).map_or(name, String::as_str);
+        let process = first_pass.processes.get(&pid).map_or(name, String::as_str);
         let [name, process] = [name, process].map(|it| if it == UNKNOWN { "" } else { it });
         if let Some(known) = self.threads.get(&(pid, tid)).filter(|it| it.name == name) {
             return known.clone();
         }
-        let thread = self.inventor.thread(pid, process, tid, name);
+        let thread = self.synthesizer.thread(pid, process, tid, name);
         self.threads.insert((pid, tid), thread.clone());
         thread
     }
@@ -187,10 +191,10 @@ impl ScriptReader {
         } else if self.remembered > MAX_REMEMBERED {
             (self.stacks, self.remembered) = Default::default();
         }
-        let frames = frames::parse(chain, &mut self.inventor);
+        let frames = frames::parse(chain, &mut self.synthesizer);
         let is_new_root = frames.last().is_some_and(|root| self.roots.insert(root.id()));
         self.lacks_root = is_open && is_new_root && self.roots.len() > 1;
-        let stack = self.inventor.stack(&frames);
+        let stack = self.synthesizer.stack(&frames);
         self.remembered += 64 + chain.len();
         self.stacks.insert(chain.to_owned(), stack.clone());
         stack
@@ -207,7 +211,7 @@ impl Reader for ScriptReader {
         let heading = Heading::parse(&paragraph.heading);
         let event = self.events.get(heading.event.unwrap_or(UNNAMED_EVENT)).copied().unwrap_or(0);
         let sample = Sample::new(
-            heading.time.or(self.survey.start).unwrap_or(0),
+            heading.time.or(self.first_pass.start).unwrap_or(0),
             heading.cpu.unwrap_or(0),
             event,
             heading.period.unwrap_or(1),
@@ -239,5 +243,5 @@ worker 12     7/8 [001] U 1.000002:     250000 cpu-clock:u:
 
        worker 12     8 1.000003:          1 page-faults:      55ed60ab215b a.so[+12] (a.so)
 ";
-    crate::text::assert_survives_damage(text, recognizes, open);
+    crate::damage::assert_survives_damage(text, recognizes, open);
 }

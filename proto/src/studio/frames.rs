@@ -4,18 +4,20 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::report::{Chain, Report};
+use super::report::{CallChain, Report};
 use super::schema::{self, CallChainEntry};
-use super::vocabulary::{self, text};
-use crate::rebuilt::{self, Budget};
-use crate::{Frame, Function, Image, ImageKind, Line, Mapping, ReadError, Shared, Stack};
+use super::translate::{self, text};
+use crate::decode_limits::DecodeBudget;
+use crate::{
+    Frame, Function, Image, ImageKind, Line, Mapping, ReadError, Shared, Stack, synthetic,
+};
 
 /// The addresses that each file is given.
 const FILE_SIZE: u64 = 1 << 32;
 
-pub struct Frames<'a> {
+pub struct StackBuilder<'a> {
     report: &'a Report,
-    budget: &'a mut Budget,
+    budget: &'a mut DecodeBudget,
     /// By file id.
     mappings: HashMap<u32, Shared<Mapping>>,
     /// By their entries.
@@ -27,11 +29,11 @@ fn image(path: String) -> Shared<Image> {
     if path.starts_with("[JIT ") {
         return Shared::new(Image { path, build_id: Vec::new(), kind: ImageKind::Generated });
     }
-    rebuilt::image(&path, Vec::new())
+    synthetic::image_from_path(&path, Vec::new())
 }
 
-impl<'a> Frames<'a> {
-    pub fn new(report: &'a Report, budget: &'a mut Budget) -> Self {
+impl<'a> StackBuilder<'a> {
+    pub fn new(report: &'a Report, budget: &'a mut DecodeBudget) -> Self {
         let mut lowest = HashMap::default();
         for entry in &report.entries {
             let known = lowest.entry(entry.file_id).or_insert(u64::MAX);
@@ -81,7 +83,7 @@ impl<'a> Frames<'a> {
             names.pop().flatten().map(|name| Shared::new(Function { name, start, size: 1 }));
         let address = start.wrapping_sub(mapping.image_start).wrapping_add(mapping.start);
         let mut frame = match image.kind {
-            _ if function.is_none() && image.path == vocabulary::UNKNOWN_PATH => {
+            _ if function.is_none() && image.path == translate::UNKNOWN_PATH => {
                 Frame::new(start, None, None)
             }
             ImageKind::Generated => Frame::generated(start, image.clone(), function),
@@ -97,7 +99,7 @@ impl<'a> Frames<'a> {
         Ok(Shared::new(frame))
     }
 
-    pub fn stack(&mut self, chain: &'a Chain) -> Result<Shared<Stack>, ReadError> {
+    pub fn stack(&mut self, chain: &'a CallChain) -> Result<Shared<Stack>, ReadError> {
         let entries = &self.report.entries;
         let is_inlined = |&inner: &u32, &outer: &u32| {
             let (inner, outer) = (&entries[inner as usize], &entries[outer as usize]);
@@ -118,7 +120,7 @@ impl<'a> Frames<'a> {
             it.mapping.as_ref().is_some_and(|it| it.image.kind == ImageKind::Kernel)
         };
         let kernel_frames = frames.iter().rposition(is_kernel).map_or(0, |last| last + 1);
-        let verdict = vocabulary::verdict(chain.result);
+        let verdict = translate::verdict(chain.result);
         Ok(Shared::new(Stack { frames: frames.into(), kernel_frames, verdict }))
     }
 }

@@ -8,7 +8,7 @@ mod report;
 mod schema;
 #[cfg(test)]
 mod tests;
-mod vocabulary;
+mod translate;
 mod writer;
 
 pub use reader::open;

@@ -2,13 +2,13 @@ use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 
-use super::frames::Frames;
-use super::report::{Kind, Moment, Report};
-use super::vocabulary::{self, text};
-use crate::rebuilt::Budget;
+use super::frames::StackBuilder;
+use super::report::{Kind, Report, ThreadEvent};
+use super::translate::{self, text};
+use crate::decode_limits::DecodeBudget;
 use crate::{
-    Change, Clocks, Event, Header, Inventor, Loss, OffCpu, Rate, ReadError, Reader, Sample, Shared,
-    Source, Stack, Thread,
+    Change, Clocks, Event, Header, Loss, OffCpu, Rate, ReadError, Reader, Sample, Shared, Source,
+    Stack, Synthesizer, Thread,
 };
 
 /// simpleperf can record every tracepoint at once, and there are a few thousand.
@@ -22,7 +22,7 @@ struct StudioReader {
     /// By tid.
     threads: HashMap<u32, Shared<Thread>>,
     /// What comes before the first sample, last first.
-    preamble: Vec<Event>,
+    initial_events: Vec<Event>,
     is_truncated: bool,
 }
 
@@ -38,7 +38,7 @@ struct Row {
 
 /// Reads all of the file.
 pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
-    let mut budget = Budget::default();
+    let mut budget = DecodeBudget::default();
     let mut report = Report::read(source()?, &mut budget)?;
     if !(1..=MAX_EVENTS).contains(&report.meta_info.event_type.len()) {
         return Err(ReadError::Invalid(format!(
@@ -46,12 +46,12 @@ pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
             report.meta_info.event_type.len()
         )));
     }
-    let mut header = vocabulary::header(std::mem::take(&mut report.meta_info));
-    let time = report.moments.first().map_or(0, |it| it.time);
+    let mut header = translate::header(std::mem::take(&mut report.meta_info));
+    let time = report.thread_events.first().map_or(0, |it| it.time);
     header.start = Clocks::from_fn(|_| time);
-    let rows = rows(&report.moments, &header)?;
+    let rows = rows(&report.thread_events, &header)?;
     estimate_rates(&rows, &mut header);
-    let mut frames = Frames::new(&report, &mut budget);
+    let mut frames = StackBuilder::new(&report, &mut budget);
     let stacks = report.chains.iter().map(|it| frames.stack(it)).collect::<Result<_, _>>()?;
     let threads = threads(&report, &rows, &header, &mut budget)?;
 
@@ -72,17 +72,17 @@ pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
         rows: rows.into_iter(),
         stacks,
         threads,
-        preamble: loss.into_iter().chain(described).collect(),
+        initial_events: loss.into_iter().chain(described).collect(),
         is_truncated: report.is_truncated,
     }))
 }
 
 /// An interval off the CPU lasts until its thread is switched on, or has another sample. One that
 /// never ends keeps its stack, and has no length.
-fn rows(moments: &[Moment], header: &Header) -> Result<Vec<Row>, ReadError> {
+fn rows(thread_events: &[ThreadEvent], header: &Header) -> Result<Vec<Row>, ReadError> {
     // By tid: the index of the interval that has not ended.
-    let (mut rows, mut away) = (Vec::<Row>::new(), HashMap::<u32, usize>::default());
-    for &Moment { time, tid, kind } in moments {
+    let (mut rows, mut open_intervals) = (Vec::<Row>::new(), HashMap::<u32, usize>::default());
+    for &ThreadEvent { time, tid, kind } in thread_events {
         let row = match kind {
             Kind::Switch { on: false } => continue,
             Kind::Switch { on: true } => None,
@@ -97,11 +97,11 @@ fn rows(moments: &[Moment], header: &Header) -> Result<Vec<Row>, ReadError> {
             }
         };
         let is_off_cpu = row.as_ref().is_some_and(|it| it.off_cpu.is_some());
-        if let Some(interval) = away.remove(&tid).map(|index| &mut rows[index]) {
+        if let Some(interval) = open_intervals.remove(&tid).map(|index| &mut rows[index]) {
             interval.period = time - interval.time;
             interval.off_cpu = Some(OffCpu { preempted: false, continues: is_off_cpu });
         }
-        away.extend(is_off_cpu.then_some((tid, rows.len())));
+        open_intervals.extend(is_off_cpu.then_some((tid, rows.len())));
         rows.extend(row);
     }
     rows.sort_by_key(|it| it.time + it.off_cpu.map_or(0, |_| it.period));
@@ -125,9 +125,9 @@ fn threads(
     report: &Report,
     rows: &[Row],
     header: &Header,
-    budget: &mut Budget,
+    budget: &mut DecodeBudget,
 ) -> Result<HashMap<u32, Shared<Thread>>, ReadError> {
-    let (mut inventor, mut threads) = (Inventor::default(), HashMap::default());
+    let (mut synthesizer, mut threads) = (Synthesizer::default(), HashMap::default());
     let name = |tid: u32| report.threads.get(&tid).map(|it| text(&it.thread_name));
     let package = header.value(Header::PACKAGE_KEY).unwrap_or_default();
     for &Row { tid, .. } in rows {
@@ -135,7 +135,7 @@ fn threads(
             let pid = report.threads.get(&tid).map_or(tid, |it| it.process_id);
             let process = name(pid).unwrap_or_else(|| package.to_owned());
             budget.spend(size_of::<Thread>() + 2 * process.len())?;
-            entry.insert(inventor.thread(pid, &process, tid, &name(tid).unwrap_or_default()));
+            entry.insert(synthesizer.thread(pid, &process, tid, &name(tid).unwrap_or_default()));
         }
     }
     Ok(threads)
@@ -147,7 +147,7 @@ impl Reader for StudioReader {
     }
 
     fn read(&mut self) -> Result<Option<Event>, ReadError> {
-        Ok(self.preamble.pop().or_else(|| {
+        Ok(self.initial_events.pop().or_else(|| {
             let Row { time, period, chain, tid, event, off_cpu } = self.rows.next()?;
             let (thread, stack) = (self.threads[&tid].clone(), self.stacks[chain].clone());
             let sample = Sample::new(time, 0, event as usize, period, thread, stack);

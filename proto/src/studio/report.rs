@@ -10,7 +10,7 @@ use prost::Message;
 
 use super::schema::{self, CallChainEntry, Record, RecordData, UnwindingResult};
 use crate::ReadError;
-use crate::rebuilt::Budget;
+use crate::decode_limits::DecodeBudget;
 
 const MAGIC: &[u8] = b"SIMPLEPERF";
 const VERSION: [u8; 2] = [1, 0];
@@ -28,8 +28,8 @@ pub fn recognizes(start: &[u8]) -> bool {
 #[derive(Default)]
 pub struct Report {
     pub meta_info: schema::MetaInfo,
-    pub moments: Vec<Moment>,
-    pub chains: IndexSet<Chain>,
+    pub thread_events: Vec<ThreadEvent>,
+    pub chains: IndexSet<CallChain>,
     pub entries: IndexSet<CallChainEntry>,
     /// By id.
     pub files: BTreeMap<u32, schema::File>,
@@ -42,7 +42,7 @@ pub struct Report {
 
 /// Something that happened to a thread.
 #[derive(Clone, Copy)]
-pub struct Moment {
+pub struct ThreadEvent {
     pub time: u64,
     pub tid: u32,
     pub kind: Kind,
@@ -62,7 +62,7 @@ pub enum Kind {
 }
 
 #[derive(PartialEq, Eq, Hash)]
-pub struct Chain {
+pub struct CallChain {
     /// Indexes of [`Report::entries`], leaf first.
     pub entries: Box<[u32]>,
     pub result: Option<UnwindingResult>,
@@ -78,11 +78,11 @@ impl Report {
     /// The index of the chain, which is added if it is new.
     pub fn chain(&mut self, entries: &[CallChainEntry], result: Option<UnwindingResult>) -> usize {
         let entries = entries.iter().map(|&it| self.entries.insert_full(it).0 as u32).collect();
-        self.chains.insert_full(Chain { entries, result }).0
+        self.chains.insert_full(CallChain { entries, result }).0
     }
 
     /// The moments come in the order of their times.
-    pub fn read(mut input: impl Read, budget: &mut Budget) -> Result<Self, ReadError> {
+    pub fn read(mut input: impl Read, budget: &mut DecodeBudget) -> Result<Self, ReadError> {
         let start = take(&mut input, MAGIC.len() + VERSION.len())?;
         let invalid = |text: &str| Err(ReadError::Invalid(text.to_owned()));
         match start.strip_prefix(MAGIC) {
@@ -117,28 +117,32 @@ impl Report {
             budget.spend(record.data.map_or(0, |data| report.add(data)))?;
             offset += 4 + size as u64;
         };
-        report.moments.sort_by_key(|it| it.time);
+        report.thread_events.sort_by_key(|it| it.time);
         Ok(report)
     }
 
     /// Returns about how much more memory the report needs.
     fn add(&mut self, data: RecordData) -> usize {
-        let mut size = size_of::<Moment>();
+        let mut size = size_of::<ThreadEvent>();
         match data {
             RecordData::Sample(sample) => {
                 let known = (self.chains.len(), self.entries.len());
                 let chain = self.chain(&sample.callchain, sample.unwinding_result);
                 if chain == known.0 {
-                    size += size_of::<Chain>() + size_of::<u32>() * sample.callchain.len();
+                    size += size_of::<CallChain>() + size_of::<u32>() * sample.callchain.len();
                     size += size_of::<CallChainEntry>() * (self.entries.len() - known.1);
                 }
                 let (event, event_count) = (sample.event_type_id, sample.event_count);
                 let kind = Kind::Sample { event, event_count, chain };
-                self.moments.push(Moment { time: sample.time, tid: sample.thread_id as u32, kind });
+                self.thread_events.push(ThreadEvent {
+                    time: sample.time,
+                    tid: sample.thread_id as u32,
+                    kind,
+                });
             }
             RecordData::ContextSwitch(schema::ContextSwitch { switch_on, time, thread_id }) => {
                 let kind = Kind::Switch { on: switch_on };
-                self.moments.push(Moment { time, tid: thread_id, kind });
+                self.thread_events.push(ThreadEvent { time, tid: thread_id, kind });
             }
             RecordData::File(file) => {
                 size += file.encoded_len() + size_of_val(&file.symbol[..]);
@@ -158,12 +162,12 @@ impl Report {
     pub fn write(mut self, out: impl Write) -> io::Result<()> {
         let mut out = BufWriter::with_capacity(1 << 16, out);
         out.write_all(&[MAGIC, &VERSION].concat())?;
-        self.moments.sort_by_key(|it| it.time);
-        let samples = self.moments.iter().filter(|it| matches!(it.kind, Kind::Sample { .. }));
+        self.thread_events.sort_by_key(|it| it.time);
+        let samples = self.thread_events.iter().filter(|it| matches!(it.kind, Kind::Sample { .. }));
         let lost =
             schema::LostSituation { sample_count: samples.count() as u64, lost_count: self.lost };
         let records = std::iter::once(RecordData::MetaInfo(self.meta_info.clone()))
-            .chain(self.moments.iter().map(|moment| self.record(moment)))
+            .chain(self.thread_events.iter().map(|thread_event| self.record(thread_event)))
             .chain([RecordData::Lost(lost)])
             .chain(self.files.values().cloned().map(RecordData::File))
             .chain(self.threads.values().cloned().map(RecordData::Thread));
@@ -176,7 +180,7 @@ impl Report {
         out.flush()
     }
 
-    fn record(&self, &Moment { time, tid, kind }: &Moment) -> RecordData {
+    fn record(&self, &ThreadEvent { time, tid, kind }: &ThreadEvent) -> RecordData {
         match kind {
             Kind::Switch { on } => RecordData::ContextSwitch(schema::ContextSwitch {
                 switch_on: on,
@@ -184,7 +188,7 @@ impl Report {
                 thread_id: tid,
             }),
             Kind::Sample { event, event_count, chain } => {
-                let Chain { entries, result } = &self.chains[chain];
+                let CallChain { entries, result } = &self.chains[chain];
                 RecordData::Sample(schema::Sample {
                     time,
                     thread_id: tid as i32,

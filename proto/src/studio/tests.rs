@@ -4,15 +4,14 @@ use std::io::Cursor;
 
 use super::{StudioWriter, open};
 use crate::{
-    Event, EventType, Header, Image, Inventor, OffCpu, Sample, Shared, Stack, Verdict, Writer,
-    rebuilt,
+    Event, EventType, Header, Image, OffCpu, Sample, Shared, Stack, Synthesizer, Verdict, Writer,
 };
 
 /// Three threads that run and wait in turn, in the order of a recording: by the ends of their samples.
 fn samples(random: &mut fastrand::Rng, count: usize) -> Vec<Sample> {
-    let (mut inventor, mut clocks) = (Inventor::default(), [1; 3]);
+    let (mut synthesizer, mut clocks) = (Synthesizer::default(), [1; 3]);
     let places = [(Image::KERNEL, "read"), ("/a.so", "f"), ("/a.so", "g"), ("/b.apk", "f")];
-    let frames = places.map(|(path, name)| inventor.frame(path, name));
+    let frames = places.map(|(path, name)| synthesizer.frame(path, name));
     let verdicts: Vec<_> = Verdict::all().filter(|&it| it != Verdict::Joined).collect();
     let samples = (0..count).map(|_| {
         let (index, period, kernel_frames) =
@@ -20,7 +19,7 @@ fn samples(random: &mut fastrand::Rng, count: usize) -> Vec<Sample> {
         let user = (0..random.usize(1..5)).map(|_| random.choice(&frames[1..]).unwrap().clone());
         let frames = frames[..kernel_frames].iter().cloned().chain(user).collect();
         let stack = Stack { frames, kernel_frames, verdict: *random.choice(&verdicts).unwrap() };
-        let thread = inventor.thread(7, "app", 8 + index as u32, &format!("worker {index}"));
+        let thread = synthesizer.thread(7, "app", 8 + index as u32, &format!("worker {index}"));
         let off_cpu = random.bool().then(|| OffCpu { preempted: false, continues: random.bool() });
         let (time, event) = (clocks[index], usize::from(off_cpu.is_some()));
         clocks[index] += period + random.u64(..2);
@@ -69,6 +68,6 @@ fn any_samples_come_back_in_order_with_their_stacks_and_lengths() {
 #[test]
 fn a_damaged_file_is_read_or_refused() {
     let file = file(&samples(&mut fastrand::Rng::with_seed(1), 20));
-    let read = rebuilt::read_damaged(&file, &[0, 1, 2, 8, 0x10, 0x7f, 0x80, 0xff], open);
+    let read = crate::damage::read_damaged(&file, &[0, 1, 2, 8, 0x10, 0x7f, 0x80, 0xff], open);
     assert!((50..1950).contains(&read), "{read}");
 }

@@ -2,9 +2,9 @@ use std::io::{self, Write};
 
 use foldhash::HashMap;
 
-use super::report::{IndexSet, Kind, Moment, Report};
+use super::report::{IndexSet, Kind, Report, ThreadEvent};
 use super::schema::{self, CallChainEntry};
-use super::vocabulary;
+use super::translate;
 use crate::{Event, Frame, Header, Loss, OffCpu, Sample, Shared, Stack, Thread, Writer};
 
 /// Past this many, the ids of stacks are forgotten: a reader may keep making new ones.
@@ -43,7 +43,7 @@ fn place(frame: &Frame) -> Option<u64> {
 impl<W: Write> StudioWriter<W> {
     /// Nothing reaches `out` before the end.
     pub fn new(out: W, header: &Header) -> Self {
-        let report = Report { meta_info: vocabulary::meta_info(header), ..Report::default() };
+        let report = Report { meta_info: translate::meta_info(header), ..Report::default() };
         let (paths, symbols, chains, threads, intervals) = Default::default();
         Self { out, report, paths, symbols, chains, threads, intervals }
     }
@@ -51,7 +51,7 @@ impl<W: Write> StudioWriter<W> {
     /// One for each function that was inlined in `frame`, and then its own.
     fn add_entries(&mut self, frame: &Frame, entries: &mut Vec<CallChainEntry>) {
         let image = frame.mapping.as_ref().map(|it| &it.image);
-        let path = image.map_or(vocabulary::UNKNOWN_PATH, |it| &it.path);
+        let path = image.map_or(translate::UNKNOWN_PATH, |it| &it.path);
         let file = self.paths.get_index_of(path).unwrap_or_else(|| {
             self.symbols.push(IndexSet::default());
             self.paths.insert_full(path.to_owned()).0
@@ -68,8 +68,7 @@ impl<W: Write> StudioWriter<W> {
                 let known = symbols.get_index_of(name);
                 known.unwrap_or_else(|| symbols.insert_full(name.to_owned()).0) as i32
             }),
-            execution_type:
-                image.map_or(schema::NATIVE_METHOD, |it| vocabulary::execution_type(it)),
+            execution_type: image.map_or(schema::NATIVE_METHOD, |it| translate::execution_type(it)),
         }));
     }
 
@@ -81,7 +80,7 @@ impl<W: Write> StudioWriter<W> {
         }
         let mut entries = Vec::new();
         stack.frames.iter().for_each(|frame| self.add_entries(frame, &mut entries));
-        let chain = self.report.chain(&entries, vocabulary::unwinding_result(stack.verdict));
+        let chain = self.report.chain(&entries, translate::unwinding_result(stack.verdict));
         self.chains.insert(stack.id(), chain);
         chain
     }
@@ -90,7 +89,7 @@ impl<W: Write> StudioWriter<W> {
         let (tid, event, chain) =
             (sample.thread.tid, sample.event as u32, self.chain(&sample.stack));
         self.threads.insert(tid, sample.thread.clone());
-        let mut add = |time, kind| self.report.moments.push(Moment { time, tid, kind });
+        let mut add = |time, kind| self.report.thread_events.push(ThreadEvent { time, tid, kind });
         let Some(OffCpu { continues, .. }) = sample.off_cpu else {
             return add(sample.time, Kind::Sample { event, event_count: sample.period, chain });
         };
@@ -154,12 +153,12 @@ impl<W: Write> Writer for StudioWriter<W> {
         let mut open: Vec<_> =
             self.intervals.drain().filter(|it| it.1.is_open && it.1.has_length).collect();
         open.sort_by_key(|it| it.0);
-        let ends = open.into_iter().map(|(tid, it)| Moment {
+        let ends = open.into_iter().map(|(tid, it)| ThreadEvent {
             time: it.end,
             tid,
             kind: Kind::Switch { on: true },
         });
-        self.report.moments.extend(ends);
+        self.report.thread_events.extend(ends);
         self.describe_threads();
         for (id, (path, symbols)) in (0..).zip(self.paths.drain(..).zip(self.symbols.drain(..))) {
             let symbol = symbols.into_iter().map(symbol).collect();

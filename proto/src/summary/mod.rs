@@ -4,17 +4,17 @@
 //! from. Stacks may be of any depth, so nothing here calls itself.
 
 mod call_graph;
+mod display;
 mod flame_graph;
 mod measure;
 mod place;
 mod summarizer;
 mod tree;
-mod words;
 
 pub use call_graph::write_call_graph;
+pub use display::{grouped, percent, printable, shortened};
 pub use flame_graph::write_flame_graph;
 pub use measure::{Measure, Sum};
 pub use place::{Kind, Place};
 pub use summarizer::{Grain, Group, Shape, Summarizer};
 pub use tree::{CallTree, Node, Tally};
-pub use words::{grouped, percent, printable, shortened};

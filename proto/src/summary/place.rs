@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{ArtPart, Frame, Image, ImageKind, Inventor};
+use crate::{ArtPart, Frame, Image, ImageKind, Synthesizer};
 
 /// A function, a line of one, a library, or a group of threads.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -42,7 +42,7 @@ impl Place {
     /// The function that `frame` is in.
     pub(super) fn function(frame: &Frame) -> Self {
         let image = frame.mapping.as_ref().map(|it| &*it.image);
-        let known = image.filter(|it| it.path != Inventor::NO_LIBRARY);
+        let known = image.filter(|it| it.path != Synthesizer::NO_LIBRARY);
         let (name, library) = (frame.name(), known.map_or("", Image::file_name).into());
         let kind = match image.map_or(Kind::Program, Kind::of) {
             Kind::Program | Kind::Library | Kind::Managed if !frame.is_named() => Kind::Unnamed,
@@ -59,7 +59,7 @@ impl Place {
         let image = frame.mapping.as_ref().map(|it| &*it.image);
         let name = image.map(Image::file_name).filter(|it| !it.is_empty());
         let kind = image.map_or(Kind::Program, Kind::of);
-        Self { kind, ..Self::label(name.unwrap_or(Inventor::NO_LIBRARY)) }
+        Self { kind, ..Self::label(name.unwrap_or(Synthesizer::NO_LIBRARY)) }
     }
 
     /// Its name, after its line if it has one. Directories are left out.

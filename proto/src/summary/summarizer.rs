@@ -185,3 +185,39 @@ impl Group {
         Some(if with_id && id != 0 { format!("{name} ({id})") } else { name.to_owned() })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Synthesizer;
+    use crate::summary::Tally;
+
+    #[test]
+    fn tallies_match_a_count_of_each_random_stack() {
+        let (mut random, mut synthesizer) = (fastrand::Rng::with_seed(7), Synthesizer::default());
+        let mut summarizer = Summarizer::new(Shape::default());
+        let mut expected = [(0, 0); 8];
+        for _ in 0..500 {
+            let stack: Vec<_> = (0..random.usize(1..12)).map(|_| random.usize(..8)).collect();
+            let weight = random.u64(1..100);
+            expected[stack[0]].0 += weight;
+            (0..8).filter(|it| stack.contains(it)).for_each(|it| expected[it].1 += weight);
+            let frames: Vec<_> =
+                stack.iter().map(|it| synthesizer.frame("", &it.to_string())).collect();
+            let sample = Sample::new(
+                0,
+                0,
+                0,
+                1,
+                synthesizer.thread(0, "", 0, ""),
+                synthesizer.stack(&frames),
+            );
+            summarizer.add(&sample, Sum { weight, ..Sum::default() }).unwrap();
+        }
+        let (tree, mut found) = (summarizer.finish(), [(0, 0); 8]);
+        for (place, Tally { own, total }) in tree.by_place() {
+            found[tree.places[place].name.parse::<usize>().unwrap()] = (own.weight, total.weight);
+        }
+        assert_eq!(found, expected);
+    }
+}

@@ -166,7 +166,7 @@ fn profileable_apps_get_the_systems_recorders(it: &Sandbox) {
         .ok(&format!(
             "{RECORD} --app {app} --launch --duration 3 --trace-offcpu -f 200 --with-trace"
         ))
-        .says("--trace-offcpu is beyond the traced-perf route")
+        .says("the traced-perf route does not support --trace-offcpu")
         .says("taking the simpleperf route: processes that start later are not recorded");
     for profile in it.both_formats() {
         profile.assert_chain(&["app_work", "start", "main"]);

@@ -72,11 +72,11 @@ fn what_a_phone_lacks_is_named(it: &Sandbox) {
     refuses("--app org.example.profileable --route run-as", "the app is not debuggable");
     refuses(
         "--app org.example.profileable --route traced-perf --call-graph fp",
-        "--call-graph fp is beyond it",
+        "it does not support --call-graph fp",
     );
     refuses(
         "--app org.example.profileable --no-deep-copy",
-        "--no-deep-copy is beyond the simpleperf route",
+        "the simpleperf route does not support --no-deep-copy",
     );
     let debuggable = "--app org.example.debuggable";
     refuses(

@@ -6,7 +6,7 @@ use std::fs::File;
 
 use ringtap_proto::perfetto::PerfettoWriter;
 use ringtap_proto::{
-    Clocks, Event, EventType, Header, Inventor, Loss, OffCpu, Process, Sample, Shared, Thread,
+    Clocks, Event, EventType, Header, Loss, OffCpu, Process, Sample, Shared, Synthesizer, Thread,
     Writer,
 };
 use serde_json::{Value, json};
@@ -77,14 +77,15 @@ fn shop(it: &Sandbox) {
     let mut writer =
         PerfettoWriter::new(File::create(it.path("shop.pftrace")).unwrap(), &header, 1 << 20)
             .unwrap();
-    let (mut inventor, mut time) = (Inventor::default(), start);
+    let (mut synthesizer, mut time) = (Synthesizer::default(), start);
     for (thread, names, event, count, period) in runs {
         let library = |name| if name == "deflate" { "/lib/libz.so" } else { "/bin/shop" };
-        let frames: Vec<_> = names.rsplit(' ').map(|it| inventor.frame(library(it), it)).collect();
+        let frames: Vec<_> =
+            names.rsplit(' ').map(|it| synthesizer.frame(library(it), it)).collect();
         for _ in 0..count {
             let off_cpu = (event == 2).then_some(OffCpu { preempted: false, continues: false });
             let sample =
-                Sample::new(time, 0, event, period, thread.clone(), inventor.stack(&frames));
+                Sample::new(time, 0, event, period, thread.clone(), synthesizer.stack(&frames));
             writer.write(&Event::Sample(Sample { off_cpu, ..sample })).unwrap();
             time += period;
         }

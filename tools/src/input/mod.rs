@@ -315,7 +315,9 @@ fn probe(file: &mut File) -> io::Result<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use ringtap_proto::perfetto::PerfettoWriter;
-    use ringtap_proto::{Event, EventType, Header, Inventor, Loss, Sample, Shared, Thread, Writer};
+    use ringtap_proto::{
+        Event, EventType, Header, Loss, Sample, Shared, Synthesizer, Thread, Writer,
+    };
 
     use super::*;
     use crate::convert::Conversion;
@@ -327,9 +329,9 @@ mod tests {
         let mut writer = PerfettoWriter::new(file.try_clone().unwrap(), &header, 1 << 20).unwrap();
         let thread =
             Thread { tid: 1, name: "main".into(), process: Shared::new(Default::default()) };
-        let (thread, mut inventor) = (Shared::new(thread), Inventor::default());
-        let frame = inventor.frame("shop", "main");
-        let stack = inventor.stack(&[frame]);
+        let (thread, mut synthesizer) = (Shared::new(thread), Synthesizer::default());
+        let frame = synthesizer.frame("shop", "main");
+        let stack = synthesizer.stack(&[frame]);
         for time in 1..=kept {
             let sample = Sample::new(time, 0, 0, 1, thread.clone(), stack.clone());
             writer.write(&Event::Sample(sample)).unwrap();

@@ -2,7 +2,7 @@ use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::ops::ControlFlow;
 
-use ringtap_android::{App, Gate, messages};
+use ringtap_android::{App, AppFilter, messages};
 use ringtap_proto::{Event, Stats};
 use ringtap_recorder::{Mark, Sink};
 
@@ -36,7 +36,7 @@ pub struct Extras {
 /// Counts the events of a recording, shows its progress, and passes them to a [`Store`].
 pub struct Recording {
     store: Box<dyn Store>,
-    gate: Option<Gate>,
+    gate: Option<AppFilter>,
     /// The app, for as long as its main process has not been seen.
     missed_app: Option<App>,
     polisher: Polisher,
@@ -69,7 +69,7 @@ impl Recording {
             written,
             status,
             missed_app: app.clone(),
-            gate: app.map(Gate::new),
+            gate: app.map(AppFilter::new),
             polisher: Polisher::live(naming),
             export,
             greeting: arguments

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use ringtap_proto::{ArtPart, Event, Frame, Image, ImageKind, Inventor, Shared, Stack};
+use ringtap_proto::{ArtPart, Event, Frame, Image, ImageKind, Shared, Stack, Synthesizer};
 use ringtap_unwinder::{Miss, Symbolizer};
 
 use crate::terminal::{self, counted};
@@ -125,7 +125,10 @@ fn key(image: &Option<Shared<Image>>) -> (&str, &[u8]) {
 
 fn explain(image: Option<&Image>, symbolizer: &Symbolizer) -> String {
     let Some(image) = image else {
-        return format!("{}: the profile does not say what was mapped there", Inventor::NO_LIBRARY);
+        return format!(
+            "{}: the profile does not say what was mapped there",
+            Synthesizer::NO_LIBRARY
+        );
     };
     let why = match image.kind {
         ImageKind::Kernel => "the kernel's functions can be named only while recording".to_owned(),

@@ -78,18 +78,18 @@ pub fn hide(frames: &mut Vec<Shared<Frame>>) {
 
 #[cfg(test)]
 mod tests {
-    use ringtap_proto::Inventor;
+    use ringtap_proto::Synthesizer;
 
     /// Stacks are leaf first, with a letter for the library before each name.
     fn hidden(stack: &str) -> String {
-        let mut inventor = Inventor::default();
+        let mut synthesizer = Synthesizer::default();
         let libraries =
             [("r:", "libart.so"), ("d:", "a.jar"), ("j:", "[JIT app cache]"), ("o:", "a.odex")];
         let frames = stack.split(' ').map(|word| {
             let known = libraries.iter().find(|it| word.starts_with(it.0));
             known.map_or(("libc.so", word), |it| (it.1, &word[2..]))
         });
-        let mut frames = frames.map(|(path, name)| inventor.frame(path, name)).collect();
+        let mut frames = frames.map(|(path, name)| synthesizer.frame(path, name)).collect();
         super::hide(&mut frames);
         let words = frames.iter().map(|frame| {
             let path = &frame.mapping.as_ref().unwrap().image.path;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use ringtap_proto::{Frame, Function, ImageKind, Inventor, Line, Shared};
+use ringtap_proto::{Frame, Function, ImageKind, Line, Shared, Synthesizer};
 
 use super::proguard::{MappedRange, Original, Proguard};
 use crate::names::java::{self, DEDUPED, DEX_PC};
@@ -141,7 +141,7 @@ impl Retracer {
 /// Folded stacks, and the labels of other formats, do not say what library a frame is in.
 fn may_be_method(frame: &Frame) -> bool {
     let has_library =
-        frame.mapping.as_ref().is_some_and(|it| it.image.path != Inventor::NO_LIBRARY);
+        frame.mapping.as_ref().is_some_and(|it| it.image.path != Synthesizer::NO_LIBRARY);
     frame.is_named()
         && java::is_method_name(&frame.name())
         && (!has_library || java::is_method(frame))
@@ -268,13 +268,13 @@ shop.Main -> shop.Main:
 
     /// A stack is leaf first. A frame is `name`, `name:line` or `name@pc`.
     fn stack(path: &str, text: &str) -> Vec<Shared<Frame>> {
-        let mut inventor = Inventor::default();
+        let mut synthesizer = Synthesizer::default();
         let frame = |word: &str| {
             let (name, number) = word.split_once([':', '@']).unwrap_or((word, ""));
             let file = if word.contains('@') { DEX_PC } else { "SourceFile" };
             let line = |number| Line { function: name.into(), file: file.into(), number };
             let lines = number.parse().ok().map(line).into_iter().collect();
-            Shared::new(Frame { lines, ..Frame::clone(&inventor.frame(path, name)) })
+            Shared::new(Frame { lines, ..Frame::clone(&synthesizer.frame(path, name)) })
         };
         text.split(", ").map(frame).collect()
     }
@@ -332,7 +332,7 @@ shop.Main -> shop.Main:
             ("/tmp/perf-7.map", "a.b.c"),
             ("/base.apk!/lib/arm64-v8a/libshop.so", "a.b.c"),
             ("/base.apk", "log.cold"),
-            (Inventor::NO_LIBRARY, "log.Printf"),
+            (Synthesizer::NO_LIBRARY, "log.Printf"),
         ] {
             let mut frames = stack(path, name);
             retracer(MAPPING).stack(&mut frames);

@@ -12,8 +12,8 @@ use self::elements::{Element, Rows};
 use super::{split_process, split_thread};
 use crate::text::{self, MAX_DEPTH};
 use crate::{
-    Event, EventType, Frame, Header, Inventor, OffCpu, ReadError, Reader, Sample, Shared, Source,
-    Stack, Thread,
+    Event, EventType, Frame, Header, OffCpu, ReadError, Reader, Sample, Shared, Source, Stack,
+    Synthesizer, Thread,
 };
 
 const MAX_CPUS: u64 = 1 << 16;
@@ -34,12 +34,12 @@ pub fn recognizes(start: &[u8]) -> bool {
 /// Checks the whole file, and starts reading.
 pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
     let header = Header { is_imported: true, ..Header::default() };
-    let mut survey = XctraceReader::new(source, header)?;
-    while survey.read()?.is_some() {}
-    if survey.header.events.is_empty() {
+    let mut first_pass = XctraceReader::new(source, header)?;
+    while first_pass.read()?.is_some() {}
+    if first_pass.header.events.is_empty() {
         return Err(ReadError::Invalid(NO_SAMPLES.to_owned()));
     }
-    Ok(Box::new(XctraceReader::new(source, survey.header)?))
+    Ok(Box::new(XctraceReader::new(source, first_pass.header)?))
 }
 
 /// What an element means.
@@ -74,14 +74,14 @@ struct XctraceReader {
     header: Header,
     rows: Rows,
     by_id: HashMap<u64, Value>,
-    inventor: Inventor,
+    synthesizer: Synthesizer,
     frames: usize,
 }
 
 impl XctraceReader {
     fn new(source: Source<'_>, header: Header) -> Result<Self, ReadError> {
-        let (by_id, inventor, frames) = Default::default();
-        Ok(Self { header, rows: Rows::new(source()?), by_id, inventor, frames })
+        let (by_id, synthesizer, frames) = Default::default();
+        Ok(Self { header, rows: Rows::new(source()?), by_id, synthesizer, frames })
     }
 
     fn number(&self, text: &str) -> Result<u64, ReadError> {
@@ -127,11 +127,11 @@ impl XctraceReader {
             "thread" => {
                 let (name, tid) = split_thread(label).unwrap_or((label, 0));
                 let (process, pid) = find!(parts, Process).map_or(("", 0), |it| (&it.0, it.1));
-                Value::Thread(self.inventor.thread(pid, process, id.unwrap_or(tid), name))
+                Value::Thread(self.synthesizer.thread(pid, process, id.unwrap_or(tid), name))
             }
             "binary" => {
                 let path = element.attribute("path").or(element.attribute("name"));
-                Value::Library(path.unwrap_or(Inventor::NO_LIBRARY).into())
+                Value::Library(path.unwrap_or(Synthesizer::NO_LIBRARY).into())
             }
             "path" => Value::Path(text.into()),
             "source" => {
@@ -149,15 +149,15 @@ impl XctraceReader {
 
     fn frame(&mut self, element: &Element, parts: &[Value]) -> Shared<Frame> {
         let name = ["name", "fmt", "addr"].iter().find_map(|key| element.attribute(key));
-        let library = find!(parts, Library).map_or(Inventor::NO_LIBRARY, |it| it);
+        let library = find!(parts, Library).map_or(Synthesizer::NO_LIBRARY, |it| it);
         let source = find!(parts, Source).map(|it| (&*it.0, it.1));
-        super::frame(&mut self.inventor, library, name.unwrap_or("[unknown]"), source)
+        super::frame(&mut self.synthesizer, library, name.unwrap_or("[unknown]"), source)
     }
 
     fn addresses(&mut self, text: &str) -> Result<Vec<Shared<Frame>>, ReadError> {
         let frames = text.split_whitespace().filter(|&it| it != "0").map(|address| {
             let name = format!("{:#x}", self.number(address)?);
-            Ok(self.inventor.frame(Inventor::NO_LIBRARY, &name))
+            Ok(self.synthesizer.frame(Synthesizer::NO_LIBRARY, &name))
         });
         frames.take(MAX_DEPTH + 1).collect()
     }
@@ -177,7 +177,7 @@ impl XctraceReader {
                 return Err(self.rows.error(format!("its stacks have over {MAX_FRAMES} frames")));
             }
         }
-        Ok(self.inventor.stack(&frames))
+        Ok(self.synthesizer.stack(&frames))
     }
 
     /// The rows of other tables are no samples.
@@ -195,8 +195,8 @@ impl XctraceReader {
         let cpu = find!(row, Cpu).map_or(0, |&it| it as u32);
         self.header.cpus = self.header.cpus.max(cpu + 1);
         let thread =
-            find!(row, Thread).cloned().unwrap_or_else(|| self.inventor.thread(0, "", 0, ""));
-        let stack = find!(row, Stack).cloned().unwrap_or_else(|| self.inventor.stack(&[]));
+            find!(row, Thread).cloned().unwrap_or_else(|| self.synthesizer.thread(0, "", 0, ""));
+        let stack = find!(row, Stack).cloned().unwrap_or_else(|| self.synthesizer.stack(&[]));
         Some(Sample { off_cpu, ..Sample::new(time, cpu, event, period, thread, stack) })
     }
 }
@@ -231,5 +231,5 @@ fn a_damaged_export_is_read_or_refused() {
 <row><sample-time ref="1"/><thread ref="2"/><weight ref="3"/><backtrace><frame ref="5"/></backtrace></row>
 <row><sample-time ref="1"/><thread-state>Blocked</thread-state><weight ref="3"/><sentinel/></row>
 </node></trace-query-result>"#;
-    text::assert_survives_damage(text, recognizes, open);
+    crate::damage::assert_survives_damage(text, recognizes, open);
 }

@@ -2,8 +2,8 @@
 
 use bytes::BufMut;
 
-use super::note;
-use super::preamble::event_id;
+use super::file_header::event_id;
+use super::reserved;
 use crate::record::{context, kind, misc};
 use crate::{Cut, Image, ImageKind, Loss, Mapping, Sample, Thread, Verdict};
 
@@ -18,7 +18,7 @@ pub const KERNEL_SYMBOL: &str = "_stext";
 
 /// Encoded records, waiting to be written.
 #[derive(Default)]
-pub struct Records {
+pub struct RecordEncoder {
     pub bytes: Vec<u8>,
     /// From the events' clock to the file's.
     pub clock_offset: u64,
@@ -26,35 +26,35 @@ pub struct Records {
 
 /// Who wrote a record, when and where.
 #[derive(Clone, Copy)]
-struct Origin {
+struct SampleId {
     pid: u32,
     tid: u32,
     time: u64,
     cpu: u32,
 }
 
-impl Origin {
+impl SampleId {
     fn put_ids(self, out: &mut Vec<u8>) {
         out.put_u32_le(self.pid);
         out.put_u32_le(self.tid);
     }
 
-    fn put(self, note: u32, out: &mut Vec<u8>) {
+    fn put(self, reserved: u32, out: &mut Vec<u8>) {
         self.put_ids(out);
         out.put_u64_le(self.time);
         out.put_u32_le(self.cpu);
-        out.put_u32_le(note);
+        out.put_u32_le(reserved);
     }
 }
 
-impl Records {
-    fn origin(&self, (pid, tid): (u32, u32), time: u64, cpu: u32) -> Origin {
-        Origin { pid, tid, time: time.wrapping_add(self.clock_offset), cpu }
+impl RecordEncoder {
+    fn sample_id(&self, (pid, tid): (u32, u32), time: u64, cpu: u32) -> SampleId {
+        SampleId { pid, tid, time: time.wrapping_add(self.clock_offset), cpu }
     }
 
     /// An interval off the CPU is a sample and the two switches, as simpleperf records it.
     pub fn sample(&mut self, sample: &Sample, cgroup: u64) {
-        let origin = self.origin(ids(&sample.thread), sample.time, sample.cpu);
+        let sample_id = self.sample_id(ids(&sample.thread), sample.time, sample.cpu);
         let stack = &sample.stack;
         let (frames, verdict) = match stack.frames.len() {
             ..=MAX_FRAMES => (&stack.frames[..], stack.verdict),
@@ -68,7 +68,7 @@ impl Records {
         self.record(kind::SAMPLE, mode, |out| {
             out.put_u64_le(event_id(sample.event));
             out.put_u64_le(frames.first().map_or(0, |frame| frame.address));
-            origin.put(note::of_sample(verdict, sample.off_cpu), out);
+            sample_id.put(reserved::of_sample(verdict, sample.off_cpu), out);
             out.put_u64_le(sample.period);
             out.put_u64_le((parts.clone().count() + frames.len()) as u64);
             for (marker, frames) in parts {
@@ -79,24 +79,24 @@ impl Records {
         });
         if let Some(off_cpu) = sample.off_cpu {
             let preempted = if off_cpu.preempted { misc::SWITCH_PREEMPTED } else { 0 };
-            self.side_band(kind::SWITCH, misc::SWITCH_OUT | preempted, origin, 0, |_| {});
-            let end = self.origin(ids(&sample.thread), sample.end(), sample.cpu);
+            self.side_band(kind::SWITCH, misc::SWITCH_OUT | preempted, sample_id, 0, |_| {});
+            let end = self.sample_id(ids(&sample.thread), sample.end(), sample.cpu);
             self.side_band(kind::SWITCH, 0, end, 0, |_| {});
         }
     }
 
     pub fn cgroup(&mut self, id: u64, path: &str) {
         // At time 0, it comes before any sample that is written later with an earlier time.
-        self.side_band(kind::CGROUP, 0, Origin { pid: 0, tid: 0, time: 0, cpu: 0 }, 0, |out| {
+        self.side_band(kind::CGROUP, 0, SampleId { pid: 0, tid: 0, time: 0, cpu: 0 }, 0, |out| {
             out.put_u64_le(id);
             put_string(out, path);
         });
     }
 
     pub fn comm(&mut self, thread: &Thread, time: u64, exec: bool) {
-        let origin = self.origin(ids(thread), time, 0);
-        self.side_band(kind::COMM, if exec { misc::COMM_EXEC } else { 0 }, origin, 0, |out| {
-            origin.put_ids(out);
+        let sample_id = self.sample_id(ids(thread), time, 0);
+        self.side_band(kind::COMM, if exec { misc::COMM_EXEC } else { 0 }, sample_id, 0, |out| {
+            sample_id.put_ids(out);
             put_string(out, &thread.name);
         });
     }
@@ -105,12 +105,12 @@ impl Records {
     pub fn task(&mut self, kind: u32, thread: &Thread, time: u64) {
         let process = &thread.process;
         let parent = if thread.is_leader() { process.parent } else { process.pid };
-        let origin = self.origin(ids(thread), time, 0);
-        self.side_band(kind, 0, origin, 0, |out| {
+        let sample_id = self.sample_id(ids(thread), time, 0);
+        self.side_band(kind, 0, sample_id, 0, |out| {
             for id in [process.pid, parent, thread.tid, parent] {
                 out.put_u32_le(id);
             }
-            out.put_u64_le(origin.time);
+            out.put_u64_le(sample_id.time);
         });
     }
 
@@ -118,13 +118,13 @@ impl Records {
         const READ_AND_EXECUTE: u32 = 5;
         const PRIVATE: u32 = 2;
         let in_kernel = mapping.image.kind == ImageKind::Kernel;
-        let (kind, mode, origin) = if in_kernel {
-            (kind::MMAP, misc::KERNEL, self.origin((NO_PID, 0), time, 0))
+        let (kind, mode, sample_id) = if in_kernel {
+            (kind::MMAP, misc::KERNEL, self.sample_id((NO_PID, 0), time, 0))
         } else {
-            (kind::MMAP2, misc::USER, self.origin(ids(thread), time, 0))
+            (kind::MMAP2, misc::USER, self.sample_id(ids(thread), time, 0))
         };
-        self.side_band(kind, mode, origin, 0, |out| {
-            origin.put_ids(out);
+        self.side_band(kind, mode, sample_id, 0, |out| {
+            sample_id.put_ids(out);
             out.put_u64_le(mapping.start);
             out.put_u64_le(mapping.end.saturating_sub(mapping.start));
             out.put_u64_le(mapping.file_offset);
@@ -143,16 +143,16 @@ impl Records {
     }
 
     pub fn loss(&mut self, time: u64, cpu: u32, loss: Loss) {
-        let origin = self.origin((NO_PID, NO_PID), time, cpu);
+        let sample_id = self.sample_id((NO_PID, NO_PID), time, cpu);
         let id = event_id(0);
-        let (kind, note, words) = match loss {
+        let (kind, reserved, words) = match loss {
             Loss::RingFull(count) => (kind::LOST, 0, &[id, count][..]),
-            Loss::Shed(count) => (kind::LOST, note::SHED, &[id, count][..]),
-            Loss::SideBand(count) => (kind::LOST, note::SIDE_BAND, &[id, count][..]),
+            Loss::Shed(count) => (kind::LOST, reserved::SHED, &[id, count][..]),
+            Loss::SideBand(count) => (kind::LOST, reserved::SIDE_BAND, &[id, count][..]),
             Loss::Missed(_) | Loss::Unparsed(_) => return, // perf would take them for overload
-            Loss::Throttled => (kind::THROTTLE, 0, &[origin.time, id, id][..]),
+            Loss::Throttled => (kind::THROTTLE, 0, &[sample_id.time, id, id][..]),
         };
-        self.side_band(kind, 0, origin, note, |out| {
+        self.side_band(kind, 0, sample_id, reserved, |out| {
             words.iter().for_each(|&word| out.put_u64_le(word));
         });
     }
@@ -161,13 +161,13 @@ impl Records {
         &mut self,
         kind: u32,
         flags: u16,
-        origin: Origin,
-        note: u32,
+        sample_id: SampleId,
+        reserved: u32,
         body: impl FnOnce(&mut Vec<u8>),
     ) {
         self.record(kind, flags, |out| {
             body(out);
-            origin.put(note, out);
+            sample_id.put(reserved, out);
             out.put_u64_le(event_id(0));
         });
     }

@@ -144,14 +144,14 @@ pub struct Attribute {
     pub layout: Layout,
     pub clock: Clock,
     /// Whether records other than samples have its fields too.
-    pub describes_all: bool,
+    pub sample_id_all: bool,
     pub is_inherited: bool,
     pub max_chain: usize,
 }
 
 /// `fields`, without those at the end of a sample that are useless, or lie behind others that
 /// [`Layout`] does not step over. No recorder asks for such fields together with a stack.
-fn readable(mut fields: u64, branch_format: u64) -> u64 {
+fn decodable_fields(mut fields: u64, branch_format: u64) -> u64 {
     const BRANCH_EXTRAS: u64 = 1 << 17 | 1 << 19;
     const STATE: u64 = field::REGS_USER | field::STACK_USER;
     let has_extras = fields & field::BRANCH_STACK != 0 && branch_format & BRANCH_EXTRAS != 0;
@@ -183,13 +183,13 @@ impl Attribute {
             kernel: flags & flag::EXCLUDE_KERNEL == 0,
         };
         let register_mask = at(REGISTERS_OFFSET).u64().unwrap_or(0);
-        let fields = readable(sample_type, at(BRANCHES_OFFSET).u64().unwrap_or(0));
+        let fields = decodable_fields(sample_type, at(BRANCHES_OFFSET).u64().unwrap_or(0));
         let max_chain = at(MAX_CHAIN_OFFSET).u16().filter(|&it| it != 0);
         Some(Self {
             event,
             layout: Layout { fields, register_mask, read_format },
             clock: Clock::ALL.into_iter().find(|&it| Some(it as u32) == clock).unwrap_or_default(),
-            describes_all: flags & flag::SAMPLE_ID_ALL != 0,
+            sample_id_all: flags & flag::SAMPLE_ID_ALL != 0,
             is_inherited: flags & flag::INHERIT != 0,
             max_chain: max_chain.unwrap_or(USUAL_MAX_CHAIN).into(),
         })

@@ -8,12 +8,12 @@ use ringtap_proto::{Change, Event, Process, Sample, Shared, Thread};
 use crate::App;
 
 /// How long a new process has to get its user and its name.
-const PATIENCE_NS: u64 = 1_000_000_000;
+const MAX_HOLD_NS: u64 = 1_000_000_000;
 /// Past this many, events go on without more waiting.
 const MAX_WAITING: usize = 200_000;
 
 /// Holds the stream back behind a process that may still become the app's.
-pub struct Gate {
+pub struct AppFilter {
     app: App,
     waiting: VecDeque<Event>,
     /// By pid: the last that was heard of each process.
@@ -29,7 +29,7 @@ fn thread_of(event: &mut Event) -> Option<&mut Shared<Thread>> {
     }
 }
 
-impl Gate {
+impl AppFilter {
     /// An empty one.
     pub fn new(app: App) -> Self {
         Self { app, waiting: VecDeque::new(), latest: HashMap::default() }
@@ -52,16 +52,17 @@ impl Gate {
     pub fn pop(&mut self, time: u64) -> Option<Event> {
         loop {
             let mut event = self.waiting.pop_front()?;
-            let is_due = time.saturating_sub(event.time()) >= PATIENCE_NS
+            let is_due = time.saturating_sub(event.time()) >= MAX_HOLD_NS
                 || self.waiting.len() > MAX_WAITING;
             let has_ended = matches!(event, Event::Thread { change: Change::Exited, .. });
             let Some(thread) = thread_of(&mut event) else { return Some(event) };
             let latest = self.latest.get(&thread.process.pid).unwrap_or(&thread.process).clone();
-            let is_settled = |process: &Process| self.app.owns(process) && self.app.names(process);
-            let is_open = !is_settled(&thread.process)
+            let is_settled =
+                |process: &Process| self.app.owns(process) && self.app.matches_name(process);
+            let is_undecided = !is_settled(&thread.process)
                 && !is_settled(&latest)
                 && self.app.may_come_to_own(&latest);
-            if is_open && !is_due && !has_ended {
+            if is_undecided && !is_due && !has_ended {
                 self.waiting.push_front(event);
                 return None;
             }

@@ -5,69 +5,19 @@ use std::collections::btree_map::Entry;
 
 use foldhash::{HashMap, HashSet};
 
-use super::lines::{FrameLines, LineTable};
+use super::file_feature::{
+    DexFile, ElfFile, FileFeature, KIND_DEX, KIND_ELF, KIND_KERNEL, KIND_MODULE, KernelModule,
+    Symbol,
+};
+use super::lines::LineTable;
 use crate::text::is_digits;
 use crate::{Frame, Function, Image, ImageKind, Mapping, Shared};
 
-/// simpleperf's `FileFeature` message.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct FileFeature {
-    #[prost(string, required, tag = 1)]
-    pub path: String,
-    #[prost(uint32, required, tag = 2)]
-    pub kind: u32,
-    #[prost(uint64, required, tag = 3)]
-    pub min_vaddr: u64,
-    #[prost(message, repeated, tag = 4)]
-    pub symbols: Vec<Symbol>,
-    #[prost(message, optional, tag = 5)]
-    pub dex_file: Option<DexFile>,
-    #[prost(message, optional, tag = 6)]
-    pub elf_file: Option<ElfFile>,
-    #[prost(message, optional, tag = 7)]
-    pub kernel_module: Option<KernelModule>,
-    /// Our own.
-    #[prost(message, repeated, tag = 1000)]
-    pub lines: Vec<FrameLines>,
-}
-
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Symbol {
-    #[prost(uint64, required, tag = 1)]
-    pub vaddr: u64,
-    #[prost(uint32, required, tag = 2)]
-    pub len: u32,
-    #[prost(string, required, tag = 3)]
-    pub name: String,
-}
-
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct DexFile {
-    #[prost(uint64, repeated, tag = 1)]
-    pub dex_file_offset: Vec<u64>,
-}
-
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct ElfFile {
-    #[prost(uint64, required, tag = 1)]
-    pub file_offset_of_min_vaddr: u64,
-}
-
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct KernelModule {
-    #[prost(uint64, required, tag = 1)]
-    pub memory_offset_of_min_vaddr: u64,
-}
-
 /// Past this many, the ids of functions are forgotten: a long recording keeps making new ones.
 const MAX_REMEMBERED: usize = 200_000;
-pub const KIND_KERNEL: u32 = 0;
-pub const KIND_MODULE: u32 = 1;
-pub const KIND_ELF: u32 = 2;
-pub const KIND_DEX: u32 = 3;
 
 /// One image, under a name that no other has.
-pub struct File {
+pub struct Dso {
     pub name: String,
     /// The first mapping seen. The format has room for one relation of offsets to addresses.
     pub mapping: Shared<Mapping>,
@@ -79,7 +29,7 @@ pub struct File {
     successor: Option<usize>,
 }
 
-impl File {
+impl Dso {
     /// Whether another function lies where `function` does.
     fn conflicts_with(&self, function: &Function) -> bool {
         let before_end = self.functions.range(..function.start.saturating_add(function.size));
@@ -100,9 +50,9 @@ impl File {
     }
 
     /// The entry, with only the functions and lines that were added since the last call.
-    pub fn take_news(&mut self) -> Option<FileFeature> {
+    pub fn take_unjournaled(&mut self) -> Option<FileFeature> {
         let addresses = std::mem::take(&mut self.new_functions);
-        let lines = self.lines.take_news();
+        let lines = self.lines.take_unjournaled();
         let feature = FileFeature { lines, ..self.feature_with(addresses.iter())? };
         Some(feature).filter(|it| !it.symbols.is_empty() || !it.lines.is_empty())
     }
@@ -142,24 +92,24 @@ impl File {
 
 /// Every image and function seen so far.
 #[derive(Default)]
-pub struct Names {
-    pub files: Vec<File>,
+pub struct DsoTable {
+    pub files: Vec<Dso>,
     /// The ids of functions that need no second look.
     added: HashSet<u64>,
     by_image: HashMap<u64, usize>,
-    by_path: HashMap<String, Namesakes>,
+    by_path: HashMap<String, SamePathDsos>,
 }
 
 /// The files that share a path.
 #[derive(Default)]
-struct Namesakes {
+struct SamePathDsos {
     count: usize,
     by_build_id: HashMap<Vec<u8>, usize>,
 }
 
-impl Names {
+impl DsoTable {
     /// The entry for the image behind `mapping`, in which `function` has its place.
-    pub fn file(&mut self, mapping: &Shared<Mapping>, function: Option<&Function>) -> &mut File {
+    pub fn file(&mut self, mapping: &Shared<Mapping>, function: Option<&Function>) -> &mut Dso {
         let mut index = self.first_file(mapping);
         while let (ImageKind::Generated, Some(function)) = (mapping.image.kind, function)
             && self.files[index].conflicts_with(function)
@@ -195,7 +145,7 @@ impl Names {
         let name = alias(&mapping.image.path, namesakes.count);
         namesakes.count += 1;
         let (functions, new_functions, lines, successor) = Default::default();
-        self.files.push(File {
+        self.files.push(Dso {
             name,
             mapping: mapping.clone(),
             functions,

@@ -28,11 +28,13 @@ pub fn of_sample(verdict: Verdict, off_cpu: Option<OffCpu>) -> u32 {
     verdict_code(verdict) | state
 }
 
-pub fn verdict(note: u32) -> Option<Verdict> {
-    Verdict::all().find(|&verdict| verdict_code(verdict) == note & VERDICT)
+pub fn verdict(reserved: u32) -> Option<Verdict> {
+    Verdict::all().find(|&verdict| verdict_code(verdict) == reserved & VERDICT)
 }
 
-pub fn off_cpu(note: u32) -> Option<OffCpu> {
-    (note & OFF_CPU != 0)
-        .then_some(OffCpu { preempted: note & PREEMPTED != 0, continues: note & CONTINUES != 0 })
+pub fn off_cpu(reserved: u32) -> Option<OffCpu> {
+    (reserved & OFF_CPU != 0).then_some(OffCpu {
+        preempted: reserved & PREEMPTED != 0,
+        continues: reserved & CONTINUES != 0,
+    })
 }

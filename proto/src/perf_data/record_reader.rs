@@ -5,24 +5,24 @@ use std::io::{self, Read, Seek, SeekFrom, Take};
 
 use bytes::Bytes;
 
-use super::zstd::Unpacker;
+use super::zstd::Decompressor;
 use crate::ReadError;
 use crate::record::{Cursor, RECORD_HEADER_SIZE};
 
 /// The records that perf and simpleperf add to the kernel's.
-pub mod added {
-    pub const FIRST: u32 = 64;
-    pub const ATTRIBUTE: u32 = 64;
-    pub const TRACING_DATA: u32 = 66;
-    pub const BUILD_ID: u32 = 67;
+pub mod user_kind {
+    pub const START: u32 = 64;
+    pub const HEADER_ATTR: u32 = 64;
+    pub const HEADER_TRACING_DATA: u32 = 66;
+    pub const HEADER_BUILD_ID: u32 = 67;
     pub const FINISHED_ROUND: u32 = 68;
-    pub const HARDWARE_TRACE_INFO: u32 = 70;
-    pub const HARDWARE_TRACE: u32 = 71;
-    pub const FEATURE: u32 = 80;
+    pub const AUXTRACE_INFO: u32 = 70;
+    pub const AUXTRACE: u32 = 71;
+    pub const HEADER_FEATURE: u32 = 80;
     pub const COMPRESSED: u32 = 81;
-    pub const COMPRESSED_AND_PADDED: u32 = 83;
+    pub const COMPRESSED2: u32 = 83;
     /// Records above this are simpleperf's, and keep the upper half of their size in the flags.
-    pub const SIMPLEPERFS: u32 = 32768;
+    pub const SIMPLEPERF_START: u32 = 32768;
     pub const KERNEL_SYMBOLS: u32 = 32769;
     pub const SPLIT: u32 = 32772;
     pub const SPLIT_END: u32 = 32773;
@@ -34,17 +34,17 @@ pub mod added {
 const CHUNK_SIZE: usize = 256 << 10;
 /// The largest real records hold the kernel's symbols, or the formats of all tracepoints.
 pub const MAX_RECORD_SIZE: usize = 256 << 20;
-const ROUND: [u8; RECORD_HEADER_SIZE] = [added::FINISHED_ROUND as u8, 0, 0, 0, 0, 0, 8, 0];
+const ROUND: [u8; RECORD_HEADER_SIZE] = [user_kind::FINISHED_ROUND as u8, 0, 0, 0, 0, 0, 8, 0];
 
 /// One whole record, header included.
 #[derive(Default)]
-pub struct Framed {
+pub struct RawRecord {
     pub bytes: Bytes,
     /// Where it is in the file, or where the latest compressed record is.
     pub offset: u64,
 }
 
-impl Framed {
+impl RawRecord {
     pub fn kind(&self) -> u32 {
         Cursor(&self.bytes).u32().unwrap_or(0)
     }
@@ -64,15 +64,15 @@ impl Framed {
 
 /// Where the records are.
 #[derive(Clone, Copy)]
-pub struct Extent {
+pub struct DataSection {
     pub offset: u64,
     /// If there is none, they run to the end of the file.
     pub size: Option<u64>,
 }
 
-pub struct Framing<R> {
+pub struct RecordReader<R> {
     input: Take<R>,
-    extent: Extent,
+    data_section: DataSection,
     unread: Bytes,
     /// Where `unread` starts.
     offset: u64,
@@ -85,7 +85,7 @@ pub struct Framing<R> {
 
 #[derive(Default)]
 struct Compressed {
-    unpacker: Unpacker,
+    decompressor: Decompressor,
     unread: Bytes,
     /// More of the stream, which waits until it completes a record.
     arriving: Vec<u8>,
@@ -103,13 +103,13 @@ fn needed_size(bytes: &[u8]) -> Result<usize, &'static str> {
     };
     let size = match kind {
         // In perf, the data follows the record. Old versions of simpleperf count it as part of it.
-        added::TRACING_DATA if size <= 16 => {
+        user_kind::HEADER_TRACING_DATA if size <= 16 => {
             fields.u32().map_or(12, |following| u64::from(size) + u64::from(following))
         }
-        added::HARDWARE_TRACE => {
+        user_kind::AUXTRACE => {
             fields.u64().map_or(16, |following| following.saturating_add(size.into()))
         }
-        _ if kind > added::SIMPLEPERFS => u64::from(flags) << 16 | u64::from(size),
+        _ if kind > user_kind::SIMPLEPERF_START => u64::from(flags) << 16 | u64::from(size),
         _ => size.into(),
     };
     let sound = RECORD_HEADER_SIZE as u64..=MAX_RECORD_SIZE as u64;
@@ -121,7 +121,7 @@ impl Compressed {
     fn next(&mut self) -> Result<Option<Bytes>, &'static str> {
         loop {
             let waiting = self.unread.len() + self.arriving.len();
-            let position = self.unpacker.unpacked_size - waiting as u64;
+            let position = self.decompressor.decompressed_size - waiting as u64;
             if self.rounds.pop_front_if(|end| *end <= position).is_some() {
                 return Ok(Some(Bytes::from_static(&ROUND)));
             }
@@ -132,36 +132,44 @@ impl Compressed {
                 self.unread = [&self.unread[..], &self.arriving].concat().into();
                 self.arriving.clear();
             } else {
-                let Some(bytes) = self.unpacker.unpack()? else { return Ok(None) };
+                let Some(bytes) = self.decompressor.decompress()? else { return Ok(None) };
                 self.arriving.extend(bytes);
             }
         }
     }
 }
 
-impl<R: Read + Seek> Framing<R> {
-    pub fn new(input: R, extent: Extent) -> io::Result<Self> {
+impl<R: Read + Seek> RecordReader<R> {
+    pub fn new(input: R, data_section: DataSection) -> io::Result<Self> {
         let (unread, offset, chunks, compressed, is_truncated) = Default::default();
-        let mut framing =
-            Self { input: input.take(0), extent, unread, offset, chunks, compressed, is_truncated };
-        framing.rewind().map(|()| framing)
+        let mut reader = Self {
+            input: input.take(0),
+            data_section,
+            unread,
+            offset,
+            chunks,
+            compressed,
+            is_truncated,
+        };
+        reader.rewind().map(|()| reader)
     }
 
     /// Goes back to the first record.
     pub fn rewind(&mut self) -> io::Result<()> {
-        (self.unread, self.offset, self.compressed) = (Bytes::new(), self.extent.offset, None);
-        self.input.set_limit(self.extent.size.unwrap_or(u64::MAX));
+        (self.unread, self.offset, self.compressed) =
+            (Bytes::new(), self.data_section.offset, None);
+        self.input.set_limit(self.data_section.size.unwrap_or(u64::MAX));
         let end = self.input.get_mut().seek(SeekFrom::End(0))?;
         self.input.get_mut().seek(SeekFrom::Start(self.offset.min(end))).map(drop)
     }
 
     /// The next record, or `None` at the end.
-    pub fn next(&mut self) -> Result<Option<Framed>, ReadError> {
+    pub fn next(&mut self) -> Result<Option<RawRecord>, ReadError> {
         loop {
             if let Some(compressed) = &mut self.compressed {
                 let offset = compressed.offset;
                 match compressed.next().map_err(|cause| ReadError::Damaged { offset, cause })? {
-                    Some(bytes) => return Ok(Some(Framed { bytes, offset })),
+                    Some(bytes) => return Ok(Some(RawRecord { bytes, offset })),
                     None if compressed.has_ended => {
                         self.is_truncated |=
                             !compressed.unread.is_empty() || !compressed.arriving.is_empty();
@@ -172,16 +180,16 @@ impl<R: Read + Seek> Framing<R> {
             }
             let Some(record) = self.next_in_file()? else {
                 let Some(compressed) = &mut self.compressed else { return Ok(None) };
-                self.is_truncated |= compressed.unpacker.end();
+                self.is_truncated |= compressed.decompressor.end();
                 compressed.has_ended = true;
                 continue;
             };
             let mut payload = record.payload();
-            let packed = match (record.kind(), &mut self.compressed) {
-                (added::COMPRESSED, _) => Some(payload.0),
-                (added::COMPRESSED_AND_PADDED, _) => payload.u64().and_then(|it| payload.bytes(it)),
-                (added::FINISHED_ROUND, Some(compressed)) => {
-                    let end = compressed.unpacker.position();
+            let compressed_bytes = match (record.kind(), &mut self.compressed) {
+                (user_kind::COMPRESSED, _) => Some(payload.0),
+                (user_kind::COMPRESSED2, _) => payload.u64().and_then(|it| payload.bytes(it)),
+                (user_kind::FINISHED_ROUND, Some(compressed)) => {
+                    let end = compressed.decompressor.position();
                     let is_new = |end: &u64| compressed.rounds.back() != Some(end);
                     compressed.rounds.extend(end.filter(is_new));
                     continue;
@@ -189,19 +197,19 @@ impl<R: Read + Seek> Framing<R> {
                 _ => return Ok(Some(record)),
             };
             let compressed = self.compressed.get_or_insert_default();
-            compressed.unpacker.push(packed.ok_or_else(|| record.damaged())?);
+            compressed.decompressor.push(compressed_bytes.ok_or_else(|| record.damaged())?);
             compressed.offset = record.offset;
         }
     }
 
-    fn next_in_file(&mut self) -> Result<Option<Framed>, ReadError> {
+    fn next_in_file(&mut self) -> Result<Option<RawRecord>, ReadError> {
         let offset = self.offset;
         loop {
             let size =
                 needed_size(&self.unread).map_err(|cause| ReadError::Damaged { offset, cause })?;
             if size <= self.unread.len() {
                 self.offset += size as u64;
-                return Ok(Some(Framed { bytes: self.unread.split_to(size), offset }));
+                return Ok(Some(RawRecord { bytes: self.unread.split_to(size), offset }));
             }
             // A record's claim to be large reserves nothing: the chunks double until it is whole.
             let more = CHUNK_SIZE.max(2 * self.unread.len()) - self.unread.len();
@@ -211,7 +219,7 @@ impl<R: Read + Seek> Framing<R> {
             chunk.reserve_exact(self.unread.len() + more);
             chunk.extend_from_slice(&self.unread);
             if self.input.by_ref().take(more as u64).read_to_end(&mut chunk)? == 0 {
-                let lacks_some = self.extent.size.is_some() && self.input.limit() > 0;
+                let lacks_some = self.data_section.size.is_some() && self.input.limit() > 0;
                 self.is_truncated |= lacks_some || !self.unread.is_empty();
                 return Ok(None);
             }

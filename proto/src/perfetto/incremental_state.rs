@@ -2,40 +2,40 @@
 
 use foldhash::HashMap;
 
-use super::lines::{LateLines, is_made_up};
+use super::module_symbols::{ModuleSymbolTable, is_synthetic};
 use super::schema::{self, InternedData, InternedString};
-use super::vocabulary::{KERNEL_PATH, UNKNOWN_PATH, text};
-use crate::invented::next_kernel_offset;
+use super::translate::{KERNEL_PATH, UNKNOWN_PATH, text};
+use crate::synthetic::next_kernel_offset;
 use crate::{Frame, Function, Image, ImageKind, Line, Mapping, Shared, Stack, Verdict};
 
-const MADE_UP_KERNEL: u64 = 0xffff_8000_0000_0000;
+const SYNTHETIC_KERNEL_START: u64 = 0xffff_8000_0000_0000;
 
 /// What all sequences of a trace share: its images, by path and build id, and the kernel.
 #[derive(Default)]
-pub struct Code {
+pub struct TraceImages {
     images: HashMap<(String, Vec<u8>), Shared<Image>>,
     kernel: HashMap<u64, Shared<Mapping>>,
     /// traced_perf keeps the kernel's addresses secret, so each of its functions is given one.
     kernel_addresses: HashMap<Vec<u8>, u64>,
-    pub late_lines: LateLines,
+    pub symbols: ModuleSymbolTable,
 }
 
 #[derive(Default)]
-pub struct Definitions {
+pub struct IncrementalState {
     function_names: HashMap<u64, Vec<u8>>,
     build_ids: HashMap<u64, Vec<u8>>,
     paths: HashMap<u64, Vec<u8>>,
     source_paths: HashMap<u64, Vec<u8>>,
     mappings: HashMap<u64, Shared<Mapping>>,
-    /// For each mapping with [`LateLines`], its module there.
+    /// For each mapping with [`ModuleSymbolTable`], its module there.
     modules: HashMap<u64, usize>,
     frames: HashMap<u64, Shared<Frame>>,
     callstacks: HashMap<u64, Vec<u64>>,
     stacks: HashMap<(u64, Verdict), Shared<Stack>>,
 }
 
-impl Definitions {
-    pub fn add(&mut self, data: InternedData, code: &mut Code) {
+impl IncrementalState {
+    pub fn add(&mut self, data: InternedData, trace: &mut TraceImages) {
         let entries = |strings: Vec<InternedString>| strings.into_iter().map(|it| (it.iid, it.str));
         self.function_names.extend(entries(data.function_names));
         self.build_ids.extend(entries(data.build_ids));
@@ -46,14 +46,14 @@ impl Definitions {
                 entry.path_string_ids.iter().take(256).filter_map(|iid| self.paths.get(iid));
             let path: String = parts.map(|part| format!("/{}", text(part))).collect();
             let build_id = self.build_ids.get(&entry.build_id).cloned().unwrap_or_default();
-            self.modules.extend(code.late_lines.module(&path, &build_id).map(|it| (entry.iid, it)));
-            let build_id = if is_made_up(&build_id) { Vec::new() } else { build_id };
-            if let Some(mapping) = Self::mapping(entry, &path, build_id, code) {
+            self.modules.extend(trace.symbols.module(&path, &build_id).map(|it| (entry.iid, it)));
+            let build_id = if is_synthetic(&build_id) { Vec::new() } else { build_id };
+            if let Some(mapping) = Self::mapping(entry, &path, build_id, trace) {
                 self.mappings.insert(entry.iid, mapping);
             }
         }
         for entry in &data.frames {
-            self.frames.insert(entry.iid, Shared::new(self.frame(entry, code)));
+            self.frames.insert(entry.iid, Shared::new(self.frame(entry, trace)));
         }
         self.callstacks.extend(data.callstacks.into_iter().map(|it| (it.iid, it.frame_ids)));
     }
@@ -62,7 +62,7 @@ impl Definitions {
         entry: &schema::Mapping,
         path: &str,
         build_id: Vec<u8>,
-        code: &mut Code,
+        trace: &mut TraceImages,
     ) -> Option<Shared<Mapping>> {
         let (path, kind) = match path {
             KERNEL_PATH => (Image::KERNEL, ImageKind::Kernel),
@@ -80,13 +80,15 @@ impl Definitions {
         if path == UNKNOWN_PATH {
             return None;
         }
-        let image = code.images.entry((path.to_owned(), build_id.clone()));
+        let image = trace.images.entry((path.to_owned(), build_id.clone()));
         let image = image
             .or_insert_with(|| Shared::new(Image { path: path.to_owned(), build_id, kind }))
             .clone();
         // A library in an APK starts at `start_offset`.
         let (start, end, file_offset) = match entry.end {
-            0 if kind == ImageKind::Kernel => (MADE_UP_KERNEL, u64::MAX, MADE_UP_KERNEL),
+            0 if kind == ImageKind::Kernel => {
+                (SYNTHETIC_KERNEL_START, u64::MAX, SYNTHETIC_KERNEL_START)
+            }
             end => (entry.start, end, entry.exact_offset.saturating_sub(entry.start_offset)),
         };
         let image_id = image.id();
@@ -98,25 +100,25 @@ impl Definitions {
             image,
         });
         Some(if kind == ImageKind::Kernel {
-            code.kernel.entry(image_id).or_insert(mapping).clone()
+            trace.kernel.entry(image_id).or_insert(mapping).clone()
         } else {
             mapping
         })
     }
 
     /// A trace has no bounds of functions, so each frame gets a function of one byte.
-    fn frame(&self, entry: &schema::Frame, code: &mut Code) -> Frame {
+    fn frame(&self, entry: &schema::Frame, trace: &mut TraceImages) -> Frame {
         let (mapping, mut start) = (self.mappings.get(&entry.mapping_id).cloned(), entry.rel_pc);
         let name = self.function_names.get(&entry.function_name_id).filter(|name| !name.is_empty());
         if start == 0 && mapping.as_ref().is_some_and(|it| it.image.kind == ImageKind::Kernel) {
-            let known = code.kernel_addresses.entry(name.cloned().unwrap_or_default());
-            start = *known.or_insert_with(|| MADE_UP_KERNEL + next_kernel_offset());
+            let known = trace.kernel_addresses.entry(name.cloned().unwrap_or_default());
+            start = *known.or_insert_with(|| SYNTHETIC_KERNEL_START + next_kernel_offset());
         }
         // Generated code may have another function at the address by the time that names come.
         let is_generated = mapping.as_ref().is_some_and(|it| it.image.kind == ImageKind::Generated);
         let late = self.modules.get(&entry.mapping_id);
         let late =
-            late.and_then(|&module| code.late_lines.get(module, entry.rel_pc)).filter(|late| {
+            late.and_then(|&module| trace.symbols.get(module, entry.rel_pc)).filter(|late| {
                 !is_generated
                     || name.is_none_or(|name| late.iter().any(|it| it.function.as_bytes() == name))
             });
@@ -127,7 +129,7 @@ impl Definitions {
             (Some([only]), ..) if only.file.is_empty() && only.number == 0 => Box::default(),
             (Some(late), ..) => late.into(),
             (None, Some(name), Some(file)) if !file.is_empty() => {
-                [code.late_lines.line(name.clone(), file.clone(), entry.line_number)].into()
+                [trace.symbols.line(name.clone(), file.clone(), entry.line_number)].into()
             }
             _ => Box::default(),
         };

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::json::{Column, Json};
-use super::libraries::{self, Libraries, List};
-use crate::rebuilt::Budget;
-use crate::{Frame, Inventor, Line, ReadError, Shared, Stack};
+use super::libraries::{self, Libraries, LibraryList};
+use crate::decode_limits::DecodeBudget;
+use crate::{Frame, Line, ReadError, Shared, Stack, Synthesizer};
 
 /// What all the tables of a file share.
 #[derive(Default)]
-pub struct Workshop {
-    pub inventor: Inventor,
+pub struct ReadContext {
+    pub synthesizer: Synthesizer,
     pub libraries: Libraries,
-    pub budget: Budget,
+    pub budget: DecodeBudget,
 }
 
 pub struct Tables<'a> {
@@ -110,14 +110,14 @@ impl<'a> Tables<'a> {
     pub fn stack(
         &mut self,
         index: usize,
-        list: &List,
-        workshop: &mut Workshop,
+        list: &LibraryList,
+        context: &mut ReadContext,
     ) -> Result<Shared<Stack>, ReadError> {
         if let Some(known) = self.stacks.get(&index) {
             return Ok(known.clone());
         }
         let (rows, is_gecko) = (self.walk(index)?, self.location.len() > 0);
-        workshop.budget.spend(2 * size_of_val(&rows[..]))?;
+        context.budget.spend(2 * size_of_val(&rows[..]))?;
         let depth = self.inline_depth;
         let (mut frames, mut key) = (Vec::new(), (Vec::new(), false));
         for group in rows.split_inclusive(|&row| depth.at(row).index().unwrap_or(0) == 0) {
@@ -128,16 +128,21 @@ impl<'a> Tables<'a> {
                 continue;
             }
             let frame = if is_gecko {
-                self.gecko_frame(group[0], key.1, list, workshop)?
+                self.gecko_frame(group[0], key.1, list, context)?
             } else {
-                self.processed_frame(group, list, workshop)?
+                self.processed_frame(group, list, context)?
             };
             frames.push(self.frames.entry(key.clone()).or_insert(frame).clone());
         }
-        Ok(self.stacks.entry(index).or_insert(workshop.inventor.stack(&frames)).clone())
+        Ok(self.stacks.entry(index).or_insert(context.synthesizer.stack(&frames)).clone())
     }
 
-    fn name(&self, cell: &'a Json, row: usize, budget: &mut Budget) -> Result<&'a str, ReadError> {
+    fn name(
+        &self,
+        cell: &'a Json,
+        row: usize,
+        budget: &mut DecodeBudget,
+    ) -> Result<&'a str, ReadError> {
         let Json::Text(name) = self.strings.at(cell.index()) else {
             return Err(damaged(format!("it lacks frame {row}, or its name")));
         };
@@ -152,16 +157,16 @@ impl<'a> Tables<'a> {
     fn processed_frame(
         &self,
         group: &[usize],
-        list: &List,
-        workshop: &mut Workshop,
+        list: &LibraryList,
+        context: &mut ReadContext,
     ) -> Result<Shared<Frame>, ReadError> {
         let (mut lines, mut library, mut address) = (Vec::new(), None, None);
         for &row in group {
             let function = self.function.at(row).index();
-            let name = self.name(self.function_name.at(function), row, &mut workshop.budget)?;
+            let name = self.name(self.function_name.at(function), row, &mut context.budget)?;
             let source = self.source_file.at(self.function_source.at(function).index());
             let file = self.string(self.function_file.at(function).or(source));
-            workshop.budget.spend(file.len() + size_of::<Line>())?;
+            context.budget.spend(file.len() + size_of::<Line>())?;
             let number = self.line_number(row).unwrap_or(0);
             lines.push(Line { function: name.into(), file: file.into(), number });
             let resource = self.function_resource.at(function).index();
@@ -179,8 +184,8 @@ impl<'a> Tables<'a> {
                 libraries::frame(mapping, address, name, lines.into())
             }
             _ => {
-                let path = library.map_or(Inventor::NO_LIBRARY, |it| &it.image.path);
-                workshop.inventor.frame_with_lines(path, &name, &lines)
+                let path = library.map_or(Synthesizer::NO_LIBRARY, |it| &it.image.path);
+                context.synthesizer.frame_with_lines(path, &name, &lines)
             }
         })
     }
@@ -191,10 +196,10 @@ impl<'a> Tables<'a> {
         &self,
         row: usize,
         is_return_address: bool,
-        list: &List,
-        workshop: &mut Workshop,
+        list: &LibraryList,
+        context: &mut ReadContext,
     ) -> Result<Shared<Frame>, ReadError> {
-        let location = self.name(self.location.at(row), row, &mut workshop.budget)?;
+        let location = self.name(self.location.at(row), row, &mut context.budget)?;
         if let Some(address) = hex_address(location) {
             let address = address.saturating_sub(is_return_address.into());
             return Ok(match list.find(address) {
@@ -207,23 +212,25 @@ impl<'a> Tables<'a> {
             let offset = name.strip_suffix(']').and_then(|it| it.rsplit_once("[+"));
             return Ok(match offset.and_then(|it| u64::from_str_radix(it.1, 16).ok()) {
                 Some(offset) => {
-                    let mapping = workshop.libraries.named(path, Vec::new());
+                    let mapping = context.libraries.named(path, Vec::new());
                     libraries::frame(&mapping, offset, None, [].into())
                 }
-                None => workshop.inventor.frame(path, name),
+                None => context.synthesizer.frame(path, name),
             });
         }
-        let (name, lines) =
-            script_place(location).map_or((location, Vec::new()), |(name, file, first)| {
+        let (name, lines) = parse_script_location(location).map_or(
+            (location, Vec::new()),
+            |(name, file, first)| {
                 let number = self.line_number(row).unwrap_or(first);
                 (name, vec![Line { function: name.into(), file: file.into(), number }])
-            });
-        Ok(workshop.inventor.frame_with_lines(Inventor::NO_LIBRARY, name, &lines))
+            },
+        );
+        Ok(context.synthesizer.frame_with_lines(Synthesizer::NO_LIBRARY, name, &lines))
     }
 }
 
 /// The name, URL and line in `name (url:line:column)[source]`. The last two parts may be missing.
-fn script_place(location: &str) -> Option<(&str, &str, u32)> {
+fn parse_script_location(location: &str) -> Option<(&str, &str, u32)> {
     fn numbered(text: &str) -> Option<(&str, u32)> {
         text.rsplit_once(':').and_then(|(rest, number)| Some((rest, number.parse().ok()?)))
     }

@@ -10,10 +10,10 @@ use fxprof_processed_profile::{
 };
 
 use super::OFF_CPU;
-use crate::{ArtPart, Frame, Image, ImageKind, Inventor, Mapping};
+use crate::{ArtPart, Frame, Image, ImageKind, Mapping, Synthesizer};
 
 /// The libraries, addresses and categories so far.
-pub struct Places {
+pub struct FrameInterner {
     user: CategoryHandle,
     kernel: CategoryHandle,
     jit: CategoryHandle,
@@ -67,7 +67,7 @@ pub fn label(
     profile.intern_frame(thread, info(label, category))
 }
 
-impl Places {
+impl FrameInterner {
     pub fn new(profile: &mut Profile) -> Self {
         Self {
             user: profile.add_category("User", CategoryColor::Yellow),
@@ -94,7 +94,7 @@ impl Places {
     fn address(&mut self, profile: &mut Profile, frame: &Frame) -> Option<fx::Frame> {
         let mapping = frame.mapping.as_ref()?;
         let image = &mapping.image;
-        if image.kind == ImageKind::Generated || image.path == Inventor::NO_LIBRARY {
+        if image.kind == ImageKind::Generated || image.path == Synthesizer::NO_LIBRARY {
             return None;
         }
         let relative = |address: u64| u32::try_from(address.checked_sub(base(mapping))?).ok();

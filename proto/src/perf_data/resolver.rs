@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
+use super::dsos::without_alias;
 use super::features::Features;
-use super::names::{KIND_DEX, KIND_KERNEL, KIND_MODULE, without_alias};
-use super::records::KERNEL_SYMBOL;
+use super::file_feature::{KIND_DEX, KIND_KERNEL, KIND_MODULE};
+use super::record_encoder::KERNEL_SYMBOL;
 use crate::record::Mmap;
 use crate::{Frame, Function, Image, ImageKind, Line, Mapping, Shared};
 
-pub struct Catalog {
+pub struct FrameResolver {
     build_ids: HashMap<String, Vec<u8>>,
     /// By the name in MMAP records: the image, and what turns its file offsets into addresses.
     images: HashMap<String, (Shared<Image>, u64)>,
@@ -20,9 +21,9 @@ pub struct Catalog {
     lines: HashMap<(u64, u64), Box<[Line]>>,
 }
 
-impl Catalog {
+impl FrameResolver {
     pub fn new(features: &Features) -> Self {
-        let mut catalog = Self {
+        let mut resolver = Self {
             build_ids: features.build_ids().collect(),
             images: HashMap::default(),
             functions: BTreeMap::new(),
@@ -36,17 +37,17 @@ impl Catalog {
             };
             let offset = file.elf_file.map_or(0, |elf| elf.file_offset_of_min_vaddr);
             let bias = file.min_vaddr.wrapping_sub(offset);
-            let image = catalog.image(&file.path, kind, bias).0.id();
-            catalog
+            let image = resolver.image(&file.path, kind, bias).0.id();
+            resolver
                 .lines
                 .extend(file.lines.into_iter().map(|it| ((image, it.vaddr), it.into_lines())));
             for symbol in file.symbols {
                 let function =
                     Function { name: symbol.name, start: symbol.vaddr, size: symbol.len.into() };
-                catalog.functions.insert((image, function.start), Shared::new(function));
+                resolver.functions.insert((image, function.start), Shared::new(function));
             }
         }
-        catalog
+        resolver
     }
 
     fn image(&mut self, name: &str, kind: ImageKind, bias: u64) -> &(Shared<Image>, u64) {

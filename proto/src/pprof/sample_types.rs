@@ -12,12 +12,12 @@ const COUNT: &str = "count";
 
 /// A sample type.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Column {
+pub struct SampleType {
     pub name: String,
     pub unit: String,
 }
 
-impl Column {
+impl SampleType {
     pub fn new(name: &str, unit: &str) -> Self {
         Self { name: name.to_owned(), unit: unit.to_owned() }
     }
@@ -40,7 +40,7 @@ impl Column {
 
 /// The columns that hold one event.
 #[derive(Clone, Copy)]
-pub struct Pair {
+pub struct ValueIndexes {
     pub count: Option<usize>,
     pub period: usize,
 }
@@ -49,40 +49,43 @@ pub struct Pair {
 ///
 /// `samples/count` only counts for the type after it. `alloc_objects/count` does so for
 /// `alloc_space/bytes`, and is an event as well.
-pub fn events_of(columns: &[Column], default: &str) -> Vec<Pair> {
+pub fn events_of(sample_types: &[SampleType], default: &str) -> Vec<ValueIndexes> {
     let only_counts = |at: usize| {
-        let next = columns.get(at + 1);
-        columns[at].counts_samples()
+        let next = sample_types.get(at + 1);
+        sample_types[at].counts_samples()
             && next.is_some_and(|it| !it.counts_samples() && it.name != OFF_CPU)
     };
-    let pair = |period: usize| {
-        let Column { name, unit } = &columns[period];
+    let indexes = |period: usize| {
+        let SampleType { name, unit } = &sample_types[period];
         let counts = |&at: &usize| {
-            only_counts(at) || columns[at].unit == COUNT && unit != COUNT && name != OFF_CPU
+            only_counts(at) || sample_types[at].unit == COUNT && unit != COUNT && name != OFF_CPU
         };
-        Pair { count: period.checked_sub(1).filter(counts), period }
+        ValueIndexes { count: period.checked_sub(1).filter(counts), period }
     };
-    let mut pairs: Vec<_> = (0..columns.len()).filter(|&at| !only_counts(at)).map(pair).collect();
-    let shown = columns.iter().position(|it| it.name == default);
-    let shown = shown.and_then(|at| pairs.iter().position(|it| it.period >= at));
-    if let Some(shown) = shown.or(pairs.len().checked_sub(1)) {
-        pairs[..=shown].rotate_right(1);
+    let mut value_indexes: Vec<_> =
+        (0..sample_types.len()).filter(|&at| !only_counts(at)).map(indexes).collect();
+    let shown = sample_types.iter().position(|it| it.name == default);
+    let shown = shown.and_then(|at| value_indexes.iter().position(|it| it.period >= at));
+    if let Some(shown) = shown.or(value_indexes.len().checked_sub(1)) {
+        value_indexes[..=shown].rotate_right(1);
     }
-    pairs
+    value_indexes
 }
 
 /// The columns for a recording, and those of each of its events. If it came from a pprof file, they
 /// are in that file's order, and no counts are added.
-pub fn for_events(header: &Header) -> (Vec<Column>, Vec<Pair>) {
+pub fn for_events(header: &Header) -> (Vec<SampleType>, Vec<ValueIndexes>) {
     let original: Option<Vec<_>> = header.value(key::SAMPLE_TYPES).map(|it| it.lines().collect());
-    let place = |column: &Column| original.as_ref()?.iter().position(|it| *it == column.title());
+    let place = |sample_type: &SampleType| {
+        original.as_ref()?.iter().position(|it| *it == sample_type.title())
+    };
     let is_cpu = |it: &EventType| {
         it.is_clock() && ["cpu-clock", "task-clock"].iter().any(|name| it.name.starts_with(name))
     };
     let mut units = HashMap::default();
     let cpu = header.events.iter().position(is_cpu);
     let wanted = header.events.iter().enumerate().map(|(index, event)| {
-        let mut period = Column::new(&event.name, event.period_unit());
+        let mut period = SampleType::new(&event.name, event.period_unit());
         if event.is_off_cpu() {
             period.name = OFF_CPU.to_owned();
         } else if cpu == Some(index) && place(&period).is_none() {
@@ -95,26 +98,28 @@ pub fn for_events(header: &Header) -> (Vec<Column>, Vec<Pair>) {
         let count = match &original {
             Some(titles) => place(&period)
                 .and_then(|at| titles[at.checked_sub(1)?].rsplit_once('/'))
-                .map(|(name, unit)| Column::new(name, unit)),
-            None if index == 0 => Some(Column::new("samples", COUNT)),
-            None => Some(Column::new(&format!("{}_samples", period.name), COUNT)),
+                .map(|(name, unit)| SampleType::new(name, unit)),
+            None if index == 0 => Some(SampleType::new("samples", COUNT)),
+            None => Some(SampleType::new(&format!("{}_samples", period.name), COUNT)),
         };
         let has_count = !event.is_off_cpu() && !period.counts_samples();
         (count.filter(|it| has_count && it.counts_samples()), period)
     });
     let wanted: Vec<_> = wanted.collect();
-    let mut columns = Vec::new();
-    for column in wanted.iter().flat_map(|(count, period)| count.iter().chain([period])) {
-        if !columns.contains(column) {
-            columns.push(column.clone());
+    let mut sample_types = Vec::new();
+    for sample_type in wanted.iter().flat_map(|(count, period)| count.iter().chain([period])) {
+        if !sample_types.contains(sample_type) {
+            sample_types.push(sample_type.clone());
         }
     }
-    columns.sort_by_cached_key(|it| place(it).unwrap_or(usize::MAX));
-    let index = |column: &Column| columns.iter().position(|it| it == column).unwrap_or_default();
-    let pair = |(count, period): &(Option<Column>, Column)| Pair {
+    sample_types.sort_by_cached_key(|it| place(it).unwrap_or(usize::MAX));
+    let index = |sample_type: &SampleType| {
+        sample_types.iter().position(|it| it == sample_type).unwrap_or_default()
+    };
+    let indexes = |(count, period): &(Option<SampleType>, SampleType)| ValueIndexes {
         count: count.as_ref().map(index),
         period: index(period),
     };
-    let pairs = wanted.iter().map(pair).collect();
-    (columns, pairs)
+    let value_indexes = wanted.iter().map(indexes).collect();
+    (sample_types, value_indexes)
 }

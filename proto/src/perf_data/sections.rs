@@ -5,8 +5,8 @@ use std::io::{self, Read, Seek, SeekFrom};
 use foldhash::HashMap;
 
 use super::features::{self, Features};
-use super::framing::{Extent, Framing, added};
-use super::preamble::{Attribute, FileHeader, HEADER_SIZE, LAYOUT, MAGIC};
+use super::file_header::{Attribute, FileHeader, HEADER_SIZE, LAYOUT, MAGIC};
+use super::record_reader::{DataSection, RecordReader, user_kind};
 use crate::record::{Cursor, Words};
 use crate::{Header, ReadError};
 
@@ -37,7 +37,7 @@ impl Dialect {
         let has = |feature: u8| file.features.contains(&feature);
         let first = usize::try_from(file.attrs_offset).ok().and_then(|it| start.get(it..));
         let has_our_layout = first.and_then(Attribute::decode).is_none_or(|it| it.layout == LAYOUT);
-        Some(match (has(features::EVENT_DESCRIPTIONS), has(features::META_INFO)) {
+        Some(match (has(features::EVENT_DESC), has(features::META_INFO)) {
             _ if file.features.is_empty() && has_our_layout => Self::Ringtap,
             (true, true) if has_our_layout => Self::Ringtap,
             (false, _) if !file.features.is_empty() => Self::Simpleperf,
@@ -46,9 +46,9 @@ impl Dialect {
     }
 }
 
-pub struct Outline {
+pub struct Sections {
     pub dialect: Dialect,
-    pub extent: Extent,
+    pub data_section: DataSection,
     /// There is at least one.
     pub attributes: Vec<Attribute>,
     /// The index of the attribute that has each id.
@@ -68,7 +68,7 @@ fn read_at(input: &mut (impl Read + Seek), offset: u64, size: u64) -> io::Result
     Ok(bytes)
 }
 
-impl Outline {
+impl Sections {
     pub fn read(input: &mut (impl Read + Seek)) -> Result<Self, ReadError> {
         /// Enough for the header and, in our own files, the first attribute.
         const START_SIZE: u64 = 128 << 10;
@@ -85,18 +85,19 @@ impl Outline {
             );
         }
         let (attributes, ids, features) = Default::default();
-        let extent = Extent { offset: PIPE_HEADER_SIZE, size: None };
-        let mut outline = Self { dialect, extent, attributes, ids, features, is_truncated: false };
+        let data_section = DataSection { offset: PIPE_HEADER_SIZE, size: None };
+        let mut sections =
+            Self { dialect, data_section, attributes, ids, features, is_truncated: false };
         if Cursor(&start[MAGIC.len()..]).u64() == Some(PIPE_HEADER_SIZE) {
-            outline.read_piped(input)?;
+            sections.read_piped(input)?;
         } else if (start.len() as u64) < HEADER_SIZE {
             return Err(ReadError::TooShort);
         } else {
             let damaged =
                 ReadError::Damaged { offset: 8, cause: "its header has impossible sizes" };
-            outline.read_sections(input, &FileHeader::decode(&start).ok_or(damaged)?)?;
+            sections.read_sections(input, &FileHeader::decode(&start).ok_or(damaged)?)?;
         }
-        if outline.attributes.is_empty() { Err(ReadError::TooShort) } else { Ok(outline) }
+        if sections.attributes.is_empty() { Err(ReadError::TooShort) } else { Ok(sections) }
     }
 
     pub fn header(&self) -> Header {
@@ -121,16 +122,16 @@ impl Outline {
 
     /// In a pipe, attributes and features are records that come before all of the kernel's.
     fn read_piped(&mut self, input: &mut (impl Read + Seek)) -> Result<(), ReadError> {
-        let mut records = Framing::new(input, self.extent)?;
-        while let Some(record) = records.next()?.filter(|it| it.kind() >= added::FIRST) {
+        let mut records = RecordReader::new(input, self.data_section)?;
+        while let Some(record) = records.next()?.filter(|it| it.kind() >= user_kind::START) {
             let mut payload = record.payload();
             match record.kind() {
-                added::ATTRIBUTE => {
+                user_kind::HEADER_ATTR => {
                     let size = Cursor(payload.0.get(4..).unwrap_or_default()).u32().unwrap_or(0);
                     let attribute = payload.bytes(size.into()).unwrap_or_default();
                     self.add_event(attribute, payload.0, record.offset)?;
                 }
-                added::FEATURE => {
+                user_kind::HEADER_FEATURE => {
                     let number = payload.u64().and_then(|it| u8::try_from(it).ok());
                     self.features.0.extend(number.map(|it| (it, payload.0.to_vec())));
                 }
@@ -172,7 +173,7 @@ impl Outline {
             Dialect::Simpleperf => false,
         };
         let size = (!is_unfinished).then_some(file.data_size);
-        self.extent = Extent { offset: file.data_offset, size };
+        self.data_section = DataSection { offset: file.data_offset, size };
         if is_unfinished {
             self.is_truncated = self.dialect == Dialect::Perf;
             return Ok(());

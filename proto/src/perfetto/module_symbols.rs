@@ -9,18 +9,18 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::schema::{self, AddressSymbols, ModuleSymbols};
-use super::vocabulary::{KERNEL_PATH, UNKNOWN_PATH, text};
+use super::translate::{KERNEL_PATH, UNKNOWN_PATH, text};
 use crate::{Frame, Image, Line, Shared};
 
 /// Starts a build id that we have made up. Without one, the lines of one profile would go to the
 /// frames of any other in the same trace that has the same path.
-const MADE_UP: &[u8] = b"ringtap\0";
+const SYNTHETIC_PREFIX: &[u8] = b"ringtap\0";
 /// Keeps a packet well under the size of a chunk, for names of any usual length.
 const LINES_PER_PACKET: usize = 200;
 
 /// Frames that are in the trace, and whose lines are not yet.
 #[derive(Default)]
-pub struct UnwrittenLines {
+pub struct PendingSymbols {
     /// By their image's id, and their address in it. `None` where two frames disagree.
     images: BTreeMap<u64, BTreeMap<u64, Option<Shared<Frame>>>>,
     salt: Option<u64>,
@@ -30,7 +30,7 @@ fn image(frame: &Frame) -> Option<&Shared<Image>> {
     Some(&frame.mapping.as_ref()?.image)
 }
 
-impl UnwrittenLines {
+impl PendingSymbols {
     /// `address` is the frame's `rel_pc`. Gives a build id if its mapping needs one.
     #[inline]
     pub fn add(&mut self, frame: &Shared<Frame>, address: u64) -> Option<Vec<u8>> {
@@ -40,14 +40,14 @@ impl UnwrittenLines {
         let frames = self.images.entry(image(frame).map_or(0, Shared::id)).or_default();
         let known = frames.entry(address).or_insert_with(|| Some(frame.clone()));
         known.take_if(|it| it.lines != frame.lines || it.name() != frame.name());
-        self.made_up_build_id(frame)
+        self.synthetic_build_id(frame)
     }
 
-    fn made_up_build_id(&mut self, frame: &Frame) -> Option<Vec<u8>> {
+    fn synthetic_build_id(&mut self, frame: &Frame) -> Option<Vec<u8>> {
         let salt = self.salt.get_or_insert_with(|| fastrand::u64(..));
         let id = salt.wrapping_add(image(frame).map_or(0, Shared::id));
         let is_needed = image(frame).is_none_or(|it| it.build_id.is_empty());
-        is_needed.then(|| [MADE_UP, &id.to_le_bytes()].concat())
+        is_needed.then(|| [SYNTHETIC_PREFIX, &id.to_le_bytes()].concat())
     }
 
     /// The packets, which must be later than every sample so far.
@@ -82,7 +82,7 @@ impl UnwrittenLines {
         };
         ModuleSymbols {
             path: joined(path.split('/')),
-            build_id: self.made_up_build_id(frame).unwrap_or_else(|| build_id.to_vec()),
+            build_id: self.synthetic_build_id(frame).unwrap_or_else(|| build_id.to_vec()),
             address_symbols: Vec::new(),
         }
     }
@@ -93,13 +93,13 @@ fn joined<'a>(parts: impl Iterator<Item = &'a str>) -> String {
     parts.filter(|part| !part.is_empty()).flat_map(|part| ["/", part]).collect()
 }
 
-pub fn is_made_up(build_id: &[u8]) -> bool {
-    build_id.starts_with(MADE_UP)
+pub fn is_synthetic(build_id: &[u8]) -> bool {
+    build_id.starts_with(SYNTHETIC_PREFIX)
 }
 
 /// The lines of a trace that is being read. They come after their frames.
 #[derive(Default)]
-pub struct LateLines {
+pub struct ModuleSymbolTable {
     /// The indices of the modules, by path and build id.
     modules: HashMap<(String, Vec<u8>), usize>,
     /// By module and address.
@@ -107,7 +107,7 @@ pub struct LateLines {
     texts: HashMap<Vec<u8>, Arc<str>>,
 }
 
-impl LateLines {
+impl ModuleSymbolTable {
     pub fn add(&mut self, module: ModuleSymbols) {
         let (key, next) = ((joined(module.path.split('/')), module.build_id), self.modules.len());
         let index = *self.modules.entry(key).or_insert(next);

@@ -29,7 +29,7 @@ pub fn next_kernel_offset() -> u64 {
 /// Gives equal names the same identity. It invents an address for each frame, because perf.data
 /// and Perfetto traces need one.
 #[derive(Default)]
-pub struct Inventor {
+pub struct Synthesizer {
     processes: HashMap<(u32, String), Shared<Process>>,
     threads: HashMap<(u64, u32, String), Shared<Thread>>,
     libraries: HashMap<String, Library>,
@@ -43,12 +43,12 @@ struct Library {
     /// How many of its addresses are given to functions.
     used: u64,
     /// By their function's name.
-    frames: HashMap<String, Namesakes>,
+    frames: HashMap<String, FunctionFrames>,
 }
 
 /// The frames of one function.
 #[derive(Default)]
-struct Namesakes {
+struct FunctionFrames {
     by_lines: HashMap<Box<[Line]>, Shared<Frame>>,
     function: Option<Shared<Function>>,
 }
@@ -66,7 +66,7 @@ impl Library {
     }
 
     fn add(&mut self, name: &str, lines: &[Line]) -> Shared<Frame> {
-        let Namesakes { by_lines, function } = self.frames.entry(name.to_owned()).or_default();
+        let FunctionFrames { by_lines, function } = self.frames.entry(name.to_owned()).or_default();
         let offset = by_lines.len() as u64 * FRAME_SIZE % FUNCTION_SIZE;
         // A function with no address left goes on in another of the same name.
         function.take_if(|_| offset == 0);
@@ -88,7 +88,7 @@ impl Library {
     }
 }
 
-impl Inventor {
+impl Synthesizer {
     /// The path of the library of functions that a file places in none.
     pub const NO_LIBRARY: &str = "[unknown]";
 
@@ -152,17 +152,46 @@ impl Inventor {
     }
 }
 
+/// An image of the kind that its path suggests.
+pub fn image_from_path(path: &str, build_id: Vec<u8>) -> Shared<Image> {
+    let (path, kind) = match path {
+        _ if path.starts_with(Image::KERNEL) => (Image::KERNEL, ImageKind::Kernel),
+        Image::MODULES => (path, ImageKind::Kernel),
+        _ if Image::is_generated(path) => (path, ImageKind::Generated),
+        _ if Image::holds_dex(path) && build_id.is_empty() => (path, ImageKind::Dex),
+        _ => (path, ImageKind::Elf),
+    };
+    Shared::new(Image { path: path.to_owned(), build_id, kind })
+}
+
+/// Neither format has to say where a function begins and ends, so it covers `address` alone.
+pub fn frame_at(
+    address: u64,
+    mapping: &Shared<Mapping>,
+    name: Option<String>,
+    lines: Box<[Line]>,
+) -> Shared<Frame> {
+    let function = |start| name.map(|name| Shared::new(Function { name, start, size: 1 }));
+    let frame = if mapping.contains(address) && mapping.image.kind != ImageKind::Generated {
+        Frame::new(address, Some(mapping.clone()), function(mapping.image_address(address)))
+    } else {
+        Frame::generated(address, mapping.image.clone(), function(address))
+    };
+    Shared::new(Frame { lines, ..frame })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn each_line_has_an_address_of_its_own_inside_its_function() {
-        let (mut inventor, mut addresses) = (Inventor::default(), foldhash::HashSet::default());
+        let (mut synthesizer, mut addresses) =
+            (Synthesizer::default(), foldhash::HashSet::default());
         for (path, number) in (0..100).flat_map(|it| [("lib.so", it), (Image::KERNEL, it)]) {
             let lines = [Line { function: "f".into(), file: "f.c".into(), number }];
-            let frame = inventor.frame_with_lines(path, "f", &lines);
-            assert_eq!(frame.id(), inventor.frame_with_lines(path, "f", &lines).id());
+            let frame = synthesizer.frame_with_lines(path, "f", &lines);
+            assert_eq!(frame.id(), synthesizer.frame_with_lines(path, "f", &lines).id());
             let (mapping, function) = frame.mapping.as_ref().zip(frame.function.as_ref()).unwrap();
             assert!(mapping.contains(frame.address) && addresses.insert(frame.address));
             assert!(mapping.image_address(frame.address) - function.start < function.size);
