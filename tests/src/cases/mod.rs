@@ -31,6 +31,7 @@ mod pictures;
 mod pprof;
 mod processes;
 mod real_art;
+mod released;
 mod reports;
 mod runtimes;
 mod stacks;
@@ -48,6 +49,7 @@ pub fn all() -> Vec<crate::harness::Case> {
         android_releases::cases,
         android::cases,
         android_input::cases,
+        released::cases,
         formats::cases,
         stacks::cases,
         frames::cases,

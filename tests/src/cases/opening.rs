@@ -25,17 +25,17 @@ const NO_BROWSER: &str = "unset BROWSER DISPLAY WAYLAND_DISPLAY WSL_DISTRO_NAME 
 const STACKS: &str = "baker;main;knead 7\nbaker;main;bake 3\n";
 
 /// A ringtap that serves a profile.
-struct Opened {
+pub struct Opened {
     job: Job,
     /// For the browser.
     address: String,
     /// Its own server's, and the path there that the address leads to.
     host: String,
-    path: String,
+    pub path: String,
 }
 
 impl Opened {
-    fn new(it: &Sandbox, arguments: &str) -> Self {
+    pub fn new(it: &Sandbox, arguments: &str) -> Self {
         it.write("p.folded", STACKS);
         it.write("said", "");
         let job = it.start(&format!("{NO_BROWSER}; exec ./ringtap {arguments} 2>said"));
@@ -58,7 +58,7 @@ impl Opened {
         (String::from_utf8(answer).unwrap(), body)
     }
 
-    fn fetch(&self, path: &str) -> Vec<u8> {
+    pub fn fetch(&self, path: &str) -> Vec<u8> {
         let (head, body) = self.ask(&format!("GET {path}"), &format!("Host: {}\r\n", self.host));
         assert!(head.starts_with("HTTP/1.1 200"), "{head}");
         body

@@ -34,10 +34,15 @@ pub use traced_perf::{bytes as field, number as varint_field, traced_perf_trace}
 pub(crate) use trials::cases;
 pub use trials::{Case, run_all};
 
-/// Ends a case for lack of something that `tools/test` installs. In CI, that is a failure.
+/// Skips a case for a reason that must never apply in CI. There, the case fails.
+pub fn skip_outside_ci(reason: &str) -> ! {
+    assert!(std::env::var_os("CI").is_none(), "{reason}");
+    skip(reason)
+}
+
+/// Ends a case for lack of something that `tools/test` installs.
 pub fn missing(what: &str) -> ! {
-    assert!(std::env::var_os("CI").is_none(), "{what} is missing");
-    skip(format!("{what} is missing: run tools/test"))
+    skip_outside_ci(&format!("{what} is missing: run tools/test"))
 }
 
 pub fn is_root() -> bool {

@@ -20,6 +20,7 @@ pub const TIERS: Tiers = Tiers {
         "long_runs",
         "permissions",
         "processes",
+        "released",
         "stacks",
         "stopping",
         "stripped",
@@ -30,6 +31,7 @@ pub const TIERS: Tiers = Tiers {
         "attaching::forky_is_whole_in_its_control_group",
         "processes::a_reused_pid_is_another_process",
         "processes::late_children_in_a_control_group_are_followed",
+        "released::its_programs_build_against_todays_libraries_and_record",
         "stacks::every_linker_gives_the_same_stacks",
     ],
     full: &[
