@@ -1,0 +1,325 @@
+//! Turning inputs into outputs, in as few passes as possible.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+use ringtap_android::App;
+use ringtap_proto::folded::Weight;
+use ringtap_proto::pprof::{PprofWriter, Roots};
+use ringtap_proto::{Clocks, Event, Header, Sample, Shared, Stack, Writer};
+use ringtap_unwinder::Naming;
+
+use crate::Diagnostics;
+use crate::input::{Input, InputFormat};
+use crate::merged::MergedReader;
+use crate::output::{AtomicFile, OutputFormat, PerProcessWriter, StreamContents, TimelineAdapter};
+use crate::selection::Selection;
+
+/// How many bytes a writer may use for interning stacks.
+const WRITER_MEMORY: usize = 64 << 20;
+
+type Output<'a> = (OutputFormat, &'a AtomicFile);
+/// A callback that sees each event that is kept.
+pub type EventVisitor<'a> = Option<&'a mut dyn FnMut(&Event)>;
+/// Returns the stack that replaces a sample's own.
+pub type StackRewrite = Box<dyn Fn(&Shared<Stack>) -> Shared<Stack>>;
+
+/// How inputs become outputs.
+#[non_exhaustive]
+pub struct Conversion {
+    /// Where symbols come from.
+    pub naming: Naming,
+    /// Which samples are kept.
+    pub selection: Selection,
+    /// If set, only the processes of this app are kept.
+    pub app: Option<App>,
+    /// If set, it is applied to the stack of every sample.
+    pub rewrite: Option<StackRewrite>,
+    /// What folded stacks count.
+    pub weight: Weight,
+    /// The options for pprof outputs.
+    pub pprof: PprofOptions,
+    /// Receives notes and warnings about the outputs.
+    pub diagnostics: Diagnostics,
+}
+
+/// The options for pprof outputs.
+///
+/// As in instrumentsToPprof, a stack gets root frames for its process and its thread if an input is
+/// from Apple's tools, or if there are `tags`.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct PprofOptions {
+    /// Writes and commits `NAME.PID.pb.gz` for each process. The output's own file stays empty.
+    pub per_process: bool,
+    /// Leaves out the root frame of the process.
+    pub exclude_process: bool,
+    /// Leaves out the root frame of the thread.
+    pub exclude_thread: bool,
+    /// Leaves the pid and the tid out of those frames.
+    pub exclude_ids: bool,
+    /// Texts to add to the root frames of processes, by pid.
+    pub tags: Vec<(u32, String)>,
+}
+
+impl PprofOptions {
+    /// Whether an output of `format` becomes a file for each process.
+    pub fn splits(&self, format: OutputFormat) -> bool {
+        self.per_process && format == OutputFormat::Pprof
+    }
+
+    fn roots(&self, inputs: &[Input]) -> Roots {
+        use InputFormat::{Instruments, Sample, Xctrace};
+        let is_from_apple =
+            inputs.iter().any(|it| matches!(it.format, Instruments | Sample | Xctrace));
+        if !is_from_apple && self.tags.is_empty() {
+            return Roots::default();
+        }
+        Roots {
+            process: !self.exclude_process,
+            thread: !self.exclude_thread,
+            ids: !self.exclude_ids,
+            tags: self.tags.clone(),
+            labels_ids_as_text: is_from_apple,
+        }
+    }
+}
+
+impl Conversion {
+    /// A conversion that keeps every sample.
+    pub fn new(naming: Naming, diagnostics: Diagnostics) -> Self {
+        Self {
+            naming,
+            selection: Selection::default(),
+            app: None,
+            rewrite: None,
+            weight: Weight::default(),
+            pprof: PprofOptions::default(),
+            diagnostics,
+        }
+    }
+
+    /// Writes all `inputs` into `file`, without committing it. Returns the number of samples, or
+    /// `None` if the packets of a trace were copied without being decoded.
+    pub fn write(
+        &self,
+        inputs: &[Input],
+        format: OutputFormat,
+        file: &AtomicFile,
+    ) -> Result<Option<u64>> {
+        Ok(self.write_all(inputs, &[(format, file)], None)?.pop().flatten())
+    }
+
+    /// Does the same as [`Self::write`] for several outputs. They share one pass over the inputs,
+    /// except for a Perfetto trace that is made from a trace or from several inputs.
+    pub fn write_all(
+        &self,
+        inputs: &[Input],
+        outputs: &[Output<'_>],
+        visit: EventVisitor<'_>,
+    ) -> Result<Vec<Option<u64>>> {
+        let is_one_recording = matches!(inputs, [only] if only.format != InputFormat::Perfetto);
+        let shares_pass =
+            |output: &Output<'_>| is_one_recording || output.0 != OutputFormat::Perfetto;
+        let shared: Vec<_> = outputs.iter().copied().filter(shares_pass).collect();
+        let mut samples = 0;
+        if !shared.is_empty() || visit.is_some() {
+            let merged = MergedReader::open(inputs, &self.naming, None, &self.selection)?;
+            if let Some(input) = merged.inputs_without_samples().first()
+                && !shared.is_empty()
+            {
+                bail!(
+                    "{} holds no CPU samples, and only a trace can hold the rest of it; write a .pftrace",
+                    input.name.display()
+                );
+            }
+            samples = self.write_events(merged, inputs, &shared, visit, NoMatch::Fail)?;
+        }
+        let each = outputs.iter().map(|output| {
+            if shares_pass(output) {
+                Ok(Some(samples))
+            } else {
+                self.concatenate_traces(inputs, output.1)
+            }
+        });
+        each.collect()
+    }
+
+    /// Calls `visit` with each event that is kept. Returns the merged header.
+    pub fn for_each_event(
+        &self,
+        inputs: &[Input],
+        mut visit: impl FnMut(&Event),
+    ) -> Result<Header> {
+        let merged = MergedReader::open(inputs, &self.naming, None, &self.selection)?;
+        let header = merged.header().clone();
+        self.write_events(merged, inputs, &[], Some(&mut visit), NoMatch::Fail)?;
+        Ok(header)
+    }
+
+    /// Perfetto traces can simply be concatenated. That way a system trace keeps every packet, and
+    /// each input keeps its own clocks.
+    fn concatenate_traces(&self, inputs: &[Input], file: &AtomicFile) -> Result<Option<u64>> {
+        let clocks = self.shared_clocks(inputs)?;
+        let mut total = Some(0_u64);
+        for input in inputs {
+            let samples = self.append_to_trace(input, clocks, file)?;
+            total = total.zip(samples).map(|(total, samples)| total.saturating_add(samples));
+        }
+        Ok(total)
+    }
+
+    /// Returns the number of samples, if it is known.
+    fn append_to_trace(
+        &self,
+        input: &Input,
+        clocks: Option<Clocks>,
+        file: &AtomicFile,
+    ) -> Result<Option<u64>> {
+        let is_trace = input.format == InputFormat::Perfetto;
+        if is_trace && !self.changes_samples() {
+            copy_trace(input, file)?;
+            return Ok(None);
+        }
+        let inputs = std::slice::from_ref(input);
+        let merged = MergedReader::open(inputs, &self.naming, clocks, &self.selection)?;
+        if !merged.inputs_without_samples().is_empty() {
+            copy_trace(input, file)?;
+            return Ok(Some(0));
+        }
+        let outputs = [(OutputFormat::Perfetto, file)];
+        let samples = self.write_events(merged, inputs, &outputs, None, NoMatch::Warn)?;
+        if is_trace {
+            input.copy_all_but_samples(file.handle()?)?;
+        }
+        Ok(Some(samples))
+    }
+
+    fn changes_samples(&self) -> bool {
+        self.naming.has_sources()
+            || self.app.is_some()
+            || self.rewrite.is_some()
+            || !self.selection.keeps_all()
+    }
+
+    /// The clocks of the first trace, if another input needs them. simpleperf does not record how
+    /// long the machine has been suspended, but a trace that was taken beside it does.
+    fn shared_clocks(&self, inputs: &[Input]) -> Result<Option<Clocks>> {
+        match inputs.iter().find(|it| it.format == InputFormat::Perfetto) {
+            Some(trace) if inputs.iter().any(Input::lacks_clocks) => {
+                Ok(Some(trace.reader(&self.naming, None)?.header().start))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// The next event of `merged`, after [`Self::app`] and [`Self::rewrite`] have been applied.
+    fn next_event(&self, merged: &mut MergedReader) -> Result<Option<Event>> {
+        while let Some(mut event) = merged.read()? {
+            if let Some(app) = &self.app
+                && let Event::Sample(Sample { thread, .. }) | Event::Thread { thread, .. } = &event
+                && !app.owns(&thread.process)
+            {
+                continue;
+            }
+            if let (Some(rewrite), Event::Sample(sample)) = (&self.rewrite, &mut event) {
+                sample.stack = rewrite(&sample.stack);
+            }
+            return Ok(Some(event));
+        }
+        Ok(None)
+    }
+
+    fn writer(
+        &self,
+        (format, file): Output<'_>,
+        header: &Header,
+        inputs: &[Input],
+    ) -> Result<Box<dyn Writer>> {
+        let diagnostics = self.diagnostics.clone();
+        if format != OutputFormat::Pprof {
+            let writer = format.writer(file, header, self.weight, WRITER_MEMORY)?;
+            return Ok(TimelineAdapter::wrap(writer, format, header, diagnostics));
+        }
+        let roots = self.pprof.roots(inputs);
+        if self.pprof.per_process {
+            let inputs = inputs.iter().map(|it| it.name.clone()).collect();
+            return Ok(Box::new(PerProcessWriter::new(
+                file.name(),
+                header,
+                roots,
+                inputs,
+                diagnostics,
+            )));
+        }
+        Ok(Box::new(PprofWriter::new(file.handle()?, header, roots)))
+    }
+
+    /// Runs one pass. Returns the number of samples.
+    fn write_events(
+        &self,
+        mut merged: MergedReader,
+        inputs: &[Input],
+        outputs: &[Output<'_>],
+        mut visit: EventVisitor<'_>,
+        no_match: NoMatch,
+    ) -> Result<u64> {
+        let mut header = merged.header().clone();
+        if let Some(app) = &self.app {
+            header.metadata.push((Header::PACKAGE_KEY.to_owned(), app.package.clone()));
+        }
+        let mut writers = Vec::new();
+        for &output in outputs {
+            writers.push((self.writer(output, &header, inputs)?, output.1));
+        }
+        let mut contents = StreamContents::new(&header);
+        let mut unused_tags: BTreeSet<_> = self.pprof.tags.iter().map(|tag| tag.0).collect();
+        while let Some(event) = self.next_event(&mut merged)? {
+            contents.add(&event);
+            if let Event::Sample(sample) = &event {
+                unused_tags.remove(&sample.thread.process.pid);
+            }
+            if let Some(visit) = &mut visit {
+                visit(&event);
+            }
+            for (writer, file) in &mut writers {
+                writer.write(&event).map_err(|error| file.add_context(error))?;
+            }
+        }
+
+        match (merged.why_nothing_matched(), no_match) {
+            (Some(message), NoMatch::Fail) => bail!(message),
+            (Some(message), NoMatch::Warn) => self.diagnostics.warn(message),
+            (None, _) => {}
+        }
+        for &(format, _) in outputs {
+            contents.note_omissions(format, self.weight, &header, &self.diagnostics);
+        }
+        if outputs.iter().any(|it| it.0 == OutputFormat::Pprof) {
+            for pid in unused_tags {
+                self.diagnostics
+                    .warn(format_args!("--pidTag names process {pid}, which has no samples"));
+            }
+        }
+        for (writer, file) in &mut writers {
+            writer.finish().map_err(|error| file.add_context(error))?;
+        }
+        Ok(contents.samples)
+    }
+}
+
+/// What happens if the selection leaves no sample in a pass.
+#[derive(Clone, Copy)]
+enum NoMatch {
+    Fail,
+    /// The pass covers only one of the inputs, and another may still match.
+    Warn,
+}
+
+fn copy_trace(input: &Input, file: &AtomicFile) -> Result<()> {
+    let is_truncated = input.copy_packets(file.handle()?)?;
+    if is_truncated {
+        input.warn_of_truncation();
+    }
+    Ok(())
+}

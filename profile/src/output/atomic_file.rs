@@ -1,0 +1,264 @@
+//! Writing a file so that an earlier one is replaced only by a complete one.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use crate::Diagnostics;
+use crate::text::quoted;
+
+/// A file that is written under a temporary name, and gets its real name when it is committed. If it
+/// is dropped before that, it is deleted.
+pub struct AtomicFile {
+    /// The real name, as the user gave it.
+    name: PathBuf,
+    file: File,
+    state: State,
+    is_recoverable: bool,
+    /// Whether the partial file stays if it is never committed.
+    is_worth_keeping: bool,
+}
+
+enum State {
+    /// `partial` will be renamed to `target`.
+    ToRename {
+        partial: PathBuf,
+        target: PathBuf,
+    },
+    /// A temporary file will be copied to a pipe or a device, which cannot seek or be replaced.
+    ToCopy(Box<dyn Write + Send>),
+    Committed,
+}
+
+/// The path of the journal beside an unfinished perf.data file, which holds its symbols.
+pub fn journal_path(partial: &Path) -> PathBuf {
+    partial.with_added_extension("names")
+}
+
+/// Whether a running recording holds the lock on `partial`.
+pub fn is_being_written(partial: &Path) -> bool {
+    partial.is_file()
+        && File::open(partial)
+            .is_ok_and(|it| matches!(it.try_lock(), Err(TryLockError::WouldBlock)))
+}
+
+impl AtomicFile {
+    /// Fails now, before any work is done, if `name` could not be written later.
+    pub fn create(name: &Path) -> io::Result<Self> {
+        Self::open(name, None).map_err(|error| explain(name, error))
+    }
+
+    /// Creates a file for a recording, which cannot be made again. It is written as `NAME.partial`,
+    /// which [`Self::keep_if_unfinished`] can leave for `ringtap recover`.
+    pub fn create_recoverable(name: &Path, diagnostics: &Diagnostics) -> io::Result<Self> {
+        Self::open(name, Some(diagnostics)).map_err(|error| explain(name, error))
+    }
+
+    /// Creates an anonymous file, so that nothing is left behind however the process ends.
+    pub fn temporary() -> io::Result<Self> {
+        Ok(Self {
+            name: std::env::temp_dir(),
+            file: tempfile::tempfile()?,
+            state: State::Committed,
+            is_recoverable: false,
+            is_worth_keeping: false,
+        })
+    }
+
+    /// The file is recoverable if `recovery` is given, which is told of an earlier partial file.
+    fn open(name: &Path, recovery: Option<&Diagnostics>) -> io::Result<Self> {
+        let new = |file: File, state: State| Self {
+            name: name.to_owned(),
+            file,
+            state,
+            is_recoverable: recovery.is_some(),
+            is_worth_keeping: false,
+        };
+        if name == Path::new("-") {
+            return Ok(new(tempfile::tempfile()?, State::ToCopy(Box::new(io::stdout()))));
+        }
+        let (target, permissions) = match OpenOptions::new().write(true).open(name) {
+            Ok(existing) if existing.metadata()?.is_file() => {
+                let target =
+                    if name.is_symlink() { fs::canonicalize(name)? } else { name.to_owned() };
+                (target, Some(existing.metadata()?.permissions()))
+            }
+            Ok(stream) => {
+                return Ok(new(tempfile::tempfile()?, State::ToCopy(Box::new(stream))));
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => (name.to_owned(), None),
+            Err(error) => return Err(error),
+        };
+        let partial = match recovery {
+            Some(diagnostics) => free_partial_name(&target, diagnostics)?,
+            None => unused_name(&target, "tmp"),
+        };
+        let file = create_with_permissions(&partial, permissions)?;
+        let _ = file.try_lock(); // not every file system has locks
+        Ok(new(file, State::ToRename { partial, target }))
+    }
+
+    /// Makes this empty file a second name for the content of `owner`, by a hard link, so that one
+    /// recording is written once and can be recovered under either name. Such a file must be
+    /// finished with [`Self::commit_converted`].
+    ///
+    /// If it fails, as it does across file systems and on FAT, the file is as it was.
+    pub fn share_content_of(&mut self, owner: &Self) -> io::Result<()> {
+        let content = owner.handle()?;
+        if let State::ToRename { partial, target } = &self.state {
+            let link = unused_name(target, "tmp");
+            fs::hard_link(owner.partial().ok_or(ErrorKind::Unsupported)?, &link)?;
+            fs::rename(&link, partial).inspect_err(|_| _ = fs::remove_file(&link))?;
+        }
+        self.file = content;
+        Ok(())
+    }
+
+    /// Calls `convert` with this file's content and a new file, and commits the new file instead.
+    pub fn commit_converted(
+        &mut self,
+        other_name: Option<&Path>,
+        convert: impl FnOnce(File, &Self) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut converted = match std::mem::replace(&mut self.state, State::Committed) {
+            state @ State::ToRename { .. } => {
+                self.state = state;
+                Self::create(other_name.unwrap_or(&self.name))?
+            }
+            state => Self { name: self.name.clone(), file: tempfile::tempfile()?, state, ..*self },
+        };
+        convert(self.handle()?, &converted)?;
+        converted.commit(None)?;
+        self.is_worth_keeping = false;
+        Ok(())
+    }
+
+    /// The real name, as the user gave it.
+    pub fn name(&self) -> &Path {
+        &self.name
+    }
+
+    /// Appends `bytes`. Unlike [`Self::handle`], this works when file descriptors have run out.
+    pub fn append(&self, bytes: &[u8]) -> io::Result<()> {
+        (&self.file).write_all(bytes).map_err(|error| self.add_context(error))
+    }
+
+    /// Another descriptor for the file. All of them share one position.
+    pub fn handle(&self) -> io::Result<File> {
+        self.file.try_clone()
+    }
+
+    /// Creates the journal, if the file is recoverable. It is deleted when the file is committed.
+    pub(crate) fn create_journal(&self) -> io::Result<Option<File>> {
+        let Some(partial) = self.partial().filter(|_| self.is_recoverable) else { return Ok(None) };
+        create_with_permissions(&journal_path(partial), Some(self.file.metadata()?.permissions()))
+            .map(Some)
+    }
+
+    fn partial(&self) -> Option<&Path> {
+        if let State::ToRename { partial, .. } = &self.state { Some(partial) } else { None }
+    }
+
+    /// From now on, a recoverable file stays on disk even if it is never committed.
+    pub fn keep_if_unfinished(&mut self) {
+        self.is_worth_keeping = self.is_recoverable;
+    }
+
+    /// Gives the file its real name, or `other_name` if there is one.
+    pub fn commit(&mut self, other_name: Option<&Path>) -> io::Result<()> {
+        let committed = match &mut self.state {
+            State::ToRename { partial, target } => {
+                fs::rename(&partial, other_name.unwrap_or(target))
+                    .map(|()| _ = fs::remove_file(journal_path(partial)))
+            }
+            State::ToCopy(stream) => self
+                .file
+                .rewind()
+                .and_then(|()| io::copy(&mut self.file, stream))
+                .and_then(|_| stream.flush()),
+            State::Committed => Ok(()),
+        };
+        committed.map_err(|error| self.add_context(error))?;
+        self.state = State::Committed;
+        Ok(())
+    }
+
+    /// Commits an output that can be made again, so it is no error if a pipe's reader has left early.
+    pub fn commit_ignoring_broken_pipe(&mut self) -> io::Result<()> {
+        match self.commit(None) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+            committed => committed,
+        }
+    }
+
+    /// Adds the file's name and a remedy to an error.
+    pub fn add_context(&self, error: io::Error) -> io::Error {
+        let error = explain(&self.name, error);
+        let Some(partial) = self.partial().filter(|_| self.is_worth_keeping) else { return error };
+        let advice =
+            format!("`ringtap recover {}` saves what was written, and takes -o", quoted(partial));
+        io::Error::new(error.kind(), format!("{error}; {advice}"))
+    }
+}
+
+impl Drop for AtomicFile {
+    fn drop(&mut self) {
+        if let Some(partial) = self.partial().filter(|_| !self.is_worth_keeping) {
+            let _ = fs::remove_file(partial);
+            let _ = fs::remove_file(journal_path(partial));
+        }
+    }
+}
+
+fn create_with_permissions(path: &Path, permissions: Option<fs::Permissions>) -> io::Result<File> {
+    let file = OpenOptions::new().read(true).write(true).create_new(true).open(path)?;
+    let _ = permissions.map(|it| file.set_permissions(it)); // not every file system has them
+    Ok(file)
+}
+
+fn unused_name(target: &Path, extension: &str) -> PathBuf {
+    let mut names =
+        (1u64..).map(|number| target.with_added_extension(format!("{number}.{extension}")));
+    names.find(|name| name.symlink_metadata().is_err()).unwrap_or_default()
+}
+
+/// Returns `TARGET.partial`, after moving aside any such file that an earlier recording left.
+fn free_partial_name(target: &Path, diagnostics: &Diagnostics) -> io::Result<PathBuf> {
+    let partial = target.with_added_extension("partial");
+    if is_being_written(&partial) {
+        return Err(io::Error::new(ErrorKind::ResourceBusy, "it is being written already"));
+    }
+    let aside = unused_name(target, "partial");
+    if fs::rename(&partial, &aside).is_ok() {
+        diagnostics.warn(format_args!(
+            "an unfinished recording was in the way; `ringtap recover {}` saves it",
+            quoted(&aside)
+        ));
+    }
+    let _ = fs::rename(journal_path(&partial), journal_path(&aside)); // there may be none
+    Ok(partial)
+}
+
+fn explain(name: &Path, error: io::Error) -> io::Error {
+    let remedy = match error.kind() {
+        // This error comes from one of our writers, and has a remedy already.
+        ErrorKind::Unsupported if error.raw_os_error().is_none() => {
+            return io::Error::new(
+                error.kind(),
+                format!("cannot write {}: {error}", name.display()),
+            );
+        }
+        ErrorKind::NotFound | ErrorKind::NotADirectory => {
+            "create its directory, or choose another path"
+        }
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+            "make room, or choose another disk"
+        }
+        ErrorKind::IsADirectory if name.extension().is_some_and(|it| it == "trace") => {
+            "it looks like a document of Instruments, so choose another name"
+        }
+        ErrorKind::BrokenPipe => "keep its reader running until the end",
+        _ => "choose another path",
+    };
+    io::Error::new(error.kind(), format!("cannot write {}: {error}; {remedy}", name.display()))
+}

@@ -1,0 +1,9 @@
+//! Keeping only some of a profile's samples.
+
+mod criteria;
+mod filter;
+mod rejected;
+
+pub use self::criteria::{Selection, TaskPattern};
+pub(crate) use self::filter::Filter;
+pub use self::rejected::busiest;

@@ -1,0 +1,19 @@
+//! Reports on profiles: top functions, call trees, callers and comparisons, as text or JSON.
+//!
+//! A [`ReportReader`] adds the samples of a profile up into a [`Report`]. That is written as a
+//! table, or its call tree is drawn by `ringtap_proto::summary`.
+
+#![forbid(unsafe_code)]
+
+mod json;
+mod options;
+mod read;
+mod report;
+mod rows;
+mod table;
+mod text;
+
+pub use options::{By, Order, ReportOptions, View};
+pub use read::ReportReader;
+pub use report::Report;
+pub use table::Table;

@@ -1,0 +1,92 @@
+//! What a report shows.
+
+use regex_lite::Regex;
+use ringtap_proto::summary::{Grain, Group, Shape};
+
+/// What a report shows. The default is every function, ranked by its own time.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ReportOptions {
+    /// How the rows are arranged.
+    pub view: View,
+    /// What a row stands for.
+    pub by: By,
+    /// What [`View::Top`] ranks functions, lines and libraries by.
+    pub order: Order,
+    /// The largest number of rows in a list, if there is a limit.
+    pub max_rows: Option<usize>,
+    /// Rows with a smaller share of the total are hidden.
+    pub min_percent: f64,
+    /// Whether a base profile is scaled to the same total, so that shares are compared.
+    pub normalize: bool,
+}
+
+/// How the rows of a report are arranged.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub enum View {
+    /// A ranked list.
+    #[default]
+    Top,
+    /// The call tree, from the roots down.
+    Tree,
+    /// The functions that match, each with its callers and callees.
+    Callers(Regex),
+    /// The call tree with a root for each thread name, for drawing as a flame graph.
+    FlameGraph,
+}
+
+/// What samples are added up by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum By {
+    /// A function.
+    #[default]
+    Function,
+    /// A source line.
+    Line,
+    /// A program or library.
+    Library,
+    /// A thread.
+    Thread,
+    /// A process.
+    Process,
+    /// A control group.
+    Container,
+}
+
+/// What rows are ranked by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Order {
+    /// The weight of the samples in a function itself: perf's "self", and pprof's "flat".
+    #[default]
+    Own,
+    /// That, and the weight in all that it calls: perf's "children", and pprof's "cum".
+    Total,
+}
+
+impl By {
+    /// The grouping of stacks that it needs, if it is about tasks and not about code.
+    pub(crate) fn group(self) -> Option<Group> {
+        match self {
+            Self::Thread => Some(Group::Thread),
+            Self::Process => Some(Group::Process),
+            Self::Container => Some(Group::Container),
+            Self::Function | Self::Line | Self::Library => None,
+        }
+    }
+}
+
+impl ReportOptions {
+    pub(crate) fn shape(&self, has_base: bool) -> Shape {
+        let grain = match self.by {
+            By::Line => Grain::Line,
+            By::Library => Grain::Library,
+            _ => Grain::Function,
+        };
+        let is_flame_graph = matches!(self.view, View::FlameGraph);
+        let group = self.by.group().or(is_flame_graph.then_some(Group::ThreadName));
+        Shape { grain, group, compares: has_base }
+    }
+}

@@ -1,0 +1,172 @@
+//! Adding up the profiles that a report is about.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use ringtap_profile::MergedReader;
+use ringtap_profile::input::{InputFormat, InputOptions, display_name, loss_warning};
+use ringtap_profile::selection::Selection;
+use ringtap_proto::summary::{Measure, Sum, Summarizer};
+use ringtap_proto::{Event, Stats};
+use ringtap_unwinder::Naming;
+
+use crate::options::{By, ReportOptions};
+use crate::report::{Report, Totals};
+
+/// Reads profiles into a [`Report`].
+#[non_exhaustive]
+pub struct ReportReader {
+    /// What the report shows.
+    pub options: ReportOptions,
+    /// How the profiles are opened. Its diagnostics get the report's messages too.
+    pub inputs: InputOptions,
+    /// Where symbols come from.
+    pub naming: Naming,
+    /// Which samples count.
+    pub selection: Selection,
+    /// Whether lost samples get a warning. A table needs none, since its heading has them.
+    pub warns_of_losses: bool,
+}
+
+/// Which profile of a report is being read.
+#[derive(Clone, Copy)]
+enum Role<'a> {
+    Only,
+    ComparedWithBase,
+    /// It is measured by the same event as the main profile, if it has that.
+    Base {
+        main: &'a Measure,
+    },
+}
+
+impl ReportReader {
+    /// A reader that counts every sample.
+    pub fn new(options: ReportOptions, inputs: InputOptions, naming: Naming) -> Self {
+        Self { options, inputs, naming, selection: Selection::default(), warns_of_losses: false }
+    }
+
+    /// Merges the inputs that `main` names, and compares them with those of `base`, if there are
+    /// any. `visit` sees each selected event of both.
+    pub fn read(
+        self,
+        main: &[PathBuf],
+        base: &[PathBuf],
+        visit: &mut dyn FnMut(&Event),
+    ) -> Result<Report> {
+        let has_base = !base.is_empty();
+        let mut summarizer = Summarizer::new(self.options.shape(has_base));
+        let role = if has_base { Role::ComparedWithBase } else { Role::Only };
+        let main = self.add(main, role, &mut summarizer, visit)?;
+        let base = has_base
+            .then(|| self.add(base, Role::Base { main: &main.measure }, &mut summarizer, visit))
+            .transpose()?;
+
+        let mut tree = summarizer.finish();
+        if self.options.normalize
+            || base.as_ref().is_some_and(|it| !is_comparable(&it.measure, &main.measure))
+        {
+            tree.normalize();
+        }
+        let diagnostics = &self.inputs.diagnostics;
+        if !main.measure.omitted.is_empty() {
+            let (event, others) = (&main.measure.event, main.measure.omitted.join(", "));
+            diagnostics.note(format_args!(
+                "this shows {event}; --event chooses among the others: {others}"
+            ));
+        }
+        if self.options.by == By::Line
+            && main.sum.samples > 0
+            && tree.places.iter().all(|it| it.line.is_none())
+        {
+            diagnostics.warn(
+                "no source lines were found; build with -g, and name the debug files with --symbol-paths",
+            );
+        }
+        Ok(Report { options: self.options, tree, main, base })
+    }
+
+    fn add(
+        &self,
+        arguments: &[PathBuf],
+        role: Role<'_>,
+        summarizer: &mut Summarizer,
+        visit: &mut dyn FnMut(&Event),
+    ) -> Result<Totals> {
+        let diagnostics = &self.inputs.diagnostics;
+        let name = list_of_names(arguments);
+        let inputs = self.inputs.open_arguments(arguments)?;
+        let mut merged = MergedReader::open(&inputs, &self.naming, None, &self.selection)?;
+        let header = merged.header();
+        if header.events.is_empty() {
+            bail!("{name} holds no CPU samples; look at it with ringtap open");
+        }
+        for input in merged.inputs_without_samples() {
+            diagnostics.warn(format_args!("{} holds no CPU samples", input.name.display()));
+        }
+        let event = match role {
+            Role::Base { main } => header.events.iter().position(|it| it.name == main.event),
+            Role::Only | Role::ComparedWithBase => None,
+        };
+        let measure = Measure::new(header, event.unwrap_or(0));
+        let is_from_studio = inputs.iter().any(|it| it.format == InputFormat::Studio);
+        let records_losses = !header.is_imported && !header.is_untimed && !is_from_studio;
+
+        let mut stats = Stats::default();
+        let mut total = Sum::default();
+        let mut cut = 0_u64;
+        while let Some(event) = merged.read()? {
+            stats.add(&event);
+            visit(&event);
+            let Event::Sample(sample) = event else { continue };
+            let Some(sum) = measure.of(&sample) else { continue };
+            total += sum;
+            if sample.stack.verdict.is_cut() {
+                cut = cut.saturating_add(sum.samples);
+            }
+            let sum = match role {
+                Role::Base { .. } => Sum { base: sum.weight, ..Sum::default() },
+                Role::Only | Role::ComparedWithBase => sum,
+            };
+            summarizer.add(&sample, sum)?;
+        }
+
+        match (merged.why_nothing_matched(), role) {
+            (Some(message), Role::Only) => bail!(message),
+            // In a comparison, the selected code may well be new, or gone.
+            (Some(message), _) => diagnostics.warn(message),
+            (None, _) => {}
+        }
+        if self.warns_of_losses
+            && let Some(warning) = loss_warning(&inputs)
+        {
+            diagnostics.warn(warning);
+        }
+        Ok(Totals {
+            name,
+            measure,
+            sum: total,
+            cut,
+            selected: stats.samples,
+            filtered: merged.filtered_samples(),
+            lost: stats.lost(),
+            records_losses,
+        })
+    }
+}
+
+fn list_of_names(arguments: &[PathBuf]) -> String {
+    match arguments {
+        [first, rest @ ..] if rest.len() > 2 => {
+            format!("{} and {} more", display_name(first).display(), rest.len())
+        }
+        all => {
+            all.iter().map(|it| display_name(it).to_string_lossy()).collect::<Vec<_>>().join(", ")
+        }
+    }
+}
+
+/// Whether amounts of one measure can be subtracted from those of the other.
+fn is_comparable(a: &Measure, b: &Measure) -> bool {
+    a.unit == b.unit
+        && (a.unit != "count" || a.event.split(':').next() == b.event.split(':').next())
+}

@@ -1,0 +1,148 @@
+//! `ringtap convert`.
+
+use std::collections::HashSet;
+use std::path;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use ringtap_profile::input::{Input, loss_warning, merged_name};
+use ringtap_profile::output::{AtomicFile, Destination, OutputFormat, WrittenFile};
+use ringtap_profile::{Conversion, EventVisitor};
+use ringtap_proto::Event;
+use ringtap_unwinder::Naming;
+
+use crate::args::{
+    InputArgs, OUTPUT_HELP, PprofArgs, SelectionArgs, SymbolArgs, WeightArgs, destination_parser,
+};
+use crate::error::usage;
+use crate::terminal;
+
+const DEFAULT_OUTPUT: &str = "profile.pb.gz";
+
+const EXAMPLES: &str = "\
+Examples:
+  ringtap convert perf.data -o cpu.pb.gz -o cpu.json.gz -o cpu.svg
+  ringtap convert system.pftrace cpu.data -o both.pftrace
+  ringtap convert simpleperf.data --proguard-mapping mapping.txt -o app.txt
+  pbpaste | ringtap convert --pidTag 123:browser";
+
+#[derive(Args)]
+#[command(before_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(flatten)]
+    inputs: InputArgs,
+    #[arg(short = 'o', long = "output", value_name = "FILE", value_parser = destination_parser(), help = format!("{OUTPUT_HELP}; repeatable [default: {DEFAULT_OUTPUT}]"))]
+    outputs: Vec<Destination>,
+    #[command(flatten)]
+    weight: WeightArgs,
+    #[command(flatten)]
+    pprof: PprofArgs,
+    #[command(flatten)]
+    selection: SelectionArgs,
+    #[command(flatten)]
+    pub symbols: SymbolArgs,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    run_with(arguments, arguments.symbols.naming()?, None)
+}
+
+/// Converts with the given symbol options. `observe` sees each event that is kept.
+pub fn run_with(
+    arguments: &Arguments,
+    naming: Naming,
+    mut observe: EventVisitor<'_>,
+) -> Result<()> {
+    let diagnostics = terminal::diagnostics();
+    let mut export = arguments.symbols.export()?;
+    let mut outputs = arguments.outputs.clone();
+    if outputs.is_empty() && export.is_none() {
+        outputs.push(Destination::new(OutputFormat::Pprof, DEFAULT_OUTPUT));
+    }
+    let mut conversion = Conversion::new(naming, diagnostics.clone());
+    conversion.weight = arguments.weight.weight();
+    conversion.selection = arguments.selection.selection();
+    conversion.pprof = arguments.pprof.options(&outputs)?;
+
+    // An output that is split by process is written under other names, and commits those itself.
+    let is_split = |output: &Destination| conversion.pprof.splits(output.format);
+    for output in outputs.iter().filter(|it| !is_split(it)) {
+        output.refuse_if_input(&arguments.inputs.names)?;
+    }
+    refuse_repeats(&outputs)?;
+    outputs.iter().try_for_each(Destination::check_writable)?;
+    let inputs = arguments.inputs.open()?;
+    let files = outputs.iter().map(|output| AtomicFile::create(&output.path));
+    let files = files.collect::<Result<Vec<_>, _>>()?;
+
+    let targets: Vec<_> = outputs.iter().map(|output| output.format).zip(&files).collect();
+    let needs_events = export.is_some() || observe.is_some();
+    let mut visit = |event: &Event| {
+        if let Some(export) = &mut export {
+            export.add(event);
+        }
+        if let Some(observe) = &mut observe {
+            observe(event);
+        }
+    };
+    let samples =
+        conversion.write_all(&inputs, &targets, needs_events.then_some(&mut visit as _))?;
+    if let Some(warning) = loss_warning(&inputs) {
+        terminal::warn(warning);
+    }
+    check_empty_outputs(&inputs, &outputs, &samples)?;
+
+    for ((destination, mut file), samples) in outputs.into_iter().zip(files).zip(samples) {
+        if !is_split(&destination) {
+            file.commit_ignoring_broken_pipe()?;
+            WrittenFile::new(destination, samples.unwrap_or(0)).announce(diagnostics);
+        }
+    }
+    if let Some(export) = export {
+        export.write(diagnostics)?;
+    }
+    Ok(())
+}
+
+/// An output without samples gets a warning, and must not replace an existing file.
+fn check_empty_outputs(
+    inputs: &[Input],
+    outputs: &[Destination],
+    samples: &[Option<u64>],
+) -> Result<()> {
+    let empty: Vec<_> =
+        outputs.iter().zip(samples).filter(|it| *it.1 == Some(0)).map(|it| it.0).collect();
+    let input = merged_name(inputs);
+    if let Some(existing) = empty.iter().find(|it| it.path.is_file()) {
+        let name = existing.path.display();
+        bail!("{input} has no samples, so {name} is left as it is; choose a new name");
+    }
+    if !empty.is_empty() {
+        terminal::warn(format_args!("{input} has no samples"));
+    }
+    Ok(())
+}
+
+/// Refuses two outputs with one path, since the later would replace the earlier.
+fn refuse_repeats(outputs: &[Destination]) -> Result<()> {
+    let mut seen = HashSet::new();
+    for Destination { path, .. } in outputs.iter().filter(|it| !it.is_stream()) {
+        if path::absolute(path).is_ok_and(|it| !seen.insert(it)) {
+            return usage(format!("{path:?} is named twice: give each output its own file"));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_stream_takes_several_outputs() {
+        let outputs = |paths: [&str; 2]| paths.map(|it| Destination::new(OutputFormat::Folded, it));
+        assert!(refuse_repeats(&outputs(["a.folded", "./a.folded"])).is_err());
+        assert!(refuse_repeats(&outputs(["a.folded", "b.folded"])).is_ok());
+        assert!(refuse_repeats(&outputs(["-", "-"])).is_ok());
+    }
+}

@@ -1,0 +1,48 @@
+//! `ringtap open`.
+
+use anyhow::Result;
+use clap::Args;
+use ringtap_profile::Conversion;
+use ringtap_unwinder::Naming;
+
+use crate::args::{InputArgs, SelectionArgs, SymbolArgs, WeightArgs};
+use crate::error::usage;
+use crate::terminal;
+use crate::viewer::ViewerArgs;
+
+const EXAMPLES: &str = "\
+Examples:
+  ringtap open perf.data
+  ringtap open cpu.pb.gz --viewer firefox
+  ringtap open 'localhost:6060/debug/pprof/profile?seconds=10' --viewer flamegraph";
+
+#[derive(Args)]
+#[command(before_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(flatten)]
+    inputs: InputArgs,
+    #[command(flatten)]
+    viewer: ViewerArgs,
+    #[command(flatten)]
+    weight: WeightArgs,
+    #[command(flatten)]
+    selection: SelectionArgs,
+    #[command(flatten)]
+    symbols: SymbolArgs,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    arguments.viewer.check()?;
+    let mut conversion =
+        Conversion::new(arguments.symbols.naming()?, terminal::diagnostics().clone());
+    conversion.weight = arguments.weight.weight();
+    conversion.selection = arguments.selection.selection();
+    if arguments.symbols.export()?.is_some() {
+        return usage("open writes no files: give --export-symbols to `ringtap convert`");
+    }
+    // Some systems set DEBUGINFOD_URLS for everyone, so only options count as asking for symbols.
+    let Naming { paths, proguard, .. } = &conversion.naming;
+    let asks_for_names =
+        arguments.symbols.slow_option().is_some() || !paths.is_empty() || !proguard.is_empty();
+    arguments.viewer.show(&arguments.inputs.or_perf_data(), &conversion, asks_for_names)
+}

@@ -1,0 +1,158 @@
+//! `ringtap record`.
+
+mod advice;
+mod failed_stacks;
+mod files;
+mod flight_recorder;
+mod request;
+mod rotation;
+mod sink;
+mod summary;
+mod system_trace;
+
+use std::process::ExitCode;
+
+use anyhow::bail;
+use clap::ArgMatches;
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::unistd::{Pid, geteuid};
+use ringtap_android::{App, Link, Phone, Tuned};
+use ringtap_profile::output::AtomicFile;
+use ringtap_proto::Header;
+use ringtap_recorder::{Session, Warning, is_android};
+
+use self::failed_stacks::FailedStacks;
+use self::files::OutputPlan;
+use self::flight_recorder::FlightRecorder;
+use self::rotation::Rotation;
+use self::sink::{Extras, RecordingSink, Store};
+use self::system_trace::SystemTrace;
+use crate::error::{exit_status, usage};
+use crate::record_args::RecordArgs;
+use crate::{statistics, terminal};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  ringtap record -o run.data -o run.pftrace -- python3 script.py
+  ringtap record -p 1234 --duration 10 --trace-offcpu
+  ringtap record -a --with-trace --duration 10 -o machine.pftrace
+  ringtap record --cgroup-of 1234 -f 100 --rotate 60 --keep 30 -o service.pftrace";
+
+pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
+    let (package, is_root) =
+        (arguments.app.as_deref().filter(|_| !arguments.in_app), geteuid().is_root());
+    if package.is_some() && !is_root {
+        return crate::android::run_on_phone(arguments, matches).map(|()| ExitCode::SUCCESS);
+    }
+    let file_to_open = arguments.file_to_open()?;
+    if let Some(option) = arguments.symbols.slow_option()
+        && arguments.rotate.or(arguments.last).is_some()
+    {
+        return usage(format!(
+            "{option} would hold up a recording with --rotate or --last; give it to `ringtap symbolize` afterwards"
+        ));
+    }
+    let (naming, finishing) = arguments.symbols.recording_namings()?;
+    let mut options = arguments.options(matches, &naming)?;
+    let app = package.map(|package| App::find(&Link::Local, package)).transpose()?;
+    app.iter().for_each(|app| request::narrow(&mut options, app));
+    let phone = is_android().then(|| Phone::open(Link::Local).ok()).flatten();
+    let package = arguments.app.iter().map(|it| (Header::PACKAGE_KEY.to_owned(), it.clone()));
+    let app_type = arguments.in_app.then(|| ("app_type".to_owned(), "debuggable".to_owned()));
+    options
+        .metadata
+        .splice(..0, phone.iter().flat_map(Phone::metadata).chain(package).chain(app_type));
+    // In an app, whoever started us has changed the settings.
+    let mut tuned = match &phone {
+        Some(phone) if !is_root && !arguments.in_app && options.tune => Some(Tuned::apply(phone)?),
+        Some(phone) if !is_root && !arguments.in_app => Tuned::unharden(phone)?,
+        _ => None,
+    };
+    tuned.iter().for_each(|tuned| terminal::say(tuned.announcement()));
+    options.tune &= is_root || phone.is_none();
+    let export = arguments.symbols.export()?;
+    let destinations = arguments.destinations()?;
+    let empty_files = files::create_files(&destinations)?;
+    let stats_file = arguments.stats.as_deref().map(AtomicFile::create).transpose()?;
+    let failures = arguments.keep_failed.as_deref().map(FailedStacks::create).transpose()?;
+    let system_trace = arguments
+        .with_trace
+        .as_ref()
+        .map(|config| SystemTrace::start(config.as_deref()))
+        .transpose()?;
+
+    let session = Session::open(options)?;
+    session.warnings().iter().for_each(|warning| warn(warning, arguments));
+    let (header, budget) = (session.header().clone(), session.budget());
+    let plan = OutputPlan {
+        destinations,
+        weight: arguments.weight.weight(),
+        finishing,
+        header,
+        memory: budget.writers,
+    };
+    let store: Box<dyn Store> = match arguments.last {
+        Some(length) => Box::new(FlightRecorder::new(plan, empty_files, length, budget.window)),
+        None => Box::new(Rotation::new(plan, empty_files, arguments, system_trace)?),
+    };
+    if arguments.driven {
+        // The session has blocked the signal for this thread too, and reads it.
+        std::thread::spawn(|| {
+            let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+            kill(Pid::this(), Signal::SIGTERM)
+        });
+    }
+    let outcome = session.record(RecordingSink::new(
+        store,
+        Extras { failures, export, app },
+        &naming,
+        arguments,
+    ))?;
+    tuned.as_mut().map_or(Ok(()), Tuned::restore).unwrap_or_else(terminal::warn);
+
+    outcome.warnings.iter().for_each(terminal::warn);
+    let finished = outcome.sink.map_err(anyhow::Error::from).and_then(|recording| {
+        let missed_app = recording.missed_app().filter(|_| !arguments.driven);
+        let (stats, written, export) = recording.into_results();
+        let summary = summary::Summary {
+            stats,
+            written,
+            stop: outcome.stop,
+            elapsed: outcome.elapsed,
+            stragglers: outcome.stragglers,
+            copied_deep: outcome.copied_deep,
+            workers: outcome.workers,
+        };
+        summary.print(arguments);
+        export.map_or(Ok(()), |export| export.write(terminal::diagnostics()))?;
+        stats_file
+            .map_or(Ok(()), |file| statistics::write(file, summary.json(), &summary.written))?;
+        missed_app.map_or(Ok(()), |app| {
+            bail!(
+                "the recording lacks the main process of {}; start it while recording",
+                app.package
+            )
+        })
+    });
+    // The error is told now, since the command may run on for long.
+    let failure = finished.err().inspect(|error| terminal::error(format_args!("{error:#}")));
+    let status = outcome.aftermath.exit_status().unwrap_or_else(|pid| {
+        terminal::warn(format_args!("the command is still running; `kill -9 {pid}` ends it"));
+        0
+    });
+    if let Some(file) = file_to_open.filter(|_| failure.is_none()) {
+        // The session has left the signals blocked, and the browser would inherit that.
+        SigSet::all().thread_unblock()?;
+        arguments.viewer.show_recording(&file, arguments.weight.weight());
+    }
+    Ok(failure.as_ref().map_or(status, exit_status).into())
+}
+
+fn warn(warning: &Warning, arguments: &RecordArgs) {
+    match warning {
+        Warning::RingsShrunk { .. } if is_android() && !arguments.tune => {
+            terminal::warn(format_args!("{warning}; --tune allows more"))
+        }
+        _ => terminal::warn(warning),
+    }
+}

@@ -1,0 +1,180 @@
+//! The recorder's [`Sink`]: where its events go.
+
+use std::fs::OpenOptions;
+use std::io::{self, Write};
+use std::ops::ControlFlow;
+
+use ringtap_android::{App, AppFilter, messages};
+use ringtap_profile::output::{SymbolExport, WrittenFile};
+use ringtap_proto::{Event, Stats};
+use ringtap_recorder::{Mark, Sink};
+use ringtap_unwinder::{Failure, Naming, Polisher};
+
+use super::failed_stacks::FailedStacks;
+use crate::record_args::RecordArgs;
+use crate::terminal::{self, StatusLine};
+
+/// Gets events into files: as they come, or from memory when asked.
+pub trait Store: Send {
+    fn write(&mut self, event: &Event) -> io::Result<()>;
+    /// See [`Sink::reached`].
+    fn reached(&mut self, time: u64) -> io::Result<()>;
+    /// Whether it wants no more events.
+    fn is_full(&self) -> bool;
+    /// Handles SIGUSR1.
+    fn snapshot(&mut self, time: u64) -> io::Result<()>;
+    /// Completes the outputs. Returns all files that were written and not deleted again.
+    fn finish(&mut self, time: u64) -> io::Result<Vec<WrittenFile>>;
+}
+
+/// The optional parts of a recording.
+pub struct Extras {
+    pub failures: Option<FailedStacks>,
+    pub export: Option<SymbolExport>,
+    /// The app to keep, out of a recording of the whole machine.
+    pub app: Option<App>,
+}
+
+/// Counts the events of a recording, shows its progress, and passes them to a [`Store`].
+pub struct RecordingSink {
+    store: Box<dyn Store>,
+    gate: Option<AppFilter>,
+    /// The app, for as long as its main process has not been seen.
+    missed_app: Option<App>,
+    polisher: Polisher,
+    failures: Option<FailedStacks>,
+    export: Option<SymbolExport>,
+    stats: Stats,
+    written: Vec<WrittenFile>,
+    status: StatusLine,
+    /// What to say when sampling has begun.
+    greeting: Option<String>,
+    is_driven: bool,
+    started_fd: Option<i32>,
+    start: Option<u64>,
+}
+
+impl RecordingSink {
+    pub fn new(
+        store: Box<dyn Store>,
+        Extras { failures, export, app }: Extras,
+        naming: &Naming,
+        arguments: &RecordArgs,
+    ) -> Self {
+        let what =
+            arguments.app.as_ref().map_or(String::new(), |it| format!(" {it}, from when it runs"));
+        Self {
+            store,
+            failures,
+            stats: Stats::default(),
+            written: Vec::new(),
+            status: StatusLine::default(),
+            missed_app: app.clone(),
+            gate: app.map(AppFilter::new),
+            polisher: Polisher::live(naming),
+            export,
+            greeting: arguments
+                .command
+                .is_empty()
+                .then(|| format!("recording{what}; Ctrl-C stops it")),
+            is_driven: arguments.driven,
+            started_fd: arguments.started_fd,
+            start: None,
+        }
+    }
+
+    /// The app, if its main process is not in the recording.
+    pub fn missed_app(&self) -> Option<App> {
+        self.missed_app.clone()
+    }
+
+    pub fn into_results(self) -> (Stats, Vec<WrittenFile>, Option<SymbolExport>) {
+        (self.stats, self.written, self.export)
+    }
+
+    fn keep(&mut self, event: &Event) -> io::Result<()> {
+        if self.store.is_full() {
+            return Ok(());
+        }
+        let polished = self.polisher.polish(event);
+        let event = polished.as_ref().unwrap_or(event);
+        if let Event::Thread { thread, .. } = event {
+            self.missed_app.take_if(|app| app.is_main(&thread.process));
+        }
+        self.stats.add(event);
+        self.export.iter_mut().for_each(|export| export.add(event));
+        self.store.write(event)
+    }
+
+    /// Stores the events that the gate releases at `time`. Returns the time up to which the store has
+    /// all events.
+    fn open_gate(&mut self, time: u64) -> io::Result<u64> {
+        while let Some(event) = self.gate.as_mut().and_then(|gate| gate.pop(time)) {
+            self.keep(&event)?;
+        }
+        Ok(self.gate.as_ref().map_or(time, |gate| gate.reached(time)))
+    }
+
+    fn announce_start(&mut self) {
+        if self.is_driven {
+            let _ = writeln!(io::stdout(), "{}", messages::READY); // the desktop may have gone
+        } else {
+            self.greeting.iter().for_each(terminal::say);
+        }
+        if let Some(fd) = self.started_fd.take() {
+            let reopened = OpenOptions::new().append(true).open(format!("/proc/self/fd/{fd}"));
+            if let Err(error) = reopened.and_then(|mut file| file.write_all(b"STARTED")) {
+                terminal::warn(format_args!("cannot write to --start_profiling_fd: {error}"));
+            }
+            let _ = nix::unistd::close(fd);
+        }
+    }
+}
+
+impl Sink for RecordingSink {
+    fn event(&mut self, event: &Event) -> io::Result<()> {
+        let Some(gate) = &mut self.gate else { return self.keep(event) };
+        gate.push(event.clone());
+        self.open_gate(event.time()).map(drop)
+    }
+
+    fn failure(&mut self, failure: &Failure) {
+        self.failures.iter_mut().for_each(|failures| failures.save(failure));
+    }
+
+    fn expect_art(&mut self) {
+        self.polisher.expect_art();
+    }
+
+    fn reached(&mut self, time: u64) -> io::Result<ControlFlow<()>> {
+        if let Some(start) = self.start {
+            let seconds = time.saturating_sub(start) / 1_000_000_000;
+            let (samples, lost) = (self.stats.samples, self.stats.lost());
+            if self.is_driven {
+                let _ = writeln!(io::stdout(), "{} {seconds} {samples} {lost}", messages::PROGRESS);
+            }
+            self.status.show_progress(time, seconds, Some((samples, lost)));
+        }
+        let time = self.open_gate(time)?;
+        self.store.reached(time)?;
+        Ok(if self.store.is_full() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    }
+
+    fn mark(&mut self, time: u64, mark: Mark) -> io::Result<()> {
+        match mark {
+            Mark::Started => {
+                self.start = Some(time);
+                self.status.pause(time);
+                self.announce_start();
+            }
+            Mark::Snapshot => self.open_gate(u64::MAX).and_then(|_| self.store.snapshot(time))?,
+            Mark::Finished => {
+                self.open_gate(u64::MAX)?;
+                self.status = StatusLine::default();
+                self.failures.iter().for_each(FailedStacks::announce);
+                self.written = self.store.finish(time)?;
+            }
+        }
+        Ok(())
+    }
+}

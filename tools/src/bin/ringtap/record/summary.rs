@@ -1,0 +1,154 @@
+//! The summary that is printed when a recording has ended.
+
+use std::time::Duration;
+
+use ringtap_profile::output::WrittenFile;
+use ringtap_profile::text::counted;
+use ringtap_proto::Stats;
+use ringtap_recorder::{CopiedDeep, Stop};
+use serde_json::{Value, json};
+
+use super::advice::RecordingSetup;
+use crate::record_args::RecordArgs;
+use crate::statistics::{self, samples, share};
+use crate::terminal::{self, say, warn};
+
+pub struct Summary {
+    pub stats: Stats,
+    pub written: Vec<WrittenFile>,
+    pub stop: Stop,
+    pub elapsed: Duration,
+    pub stragglers: u64,
+    /// See [`ringtap_recorder::Recorded::copied_deep`].
+    pub copied_deep: Option<CopiedDeep>,
+    pub workers: usize,
+}
+
+impl Summary {
+    pub fn json(&self) -> Value {
+        let mut json = statistics::json(&self.stats);
+        json["seconds"] = self.elapsed.as_secs_f64().into();
+        let CopiedDeep { stacks, bytes } = self.copied_deep.unwrap_or_default();
+        json["deep_copy"] =
+            json!({"allowed": self.copied_deep.is_some(), "stacks": stacks, "bytes": bytes});
+        json["workers"] = self.workers.into();
+        json["stragglers"] = self.stragglers.into();
+        json
+    }
+
+    pub fn print(&self, arguments: &RecordArgs) {
+        let (stats, seconds) = (&self.stats, self.elapsed.as_secs_f64());
+        match self.stop {
+            Stop::Sink => say("stopped at the --size-limit"),
+            Stop::Memory => warn(
+                "stopped early, at the ceiling on memory; raise --max-memory, or the control group's limit",
+            ),
+            Stop::Ended | Stop::Duration | Stop::Signal => {}
+        }
+        let setup = RecordingSetup::new(arguments, self.copied_deep.is_some());
+        if let Some(package) = arguments.app.as_ref().filter(|_| stats.processes == 0) {
+            warn(format_args!("no samples, because {package} never ran"));
+        } else if stats.samples == 0 {
+            let or = if arguments.trace_offcpu {
+                ""
+            } else {
+                ", or add --trace-offcpu to see where it waits"
+            };
+            warn(format_args!(
+                "no samples in {seconds:.2} s: the target slept, ended too soon or passed no filter, or \
+             the event never happened; raise -f{or}"
+            ));
+        } else {
+            say(statistics::headline(stats, Some(self.elapsed)));
+        }
+        let stacks = |count: u64| counted(count, "deep stack", "deep stacks");
+        if let Some(CopiedDeep { stacks: count @ 1.., .. }) = self.copied_deep {
+            say(format_args!("{} copied exactly, by BPF", stacks(count)));
+        }
+        if stats.joined > 0 {
+            let better =
+                if setup.would_root_copy_exactly() { "; root gets exact copies" } else { "" };
+            say(format_args!(
+                "{} joined to readings taken just before and after{better}",
+                stacks(stats.joined)
+            ));
+        }
+        if stats.sleeping_ns > 0 || stats.preempted_ns > 0 {
+            let [sleeping, preempted] =
+                [stats.sleeping_ns, stats.preempted_ns].map(|it| it as f64 / 1e9);
+            say(format_args!(
+                "threads slept for {sleeping:.2} s in all, and were preempted for {preempted:.2} s"
+            ));
+        }
+        warn_of_missing_data(stats, setup);
+        // A desktop that drives the recording reports the files that it makes from ours.
+        if !arguments.driven {
+            self.print_files(arguments);
+        }
+    }
+
+    fn print_files(&self, arguments: &RecordArgs) {
+        let files_in_set = arguments.outputs.len().max(1);
+        let (earlier, latest) =
+            self.written.split_at(self.written.len().saturating_sub(files_in_set));
+        if let Some(first) = earlier.first() {
+            say(format_args!(
+                "wrote {}, starting with {}",
+                counted(earlier.len() as u64, "earlier file", "earlier files"),
+                first.destination.path.display()
+            ));
+        }
+        if let (Some(window), Some(file)) = (arguments.last, latest.first()) {
+            say(format_args!("the last {} s hold {}", window.as_secs_f64(), samples(file.samples)));
+        }
+        latest.iter().for_each(|it| it.announce(terminal::diagnostics()));
+    }
+}
+
+fn warn_of_missing_data(stats: &Stats, setup: RecordingSetup) {
+    for (&reason, &count) in
+        stats.cut.iter().filter(|(_, count)| **count > 2.max(stats.samples / 100))
+    {
+        warn(format_args!(
+            "{} of stacks are cut: {}",
+            share(count, stats.samples),
+            setup.explain(reason)
+        ));
+    }
+    if stats.unparsed > 0 {
+        let entries = counted(stats.unparsed, "entry", "entries");
+        warn(format_args!(
+            "skipped {entries} of perf maps, jitdumps or marker files: damaged, or half written by a program that has not flushed them"
+        ));
+    }
+    if stats.ring_full > 0 {
+        warn(format_args!(
+            "{} did not fit into the rings; raise -m or lower -f",
+            samples(stats.ring_full)
+        ));
+    }
+    if stats.shed > 0 {
+        warn(format_args!(
+            "{} came faster than they could be written; lower -f, or use a faster disk",
+            samples(stats.shed)
+        ));
+    }
+    if stats.side_band_lost > 0 {
+        let records = counted(stats.side_band_lost, "record", "records");
+        warn(format_args!(
+            "{records} of mappings and threads did not fit into the rings, so some names may be missing; raise -m"
+        ));
+    }
+    if stats.missed > stats.samples / 100 {
+        warn(format_args!(
+            "the kernel could not keep up, and did not take {}; lower -f",
+            samples(stats.missed)
+        ));
+    }
+    if stats.throttled > 0 {
+        warn(format_args!(
+            "the kernel throttled sampling {}; lower -f",
+            counted(stats.throttled, "time", "times")
+        ));
+    }
+}
