@@ -1,4 +1,4 @@
-//! Narrowing a recording of the whole machine to one app, from each process's first sample.
+//! Filters a system-wide recording down to one app, without losing its processes' first samples.
 
 use std::collections::VecDeque;
 
@@ -7,16 +7,20 @@ use ringtap_proto::{Change, Event, Process, Sample, Shared, Thread};
 
 use crate::App;
 
-/// How long a new process has to get its user and its name.
+/// How long events are held back for a new process to get its uid and its name, in nanoseconds.
 const MAX_HOLD_NS: u64 = 1_000_000_000;
-/// Past this many, events go on without more waiting.
+/// The most events that are held back. Beyond this, the oldest are decided at once.
 const MAX_WAITING: usize = 200_000;
 
-/// Holds the stream back behind a process that may still become the app's.
+/// Passes on one app's events, and those that belong to no thread, and drops all others.
+///
+/// A new process is a copy of zygote at first, and gets the app's uid and name a moment later. So
+/// the stream is held back, for up to a second, at the first event of a process that may still
+/// become the app's. If it does, its early events are relabelled with its final name.
 pub struct AppFilter {
     app: App,
     waiting: VecDeque<Event>,
-    /// By pid: the last that was heard of each process.
+    /// The latest description of each process, by pid.
     latest: HashMap<u32, Shared<Process>>,
 }
 
@@ -30,12 +34,12 @@ fn thread_of(event: &mut Event) -> Option<&mut Shared<Thread>> {
 }
 
 impl AppFilter {
-    /// An empty one.
+    /// Creates a filter that keeps the events of `app`.
     pub fn new(app: App) -> Self {
         Self { app, waiting: VecDeque::new(), latest: HashMap::default() }
     }
 
-    /// Takes the next event.
+    /// Adds the next event of the stream. Call [`Self::pop`] afterwards.
     pub fn push(&mut self, event: Event) {
         if let Event::Thread { thread, .. } = &event {
             self.latest.insert(thread.process.pid, thread.process.clone());
@@ -43,12 +47,14 @@ impl AppFilter {
         self.waiting.push_back(event);
     }
 
-    /// The time up to which all of the app's events have been given, once the stream has reached `time`.
+    /// The time up to which all of the app's events have been popped, given that the input has
+    /// reached `time`. Both are in monotonic nanoseconds.
     pub fn reached(&self, time: u64) -> u64 {
         self.waiting.front().map_or(time, Event::time)
     }
 
-    /// The app's next event, if it can be known at `time`.
+    /// Returns the next event to keep, given that the input has reached `time`, in monotonic
+    /// nanoseconds. `None` means that the queue is empty, or that its first event must wait longer.
     pub fn pop(&mut self, time: u64) -> Option<Event> {
         loop {
             let mut event = self.waiting.pop_front()?;

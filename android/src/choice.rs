@@ -1,41 +1,42 @@
-//! Which routes are open on a phone, and choosing the best.
+//! Finds out which routes can record on a phone, and chooses the best one.
 
 use crate::access::Access;
 use crate::error::PROFILEABLE_REMEDY;
 use crate::route::ROUTE_INDEPENDENT_FLAGS;
 use crate::{App, Error, Flag, Phone, Route, simpleperf, traced_perf};
 
-/// Android 16 withdrew the right to sample the kernel from `run-as`, and left it to simpleperf.
+/// From this API level (Android 16), `run-as` may not sample the kernel. simpleperf still may.
 const RUN_AS_WITHOUT_KERNEL: u32 = 36;
 
-/// A route, and why no better one was taken.
+/// The result of [`Phone::choose_route`].
 pub struct Choice {
-    /// The route.
+    /// The route to record with.
     pub route: Route,
-    /// What the user should know of the choice.
+    /// Messages for the user: why a better route was not taken, and what limits this one.
     pub notes: Vec<String>,
 }
 
-/// How far a route can do what is asked. Each text completes the word "because".
+/// Whether a route can make the requested recording. Each `String` is a reason, worded to follow
+/// "because".
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Availability {
-    /// It can.
+    /// The route can make the recording.
     Open,
-    /// It can record, but its stacks would be of little use.
+    /// The route can record, but its stacks would be of little use.
     Limited(String),
-    /// It does not have this option.
+    /// The route does not support this option.
     Lacks(Flag),
-    /// The app or this release of Android does not offer it.
+    /// The app, the phone or its Android release does not offer the route.
     Closed(String),
     /// The route needs a profileable app, and the app's manifest does not make it one.
     NotProfileable,
-    /// It should be open, but the phone refused.
+    /// The route should work, but a command on the phone was refused or failed.
     Refused(String),
 }
 
 impl Availability {
-    /// Why it is not open.
+    /// The reason why the route is not [`Self::Open`], worded to follow "because".
     pub fn cause(&self) -> Option<String> {
         match self {
             Self::Open => None,
@@ -48,7 +49,7 @@ impl Availability {
     }
 }
 
-/// What the phone has said of an app.
+/// The facts about an app that decide which routes can record it.
 struct AppTraits {
     debuggable: Access,
     profileable: Access,
@@ -56,7 +57,10 @@ struct AppTraits {
 }
 
 impl Phone {
-    /// Without an `app`, only root will do.
+    /// Chooses the best route that can record `app` with `flags`, or checks the `forced` one.
+    ///
+    /// Without an `app`, only the root route can record. In that case, or if the root route is
+    /// forced, adbd may be restarted as root.
     pub fn choose_route(
         &mut self,
         app: Option<&App>,
@@ -90,8 +94,10 @@ impl Phone {
         Ok(Choice { route: chosen, notes })
     }
 
-    /// Every route, the best first, or `only` one. Trying root may raise a prompt on the phone.
-    /// `warn` hears of each question that the phone did not answer.
+    /// Lists the availability of every route, best first, or of `only` one.
+    ///
+    /// Trying `su` may raise a prompt on the phone. `warn` is called for each query that failed but
+    /// is not essential.
     pub fn routes(
         &mut self,
         app: Option<&App>,
@@ -137,14 +143,14 @@ impl Phone {
                 Ok(closed("adbd does not run as root, until --root restarts it"))
             }
             Err(Error::NotRooted) => Ok(closed("the phone has no root")),
-            Err(Error::SuDenied(words)) => {
-                Ok(Some(Availability::Refused(format!("su denied root to the shell ({words})"))))
+            Err(Error::SuDenied(message)) => {
+                Ok(Some(Availability::Refused(format!("su denied root to the shell ({message})"))))
             }
             Err(error) => Err(error),
         }
     }
 
-    /// What the phone itself lacks.
+    /// Checks whether the phone itself lacks something that `route` needs, whatever the app.
     fn missing_feature(&self, route: Route) -> Option<Availability> {
         let starts_traced_perf =
             self.has_perf_hooks() || self.property("persist.traced_perf.enable") == "1";
@@ -161,7 +167,7 @@ impl Phone {
         }
     }
 
-    /// What keeps a route without root from this app.
+    /// Checks whether a route other than root is closed to this app.
     fn obstacle(&self, route: Route, app: &App, traits: &AppTraits) -> Option<Availability> {
         let access = if route == Route::RunAs { &traits.debuggable } else { &traits.profileable };
         match (route, access) {
@@ -173,11 +179,12 @@ impl Phone {
             (_, Access::Allowed) => None,
             (Route::RunAs, Access::Forbidden) => closed("the app is not debuggable"),
             (_, Access::Forbidden) => Some(Availability::NotProfileable),
-            (_, Access::Failed(words)) => Some(Availability::Refused(words.clone())),
+            (_, Access::Failed(message)) => Some(Availability::Refused(message.clone())),
         }
     }
 
-    /// What an open route cannot deliver.
+    /// Checks whether a route that is otherwise open cannot honour `flags`, or would give poor
+    /// stacks.
     fn limitation(&self, route: Route, flags: &[Flag], is_32_bit: bool) -> Option<Availability> {
         let needs_kernel = |flag: &Flag| match (&*flag.name, &flag.value) {
             ("-e", Some(events)) => events.split(',').any(|event| event.ends_with(":k")),
@@ -206,7 +213,7 @@ impl Phone {
         }
     }
 
-    /// Why none of `routes` can be taken.
+    /// The error that best explains why none of `routes` can be taken.
     fn no_route_error(&self, app: Option<&App>, routes: Vec<(Route, Availability)>) -> Error {
         let Some(App { package, .. }) = app else {
             return self.abi().err().unwrap_or(Error::NotRooted);

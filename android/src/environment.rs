@@ -1,7 +1,7 @@
-//! Giving variables to an app that is restarted: `--setenv`.
+//! Sets environment variables for an app that is being restarted (`--setenv`).
 //!
-//! GeckoView reads them from a file. For any other app, zygote starts the main process through the
-//! command in the property `wrap.PKG`.
+//! GeckoView apps read them from a configuration file. For any other app, they go into the property
+//! `wrap.PKG`, which holds a command through which zygote starts the main process.
 
 use std::time::{Duration, Instant};
 
@@ -11,15 +11,20 @@ use crate::link::quote;
 use crate::settings::Change;
 use crate::{App, Error, Job, Phone};
 
-/// The most bytes that a property holds.
+/// The most bytes that a system property can hold (`PROP_VALUE_MAX` without the NUL).
 const MAX_PROPERTY_LENGTH: usize = 91;
-/// Zygote's child has the app's name for a moment before it runs the wrapping command.
+/// How long the variables may take to appear. Zygote's child has the app's name for a moment before
+/// it runs the `wrap.PKG` command.
 const WRAP_DELAY: Duration = Duration::from_secs(3);
 
 type Variables = [(String, String)];
 
 impl Phone {
-    /// Gives the check to make once the app runs, unless it is GeckoView's own code that reads them.
+    /// Arranges for `variables` to be set at the app's next start, and adds the undo steps to
+    /// `job`.
+    ///
+    /// Returns the check to run once the app has started. A GeckoView app needs none, because its
+    /// own code reads the variables.
     pub(crate) fn set_environment<'a>(
         &'a self,
         job: &mut Job,
@@ -28,8 +33,10 @@ impl Phone {
     ) -> Result<Option<EnvironmentCheck<'a>>, Error> {
         let action = format!("give {} its variables", app.package);
         if self.has_geckoview(app)? {
-            let changes = self.geckoview_changes(app, variables)?;
-            return changes.into_iter().try_for_each(|it| job.change(&action, it)).map(|()| None);
+            for change in self.geckoview_changes(app, variables)? {
+                job.change(&action, change)?;
+            }
+            return Ok(None);
         }
         let words: Vec<_> =
             variables.iter().map(|(key, value)| format!("{key}={}", quote(value))).collect();
@@ -53,6 +60,7 @@ impl Phone {
         Ok(Some(EnvironmentCheck { phone: self, app, variables, reader, state: State::Unseen }))
     }
 
+    /// Whether one of the app's APKs contains GeckoView's library.
     fn has_geckoview(&self, app: &App) -> Result<bool, Error> {
         let script = format!("pm path --user {} {}", app.user(), quote(&app.package));
         let output = self.link.try_run(&script)?;
@@ -73,7 +81,7 @@ impl Phone {
         let config = quote(&format!("env:\n{}", lines.collect::<String>()));
         let write = format!("printf %s {config} >{file} && chmod 644 {file}");
         let earlier = self.link.search("look for GeckoView's file", &format!("[ -e {file} ]"))?;
-        // It may be undone without having been applied.
+        // The undo step must be harmless if the change was never applied.
         let mut changes = vec![match earlier {
             Some(_) => Change {
                 apply: format!("mv {file} {file}.earlier && {write}"),
@@ -81,7 +89,7 @@ impl Phone {
             },
             None => Change { apply: write, undo: vec![format!("rm -f {file}")] },
         }];
-        // A release build reads the file only while it is the phone's debug app.
+        // A release build of GeckoView reads the file only while it is the phone's debug app.
         if self.debuggable(app)? != Access::Allowed {
             let set = |package: &str| format!("am set-debug-app --persistent {}", quote(package));
             let output = self.link.try_run("settings get global debug_app")?;
@@ -101,20 +109,26 @@ pub struct EnvironmentCheck<'a> {
     phone: &'a Phone,
     app: &'a App,
     variables: &'a Variables,
-    /// What a command needs before it to read the app's memory, where there is no root.
+    /// The `run-as` prefix that lets the shell read the app's `/proc/PID/environ`. It is empty with
+    /// root, and for an app that is not debuggable.
     reader: String,
     state: State,
 }
 
 enum State {
+    /// The main process is not running.
     Unseen,
+    /// Its environment cannot be read, with this message.
     Unreadable(String),
+    /// It has been running without the variables since this time.
     MissingSince(Instant),
+    /// It has all of the variables.
     Arrived,
 }
 
 impl EnvironmentCheck<'_> {
-    /// Looks at the main process again, and fails once it is clear that it lacks them.
+    /// Reads the main process's environment again. Fails once the variables have been missing for
+    /// longer than [`WRAP_DELAY`].
     pub fn poll(&mut self) -> Result<(), Error> {
         match self.state {
             State::Arrived => return Ok(()),
@@ -142,7 +156,8 @@ impl EnvironmentCheck<'_> {
         Ok(())
     }
 
-    /// At the end of the recording. Gives a warning if it could not be told.
+    /// Makes the last check, at the end of the recording. Returns a warning if the environment
+    /// could not be read.
     pub fn finish(mut self) -> Result<Option<String>, Error> {
         self.poll()?;
         let cause = match &self.state {

@@ -1,12 +1,13 @@
-//! What the system's recorders call our events.
+//! Translates ringtap's event names for simpleperf and Perfetto.
 
 struct Event {
-    /// The first is the only one that simpleperf knows.
+    /// All the names that ringtap accepts. simpleperf knows only the first.
     names: &'static [&'static str],
+    /// The value of Perfetto's `Counter` enum, if traced_perf can sample the event.
     perfetto_counter: Option<&'static str>,
 }
 
-/// Those that have several names, or that Perfetto can sample.
+/// The events that have several names, or that Perfetto can sample.
 const EVENTS: [Event; 9] = [
     Event { names: &["cpu-clock"], perfetto_counter: Some("SW_CPU_CLOCK") },
     Event { names: &["task-clock"], perfetto_counter: Some("SW_TASK_CLOCK") },
@@ -23,12 +24,12 @@ fn find(name: &str) -> Option<&'static Event> {
     EVENTS.iter().find(|event| event.names.contains(&name))
 }
 
-/// Perfetto's name for the counter of one of our events.
+/// The name of Perfetto's `Counter` for `event`, if it has one.
 pub fn perfetto_counter(event: &str) -> Option<&'static str> {
     find(event.trim_end_matches(":u"))?.perfetto_counter
 }
 
-/// The value of `-e`, as simpleperf spells it.
+/// Rewrites the comma-separated value of `-e` with simpleperf's event names.
 pub fn simpleperf_events(list: &str) -> String {
     let events = list.split(',').map(|event| {
         let (name, modifiers) = event.split_at(event.find(':').unwrap_or(event.len()));

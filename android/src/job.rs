@@ -1,5 +1,5 @@
-//! One recording's directory on the phone. It outlives a lost connection, and holds all that is needed
-//! to deliver the recording and to undo its changes.
+//! A job is one recording's directory on the phone. It survives a lost connection, and holds
+//! everything that is needed to pull the recording and to undo its changes to the phone.
 
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -9,22 +9,29 @@ use crate::paths::JOBS;
 use crate::settings::{Change, undo_script};
 use crate::{App, Error, Link};
 
-/// The names of what a job may leave. Our own recorder's may also end in `.partial`.
-#[allow(missing_docs)]
+/// The names of the files that a job may produce. Those that ringtap's own recorder writes end in
+/// `.partial` if it did not finish them.
 pub mod files {
+    /// The Perfetto trace from ringtap's recorder.
     pub const TRACE: &str = "profile.pftrace";
+    /// The perf.data file from ringtap's recorder.
     pub const PERF_DATA: &str = "profile.data";
+    /// The statistics from ringtap's recorder.
     pub const STATS: &str = "stats.json";
+    /// The Perfetto trace from the traced-perf route.
     pub const TRACED_PERF: &str = "traced-perf.pftrace";
+    /// The perf.data file from the simpleperf route.
     pub const SIMPLEPERF: &str = "simpleperf.data";
+    /// The system trace of `--with-trace`.
     pub const SYSTEM_TRACE: &str = "system.pftrace";
 }
 
-/// A recording on a phone.
+/// One recording's directory on a phone, with its script, its output and its undo steps.
 pub struct Job {
     pub(crate) link: Link,
-    /// Made of digits and a dash, so it needs no quoting.
+    /// The directory's name. It has only digits and a dash, so it needs no quoting in a shell.
     pub(crate) name: String,
+    /// The shell commands that undo the job's changes to the phone, newest change first.
     undo: Vec<String>,
 }
 
@@ -42,7 +49,7 @@ impl Job {
         link.run("make a directory in /data/local/tmp", &script).map(|_| job)
     }
 
-    /// Those that have not been delivered, oldest first.
+    /// Lists the jobs that are still on the phone, oldest first.
     pub fn all(link: &Link) -> Result<Vec<Self>, Error> {
         let listing = link
             .run("list the phone's earlier recordings", &format!("[ ! -d {JOBS} ] || ls {JOBS}"))?;
@@ -54,25 +61,27 @@ impl Job {
             .collect())
     }
 
-    /// Where it is on the phone.
+    /// The path of the job's directory on the phone.
     pub fn directory(&self) -> String {
         format!("{JOBS}/{}", self.name)
     }
 
+    /// Writes a file into the job's directory.
     pub(crate) fn write(&self, name: &str, content: &[u8]) -> Result<(), Error> {
         self.link.write(&format!("{}/{name}", self.directory()), content)
     }
 
-    /// The way back is noted before the change is made.
+    /// Applies `change` to the phone. The undo script is written first, so that a lost connection
+    /// cannot leave a change without its undo step.
     pub(crate) fn change(&mut self, action: &str, change: Change) -> Result<(), Error> {
         self.undo.splice(..0, change.undo);
         self.write("undo", undo_script(&self.undo).as_bytes())?;
         self.link.run(action, &change.apply).map(drop)
     }
 
-    /// The app that it is of.
+    /// The app that the job recorded, or `None` if it had another target.
     pub fn app(&self) -> Result<Option<App>, Error> {
-        // A lost connection may have left the directory bare.
+        // The file is missing if the connection was lost while the job was being created.
         let script = format!("[ ! -e {0}/app ] || cat {0}/app", self.directory());
         let about = self.link.run("read which app the recording is of", &script)?;
         Ok(about.trim().split_once(' ').and_then(|(uid, package)| {
@@ -80,7 +89,8 @@ impl Job {
         }))
     }
 
-    /// Waits until it has ended, and copies its [`files`] into a directory under `parent`.
+    /// Waits for the job's script to end, and copies its [`files`] into a new directory under
+    /// `parent`. Returns that directory.
     pub fn pull(&self, parent: &Path) -> Result<PathBuf, Error> {
         let directory = self.directory();
         let pull = || {
@@ -89,12 +99,14 @@ impl Job {
             self.link.run("find the recording on the phone", &wait)?;
             self.link.copy("pull", format!("{directory}/out").as_ref(), parent)
         };
-        pull().map(|()| parent.join("out")).map_err(|error| {
-            if self.link.try_run("true").is_ok() { error } else { Error::LeftBehind }
-        })
+        match pull() {
+            Ok(()) => Ok(parent.join("out")),
+            Err(_) if self.link.try_run("true").is_err() => Err(Error::LeftBehind),
+            Err(error) => Err(error),
+        }
     }
 
-    /// Undoes what is still changed, and deletes it.
+    /// Runs any undo steps that the job's script has not run, and deletes the job from the phone.
     pub fn remove(self) -> Result<(), Error> {
         let directory = self.directory();
         let script = format!(

@@ -7,7 +7,8 @@ use crate::{App, Error, Link};
 const LAUNCHER: &str = "-a android.intent.action.MAIN -c android.intent.category.LAUNCHER";
 
 impl App {
-    /// The name that `am start` takes for an activity, or else for the app's own launcher activity.
+    /// The component name to pass to `am start -n`, for `activity` or else for the launcher
+    /// activity.
     pub(crate) fn component(&self, link: &Link, activity: Option<&str>) -> Result<String, Error> {
         let package = &self.package;
         match activity {
@@ -18,7 +19,8 @@ impl App {
         }
     }
 
-    /// Where there are several, `resolve-activity` would give the system's chooser.
+    /// Finds the app's launcher activity. `pm resolve-activity` is no use here: if there are
+    /// several, it returns the system's chooser.
     fn launcher_activity(&self, link: &Link) -> Result<String, Error> {
         let (package, user) = (&self.package, self.user());
         let query =
@@ -50,7 +52,7 @@ impl App {
         link.run("stop the app", &script).map(drop)
     }
 
-    /// Older versions of `am` succeed whatever they print.
+    /// Starts an activity. Older versions of `am` exit with 0 even when they print an error.
     pub(crate) fn start(&self, link: &Link, component: &str) -> Result<(), Error> {
         let output =
             link.try_run(&format!("am start --user {} -n {}", self.user(), quote(component)))?;
@@ -61,16 +63,18 @@ impl App {
         Ok(())
     }
 
-    fn launch_error(&self, component: &str, words: &str) -> Error {
+    fn launch_error(&self, component: &str, message: &str) -> Error {
         let listing = format!("adb shell dumpsys package {}", quote(&self.package));
         let cause =
-            format!("{}; `{listing}` lists the app's activities", words.trim_end_matches('.'));
+            format!("{}; `{listing}` lists the app's activities", message.trim_end_matches('.'));
         Error::Launch { component: component.to_owned(), cause }
     }
 }
 
-/// Libraries add launcher activities too, as LeakCanary does. The app's own has the class whose name
-/// begins most like the package's, which may have a suffix such as `.debug`.
+/// Picks the app's own launcher activity, since libraries such as LeakCanary add theirs too.
+///
+/// It is the class whose name shares the longest prefix with the package name. An exact match
+/// cannot be required, because the package name may have a suffix such as `.debug`.
 fn own_activity<'a>(package: &str, classes: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     classes.min_by_key(|class| {
         let shared = class.split('.').zip(package.split('.')).take_while(|it| it.0 == it.1).count();

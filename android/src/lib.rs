@@ -1,7 +1,8 @@
-//! Android: its apps, and the ways in which they may be recorded.
+//! Recording on Android: finding an app, choosing a [`Route`] that may profile it, and running the
+//! recording as a [`Job`] on the phone.
 //!
-//! All that is asked of a phone is a line for its shell, sent over a [`Link`]. So the same code serves
-//! a desktop, and ringtap on the phone itself.
+//! Every operation on a phone is a shell command, sent over a [`Link`]. So the same code works on a
+//! desktop, through adb, and on the phone itself.
 
 #![forbid(unsafe_code)]
 

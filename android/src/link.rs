@@ -1,4 +1,4 @@
-//! The way to a phone's shell and files.
+//! Runs shell commands on a phone and copies files, through adb or locally.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
@@ -8,18 +8,20 @@ use tempfile::TempDir;
 use crate::Error;
 use crate::paths::BINARY;
 
-/// Ends each reply, since adb's own failures cannot be told from a command's by the exit status.
+/// Printed after each command's output, with its exit status. adb's own exit status does not tell a
+/// failed command from a lost connection.
 const END: &str = "\nringtap-status ";
 
-/// A connection to a phone.
+/// The transport to a phone's shell and files.
 #[derive(Clone, Debug)]
 pub enum Link {
     /// Through adb, to the device with this serial number.
     Adb(String),
-    /// We run on it.
+    /// This process is running on the phone, and uses `sh` and `cp` directly.
     Local,
 }
 
+/// The exit status and the output of a shell command.
 pub struct ShellOutput {
     pub status: i32,
     pub stdout: String,
@@ -31,7 +33,8 @@ impl ShellOutput {
         self.status == 0
     }
 
-    /// All that it said, on one line, but for the frames of a Java exception.
+    /// The command's stderr and stdout on one line, for an error message. The stack trace of a Java
+    /// exception is left out.
     pub fn message(&self) -> String {
         let lines = self.stderr.lines().chain(self.stdout.lines());
         let lines = lines.filter(|line| !line.starts_with("\tat "));
@@ -43,7 +46,7 @@ impl ShellOutput {
     }
 }
 
-/// `text` as one word of a shell.
+/// Quotes `text` as a single shell word. NUL characters are dropped.
 pub fn quote(text: &str) -> String {
     shlex::try_quote(&text.replace('\0', "")).unwrap_or_default().into_owned()
 }
@@ -52,7 +55,7 @@ fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).replace("\r\n", "\n")
 }
 
-/// A path that is ours for as long as its directory lives.
+/// A local temporary path, which is valid until the returned directory is dropped.
 fn scratch_file() -> Result<(TempDir, PathBuf), Error> {
     let directory = TempDir::new().map_err(scratch_error)?;
     let path = directory.path().join("file");
@@ -66,7 +69,8 @@ fn scratch_error(cause: std::io::Error) -> Error {
     }
 }
 
-/// In a group of its own, it does not get the terminal's Ctrl-C, which would cut the connection.
+/// A command that runs in a process group of its own. Otherwise the terminal's Ctrl-C would reach
+/// adb, and cut the connection.
 fn command_in_own_group(program: &str) -> Command {
     let mut command = Command::new(program);
     #[cfg(unix)]
@@ -78,7 +82,7 @@ fn command_in_own_group(program: &str) -> Command {
 }
 
 impl Link {
-    /// The device with this serial number, or else the only one.
+    /// Finds the adb device with this serial number or, if none is given, the only device.
     pub fn find(serial: Option<&str>) -> Result<Self, Error> {
         let listing = command_in_own_group("adb").arg("devices").output().map_err(Error::NoAdb)?;
         if !listing.status.success() {
@@ -115,8 +119,8 @@ impl Link {
         command
     }
 
-    /// Runs a script whose failure the caller must look into. Only text passes unharmed: on
-    /// Windows, `adb shell` changes line ends.
+    /// Runs a script, and returns its output whatever its exit status. Use it for text only: on
+    /// Windows, `adb shell` changes line endings.
     pub(crate) fn try_run(&self, script: &str) -> Result<ShellOutput, Error> {
         let script = format!("({script}\n); echo \"{END}$?\"");
         let Output { stdout, stderr, .. } = self.shell(&script).output().map_err(Error::NoAdb)?;
@@ -127,7 +131,7 @@ impl Link {
         Ok(ShellOutput { status, stdout: stdout.to_owned(), stderr })
     }
 
-    /// Runs a script that must succeed.
+    /// Runs a script that must succeed, and returns its stdout. `action` describes it in an error.
     pub(crate) fn run(&self, action: &str, script: &str) -> Result<String, Error> {
         let output = self.try_run(script)?;
         if output.is_ok() {
@@ -137,7 +141,8 @@ impl Link {
         }
     }
 
-    /// Runs a search such as `grep`, which says "none" by status 1 without a complaint.
+    /// Runs a command that works like `grep`. Returns `None` if it found nothing, which it shows by
+    /// exiting with 1 and printing no error.
     pub(crate) fn search(&self, action: &str, script: &str) -> Result<Option<String>, Error> {
         match self.try_run(script)? {
             ShellOutput { status: 0, stdout, .. } => Ok(Some(stdout)),
@@ -162,9 +167,9 @@ impl Link {
         })
     }
 
-    /// A file that the shell may read.
+    /// Reads a file on the phone as the shell user.
     pub fn fetch(&self, path: &str) -> Result<Vec<u8>, Error> {
-        // adbd may read fewer files than the shell.
+        // The shell can read files that adbd cannot, so the shell makes a copy for adb to pull.
         let there = format!("{BINARY}.{}.fetched", std::process::id());
         let (_directory, here) = scratch_file()?;
         let copy = format!("[ ! -e {0} -o -f {0} ] && cat {0} >{there}", quote(path));
@@ -175,7 +180,7 @@ impl Link {
         pulled.and_then(|()| std::fs::read(&here).map_err(scratch_error))
     }
 
-    /// `verb` is adb's `push` or `pull`.
+    /// Copies a file or a directory. `verb` is adb's `push` or `pull`.
     pub(crate) fn copy(&self, verb: &str, from: &Path, to: &Path) -> Result<(), Error> {
         let (mut command, verb) =
             self.adb().map_or_else(|| (command_in_own_group("cp"), "-R"), |adb| (adb, verb));

@@ -1,4 +1,4 @@
-//! What a phone is, and what it allows.
+//! A connected phone: its system properties, its root access, and ringtap's binary on it.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -10,18 +10,22 @@ use crate::link::quote;
 use crate::paths::BINARY;
 use crate::{Error, Link};
 
-/// With less than this many KB free, no recording is begun.
+/// A recording is refused if `/data` has less free space than this.
 const MIN_FREE_KB: u64 = 16 << 10;
 
-/// A way to become root.
+/// How to run a command as root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Root {
+    /// The shell already runs as root, as after `adb root`.
     Already,
+    /// With the `su` of userdebug builds: `su 0 COMMAND`.
     AospSu,
+    /// With the `su` of Magisk and its like: `su -c COMMAND`.
     MagiskSu,
 }
 
 impl Root {
+    /// A command line that runs `script` as root.
     pub fn wrap(self, script: &str) -> String {
         match self {
             Self::Already => format!("sh -c {}", quote(script)),
@@ -31,17 +35,19 @@ impl Root {
     }
 }
 
-/// A phone that has been reached.
+/// A connected phone, with the system properties that it had when it was opened.
 pub struct Phone {
-    /// The way there.
+    /// The transport to the phone.
     pub link: Link,
     properties: HashMap<String, String>,
+    /// The output of `uname -m`.
     machine: String,
+    /// How to become root, once a way has been found.
     pub(crate) root: Option<Root>,
 }
 
 impl Phone {
-    /// Reads its properties. It need have none.
+    /// Reads the phone's system properties. A machine without `getprop` is accepted, and has none.
     pub fn open(link: Link) -> Result<Self, Error> {
         let output = link.run(
             "ask the phone what it is",
@@ -61,17 +67,17 @@ impl Phone {
         })
     }
 
-    /// As it was when the phone was opened. Empty if it is not set.
+    /// The value that a system property had when the phone was opened. Empty if it was not set.
     pub(crate) fn property(&self, name: &str) -> &str {
         self.properties.get(name).map_or("", String::as_str)
     }
 
-    /// Android's API level. A machine that does not say counts as the newest.
+    /// The Android API level. A machine that reports none is treated as the newest release.
     pub(crate) fn sdk(&self) -> u32 {
         self.property("ro.build.version.sdk").parse().unwrap_or(u32::MAX)
     }
 
-    /// The details of the device and its build, under simpleperf's keys.
+    /// The device's and its build's details for a profile's metadata, under simpleperf's keys.
     pub fn metadata(&self) -> Vec<(String, String)> {
         let product =
             ["manufacturer", "model", "name"].map(|it| self.property(&format!("ro.product.{it}")));
@@ -86,7 +92,7 @@ impl Phone {
         entries.into()
     }
 
-    /// What a bug report needs to know of it, and nothing that tells whose it is.
+    /// Labelled facts about the phone for a bug report. None of them identifies its owner.
     pub fn description(&self) -> Result<Vec<(&'static str, String)>, Error> {
         let answer = |script: &str| self.link.try_run(script).map(|output| output.message());
         let all = |names: &[&str]| {
@@ -106,7 +112,7 @@ impl Phone {
         ])
     }
 
-    /// Runs a process that is busy for a moment, and gives its id.
+    /// Runs a short busy loop on the phone to its end, and returns the pid that it had.
     pub fn run_busy_process(&self) -> Result<u32, Error> {
         let script = "sh -c 'echo $$; count=0; while [ $((count += 1)) -lt 30000 ]; do :; done'";
         let pid = self.link.run("start a process on the phone", script)?;
@@ -123,19 +129,21 @@ impl Phone {
         self.property("ro.debuggable") == "1"
     }
 
-    /// The name that `tools/build-device` has for its kind of binary.
+    /// The phone's architecture, as `tools/build-device` names its binaries: `arm64` or `x86_64`.
     pub fn abi(&self) -> Result<&'static str, Error> {
-        match Some(self.property("ro.product.cpu.abi"))
-            .filter(|it| !it.is_empty())
-            .unwrap_or(&self.machine)
-        {
+        let abi = match self.property("ro.product.cpu.abi") {
+            "" => &self.machine,
+            abi => abi,
+        };
+        match abi {
             "arm64-v8a" | "aarch64" => Ok("arm64"),
             "x86_64" => Ok("x86_64"),
             other => Err(Error::Only32Bit(other.to_owned())),
         }
     }
 
-    /// Finds a way to become root. Only if it `insists` may adbd be restarted.
+    /// Finds a way to become root, and stores it in `self.root`. It tries `su` first, and then
+    /// `adb root` if that is allowed.
     pub(crate) fn find_root(&mut self, may_restart_adbd: bool) -> Result<(), Error> {
         let mut refusal = None;
         if self.root.is_none() && self.link.has_command("su")? {
@@ -151,7 +159,11 @@ impl Phone {
         if self.root.is_none() && may_restart_adbd && self.is_debug_build() {
             self.restart_adbd()?;
         }
-        self.root.map(drop).ok_or(refusal.map_or(Error::NotRooted, Error::SuDenied))
+        match (self.root, refusal) {
+            (Some(_), _) => Ok(()),
+            (None, Some(message)) => Err(Error::SuDenied(message)),
+            (None, None) => Err(Error::NotRooted),
+        }
     }
 
     fn restart_adbd(&mut self) -> Result<(), Error> {
@@ -173,9 +185,11 @@ impl Phone {
         Err(Error::failed(ACTION, "it has not come back in 20 s; connect the phone again"))
     }
 
-    /// Only a forecast: if `df` cannot tell, a full disk still shows as the recorder's error.
+    /// Fails early if `/data` is nearly full. If the output of `df` cannot be parsed, the check
+    /// passes, and the recorder reports a full disk itself.
     pub(crate) fn check_free_space(&self) -> Result<(), Error> {
-        // The last fields are the blocks in all, those used and those free, a share and a path.
+        // The output ends with: total blocks, used blocks, free blocks, percentage used, mount
+        // point.
         let listing = self.link.try_run("df -k /data/local/tmp")?.stdout;
         let mut numbers = listing.split_whitespace().rev().skip(2).map(str::parse::<u64>);
         match (numbers.next(), numbers.next()) {
@@ -184,21 +198,18 @@ impl Phone {
         }
     }
 
-    /// Puts `binary` on the phone, unless it is there. Returns whether it had to.
+    /// Pushes `binary` to the phone, unless the same file is already there. Returns whether it
+    /// pushed.
     pub(crate) fn install(&self, binary: &Path) -> Result<bool, Error> {
         let content = std::fs::read(binary)
             .map_err(|cause| Error::failed(format!("read {}", binary.display()), cause))?;
         let hash: String =
             Sha256::digest(content).iter().map(|byte| format!("{byte:02x}")).collect();
-        if self
-            .link
-            .try_run(&format!("[ -x {BINARY} ] && sha256sum {BINARY}"))?
-            .stdout
-            .starts_with(&hash)
-        {
+        let checksum = self.link.try_run(&format!("[ -x {BINARY} ] && sha256sum {BINARY}"))?;
+        if checksum.stdout.starts_with(&hash) {
             return Ok(false);
         }
-        // The old one may be running.
+        // The old binary may be running, so the new one is pushed under another name and renamed.
         let new = format!("{BINARY}.{}", std::process::id());
         let installed = self
             .link

@@ -1,4 +1,4 @@
-//! Seeing one recording through, from the desktop's side.
+//! Drives one recording from the desktop: prepares the job, runs its script, and watches the app.
 
 use std::io::{BufRead, BufReader, Read};
 use std::process::{ChildStdin, Stdio};
@@ -12,24 +12,25 @@ use crate::settings::PerfSettingsChange;
 use crate::{App, Error, Job, Phone, Request, Route, messages, simpleperf, traced_perf};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
-/// Android itself gives up on a process that takes longer to start.
+/// How long a launched app may take to appear. Android itself gives up on a slower start.
 const START_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// What the user may want to know meanwhile.
+/// A status update from [`Phone::record`], to show to the user.
 pub enum Progress {
-    /// The binary had to be pushed.
+    /// ringtap's binary was pushed to the phone.
     Pushed,
     /// The app is not running yet.
     Waiting,
     /// Sampling has begun.
     Recording,
-    /// How far it has come. Only our own recorder counts samples, and lost ones.
+    /// The time recorded so far, and the numbers of kept and lost samples. Only ringtap's own
+    /// recorder reports those numbers.
     Reached(Duration, Option<(u64, u64)>),
-    /// A line from the phone. One that starts with `ringtap: ` is our own.
+    /// A line for the user, mostly from the phone's stderr. ringtap's own start with `ringtap: `.
     Said(String),
 }
 
-/// What comes from the job's script.
+/// A line from the job's script: one of the [`messages`] from its stdout, or text from its stderr.
 #[derive(Debug, PartialEq, Eq)]
 enum Line {
     Ready,
@@ -55,6 +56,7 @@ impl Line {
     }
 }
 
+/// Starts a thread that parses each line of `stream` with `kind`, and sends it to `lines`.
 fn forward(
     stream: Option<impl Read + Send + 'static>,
     kind: fn(String) -> Line,
@@ -70,7 +72,8 @@ fn forward(
 }
 
 impl Phone {
-    /// Records until the time is up or `stop` is set. Gives the job, and the recorder's exit status.
+    /// Records until the duration has passed or `stop` is set, and calls `report` with status
+    /// updates. Returns the job, whose files can then be pulled, and the recorder's exit status.
     pub fn record(
         &self,
         route: Route,
@@ -78,12 +81,14 @@ impl Phone {
         stop: &AtomicBool,
         mut report: impl FnMut(Progress),
     ) -> Result<(Job, i32), Error> {
-        let component = request.app.as_ref().zip(request.launch.as_ref());
-        let component = component
-            .map(|(app, activity)| app.component(&self.link, activity.as_deref()))
-            .transpose()?;
+        let component = match (&request.app, &request.launch) {
+            (Some(app), Some(activity)) => Some(app.component(&self.link, activity.as_deref())?),
+            _ => None,
+        };
         self.check_free_space()?;
-        if request.binary.as_ref().map_or(Ok(false), |binary| self.install(binary))? {
+        if let Some(binary) = &request.binary
+            && self.install(binary)?
+        {
             report(Progress::Pushed);
         }
         let mut job = Job::create(&self.link, request.app.as_ref())?;
@@ -109,6 +114,7 @@ impl Phone {
     }
 }
 
+/// The state of one call of [`Phone::record`].
 struct Recording<'a> {
     phone: &'a Phone,
     route: Route,
@@ -120,7 +126,7 @@ struct Recording<'a> {
     environment_check: Option<EnvironmentCheck<'a>>,
     /// When sampling began.
     ready: Option<Instant>,
-    /// When a process of the app was first seen after that.
+    /// When a process of the app was first seen after sampling began.
     app_seen: Option<Instant>,
 }
 
@@ -152,12 +158,14 @@ impl<'a> Recording<'a> {
         Ok(())
     }
 
+    /// The change to the phone's perf settings that the route needs, or that `--tune` asks for.
     fn perf_settings_change(&self) -> Result<Option<PerfSettingsChange>, Error> {
         let tunes = self.request.flags.iter().any(|flag| flag.name == "--tune");
         match self.route {
             Route::Root => Ok(None),
             _ if tunes => self.phone.tuning().map(Some),
-            // In an app, simpleperf goes by the property alone, whatever the kernel allows.
+            // With `--in-app`, simpleperf checks `security.perf_harden`, whatever the kernel
+            // allows.
             Route::Simpleperf => self.phone.unhardening(),
             Route::RunAs if !self.phone.has_perf_hooks() => self.phone.unhardening(),
             Route::RunAs | Route::TracedPerf => Ok(None),
@@ -167,7 +175,8 @@ impl<'a> Recording<'a> {
     fn prepare_app(&mut self, job: &mut Job, app: &'a App) -> Result<(), Error> {
         let Self { phone, route, request, .. } = *self;
         let link = &phone.link;
-        // Nothing can stop simpleperf while it waits for an app, so it must not wait in vain.
+        // simpleperf cannot be stopped while it waits for an app, so it is started only if the app
+        // is running or can be launched.
         let must_appear = route == Route::Simpleperf;
         if let Some(component) = self.component.as_ref().filter(|_| must_appear) {
             app.check_component(link, component)?;
@@ -198,16 +207,17 @@ impl<'a> Recording<'a> {
         let status = self.follow(&lines, &mut shell.stdin);
         let _ = shell.wait(); // which first closes its input
         let status = status?;
-        let environment_check = self.environment_check.take().filter(|_| self.ready.is_some());
-        if let Some(warning) =
-            environment_check.map(EnvironmentCheck::finish).transpose()?.flatten()
+        if self.ready.is_some()
+            && let Some(check) = self.environment_check.take()
+            && let Some(warning) = check.finish()?
         {
             self.say(&format!("warning: {warning}"));
         }
         Ok(status)
     }
 
-    /// Passes the script's lines on until it ends. Closing its `input` asks it to.
+    /// Handles the script's output until it ends, and returns the recorder's exit status. Closing
+    /// `input` asks the script to stop.
     fn follow(
         &mut self,
         lines: &Receiver<Line>,
@@ -232,32 +242,40 @@ impl<'a> Recording<'a> {
         }
     }
 
+    /// Shows a line of stderr to the user, and fails if it is simpleperf's refusal of the app.
     fn pass_on(&mut self, line: String) -> Result<(), Error> {
-        let refused =
-            self.request.app.as_ref().filter(|_| line.contains(simpleperf::NOT_PROFILEABLE));
+        let is_refusal = line.contains(simpleperf::NOT_PROFILEABLE);
         (self.report)(Progress::Said(line));
-        refused.map_or(Ok(()), |app| Err(Error::NotProfileable(app.package.clone())))
+        match &self.request.app {
+            Some(app) if is_refusal => Err(Error::NotProfileable(app.package.clone())),
+            _ => Ok(()),
+        }
     }
 
     fn begin(&mut self) -> Result<(), Error> {
         self.ready = Some(Instant::now());
         (self.report)(Progress::Recording);
-        let launch = self.request.app.as_ref().zip(self.component.as_ref());
-        launch.map_or(Ok(()), |(app, component)| app.start(&self.phone.link, component))
+        if let (Some(app), Some(component)) = (&self.request.app, &self.component) {
+            app.start(&self.phone.link, component)?;
+        }
+        Ok(())
     }
 
-    /// Watches the app, and says whether the recording must be ended from here.
+    /// Polls the app, and returns whether the desktop must now stop the recording.
     fn is_over(&mut self) -> Result<bool, Error> {
         let Self { phone, route, request, .. } = *self;
         let Some((app, ready)) = request.app.as_ref().zip(self.ready) else {
             return Ok(self.is_stopped());
         };
-        // Our own recorder sees the app come, and counts from then.
+        // ringtap's own recorder notices the app's start by itself, and times the recording from
+        // then.
         let is_watched = !route.is_ours() || self.component.is_some();
         if is_watched && self.app_seen.is_none() && !app.processes(&phone.link)?.is_empty() {
             self.app_seen = Some(Instant::now());
         }
-        self.environment_check.as_mut().map_or(Ok(()), EnvironmentCheck::poll)?;
+        if let Some(check) = &mut self.environment_check {
+            check.poll()?;
+        }
         let has_failed_to_start =
             self.component.is_some() && ready.elapsed() > request.duration + START_TIMEOUT;
         match self.app_seen {

@@ -5,30 +5,30 @@ use std::time::Duration;
 
 use crate::{App, Flag};
 
-/// A configuration for `perfetto`.
+/// The configuration of a system trace that `perfetto` records beside the profile.
 pub struct SystemTrace {
-    /// Its bytes.
+    /// The `TraceConfig` message, encoded or as text.
     pub config: Vec<u8>,
-    /// Whether they are text.
+    /// Whether `config` is in protobuf's text format.
     pub is_text: bool,
 }
 
 /// What to record on a phone.
 pub struct Request {
-    /// Without one, [`Self::flags`] say what.
+    /// The app to record. If there is none, [`Self::flags`] name the target.
     pub app: Option<App>,
-    /// Whether to restart the app, and with which activity if not the launcher's.
+    /// `Some` restarts the app: with the named activity, or else with its launcher activity.
     pub launch: Option<Option<String>>,
-    /// For the restarted app.
+    /// Environment variables for the restarted app, as names and values.
     pub environment: Vec<(String, String)>,
-    /// It counts from when the app runs.
+    /// How long to record. With an app, the time counts from when it is running.
     pub duration: Duration,
-    /// In the user's order.
+    /// The options for the recorder, in the order in which the user gave them.
     pub flags: Vec<Flag>,
-    /// Which of the [`files`](crate::files) our own recorder is to write.
+    /// Which of the [`files`](crate::files) ringtap's own recorder should write.
     pub files: Vec<&'static str>,
-    /// To run alongside.
+    /// A system trace to record at the same time.
     pub system_trace: Option<SystemTrace>,
-    /// ringtap for the phone, if the route needs it.
+    /// The local path of ringtap's binary for the phone, if the route needs it.
     pub binary: Option<PathBuf>,
 }

@@ -1,26 +1,26 @@
-//! The ways to record on a phone.
+//! The routes, which are the ways to record on a phone, and the options that are passed to them.
 
 use std::fmt;
 
-/// A way to record.
+/// Which recorder runs on the phone, and with what privileges.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
-    /// Our recorder, as root.
+    /// ringtap's recorder, as root.
     Root,
-    /// Our recorder, as the app's own user.
+    /// ringtap's recorder, as the app's own user. The app must be debuggable.
     RunAs,
-    /// The system's Perfetto.
+    /// traced_perf, the sampler of the phone's own Perfetto.
     TracedPerf,
-    /// The system's simpleperf.
+    /// The phone's own simpleperf. The app must be profileable or debuggable.
     Simpleperf,
 }
 
 /// An option of `record`, as simpleperf spells it.
 #[derive(Clone, Debug)]
 pub struct Flag {
-    /// With its dashes.
+    /// The option's name with its dashes, such as `-f`.
     pub name: String,
-    /// If it takes one.
+    /// The option's value, if it takes one.
     pub value: Option<String>,
 }
 
@@ -31,7 +31,8 @@ impl fmt::Display for Flag {
     }
 }
 
-/// They concern the phone's settings or the conversion, so every route has them.
+/// Options that every route supports, because they affect the phone's settings or the conversion,
+/// and not the recorder.
 pub const ROUTE_INDEPENDENT_FLAGS: [&str; 2] = ["--tune", "--show-art-frames"];
 
 impl fmt::Display for Route {
@@ -41,10 +42,10 @@ impl fmt::Display for Route {
 }
 
 impl Route {
-    /// The best first.
+    /// All routes, best first.
     pub const ALL: [Self; 4] = [Self::Root, Self::RunAs, Self::TracedPerf, Self::Simpleperf];
 
-    /// As `--route` takes it.
+    /// The route's name, as `--route` takes it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Root => "root",
@@ -54,7 +55,7 @@ impl Route {
         }
     }
 
-    /// What it does about an app's later processes.
+    /// A sentence for the user on how well the route follows processes that the app starts later.
     pub fn reach(self) -> &'static str {
         match self {
             Self::Root => "it follows every process, however late it starts",
@@ -68,7 +69,7 @@ impl Route {
         }
     }
 
-    /// Whether it runs ringtap on the phone.
+    /// Whether the route runs ringtap's own recorder on the phone.
     pub fn is_ours(self) -> bool {
         matches!(self, Self::Root | Self::RunAs)
     }

@@ -1,17 +1,19 @@
-//! The script that runs a job on the phone.
+//! Generates the shell script that runs a job on the phone.
 //!
-//! It records until its standard input closes, which also happens when the cable is pulled, and then
-//! finishes by itself. Its standard output has the [`messages`], and its standard error is for the user.
+//! The script records until its standard input closes, which also happens when the cable is pulled.
+//! It then finishes the files and undoes the job's changes by itself. It prints [`messages`] to its
+//! standard output, and text for the user to its standard error.
 
 use crate::job::{Job, files};
 use crate::link::quote;
 use crate::paths::BINARY;
 use crate::{App, Phone, Request, Route, messages, simpleperf, traced_perf};
 
-/// The file with the configuration of the user's system trace.
+/// The name of the file in the job's directory that holds the system trace's configuration.
 pub const SYSTEM_CONFIG: &str = "system.config";
 
-/// Only traced may write to its directory, and perfetto may read a configuration only from a pipe.
+/// Shell functions that start and stop a Perfetto trace. Under SELinux, traced can write only to
+/// its own directory, and `perfetto` can read a configuration only from a pipe.
 const FUNCTIONS: &str = r#"
 traces=/data/misc/perfetto-traces
 start_trace() {
@@ -27,16 +29,20 @@ stop_trace() {
 }
 "#;
 
+/// The whole script for one job.
 pub fn script(phone: &Phone, job: &Job, route: Route, request: &Request) -> String {
     let (directory, name) = (job.directory(), &job.name);
     let background = if phone.sdk() >= 33 { "--background-wait" } else { "--background" };
-    let (start_system, stop_system) = request.system_trace.as_ref().map_or_else(Default::default, |trace| {
-        let (file, text) = (files::SYSTEM_TRACE, if trace.is_text { " --txt" } else { "" });
-        (
-            format!("system=$(start_trace {SYSTEM_CONFIG} {file} {background}{text}) || {{ echo 'cannot start perfetto for --with-trace' >&2; exit 1; }}"),
-            format!("stop_trace $system {file}"),
-        )
-    });
+    let mut start_system = String::new();
+    let mut stop_system = String::new();
+    if let Some(trace) = &request.system_trace {
+        let file = files::SYSTEM_TRACE;
+        let text = if trace.is_text { " --txt" } else { "" };
+        start_system = format!(
+            "system=$(start_trace {SYSTEM_CONFIG} {file} {background}{text}) || {{ echo 'cannot start perfetto for --with-trace' >&2; exit 1; }}"
+        );
+        stop_system = format!("stop_trace $system {file}");
+    }
     let record = match (route, &request.app) {
         (Route::RunAs, Some(app)) => run_as(app, request, name),
         (Route::Simpleperf, Some(app)) => simpleperf::script(app, request, &directory),
@@ -46,11 +52,12 @@ pub fn script(phone: &Phone, job: &Job, route: Route, request: &Request) -> Stri
                 "umask 022; cd {directory}/out && exec {BINARY} {}",
                 our_arguments(request)
             );
-            phone.root.map_or(line.clone(), |root| root.wrap(&line))
+            phone.as_root_if_possible(&line)
         }
     };
-    // SELinux lets an app read a pipe of the shell's. `read` holds this one open until the desktop
-    // closes its side. A `cat` may splice, which keeps the pipe locked and its reader unkillable.
+    // SELinux lets an app read a pipe that the shell made, so the recorder's input is one. `read`
+    // holds it open until the desktop closes the script's input. `cat` cannot be used for that: it
+    // may call `splice`, which keeps the pipe locked and makes its reader unkillable.
     format!(
         "trap '' HUP PIPE
          cd {directory} || exit
@@ -70,15 +77,12 @@ pub fn script(phone: &Phone, job: &Job, route: Route, request: &Request) -> Stri
     )
 }
 
+/// The command line of ringtap's own recorder, without the program's name.
 fn our_arguments(request: &Request) -> String {
-    // With `=`, a value that starts with a dash stays a value.
-    let flags = request.flags.iter().map(|flag| {
-        quote(
-            &flag
-                .value
-                .as_ref()
-                .map_or(flag.name.clone(), |value| format!("{}={value}", flag.name)),
-        )
+    // Joining with `=` keeps a value that starts with a dash from being taken for an option.
+    let flags = request.flags.iter().map(|flag| match &flag.value {
+        Some(value) => quote(&format!("{}={value}", flag.name)),
+        None => quote(&flag.name),
     });
     let app = request.app.iter().map(|app| quote(&format!("--app={}", app.package)));
     let outputs = request.files.iter().map(|file| format!("-o {file}"));
@@ -91,7 +95,8 @@ fn our_arguments(request: &Request) -> String {
     )
 }
 
-/// An app may run and write only what is in its own directory, where `run-as` starts.
+/// The script's body for the run-as route. An app can execute and write files only in its own data
+/// directory, where `run-as` starts. So the binary is copied in, and the results are copied out.
 fn run_as(app: &App, request: &Request, job: &str) -> String {
     let (run_as, home) = (app.command_prefix("run-as"), format!("ringtap-{job}"));
     let line = format!("cd {home}/out && exec ../ringtap {} --in-app", our_arguments(request));

@@ -1,4 +1,4 @@
-//! Changes to a phone that last for one recording.
+//! Temporary changes to a phone's settings, and undoing them after the recording.
 
 use crate::link::quote;
 use crate::{Error, Link, Phone};
@@ -6,14 +6,16 @@ use crate::{Error, Link, Phone};
 const PERF_HARDEN: &str = "security.perf_harden";
 const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
 
-/// Lines for the shell.
+/// A change to the phone, as shell commands.
 pub struct Change {
+    /// The command that makes the change.
     pub apply: String,
-    /// Each runs, whether or not the one before it has failed.
+    /// The commands that undo it. Each one runs even if an earlier one failed.
     pub undo: Vec<String>,
 }
 
-/// A script that runs all `steps`. If any fails, it tells the user how to do it by hand, and fails too.
+/// A script that runs all the undo `steps`. For each one that fails, it prints the command for the
+/// user to run by hand, and it then exits with status 1.
 pub fn undo_script(steps: &[String]) -> String {
     let line = |step: &String| {
         let message = format!("a setting was not put back; in adb shell, run: {step}");
@@ -22,7 +24,7 @@ pub fn undo_script(steps: &[String]) -> String {
     format!("status=0\n{}exit $status", steps.iter().map(line).collect::<String>())
 }
 
-/// A change to the perf settings, and what the user is told of it.
+/// A change that relaxes the phone's perf settings, with the message that tells the user about it.
 pub struct PerfSettingsChange {
     pub change: Change,
     pub announcement: &'static str,
@@ -39,18 +41,21 @@ impl Phone {
         Ok(value.trim_end_matches('\n').to_owned())
     }
 
+    /// The change that sets a system property, and later restores its present value.
     pub(crate) fn set_property(&self, name: &str, value: &str) -> Result<Change, Error> {
         let set = |value: &str| {
             self.as_root_if_possible(&format!("setprop {} {}", quote(name), quote(value)))
         };
-        // It may be undone without having been applied.
+        // The undo step must succeed even if `setprop` is refused and the change was never applied.
         let earlier = self.current_property(name)?;
         let is_back = format!("[ \"$(getprop {})\" = {} ]", quote(name), quote(&earlier));
         Ok(Change { apply: set(value), undo: vec![format!("{} || {is_back}", set(&earlier))] })
     }
 
-    /// What `--tune` loosens, as far as the shell may. init takes the values whenever the last
-    /// property is set, even to what it was, and a moment later.
+    /// The change for `--tune`: it raises the perf limits that the shell user may set.
+    ///
+    /// init copies the values to the kernel shortly after `security.perf_harden` is set, even if
+    /// that is set to the value that it had. So that property comes last.
     pub(crate) fn tuning(&self) -> Result<PerfSettingsChange, Error> {
         let properties = [
             ("debug.perf_event_max_sample_rate", "100000"),
@@ -58,17 +63,21 @@ impl Phone {
             ("debug.perf_event_mlock_kb", "8704"),
             (PERF_HARDEN, "0"),
         ];
-        let changes = properties.iter().map(|(name, value)| self.set_property(name, value));
-        let (apply, undo): (Vec<_>, Vec<_>) =
-            changes.map(|it| it.map(|it| (it.apply, it.undo))).collect::<Result<_, _>>()?;
+        let (mut apply, mut undo) = (Vec::new(), Vec::new());
+        for (name, value) in properties {
+            let change = self.set_property(name, value)?;
+            apply.push(change.apply);
+            undo.extend(change.undo);
+        }
         let apply = format!("{} && sleep 0.5 && {}", apply.join(" && "), await_init());
         Ok(PerfSettingsChange {
-            change: Change { apply, undo: undo.concat() },
+            change: Change { apply, undo },
             announcement: "security.perf_harden is 0, and debug.perf_* are raised, until the recording ends",
         })
     }
 
-    /// Lifts `security.perf_harden`, which every boot sets, unless it is lifted already.
+    /// The change that clears `security.perf_harden`, which is set at every boot. `None` if it is
+    /// already clear.
     pub(crate) fn unhardening(&self) -> Result<Option<PerfSettingsChange>, Error> {
         if self.current_property(PERF_HARDEN)? != "1" {
             return Ok(None);
@@ -81,12 +90,12 @@ impl Phone {
     }
 }
 
-/// Waits a few seconds at most for init to lower `perf_event_paranoid` from 3.
+/// A command that waits up to about two seconds for init to lower `perf_event_paranoid` from 3.
 fn await_init() -> String {
     format!("for try in 1 2 3 4 5 6; do grep -qsx 3 {PARANOID} || break; sleep 0.$try; done")
 }
 
-/// Restores the kernel's perf settings when it is dropped.
+/// A guard for changed perf settings on a phone. Dropping it restores them.
 pub struct Tuned {
     link: Link,
     undo: Option<String>,
@@ -94,12 +103,12 @@ pub struct Tuned {
 }
 
 impl Tuned {
-    /// What `--tune` does for the shell user.
+    /// Raises the perf limits through system properties, as `--tune` does for the shell user.
     pub fn apply(phone: &Phone) -> Result<Self, Error> {
         Self::loosen(phone, phone.tuning()?)
     }
 
-    /// Lets the shell user record at all, if that needs a change on this phone.
+    /// Clears `security.perf_harden`, if the shell user cannot record on this phone otherwise.
     pub fn unharden(phone: &Phone) -> Result<Option<Self>, Error> {
         if phone.has_perf_hooks() {
             return Ok(None);
@@ -116,12 +125,12 @@ impl Tuned {
         phone.link.run("loosen the phone's perf settings", &change.apply).map(|_| tuned)
     }
 
-    /// What has been changed, for the user.
+    /// A message for the user that says what was changed.
     pub fn announcement(&self) -> &str {
         self.announcement
     }
 
-    /// Restores the settings now, and says if that fails.
+    /// Restores the settings now. Unlike dropping the guard, it reports a failure.
     pub fn restore(&mut self) -> Result<(), Error> {
         let Some(undo) = self.undo.take() else { return Ok(()) };
         self.link.run("restore the phone's perf settings", &undo).map(drop)

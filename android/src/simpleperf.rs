@@ -1,4 +1,5 @@
-//! The simpleperf route: the system's own, which `simpleperf_app_runner` starts as the app's user.
+//! The simpleperf route. `simpleperf_app_runner` starts the phone's own simpleperf as the app's
+//! user.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +8,7 @@ use crate::link::quote;
 use crate::route::ROUTE_INDEPENDENT_FLAGS;
 use crate::{App, Flag, Request, files, messages};
 
-/// Our options that the runner lets through, each with the first API level at which it does.
+/// The options of ringtap that the runner accepts, each with the first API level at which it does.
 const OPTIONS: [(&str, u32); 12] = [
     ("-e", 29),
     ("-f", 29),
@@ -23,19 +24,23 @@ const OPTIONS: [(&str, u32); 12] = [
     ("--exclude-thread-name", 31),
 ];
 
-/// What the runner of Android 10 and 11 says of an app that is not profileable.
+/// The message of Android 10's and 11's runner for an app that is not profileable.
 pub const NOT_PROFILEABLE: &str = "package isn't profileable from shell";
 
+/// Whether the runner accepts `flag` at the API level `sdk`.
 pub fn takes(flag: &Flag, sdk: u32) -> bool {
     OPTIONS.iter().any(|&(name, since)| name == flag.name && since <= sdk)
         || flag.name == "--clockid" && flag.value.as_deref() == Some("monotonic")
 }
 
-/// The runner allows no path of the shell's but under /data/local/tmp, and no `=`. Of the shell's
-/// descriptors, every release leaves it only files that are opened with `>`, and pipes to read.
-/// An empty line in the list of tracepoints, even at its end, aborts simpleperf. Its advice on
-/// `kptr_restrict` is for root, and is not passed on. While it waits for the app, nothing stops it,
-/// so it runs in the background.
+/// The script's body for the simpleperf route. Several quirks shape it.
+///
+/// The runner accepts only paths under /data/local/tmp, and no `--option=value`. The only inherited
+/// descriptors that work on every release are files opened with `>`, and the reading ends of pipes.
+///
+/// simpleperf aborts on an empty line in the list of tracepoints, even at its end. It cannot be
+/// stopped while it waits for the app, so it runs in the background. Its advice about
+/// `kptr_restrict` applies only to root, and is filtered out.
 pub fn script(app: &App, request: &Request, directory: &str) -> String {
     format!(
         "known=$(for name in {tracepoints}; do
@@ -73,8 +78,9 @@ pub fn script(app: &App, request: &Request, directory: &str) -> String {
     )
 }
 
-/// An app may not read the ids of tracepoints. The shell looks up only those that are wanted, since
-/// each of the many that are closed to it would be an audited denial.
+/// The names of the tracepoints whose ids the script must look up for simpleperf, since an app may
+/// not read them. Only the requested ones are listed: the shell is denied many others, and each
+/// denial would go into the audit log.
 fn tracepoints(flags: &[Flag]) -> String {
     let lists = flags.iter().filter(|flag| flag.name == "-e").filter_map(|it| it.value.as_deref());
     let named = lists.flat_map(|list| list.split(',')).filter_map(|event| {
@@ -85,7 +91,8 @@ fn tracepoints(flags: &[Flag]) -> String {
     names.iter().map(|name| quote(name)).collect::<Vec<_>>().join(" ")
 }
 
-/// With our defaults, which are not simpleperf's.
+/// simpleperf's options for the `given` flags. ringtap's defaults are added, because simpleperf's
+/// differ.
 fn options(given: &[Flag]) -> String {
     let mut flags: Vec<_> =
         given.iter().filter(|it| !ROUTE_INDEPENDENT_FLAGS.contains(&&*it.name)).collect();

@@ -1,15 +1,15 @@
-//! The traced-perf route: the sampler of the system's Perfetto.
+//! The traced-perf route, which records with the sampler of the phone's own Perfetto.
 
 use crate::app::pgrep;
 use crate::events::perfetto_counter;
 use crate::route::ROUTE_INDEPENDENT_FLAGS;
 use crate::{App, Error, Flag, Job, Link, Phone, Request, files, messages};
 
-/// The files in the job's directory.
+/// The names of the two trace configurations in the job's directory.
 const CONFIG: &str = "traced-perf.config";
 const RETRY_CONFIG: &str = "retry.config";
 
-/// The first of `flags` that it cannot honour. It has one event, and one rate.
+/// The first of `flags` that traced_perf does not support. It samples one event, at one rate.
 pub fn lacks(flags: &[Flag]) -> Option<&Flag> {
     let (mut has_event, mut has_rate) = (false, false);
     flags.iter().find(|flag| match (&*flag.name, flag.value.as_deref().unwrap_or_default()) {
@@ -22,7 +22,8 @@ pub fn lacks(flags: &[Flag]) -> Option<&Flag> {
     })
 }
 
-/// init starts traced_perf only once a trace asks for it, and `--background-wait` does not wait for that.
+/// The script's body for the traced-perf route. init starts traced_perf only once a trace asks for
+/// it, and `--background-wait` does not wait for that, so the script polls `perfetto --query`.
 pub fn script() -> String {
     format!(
         "pid=$(start_trace {CONFIG} {file} --background-wait --txt) || return
@@ -45,7 +46,8 @@ pub fn script() -> String {
 }
 
 impl Phone {
-    /// traced_perf tells its errors only to the log. These are the latest lines.
+    /// The last three errors that Perfetto wrote to logcat. traced_perf reports its errors nowhere
+    /// else.
     pub fn traced_perf_errors(&self) -> Result<Vec<String>, Error> {
         let output = self.link.try_run("logcat -d -v raw -s perfetto:E 2>&1 | tail -n 3")?;
         let lines = output.stdout.lines().map(str::trim).filter(|it| !it.starts_with("-----"));
@@ -53,18 +55,22 @@ impl Phone {
     }
 }
 
-/// Writes what [`script`] reads.
+/// Writes the trace configurations that [`script`] uses into the job's directory.
 pub fn configure(job: &Job, app: &App, request: &Request) -> Result<(), Error> {
-    // The desktop ends the traces. Their own limit is for a connection that hangs.
+    // The desktop stops the traces. This limit, an hour longer, only matters if the connection
+    // hangs.
     let limit_ms = (request.duration.as_millis() + 3_600_000).min(u32::MAX.into());
     let limit = format!("duration_ms: {limit_ms}\n");
     job.write(CONFIG, (limit.clone() + &config(&job.link, app, request)?).as_bytes())?;
     job.write(RETRY_CONFIG, (limit + &retry_config(app)).as_bytes())
 }
 
-/// traced_perf judges a process once, at its first sample, and may not read the name of one that is
-/// still in zygote's domain. So a scope by name would lose the app's start. This one only leaves out
-/// the processes that cannot become the app's, and the conversion keeps those that did.
+/// The configuration of the main trace.
+///
+/// traced_perf decides once, at a process's first sample, whether it is in scope, and may not read
+/// the name of a process that is still in zygote's SELinux domain. A scope by name would therefore
+/// lose the app's start. This scope excludes only the processes that cannot become the app's, and
+/// the conversion later keeps those that did.
 fn config(link: &Link, app: &App, request: &Request) -> Result<String, Error> {
     let value = |name: &str| {
         request.flags.iter().rfind(|flag| flag.name == name).and_then(|flag| flag.value.as_deref())
@@ -98,10 +104,13 @@ data_sources {{ config {{ name: "linux.process_stats" process_stats_config {{
     ))
 }
 
-/// Each data source asks a process for its memory once, by a signal, and on Android 13 only 50 ms
-/// after its first sample. A child that is still in zygote's domain by then cannot answer. But an
-/// answer goes to the oldest source that lacks one, whichever asked. So this second trace, which is
-/// thrown away, has sources that read their samples late, ask again, and unwind nothing.
+/// The configuration of a second trace, which is thrown away. It gives traced_perf more chances to
+/// open the memory of a new process.
+///
+/// Each data source asks a process for its memory only once, by a signal; on Android 13, just 50 ms
+/// after its first sample. A process that is still in zygote's SELinux domain cannot answer. But an
+/// answer goes to the oldest data source that lacks one, whichever source asked. So this trace has
+/// sources that read their samples late, ask again, and unwind nothing.
 fn retry_config(app: &App) -> String {
     let source = |(frequency, period_ms): (u32, u32)| {
         format!(
@@ -118,7 +127,10 @@ fn retry_config(app: &App) -> String {
     format!("buffers {{ size_kb: 64 }}\n{}", [(40, 250), (10, 1000)].map(source).concat())
 }
 
-/// The searches follow the order of a process's life, so that none slips between two of them.
+/// The pids of the running processes that are not the app's, and cannot become so.
+///
+/// The three searches run in the order of a process's life (it exists, is named zygote, has the
+/// app's uid), so that one that changes in between is still found by one of the last two.
 fn unrelated_processes(link: &Link, app: &App) -> Result<Vec<u32>, Error> {
     let mut all = pgrep(link, "-f .")?;
     let unspecialized = pgrep(link, "-f '^(zygote|usap)'")?;

@@ -1,72 +1,73 @@
-//! The stream that flows from every source to every writer.
+//! The event model: the stream that flows from a recording or a file to every writer.
 //!
-//! A sample carries all that is needed to understand it, so any part of a stream is a valid
-//! stream: writers describe a thread, mapping or function when a sample first needs it.
+//! A sample points to everything that is needed to understand it, so any part of a stream is a
+//! valid stream. Writers describe a thread, mapping or function when a sample first needs it.
 
 use std::io;
 use std::ops::Range;
 
 use crate::{Clocks, Frame, Shared, Stack};
 
-/// Takes a stream of events into a file.
+/// Encodes a stream of events in one file format.
 pub trait Writer {
-    /// Adds an event, which may wait in a buffer.
+    /// Adds an event. It may stay in a buffer until [`Self::flush`] or [`Self::finish`].
     fn write(&mut self, event: &Event) -> io::Result<()>;
-    /// Passes on all that is buffered.
+    /// Writes out what is buffered, if the format can be written incrementally.
     fn flush(&mut self) -> io::Result<()>;
-    /// About how many bytes the file has so far.
+    /// An estimate of the file's size so far, in bytes, or 0 if the format cannot tell.
     fn size(&self) -> u64;
     /// Completes the file. Nothing may be written afterwards.
     fn finish(&mut self) -> io::Result<()>;
 }
 
-/// Something that happened during a recording. Times are monotonic nanoseconds.
+/// Something that happened during a recording. All times are nanoseconds of `CLOCK_MONOTONIC`.
 #[derive(Clone, Debug)]
 pub enum Event {
     /// A thread's stack was sampled.
     Sample(Sample),
-    /// A thread came, changed or went.
+    /// A thread started, was renamed, called `exec` or exited.
     Thread {
-        /// When.
+        /// The time of the change, in nanoseconds.
         time: u64,
         /// The thread as it is after the change.
         thread: Shared<Thread>,
         /// What happened to it.
         change: Change,
     },
-    /// Data is missing.
+    /// Samples or other data were lost.
     Loss {
-        /// When it was noticed.
+        /// The time at which the loss was noticed, in nanoseconds.
         time: u64,
-        /// The CPU that it came from.
+        /// The number of the CPU whose data was lost.
         cpu: u32,
-        /// What is missing.
+        /// What was lost, and how much.
         loss: Loss,
     },
-    /// Frames of generated code, which earlier samples had without names, now have them.
+    /// Function names have become known for JIT frames that earlier samples had without names.
     Names {
-        /// When they were learnt.
+        /// The time at which the names became known, in nanoseconds.
         time: u64,
-        /// The frames, all of one image, with their functions.
+        /// The frames with their functions. All are in the same image.
         frames: Vec<Frame>,
     },
-    /// A program has given a name to a span of one thread's time.
+    /// The profiled program has labelled a span of one thread's time.
     Marker {
-        /// When that was learnt.
+        /// The time at which the marker became known, in nanoseconds.
         time: u64,
-        /// The thread.
+        /// The thread that the span belongs to.
         thread: Shared<Thread>,
-        /// The name.
+        /// The label that the program gave to the span.
         name: String,
-        /// The span.
+        /// The start and the end of the span, in nanoseconds.
         span: Range<u64>,
     },
-    /// The clocks have moved apart, as they do when the machine is suspended.
+    /// A new reading of all clocks, because their offsets have changed, as they do after a suspend.
     Clocks(Clocks),
 }
 
 impl Event {
-    /// The time by which it has its place in the stream. For an interval, that is its end.
+    /// The time by which the stream is ordered, in nanoseconds. For an off-CPU interval, it is the
+    /// end.
     pub fn time(&self) -> u64 {
         match self {
             Self::Sample(sample) => sample.end(),
@@ -79,39 +80,55 @@ impl Event {
     }
 }
 
-/// One observation of one thread.
+/// One sample of one thread's stack.
 #[derive(Clone, Debug)]
 pub struct Sample {
-    /// When it was taken.
+    /// The time of the sample, or the start of an off-CPU interval, in monotonic nanoseconds.
     pub time: u64,
-    /// Where.
+    /// The number of the CPU that the thread ran on, or 0 if it is not known.
     pub cpu: u32,
-    /// Its index in [`Header::events`](crate::Header::events).
+    /// The index of the sampled event in [`Header::events`](crate::Header::events).
     pub event: usize,
-    /// How much of the event it stands for: nanoseconds for a clock, otherwise occurrences.
+    /// The sample's weight, in its event's [unit](crate::EventType::period_unit): nanoseconds for a
+    /// clock, and usually occurrences otherwise.
     pub period: u64,
     /// The thread, as it was at that time.
     pub thread: Shared<Thread>,
-    /// Its stack.
+    /// The thread's call stack.
     pub stack: Shared<Stack>,
-    /// If the thread was not running: the sample is then an interval of `period` from `time`.
+    /// Set if the thread was not running. The sample is then an interval that starts at `time` and
+    /// lasts `period` nanoseconds.
     pub off_cpu: Option<OffCpu>,
-    /// How many observations it adds up, which share `period`. It is 1 unless a file had summed them.
+    /// How many original samples this one stands for. `period` is their total. It is 1 unless the
+    /// sample comes from a file that holds sums, such as a pprof profile.
     pub count: u64,
-    /// What the profiled program had attached to it.
+    /// The sample's pprof labels, if it was read from a pprof profile.
     pub labels: Option<Shared<Vec<Label>>>,
 }
 
-/// A key and a value, as pprof has them.
+/// A pprof label: a key and a value that are attached to a sample.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum Label {
-    Text { key: String, value: String },
-    Number { key: String, value: i64, unit: String },
+    /// A label with a string value.
+    Text {
+        /// The label's name.
+        key: String,
+        /// The label's text.
+        value: String,
+    },
+    /// A label with a numeric value.
+    Number {
+        /// The label's name.
+        key: String,
+        /// The label's number, in `unit`.
+        value: i64,
+        /// The unit of `value`, such as `bytes`. It may be empty.
+        unit: String,
+    },
 }
 
 impl Sample {
-    /// One observation of a running thread.
+    /// A single sample of a running thread, without labels. See the fields for the arguments.
     pub fn new(
         time: u64,
         cpu: u32,
@@ -123,27 +140,28 @@ impl Sample {
         Self { time, cpu, event, period, thread, stack, off_cpu: None, count: 1, labels: None }
     }
 
-    /// The end of its interval, or else its time.
+    /// The end of an off-CPU interval, or the time of any other sample, in monotonic nanoseconds.
     pub fn end(&self) -> u64 {
         self.time.saturating_add(self.off_cpu.map_or(0, |_| self.period))
     }
 }
 
-/// How a thread was off its CPU.
+/// The state of a thread during an off-CPU interval.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OffCpu {
-    /// Whether it could have run on, rather than waiting for something.
+    /// Whether the thread was runnable and waited for a CPU, rather than being blocked.
     pub preempted: bool,
-    /// Whether it stayed off. A long interval comes in pieces, so that none is held back for long.
+    /// Whether the thread was still off the CPU at the end of this sample. A long interval is split
+    /// into several samples, so that the stream is not held back until it ends.
     pub continues: bool,
 }
 
-/// A thread, between two changes.
+/// A snapshot of a thread. When the thread changes, later events point to a new snapshot.
 #[derive(Clone, Debug)]
 pub struct Thread {
-    /// Its id.
+    /// The thread id, or 0 if it is not known.
     pub tid: u32,
-    /// Its name.
+    /// The thread's name (`comm`). Empty if it is not known.
     pub name: String,
     /// The process that it belongs to.
     pub process: Shared<Process>,
@@ -156,48 +174,49 @@ impl Thread {
     }
 }
 
-/// A process, between two changes.
+/// A snapshot of a process. When the process changes, later events point to a new snapshot.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Process {
-    /// Its id.
+    /// The process id, or 0 if it is not known.
     pub pid: u32,
-    /// Its parent's id, or 0 if that is not known.
+    /// The parent's pid, or 0 if it is not known.
     pub parent: u32,
-    /// Its name.
+    /// The process's name. Empty if it is not known.
     pub name: String,
-    /// Its user, if known.
+    /// The uid that the process runs as, if it is known.
     pub uid: Option<u32>,
-    /// Its control group's path. Empty for the root group, and if it is not known.
+    /// The path of its cgroup. Empty for the root cgroup, and if it is not known.
     pub cgroup: String,
 }
 
 /// What happened to a thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// It was created. A leader's start is the start of its process.
+    /// The thread was created. If it is the main thread, its process was created too.
     Started,
-    /// It was there already, or it has a new name.
+    /// The thread was already running when it was first seen, or it has a new name.
     Described,
-    /// It began to run another program, as the only thread of its process.
+    /// The thread called `exec`, and is now the only thread of its process.
     Executed,
-    /// It ended. A leader is the last of its process to do so.
+    /// The thread exited. The main thread's exit is reported last, and ends the process.
     Exited,
 }
 
-/// Data that a recording lacks.
+/// A kind of data that a recording lost, with its amount.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loss {
-    /// This many samples found the kernel's ring full.
+    /// The kernel dropped this many samples, because its ring buffer was full.
     RingFull(u64),
-    /// This many samples were dropped because the output could not keep up.
+    /// This many samples were dropped in user space, because the output could not keep up.
     Shed(u64),
-    /// This many records of mappings, names, starts and exits found the kernel's ring full.
+    /// The kernel dropped this many side-band records (mappings, names, forks and exits), because
+    /// its ring buffer was full.
     SideBand(u64),
-    /// The kernel did not take this many samples, though the ring had room. Recent kernels count
-    /// so each period that passes while their timer is late.
+    /// The kernel did not take this many samples, although the ring buffer had room. Recent kernels
+    /// count one for each period that passes while the sampling timer is late.
     Missed(u64),
     /// This many entries of perf maps, jitdumps and marker files were damaged or half written.
     Unparsed(u64),
-    /// The kernel paused sampling until its next tick, because it took too much time.
+    /// The kernel throttled sampling until its next tick, because it was taking too much CPU time.
     Throttled,
 }

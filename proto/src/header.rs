@@ -1,42 +1,46 @@
-//! What is known of a recording before its first event.
+//! The header of a profile: its machine, its clocks and its sampled events.
 
 use crate::record::{software, source};
 
-/// Describes a whole recording.
+/// The facts about a whole recording that are known before its first event.
 #[derive(Clone, Debug, Default)]
 pub struct Header {
-    /// What was sampled. [`Sample::event`](crate::Sample::event) indexes this.
+    /// The sampled events. [`Sample::event`](crate::Sample::event) is an index into this list.
     pub events: Vec<EventType>,
     /// The recorded machine's architecture.
     pub arch: Arch,
-    /// Its name.
+    /// The recorded machine's host name.
     pub hostname: String,
-    /// Its kernel, as `uname -r` prints it.
+    /// Its kernel release, as `uname -r` prints it.
     pub kernel_release: String,
     /// One more than its highest CPU number.
     pub cpus: u32,
     /// The recorder's own command line.
     pub command_line: Vec<String>,
-    /// The user's own keys and values.
+    /// Extra keys and values, from the user, from the phone or from an imported file.
     pub metadata: Vec<(String, String)>,
-    /// The clock that files should use, where they have a choice.
+    /// The clock to write timestamps in, for formats that allow a choice.
     pub clock: Clock,
-    /// When the recording began.
+    /// The readings of all clocks at the start of the recording.
     pub start: Clocks,
-    /// Whether another program made it.
+    /// Whether the profile comes from another profiler, so that its names may still need demangling
+    /// and its ART frames hiding.
     pub is_imported: bool,
-    /// Whether its file holds only sums, so that the times of its samples mean nothing.
+    /// Whether the samples' times are meaningless, because the file holds only sums or has no
+    /// times.
     pub is_untimed: bool,
 }
 
 impl Header {
-    /// The key in [`Self::metadata`] of the app that was recorded.
+    /// The [`Self::metadata`] key for the package name of the recorded app.
     pub const PACKAGE_KEY: &str = "app_package_name";
-    /// simpleperf's keys for what Android Studio's format says of an app and its phone.
+    /// The metadata keys, as simpleperf names them, of the facts that Android Studio's format holds
+    /// about an app and its phone.
     pub(crate) const APP_KEYS: [&str; 4] =
         [Self::PACKAGE_KEY, "app_type", "android_sdk_version", "android_build_type"];
 
-    /// The index of `event`, which is added if there is none like it.
+    /// Returns the index of `event` in [`Self::events`]. It is appended unless an event with the
+    /// same name and unit is already there.
     pub fn add_event(&mut self, event: &EventType) -> usize {
         self.events.iter().position(|known| known.adds_to(event)).unwrap_or_else(|| {
             self.events.push(event.clone());
@@ -44,12 +48,12 @@ impl Header {
         })
     }
 
-    /// The value of one of the keys in [`Self::metadata`].
+    /// The value of `key` in [`Self::metadata`]. If the key is repeated, the last value counts.
     pub fn value(&self, key: &str) -> Option<&str> {
         Some(&self.metadata.iter().rfind(|entry| entry.0 == key)?.1)
     }
 
-    /// Replaces any value that `key` has in [`Self::metadata`].
+    /// Sets `key` in [`Self::metadata`], replacing any earlier value.
     pub(crate) fn set_value(&mut self, key: &str, value: String) {
         self.metadata.retain(|entry| entry.0 != key);
         self.metadata.push((key.to_owned(), value));
@@ -72,7 +76,7 @@ pub enum Arch {
 }
 
 impl Arch {
-    /// The inverse of [`Self::name`]. A 32-bit machine counts as its 64-bit kin.
+    /// Parses a name that `uname -m` prints. A 32-bit architecture gives its 64-bit counterpart.
     pub fn from_name(name: &str) -> Option<Self> {
         match name {
             "x86_64" | "x86" | "i686" => Some(Self::X86_64),
@@ -90,17 +94,17 @@ impl Arch {
     }
 }
 
-/// A clock, by its `clockid_t`.
+/// A kernel clock. Each discriminant is its `clockid_t`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Clock {
-    /// The time of day.
+    /// `CLOCK_REALTIME`: the time since the Unix epoch.
     Realtime = 0,
-    /// The one that events are timed on.
+    /// `CLOCK_MONOTONIC`, which the times of all [`Event`](crate::Event)s use.
     #[default]
     Monotonic = 1,
-    /// The same, without NTP's corrections.
+    /// `CLOCK_MONOTONIC_RAW`: the monotonic clock without NTP's corrections.
     MonotonicRaw = 4,
-    /// The monotonic clock plus the time spent suspended.
+    /// `CLOCK_BOOTTIME`: the monotonic clock plus the time spent suspended.
     Boottime = 7,
 }
 
@@ -120,13 +124,16 @@ impl Clock {
     }
 }
 
-/// One moment on every [`Clock`], in nanoseconds.
+/// Simultaneous readings of every [`Clock`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub struct Clocks {
+    /// The reading of [`Clock::Monotonic`], in nanoseconds.
     pub monotonic: u64,
+    /// The reading of [`Clock::Boottime`], in nanoseconds.
     pub boottime: u64,
+    /// The reading of [`Clock::MonotonicRaw`], in nanoseconds.
     pub monotonic_raw: u64,
+    /// The reading of [`Clock::Realtime`], in nanoseconds.
     pub realtime: u64,
 }
 
@@ -137,7 +144,7 @@ impl Clocks {
         Self { monotonic, boottime, monotonic_raw, realtime }
     }
 
-    /// The value of one clock.
+    /// The reading of one clock, in nanoseconds.
     pub fn get(&self, clock: Clock) -> u64 {
         match clock {
             Clock::Realtime => self.realtime,
@@ -147,25 +154,26 @@ impl Clocks {
         }
     }
 
-    /// What to add (wrapping) to an event's time to get the time on `clock`.
+    /// The nanoseconds to add, with wrapping, to a monotonic time to get the time on `clock`.
     pub fn offset(&self, clock: Clock) -> u64 {
         self.get(clock).wrapping_sub(self.monotonic)
     }
 
-    /// What the clocks show at the monotonic `time`, if they stay in step.
+    /// The readings at the monotonic `time`, assuming that the offsets between the clocks stay the
+    /// same.
     pub fn at(&self, time: u64) -> Self {
         Self::from_fn(|clock| time.wrapping_add(self.offset(clock)))
     }
 }
 
-/// Something that triggers samples.
+/// A perf event that is sampled, such as `cpu-clock` or `cycles`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EventType {
-    /// Its name as shown, such as `cpu-clock:u`.
+    /// The name to display, such as `cpu-clock:u`.
     pub name: String,
     /// `perf_event_attr.type`: one of [`source`], or a PMU's number.
     pub source: u32,
-    /// `perf_event_attr.config`.
+    /// `perf_event_attr.config`: which event of that source it is.
     pub config: u64,
     /// How often it is sampled.
     pub rate: Rate,
@@ -173,7 +181,7 @@ pub struct EventType {
     pub user: bool,
     /// Whether it counts in the kernel.
     pub kernel: bool,
-    /// What its periods count, if that is neither nanoseconds nor the event itself: `bytes`, say.
+    /// The unit of its periods, such as `bytes`, if they are neither nanoseconds nor occurrences.
     pub unit: Option<String>,
 }
 
@@ -181,8 +189,10 @@ impl EventType {
     /// The name of [`Self::off_cpu`].
     pub(crate) const OFF_CPU: &str = "sched:sched_switch";
 
-    /// The event of a file that gives only a name, and the unit of its periods. The units
-    /// `nanoseconds`, `cycles` and `count` are understood.
+    /// Makes the event for a file that gives only a name and the unit of its periods.
+    ///
+    /// The unit `nanoseconds` makes a CPU clock, and `cycles` the hardware cycle counter. `count`
+    /// and any other unit make a raw event.
     pub fn imported(name: &str, unit: &str) -> Self {
         let (source, config, unit) = match unit {
             "nanoseconds" => (source::SOFTWARE, software::CPU_CLOCK, None),
@@ -202,8 +212,8 @@ impl EventType {
 
     /// The event whose samples are the intervals that threads spend off their CPUs.
     ///
-    /// simpleperf and samply look for a tracepoint's name, but it is the software event, which
-    /// needs no tracefs.
+    /// It is the software event `context-switches`, which needs no tracefs. It has the name of the
+    /// tracepoint `sched:sched_switch`, because simpleperf and samply look for that name.
     pub fn off_cpu() -> Self {
         Self {
             name: Self::OFF_CPU.to_owned(),
@@ -216,7 +226,7 @@ impl EventType {
         }
     }
 
-    /// The name of an event that a file leaves unnamed.
+    /// The name that perf gives to an event, for files that leave it unnamed.
     pub(crate) fn usual_name(source: u32, config: u64) -> String {
         let names: &[&str] = match source {
             source::HARDWARE => &[
@@ -247,7 +257,7 @@ impl EventType {
         name.map_or_else(|| format!("event-{source}-{config:x}"), |&name| name.to_owned())
     }
 
-    /// The period of a sample that has none of its own.
+    /// The period to assume for a sample that does not carry one.
     #[inline]
     pub(crate) fn usual_period(&self) -> u64 {
         match self.rate {
@@ -257,7 +267,7 @@ impl EventType {
         }
     }
 
-    /// What its periods count, as [`Self::imported`] takes it.
+    /// The unit of its periods: `nanoseconds`, `cycles`, `count`, or the one in [`Self::unit`].
     pub fn period_unit(&self) -> &str {
         match &self.unit {
             Some(unit) => unit,
@@ -267,7 +277,8 @@ impl EventType {
         }
     }
 
-    /// Whether the periods of both measure the same. pprof's name for `cpu-clock` is `cpu`.
+    /// Whether the two events measure the same thing, so that their periods can be added. pprof's
+    /// name for `cpu-clock` is `cpu`.
     fn adds_to(&self, other: &Self) -> bool {
         let alike = |a: &str, b: &str, pair: [&str; 2]| a == b || [a, b] == pair || [b, a] == pair;
         alike(&self.name, &other.name, ["cpu", "cpu-clock"])
@@ -279,7 +290,7 @@ impl EventType {
         self.source == source::SOFTWARE && self.name == Self::OFF_CPU
     }
 
-    /// Whether the event counts nanoseconds on a CPU.
+    /// Whether the event is `cpu-clock` or `task-clock`, which count nanoseconds on a CPU.
     pub fn is_clock(&self) -> bool {
         self.source == source::SOFTWARE
             && matches!(self.config, software::CPU_CLOCK | software::TASK_CLOCK)
@@ -289,8 +300,8 @@ impl EventType {
 /// How often an event is sampled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rate {
-    /// About this many times in each second that a thread runs.
+    /// About this many samples for each second that a thread runs.
     Frequency(u64),
-    /// Once in this many occurrences.
+    /// One sample for every this many occurrences, or nanoseconds for a clock.
     Period(u64),
 }

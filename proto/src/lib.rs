@@ -1,6 +1,10 @@
-//! What a profile is, how the kernel lays out its records, and the files that hold profiles.
+//! ringtap's event model, the layout of the kernel's perf records, and a reader and a writer for
+//! each profile format.
 //!
-//! Nothing here makes a system call: formats work on the readers and writers that they are given.
+//! A profile is a [`Header`] followed by a stream of [`Event`]s. Each format has a module with a
+//! [`Reader`], a [`Writer`] or both.
+//!
+//! Nothing here makes a system call: formats work on the streams that they are given.
 
 #![forbid(unsafe_code)]
 

@@ -1,47 +1,51 @@
+//! The interface of all format readers, and their errors.
+
 use std::io::{self, BufRead};
 
 use crate::{Event, Header};
 
-/// Gives the stream of events in a file.
+/// Decodes one file into a stream of events.
 pub trait Reader {
-    /// Describes the recording.
+    /// The recording's header.
     fn header(&self) -> &Header;
     /// The next event, or `None` at the end.
     fn read(&mut self) -> Result<Option<Event>, ReadError>;
-    /// Once the end is reached: whether the file stops in the middle of something.
+    /// Whether the file was cut short. The answer is final only once [`Self::read`] has returned
+    /// `None`.
     fn is_truncated(&self) -> bool;
 }
 
-/// Gives a file from its start, as often as a reader needs it. Text comes as valid UTF-8, without a
-/// byte-order mark. Only the newest stream may be used.
+/// A function that opens a file at its start. A reader may call it several times, to make several
+/// passes, and uses only the stream that it got last. Text must come as valid UTF-8, without a
+/// byte-order mark.
 pub type Source<'a> = &'a dyn Fn() -> io::Result<Box<dyn BufRead>>;
 
 /// Why a file cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
-    /// The system failed.
+    /// Reading from the underlying stream failed.
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// It breaks the rules of its format.
+    /// A binary file breaks the rules of its format.
     #[error("it is damaged near byte {offset}: {cause}; try another copy of it")]
     Damaged {
-        /// Where.
+        /// The approximate position of the damage, in bytes from the start of the file.
         offset: u64,
-        /// How.
+        /// What is wrong there.
         cause: &'static str,
     },
     /// A line of text breaks the rules of its format.
     #[error("line {line}: {cause}")]
     Line {
-        /// From 1.
+        /// The line's number, counted from 1.
         line: u64,
-        /// How, and what to do about it.
+        /// What is wrong with it, and the remedy.
         cause: String,
     },
-    /// Anything else. The text names the place, the cause and the remedy.
+    /// Any other problem with the content. The message names the place, the cause and the remedy.
     #[error("{0}")]
     Invalid(String),
-    /// It stops before it has described its events.
+    /// The file ends before its header is complete.
     #[error("it ends within its header, so it holds no samples; record again")]
     TooShort,
 }

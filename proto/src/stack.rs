@@ -1,4 +1,4 @@
-//! Call stacks, and the code that they run through.
+//! Call stacks, and the frames, functions, mappings and images that they consist of.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -8,22 +8,24 @@ use crate::Shared;
 /// A call stack.
 #[derive(Debug)]
 pub struct Stack {
-    /// Leaf first, so the kernel's frames come before the program's. Never empty.
+    /// The frames, leaf first, so that kernel frames come before user frames. Never empty.
     pub frames: Box<[Shared<Frame>]>,
-    /// How many of the frames are the kernel's.
+    /// How many of the first frames are in the kernel.
     pub kernel_frames: usize,
-    /// Whether the last frame is the root.
+    /// Whether unwinding reached the root, and if not, why.
     pub verdict: Verdict,
 }
 
 impl Stack {
-    /// Stands in for the missing outer frames of a cut stack, where a format holds only names.
+    /// The name of the root frame that marks a cut stack, in formats that hold only names.
     pub const TRUNCATED: &str = "[truncated]";
 
-    /// Stands for the stack of a blocked thread that could not be had. It has a frame, because
-    /// readers drop a sample without one, or give its time to the thread's previous stack.
+    /// The placeholder for a sample whose stack is not available, such as that of a blocked thread.
+    ///
+    /// It has one frame, `[no stack]`, because other tools drop a sample without frames, or add its
+    /// time to the thread's previous stack.
     pub fn not_sampled() -> Self {
-        /// Nothing is ever mapped this low.
+        /// An address that is too low for any real mapping.
         const ADDRESS: u64 = 0x100;
         let name = "[no stack]".to_owned();
         let image =
@@ -39,28 +41,29 @@ impl Stack {
     }
 }
 
-/// A place in the code.
+/// One frame of a stack: a code address, and what is known about it.
 #[derive(Clone, Debug)]
 pub struct Frame {
-    /// Its address in the process. A caller's lies inside its call instruction, not after it.
+    /// The virtual address in the process. For a caller, it lies inside the call instruction, and
+    /// is not the return address.
     pub address: u64,
-    /// What is mapped there.
+    /// The mapping that contains the address, if there is one.
     pub mapping: Option<Shared<Mapping>>,
-    /// The function that covers it.
+    /// The function that contains the address, if its symbol is known.
     pub function: Option<Shared<Function>>,
-    /// Its place in the source, if that is known: innermost first, so that all but the last are in
-    /// functions that were inlined.
+    /// The source lines of the address, innermost first, or none if they are not known. All but the
+    /// last are in inlined functions.
     pub lines: Box<[Line]>,
 }
 
-/// A place in the source.
+/// A line of source code.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Line {
-    /// The function that it is written in, demangled.
+    /// The demangled name of the function that contains the line.
     pub function: Arc<str>,
-    /// Empty if it is not known.
+    /// The path of the source file. Empty if it is not known.
     pub file: Arc<str>,
-    /// From 1, or 0 if it is not known.
+    /// The line number, counted from 1, or 0 if it is not known.
     pub number: u32,
 }
 
@@ -74,8 +77,8 @@ impl Frame {
         Self { address, mapping, function, lines: Box::default() }
     }
 
-    /// A frame in an [`ImageKind::Generated`] image. Its mapping holds its address alone, because
-    /// the code around it comes and goes.
+    /// A frame in JIT code ([`ImageKind::Generated`]). Its mapping covers only its own address,
+    /// because the code around it can be replaced at any time.
     pub fn generated(
         address: u64,
         image: Shared<Image>,
@@ -91,19 +94,20 @@ impl Frame {
         self.lines.split_last().map_or(&[], |split| split.1)
     }
 
-    /// The names of the functions that were inlined here, innermost first, and then its own.
+    /// The names of the functions that were inlined here, innermost first, and then [`Self::name`].
     pub fn names(&self) -> impl DoubleEndedIterator<Item = Cow<'_, str>> {
         self.inlined().iter().map(|line| Cow::from(&*line.function)).chain([self.name()])
     }
 
-    /// Whether its function has a name of its own, rather than one from [`Image::place`].
+    /// Whether the frame has a real symbol, rather than none or a name from [`Image::place`].
     pub fn is_named(&self) -> bool {
         let file = self.mapping.as_ref().map_or("", |it| it.image.file_name());
         let is_place = |name: &str| name.strip_prefix(file).is_some_and(|it| it.starts_with("+0x"));
         self.function.as_ref().is_some_and(|it| !is_place(&it.name))
     }
 
-    /// Its function's name, or else its place.
+    /// The name to display: the function's name, or else `FILE+0xADDRESS`, or else the bare
+    /// address.
     pub fn name(&self) -> Cow<'_, str> {
         match (&self.function, &self.mapping) {
             (Some(function), _) => function.name.as_str().into(),
@@ -115,29 +119,29 @@ impl Frame {
     }
 }
 
-/// A named range of an image.
+/// A function's symbol: a named range of addresses in an image.
 #[derive(Debug)]
 pub struct Function {
-    /// Demangled.
+    /// The demangled name.
     pub name: String,
-    /// Its first address, in the image's own terms.
+    /// The first address, as the image's symbol table gives it. See [`Mapping::image_address`].
     pub start: u64,
     /// Its length in bytes.
     pub size: u64,
 }
 
-/// A part of an image, in a process's memory.
+/// A part of an image that is mapped into a process.
 #[derive(Clone, Debug)]
 pub struct Mapping {
     /// The first address.
     pub start: u64,
     /// The address after the last.
     pub end: u64,
-    /// The offset in the file that appears at `start`.
+    /// The offset in the file that is mapped at `start`, in bytes.
     pub file_offset: u64,
-    /// What the image itself calls `start`.
+    /// The image's own virtual address for `start`, as its symbols and unwind tables use it.
     pub image_start: u64,
-    /// What is mapped.
+    /// The image that is mapped.
     pub image: Shared<Image>,
 }
 
@@ -148,21 +152,23 @@ impl Mapping {
         (self.start..self.end).contains(&address)
     }
 
-    /// What the image's symbols and unwind tables call `address`.
+    /// Converts an `address` in the process to the image's own virtual address, as its symbols and
+    /// unwind tables use it.
     #[inline]
     pub fn image_address(&self, address: u64) -> u64 {
         address.wrapping_sub(self.start).wrapping_add(self.image_start)
     }
 }
 
-/// A file of code. Two different files may have the same path.
+/// A program, a library, the kernel or another body of code: what perf calls a DSO. Two different
+/// images may have the same path.
 #[derive(Debug)]
 pub struct Image {
     /// Its path, or a name such as `[vdso]`.
     pub path: String,
-    /// Empty if it has none.
+    /// The GNU build id. Empty if there is none, or if it is not known.
     pub build_id: Vec<u8>,
-    /// What it is.
+    /// The kind of code that it holds.
     pub kind: ImageKind,
 }
 
@@ -170,10 +176,12 @@ impl Image {
     /// The path of the kernel's image.
     pub const KERNEL: &str = "[kernel.kallsyms]";
 
-    /// The path that stands for all of the kernel's modules that lie below it.
+    /// The path of the single image that stands for all kernel modules at addresses below the
+    /// kernel.
     pub const MODULES: &str = "[kernel.modules]";
 
-    /// The code that a process has generated, under the path at which perf seeks its names.
+    /// The image for the JIT code of the process `pid`. Its path is that of the process's perf map,
+    /// where perf looks for its symbols.
     pub fn generated(pid: u32) -> Self {
         Self {
             path: format!("/tmp/perf-{pid}.map"),
@@ -182,7 +190,8 @@ impl Image {
         }
     }
 
-    /// The same for the methods that Android's runtime has compiled.
+    /// The image for the methods that ART, Android's runtime, has JIT-compiled in the process
+    /// `pid`.
     pub fn generated_by_art(pid: u32) -> Self {
         Self { path: format!("{ART_JIT_PREFIX}{pid}"), ..Self::generated(pid) }
     }
@@ -192,7 +201,7 @@ impl Image {
         path.starts_with("/tmp/perf-") && path.ends_with(".map") || path.starts_with(ART_JIT_PREFIX)
     }
 
-    /// Whether a frame at `path` can only be in a dex file.
+    /// Whether code at `path` can only be dex bytecode.
     pub(crate) fn holds_dex(path: &str) -> bool {
         [".dex", ".vdex", ".jar", ".apk"].iter().any(|it| path.ends_with(it))
             || path.contains("dalvik-DEX")
@@ -204,7 +213,8 @@ impl Image {
         self.path.rsplit('/').next().unwrap_or_default()
     }
 
-    /// What it is to Android's runtime, by the names that ART and simpleperf give.
+    /// Which part of ART the image is, if any. It is recognized by the names that ART and
+    /// simpleperf give to files.
     pub fn art_part(&self) -> Option<ArtPart> {
         let name = self.file_name().trim_end_matches(" (deleted)");
         let caches = [
@@ -218,7 +228,7 @@ impl Image {
         match name {
             _ if self.kind == ImageKind::Dex => Some(ArtPart::Dex),
             "libart.so" | "libartd.so" | "libart.so.0" => Some(ArtPart::Runtime),
-            // In the dalvik-cache, compiled code has the name of its dex file.
+            // In the dalvik-cache, compiled code has the same extension as its dex file.
             _ if name.ends_with(".dex") && (name.contains('@') || !self.build_id.is_empty()) => {
                 Some(ArtPart::Oat)
             }
@@ -234,7 +244,7 @@ impl Image {
         }
     }
 
-    /// What to call an `address` of the image that has no name.
+    /// The name for an image `address` that has no symbol, such as `libc.so+0x2040`.
     pub fn place(&self, address: u64) -> String {
         format!("{}+{address:#x}", self.file_name())
     }
@@ -242,16 +252,16 @@ impl Image {
 
 const ART_JIT_PREFIX: &str = "/art/jit-cache-";
 
-/// The code that Android's runtime consists of, and runs.
+/// The kinds of image that belong to ART, Android's runtime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ArtPart {
-    /// The runtime itself, with its interpreters.
+    /// `libart.so`: the runtime itself, with its interpreters.
     Runtime,
-    /// Methods that are interpreted.
+    /// Dex bytecode, which is interpreted.
     Dex,
-    /// Methods that were compiled while the process ran.
+    /// Methods that were JIT-compiled.
     Jit,
-    /// Methods that were compiled ahead of time.
+    /// Methods that were compiled ahead of time, in an OAT file.
     Oat,
 }
 
@@ -260,9 +270,9 @@ pub enum ArtPart {
 pub enum ImageKind {
     /// A program or library.
     Elf,
-    /// The kernel. Its addresses are those that it runs at.
+    /// The kernel or its modules. Its image addresses are its run-time addresses.
     Kernel,
-    /// Code that a process made while it ran. One address may hold several functions in turn.
+    /// JIT code. One address may belong to different functions at different times.
     Generated,
     /// Android's bytecode. Its addresses are offsets in the file.
     Dex,
@@ -273,15 +283,16 @@ pub enum ImageKind {
 /// How the unwinding of a stack ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Verdict {
-    /// It reached a real root.
+    /// Unwinding reached the thread's outermost frame.
     Whole,
-    /// It reached a root through outer frames that were read a moment before and after.
+    /// Unwinding reached the outermost frame with the help of outer frames that were read from the
+    /// thread a moment before and after the sample.
     Joined,
-    /// Its outer frames are missing.
+    /// Unwinding stopped early, for this reason, so the outer frames are missing.
     Cut(Cut),
 }
 
-/// Why a stack lacks its outer frames. Files store these numbers.
+/// Why a stack lacks its outer frames. The discriminants are stored in files, and must not change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Cut {
     /// The stack is deeper than the kernel's copy of it.
@@ -294,17 +305,17 @@ pub enum Cut {
     NoFramePointer = 4,
     /// An address lies in no executable mapping.
     UnmappedAddress = 5,
-    /// The file is gone or damaged.
+    /// The image's file is missing or damaged, so its unwind table cannot be read.
     ImageUnreadable = 6,
     /// The stack has more frames than the limit.
     TooDeep = 7,
-    /// A step did not move up the stack.
+    /// An unwinding step did not move up the stack.
     NoProgress = 8,
     /// The process is a 32-bit one.
     Process32Bit = 9,
     /// The thread was off its CPU, and no stack was taken when it left.
     NotSampled = 10,
-    /// The file that it was read from marks it as cut, and does not say why.
+    /// The stack was read from a file that marks it as cut without a reason.
     Unexplained = 11,
 }
 
@@ -335,7 +346,7 @@ impl Verdict {
 }
 
 impl Cut {
-    /// Its name in statistics.
+    /// The reason's key in the JSON statistics, such as `too_deep`.
     pub fn name(self) -> &'static str {
         match self {
             Self::StackCopyExhausted => "stack_copy_exhausted",

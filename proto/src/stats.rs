@@ -1,3 +1,5 @@
+//! Counts the samples and the losses in a stream of events.
+
 use std::collections::BTreeMap;
 
 use foldhash::HashSet;
@@ -7,31 +9,31 @@ use crate::{Change, Cut, Event, Loss, OffCpu, Thread, Verdict};
 /// Totals over a stream of events.
 #[derive(Clone, Debug, Default)]
 pub struct Stats {
-    /// Samples kept.
+    /// The number of samples that were kept.
     pub samples: u64,
-    /// Those whose stack reaches its root.
+    /// The number of samples whose stack is [`Verdict::Whole`].
     pub whole: u64,
-    /// See [`Verdict::Joined`].
+    /// The number of samples whose stack is [`Verdict::Joined`].
     pub joined: u64,
-    /// The others, by reason.
+    /// The number of samples whose stack is cut, for each reason.
     pub cut: BTreeMap<Cut, u64>,
-    /// See [`Loss::RingFull`].
+    /// The number of samples lost to a full ring buffer: [`Loss::RingFull`].
     pub ring_full: u64,
-    /// See [`Loss::Shed`].
+    /// The number of samples dropped because the output was too slow: [`Loss::Shed`].
     pub shed: u64,
-    /// See [`Loss::SideBand`].
+    /// The number of side-band records lost to a full ring buffer: [`Loss::SideBand`].
     pub side_band_lost: u64,
-    /// See [`Loss::Missed`].
+    /// The number of samples that the kernel did not take: [`Loss::Missed`].
     pub missed: u64,
-    /// See [`Loss::Unparsed`].
+    /// The number of damaged entries in perf maps, jitdumps and marker files: [`Loss::Unparsed`].
     pub unparsed: u64,
-    /// See [`Loss::Throttled`].
+    /// The number of times that the kernel throttled sampling: [`Loss::Throttled`].
     pub throttled: u64,
-    /// Nanoseconds that threads waited for something.
+    /// The total time that threads were blocked, in nanoseconds.
     pub sleeping_ns: u64,
-    /// Nanoseconds that they waited for a CPU after being preempted.
+    /// The total time that threads waited for a CPU after being preempted, in nanoseconds.
     pub preempted_ns: u64,
-    /// Processes seen, with or without samples.
+    /// The number of processes seen, with or without samples.
     pub processes: u64,
     /// The pids of the processes that are counted and have not ended.
     living: HashSet<u32>,
@@ -70,7 +72,7 @@ impl Stats {
         }
     }
 
-    /// Samples that were taken and not kept.
+    /// The number of samples that were taken and then lost: `ring_full` plus `shed`.
     pub fn lost(&self) -> u64 {
         self.ring_full.saturating_add(self.shed)
     }

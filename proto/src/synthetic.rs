@@ -1,4 +1,5 @@
-//! Threads, frames and stacks for files that hold only names.
+//! Synthetic threads, frames and stacks, for file formats that lack addresses, mappings or symbol
+//! bounds.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -8,45 +9,50 @@ use crate::{
     Cut, Frame, Function, Image, ImageKind, Line, Mapping, Process, Shared, Stack, Thread, Verdict,
 };
 
-/// The addresses that each library gets.
+/// The size of the address range that each library is given, in bytes.
 const LIBRARY_SIZE: u64 = 1 << 32;
-/// And each function.
+/// The size of the address range that each function is given, in bytes.
 const FUNCTION_SIZE: u64 = 256;
-/// And each frame in a function. Some readers move a caller's address back by a few bytes.
+/// The distance between the frames of one function, in bytes. It leaves room for tools that move a
+/// caller's address back by a few bytes.
 const FRAME_SIZE: u64 = 8;
-/// Readers tell the kernel by its addresses.
+/// Other tools recognize kernel frames by their high addresses.
 const KERNEL_START: u64 = 0xffff_ff00_0000_0000;
-/// Once its stacks hold this many frames, they are forgotten.
+/// The stack cache is cleared when it holds this many frames.
 const MAX_STACK_FRAMES: usize = 4 << 20;
 
-/// Where a new function goes in the kernel. perf.data holds one kernel, so the functions of all
-/// inputs must lie apart.
+/// Allocates the offset of a new synthetic kernel function. The counter is global because a
+/// perf.data file has a single kernel, in which the functions of all merged inputs must not
+/// overlap.
 pub fn next_kernel_offset() -> u64 {
     static USED: AtomicU64 = AtomicU64::new(FUNCTION_SIZE);
     USED.fetch_add(FUNCTION_SIZE, Ordering::Relaxed) % LIBRARY_SIZE
 }
 
-/// Gives equal names the same identity. It invents an address for each frame, because perf.data
-/// and Perfetto traces need one.
+/// Builds threads, frames and stacks from names alone, for formats such as folded stacks.
+///
+/// Equal names give the same [`Shared`] value. Each frame gets a synthetic address and mapping,
+/// because perf.data and Perfetto traces need them.
 #[derive(Default)]
 pub struct Synthesizer {
     processes: HashMap<(u32, String), Shared<Process>>,
     threads: HashMap<(u64, u32, String), Shared<Thread>>,
+    /// The libraries, by path.
     libraries: HashMap<String, Library>,
-    /// By the ids of their frames.
+    /// The stack cache, by the ids of each stack's frames.
     stacks: HashMap<Vec<u64>, Shared<Stack>>,
     stack_frames: usize,
 }
 
 struct Library {
     mapping: Shared<Mapping>,
-    /// How many of its addresses are given to functions.
+    /// How many bytes of its address range are allocated to functions.
     used: u64,
-    /// By their function's name.
+    /// Its frames, by function name.
     frames: HashMap<String, FunctionFrames>,
 }
 
-/// The frames of one function.
+/// The frames of one function, which differ in their source lines.
 #[derive(Default)]
 struct FunctionFrames {
     by_lines: HashMap<Box<[Line]>, Shared<Frame>>,
@@ -68,7 +74,7 @@ impl Library {
     fn add(&mut self, name: &str, lines: &[Line]) -> Shared<Frame> {
         let FunctionFrames { by_lines, function } = self.frames.entry(name.to_owned()).or_default();
         let offset = by_lines.len() as u64 * FRAME_SIZE % FUNCTION_SIZE;
-        // A function with no address left goes on in another of the same name.
+        // When a function's range is full, start another function with the same name.
         function.take_if(|_| offset == 0);
         let function = function.get_or_insert_with(|| {
             self.used += FUNCTION_SIZE;
@@ -89,10 +95,11 @@ impl Library {
 }
 
 impl Synthesizer {
-    /// The path of the library of functions that a file places in none.
+    /// The library path for functions whose library is not known.
     pub const NO_LIBRARY: &str = "[unknown]";
 
-    /// Ids that the file lacks are 0, and names empty.
+    /// The thread `tid` named `name`, in the process `pid` named `process`. Pass 0 for an unknown
+    /// id, and an empty string for an unknown name.
     pub fn thread(&mut self, pid: u32, process: &str, tid: u32, name: &str) -> Shared<Thread> {
         let process = self.processes.entry((pid, process.to_owned())).or_insert_with(|| {
             Shared::new(Process { pid, name: process.to_owned(), ..Process::default() })
@@ -102,12 +109,13 @@ impl Synthesizer {
         self.threads.entry((process.id(), tid, name.to_owned())).or_insert_with(thread).clone()
     }
 
-    /// The frame of the function `name` in the library at `path`. [`Image::KERNEL`] is the kernel.
+    /// The frame of the function `name` in the library at `path`. Pass [`Image::KERNEL`] for the
+    /// kernel.
     pub fn frame(&mut self, path: &str, name: &str) -> Shared<Frame> {
         self.frame_with_lines(path, name, &[])
     }
 
-    /// The same, at one place in the source: see [`Frame::lines`].
+    /// Like [`Self::frame`], for a frame with source lines. See [`Frame::lines`].
     pub(crate) fn frame_with_lines(
         &mut self,
         path: &str,
@@ -124,7 +132,8 @@ impl Synthesizer {
         library.or_insert_with(|| Library::new(path, index)).add(name, lines)
     }
 
-    /// `frames` are leaf first. A root named [`Stack::TRUNCATED`] becomes the verdict.
+    /// The stack with these `frames`, leaf first. A root frame named [`Stack::TRUNCATED`] is
+    /// removed, and marks the stack as cut. No frames at all give [`Stack::not_sampled`].
     pub fn stack(&mut self, frames: &[Shared<Frame>]) -> Shared<Stack> {
         if self.stack_frames > MAX_STACK_FRAMES {
             (self.stacks, self.stack_frames) = Default::default();
@@ -152,7 +161,7 @@ impl Synthesizer {
     }
 }
 
-/// An image of the kind that its path suggests.
+/// Makes an image whose kind is guessed from its path.
 pub fn image_from_path(path: &str, build_id: Vec<u8>) -> Shared<Image> {
     let (path, kind) = match path {
         _ if path.starts_with(Image::KERNEL) => (Image::KERNEL, ImageKind::Kernel),
@@ -164,7 +173,8 @@ pub fn image_from_path(path: &str, build_id: Vec<u8>) -> Shared<Image> {
     Shared::new(Image { path: path.to_owned(), build_id, kind })
 }
 
-/// Neither format has to say where a function begins and ends, so it covers `address` alone.
+/// Makes the frame at `address`, for formats that do not give the bounds of functions. Its function
+/// covers that one address.
 pub fn frame_at(
     address: u64,
     mapping: &Shared<Mapping>,

@@ -1,19 +1,20 @@
-//! What the formats of text share: lines, numbers and limits.
+//! What the text formats share: reading lines, parsing numbers, and size limits.
 
 use std::io::BufRead;
 
 use crate::ReadError;
 
-/// A folded stack of the greatest depth fits, with long names.
+/// The limit for one line, in bytes. A folded stack of the greatest depth fits, even with long
+/// names.
 pub const MAX_LINE: usize = 64 << 20;
 /// The most frames in a stack.
 pub const MAX_DEPTH: usize = 100_000;
-/// The most lines of other text above a profile, without blank lines and comments.
+/// The most lines of other text that may precede a profile, not counting blank lines and comments.
 pub const MAX_TITLE_LINES: usize = 50;
-/// What [`billionths`] gives for 1.
+/// The number 1, in the billionths that [`billionths`] returns.
 pub const ONE: u128 = 1_000_000_000;
 
-/// The lines of a text, whichever of LF, CRLF and CR ends them.
+/// Reads a text line by line. A line may end in LF, CRLF or CR.
 pub struct Lines<'a> {
     input: Box<dyn BufRead + 'a>,
     line: String,
@@ -53,24 +54,25 @@ impl<'a> Lines<'a> {
         Ok(true)
     }
 
-    /// The line, without white space at its end. Joined files leave byte-order marks inside a text,
-    /// and a bug report leaves Markdown's fences, which count as blank.
+    /// The current line, without trailing white space. A leading byte-order mark, which
+    /// concatenating files leaves, is removed. A Markdown code fence, as in a bug report, reads as
+    /// a blank line.
     pub fn text(&self) -> &str {
         let text = self.line.trim_start_matches('\u{feff}').trim_end();
         if text.starts_with("```") { "" } else { text }
     }
 
-    /// From 1.
+    /// The number of the current line, counted from 1.
     pub fn number(&self) -> u64 {
         self.number
     }
 
-    /// Whether the text stops within the line.
+    /// Whether the text ends in the middle of the current line, without a line ending.
     pub fn is_unfinished(&self) -> bool {
         self.end.is_none()
     }
 
-    /// Whether the text stops before the line has more than white space.
+    /// Whether the text ends in the current line's indentation.
     pub fn stops_in_indentation(&self) -> bool {
         self.is_unfinished() && self.line.trim().is_empty()
     }
@@ -79,13 +81,13 @@ impl<'a> Lines<'a> {
         ReadError::Line { line: self.number, cause: cause.into() }
     }
 
-    /// An error that quotes the line, which is not the `expected` thing.
+    /// An error that quotes the current line, and says that it is not the `expected` thing.
     pub fn unexpected(&self, expected: &str) -> ReadError {
         self.error(unexpected(self.text(), expected))
     }
 }
 
-/// Whether one of the lines in or just below a title passes `test`.
+/// Whether `test` accepts one of the first lines of `start`. Enough are tried to get past a title.
 pub fn any_early_line(start: &[u8], test: impl Fn(&str) -> bool) -> bool {
     let mut lines = Lines::new(start);
     while lines.number() < 4 * MAX_TITLE_LINES as u64 && lines.advance().unwrap_or(false) {
@@ -96,12 +98,12 @@ pub fn any_early_line(start: &[u8], test: impl Fn(&str) -> bool) -> bool {
     false
 }
 
-/// `name` as a format without escapes can hold it.
+/// Replaces the control characters in `name` with spaces, for formats that have no escapes.
 pub fn one_line(name: &str) -> String {
     name.replace(char::is_control, " ")
 }
 
-/// Says that `line` is not the `expected` thing.
+/// The message for a `line` that is not the `expected` thing.
 pub fn unexpected(line: &str, expected: &str) -> String {
     let line = line.trim();
     let start = &line[..line.floor_char_boundary(60)];
@@ -109,7 +111,7 @@ pub fn unexpected(line: &str, expected: &str) -> String {
     format!("\"{start}{more}\" is not {expected}; correct or remove the line")
 }
 
-/// The cause for a stack that is deeper than [`MAX_DEPTH`].
+/// The message for a stack that is deeper than [`MAX_DEPTH`].
 pub fn too_deep() -> String {
     format!("a stack has more than {MAX_DEPTH} frames; shorten or remove it")
 }
@@ -119,7 +121,8 @@ pub fn is_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|it| it.is_ascii_digit())
 }
 
-/// What the comma in a number such as `1,234` does. In any other number, that is plain to see.
+/// What the comma means in an ambiguous number such as `1,234`. In other numbers, such as `1,5` or
+/// `1,234.5`, the meaning is clear.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Comma {
     Decimal,
@@ -127,7 +130,7 @@ pub enum Comma {
 }
 
 impl Comma {
-    /// What `number` shows commas to do in its file, if anything.
+    /// The meaning of commas that `number` proves for its file, if it is not ambiguous itself.
     pub fn shown_by(number: &str) -> Option<Self> {
         let mark = decimal_mark(number, Self::Thousands);
         if mark != decimal_mark(number, Self::Decimal) {
@@ -153,7 +156,8 @@ fn decimal_mark(number: &str, comma: Comma) -> Option<char> {
     (!groups).then_some(mark)
 }
 
-/// A number that is not negative, in any country's spelling. Whole numbers stay exact.
+/// Parses a non-negative number in any locale's notation, and returns it in billionths. Whole
+/// numbers stay exact.
 pub fn billionths(number: &str, comma: Comma) -> Option<u128> {
     if let Ok(whole) = number.parse::<u64>() {
         return Some(u128::from(whole) * ONE);
@@ -171,7 +175,7 @@ pub fn billionths(number: &str, comma: Comma) -> Option<u128> {
     if shift < 0 { Some(scale.map_or(0, |it| digits / it)) } else { digits.checked_mul(scale?) }
 }
 
-/// The nearest whole number to so many billionths, if it fits.
+/// Rounds a number of billionths to the nearest whole number. `None` if that does not fit.
 pub fn rounded(billionths: u128) -> Option<u64> {
     (billionths.checked_add(ONE / 2)? / ONE).try_into().ok()
 }

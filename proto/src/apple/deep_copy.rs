@@ -1,5 +1,5 @@
-//! What Instruments' Edit > Deep Copy puts on the clipboard: a row of `WEIGHT PERCENT SELF NAME` for
-//! each node of the call tree, with the name indented by its depth.
+//! Reads the text that Instruments' Edit > Deep Copy puts on the clipboard. Each node of the call
+//! tree is a row of `WEIGHT PERCENT SELF NAME`, with the name indented by its depth.
 //!
 //! The top rows are processes and threads, if the tree was separated by those.
 
@@ -12,6 +12,7 @@ const EXPECTED: &str =
     "a row of a weight with a known unit, a percentage, a self weight and a name";
 const MILLISECOND: u64 = 1_000_000;
 
+/// What the weights of a tree measure.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Quantity {
     Time,
@@ -26,7 +27,8 @@ fn unit(name: &str) -> Option<(Quantity, u64)> {
         "min" => (Quantity::Time, 60_000 * MILLISECOND),
         "s" => (Quantity::Time, 1000 * MILLISECOND),
         "ms" => (Quantity::Time, MILLISECOND),
-        // The micro sign, the Greek letter, and what is left of them in an older encoding.
+        // The micro sign, the Greek mu, and the replacement character that a legacy encoding
+        // leaves.
         "\u{b5}s" | "\u{3bc}s" | "\u{fffd}s" | "us" => (Quantity::Time, 1000),
         "ns" => (Quantity::Time, 1),
         "Tc" => (Quantity::Cycles, 1_000_000_000_000),
@@ -42,12 +44,12 @@ fn unit(name: &str) -> Option<(Quantity, u64)> {
     })
 }
 
-/// Whether a file that begins with `start` is of this format.
+/// Whether `start`, the first bytes of a file, looks like a Deep Copy.
 pub fn recognizes(start: &[u8]) -> bool {
     text::any_early_line(start, |line| is_heading(line) || Row::parse(line).is_some())
 }
 
-/// Reads the whole tree.
+/// Parses the whole tree, and returns a reader of its samples.
 pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
     let (mut rows, is_unfinished) = read_rows(Lines::new(source()?))?;
     let quantity = rows.iter().find(|it| it.total > 0).map_or(Quantity::Time, |it| it.quantity);
@@ -71,15 +73,20 @@ fn is_heading(line: &str) -> bool {
 
 struct Row {
     quantity: Quantity,
+    /// The weight of the node with its descendants, in nanoseconds, cycles or bytes.
     total: u64,
+    /// The weight of the node alone, in the same unit.
     own: u64,
+    /// The number of samples or allocations.
     count: u64,
     indent: usize,
     name: String,
+    /// The index of the parent's row.
     parent: Option<usize>,
 }
 
-/// Takes a number from the start of `text`, in billionths. Instruments never gives three decimals.
+/// Takes a number from the start of `text`, and returns it in billionths. Instruments never prints
+/// three decimals, so the comma in `1,234` separates thousands.
 fn take_number(text: &mut &str) -> Option<u128> {
     let rest = text.trim_start();
     let is_part = |it: char| it.is_ascii_digit() || ".,'\u{2019}\u{a0}\u{202f}".contains(it);
@@ -117,7 +124,8 @@ impl Row {
                 (number, unit, _) => own = scaled(number, unit.filter(|it| it.0 == quantity)?.1)?,
             }
         }
-        // Versions differ in the columns before the name, and pasting may turn tabs into spaces.
+        // Versions of Instruments differ in the columns before the name, and pasting may turn tabs
+        // into spaces.
         let is_parted = rest.split_once('\t').map_or(rest.starts_with(' '), |it| it.0.trim() == "");
         let indented = rest.rsplit('\t').next().filter(|_| is_parted)?;
         let name = Some(indented.trim_start()).filter(|it| !it.is_empty())?;
@@ -127,7 +135,7 @@ impl Row {
     }
 }
 
-/// Also returns whether the text stops within a row.
+/// Parses all rows. Also returns whether the text ends in the middle of a row.
 fn read_rows(mut lines: Lines<'_>) -> Result<(Vec<Row>, bool), ReadError> {
     let (mut rows, mut indentation) = (Vec::new(), Indentation::new(1));
     let (mut quantity, mut has_begun) = (None, false);
@@ -168,7 +176,7 @@ fn read_rows(mut lines: Lines<'_>) -> Result<(Vec<Row>, bool), ReadError> {
     Ok((rows, false))
 }
 
-/// A tree of allocations has totals alone.
+/// Computes each row's own weight and count. An allocation tree gives only totals.
 fn subtract_children(rows: &mut [Row]) {
     for index in 0..rows.len() {
         let Row { total, count, parent, .. } = rows[index];
@@ -181,8 +189,9 @@ fn subtract_children(rows: &mut [Row]) {
     rows.iter_mut().for_each(|it| it.count = it.count.max(1));
 }
 
-/// The copy has no counts, but outputs that count samples must keep its proportions. Instruments
-/// samples once in a million nanoseconds or cycles, or up to ten times as often at high frequency.
+/// Estimates each row's number of samples. The copy has no counts, but outputs that count samples
+/// must keep its proportions. Instruments takes a sample every million nanoseconds or cycles, or
+/// ten times as often in its high-frequency mode.
 fn estimate_counts(rows: &mut [Row], quantity: Quantity) {
     let least =
         rows.iter().map(|it| it.own).filter(|&it| it > 0 && quantity == Quantity::Time).min();
@@ -192,7 +201,8 @@ fn estimate_counts(rows: &mut [Row], quantity: Quantity) {
     }
 }
 
-/// Whether the last tree's rows fall short of its total, by more than their rounding explains.
+/// Whether rows are missing: the last tree's own weights add up to less than its total, by more
+/// than rounding explains.
 fn lacks_rows(rows: &[Row]) -> bool {
     let Some(root) = rows.iter().rposition(|it| it.parent.is_none()) else { return false };
     let sum: u128 = rows[root..].iter().map(|it| u128::from(it.own)).sum();
@@ -200,7 +210,7 @@ fn lacks_rows(rows: &[Row]) -> bool {
 }
 
 fn nodes(rows: &[Row]) -> Vec<Node> {
-    // Beside a thread, a row is a thread even without an id. Above one, it is a process.
+    // A sibling of a thread's row is a thread even if it has no id, and their parent is a process.
     let mut has_threads = vec![false; rows.len()];
     for parent in rows.iter().filter_map(|it| split_thread(&it.name).and(it.parent)) {
         has_threads[parent] = rows[parent].parent.is_none();

@@ -1,4 +1,4 @@
-//! The profiles of Apple's tools.
+//! Readers for the profiles of Apple's tools: Instruments, `xctrace` and `sample`.
 
 pub mod deep_copy;
 pub mod sample;
@@ -9,7 +9,8 @@ use std::borrow::Cow;
 
 use crate::{Frame, Line, Shared, Synthesizer};
 
-/// Apple's tools take Rust's older symbols for C++, which leaves their escapes and their hash.
+/// Finishes demangling a legacy Rust symbol. Apple's tools demangle it as C++, which leaves its
+/// `$LT$` escapes and its hash.
 fn demangled(name: &str) -> Cow<'_, str> {
     let path = name.split_once(" (.llvm.").map_or(name, |it| it.0);
     let is_hash = |it: &str| it.len() == 16 && it.bytes().all(|it| it.is_ascii_hexdigit());
@@ -21,7 +22,7 @@ fn demangled(name: &str) -> Cow<'_, str> {
     rustc_demangle::try_demangle(&symbol).map_or(name.into(), |it| format!("{it:#}").into())
 }
 
-/// `source` is a file and a line in it.
+/// Makes the frame of the function `name`. `source` is a source file and a line number.
 fn frame(
     synthesizer: &mut Synthesizer,
     library: &str,
@@ -34,8 +35,8 @@ fn frame(
     synthesizer.frame_with_lines(library, &name, line.as_slice())
 }
 
-/// The name and the id in `Main Thread  0x1ee7` or `Main Thread (0x1ee7)`, which
-/// `(Process, pid: 12)` may follow. The model holds the low 32 bits of an id.
+/// Parses the name and the id from `Main Thread  0x1ee7` or `Main Thread (0x1ee7)`, which may be
+/// followed by `(Process, pid: 12)`. Only the low 32 bits of the id are kept.
 fn split_thread(label: &str) -> Option<(&str, u32)> {
     let start = label.rfind("0x")?;
     let (name, rest) = (&label[..start], &label[start + 2..]);
@@ -45,7 +46,7 @@ fn split_thread(label: &str) -> Option<(&str, u32)> {
     Some((name, u64::from_str_radix(digits, 16).ok().filter(|_| is_last)? as u32))
 }
 
-/// The name and the id in `Process (12)`.
+/// Parses the name and the pid from `Process (12)`.
 fn split_process(label: &str) -> Option<(&str, u32)> {
     let (name, pid) = label.strip_suffix(')')?.rsplit_once(" (")?;
     Some((name.trim_end(), pid.parse().ok()?))

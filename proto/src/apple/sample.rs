@@ -1,5 +1,5 @@
-//! The report of macOS's `sample`, and of Activity Monitor's Sample Process. Its call graph has a
-//! tree for each thread, whose rows count the samples of a node and all below it.
+//! Reads the report of macOS's `sample`, and of Activity Monitor's Sample Process. Its call graph
+//! has a tree for each thread, in which a row counts the samples of a node and its descendants.
 
 use super::tree::{Indentation, Node, TreeReader};
 use crate::text::{self, Comma, Lines};
@@ -11,7 +11,7 @@ const LATER_SECTIONS: [&str; 3] =
     ["Total number in stack", "Sort by top of stack", "Binary Images"];
 const EXPECTED: &str = "a row of the call graph, with a count and a name";
 
-/// Whether a file that begins with `start` is of this format.
+/// Whether `start`, the first bytes of a file, looks like a report of `sample`.
 pub fn recognizes(start: &[u8]) -> bool {
     text::any_early_line(start, |line| {
         let line = line.trim_start().replace('\u{a0}', " ");
@@ -19,7 +19,7 @@ pub fn recognizes(start: &[u8]) -> bool {
     })
 }
 
-/// Reads the whole report, or several that follow one another.
+/// Parses a whole report, or several concatenated ones, and returns a reader of the samples.
 pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
     let mut lines = Lines::new(source()?);
     let mut report = Report {
@@ -31,7 +31,7 @@ pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
     };
     let (mut is_in_graph, mut follows_blank) = (false, false);
     while lines.advance()? {
-        // Mail and web pages keep indentation with spaces that do not break.
+        // Mail and web pages turn indentation into non-breaking spaces.
         let indented = lines.text().replace('\u{a0}', " ");
         let line = indented.trim_start();
         if line.is_empty() || line.starts_with('#') {
@@ -43,7 +43,7 @@ pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
         } else if LATER_SECTIONS.iter().any(|it| line.starts_with(it)) {
             is_in_graph = false;
         } else if let Some(row) = split_row(&indented) {
-            // Half of a name would be a function of its own.
+            // Skip a last row that is cut within its name, which would appear as another function.
             if !lines.is_unfinished() || line.ends_with(']') || line.contains("  (in ") {
                 report.add(row, &lines)?;
             }
@@ -60,14 +60,14 @@ pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
     TreeReader::open(event, report.nodes, is_in_graph && !follows_blank)
 }
 
-/// A row's indentation, count and label.
+/// Splits a row into its indentation, its count and its label.
 fn split_row(line: &str) -> Option<(usize, u64, &str)> {
     let rest = line.trim_start_matches([' ', '\t', '+', '!', ':', '|']);
     let (count, label) = rest.split_once([' ', '\t'])?;
     Some((line.len() - rest.len(), count.parse().ok()?, label.trim_start()))
 }
 
-/// The nanoseconds in `10 milliseconds`.
+/// Parses an interval such as `10 milliseconds` into nanoseconds.
 fn interval(text: &str) -> Option<u64> {
     let (number, unit) = text.split_once(' ').unwrap_or(("1", text));
     let size = match unit.trim_end_matches('s') {
@@ -80,9 +80,9 @@ fn interval(text: &str) -> Option<u64> {
 }
 
 struct Report {
-    /// Its name and id.
+    /// The sampled process's name and pid.
     process: (String, u32),
-    /// In nanoseconds.
+    /// The time between samples, in nanoseconds.
     interval: u64,
     indentation: Indentation,
     synthesizer: Synthesizer,
@@ -90,7 +90,7 @@ struct Report {
 }
 
 impl Report {
-    /// Reads a line outside the call graph.
+    /// Takes the process and the interval from a line outside the call graph, if it has them.
     fn describe(&mut self, line: &str, lines: &Lines<'_>) -> Result<(), ReadError> {
         self.indentation.restart();
         let mut process = None;
@@ -133,8 +133,8 @@ impl Report {
     }
 }
 
-/// `label` is `NAME  (in LIBRARY) + OFFSET  [ADDRESS]  SOURCE:LINE`, or a part of that. Code without a
-/// name is `???  (in LIBRARY)  load address START + OFFSET  [ADDRESS]`.
+/// Parses a frame. `label` is `NAME  (in LIBRARY) + OFFSET  [ADDRESS]  SOURCE:LINE`, or a part of
+/// that. Code without a symbol is `???  (in LIBRARY)  load address START + OFFSET  [ADDRESS]`.
 fn frame(synthesizer: &mut Synthesizer, label: &str) -> Shared<Frame> {
     let (label, addresses) = label.rsplit_once(" [0x").unwrap_or((label, ""));
     let (addresses, source) = addresses.split_once(']').unwrap_or_default();

@@ -5,9 +5,9 @@ use crate::{
     Event, EventType, Frame, Header, ReadError, Reader, Sample, Shared, Synthesizer, Thread,
 };
 
-/// Finds each row's parent.
+/// Finds each row's parent from its indentation.
 pub struct Indentation {
-    /// How much further in a child is than its parent.
+    /// How many more characters a child is indented than its parent.
     step: usize,
     /// The indentation and the index of the last row and its ancestors, root first.
     path: Vec<(usize, usize)>,
@@ -19,12 +19,12 @@ impl Indentation {
         Self { step, path: Vec::new(), rows: 0 }
     }
 
-    /// Makes the next row a root, however far in it is.
+    /// Makes the next row a root, whatever its indentation.
     pub fn restart(&mut self) {
         self.path.clear();
     }
 
-    /// Adds the row that `lines` are at, and returns its parent's index.
+    /// Adds the current row of `lines`, and returns its parent's index.
     pub fn add(&mut self, indent: usize, lines: &Lines<'_>) -> Result<Option<usize>, ReadError> {
         self.path.truncate(self.path.partition_point(|it| it.0 < indent));
         let parent = self.path.last().copied();
@@ -43,18 +43,18 @@ impl Indentation {
 
 /// A row of a tree.
 pub struct Node {
-    /// The index of an earlier node.
+    /// The index of the parent, which comes earlier.
     pub parent: Option<usize>,
     pub thread: Shared<Thread>,
-    /// The row of a process or a thread has none.
+    /// `None` for the row of a process or a thread.
     pub frame: Option<Shared<Frame>>,
-    /// Its own samples, without its children's.
+    /// The number of samples in this node, without its descendants.
     pub count: u64,
-    /// What they weigh.
+    /// The sum of those samples' periods.
     pub weight: u64,
 }
 
-/// Gives a sample for each node with a weight of its own.
+/// Yields one sample for each node that has a weight of its own.
 pub struct TreeReader {
     header: Header,
     nodes: Vec<Node>,

@@ -1,4 +1,4 @@
-//! What our frames are in a profile that is being written.
+//! Adds ringtap's frames, with their libraries and categories, to a profile that is being written.
 
 use std::sync::Arc;
 
@@ -12,24 +12,25 @@ use fxprof_processed_profile::{
 use super::OFF_CPU;
 use crate::{ArtPart, Frame, Image, ImageKind, Mapping, Synthesizer};
 
-/// The libraries, addresses and categories so far.
+/// The categories, libraries and symbol names that the profile has so far.
 pub struct FrameInterner {
     user: CategoryHandle,
     kernel: CategoryHandle,
     jit: CategoryHandle,
     java: CategoryHandle,
     off_cpu: CategoryHandle,
-    /// By the id of their image.
+    /// The libraries, by the id of their image.
     libraries: HashMap<u64, LibraryHandle>,
-    /// The profile has one name for an address, but merged inputs may differ. Empty means none.
+    /// The function name at each address, or an empty string if it has none. The format allows one
+    /// name for an address, but merged inputs may disagree.
     names: HashMap<(LibraryHandle, u32), String>,
 }
 
-/// Where the image's first segment is, which relative addresses count from.
+/// The address of the image's first segment, from which relative addresses count.
 fn base(mapping: &Mapping) -> u64 {
     match mapping.image.kind {
         ImageKind::Kernel => mapping.image_start,
-        // It runs where it was linked, which linkers start at a round address.
+        // A non-PIE executable runs at its link-time addresses, and linkers align their start.
         ImageKind::Elf if mapping.start == mapping.image_start => {
             mapping.image_start.saturating_sub(mapping.file_offset) & !0xf_ffff
         }
@@ -56,7 +57,7 @@ fn info(frame: fx::Frame, category: CategoryHandle) -> FrameInfo {
     FrameInfo { frame, category_pair: category.into(), flags: FrameFlags::empty() }
 }
 
-/// A frame that is only a name.
+/// Adds a frame that has a name and no address.
 pub fn label(
     profile: &mut Profile,
     thread: ThreadHandle,
@@ -90,7 +91,8 @@ impl FrameInterner {
         }
     }
 
-    /// `frame` as an address in a library, if it can be one.
+    /// Expresses `frame` as an address in a library. Returns `None` if it has no library, or if
+    /// another name is already recorded for the address.
     fn address(&mut self, profile: &mut Profile, frame: &Frame) -> Option<fx::Frame> {
         let mapping = frame.mapping.as_ref()?;
         let image = &mapping.image;
@@ -109,7 +111,8 @@ impl FrameInterner {
                 return None;
             }
         }
-        // The table is searched when a frame is added, so it need hold only that frame's function.
+        // fxprof looks the symbol up when the frame is added, so the table needs only this
+        // function.
         let symbol = frame.function.as_ref().map(|function| {
             let size = u32::try_from(function.size).ok().filter(|&it| it > address - start);
             Symbol { address: start, size, name: name.to_owned() }
@@ -118,7 +121,8 @@ impl FrameInterner {
         Some(fx::Frame::RelativeAddressFromAdjustedReturnAddress(library, address))
     }
 
-    /// `frame`, and then the functions that were inlined there.
+    /// Adds `frame`, and returns its handle followed by those of its inlined functions, outermost
+    /// first.
     pub fn intern(
         &mut self,
         profile: &mut Profile,

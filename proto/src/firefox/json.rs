@@ -1,13 +1,15 @@
-//! A JSON tree that takes little memory for columns of numbers, and keeps what came before an error.
+//! A JSON tree that stores long arrays of numbers compactly, and keeps what was parsed before an
+//! error, so that a truncated file can be read.
 
 use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
-/// Whatever is missing, or is of another type, reads as null.
+/// A JSON value. The accessors never fail: a value that is missing, or has another type, reads as
+/// null or as empty.
 #[derive(Default)]
 pub enum Json {
-    /// Or a boolean.
+    /// `null`, or a boolean, which no reader needs.
     #[default]
     Null,
     Number(f64),
@@ -17,7 +19,8 @@ pub enum Json {
 }
 
 impl Json {
-    /// After an error, lists have their whole elements only. Nesting is limited to 128 levels.
+    /// Parses as much of `text` as possible. After an error, arrays hold only their complete
+    /// elements. Nesting is limited to 128 levels.
     pub fn parse(text: &[u8]) -> (Self, serde_json::Result<()>) {
         let (mut root, mut parser) = (Self::Null, serde_json::Deserializer::from_slice(text));
         let result = Slot(&mut root).deserialize(&mut parser).and_then(|()| parser.end());
@@ -53,7 +56,7 @@ impl Json {
         if let Self::Number(number) = self { Some(*number) } else { None }
     }
 
-    /// Tables have -1 for none.
+    /// The value as an unsigned number. Tables use -1 for "none", which gives `None`.
     pub fn unsigned(&self) -> Option<u64> {
         self.number().filter(|&it| it >= 0.0).map(|it| it as u64)
     }
@@ -62,7 +65,8 @@ impl Json {
         self.unsigned().map(|it| it as usize)
     }
 
-    /// A column of a table. The Gecko format has rows, and a schema that names their fields.
+    /// The column `name` of this table. The processed format stores an array for each column. The
+    /// Gecko format stores rows, with a schema that gives each field's position.
     pub fn column(&self, name: &str) -> Column<'_> {
         match self.get("schema") {
             Self::Null => Column { cells: self.get(name).list(), field: None },
@@ -91,7 +95,7 @@ impl<'a> Column<'a> {
     }
 }
 
-/// Where a value is to go.
+/// Deserializes a value in place, so that a partial value survives an error.
 struct Slot<'a>(&'a mut Json);
 
 impl<'de> DeserializeSeed<'de> for Slot<'_> {

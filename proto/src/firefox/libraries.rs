@@ -1,4 +1,4 @@
-//! The libraries of a file that is being read.
+//! Turns the `libs` of a profile that is being read into mappings.
 
 use std::collections::BTreeMap;
 
@@ -7,17 +7,20 @@ use foldhash::HashMap;
 use super::json::Json;
 use crate::{Frame, ImageKind, Line, Mapping, Shared, synthetic};
 
-/// The format has only addresses within libraries, so each library gets a place of this size.
+/// The format has only library-relative addresses, so each library is given a synthetic address
+/// range of this many bytes.
 const LIBRARY_SIZE: u64 = 1 << 33;
-/// Above the places that an [`Synthesizer`](crate::Synthesizer) gives.
+/// This lies above the ranges that a [`Synthesizer`](crate::Synthesizer) hands out.
 const FIRST_LIBRARY_START: u64 = 1 << 46;
 const KERNEL_START: u64 = 0xffff_0000_0000_0000;
 
-/// Gives each library one mapping, which begins where the library's first segment does.
+/// The mappings of all libraries, by path and build id. Each library has one, which starts at its
+/// first segment.
 #[derive(Default)]
 pub struct Libraries(HashMap<(String, Vec<u8>), Shared<Mapping>>);
 
 impl Libraries {
+    /// The mapping of the library with this path and build id, which is created if it is new.
     pub fn named(&mut self, path: &str, build_id: Vec<u8>) -> Shared<Mapping> {
         let start = FIRST_LIBRARY_START + self.0.len() as u64 * LIBRARY_SIZE;
         let known = self.0.entry((path.to_owned(), build_id)).or_insert_with_key(|key| {
@@ -31,7 +34,7 @@ impl Libraries {
         known.clone()
     }
 
-    /// Takes the entries of `libs`.
+    /// Reads a `libs` array.
     pub fn list(&mut self, entries: &Json) -> LibraryList {
         let mut list = LibraryList::default();
         for entry in entries.list() {
@@ -49,11 +52,12 @@ impl Libraries {
     }
 }
 
-/// One file's, or in the Gecko format one process's.
+/// One `libs` array: that of a whole file, of a thread or, in the Gecko format, of a process.
 #[derive(Default)]
 pub struct LibraryList {
     pub mappings: Vec<Shared<Mapping>>,
-    /// By their start in the process: their end, and where their relative addresses count from.
+    /// The libraries whose load addresses are known, by start address: the end address, the base
+    /// that relative addresses count from, and the mapping.
     loaded: BTreeMap<u64, (u64, u64, Shared<Mapping>)>,
 }
 
@@ -65,7 +69,8 @@ impl LibraryList {
     }
 }
 
-/// The frame at an address within a library. The kernel's may be the one that it ran at.
+/// Makes the frame at a library-relative address. For the kernel, `relative` may be absolute
+/// instead.
 pub fn frame(
     mapping: &Shared<Mapping>,
     relative: u64,
@@ -81,9 +86,10 @@ pub fn frame(
     )
 }
 
-/// Without a code id, the first 16 bytes are known from the Breakpad id, which is a GUID.
+/// The library's build id. Without a `codeId`, its first 16 bytes are recovered from the Breakpad
+/// id, which holds them as a GUID.
 fn build_id(entry: &Json) -> Option<Vec<u8>> {
-    // On Windows, a code id is a time and a size.
+    // On Windows, the `codeId` is a timestamp and a size, not a build id.
     let is_windows = entry.get("debugName").text().ends_with(".pdb");
     let whole = hex::decode(entry.get("codeId").text()).ok();
     whole.filter(|it| !it.is_empty() && !is_windows).or_else(|| {

@@ -11,7 +11,8 @@ mod writer;
 pub use reader::{open, recognizes};
 pub use writer::FirefoxWriter;
 
-/// The product in our own files. If they count something other than time, its name follows.
+/// The `meta.product` of ringtap's files. If the samples do not measure time, a colon and the
+/// event's name follow it.
 const PRODUCT: &str = "ringtap";
-/// The category of the innermost frame of a thread that is off its CPU.
+/// The category given to the innermost frame of an off-CPU sample.
 const OFF_CPU: &str = "Off-CPU";

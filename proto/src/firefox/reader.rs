@@ -1,4 +1,4 @@
-//! The samples and markers of all threads, in the order of their times.
+//! Reads the samples and markers of all threads, and yields them in time order.
 
 use foldhash::HashMap;
 use memchr::memmem;
@@ -12,7 +12,7 @@ use crate::{
     decode_limits,
 };
 
-/// Whether a file that begins with `start` is of this format.
+/// Whether `start`, the first bytes of a file, looks like a Firefox Profiler profile.
 pub fn recognizes(start: &[u8]) -> bool {
     let has = |key: &str| memmem::find(start, format!("\"{key}\"").as_bytes()).is_some();
     start.trim_ascii_start().starts_with(b"{")
@@ -20,7 +20,7 @@ pub fn recognizes(start: &[u8]) -> bool {
             || has("meta") && (has("threads") || has("libs")))
 }
 
-/// Starts reading.
+/// Parses the whole file, in either format, and returns a reader of its events.
 pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
     let (root, parsed) = Json::parse(&decode_limits::read_whole(source)?);
     let is_truncated = match parsed {
@@ -71,25 +71,27 @@ impl Reader for FirefoxReader {
     }
 }
 
-/// The file's times are milliseconds. One before its start becomes 0.
+/// Converts one of the file's times to nanoseconds. A time before the profile's start becomes 0.
 fn nanoseconds(milliseconds: f64) -> u64 {
     (milliseconds * 1e6).round() as u64
 }
 
-/// A number, or a text such as `123.1` for a second use of it.
+/// Parses a pid or a tid. It is a number, or a string such as `123.1` if the id was reused.
 fn id(value: &Json) -> u32 {
     let number = value.unsigned().or_else(|| value.text().split('.').next()?.parse().ok());
     number.unwrap_or(0) as u32
 }
 
+/// Collects the header and the events while the file's JSON is walked.
 struct Import {
     header: Header,
     events: Vec<Event>,
     context: ReadContext,
-    /// The start of the outermost process, and the time between samples, in milliseconds.
+    /// The `startTime` of the outermost process, in milliseconds since the Unix epoch.
     start: f64,
+    /// The time between samples, in milliseconds.
     interval: f64,
-    /// What samples count, if not time.
+    /// The name of the sampled event, if ringtap wrote the file and the event is not a clock.
     counted: Option<String>,
     off_cpu_category: Option<usize>,
 }
@@ -100,7 +102,8 @@ impl Import {
         let start = meta.get("startTime").number().unwrap_or(0.0);
         let mut header = Header { is_imported: ours.is_none(), cpus: 1, ..Header::default() };
         header.start.realtime = nanoseconds(start);
-        // simpleperf gives this category to any sample in the scheduler.
+        // The off-CPU category is trusted only in ringtap's files. simpleperf gives the same one to
+        // every sample in the scheduler.
         let mut categories = meta.get("categories").list().iter();
         Self {
             header,
@@ -113,7 +116,8 @@ impl Import {
         }
     }
 
-    /// In the Gecko format, a child process is a whole profile inside its parent's.
+    /// Adds the threads of `profile`. In the Gecko format, each child process is a complete profile
+    /// nested in its parent's.
     fn add_process(&mut self, profile: &Json) -> Result<(), ReadError> {
         let (shared, threads) = (profile.get("shared"), profile.get("threads").list());
         let delay = profile.get("meta").get("startTime").number().map_or(0.0, |it| it - self.start);
@@ -143,7 +147,7 @@ impl Import {
         profile.get("processes").list().iter().try_for_each(|child| self.add_process(child))
     }
 
-    /// The event of samples with this type of weight, and the period of a weight of 1.
+    /// The event for samples with this `weightType`, and the period that a weight of 1 stands for.
     fn event(&self, weight_type: &str) -> (EventType, f64) {
         let clock = EventType {
             rate: Rate::Period(nanoseconds(self.interval).max(1)),
@@ -185,7 +189,7 @@ impl Import {
             if period < 0.0 {
                 return Err(ReadError::negative_value(&format!("sample {row}")));
             }
-            // The profiler does not count a sample without a stack either.
+            // Samples without a stack are skipped, as the Firefox Profiler skips them.
             let Some(index) = stacks.at(row).index().filter(|_| period > 0.0) else { continue };
             let stack = tables.stack(index, list, &mut self.context)?;
             let (time, whole) = (nanoseconds(time + delay), period.round() as u64);

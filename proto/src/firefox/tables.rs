@@ -1,4 +1,5 @@
-//! Rebuilding stacks from the tables of a thread or, from version 60, of a whole file.
+//! Builds stacks from the stack, frame and function tables of a profile. Each thread has its own
+//! tables, until version 60 of the processed format shares them across the file.
 
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use super::libraries::{self, Libraries, LibraryList};
 use crate::decode_limits::DecodeBudget;
 use crate::{Frame, Line, ReadError, Shared, Stack, Synthesizer};
 
-/// What all the tables of a file share.
+/// The state that is shared while all the tables of one file are read.
 #[derive(Default)]
 pub struct ReadContext {
     pub synthesizer: Synthesizer,
@@ -17,13 +18,14 @@ pub struct ReadContext {
     pub budget: DecodeBudget,
 }
 
+/// The columns that stacks are built from. A column that the file lacks is empty.
 pub struct Tables<'a> {
     strings: &'a Json,
     prefix: Column<'a>,
     prefix_offset: Column<'a>,
     frame: Column<'a>,
     category: Column<'a>,
-    /// Only the Gecko format has it, and nothing below but `line`.
+    /// Only the Gecko format has this column. Of the columns below, it has only `line`.
     location: Column<'a>,
     line: Column<'a>,
     address: Column<'a>,
@@ -36,8 +38,10 @@ pub struct Tables<'a> {
     function_resource: Column<'a>,
     resource_library: Column<'a>,
     source_file: Column<'a>,
+    /// The stacks built so far, by their row in the stack table.
     stacks: HashMap<usize, Shared<Stack>>,
-    /// By their rows, innermost first, and whether the address is a return address.
+    /// The frames built so far, by their rows in the frame table (innermost first) and by whether
+    /// the address is a return address.
     frames: HashMap<(Vec<usize>, bool), Shared<Frame>>,
 }
 
@@ -50,7 +54,7 @@ fn hex_address(text: &str) -> Option<u64> {
 }
 
 impl<'a> Tables<'a> {
-    /// `owner` is a thread, or `shared` itself.
+    /// `owner` is the object that holds the tables: a thread, or `shared` itself.
     pub fn new(owner: &'a Json, shared: &'a Json) -> Self {
         let [stacks, frames, functions] =
             ["stackTable", "frameTable", "funcTable"].map(|it| owner.get(it));
@@ -80,17 +84,17 @@ impl<'a> Tables<'a> {
         }
     }
 
-    /// A text, or the one that an index stands for.
+    /// The string in `cell`, which holds either the text or an index into the string table.
     pub fn string(&self, cell: &'a Json) -> &'a str {
         self.strings.at(cell.index()).or(cell).text()
     }
 
-    /// That of a stack's innermost frame.
+    /// The category of a stack's innermost frame.
     pub fn category(&self, stack: usize) -> Option<usize> {
         self.category.at(self.frame.at(stack).index()).index()
     }
 
-    /// The rows of a stack's frames, leaf first.
+    /// Follows a stack's prefixes, and returns its rows in the frame table, leaf first.
     fn walk(&self, stack: usize) -> Result<Vec<usize>, ReadError> {
         let (mut rows, mut next) = (Vec::new(), Some(stack));
         while let Some(stack) = next {
@@ -153,7 +157,8 @@ impl<'a> Tables<'a> {
         self.line.at(row).unsigned()?.try_into().ok()
     }
 
-    /// `group` has the rows of the inlined functions, and then that of the one that holds them.
+    /// Builds a frame of the processed format. `group` has the rows of the inlined functions, and
+    /// then the row of the function that they were inlined into.
     fn processed_frame(
         &self,
         group: &[usize],
@@ -190,8 +195,9 @@ impl<'a> Tables<'a> {
         })
     }
 
-    /// Its location is `0x1234`, `name (in library) + 12`, simpleperf's `file[+1234] (in library)`,
-    /// `name (url:line:column)` or a label.
+    /// Builds a frame of the Gecko format from its location string. That is `0x1234`,
+    /// `name (in library) + 12`, simpleperf's `file[+1234] (in library)`, `name (url:line:column)`
+    /// or a plain label.
     fn gecko_frame(
         &self,
         row: usize,
@@ -229,7 +235,8 @@ impl<'a> Tables<'a> {
     }
 }
 
-/// The name, URL and line in `name (url:line:column)[source]`. The last two parts may be missing.
+/// Parses the name, URL and line from `name (url:line:column)[source]`. The column and the source
+/// may be missing.
 fn parse_script_location(location: &str) -> Option<(&str, &str, u32)> {
     fn numbered(text: &str) -> Option<(&str, u32)> {
         text.rsplit_once(':').and_then(|(rest, number)| Some((rest, number.parse().ok()?)))

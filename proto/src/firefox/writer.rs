@@ -1,4 +1,4 @@
-//! Writing the processed format, with names in it.
+//! Writes the processed format, already symbolicated.
 
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
@@ -16,37 +16,46 @@ use super::PRODUCT;
 use super::frame_interner::{self, FrameInterner};
 use crate::{Change, Event, EventType, Header, Loss, Sample, Shared, Stack, Thread, Writer};
 
-/// The nanoseconds between samples, where they are not known.
+/// The time between samples if it is not known, in nanoseconds.
 const USUAL_INTERVAL: u64 = 1_000_000;
-/// Weights have 31 bits, so a heavier sample is written as several: this many at most.
+/// A weight has 31 bits, so a heavier sample is split into several, up to this many.
 const MAX_PIECES: u64 = 1024;
 
-/// Writes the samples of a recording's first event, all at the end. If that is a clock, time off the
-/// CPU counts as the samples that would have been taken in it.
+/// Writes a Firefox Profiler profile of the recording's first event. Nothing is written until
+/// [`Writer::finish`].
+///
+/// If the event is a clock, an off-CPU interval counts as the samples that would have been taken
+/// during it.
 pub struct FirefoxWriter<W> {
     out: W,
     compresses: bool,
     header: Header,
     profile: Profile,
     interner: FrameInterner,
-    /// Whether the samples stand for time, or else for bytes.
+    /// Whether the samples' periods are nanoseconds.
     is_time: bool,
+    /// Whether the samples' periods are bytes.
     is_bytes: bool,
-    /// Each is settled when it is first needed.
+    /// The monotonic time, in nanoseconds, that the profile's timestamps count from. It is set at
+    /// first use.
     origin: Option<u64>,
+    /// The profile's sampling interval in nanoseconds, from the header or else from the first
+    /// sample.
     interval: Option<u64>,
-    /// By pid and name, so that a program that another has replaced keeps its samples.
+    /// The processes, by pid and name. The name keeps the programs before and after an `exec`
+    /// apart.
     processes: HashMap<(u32, String), ProcessHandle>,
-    /// By process and tid, or by name if there is no tid.
+    /// The threads, by process and tid. The name is part of the key only if the tid is 0.
     threads: HashMap<(ProcessHandle, u32, String), ThreadHandle>,
-    /// By the id of a [`Thread`].
+    /// A cache of `threads`, by the [`Shared::id`] of a [`Thread`].
     tracks: HashMap<u64, ThreadHandle>,
     last_track: Option<ThreadHandle>,
-    /// Both by their thread, their id, and whether they are off the CPU.
+    /// The stacks and frames added so far, by thread, [`Shared::id`] and whether they are off-CPU.
     stacks: HashMap<(ThreadHandle, u64, bool), Option<StackHandle>>,
     frames: HashMap<(ThreadHandle, u64, bool), Vec<FrameHandle>>,
-    /// The time that has not made up a sample yet.
+    /// For each thread, the nanoseconds that are left over after counting whole intervals.
     remainders: HashMap<ThreadHandle, u64>,
+    /// The number of samples added, for estimating the file's size.
     rows: u64,
 }
 
@@ -78,7 +87,7 @@ impl StaticSchemaMarker for Marker {
 }
 
 impl<W: Write> FirefoxWriter<W> {
-    /// Writes nothing yet. If it `compresses`, the file is gzipped.
+    /// Creates a writer that gzips its output if `compresses` is set.
     pub fn new(out: W, header: &Header, compresses: bool) -> Self {
         let event = header.events.first();
         let counted = event.filter(|it| it.period_unit() != "nanoseconds");
@@ -180,6 +189,7 @@ impl<W: Write> FirefoxWriter<W> {
         })
     }
 
+    /// Adds a sample with the given weight. `busy` is its `threadCPUDelta`, in nanoseconds.
     fn add(&mut self, sample: &Sample, time: u64, weight: u64, busy: u64) -> io::Result<()> {
         const HEAVIEST: u64 = i32::MAX as u64;
         if weight > MAX_PIECES * HEAVIEST {
@@ -198,7 +208,8 @@ impl<W: Write> FirefoxWriter<W> {
         Ok(())
     }
 
-    /// What is left over goes to the thread's next sample.
+    /// The number of whole intervals in the sample's period. The remainder is carried over to the
+    /// thread's next sample.
     fn intervals_in(&mut self, sample: &Sample, interval: u64) -> u64 {
         let track = self.track(&sample.thread, sample.time);
         let remainder = self.remainders.entry(track).or_default();
@@ -212,21 +223,22 @@ impl<W: Write> FirefoxWriter<W> {
         if sample.off_cpu.is_some() && self.is_time {
             let interval = *self.interval.get_or_insert(USUAL_INTERVAL);
             let weight = self.intervals_in(sample, interval);
-            // One sample at each end, so that the timeline shows the stack all along.
+            // Write a sample at each end, so that the timeline shows the stack for the whole
+            // interval.
             self.add(sample, time, weight.saturating_sub(1), 0)?;
             let last = sample.end().saturating_sub(interval).max(time);
             self.add(sample, last, weight.min(1), 0)
         } else if sample.event != 0 {
             Ok(())
         } else if self.is_time {
-            // A file has one interval, which samples of another rate must be counted in.
+            // A profile has one interval, so samples taken at another rate are converted to it.
             let own = (period / count.max(1)).max(1);
             let interval = *self.interval.get_or_insert(own);
             let is_usual = own.abs_diff(interval) <= interval / 8;
             let weight = if is_usual { count } else { self.intervals_in(sample, interval) };
             self.add(sample, time, weight, period)
         } else {
-            // The timeline shows nothing for a thread that used no CPU.
+            // Claim some CPU time, because the timeline draws nothing for a thread that used none.
             self.add(sample, time, if self.is_bytes { period } else { count }, USUAL_INTERVAL)
         }
     }
@@ -271,7 +283,7 @@ impl<W: Write> Writer for FirefoxWriter<W> {
     }
 
     fn size(&self) -> u64 {
-        /// About what a sample takes.
+        /// About how many bytes of JSON one sample takes.
         const ROW_SIZE: u64 = 20;
         self.rows * ROW_SIZE
     }

@@ -8,11 +8,14 @@ pub use writer::{FoldedWriter, Weight};
 
 use crate::Header;
 
-/// The unit of periods that hold a file's fractional counts.
+/// The period unit of a profile whose counts have fractions: a count of 1.5 is a period of
+/// 1,500,000.
 pub(crate) const MILLIONTHS: &str = "millionths";
 
-/// Whether the profile comes from folded stacks with fractional counts. Its periods then hold those
-/// exactly, and its samples' counts are rounded so that their total is kept. Some may be 0.
+/// Whether the profile was read from folded stacks with fractional counts.
+///
+/// If so, each sample's `period` holds its count in millionths. Its `count` is rounded in a way
+/// that keeps the total, and may be 0.
 pub fn has_fractions(header: &Header) -> bool {
     header.events.first().is_some_and(|it| it.unit.as_deref() == Some(MILLIONTHS))
 }

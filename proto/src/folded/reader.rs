@@ -1,4 +1,5 @@
-//! Nothing marks a line's first name as a thread's, so every name is read as a frame.
+//! Reads folded stacks. Nothing in the format marks a line's first name as a thread, so every name
+//! is read as a frame.
 
 use super::{MILLIONTHS, has_fractions};
 use crate::text::{self, Comma, Lines, MAX_DEPTH, MAX_TITLE_LINES, ONE};
@@ -8,7 +9,7 @@ use crate::{
 
 const EXPECTED: &str = "a stack and its count, such as \"main;work 12\"";
 
-/// Whether a file that begins with `start` is of this format.
+/// Whether `start`, the first bytes of a file, looks like folded stacks.
 pub fn recognizes(start: &[u8]) -> bool {
     let mut lines = Lines::new(start);
     let (mut stacks, mut others, mut has_callers) = (0, 0, false);
@@ -23,11 +24,11 @@ pub fn recognizes(start: &[u8]) -> bool {
             None => others += usize::from(stacks == 0 || !lines.is_unfinished()),
         }
     }
-    // Prose has lines that end in a number too.
+    // Lines of prose can end in a number too, so a file with other lines must show real stacks.
     stacks > 0 && (others == 0 || has_callers && others <= 3 * stacks)
 }
 
-/// Checks the whole file, and starts reading.
+/// Reads the whole file once, to check it and to learn its number format, and returns a reader.
 pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
     let (comma, is_fractional) = first_pass(Stacks::new(source)?)?;
     let event = match is_fractional {
@@ -36,7 +37,7 @@ pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
     };
     let mut synthesizer = Synthesizer::default();
     Ok(Box::new(FoldedReader {
-        // It is not marked as imported, so that its names stay as they are written.
+        // `is_imported` stays false, so that the names are kept exactly as they are written.
         header: Header { events: vec![event], cpus: 1, is_untimed: true, ..Header::default() },
         stacks: Stacks::new(source)?,
         comma,
@@ -47,15 +48,15 @@ pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
     }))
 }
 
-/// A line's stack and count.
+/// Splits a line into its stack and its count.
 fn split(line: &str) -> Option<(&str, &str)> {
     let (stack, count) = line.rsplit_once([' ', '\t'])?;
-    // Spaces may align the counts, but they are kept if the leaf has no other name.
+    // Spaces that align the counts are trimmed, unless they are the leaf's whole name.
     let stack = Some(stack.trim()).filter(|it| !it.ends_with(';')).unwrap_or(stack.trim_start());
     text::billionths(count, Comma::Decimal).map(|_| (stack, count))
 }
 
-/// Whether it has a semicolon that prose would not have.
+/// Whether `text` has a semicolon between two frames. In prose, a space follows a semicolon.
 fn joins_names(text: &str) -> bool {
     text.split(';').skip(1).any(|name| name.starts_with(|it| it != ' '))
 }
@@ -66,7 +67,7 @@ fn is_blank_or_comment(line: &str) -> bool {
     line.is_empty() || comment.is_some_and(|it| it.starts_with(' ') || !joins_names(it))
 }
 
-/// The lines that hold stacks.
+/// Iterates over the lines that hold stacks, skipping any title, comments and blank lines.
 struct Stacks {
     lines: Lines<'static>,
     /// How many lines at the top are a title.
@@ -97,8 +98,11 @@ impl Stacks {
     }
 }
 
-/// A title may end in a number, as a stack of one frame does. Such a line is part of the title if it
-/// has several words, and another line of the title or a blank one parts it from the first callers.
+/// The number of lines at the top of the file that are a title, and not stacks.
+///
+/// A title line that ends in a number looks like a stack of one frame. It counts as title if it has
+/// several words, and a blank line or another title line comes between it and the first stack with
+/// several frames.
 fn title_length(mut lines: Lines<'_>) -> Result<u64, ReadError> {
     let (mut certain, mut likely, mut seen) = (0, 0, 0);
     while seen <= MAX_TITLE_LINES && lines.advance()? {
@@ -115,7 +119,8 @@ fn title_length(mut lines: Lines<'_>) -> Result<u64, ReadError> {
     Ok(if seen > MAX_TITLE_LINES { 0 } else { certain })
 }
 
-/// Finds what commas do in the file's counts, and whether any count is fractional.
+/// Checks every line. Returns what a comma means in the counts, and whether any count is
+/// fractional.
 fn first_pass(mut stacks: Stacks) -> Result<(Comma, bool), ReadError> {
     let (mut comma, mut ambiguous, mut is_fractional, mut total) = (None, None, false, 0u128);
     while let Some((stack, count)) = stacks.next()? {
@@ -159,9 +164,9 @@ struct FoldedReader {
     comma: Comma,
     synthesizer: Synthesizer,
     thread: Shared<Thread>,
-    /// The sum of the lines so far, in billionths.
+    /// The exact sum of the counts read so far, in billionths.
     total: u128,
-    /// The sum of the samples' counts.
+    /// The sum of the rounded counts that were given to samples so far.
     counted: u64,
 }
 

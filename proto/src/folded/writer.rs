@@ -1,4 +1,5 @@
-//! Samples are added up by id, and names are touched only once for each distinct frame.
+//! Writes folded stacks. Samples are first summed by the ids of their thread and stack, so that the
+//! names of each distinct frame are processed only once.
 
 use std::io::{self, BufWriter, Write};
 use std::ops::Range;
@@ -8,34 +9,35 @@ use foldhash::HashMap;
 use super::has_fractions;
 use crate::{Event, Frame, Header, Sample, Shared, Stack, Thread, Writer};
 
-/// What a sample counts for.
+/// What the number at the end of a line adds up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Weight {
-    /// The observations that it adds up. Intervals off the CPU are left out.
+    /// The number of samples. Off-CPU intervals are left out.
     #[default]
     Samples,
-    /// Its period. Intervals off the CPU are added to the time on it.
+    /// The samples' periods. If the event is a clock, off-CPU intervals are added too.
     Period,
 }
 
-/// Stacks that differ only in their addresses make one line. Once they take this many bytes, they
-/// are added up by name and let go.
+/// Stacks that differ only in their addresses fold into one line. Once the stacks that are kept by
+/// id take this many bytes, they are summed by name and released.
 const MAX_UNSUMMED: usize = 4 << 20;
 
-/// Writes the samples of a recording's first event.
+/// Writes the samples of a recording's first event as folded stacks.
 pub struct FoldedWriter<W: Write> {
     out: BufWriter<W>,
     weight: Weight,
     adds_off_cpu: bool,
     has_fractions: bool,
-    /// By the ids of thread and stack.
+    /// The sums that are not yet folded by name, by the ids of their thread and stack.
     lines: HashMap<(u64, u64), Line>,
     unsummed_size: usize,
-    /// By the numbers of their `names`, outermost first.
+    /// The sums that are folded by name. A key lists indexes into `names`, outermost first.
     sums: HashMap<Box<[u32]>, u64>,
     sums_size: usize,
     names: Names,
-    /// When all of these take this many bytes, they are written. Readers add up lines that repeat.
+    /// The memory limit in bytes. When it is reached, the sums so far are written out, and a stack
+    /// may then appear on several lines. Readers of the format add such lines up.
     memory: usize,
     size: u64,
 }
@@ -46,11 +48,11 @@ struct Line {
     weight: u64,
 }
 
-/// Numbers the distinct names, so that lines are sorted and compared as numbers.
+/// Interns names, so that lines can be sorted and compared as lists of numbers.
 #[derive(Default)]
 struct Names {
     numbers: HashMap<String, u32>,
-    /// By the id of a frame or a thread: where its names are in `runs`.
+    /// For the id of each frame or thread, the range of `runs` that holds the numbers of its names.
     known: HashMap<u64, Range<usize>>,
     runs: Vec<u32>,
     size: usize,
@@ -65,7 +67,7 @@ impl Names {
         })
     }
 
-    /// The numbers that `find` gave when `id` was new.
+    /// The name numbers of the frame or thread `id`. `find` computes them on first use.
     fn run(&mut self, id: u64, find: impl FnOnce(&mut Self) -> Vec<u32>) -> &[u32] {
         let range = self.known.get(&id).cloned().unwrap_or_else(|| {
             let (start, numbers) = (self.runs.len(), find(self));
@@ -86,7 +88,7 @@ impl Names {
         self.run(thread.id(), |names| name.iter().map(|it| names.number(it)).collect())
     }
 
-    /// The names in alphabetical order. Each of `numbers` becomes its name's place among them.
+    /// Returns the names in sorted order, and renumbers `numbers` to index that order.
     fn sort<'a>(self, numbers: impl Iterator<Item = &'a mut u32>) -> Vec<String> {
         let mut names: Vec<_> = self.numbers.into_iter().collect();
         names.sort_unstable();
@@ -98,7 +100,7 @@ impl Names {
 }
 
 impl<W: Write> FoldedWriter<W> {
-    /// Will use about `memory` bytes at most to add up stacks.
+    /// Creates a writer that uses at most about `memory` bytes for summing stacks.
     pub fn new(out: W, header: &Header, weight: Weight, memory: usize) -> Self {
         Self {
             out: BufWriter::with_capacity(1 << 16, out),
@@ -163,7 +165,7 @@ impl Weight {
     }
 }
 
-/// The format has no way to quote its separators.
+/// Replaces the characters that would end a frame or a line, since the format has no escapes.
 fn without_separators(character: char) -> char {
     match character {
         ';' => ':',

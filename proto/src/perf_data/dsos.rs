@@ -1,4 +1,5 @@
-//! The images and functions that a file's samples run through: simpleperf's FILE2 feature.
+//! Collects the DSOs and the functions that the samples of a file refer to, for its BUILD_ID and
+//! FILE2 sections. As in perf, a DSO is any image: a program, a library, the kernel or JIT code.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -13,24 +14,26 @@ use super::lines::LineTable;
 use crate::text::is_digits;
 use crate::{Frame, Function, Image, ImageKind, Mapping, Shared};
 
-/// Past this many, the ids of functions are forgotten: a long recording keeps making new ones.
+/// The set of function ids is cleared at this size, because a long recording keeps making new ones.
 const MAX_REMEMBERED: usize = 200_000;
 
-/// One image, under a name that no other has.
+/// One image, with the functions that were sampled in it.
 pub struct Dso {
+    /// Its path, spelled so that no other DSO in the file has the same name. See [`alias`].
     pub name: String,
-    /// The first mapping seen. The format has room for one relation of offsets to addresses.
+    /// The first mapping that was seen. The format can hold only one load bias for a DSO.
     pub mapping: Shared<Mapping>,
     functions: BTreeMap<u64, Shared<Function>>,
-    /// The addresses of the functions that the journal lacks.
+    /// The addresses of the functions that are not yet in the journal.
     new_functions: Vec<u64>,
     lines: LineTable,
-    /// For generated code: the file with the functions that came to addresses taken in this one.
+    /// For JIT code: the index of the DSO that takes the functions whose addresses are already used
+    /// in this one.
     successor: Option<usize>,
 }
 
 impl Dso {
-    /// Whether another function lies where `function` does.
+    /// Whether a different function already overlaps the addresses of `function`.
     fn conflicts_with(&self, function: &Function) -> bool {
         let before_end = self.functions.range(..function.start.saturating_add(function.size));
         before_end.map(|entry| entry.1).next_back().is_some_and(|last| {
@@ -39,17 +42,19 @@ impl Dso {
         })
     }
 
-    /// What the file calls an `address` of the image that `mapping` has.
+    /// Converts an image `address` that was seen through `mapping` to this DSO's load bias.
     fn vaddr(&self, mapping: &Mapping, address: u64) -> u64 {
         let bias = |mapping: &Mapping| mapping.image_start.wrapping_sub(mapping.file_offset);
         address.wrapping_sub(bias(mapping)).wrapping_add(bias(&self.mapping))
     }
 
+    /// The DSO's entry in the FILE2 section. `None` if there is no readable file behind it.
     pub fn feature(&self) -> Option<FileFeature> {
         Some(FileFeature { lines: self.lines.all(), ..self.feature_with(self.functions.keys())? })
     }
 
-    /// The entry, with only the functions and lines that were added since the last call.
+    /// Like [`Self::feature`], with only the functions and lines that were added since the last
+    /// call.
     pub fn take_unjournaled(&mut self) -> Option<FileFeature> {
         let addresses = std::mem::take(&mut self.new_functions);
         let lines = self.lines.take_unjournaled();
@@ -94,13 +99,13 @@ impl Dso {
 #[derive(Default)]
 pub struct DsoTable {
     pub files: Vec<Dso>,
-    /// The ids of functions that need no second look.
+    /// The ids of the functions that have already been added.
     added: HashSet<u64>,
     by_image: HashMap<u64, usize>,
     by_path: HashMap<String, SamePathDsos>,
 }
 
-/// The files that share a path.
+/// The DSOs that have the same path.
 #[derive(Default)]
 struct SamePathDsos {
     count: usize,
@@ -108,7 +113,8 @@ struct SamePathDsos {
 }
 
 impl DsoTable {
-    /// The entry for the image behind `mapping`, in which `function` has its place.
+    /// The DSO for the image behind `mapping`. For JIT code, it is the first one in which
+    /// `function` overlaps no other function.
     pub fn file(&mut self, mapping: &Shared<Mapping>, function: Option<&Function>) -> &mut Dso {
         let mut index = self.first_file(mapping);
         while let (ImageKind::Generated, Some(function)) = (mapping.image.kind, function)
@@ -128,7 +134,7 @@ impl DsoTable {
         }
         let namesakes = self.by_path.entry(image.path.clone()).or_default();
         let known = namesakes.by_build_id.get(&image.build_id).copied();
-        // Without a build id, nothing shows that two images are the same file.
+        // Two ELF or dex images without a build id are kept apart: they may be different files.
         if known.is_none()
             && (!image.build_id.is_empty()
                 || !matches!(image.kind, ImageKind::Elf | ImageKind::Dex))
@@ -144,19 +150,18 @@ impl DsoTable {
         let namesakes = self.by_path.entry(mapping.image.path.clone()).or_default();
         let name = alias(&mapping.image.path, namesakes.count);
         namesakes.count += 1;
-        let (functions, new_functions, lines, successor) = Default::default();
         self.files.push(Dso {
             name,
             mapping: mapping.clone(),
-            functions,
-            new_functions,
-            lines,
-            successor,
+            functions: Default::default(),
+            new_functions: Default::default(),
+            lines: Default::default(),
+            successor: Default::default(),
         });
         self.files.len() - 1
     }
 
-    /// Adds the frame's function and, if it is a method's, its lines.
+    /// Adds the frame's function and, for a Java method, its source lines.
     pub fn add(&mut self, frame: &Frame) {
         let (Some(mapping), Some(function)) = (&frame.mapping, &frame.function) else { return };
         if LineTable::takes(frame) {
@@ -180,8 +185,9 @@ impl DsoTable {
     }
 }
 
-/// The `n`th spelling of `path`. Readers tell files apart by name alone, but perf must still be
-/// able to open them: so `n` is written in binary, with `./` and `/`, before the file's name.
+/// The `n`th distinct spelling of `path`. Readers tell DSOs apart by name alone, but perf must
+/// still be able to open the file. So `n` is written in binary before the file name, with `./` for
+/// 1 and `/` for 0.
 fn alias(path: &str, n: usize) -> String {
     match path.rsplit_once('/') {
         _ if n == 0 => path.to_owned(),

@@ -1,4 +1,4 @@
-//! Which event wrote a record of another program's file, and how much a sample stands for.
+//! The events of a perf or simpleperf file: which one wrote a record, and what a sample weighs.
 
 use foldhash::HashMap;
 
@@ -6,21 +6,26 @@ use super::file_header::Attribute;
 use crate::EventType;
 use crate::record::{Layout, field, is_sample, software, source};
 
-/// An event's index in the header, and a sample's period for it.
+/// What one sample counts for: an index into [`Header::events`](crate::Header::events), and the
+/// sample's period for that event.
 pub type Weight = (usize, u64);
 
+/// The attributes of a file's events, and the ids by which records refer to them.
 pub struct EventTable {
     attributes: Vec<Attribute>,
-    /// The index of an attribute.
+    /// The index in `attributes` for each event id.
     by_id: HashMap<u64, usize>,
-    /// Where each attribute's event is in the header, unless it only tracks processes.
+    /// For each attribute, its event's index in the header. `None` for a dummy event, which only
+    /// carries side-band records.
     header_indexes: Vec<Option<usize>>,
-    /// By id and, if each thread counts for itself, tid: a counter's last value.
+    /// Each counter's last value, by event id and tid. The tid is 0 unless the event is inherited,
+    /// in which case each thread has its own count.
     counts: HashMap<(u64, u32), u64>,
 }
 
 impl EventTable {
-    /// There is one of `events` for each attribute. Those that take no samples are removed.
+    /// `events` has one entry for each attribute. Dummy events are removed from it, unless there
+    /// are no others.
     pub fn new(
         attributes: Vec<Attribute>,
         by_id: HashMap<u64, usize>,
@@ -51,8 +56,10 @@ impl EventTable {
         self.attributes.iter().all(|it| it.layout.fields & field != 0)
     }
 
-    /// The index of the attribute behind `record`, and its layout. All events keep their ids in
-    /// one place, and records that the recorder made up have the first one's shape.
+    /// The index of the attribute that `record` belongs to, and the record's layout.
+    ///
+    /// The id is at the same position for all events, so the first event's layout can find it.
+    /// Records that the recorder synthesized have the first event's layout.
     #[inline]
     pub fn find(&self, record: &[u8]) -> (usize, Layout) {
         let layout = |attribute: &Attribute| {
@@ -70,20 +77,21 @@ impl EventTable {
         (index, layout(&self.attributes[index]))
     }
 
-    /// For a sample that has no counters.
+    /// The weight of a sample that has no counter values. `None` for a dummy event.
     #[inline]
     pub fn weight(&self, index: usize, period: Option<u64>) -> Option<Weight> {
         let period = period.unwrap_or_else(|| self.attributes[index].event.usual_period());
         Some((self.header_indexes[index]?, period))
     }
 
-    /// Whether the samples of this attribute stand for the growth of the counters in them.
+    /// Whether this attribute's samples carry counter values (`PERF_SAMPLE_READ`). Their weights
+    /// are then the counters' increases since the previous sample.
     pub fn has_counters(&self, index: usize) -> bool {
         let layout = &self.attributes[index].layout;
         layout.fields & field::READ != 0 && layout.counters_have_ids()
     }
 
-    /// For each counter in a sample of the thread `tid` that has grown.
+    /// The weight for each counter in a sample of the thread `tid` that has increased.
     pub fn growth(
         &mut self,
         index: usize,

@@ -1,7 +1,8 @@
-//! The sections that follow the records.
+//! The feature sections, which follow the data section and describe the machine and the symbols.
 //!
-//! A journal holds the same sections in pieces: each is a byte with the feature's number, a
-//! 32-bit length, and the content. The pieces of one feature are to be joined.
+//! While a file is being written, its journal holds the same sections in pieces. Each piece is a
+//! byte with the feature's number, a 32-bit length, and the content. A reader concatenates the
+//! pieces of each feature.
 
 use std::collections::BTreeMap;
 
@@ -15,9 +16,11 @@ use super::record_encoder::{NO_PID, put_padded};
 use crate::record::{Cursor, misc};
 use crate::{Arch, Clock, Clocks, Header, Image, ImageKind};
 
-/// Without any build id, perf would take names from the kernel that it runs on.
+/// A placeholder build id for the kernel. Without one, perf would take symbols from the kernel that
+/// it is running on.
 const UNKNOWN_KERNEL: [u8; 20] = [0xff; 20];
 
+// Feature numbers: perf's `HEADER_*` and, from 128, simpleperf's `FEAT_*`.
 const BUILD_ID: u8 = 2;
 const HOSTNAME: u8 = 3;
 const OSRELEASE: u8 = 4;
@@ -33,9 +36,9 @@ const FILE2: u8 = 132;
 
 /// simpleperf silently drops a section whose strings are padded to anything else.
 const STRING_ALIGNMENT: usize = 64;
-/// The start of the recording on each of [`Clock::ALL`].
+/// The META_INFO key for the recording's start time on each of [`Clock::ALL`].
 const START_KEY: &str = "ringtap_start";
-/// The keys of META_INFO that we derive from the header. All others are the user's.
+/// The META_INFO keys that are derived from the header. All others are [`Header::metadata`].
 const OWN_KEYS: [&str; 7] = [
     "event_type_info",
     "clockid",
@@ -50,7 +53,7 @@ const OWN_KEYS: [&str; 7] = [
 #[derive(Default)]
 pub struct Features(pub BTreeMap<u8, Vec<u8>>);
 
-/// Writing.
+/// Encoding the sections.
 impl Features {
     fn section(&mut self, number: u8) -> &mut Vec<u8> {
         self.0.entry(number).or_default()
@@ -115,7 +118,7 @@ impl Features {
         self.0.keys().copied().collect()
     }
 
-    /// The table and the contents, for a file of `offset` bytes so far.
+    /// Encodes the feature table and the sections, to be appended at the file offset `offset`.
     pub fn tail(&self, offset: u64) -> Vec<u8> {
         let mut out = Vec::new();
         let mut offset = offset + 16 * self.0.len() as u64;
@@ -149,11 +152,13 @@ fn put_string(out: &mut Vec<u8>, text: &str) {
     put_counted(out, &padded);
 }
 
-/// The presence of this section tells samply and Perfetto that callers' addresses are already
-/// moved back. An empty value is fatal to simpleperf, and a repeated key to Perfetto.
+/// Encodes simpleperf's META_INFO section. Its presence tells samply and Perfetto that return
+/// addresses have already been moved back into their call instructions.
+///
+/// An empty value is fatal to simpleperf, and a repeated key to Perfetto, so neither is written.
 fn put_meta_info(out: &mut Vec<u8>, header: &Header, has_kernel: bool) {
     let event_types = header.events.iter().map(|event| {
-        // simpleperf adds the mode to the name by itself.
+        // simpleperf appends `:u` or `:k` to the name by itself.
         let name = event.name.trim_end_matches(":u").trim_end_matches(":k");
         format!("{},{},{}", name.replace([',', '\n'], ";"), declared_source(event), event.config)
     });
@@ -162,7 +167,7 @@ fn put_meta_info(out: &mut Vec<u8>, header: &Header, has_kernel: bool) {
         header.clock.name().to_owned(),
         (header.start.realtime / 1_000_000_000).to_string(),
         has_kernel.to_string(),
-        // simpleperf then wants a clock first, and shows nothing without one.
+        // With `trace_offcpu`, simpleperf shows nothing unless the first event is a clock.
         (header.traces_off_cpu() && header.events[0].is_clock()).to_string(),
         env!("CARGO_PKG_VERSION").to_owned(),
         Clock::ALL.map(|clock| header.start.get(clock).to_string()).join(" "),
@@ -174,7 +179,7 @@ fn put_meta_info(out: &mut Vec<u8>, header: &Header, has_kernel: bool) {
     }
 }
 
-/// Reading. Whatever is missing or damaged is left out.
+/// Decoding the sections. Whatever is missing or damaged is left out.
 impl Features {
     pub fn from_journal(journal: &[u8]) -> Self {
         let (mut features, mut entries) = (Self::default(), Cursor(journal));
@@ -190,7 +195,7 @@ impl Features {
         Cursor(self.0.get(&number).map_or(&[], Vec::as_slice))
     }
 
-    /// Fills in `header`, which has its events and clock already.
+    /// Fills in `header` from the sections. Its events and its clock must already be set.
     pub fn describe(&self, header: &mut Header) {
         header.hostname = string(&mut self.cursor(HOSTNAME)).unwrap_or_default();
         header.kernel_release = string(&mut self.cursor(OSRELEASE)).unwrap_or_default();
@@ -228,7 +233,7 @@ impl Features {
         })
     }
 
-    /// From the records' clock to the time of day.
+    /// The nanoseconds to add, with wrapping, to a record's time to get `CLOCK_REALTIME`.
     pub fn realtime_offset(&self) -> Option<u64> {
         let words = self.cursor(CLOCK_DATA).words(3)?;
         Some(words.get(1)?.wrapping_sub(words.get(2)?))
@@ -239,19 +244,20 @@ impl Features {
         std::iter::from_fn(move || Some((words.text()?, words.text()?)))
     }
 
-    /// Each file's name and build id.
+    /// The name and the build id of each DSO in the BUILD_ID section.
     pub fn build_ids(&self) -> impl Iterator<Item = (String, Vec<u8>)> {
         build_ids(self.cursor(BUILD_ID).0)
     }
 
-    /// One file may have several entries.
+    /// The entries of the FILE2 section. One DSO may have several.
     pub fn files(&self) -> impl Iterator<Item = FileFeature> {
         let mut entries = self.cursor(FILE2);
         std::iter::from_fn(move || FileFeature::decode(counted(&mut entries)?).ok())
     }
 }
 
-/// The entries of the feature, each of which is also a record.
+/// Parses the entries of the BUILD_ID section. A `PERF_RECORD_HEADER_BUILD_ID` has the same layout
+/// as one entry.
 pub fn build_ids(entries: &[u8]) -> impl Iterator<Item = (String, Vec<u8>)> {
     let mut entries = Cursor(entries);
     std::iter::from_fn(move || {
@@ -266,6 +272,7 @@ pub fn build_ids(entries: &[u8]) -> impl Iterator<Item = (String, Vec<u8>)> {
     })
 }
 
+/// Reads a 32-bit length, and then that many bytes.
 pub fn counted<'a>(fields: &mut Cursor<'a>) -> Option<&'a [u8]> {
     let length = fields.u32()?;
     fields.bytes(length.into())

@@ -26,7 +26,7 @@ pub struct FileFeature {
     pub elf_file: Option<ElfFile>,
     #[prost(message, optional, tag = 7)]
     pub kernel_module: Option<KernelModule>,
-    /// Our own.
+    /// ringtap's own addition to the message.
     #[prost(message, repeated, tag = 1000)]
     pub lines: Vec<FrameLines>,
 }

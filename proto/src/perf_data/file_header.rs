@@ -1,4 +1,5 @@
-//! All that comes before the records: the file header, and each event's id and attributes.
+//! The parts of a file before its data section: `perf_file_header`, the event ids, and a
+//! `perf_event_attr` for each event.
 
 use bytes::BufMut;
 
@@ -8,10 +9,12 @@ use crate::{Clock, EventType, Header, Rate};
 /// The first bytes of every perf.data file.
 pub const MAGIC: &[u8; 8] = b"PERFILE2";
 pub const HEADER_SIZE: u64 = 104;
-/// perf 6.1 refuses anything larger.
+/// The size of the `perf_event_attr` that ringtap writes. perf 6.1 refuses a larger one.
 pub const ATTR_SIZE: u32 = 128;
-/// An attribute, followed by the offset and size of its ids.
+/// The size of a `perf_file_attr`: an attribute, followed by the offset and the size of its ids.
 const ATTR_ENTRY_SIZE: u64 = ATTR_SIZE as u64 + 16;
+// The offsets of `branch_sample_type`, `sample_regs_user`, `clockid` and `sample_max_stack` in
+// `perf_event_attr`.
 const BRANCHES_OFFSET: usize = 72;
 const REGISTERS_OFFSET: usize = 80;
 const CLOCK_OFFSET: usize = 92;
@@ -19,14 +22,14 @@ const MAX_CHAIN_OFFSET: usize = 108;
 /// The default of `kernel.perf_event_max_stack`.
 const USUAL_MAX_CHAIN: u16 = 127;
 
-/// The shape of every record in the file.
+/// The layout of every record in a file that ringtap writes.
 pub const LAYOUT: Layout = Layout {
     fields: Layout::REQUIRED | field::PERIOD | field::CALLCHAIN | field::CGROUP,
     register_mask: 0,
     read_format: 0,
 };
 
-/// Bits of the word of flags in `perf_event_attr`.
+/// The bit fields of `perf_event_attr`.
 mod flag {
     pub const INHERIT: u64 = 1 << 1;
     pub const EXCLUDE_USER: u64 = 1 << 4;
@@ -42,13 +45,13 @@ mod flag {
     pub const CONTEXT_SWITCH: u64 = 1 << 26;
 }
 
-/// The id that the records of the header's event number `index` carry.
+/// The id in the records of the event at `index` in the header.
 pub fn event_id(index: usize) -> u64 {
     index as u64 + 1
 }
 
-/// The preamble of a file with `data_size` bytes of records, and these features.
-/// Its length depends on `header` alone.
+/// Encodes everything before the data section, for a file with `data_size` bytes of records and
+/// these feature numbers. The length depends only on `header`, so it can be rewritten in place.
 pub fn encode(header: &Header, data_size: u64, features: &[u8]) -> Vec<u8> {
     let count = header.events.len() as u64;
     let attrs_offset = HEADER_SIZE + 8 * count;
@@ -75,7 +78,7 @@ pub fn encode(header: &Header, data_size: u64, features: &[u8]) -> Vec<u8> {
     out
 }
 
-/// The `perf_event_attr` of the header's event number `index`.
+/// Encodes the `perf_event_attr` of the event at `index` in the header.
 pub fn attributes(header: &Header, index: usize) -> Vec<u8> {
     let event = &header.events[index];
     let when = |condition: bool, flags: u64| if condition { flags } else { 0 };
@@ -100,13 +103,14 @@ pub fn attributes(header: &Header, index: usize) -> Vec<u8> {
     out
 }
 
-/// perf rejects a file with a tracepoint unless it also describes the tracepoint's fields, which
-/// our samples do not have.
+/// The `perf_event_attr.type` to write for `event`. A tracepoint is declared as a raw event,
+/// because perf rejects a file that has a tracepoint without the format of its fields, and
+/// ringtap's samples have no such fields.
 pub fn declared_source(event: &EventType) -> u32 {
     if event.source == source::TRACEPOINT { source::RAW } else { event.source }
 }
 
-/// What a file's first [`HEADER_SIZE`] bytes say.
+/// A decoded `perf_file_header`. Offsets and sizes are in bytes.
 pub struct FileHeader {
     pub attr_entry_size: u64,
     pub attrs_offset: u64,
@@ -114,6 +118,7 @@ pub struct FileHeader {
     pub data_offset: u64,
     /// 0 until the file is finished.
     pub data_size: u64,
+    /// The numbers of the feature sections that the file has, in ascending order.
     pub features: Vec<u8>,
 }
 
@@ -137,20 +142,22 @@ impl FileHeader {
     }
 }
 
-/// What a `perf_event_attr` says.
+/// The parts of a `perf_event_attr` that reading needs.
 pub struct Attribute {
-    /// Under its usual name.
+    /// The event, with the name that perf would give to it.
     pub event: EventType,
     pub layout: Layout,
     pub clock: Clock,
-    /// Whether records other than samples have its fields too.
+    /// Whether records other than samples end with the `sample_id` fields.
     pub sample_id_all: bool,
     pub is_inherited: bool,
+    /// The most frames in a call chain (`sample_max_stack`).
     pub max_chain: usize,
 }
 
-/// `fields`, without those at the end of a sample that are useless, or lie behind others that
-/// [`Layout`] does not step over. No recorder asks for such fields together with a stack.
+/// Removes from the `sample_type` in `fields` the trailing fields that cannot be used: registers
+/// without a stack or the reverse, and fields that follow one that [`Layout`] cannot skip. No
+/// recorder asks for such fields together with a stack copy.
 fn decodable_fields(mut fields: u64, branch_format: u64) -> u64 {
     const BRANCH_EXTRAS: u64 = 1 << 17 | 1 << 19;
     const STATE: u64 = field::REGS_USER | field::STACK_USER;

@@ -1,4 +1,5 @@
-//! The perf.data of perf and simpleperf: the kernel's records as they came, with some of their own.
+//! Reads the perf.data files of perf and simpleperf. They hold the kernel's records unchanged,
+//! mixed with records that those tools add.
 
 use std::io::{self, Read, Seek};
 
@@ -13,46 +14,54 @@ use super::simpleperf::{self, Listing};
 use crate::record::{Body, Cursor, Record, UserState, field, kind, misc};
 use crate::{Arch, Function, Header, ReadError};
 
-/// What a file holds at one place.
+/// One record of a [`ForeignFile`], decoded.
 pub enum Entry<'a> {
-    /// A sample, which in a group may stand for several events.
+    /// A sample, with its weight for each event. In an event group, one sample can count for
+    /// several.
     Sample(Record<'a>, &'a [Weight]),
-    /// Another of the kernel's records.
+    /// Any other record from the kernel, such as MMAP, COMM, FORK or EXIT.
     SideBand(Record<'a>),
-    /// A FORK that was made up for a thread that ran already, and so inherits nothing.
+    /// A FORK that the recorder synthesized for a thread that was already running. Unlike a real
+    /// fork, it inherits nothing from its parent.
     Existing(Record<'a>),
-    /// How many samples one event has lost. LOST records may have told of the same ones.
+    /// The number of samples that one event lost. LOST records may count the same samples.
     LostSamples(u64),
-    /// A file's name and build id.
+    /// The path of a DSO, and its build id.
     BuildId(String, Vec<u8>),
     /// Code that the kernel has generated, such as a BPF program.
     KernelFunction(Function),
     /// The text of `/proc/kallsyms`.
     KernelSymbols(&'a [u8]),
-    /// Whether simpleperf failed to unwind the next sample, and that one's state if it was kept.
+    /// simpleperf's unwinding result for the next sample: whether unwinding failed, and the
+    /// sample's registers and stack if they were kept.
     Unwinding(bool, Option<UserState<'a>>),
     /// Nothing of use to a profile.
     Other,
 }
 
-/// Gives the records of perf or simpleperf in time order. Making stacks of them is the unwinder's job.
+/// Reads a perf.data file of perf or simpleperf, and yields its records in time order. The unwinder
+/// crate turns them into stacks.
 pub struct ForeignFile<R> {
-    /// Its start is not set, except for simpleperf's time of day.
+    /// The recording's header. Its `start` is zero, except that simpleperf gives `start.realtime`.
     pub header: Header,
-    /// Who wrote it.
+    /// The program that wrote the file.
     pub dialect: Dialect,
-    /// By the name in MMAP records.
+    /// What the file says about each DSO, by the path in its MMAP records.
     pub listings: HashMap<String, Listing>,
-    /// What to add (wrapping) to a record's time to get the time of day, if the file says.
+    /// The nanoseconds to add, with wrapping, to a record's time to get `CLOCK_REALTIME`, if the
+    /// file says.
     pub realtime_offset: Option<u64>,
-    /// Whether its registers are those of `header.arch`, and not of one that cannot be unwound.
+    /// Whether the sampled registers are those of `header.arch`. If not, the file is from an
+    /// architecture that cannot be unwound.
     pub has_known_arch: bool,
-    /// Whether all that describes the kernel and the images comes before the first sample.
+    /// Whether the kernel's symbols and all build ids are known before the first sample is read.
     pub describes_first: bool,
     /// The most frames that the kernel would put in a call chain.
     pub max_chain: usize,
+    /// Whether the file ends before all of its feature sections.
     lacks_features: bool,
-    /// So far. simpleperf can sample other events beside a hardware trace.
+    /// Whether a sample has been read yet. simpleperf can sample other events beside a hardware
+    /// trace.
     has_samples: bool,
     has_hardware_trace: bool,
     records: RecordReader<R>,
@@ -65,7 +74,7 @@ pub struct ForeignFile<R> {
 }
 
 impl<R: Read + Seek> ForeignFile<R> {
-    /// Reads all but the records.
+    /// Reads the file's header, attributes and feature sections.
     pub fn open(mut input: R) -> Result<Self, ReadError> {
         let sections = Sections::read(&mut input)?;
         let mut header = Header { is_imported: true, ..sections.header() };
@@ -78,7 +87,7 @@ impl<R: Read + Seek> ForeignFile<R> {
             return Err(directory_format());
         }
         let arch = features.arch();
-        // Only arm64 has a register with this number.
+        // Register 32 is arm64's pc. No other supported architecture samples that number.
         let has_arm64_pc = attributes.iter().any(|it| it.layout.register_mask >> 32 & 1 == 1);
         if arch.is_none() && has_arm64_pc {
             header.arch = Arch::Arm64;
@@ -90,7 +99,6 @@ impl<R: Read + Seek> ForeignFile<R> {
         let max_chain = attributes.iter().map(|it| it.max_chain).max().unwrap_or(0);
         let events = EventTable::new(attributes, ids, &mut header.events);
         header.is_untimed = !events.all_have(field::TIME);
-        let (rounds, time, record, weights) = Default::default();
         Ok(Self {
             header,
             dialect,
@@ -104,14 +112,15 @@ impl<R: Read + Seek> ForeignFile<R> {
             has_hardware_trace: false,
             records: RecordReader::new(input, data_section)?,
             events,
-            rounds,
-            time,
-            record,
-            weights,
+            rounds: Default::default(),
+            time: Default::default(),
+            record: Default::default(),
+            weights: Default::default(),
         })
     }
 
-    /// Once the end is reached: whether the file stops in the middle of something.
+    /// Whether the file was cut short. The answer is final only once [`Self::read`] has returned
+    /// `None`.
     pub fn is_truncated(&self) -> bool {
         self.lacks_features || self.records.is_truncated
     }
@@ -123,8 +132,8 @@ impl<R: Read + Seek> ForeignFile<R> {
         self.records.rewind()
     }
 
-    /// simpleperf has sorted its records. One that is too large for perf's tools comes in pieces,
-    /// header and all.
+    /// The next record of a simpleperf file, which is already in time order. A record that is too
+    /// large for a 16-bit size is stored, with its header, in SPLIT records, which are joined here.
     fn next_of_simpleperf(&mut self) -> Result<Option<RawRecord>, ReadError> {
         let mut whole = Vec::new();
         while let Some(piece) = self.records.next()? {
@@ -140,6 +149,7 @@ impl<R: Read + Seek> ForeignFile<R> {
         Ok(None)
     }
 
+    /// The next record of a perf file, sorted into time order by rounds.
     fn next_of_perf(&mut self) -> Result<Option<RawRecord>, ReadError> {
         loop {
             if let Some(record) = self.rounds.pop() {
@@ -236,7 +246,8 @@ fn decode_ksymbol(mut payload: Cursor<'_>) -> Option<Function> {
     Some(Function { name: payload.text()?, start, size: size.into() })
 }
 
-/// Newer versions of perf flag such a FORK. All leave the time after its four ids 0.
+/// Whether perf synthesized this FORK. Newer versions set a flag. All versions leave the time
+/// field, which follows the four ids, at 0.
 fn is_synthesized(fork: &RawRecord) -> bool {
     fork.flags() & misc::FORK_EXEC != 0
         || fork.payload().words(3).and_then(|it| it.get(2)) == Some(0)

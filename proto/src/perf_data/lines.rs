@@ -1,11 +1,13 @@
-//! The lines of Java frames, which cannot be found again once the process has gone.
+//! The source lines of Java frames. They are stored because they cannot be looked up again once the
+//! process has exited.
 //!
-//! They are a field of our own in simpleperf's `FileFeature`. Other readers pass over it.
+//! They go into a field that ringtap adds to simpleperf's `FileFeature`. Other readers skip it.
 
 use std::collections::BTreeMap;
 
 use crate::{ArtPart, Frame, Line};
 
+/// The source lines of the frame at `vaddr`.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct FrameLines {
     #[prost(uint64, tag = 1)]
@@ -36,17 +38,17 @@ impl FrameLines {
     }
 }
 
-/// The lines of one image that is being written.
+/// The source lines of one DSO in a file that is being written.
 #[derive(Default)]
 pub struct LineTable {
-    /// By address. Empty where two frames disagree.
+    /// The lines at each address. An entry is empty if two frames disagree about its address.
     lines: BTreeMap<u64, Box<[Line]>>,
-    /// The addresses that the journal lacks.
+    /// The addresses that are not yet in the journal.
     unjournaled: Vec<u64>,
 }
 
 impl LineTable {
-    /// Whether `frame` belongs in a table.
+    /// Whether `frame` is in a Java method and has lines to store.
     pub fn takes(frame: &Frame) -> bool {
         let part = || frame.mapping.as_ref()?.image.art_part();
         !frame.lines.is_empty() && part().is_some_and(|it| it != ArtPart::Runtime)
@@ -66,7 +68,7 @@ impl LineTable {
         self.lines.iter().filter(|it| !it.1.is_empty()).map(|it| self.entry(*it.0)).collect()
     }
 
-    /// Those that have changed since the last call.
+    /// The entries that have changed since the last call.
     pub fn take_unjournaled(&mut self) -> Vec<FrameLines> {
         std::mem::take(&mut self.unjournaled).into_iter().map(|vaddr| self.entry(vaddr)).collect()
     }

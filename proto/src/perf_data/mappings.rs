@@ -1,8 +1,10 @@
+//! Tracks which mappings a file's MMAP records have established for one address space.
+
 use std::collections::BTreeMap;
 
 use crate::{Mapping, Shared};
 
-/// The mappings that a file's records have given a process so far, each with its record's time.
+/// The mappings of one process or of the kernel, by start address, each with its record's time.
 #[derive(Default)]
 pub struct Mappings(BTreeMap<u64, (Shared<Mapping>, u64)>);
 
@@ -12,7 +14,7 @@ impl Mappings {
         mapping.contains(address).then_some(mapping)
     }
 
-    /// Whether `mapping` is there, or an equal one from another input.
+    /// Whether `mapping` is present, or an equal one that came from another input.
     pub fn has_equal(&self, mapping: &Shared<Mapping>) -> bool {
         self.0.get(&mapping.start).is_some_and(|(known, _)| {
             known.id() == mapping.id()
@@ -22,7 +24,7 @@ impl Mappings {
         })
     }
 
-    /// Adds `mapping` in place of those that it overlaps, unless it was there at `time`.
+    /// Adds `mapping`, replacing those that it overlaps, unless it was already present at `time`.
     /// Returns whether it was added.
     pub fn insert(&mut self, mapping: &Shared<Mapping>, time: u64) -> bool {
         if self

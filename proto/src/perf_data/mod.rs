@@ -1,10 +1,10 @@
-//! perf.data, in the one dialect that perf, simpleperf, samply and Perfetto all read.
+//! perf.data. ringtap writes a dialect that perf, simpleperf, samply and Perfetto can all read.
 //!
-//! The file is: header, event ids, attributes, records, feature table, features.
-//! Until it is finished it ends with the records, and a journal beside it holds the features.
-//! `docs/formats.md` lists the rules that each reader sets.
+//! A file has these parts, in order: header, event ids, attributes, data section, feature table and
+//! feature sections. An unfinished file ends after its data section, and a journal file beside it
+//! holds the features. `docs/formats.md` lists the rules that each reader sets.
 //!
-//! The files of perf and simpleperf are read too, as a [`ForeignFile`].
+//! [`PerfDataReader`] reads ringtap's own files, and [`ForeignFile`] those of perf and simpleperf.
 
 mod dsos;
 mod events;

@@ -1,3 +1,5 @@
+//! Reads the perf.data files that ringtap writes.
+
 use std::io::{self, BufRead, Read, Seek, SeekFrom, Take};
 
 use foldhash::HashMap;
@@ -14,14 +16,14 @@ use crate::{
     Stack, Thread, Verdict,
 };
 
-/// Past this many frames in all, the known stacks are forgotten.
+/// The frame and stack caches are cleared when they hold about this many frames.
 const MAX_KNOWN_FRAMES: usize = 2_000_000;
 
-/// Reads a perf.data file of [`Dialect::Ringtap`](super::Dialect::Ringtap), whether or not it was finished.
+/// Reads a perf.data file of [`Dialect::Ringtap`](super::Dialect::Ringtap), even an unfinished one.
 pub struct PerfDataReader<R> {
     records: Take<R>,
     offset: u64,
-    /// If so, the records run to the end of the file, and the last may be anything.
+    /// In an unfinished file, the records run to the end, and the last one may be garbage.
     is_unfinished: bool,
     is_truncated: bool,
     header: Header,
@@ -29,9 +31,9 @@ pub struct PerfDataReader<R> {
     processes: HashMap<u32, ProcessState>,
     kernel: Mappings,
     cgroups: HashMap<u64, String>,
-    /// By mapping id and address.
+    /// The frame cache, by mapping id and address.
     frames: HashMap<(u64, u64), Shared<Frame>>,
-    /// By the ids of their frames.
+    /// The stack cache, by the ids of the frames and the verdict.
     stacks: HashMap<(Vec<u64>, Verdict), Shared<Stack>>,
     known_frames: usize,
 }
@@ -40,7 +42,8 @@ pub struct PerfDataReader<R> {
 struct ProcessState {
     process: Process,
     threads: HashMap<u32, Shared<Thread>>,
-    /// The thread of a FORK record, whose name is in the next.
+    /// The tid of the last FORK record. Its start is reported at the following COMM, which has its
+    /// name.
     starting: Option<u32>,
     mappings: Mappings,
 }
@@ -59,7 +62,10 @@ impl ProcessState {
 }
 
 impl<R: BufRead + Seek> PerfDataReader<R> {
-    /// `journal` is used only if the file was not finished. It may be empty, or cut anywhere.
+    /// Reads the file's header and feature sections.
+    ///
+    /// If the file is unfinished, the features come from `journal`, the content of its journal
+    /// file. That may be empty, or cut at any byte.
     pub fn open(mut input: R, journal: &[u8]) -> Result<Self, ReadError> {
         let mut sections = Sections::read(&mut input)?;
         let is_unfinished = sections.data_section.size.is_none();
@@ -94,7 +100,8 @@ impl<R: BufRead + Seek> PerfDataReader<R> {
         Ok(record)
     }
 
-    /// `Err` if the record makes no sense.
+    /// Applies a record, and returns its event if it makes one. `Err` means that the record is
+    /// invalid.
     fn event(&mut self, record: &Record<'_>) -> Result<Option<Event>, ()> {
         let Record { pid, tid, cpu, .. } = *record;
         let time = record.time.wrapping_sub(self.header.start.offset(self.header.clock));

@@ -1,4 +1,4 @@
-//! Encoding the records of the data section.
+//! Encodes the records of the data section.
 
 use bytes::BufMut;
 
@@ -7,24 +7,27 @@ use super::reserved;
 use crate::record::{context, kind, misc};
 use crate::{Cut, Image, ImageKind, Loss, Mapping, Sample, Thread, Verdict};
 
-/// A record's size must fit in 16 bits.
+/// The most frames in a sample, since a record's size must fit in 16 bits.
 const MAX_FRAMES: usize = 8000;
+/// The most bytes in a string, for the same reason.
 const MAX_STRING: usize = 8192;
 /// The pid of records that belong to no process.
 pub const NO_PID: u32 = u32::MAX;
 
-/// perf takes the offset of the kernel's mapping as the address of the symbol that ends its name.
+/// The suffix of the name of the kernel's mapping. perf takes that mapping's `pgoff` as the address
+/// of this symbol.
 pub const KERNEL_SYMBOL: &str = "_stext";
 
-/// Encoded records, waiting to be written.
+/// Encodes records into a buffer.
 #[derive(Default)]
 pub struct RecordEncoder {
     pub bytes: Vec<u8>,
-    /// From the events' clock to the file's.
+    /// The nanoseconds to add, with wrapping, to a monotonic time to get the time on the file's
+    /// clock.
     pub clock_offset: u64,
 }
 
-/// Who wrote a record, when and where.
+/// The fields that every record has, as in the kernel's `sample_id`.
 #[derive(Clone, Copy)]
 struct SampleId {
     pid: u32,
@@ -52,7 +55,8 @@ impl RecordEncoder {
         SampleId { pid, tid, time: time.wrapping_add(self.clock_offset), cpu }
     }
 
-    /// An interval off the CPU is a sample and the two switches, as simpleperf records it.
+    /// Encodes a sample. An off-CPU interval is followed by a switch-out and a switch-in record, as
+    /// in simpleperf's files.
     pub fn sample(&mut self, sample: &Sample, cgroup: u64) {
         let sample_id = self.sample_id(ids(&sample.thread), sample.time, sample.cpu);
         let stack = &sample.stack;
@@ -86,7 +90,7 @@ impl RecordEncoder {
     }
 
     pub fn cgroup(&mut self, id: u64, path: &str) {
-        // At time 0, it comes before any sample that is written later with an earlier time.
+        // Time 0 sorts it before every sample, even one that is written later with an earlier time.
         self.side_band(kind::CGROUP, 0, SampleId { pid: 0, tid: 0, time: 0, cpu: 0 }, 0, |out| {
             out.put_u64_le(id);
             put_string(out, path);
@@ -101,7 +105,7 @@ impl RecordEncoder {
         });
     }
 
-    /// A FORK or an EXIT.
+    /// Encodes a FORK or an EXIT record, according to `kind`.
     pub fn task(&mut self, kind: u32, thread: &Thread, time: u64) {
         let process = &thread.process;
         let parent = if thread.is_leader() { process.parent } else { process.pid };

@@ -1,4 +1,4 @@
-//! Cutting another program's data section into records, those inside compressed records included.
+//! Splits the data section of a perf or simpleperf file into records, and unpacks compressed ones.
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Seek, SeekFrom, Take};
@@ -9,8 +9,9 @@ use super::zstd::Decompressor;
 use crate::ReadError;
 use crate::record::{Cursor, RECORD_HEADER_SIZE};
 
-/// The records that perf and simpleperf add to the kernel's.
+/// The record types that perf (`PERF_RECORD_*`) and simpleperf add to the kernel's.
 pub mod user_kind {
+    /// `PERF_RECORD_USER_TYPE_START`: all lower types are the kernel's.
     pub const START: u32 = 64;
     pub const HEADER_ATTR: u32 = 64;
     pub const HEADER_TRACING_DATA: u32 = 66;
@@ -21,7 +22,7 @@ pub mod user_kind {
     pub const HEADER_FEATURE: u32 = 80;
     pub const COMPRESSED: u32 = 81;
     pub const COMPRESSED2: u32 = 83;
-    /// Records above this are simpleperf's, and keep the upper half of their size in the flags.
+    /// Types above this are simpleperf's. They keep the upper 16 bits of their size in `misc`.
     pub const SIMPLEPERF_START: u32 = 32768;
     pub const KERNEL_SYMBOLS: u32 = 32769;
     pub const SPLIT: u32 = 32772;
@@ -30,17 +31,20 @@ pub mod user_kind {
     pub const UNWINDING_RESULT: u32 = 32776;
 }
 
-/// How much is read at once. Records are parts of these chunks, and are never copied.
+/// How many bytes are read at once. Records are slices of these chunks, so they need no copying.
 const CHUNK_SIZE: usize = 256 << 10;
-/// The largest real records hold the kernel's symbols, or the formats of all tracepoints.
+/// The limit for one record, in bytes. The largest real ones hold the kernel's symbols, or the
+/// formats of all tracepoints.
 pub const MAX_RECORD_SIZE: usize = 256 << 20;
+/// An encoded FINISHED_ROUND record.
 const ROUND: [u8; RECORD_HEADER_SIZE] = [user_kind::FINISHED_ROUND as u8, 0, 0, 0, 0, 0, 8, 0];
 
-/// One whole record, header included.
+/// One undecoded record, with its header.
 #[derive(Default)]
 pub struct RawRecord {
     pub bytes: Bytes,
-    /// Where it is in the file, or where the latest compressed record is.
+    /// Its offset in the file. For a record that was compressed, the offset of the latest
+    /// compressed record.
     pub offset: u64,
 }
 
@@ -62,47 +66,52 @@ impl RawRecord {
     }
 }
 
-/// Where the records are.
+/// The position of the data section in the file, in bytes.
 #[derive(Clone, Copy)]
 pub struct DataSection {
     pub offset: u64,
-    /// If there is none, they run to the end of the file.
+    /// `None` if the records run to the end of the file.
     pub size: Option<u64>,
 }
 
+/// Yields the records of a data section in file order.
 pub struct RecordReader<R> {
     input: Take<R>,
     data_section: DataSection,
     unread: Bytes,
-    /// Where `unread` starts.
+    /// The file offset of the start of `unread`.
     offset: u64,
-    /// Oldest first. One that no record points into any more is filled again.
+    /// The chunks read so far, oldest first. One is reused when no record points into it any more.
     chunks: VecDeque<Bytes>,
     compressed: Option<Box<Compressed>>,
-    /// Once the end is reached: whether it came too soon.
+    /// Whether the file ended too early. It is final only once [`Self::next`] has returned `None`.
     pub is_truncated: bool,
 }
 
+/// The records inside the zstd stream of COMPRESSED records.
 #[derive(Default)]
 struct Compressed {
     decompressor: Decompressor,
     unread: Bytes,
-    /// More of the stream, which waits until it completes a record.
+    /// Decompressed bytes that follow `unread`. They are appended to it once they complete a
+    /// record.
     arriving: Vec<u8>,
     offset: u64,
-    /// The places in the unpacked stream at which rounds end. It lags behind the file.
+    /// The positions in the decompressed stream at which rounds end. The decompressor's output lags
+    /// behind the file, so each FINISHED_ROUND is held back until its position is reached.
     rounds: VecDeque<u64>,
     has_ended: bool,
 }
 
-/// The size of the record at the start of `bytes`, or of as much as will tell it.
+/// The size of the record at the start of `bytes`. If there are too few bytes to tell, it is the
+/// number of bytes that are needed to tell.
 fn needed_size(bytes: &[u8]) -> Result<usize, &'static str> {
     let mut fields = Cursor(bytes);
     let (Some(kind), Some(flags), Some(size)) = (fields.u32(), fields.u16(), fields.u16()) else {
         return Ok(RECORD_HEADER_SIZE);
     };
     let size = match kind {
-        // In perf, the data follows the record. Old versions of simpleperf count it as part of it.
+        // perf's size leaves out the data that follows the record. Old simpleperf's includes it.
         user_kind::HEADER_TRACING_DATA if size <= 16 => {
             fields.u32().map_or(12, |following| u64::from(size) + u64::from(following))
         }
@@ -117,7 +126,7 @@ fn needed_size(bytes: &[u8]) -> Result<usize, &'static str> {
 }
 
 impl Compressed {
-    /// `None` when it needs more of the file.
+    /// The next record, or `None` if more compressed data is needed first.
     fn next(&mut self) -> Result<Option<Bytes>, &'static str> {
         loop {
             let waiting = self.unread.len() + self.arriving.len();
@@ -141,15 +150,14 @@ impl Compressed {
 
 impl<R: Read + Seek> RecordReader<R> {
     pub fn new(input: R, data_section: DataSection) -> io::Result<Self> {
-        let (unread, offset, chunks, compressed, is_truncated) = Default::default();
         let mut reader = Self {
             input: input.take(0),
             data_section,
-            unread,
-            offset,
-            chunks,
-            compressed,
-            is_truncated,
+            unread: Default::default(),
+            offset: Default::default(),
+            chunks: Default::default(),
+            compressed: Default::default(),
+            is_truncated: Default::default(),
         };
         reader.rewind().map(|()| reader)
     }
@@ -211,7 +219,8 @@ impl<R: Read + Seek> RecordReader<R> {
                 self.offset += size as u64;
                 return Ok(Some(RawRecord { bytes: self.unread.split_to(size), offset }));
             }
-            // A record's claim to be large reserves nothing: the chunks double until it is whole.
+            // Nothing is allocated on the word of a record's size field. The chunk doubles until
+            // the record fits.
             let more = CHUNK_SIZE.max(2 * self.unread.len()) - self.unread.len();
             let spare = self.chunks.pop_front_if(|it| it.is_unique());
             let mut chunk = spare.map(Vec::from).unwrap_or_default();

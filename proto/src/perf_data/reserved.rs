@@ -1,5 +1,7 @@
-//! What perf.data has no field for goes into the word that the kernel reserves beside each
-//! record's CPU. Other readers skip it.
+//! ringtap's use of `res`, the reserved 32-bit field that follows the CPU number in each record.
+//!
+//! It holds what perf.data has no field for: how a stack's unwinding ended, the off-CPU state, and
+//! the kind of a loss. The kernel leaves it 0, and other readers ignore it.
 
 use crate::{OffCpu, Verdict};
 
@@ -8,6 +10,7 @@ pub const SHED: u32 = 1;
 /// In a LOST record: [`Loss::SideBand`](crate::Loss::SideBand).
 pub const SIDE_BAND: u32 = 2;
 
+// In a SAMPLE record: the bits of the verdict, and the flags of an off-CPU interval.
 const VERDICT: u32 = 0xff;
 const OFF_CPU: u32 = 1 << 8;
 const PREEMPTED: u32 = 1 << 9;

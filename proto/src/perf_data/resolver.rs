@@ -1,4 +1,5 @@
-//! The images and functions of a file that is being read.
+//! Resolves the addresses in one of ringtap's own files to frames, using the file's build ids and
+//! symbols.
 
 use std::collections::BTreeMap;
 
@@ -11,13 +12,15 @@ use super::record_encoder::KERNEL_SYMBOL;
 use crate::record::Mmap;
 use crate::{Frame, Function, Image, ImageKind, Line, Mapping, Shared};
 
+/// The images, functions and source lines that a file's feature sections describe.
 pub struct FrameResolver {
     build_ids: HashMap<String, Vec<u8>>,
-    /// By the name in MMAP records: the image, and what turns its file offsets into addresses.
+    /// By the name in MMAP records: the image, and the bias to add to a file offset to get its
+    /// virtual address.
     images: HashMap<String, (Shared<Image>, u64)>,
-    /// By image id and start.
+    /// The functions, by image id and start address.
     functions: BTreeMap<(u64, u64), Shared<Function>>,
-    /// By image id and address.
+    /// The source lines, by image id and address.
     lines: HashMap<(u64, u64), Box<[Line]>>,
 }
 
@@ -81,7 +84,7 @@ impl FrameResolver {
 
     fn function(&self, mapping: &Mapping, address: u64) -> Option<Shared<Function>> {
         let (image, address) = (mapping.image.id(), mapping.image_address(address));
-        // An outer function may reach past the end of a few inner ones.
+        // Symbols can nest, so the one that covers the address may start before a few that do not.
         let nearest = self.functions.range((image, 0)..=(image, address)).rev().take(16);
         nearest.map(|entry| entry.1).find(|it| address - it.start < it.size).cloned()
     }

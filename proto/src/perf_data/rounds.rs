@@ -1,22 +1,23 @@
-//! Putting perf's records in the order of their times.
+//! Sorts the records of a perf file by time, as perf's `ordered_events` does.
 //!
-//! perf copies one CPU's ring after another, and marks the end of each such round. No record is
-//! older than the newest of the round before the last, so only two rounds have to wait.
+//! perf copies each CPU's ring buffer in turn, and writes FINISHED_ROUND after each pass. No record
+//! is older than the newest one of two rounds earlier, so only two rounds need to be buffered.
 
 use std::collections::VecDeque;
 
 use super::record_reader::RawRecord;
 
-/// A round that is longer than this is ended, and its records may then come out of order.
+/// A round is ended early at this many bytes. Its records may then come out of order.
 const MAX_ROUND_SIZE: usize = 256 << 20;
 
 #[derive(Default)]
 pub struct Rounds {
     waiting: VecDeque<(u64, RawRecord)>,
-    /// How many of those, from the front, are in their final order.
+    /// How many records at the front of `waiting` are in their final order.
     ready: usize,
-    /// The latest time in the round before this one, and in this one.
+    /// The latest time in the previous round, and in the current one.
     newest: (u64, u64),
+    /// The memory that the current round takes, in bytes.
     size: usize,
 }
 
@@ -41,7 +42,7 @@ impl Rounds {
         (self.newest, self.size) = ((self.newest.1, 0), 0);
     }
 
-    /// No more will come.
+    /// Releases all remaining records, at the end of the file.
     pub fn end(&mut self) {
         self.end_round();
         self.ready = self.waiting.len();

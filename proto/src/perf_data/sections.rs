@@ -1,4 +1,5 @@
-//! Reading all of a file but its records, whoever wrote it.
+//! Reads everything in a perf.data file but its records: the header, the attributes and the feature
+//! sections. It handles all dialects.
 
 use std::io::{self, Read, Seek, SeekFrom};
 
@@ -11,22 +12,24 @@ use crate::record::{Cursor, Words};
 use crate::{Header, ReadError};
 
 const BIG_ENDIAN_MAGIC: &[u8; 8] = b"2ELIFREP";
-/// What `perf record -o -` writes has only the magic and this size before its records.
+/// In pipe mode (`perf record -o -`), the header has only the magic and this size.
 const PIPE_HEADER_SIZE: u64 = 16;
 /// perf can record every tracepoint at once, and there are a few thousand.
 const MAX_EVENTS: usize = 10_000;
 
-/// The programs that write perf.data.
+/// The program that wrote a perf.data file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub enum Dialect {
+    /// ringtap, whose stacks are already unwound and symbolized.
     Ringtap,
+    /// Linux's `perf record`.
     Perf,
+    /// Android's `simpleperf record`.
     Simpleperf,
 }
 
 impl Dialect {
-    /// That of the file that starts with these bytes, if it is a perf.data file.
+    /// Detects the dialect from `start`, the first bytes of a file. `None` if it is not perf.data.
     pub fn of(start: &[u8]) -> Option<Self> {
         let Some(file) = FileHeader::decode(start) else {
             return [MAGIC, BIG_ENDIAN_MAGIC]
@@ -46,19 +49,20 @@ impl Dialect {
     }
 }
 
+/// The decoded sections of a file, and the position of its data section.
 pub struct Sections {
     pub dialect: Dialect,
     pub data_section: DataSection,
-    /// There is at least one.
+    /// The events' attributes. There is at least one.
     pub attributes: Vec<Attribute>,
-    /// The index of the attribute that has each id.
+    /// The index in `attributes` for each event id.
     pub ids: HashMap<u64, usize>,
     pub features: Features,
-    /// Whether a feature is missing.
+    /// Whether the file ends before all of its feature sections.
     pub is_truncated: bool,
 }
 
-/// Up to `size` bytes from `offset`: fewer if the file ends first.
+/// Reads `size` bytes at `offset`, or fewer if the file ends first.
 fn read_at(input: &mut (impl Read + Seek), offset: u64, size: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if offset < input.seek(SeekFrom::End(0))? {
@@ -70,7 +74,7 @@ fn read_at(input: &mut (impl Read + Seek), offset: u64, size: u64) -> io::Result
 
 impl Sections {
     pub fn read(input: &mut (impl Read + Seek)) -> Result<Self, ReadError> {
-        /// Enough for the header and, in our own files, the first attribute.
+        /// Enough bytes for the header and, in ringtap's files, the first attribute.
         const START_SIZE: u64 = 128 << 10;
         let start = read_at(input, 0, START_SIZE)?;
         let invalid = |text: &str| Err(ReadError::Invalid(text.to_owned()));
@@ -84,10 +88,15 @@ impl Sections {
                 "a big-endian machine wrote it, and such files cannot be read; convert the output of `perf script`",
             );
         }
-        let (attributes, ids, features) = Default::default();
         let data_section = DataSection { offset: PIPE_HEADER_SIZE, size: None };
-        let mut sections =
-            Self { dialect, data_section, attributes, ids, features, is_truncated: false };
+        let mut sections = Self {
+            dialect,
+            data_section,
+            attributes: Default::default(),
+            ids: Default::default(),
+            features: Default::default(),
+            is_truncated: false,
+        };
         if Cursor(&start[MAGIC.len()..]).u64() == Some(PIPE_HEADER_SIZE) {
             sections.read_piped(input)?;
         } else if (start.len() as u64) < HEADER_SIZE {
@@ -120,7 +129,7 @@ impl Sections {
         Ok(())
     }
 
-    /// In a pipe, attributes and features are records that come before all of the kernel's.
+    /// In pipe mode, the attributes and features are records that come before all of the kernel's.
     fn read_piped(&mut self, input: &mut (impl Read + Seek)) -> Result<(), ReadError> {
         let mut records = RecordReader::new(input, self.data_section)?;
         while let Some(record) = records.next()?.filter(|it| it.kind() >= user_kind::START) {
@@ -150,7 +159,8 @@ impl Sections {
         if (table.len() as u64) < file.attrs_size {
             return Err(ReadError::TooShort);
         }
-        // Sections do not overlap, so together they are no larger than the file.
+        // Sections do not overlap, so the file's size limits how much is read for all of them
+        // together.
         let mut room = input.seek(SeekFrom::End(0))?;
         let mut section = |place: &mut Cursor<'_>| -> io::Result<(Vec<u8>, bool)> {
             let (Some(offset), Some(size)) = (place.u64(), place.u64()) else {
@@ -166,7 +176,7 @@ impl Sections {
             self.add_event(attribute, &section(&mut Cursor(ids))?.0, file.attrs_offset)?;
         }
 
-        // The size is filled in last, and the features follow the records.
+        // A recorder fills in the data size and appends the features only when it finishes.
         let is_unfinished = match self.dialect {
             Dialect::Ringtap => file.features.is_empty(),
             Dialect::Perf => file.data_size == 0,

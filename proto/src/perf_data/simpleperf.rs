@@ -1,4 +1,4 @@
-//! What simpleperf adds to perf.data: names, stored files, and the results of its unwinding.
+//! What simpleperf adds to perf.data: symbols, embedded files, and the results of its unwinding.
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -9,28 +9,33 @@ use super::file_feature::{self, ElfFile, FileFeature, KernelModule, Symbol};
 use crate::record::{Cursor, Layout, UserState, field, source};
 use crate::{EventType, Function, Header, ImageKind};
 
+// Feature numbers: simpleperf's `FEAT_*`.
 const FILE: u8 = 128;
 const DEBUG_UNWIND: u8 = 130;
 const DEBUG_UNWIND_FILE: u8 = 131;
 
-/// What the file says about one image. perf gives only its build id.
+/// What a perf.data file says about one DSO. simpleperf lists its symbols; perf gives only its
+/// build id.
 #[derive(Default)]
 pub struct Listing {
-    /// `None` if no function was looked up in it.
+    /// The kind of image, or `None` if the file has no symbol list for it.
     pub kind: Option<ImageKind>,
-    /// Empty if it is not known.
+    /// The build id. Empty if it is not known.
     pub build_id: Vec<u8>,
-    /// The functions that were sampled, in order, and not yet demangled.
+    /// The sampled functions, sorted by address. Their names are not yet demangled.
     pub functions: Vec<Function>,
-    /// The image itself, if it was stored for unwinding.
+    /// The content of the DSO, if simpleperf embedded it for unwinding later.
     pub content: Option<Bytes>,
+    /// The lowest executable address in the image: simpleperf's `min_vaddr`.
     first_address: u64,
-    /// Where that is in the file. Old versions take it to be where each mapping starts.
+    /// The file offset of that address. Old versions give none, and assume that each mapping starts
+    /// there.
     first_offset: Option<u64>,
 }
 
 impl Listing {
-    /// What the image calls the start of a mapping from `file_offset`.
+    /// The image's virtual address for the start of a mapping at `file_offset`. See
+    /// [`Mapping::image_start`](crate::Mapping::image_start).
     pub fn image_start(&self, file_offset: u64) -> u64 {
         match self.kind {
             None | Some(ImageKind::Dex) => file_offset,
@@ -62,7 +67,11 @@ impl Listing {
     }
 }
 
-/// After two times come the error, three addresses, the registers' ABI and mask, and the state.
+/// Decodes an UNWINDING_RESULT record into whether unwinding failed, and the registers and stack if
+/// they were kept.
+///
+/// The payload is: two times, the error code, three addresses, the registers' ABI and mask, the
+/// registers, and the stack.
 pub fn unwinding_result(mut payload: Cursor<'_>) -> Option<(bool, Option<UserState<'_>>)> {
     let has_failed = payload.words(6)?.get(2)? != 0;
     let mut state = || {
@@ -76,7 +85,7 @@ pub fn unwinding_result(mut payload: Cursor<'_>) -> Option<(bool, Option<UserSta
     Some((has_failed, state()))
 }
 
-/// Adds the time of day, and the names of the events.
+/// Sets the header's start time and event names from the META_INFO section.
 pub fn describe(features: &Features, header: &mut Header) {
     let meta: HashMap<_, _> = features.meta_info().collect();
     let value = |key: &str| meta.get(key).map_or("", String::as_str);
@@ -110,6 +119,7 @@ struct StoredFile {
     size: u64,
 }
 
+/// Gathers what the feature sections say about each DSO, by path.
 pub fn listings(features: &Features) -> HashMap<String, Listing> {
     let mut listings = HashMap::<String, Listing>::default();
     for (path, build_id) in features.build_ids() {
@@ -128,7 +138,7 @@ pub fn listings(features: &Features) -> HashMap<String, Listing> {
     listings
 }
 
-/// An entry of the feature that came before FILE2. Its last field was added over time.
+/// Decodes an entry of the FILE section, which preceded FILE2. Older versions lack its last field.
 fn old_file(mut fields: Cursor<'_>) -> Option<FileFeature> {
     let (path, kind, min_vaddr) = (fields.text()?, fields.u32()?, fields.u64()?);
     let symbols = (0..fields.u32()?)

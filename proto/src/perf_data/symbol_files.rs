@@ -1,4 +1,5 @@
-//! Small files with only the sampled functions, for readers that take no names from perf.data.
+//! Generates small symbol files that hold only the sampled functions, for tools that do not read
+//! symbols from perf.data: ELF files without code, perf maps and a kallsyms file.
 
 use std::fmt::Write;
 
@@ -9,12 +10,12 @@ use super::file_feature::Symbol;
 use crate::text::one_line;
 use crate::{Event, Frame, Image, ImageKind};
 
-/// Collects the functions of a stream.
+/// Collects the functions in a stream of events, and makes symbol files of them.
 #[derive(Default)]
 pub struct SymbolFiles(DsoTable);
 
 impl SymbolFiles {
-    /// Notes the functions in `event`.
+    /// Adds the functions that `event` refers to.
     pub fn add(&mut self, event: &Event) {
         let mut add = |frame: &Frame| self.0.add(frame);
         match event {
@@ -24,8 +25,10 @@ impl SymbolFiles {
         }
     }
 
-    /// Each file's content, and the paths at which readers seek it. A path comes from the profile,
-    /// so it may lead anywhere. If it is given twice, the first counts.
+    /// Returns each symbol file: the paths at which tools look for it, and its content.
+    ///
+    /// The paths come from the profile, so the caller must not trust them to stay inside a
+    /// directory. If two files have the same path, the first should win.
     pub fn files(&self) -> Vec<(Vec<String>, Vec<u8>)> {
         let (mut files, mut kernel) = (Vec::new(), Vec::new());
         for file in &self.0.files {
@@ -103,7 +106,8 @@ fn elf(file: &Dso, symbols: &[Symbol]) -> Vec<u8> {
     let table_offset = HEADERS_SIZE + note.len() as u64;
     let strings_offset = table_offset + table.len() as u64;
 
-    // Fields of 16 and 32 bits are packed into words, the first lowest.
+    // The ELF headers are built as 64-bit words. Smaller fields are packed in, the first one
+    // lowest.
     let identity = [0x0001_0102_464c_457f, 0, 3 | 183 << 16 | 1 << 32];
     let places = [0, 64, 64 + 2 * 56, 64 << 32 | 56 << 48, 2 | 64 << 16 | 5 << 32 | 3 << 48];
     let segments = [

@@ -1,3 +1,5 @@
+//! Writes perf.data files.
+
 use std::io::{self, Seek, Write};
 
 use foldhash::{HashMap, HashSet};
@@ -11,15 +13,16 @@ use crate::record::kind;
 use crate::{Change, Event, Header, ImageKind, Sample, Shared, Thread, Writer};
 
 const BUFFER_SIZE: usize = 128 << 10;
-/// Past this many control groups, all are forgotten, and get new ids if they are seen again.
+/// The cgroup table is cleared at this size. A cgroup that is seen again then gets a new id.
 const MAX_CGROUPS: usize = 10_000;
 const MAX_DESCRIBED_STACKS: usize = 28_000;
 
-/// Writes a perf.data file. Only the names of sampled functions stay in memory until the end.
+/// Writes a perf.data file. Records are streamed out, and only the sampled functions stay in memory
+/// until the end.
 pub struct PerfDataWriter<W> {
     out: W,
     journal: Option<W>,
-    /// How many of the files in `names` the journal has.
+    /// How many entries of `dsos` have their build ids in the journal.
     journaled_files: usize,
     header: Header,
     records: RecordEncoder,
@@ -27,14 +30,15 @@ pub struct PerfDataWriter<W> {
     dsos: DsoTable,
     processes: HashMap<u32, WrittenProcess>,
     kernel: Mappings,
-    /// By pid and id: the stacks whose names and mappings the file has, until any mapping changes.
+    /// The stacks whose symbols and mappings have already been written, by pid and stack id. It is
+    /// cleared whenever a mapping changes.
     described_stacks: HashSet<(u32, u64)>,
     cgroups: HashMap<String, u64>,
     last_cgroup: u64,
 }
 
-/// What the records so far say about one process. Readers differ in what a child inherits, so
-/// each process is described in full.
+/// The threads and mappings that the records so far have given to one process. Readers disagree on
+/// what a child inherits, so each process gets all of its own records.
 #[derive(Default)]
 struct WrittenProcess {
     threads: HashMap<u32, Shared<Thread>>,
@@ -42,8 +46,10 @@ struct WrittenProcess {
 }
 
 impl<W: Write + Seek> PerfDataWriter<W> {
-    /// Starts a file at the beginning of `out`. With a `journal`, which is only ever appended to,
-    /// the file can be read with all its names even if it is never finished.
+    /// Starts a file at the beginning of `out`.
+    ///
+    /// If a `journal` is given, the feature sections are appended to it as they grow. With it, the
+    /// file can be read with all its symbols even if it is never finished.
     pub fn new(mut out: W, mut journal: Option<W>, header: &Header) -> io::Result<Self> {
         if let Some(journal) = &mut journal {
             journal.write_all(&Features::of_header(header, true).journal_entries())?;
@@ -71,7 +77,7 @@ impl<W: Write + Seek> PerfDataWriter<W> {
     fn describe_thread(&mut self, thread: &Shared<Thread>, time: u64, exec: bool) {
         let process = self.processes.entry(thread.process.pid).or_default();
         if process.threads.is_empty() && !thread.is_leader() {
-            // A process has no name but its leader's.
+            // Readers take a process's name from its main thread, so that needs a COMM record too.
             let process = thread.process.clone();
             let leader = Thread { tid: process.pid, name: process.name.clone(), process };
             self.records.comm(&leader, time, false);
@@ -121,7 +127,8 @@ impl<W: Write + Seek> PerfDataWriter<W> {
         let Sample { thread, stack, time, .. } = sample;
         self.describe_thread(thread, *time, false);
         let key = (thread.process.pid, stack.id());
-        // An interval off the CPU may have begun before its mappings' records.
+        // An off-CPU interval may start earlier than the MMAP records that were written for its
+        // stack.
         if sample.off_cpu.is_some() || !self.described_stacks.contains(&key) {
             if self.describe_stack(sample) || self.described_stacks.len() >= MAX_DESCRIBED_STACKS {
                 self.described_stacks = HashSet::default();
@@ -132,7 +139,8 @@ impl<W: Write + Seek> PerfDataWriter<W> {
         self.records.sample(sample, cgroup);
     }
 
-    /// Returns whether that took a new mapping.
+    /// Writes the mappings that the sample's stack needs, and collects its functions. Returns
+    /// whether a mapping was written.
     fn describe_stack(&mut self, Sample { thread, stack, time, .. }: &Sample) -> bool {
         let mut has_mapped = false;
         let user = &mut self.processes.entry(thread.process.pid).or_default().mappings;
@@ -141,7 +149,7 @@ impl<W: Write + Seek> PerfDataWriter<W> {
             let Some(mapping) = &frame.mapping else { continue };
             if std::mem::replace(&mut previous, mapping.id()) != mapping.id() {
                 let is_new = match mapping.image.kind {
-                    // A second mapping of the kernel stops Perfetto.
+                    // Perfetto stops at a second mapping of the kernel.
                     ImageKind::Kernel => {
                         !self.kernel.has_equal(mapping) && self.kernel.insert(mapping, 0)
                     }
@@ -194,7 +202,7 @@ impl<W: Write + Seek> Writer for PerfDataWriter<W> {
         if self.records.bytes.len() < BUFFER_SIZE { Ok(()) } else { self.flush() }
     }
 
-    /// The names go first, so that no sample on the disk lacks them.
+    /// Writes the journal before the records, so that no sample on disk lacks its symbols.
     fn flush(&mut self) -> io::Result<()> {
         self.write_journal()?;
         self.write_records()?;

@@ -1,4 +1,5 @@
-//! The zstd stream that compressed records hold. Its frames and blocks end anywhere in them.
+//! Decompresses the zstd stream in perf's COMPRESSED records. A zstd frame or block can be split
+//! across records at any byte.
 
 use bytes::{Buf, BytesMut};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
@@ -6,9 +7,9 @@ use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 const MAX_FRAME_HEADER_SIZE: usize = 18;
 const BLOCK_HEADER_SIZE: usize = 3;
 const CHECKSUM_SIZE: usize = 4;
-/// Mostly empty copies of 64 KB of stack shrink about 2,000 times.
+/// The limit for the compression ratio. Mostly empty 64 KB stack copies reach about 2,000.
 const MAX_RATIO: u64 = 20_000;
-/// The ratio is not judged on fewer compressed bytes than this.
+/// The ratio is computed as if there were at least this many compressed bytes.
 const MIN_SIZE_FOR_RATIO: u64 = 4096;
 
 const DAMAGED: &str = "its zstd stream cannot be decompressed";
@@ -16,28 +17,29 @@ const DAMAGED: &str = "its zstd stream cannot be decompressed";
 #[derive(Default)]
 pub struct Decompressor {
     decoder: FrameDecoder,
-    compressed_bytes: BytesMut,
-    /// The one that is being decoded.
+    input: BytesMut,
+    /// The zstd frame that is being decoded.
     frame: Option<Frame>,
     compressed_size: u64,
-    /// How many bytes have been given out, in all.
+    /// The total number of bytes that have been returned.
     pub decompressed_size: u64,
 }
 
 struct Frame {
-    /// The decoder holds back this much until the frame ends.
+    /// The window size in bytes. The decoder holds back this much output until the frame ends.
     window: u64,
     has_checksum: bool,
     has_filled_window: bool,
 }
 
 impl Decompressor {
-    pub fn push(&mut self, compressed_bytes: &[u8]) {
-        self.compressed_bytes.extend_from_slice(compressed_bytes);
-        self.compressed_size += compressed_bytes.len() as u64;
+    pub fn push(&mut self, input: &[u8]) {
+        self.input.extend_from_slice(input);
+        self.compressed_size += input.len() as u64;
     }
 
-    /// Where the blocks that have been decoded end in the unpacked stream, if that is known.
+    /// The position in the decompressed stream at which the blocks decoded so far end, if it is
+    /// known.
     pub fn position(&self) -> Option<u64> {
         match &self.frame {
             None => Some(self.decompressed_size),
@@ -45,21 +47,22 @@ impl Decompressor {
         }
     }
 
-    /// Decodes the next header or block, if all of it has been pushed. It may give no bytes.
+    /// Decodes the next frame header or block. Returns `None` if that has not been pushed
+    /// completely. The returned bytes may be empty.
     pub fn decompress(&mut self) -> Result<Option<Vec<u8>>, &'static str> {
         let Some(frame) = &mut self.frame else { return self.start_frame() };
-        let Some(&[low, middle, high]) = self.compressed_bytes.first_chunk() else {
+        let Some(&[low, middle, high]) = self.input.first_chunk() else {
             return Ok(None);
         };
         let header = u32::from_le_bytes([low, middle, high, 0]) as usize;
         let (is_last, is_run) = (header & 1 == 1, header >> 1 & 3 == 1);
         let checksum = if is_last && frame.has_checksum { CHECKSUM_SIZE } else { 0 };
         let size = BLOCK_HEADER_SIZE + if is_run { 1 } else { header >> 3 } + checksum;
-        let Some(block) = self.compressed_bytes.get(..size) else { return Ok(None) };
+        let Some(block) = self.input.get(..size) else { return Ok(None) };
         self.decoder
             .decode_blocks(block, BlockDecodingStrategy::UptoBlocks(1))
             .map_err(|_| DAMAGED)?;
-        self.compressed_bytes.advance(size);
+        self.input.advance(size);
         let bytes = self.decoder.collect().unwrap_or_default();
         frame.has_filled_window |= !bytes.is_empty();
         self.frame.take_if(|_| is_last);
@@ -71,16 +74,12 @@ impl Decompressor {
     }
 
     fn start_frame(&mut self) -> Result<Option<Vec<u8>>, &'static str> {
-        let mut rest = &self.compressed_bytes[..];
+        let mut rest = &self.input[..];
         let &[_, _, _, _, flags, window, ..] = rest else { return Ok(None) };
         if self.decoder.reset(&mut rest).is_err() {
-            return if self.compressed_bytes.len() < MAX_FRAME_HEADER_SIZE {
-                Ok(None)
-            } else {
-                Err(DAMAGED)
-            };
+            return if self.input.len() < MAX_FRAME_HEADER_SIZE { Ok(None) } else { Err(DAMAGED) };
         }
-        self.compressed_bytes.advance(self.compressed_bytes.len() - rest.len());
+        self.input.advance(self.input.len() - rest.len());
         let is_one_segment = flags & 0x20 != 0;
         let window = (8 + u64::from(window & 7)) << (7 + (window >> 3));
         self.frame = Some(Frame {
@@ -91,13 +90,13 @@ impl Decompressor {
         Ok(Some(Vec::new()))
     }
 
-    /// perf never ends its frame, so this adds an empty last block. Returns whether part of a
-    /// block was left over.
+    /// Ends the input. perf never ends its frame, so this appends an empty last block, which makes
+    /// the decoder release its window. Returns whether an incomplete block was left over.
     pub fn end(&mut self) -> bool {
-        let is_cut = !std::mem::take(&mut self.compressed_bytes).is_empty();
+        let is_cut = !std::mem::take(&mut self.input).is_empty();
         if let Some(frame) = &self.frame {
-            self.compressed_bytes.extend_from_slice(&[1, 0, 0]);
-            self.compressed_bytes
+            self.input.extend_from_slice(&[1, 0, 0]);
+            self.input
                 .resize(BLOCK_HEADER_SIZE + usize::from(frame.has_checksum) * CHECKSUM_SIZE, 0);
         }
         is_cut

@@ -1,5 +1,5 @@
-//! Copying packets, with all that we do not understand in them. Each function returns whether the
-//! trace was cut short.
+//! Copies the packets of a trace without re-encoding them, which keeps the fields that ringtap does
+//! not know.
 
 use std::io::{BufRead, Write};
 
@@ -10,7 +10,7 @@ use super::packets::{PACKET_FIELD, PacketReader, PacketWriter, RawPackets};
 use super::translate;
 use crate::ReadError;
 
-/// Copies every whole packet.
+/// Copies every complete packet of a trace. Returns whether the input was cut short.
 pub fn copy_trace(input: impl BufRead, mut out: impl Write) -> Result<bool, ReadError> {
     let (mut raw_packets, mut framed) = (RawPackets::new(input), Vec::new());
     while let Some(packet) = raw_packets.next()? {
@@ -22,11 +22,13 @@ pub fn copy_trace(input: impl BufRead, mut out: impl Write) -> Result<bool, Read
     Ok(raw_packets.is_truncated)
 }
 
-/// Leaves out what a [`PerfettoReader`](super::PerfettoReader) gives, so that it can be written anew.
+/// Copies a trace without the packets that a [`PerfettoReader`](super::PerfettoReader) turns into
+/// events, so that those can be written again. Returns whether the input was cut short.
 pub fn copy_all_but_samples(input: impl BufRead, out: impl Write) -> Result<bool, ReadError> {
     let (mut packets, mut out, mut sampling) =
         (PacketReader::new(input), PacketWriter::new(out), HashSet::default());
-    // A heap profile's symbols, say, must stay with it.
+    // Symbols must be kept if other data, such as a heap profile, has frames that they may belong
+    // to.
     let mut has_other_frames = false;
     while let Some((packet, bytes)) = packets.next_with_bytes()? {
         let sequence = packet.trusted_packet_sequence_id;

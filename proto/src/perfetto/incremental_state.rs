@@ -1,4 +1,4 @@
-//! What the interning ids of one packet sequence stand for, as it is read.
+//! Resolves the interned data of one packet sequence, as a trace is read.
 
 use foldhash::HashMap;
 
@@ -8,18 +8,22 @@ use super::translate::{KERNEL_PATH, UNKNOWN_PATH, text};
 use crate::synthetic::next_kernel_offset;
 use crate::{Frame, Function, Image, ImageKind, Line, Mapping, Shared, Stack, Verdict};
 
+/// The start of the synthetic addresses that kernel functions get when the trace has none.
 const SYNTHETIC_KERNEL_START: u64 = 0xffff_8000_0000_0000;
 
-/// What all sequences of a trace share: its images, by path and build id, and the kernel.
+/// The state that all sequences of a trace share.
 #[derive(Default)]
 pub struct TraceImages {
+    /// The images, by path and build id.
     images: HashMap<(String, Vec<u8>), Shared<Image>>,
+    /// The single mapping of each kernel image, by image id.
     kernel: HashMap<u64, Shared<Mapping>>,
-    /// traced_perf keeps the kernel's addresses secret, so each of its functions is given one.
+    /// The synthetic address of each kernel function, by name. traced_perf hides the real ones.
     kernel_addresses: HashMap<Vec<u8>, u64>,
     pub symbols: ModuleSymbolTable,
 }
 
+/// A sequence's interned data, by interning id (`iid`). Perfetto calls it the incremental state.
 #[derive(Default)]
 pub struct IncrementalState {
     function_names: HashMap<u64, Vec<u8>>,
@@ -27,7 +31,7 @@ pub struct IncrementalState {
     paths: HashMap<u64, Vec<u8>>,
     source_paths: HashMap<u64, Vec<u8>>,
     mappings: HashMap<u64, Shared<Mapping>>,
-    /// For each mapping with [`ModuleSymbolTable`], its module there.
+    /// For each mapping that has `ModuleSymbols`, its module's index in the [`ModuleSymbolTable`].
     modules: HashMap<u64, usize>,
     frames: HashMap<u64, Shared<Frame>>,
     callstacks: HashMap<u64, Vec<u64>>,
@@ -84,7 +88,7 @@ impl IncrementalState {
         let image = image
             .or_insert_with(|| Shared::new(Image { path: path.to_owned(), build_id, kind }))
             .clone();
-        // A library in an APK starts at `start_offset`.
+        // For a library inside an APK, `start_offset` is where the library starts in the APK.
         let (start, end, file_offset) = match entry.end {
             0 if kind == ImageKind::Kernel => {
                 (SYNTHETIC_KERNEL_START, u64::MAX, SYNTHETIC_KERNEL_START)
@@ -106,7 +110,8 @@ impl IncrementalState {
         })
     }
 
-    /// A trace has no bounds of functions, so each frame gets a function of one byte.
+    /// Builds a frame. A trace does not give the bounds of functions, so each frame gets a function
+    /// that is one byte long.
     fn frame(&self, entry: &schema::Frame, trace: &mut TraceImages) -> Frame {
         let (mapping, mut start) = (self.mappings.get(&entry.mapping_id).cloned(), entry.rel_pc);
         let name = self.function_names.get(&entry.function_name_id).filter(|name| !name.is_empty());
@@ -114,7 +119,8 @@ impl IncrementalState {
             let known = trace.kernel_addresses.entry(name.cloned().unwrap_or_default());
             start = *known.or_insert_with(|| SYNTHETIC_KERNEL_START + next_kernel_offset());
         }
-        // Generated code may have another function at the address by the time that names come.
+        // By the time that symbols are written, another JIT function may be at the same address. So
+        // they are used only if they agree with the frame's own name.
         let is_generated = mapping.as_ref().is_some_and(|it| it.image.kind == ImageKind::Generated);
         let late = self.modules.get(&entry.mapping_id);
         let late =
@@ -145,7 +151,7 @@ impl IncrementalState {
         Frame { lines, ..frame }
     }
 
-    /// `None` if the stack or one of its frames was never defined.
+    /// The stack with this interning id, or `None` if it or one of its frames was never interned.
     pub fn stack(&mut self, iid: u64, verdict: Verdict) -> Option<Shared<Stack>> {
         if let Some(stack) = self.stacks.get(&(iid, verdict)) {
             return Some(stack.clone());
@@ -153,12 +159,14 @@ impl IncrementalState {
         let frames =
             self.callstacks.get(&iid)?.iter().rev().map(|iid| self.frames.get(iid).cloned());
         let mut frames = frames.collect::<Option<Vec<_>>>()?;
-        // traced_perf also gives the error as a frame.
+        // traced_perf adds a root frame that names the unwinding error. The verdict already says
+        // that.
         frames.pop_if(|root| {
             verdict.is_cut() && root.mapping.is_none() && root.name().starts_with("ERROR ")
         });
         let frames = Some(frames.into_boxed_slice()).filter(|frames| !frames.is_empty())?;
-        // A 32-bit kernel's addresses do not tell it from a program.
+        // On a 32-bit kernel, the top address bit does not mark kernel frames, so the mapping
+        // counts too.
         let is_kernel = |frame: &&Shared<Frame>| {
             frame.address >> 63 == 1
                 || frame.mapping.as_ref().is_some_and(|it| it.image.kind == ImageKind::Kernel)

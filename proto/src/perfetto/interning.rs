@@ -1,4 +1,4 @@
-//! Giving stacks, frames, mappings and strings their ids within one packet sequence.
+//! Interns stacks, frames, mappings and strings for one packet sequence, as a trace is written.
 
 use foldhash::{HashMap, HashSet};
 
@@ -7,7 +7,8 @@ use super::schema::{self, InternedData, InternedString};
 use super::translate::{KERNEL_PATH, UNKNOWN_PATH};
 use crate::{Frame, Image, ImageKind, Mapping, Shared, Stack};
 
-/// The ids given since the sequence's state was last cleared. They start at 1.
+/// The interning ids given out since the sequence's incremental state was last cleared. They start
+/// at 1.
 #[derive(Default)]
 pub struct Interner {
     stacks: HashMap<u64, u64>,
@@ -16,10 +17,10 @@ pub struct Interner {
     function_names: Strings,
     build_ids: Strings,
     paths: Strings,
-    /// Generated frames that were defined without a name, by their image's id and their address.
+    /// The JIT frames that were written without a name, by image id and address.
     unnamed: HashSet<(u64, u64)>,
     pub lines: PendingSymbols,
-    /// Definitions that are not yet in the trace.
+    /// The interned data that is not yet in the trace.
     new: InternedData,
 }
 
@@ -49,12 +50,13 @@ fn generated_image(mapping: &Shared<Mapping>) -> Option<u64> {
 }
 
 impl Interner {
-    /// How many stacks and frames are remembered.
+    /// The number of stacks and frames that are interned.
     pub fn size(&self) -> usize {
         self.stacks.len() + self.frames.len()
     }
 
-    /// Forgets all ids. Names can still come for the frames, within a limit.
+    /// Forgets all ids. The set of unnamed JIT frames is kept, up to a limit, since their names may
+    /// still come.
     pub fn clear(&mut self) {
         const MAX_UNNAMED: usize = 500_000;
         let unnamed = std::mem::take(&mut self.unnamed);
@@ -64,13 +66,14 @@ impl Interner {
         }
     }
 
-    /// Whether the trace has `frame` without its name. That is answered only once.
+    /// Whether `frame` was written without a name. It is then removed from that set.
     pub fn take_unnamed(&mut self, frame: &Frame) -> bool {
         let image = frame.mapping.as_ref().and_then(generated_image);
         image.is_some_and(|image| self.unnamed.remove(&(image, frame.address)))
     }
 
-    /// The stack's id, and the definitions that must come with its first use.
+    /// Interns a stack. Returns its id and, if it is new, the interned data to write with the
+    /// sample.
     pub fn stack(&mut self, stack: &Shared<Stack>) -> (u64, Option<Box<InternedData>>) {
         if let Some(&iid) = self.stacks.get(&stack.id()) {
             return (iid, None);

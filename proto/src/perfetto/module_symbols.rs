@@ -1,7 +1,7 @@
 //! Source lines and inlined functions, which a trace holds in `ModuleSymbols` packets.
 //!
-//! Perfetto gives such a packet to the frames that it has met so far with the same path, build id
-//! and address, and it then shows the packet's names in place of theirs.
+//! Perfetto applies such a packet to the frames that it has already read with the same path, build
+//! id and address. It then shows the packet's function names instead of theirs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,17 +12,18 @@ use super::schema::{self, AddressSymbols, ModuleSymbols};
 use super::translate::{KERNEL_PATH, UNKNOWN_PATH, text};
 use crate::{Frame, Image, Line, Shared};
 
-/// Starts a build id that we have made up. Without one, the lines of one profile would go to the
-/// frames of any other in the same trace that has the same path.
+/// The prefix of a synthetic build id, for images that have none. Without a build id, one profile's
+/// lines would also be applied to any other profile in the trace that has the same path.
 const SYNTHETIC_PREFIX: &[u8] = b"ringtap\0";
 /// Keeps a packet well under the size of a chunk, for names of any usual length.
 const LINES_PER_PACKET: usize = 200;
 
-/// Frames that are in the trace, and whose lines are not yet.
+/// The frames that have been written to the trace, and whose source lines have not.
 #[derive(Default)]
 pub struct PendingSymbols {
-    /// By their image's id, and their address in it. `None` where two frames disagree.
+    /// The frames, by image id and address in the image. `None` where two frames disagree.
     images: BTreeMap<u64, BTreeMap<u64, Option<Shared<Frame>>>>,
+    /// A random number that makes the synthetic build ids differ between profiles.
     salt: Option<u64>,
 }
 
@@ -31,7 +32,8 @@ fn image(frame: &Frame) -> Option<&Shared<Image>> {
 }
 
 impl PendingSymbols {
-    /// `address` is the frame's `rel_pc`. Gives a build id if its mapping needs one.
+    /// Queues the frame's lines, if it has any. `address` is its `rel_pc`. Returns a synthetic
+    /// build id if its mapping needs one.
     #[inline]
     pub fn add(&mut self, frame: &Shared<Frame>, address: u64) -> Option<Vec<u8>> {
         if frame.lines.is_empty() {
@@ -50,7 +52,8 @@ impl PendingSymbols {
         is_needed.then(|| [SYNTHETIC_PREFIX, &id.to_le_bytes()].concat())
     }
 
-    /// The packets, which must be later than every sample so far.
+    /// Takes the queued lines as packets. Their timestamp must not be before any sample written so
+    /// far.
     pub fn take(&mut self) -> Vec<ModuleSymbols> {
         let mut modules = Vec::new();
         for frames in std::mem::take(&mut self.images).into_values() {
@@ -88,7 +91,7 @@ impl PendingSymbols {
     }
 }
 
-/// The path that Perfetto makes of the parts of a mapping's.
+/// Joins path components as Perfetto joins a mapping's `path_string_ids`.
 fn joined<'a>(parts: impl Iterator<Item = &'a str>) -> String {
     parts.filter(|part| !part.is_empty()).flat_map(|part| ["/", part]).collect()
 }
@@ -97,12 +100,13 @@ pub fn is_synthetic(build_id: &[u8]) -> bool {
     build_id.starts_with(SYNTHETIC_PREFIX)
 }
 
-/// The lines of a trace that is being read. They come after their frames.
+/// The `ModuleSymbols` of a trace that is being read. They come after the frames that they
+/// describe, so the first pass collects them.
 #[derive(Default)]
 pub struct ModuleSymbolTable {
     /// The indices of the modules, by path and build id.
     modules: HashMap<(String, Vec<u8>), usize>,
-    /// By module and address.
+    /// The source lines, by module index and address.
     lines: HashMap<(usize, u64), Box<[Line]>>,
     texts: HashMap<Vec<u8>, Arc<str>>,
 }
@@ -112,7 +116,7 @@ impl ModuleSymbolTable {
         let (key, next) = ((joined(module.path.split('/')), module.build_id), self.modules.len());
         let index = *self.modules.entry(key).or_insert(next);
         for AddressSymbols { address, lines } in module.address_symbols {
-            // llvm-symbolizer's way to say that it does not know.
+            // llvm-symbolizer prints `??` for a name that it does not know.
             let lines =
                 lines.into_iter().filter(|it| !matches!(&it.function_name[..], b"" | b"??"));
             let lines: Box<[_]> = lines

@@ -1,4 +1,4 @@
-//! Framing packets, and compressing them in chunks.
+//! Splits a trace into packets and joins packets into a trace, with compression in chunks.
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead, Read, Write};
@@ -13,22 +13,24 @@ use ruzstd::decoding::StreamingDecoder;
 use super::schema::TracePacket;
 use crate::ReadError;
 
-/// The number of `Trace.packet`.
+/// The field number of `Trace.packet`.
 pub const PACKET_FIELD: u32 = 1;
-/// Perfetto's tools want compressed packets under 512 KB.
+/// How many bytes of packets are compressed together. Perfetto's tools need compressed packets to
+/// be under 512 KB.
 const CHUNK_SIZE: usize = 256 << 10;
 
-/// The field's key, which starts every packet.
+/// The protobuf key of `Trace.packet`, which is the first byte of every packet.
 const PACKET_KEY: u8 = 0x0a;
 /// No packet that is read may be larger, before or after decompression.
 const MAX_PACKET_SIZE: u64 = 256 << 20;
 
-/// Packets on their way to `out`. What has reached it is always a valid trace.
+/// Buffers packets, and writes them in compressed chunks. The output is a valid trace after each
+/// chunk.
 pub struct PacketWriter<W> {
     out: W,
     chunk: Vec<u8>,
     compressor: ZlibEncoder<Vec<u8>>,
-    /// How many bytes have reached `out`.
+    /// The number of bytes written to `out`.
     pub size: u64,
 }
 
@@ -68,7 +70,7 @@ impl<W: Write> PacketWriter<W> {
     }
 }
 
-/// The packets of a trace, undecoded.
+/// Yields the top-level packets of a trace as bytes, without decompressing them.
 pub struct RawPackets<R> {
     input: R,
     offset: u64,
@@ -106,8 +108,8 @@ impl<R: BufRead> RawPackets<R> {
     }
 }
 
-/// Whether a file that starts with these bytes looks like a trace. Text may start with the same
-/// byte, a line feed, so the first packets are decoded.
+/// Whether `start`, the first bytes of a file, looks like a Perfetto trace. A trace starts with the
+/// byte of a line feed, as text may, so the first packets are decoded to make sure.
 pub fn is_trace(start: &[u8]) -> bool {
     let mut raw_packets = RawPackets::new(start);
     let mut packets = std::iter::from_fn(|| raw_packets.next().transpose()).take(2).peekable();
@@ -115,7 +117,7 @@ pub fn is_trace(start: &[u8]) -> bool {
         && packets.all(|packet| packet.is_ok_and(|it| TracePacket::decode(&it[..]).is_ok()))
 }
 
-/// The packets of a trace, decompressed and decoded.
+/// Yields the packets of a trace, decompressed and decoded.
 pub struct PacketReader<R> {
     raw_packets: RawPackets<R>,
     decompressed: RawPackets<VecDeque<u8>>,
@@ -134,7 +136,8 @@ impl<R: BufRead> PacketReader<R> {
         Ok(self.next_with_bytes()?.map(|it| it.0))
     }
 
-    /// The bytes also have the fields that our schema lacks.
+    /// The next packet with its encoded bytes, which include the fields that ringtap's schema
+    /// lacks.
     pub fn next_with_bytes(&mut self) -> Result<Option<(TracePacket, Vec<u8>)>, ReadError> {
         loop {
             let offset = self.raw_packets.offset;

@@ -1,3 +1,5 @@
+//! Reads the CPU samples of a Perfetto trace, whether ringtap or traced_perf wrote it.
+
 use std::collections::VecDeque;
 use std::io::{BufRead, Seek};
 
@@ -13,39 +15,43 @@ use crate::{
     Sample, Shared, Stack, Thread, Verdict,
 };
 
-/// Reads the CPU samples of a Perfetto trace, and passes over all else in it.
+/// Reads the CPU samples of a Perfetto trace, and skips everything else in it.
 pub struct PerfettoReader<R> {
     packets: PacketReader<R>,
     decoder: Decoder,
 }
 
-/// Makes events of packets.
+/// Turns packets into events. It sees the trace twice: in `scan_packet`, then in `decode_packet`.
 #[derive(Default)]
 struct Decoder {
     header: Header,
+    /// `CLOCK_BOOTTIME` minus `CLOCK_MONOTONIC`, in nanoseconds.
     boottime_offset: u64,
-    /// In the order of their times.
+    /// The trace's clock snapshots, in time order.
     snapshots: Vec<Clocks>,
-    /// Only those that hold samples.
+    /// The packet sequences that hold samples, by sequence id.
     sequences: HashMap<u32, Sequence>,
     trace: TraceImages,
     processes: HashMap<u32, Shared<Process>>,
     threads: HashMap<u32, Shared<Thread>>,
-    /// How each thread's latest slice off the CPU stands, by tid.
+    /// The state of each thread's latest off-CPU slice, by tid.
     off_cpu: HashMap<u32, OffCpu>,
-    /// The ids of the threads of another program's trace that have been described.
+    /// For an imported trace: the [`Shared::id`]s of the threads that have had their
+    /// `Event::Thread`.
     introduced: HashSet<u64>,
     skips: Skips,
+    /// The events that are decoded and not yet returned.
     ready: VecDeque<Event>,
 }
 
 #[derive(Default)]
 struct Sequence {
+    /// The index of the sequence's event in the header.
     event: usize,
-    /// Of packets that name none, by Perfetto's number.
+    /// Perfetto's id of the clock for packets that do not name one.
     clock_id: u32,
     state: IncrementalState,
-    /// The latest running total, by CPU.
+    /// The latest `timebase_count`, which is a running total, for each CPU.
     totals: HashMap<u32, u64>,
 }
 
@@ -64,8 +70,8 @@ fn clocks(packet: &TracePacket) -> Option<Clocks> {
 }
 
 impl<R: BufRead + Seek> PerfettoReader<R> {
-    /// Reads the whole trace once, because sampling sessions and names may come anywhere in it.
-    /// If there is none, the header has no events.
+    /// Reads the whole trace once, because sampling sessions and symbols can be anywhere in it. If
+    /// the trace has no sampling session, the header has no events.
     pub fn open(mut input: R) -> Result<Self, ReadError> {
         let (mut first_pass, mut decoder) = (PacketReader::new(&mut input), Decoder::default());
         while let Some(packet) = first_pass.next()? {
@@ -76,20 +82,22 @@ impl<R: BufRead + Seek> PerfettoReader<R> {
         Ok(Self { packets: PacketReader::new(input), decoder })
     }
 
-    /// Says which processes the trace was recorded for. A sample that traced_perf skipped is then
-    /// a loss if, and only if, it is of one of them. Otherwise they are taken to be those that it
-    /// could unwind. Samples with stacks are given either way.
+    /// Sets which processes the trace was recorded for. A sample that traced_perf skipped then
+    /// counts as a loss only if it belongs to one of them. By default, the processes that
+    /// traced_perf could unwind are assumed.
+    ///
+    /// This does not filter the samples that have stacks.
     pub fn count_losses_of(&mut self, is_wanted: impl Fn(&Process) -> bool) {
         let Decoder { skips, processes, .. } = &mut self.decoder;
         skips.want(|pid| processes.get(&pid).is_some_and(|it| is_wanted(it)));
     }
 
-    /// Names the app that was recorded, which traced_perf does not.
+    /// Sets the recorded app's package name in the header. traced_perf does not record it.
     pub fn set_package(&mut self, package: &str) {
         self.decoder.header.set_value(Header::PACKAGE_KEY, package.to_owned());
     }
 
-    /// The skipped samples that count as losses, by process. They are known before the first event.
+    /// The skipped samples that count as losses, for each process. It can be called before reading.
     pub fn skipped(&self) -> Vec<Skipped> {
         let each = self.decoder.skips.losses().map(|(pid, samples)| {
             let unknown = || Shared::new(Process { pid, ..Process::default() });
@@ -101,7 +109,7 @@ impl<R: BufRead + Seek> PerfettoReader<R> {
 }
 
 impl Decoder {
-    /// Takes from a packet what must be known before the first sample.
+    /// The first pass: collects from a packet what must be known before the first sample.
     fn scan_packet(&mut self, packet: TracePacket) {
         self.snapshots.extend(clocks(&packet));
         if let Some(event) = event_type(&packet) {
@@ -129,7 +137,9 @@ impl Decoder {
         self.header.start = self.snapshots.first().copied().unwrap_or_default();
         self.boottime_offset = self.header.start.offset(Clock::Boottime);
         self.snapshots.sort_by_key(|clocks| clocks.boottime);
-        // Ours describes each thread before its samples. In a system trace, the last word is the best.
+        // ringtap's traces describe each thread before its samples, so the second pass starts
+        // afresh. For a system trace, the last description of each thread is the best one, and is
+        // kept.
         if !self.header.is_imported {
             (self.processes, self.threads) = Default::default();
         }
@@ -148,6 +158,7 @@ impl Decoder {
         time.wrapping_sub(self.boottime_offset)
     }
 
+    /// The second pass: adds a packet's events to `ready`.
     fn decode_packet(&mut self, packet: TracePacket) {
         if let Some(clocks) = clocks(&packet) {
             self.boottime_offset = clocks.offset(Clock::Boottime);
@@ -260,7 +271,8 @@ impl Decoder {
         });
         let (total, event) =
             (sample.timebase_count.unwrap_or(0), &self.header.events[sequence.event]);
-        // traced_perf's totals also grow with the samples of processes that it leaves out.
+        // Only ringtap's totals give the period. traced_perf's also grow with the samples of
+        // processes that it leaves out.
         let period = if id >= translate::OWN_SEQUENCES.start {
             total.saturating_sub(sequence.totals.insert(sample.cpu, total).unwrap_or(0))
         } else {

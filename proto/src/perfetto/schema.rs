@@ -177,7 +177,7 @@ pub struct PerfSample {
     pub cpu_mode: u32,
     #[prost(uint64, tag = 4)]
     pub callstack_iid: u64,
-    /// A running total for the CPU.
+    /// The running total of the event on this CPU.
     #[prost(uint64, optional, tag = 6)]
     pub timebase_count: Option<u64>,
     #[prost(uint32, tag = 16)]

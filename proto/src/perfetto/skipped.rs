@@ -1,24 +1,25 @@
-//! Which of the samples that traced_perf skips are losses.
+//! Decides which of the samples that traced_perf skipped count as losses.
 //!
-//! It samples whole CPUs, and notes each sample that it does not unwind. Most of those are of
-//! processes that nobody asked for: they are out of its scope, or Android does not let it read them.
+//! traced_perf samples whole CPUs, and writes a packet for each sample that it does not unwind.
+//! Most belong to processes that nobody asked for, which are out of its scope or which Android does
+//! not let it read.
 
 use std::collections::BTreeMap;
 
 use super::schema::{PROFILER_SKIP_NOT_IN_SCOPE, PROFILER_SKIP_UNWIND_ENQUEUE, PerfSample};
 use crate::{Process, Shared};
 
-/// The samples of one process that traced_perf took, and gave no stack.
+/// The samples of one process that traced_perf took but did not unwind.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Skipped {
     /// The process. It has only its pid if the trace does not describe it.
     pub process: Shared<Process>,
-    /// How many.
+    /// The number of skipped samples.
     pub samples: u64,
 }
 
-/// What became of the samples of each process, by pid.
+/// The counts of unwound and skipped samples for each process, by pid.
 #[derive(Default)]
 pub struct Skips(BTreeMap<u32, Counts>);
 
@@ -26,16 +27,16 @@ pub struct Skips(BTreeMap<u32, Counts>);
 struct Counts {
     unwound: u64,
     out_of_scope: u64,
-    /// The unwinder's queue was full.
+    /// Samples that were skipped because the unwinder's queue was full.
     dropped: u64,
-    /// The process's memory could not be opened.
+    /// Samples that were skipped because the process's memory could not be opened.
     unreadable: u64,
     /// Whether the user asked for the process, if that is known.
     is_wanted: Option<bool>,
 }
 
 impl Counts {
-    /// Whether its samples are losses: those that were out of scope, and the others.
+    /// Whether skipped samples count as losses: first for those out of scope, then for all others.
     fn are_lost(&self) -> (bool, bool) {
         let was_profiled = self.unwound > 0 || self.unreadable == 0;
         (self.is_wanted.unwrap_or(false), self.is_wanted.unwrap_or(was_profiled))

@@ -1,4 +1,4 @@
-//! How the parts of our model are said in Perfetto's terms, in both directions.
+//! Translates between ringtap's event model and Perfetto's messages, in both directions.
 
 use std::ops::Range;
 
@@ -9,17 +9,17 @@ use crate::{Arch, Clock, Cut, EventType, Header, Loss, OffCpu, Process, Rate, Ve
 /// What Perfetto calls the kernel's mapping.
 pub const KERNEL_PATH: &str = "/kernel";
 pub const UNKNOWN_PATH: &str = "[unknown]";
-/// Marks the track events that are ours.
+/// The category of the track events that ringtap writes.
 const CATEGORY: &[u8] = b"ringtap";
 const MARKER_CATEGORY: &[u8] = b"marker";
 const CGROUP_PREFIX: &str = "cgroup=";
-/// Our sequences' ids. They are large and random, so that traces can be joined to each other and to a
-/// system trace, whose own are small.
+/// The range of ringtap's sequence ids. They are large and random, so that its traces can be
+/// concatenated with each other and with a system trace, whose ids are small.
 pub const OWN_SEQUENCES: Range<u32> = 1 << 24..1 << 28;
 const FINGERPRINT_KEY: &str = "android_build_fingerprint";
 const SDK_KEY: &str = "android_sdk_version";
 
-/// Perfetto's `Counter`s, with the kernel's source and number for each.
+/// Values of Perfetto's `Counter` enum, each with its `perf_event_attr` type and config.
 const COUNTERS: [(u32, (u32, u64)); 6] = [
     (1, (source::SOFTWARE, software::CPU_CLOCK)),
     (3, (source::SOFTWARE, software::TASK_CLOCK)),
@@ -110,7 +110,8 @@ pub fn describe_system(system: schema::SystemInfo, header: &mut Header) {
     }
 }
 
-/// What is known of the app. A recording is a trace first, and only then Android Studio's file.
+/// The app's metadata as trace attributes. A recording is written as a trace and converted from
+/// that, so the trace must carry what Android Studio's format needs.
 pub fn attributes(header: &Header) -> Option<schema::TraceAttributes> {
     let attribute = Header::APP_KEYS.into_iter().filter_map(|key| {
         Some(schema::Attribute { key: key.into(), string_value: header.value(key)?.into() })
@@ -127,7 +128,8 @@ pub fn describe_app(attributes: &schema::TraceAttributes, header: &mut Header) {
     }
 }
 
-/// The nearest of Perfetto's `StackUnwindError`s. No two reasons share one.
+/// The closest value of Perfetto's `StackUnwindError`. Each verdict has a different one, so that it
+/// can be read back.
 pub fn unwind_error(verdict: Verdict) -> u32 {
     match verdict {
         Verdict::Whole => 0,
@@ -152,8 +154,9 @@ pub fn verdict(error: u32) -> Verdict {
         .unwrap_or(Verdict::Cut(Cut::UnsupportedRule))
 }
 
-/// The control group goes into the command line. A label would need a track descriptor, and
-/// Perfetto takes a second descriptor of a process, as in a merged trace, for a reuse of its pid.
+/// Encodes a process. Its cgroup is stored as a command-line argument, because a process label
+/// would need a track descriptor. Perfetto takes a second descriptor for a process, as a merged
+/// trace would have, to mean that the pid was reused.
 pub fn process_entry(process: &Process) -> schema::Process {
     let mut cmdline = vec![process.name.clone().into_bytes()];
     if !process.cgroup.is_empty() {
@@ -179,8 +182,9 @@ pub fn off_cpu_name(off_cpu: OffCpu) -> &'static str {
     if off_cpu.preempted { "Preempted" } else { "Sleeping" }
 }
 
-/// The beginning of a slice with this name on a thread's own track, or else the end of one.
-/// The thread is given by its ids, for the same reason as in [`process_entry`].
+/// The event that begins a slice called `name` on a thread's track, or that ends one if `name` is
+/// `None`. It identifies the thread by pid and tid, to avoid a track descriptor: see
+/// [`process_entry`].
 pub fn slice((pid_override, tid_override): (u32, u32), name: Option<&str>) -> TrackEvent {
     TrackEvent {
         r#type: if name.is_some() { schema::TYPE_SLICE_BEGIN } else { schema::TYPE_SLICE_END },
@@ -195,7 +199,8 @@ pub fn slice((pid_override, tid_override): (u32, u32), name: Option<&str>) -> Tr
     }
 }
 
-/// A whole slice in one event: with a separate end, markers that overlap would swap theirs.
+/// A marker, as one event with a duration. With separate end events, overlapping markers would get
+/// each other's ends.
 pub fn marker(
     (pid_override, tid_override): (u32, u32),
     name: &str,
@@ -221,6 +226,7 @@ fn name_and_count(loss: Loss) -> (&'static str, u64) {
     }
 }
 
+/// The instant event that records a loss.
 pub fn loss_mark(track_uuid: u64, cpu: u32, loss: Loss) -> TrackEvent {
     let (name, count) = name_and_count(loss);
     let annotations = [("cpu", cpu.into()), ("count", count)];
@@ -236,6 +242,7 @@ pub fn loss_mark(track_uuid: u64, cpu: u32, loss: Loss) -> TrackEvent {
     }
 }
 
+/// The inverse of [`loss_mark`]: returns the CPU and the loss.
 pub fn loss(mark: &TrackEvent) -> Option<(u32, Loss)> {
     let [cpu, count] = mark.debug_annotations.first_chunk()?.each_ref().map(|it| it.uint_value);
     let kinds = [

@@ -1,3 +1,5 @@
+//! Writes Perfetto traces.
+
 use std::io::{self, Write};
 
 use foldhash::{HashMap, HashSet};
@@ -10,25 +12,26 @@ use crate::{
     Change, Clock, Clocks, Event, Frame, Header, Loss, OffCpu, Sample, Shared, Thread, Writer,
 };
 
-/// About what remembering one stack or frame takes.
+/// About how many bytes of memory one interned stack or frame takes.
 const BYTES_PER_INTERNED: usize = 48;
 
-/// Writes a Perfetto trace. After each flush, the output is a complete one.
+/// Writes a Perfetto trace. After each flush, the output is a complete trace.
 pub struct PerfettoWriter<W> {
     packets: PacketWriter<W>,
-    /// One for each event, since Perfetto takes a sequence as a profiling session.
+    /// One packet sequence for each event, since Perfetto treats a sequence as one profiling
+    /// session.
     sequences: Vec<Sequence>,
-    /// The sequence of all packets that belong to no event.
+    /// The id of the sequence for packets that belong to no event.
     common_sequence: u32,
     boottime_offset: u64,
-    /// The id of each thread's last description, by tid.
+    /// The [`Shared::id`] of the last description that was written for each thread, by tid.
     threads: HashMap<u32, u64>,
-    /// Threads, by pid and tid, whose slice off the CPU has begun and not ended.
+    /// The pid and tid of each thread whose off-CPU slice has begun and not ended.
     off_cpu: HashSet<(u32, u32)>,
     has_loss_track: bool,
     /// The timestamp of the latest sample.
     latest: u64,
-    /// Past this many stacks and frames, a sequence starts its interning afresh.
+    /// A sequence clears its incremental state when it has interned this many stacks and frames.
     max_interned: usize,
 }
 
@@ -52,7 +55,7 @@ impl Sequence {
         })
     }
 
-    /// Forgets what was interned, and gives the packet that tells the reader to do the same.
+    /// Clears the interner, and returns the packet that tells readers to clear their state too.
     fn restart(&mut self, timestamp: u64) -> TracePacket {
         self.interner.clear();
         let defaults = schema::PerfSampleDefaults { timebase: Some(self.timebase.clone()) };
@@ -77,13 +80,16 @@ fn packet(sequence: u32, timestamp: u64) -> TracePacket {
 }
 
 impl<W: Write> PerfettoWriter<W> {
-    /// Starts a trace, and will use about `memory` bytes at most to remember what is in it.
+    /// Starts a trace. The writer uses at most about `memory` bytes for interning.
     pub fn new(out: W, header: &Header, memory: usize) -> io::Result<Self> {
         let common_sequence = fastrand::u32(translate::OWN_SEQUENCES);
-        let sequences = header.events.iter().zip(common_sequence + 1..).map(|(event, id)| {
-            let (interner, totals) = Default::default();
-            Sequence { id, timebase: translate::timebase(event), interner, totals }
-        });
+        let sequences =
+            header.events.iter().zip(common_sequence + 1..).map(|(event, id)| Sequence {
+                id,
+                timebase: translate::timebase(event),
+                interner: Default::default(),
+                totals: Default::default(),
+            });
         let mut writer = Self {
             packets: PacketWriter::new(out),
             sequences: sequences.collect(),
@@ -121,8 +127,8 @@ impl<W: Write> PerfettoWriter<W> {
     fn set_clocks(&mut self, now: &Clocks) -> io::Result<()> {
         self.boottime_offset = now.offset(Clock::Boottime);
         let clocks = Clock::ALL.map(|it| (translate::clock_id(it), now.get(it)));
-        // Perfetto wants snapshots of one set of clocks in order. With a clock of this trace's own
-        // in the set, an earlier trace may follow it.
+        // Perfetto requires the snapshots of one set of clocks to be in time order. Adding a clock
+        // that is unique to this trace makes the set unique, so an earlier trace can be appended.
         let clocks = clocks.into_iter().chain([(self.common_sequence, now.boottime)]);
         let clocks = clocks.map(|(clock_id, timestamp)| schema::Clock { clock_id, timestamp });
         self.packets.push(&TracePacket {
@@ -153,7 +159,8 @@ impl<W: Write> PerfettoWriter<W> {
         if let Some(off_cpu) = sample.off_cpu {
             self.off_cpu_slice(sample, off_cpu)?;
         }
-        // At the end of an interval, the running totals are in order and grow by its length.
+        // An off-CPU sample is stamped with its end. The running totals then stay in time order,
+        // and grow by the interval's length.
         let timestamp = self.timestamp(sample.end());
         self.latest = self.latest.max(timestamp);
         let sequence = self.sequences.get_mut(sample.event).ok_or(io::ErrorKind::InvalidInput)?;
@@ -183,7 +190,8 @@ impl<W: Write> PerfettoWriter<W> {
         })
     }
 
-    /// Perfetto takes symbols for frames that it does not have as errors.
+    /// Writes the names of JIT frames that were written without one. Other frames are left out,
+    /// because Perfetto reports an error for a symbol whose frame it does not have.
     fn name_frames(&mut self, time: u64, frames: &[Frame]) -> io::Result<()> {
         let mut take_unnamed = |frame: &&Frame| {
             self.sequences.iter_mut().fold(false, |any, it| it.interner.take_unnamed(frame) | any)
@@ -230,7 +238,8 @@ impl<W: Write> PerfettoWriter<W> {
         Ok(())
     }
 
-    /// Each loss is a mark on a track of ours. Lost samples also count in Perfetto's statistics.
+    /// Writes a loss as an instant event on a track of its own. Lost samples are also written as
+    /// `kernel_records_lost`, so that they show in Perfetto's statistics.
     fn loss(&mut self, time: u64, cpu: u32, loss: Loss) -> io::Result<()> {
         let uuid = u64::from(self.common_sequence) << 32;
         if !std::mem::replace(&mut self.has_loss_track, true) {

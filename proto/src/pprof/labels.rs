@@ -1,5 +1,5 @@
-//! The labels that say whose a sample is, in both directions. The keys that are written are those of
-//! instrumentsToPprof; perf_to_profile's are read too.
+//! Translates between a sample's thread and pprof labels, in both directions. The keys that are
+//! written are those of instrumentsToPprof. Those of perf_to_profile are accepted too.
 
 use crate::{Label, OffCpu, Process, Shared, Thread};
 
@@ -11,13 +11,14 @@ const CGROUP: &[&str] = &["cgroup"];
 const STATE: &[&str] = &["off_cpu"];
 const PREEMPTED: &str = "preempted";
 
-/// Whether a sample that was read with `label` says the same without it.
+/// Whether `label` only repeats what a sample's thread and off-CPU state say, as `pid` does.
 pub fn describes_thread(label: &Label) -> bool {
     let (Label::Text { key, .. } | Label::Number { key, .. }) = label;
     [PID, TID, PROCESS, THREAD, CGROUP, STATE].iter().any(|keys| keys.contains(&key.as_str()))
 }
 
-/// Leaves out what is not known. `pprof -tagfocus=pid=12` finds only ids that are numbers.
+/// The labels for a thread, without those whose values are unknown. Ids are numbers by default,
+/// because `pprof -tagfocus=pid=12` matches only numeric labels.
 pub fn of_thread(thread: &Thread, off_cpu: Option<OffCpu>, ids_as_text: bool) -> Vec<Label> {
     let text = |keys: &[&str], value: &str| {
         (!value.is_empty()).then(|| Label::Text { key: keys[0].into(), value: value.into() })
@@ -38,7 +39,7 @@ pub fn of_thread(thread: &Thread, off_cpu: Option<OffCpu>, ids_as_text: bool) ->
     labels.into_iter().flatten().collect()
 }
 
-/// Empty if there is no such label.
+/// The value of the first label with one of `keys`, as text. Empty if there is none.
 fn value(labels: &[Label], keys: &[&str]) -> String {
     let found = labels.iter().find_map(|label| match label {
         Label::Text { key, value } if keys.contains(&key.as_str()) => Some(value.clone()),
@@ -55,7 +56,7 @@ pub fn thread(labels: &[Label]) -> Shared<Thread> {
     Shared::new(Thread { tid: id(TID), name: value(labels, THREAD), process })
 }
 
-/// What holds for the time off the CPU of a sample with these labels.
+/// The off-CPU state that `labels` give, for a sample of the off-CPU type.
 pub fn off_cpu(labels: &[Label]) -> OffCpu {
     OffCpu { preempted: value(labels, STATE) == PREEMPTED, continues: false }
 }

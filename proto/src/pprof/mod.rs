@@ -1,4 +1,4 @@
-//! pprof's profiles.
+//! pprof's `profile.proto` format.
 
 mod labels;
 mod reader;
@@ -11,10 +11,11 @@ pub use labels::describes_thread;
 pub use reader::{open, recognizes};
 pub use writer::{PprofWriter, Roots};
 
-/// The comment that marks a file as ours.
+/// The profile comment that marks a file as written by ringtap.
 const SIGNATURE: &str = "Written by ringtap";
 
-/// Keys in [`Header::metadata`](crate::Header::metadata), for what only another pprof file can use.
+/// Keys in [`Header::metadata`](crate::Header::metadata). They carry the fields that only pprof has
+/// from a file that is read to one that is written.
 mod key {
     /// A line of `TYPE/UNIT` for each sample type, in the file's order.
     pub const SAMPLE_TYPES: &str = "pprof_sample_types";

@@ -1,4 +1,5 @@
-//! Each value of a pprof sample becomes a sample of the event that its type stands for.
+//! Reads pprof profiles. Each pprof sample becomes one sample for each event that it has a value
+//! for.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -17,14 +18,15 @@ use crate::{
 };
 
 const MAX_SAMPLE_TYPES: usize = 256;
-/// Two bytes of a sample or a table's entry can decode to 32.
+/// The limit for one encoded sample or table entry, in bytes. Two bytes can decode to 32.
 const MAX_ENTRY_SIZE: usize = 16 << 20;
-/// With those that were inlined: a stack can repeat a location that has many.
+/// The limit for the functions in one stack, inlined ones included. A stack can repeat a location
+/// that has many.
 const MAX_STACK_FUNCTIONS: u64 = 1_000_000;
-/// The nanoseconds that count as one sample, in a file that does not say.
+/// The nanoseconds that count as one sample, if the file gives no period.
 const USUAL_PERIOD: u64 = 1_000_000;
 
-/// Whether a file that begins with `start` is of this format.
+/// Whether `start`, the first bytes of a decompressed file, looks like a pprof profile.
 pub fn recognizes(start: &[u8]) -> bool {
     let (mut offset, mut types, mut others) = (0, 0, 0);
     loop {
@@ -47,7 +49,7 @@ pub fn recognizes(start: &[u8]) -> bool {
     }
 }
 
-/// Starts reading.
+/// Loads a whole decompressed profile, and returns a reader of its samples.
 pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
     let mut reader = PprofReader { file: decode_limits::read_whole(source)?, ..Default::default() };
     let profile = reader.first_pass()?;
@@ -61,14 +63,14 @@ struct PprofReader {
     file: Vec<u8>,
     header: Header,
     strings: Vec<Arc<str>>,
-    /// Where the samples are that have not been read.
+    /// The byte ranges in `file` of the pprof samples that have not been read yet.
     rows: VecDeque<Range<usize>>,
-    /// What is left of the last one.
+    /// The samples made from the last pprof sample that have not been returned yet.
     waiting: VecDeque<Sample>,
     sample_type_count: usize,
-    /// One for each event.
+    /// The value indexes of each event in the header.
     value_indexes: Vec<ValueIndexes>,
-    /// By location.
+    /// The frames, by location id.
     frames: HashMap<u64, Shared<Frame>>,
     label_sets: HashMap<Vec<schema::Label>, LabelSet>,
     synthesizer: Synthesizer,
@@ -76,7 +78,7 @@ struct PprofReader {
     is_truncated: bool,
 }
 
-/// What a set of labels says.
+/// A sample's labels, with the thread and the off-CPU state that they describe.
 #[derive(Clone)]
 struct LabelSet {
     thread: Shared<Thread>,
@@ -89,7 +91,7 @@ fn damaged(offset: usize, cause: &'static str) -> ReadError {
 }
 
 impl PprofReader {
-    /// Finds the samples and the strings, and decodes the rest.
+    /// Finds the byte ranges of the samples, and decodes the string table and all other fields.
     fn first_pass(&mut self) -> Result<schema::Profile, ReadError> {
         let (mut profile, mut offset) = (schema::Profile::default(), 0);
         while offset < self.file.len() {
@@ -112,7 +114,7 @@ impl PprofReader {
                     self.rows.push_back(content);
                 }
                 _ => {
-                    // The most that decoding can make of it.
+                    // Charge the most memory that decoding the entry can take.
                     self.budget.spend(size_of::<schema::Mapping>() + 8 * size)?;
                     profile
                         .merge(&self.file[offset..end])
@@ -125,7 +127,8 @@ impl PprofReader {
         Ok(profile)
     }
 
-    /// A file that is cut short may lack what its other parts point to.
+    /// Handles a reference to an entry that does not exist. A truncated file gets `substitute`, and
+    /// any other file an error.
     fn lacks<T>(&self, what: &str, id: u64, substitute: T) -> Result<T, ReadError> {
         let cause = || format!("it refers to {what} {id}, which it lacks; try another copy of it");
         if self.is_truncated { Ok(substitute) } else { Err(ReadError::Invalid(cause())) }
@@ -196,7 +199,7 @@ impl PprofReader {
 
     fn build_frames(&mut self, profile: &schema::Profile) -> Result<(), ReadError> {
         let (mut images, mut mappings) = (HashMap::default(), HashMap::default());
-        // The last stands for no mapping.
+        // The extra entry, with id 0, is for locations that have no mapping.
         for entry in profile.mappings.iter().chain([&schema::Mapping::default()]) {
             let (path, build_id) = (self.copy(entry.path)?, self.copy(entry.build_id)?);
             let image = images.entry((entry.path, entry.build_id)).or_insert_with(|| {
@@ -204,7 +207,8 @@ impl PprofReader {
                 synthetic::image_from_path(path, hex::decode(&build_id).unwrap_or_default())
             });
             let schema::Mapping { id, start, end, file_offset, .. } = *entry;
-            // Only the image's program headers could tell better.
+            // Assume that addresses equal file offsets. Only the image's program headers could say
+            // otherwise.
             let image_start = if image.kind == ImageKind::Kernel { start } else { file_offset };
             let mapping = Mapping { start, end, file_offset, image_start, image: image.clone() };
             mappings.insert(id, Shared::new(mapping));
@@ -285,9 +289,9 @@ impl PprofReader {
         Ok(self.label_sets.entry(entries).or_insert(label_set).clone())
     }
 
-    fn read_row(&mut self, place: Range<usize>) -> Result<(), ReadError> {
-        let offset = place.start;
-        let row = schema::Sample::decode(&self.file[place])
+    fn read_row(&mut self, range: Range<usize>) -> Result<(), ReadError> {
+        let offset = range.start;
+        let row = schema::Sample::decode(&self.file[range])
             .map_err(|_| damaged(offset, "a sample cannot be decoded"))?;
         if row.values.len() != self.sample_type_count {
             return Err(damaged(offset, "a sample does not have one value of each type"));
@@ -310,7 +314,7 @@ impl PprofReader {
         {
             let period = row.values[indexes.period] as u64;
             let count = match (indexes.count, event.rate) {
-                (Some(sample_type), _) => row.values[sample_type] as u64,
+                (Some(count), _) => row.values[count] as u64,
                 _ if event.is_off_cpu() => 0,
                 (None, Rate::Period(1)) if event.is_clock() => period / USUAL_PERIOD,
                 (None, Rate::Period(each)) if event.is_clock() => period / each,

@@ -1,5 +1,5 @@
-//! How a profile's sample types stand for events, in both directions. Our samples have a count and
-//! a period, so an event can have two.
+//! Translates between pprof's sample types and ringtap's events, in both directions. A ringtap
+//! sample has both a count and a period, so one event can take two sample types.
 
 use foldhash::HashMap;
 
@@ -10,7 +10,7 @@ const OFF_CPU: &str = "off-cpu";
 const NANOSECONDS: &str = "nanoseconds";
 const COUNT: &str = "count";
 
-/// A sample type.
+/// A pprof sample type, such as `cpu/nanoseconds`. Each sample has one value of each type.
 #[derive(Clone, PartialEq, Eq)]
 pub struct SampleType {
     pub name: String,
@@ -38,17 +38,18 @@ impl SampleType {
     }
 }
 
-/// The columns that hold one event.
+/// The indexes of the sample types that hold one event's counts and periods.
 #[derive(Clone, Copy)]
 pub struct ValueIndexes {
     pub count: Option<usize>,
     pub period: usize,
 }
 
-/// The events of a file, with the one that pprof would show first.
+/// Groups a file's sample types into events. The event that pprof would show by default comes
+/// first.
 ///
-/// `samples/count` only counts for the type after it. `alloc_objects/count` does so for
-/// `alloc_space/bytes`, and is an event as well.
+/// `samples/count` is only the count of the type after it. `alloc_objects/count` is the count of
+/// `alloc_space/bytes`, and also an event of its own.
 pub fn events_of(sample_types: &[SampleType], default: &str) -> Vec<ValueIndexes> {
     let only_counts = |at: usize| {
         let next = sample_types.get(at + 1);
@@ -72,11 +73,11 @@ pub fn events_of(sample_types: &[SampleType], default: &str) -> Vec<ValueIndexes
     value_indexes
 }
 
-/// The columns for a recording, and those of each of its events. If it came from a pprof file, they
-/// are in that file's order, and no counts are added.
+/// Chooses the sample types for a recording, and returns them with the indexes for each event. If
+/// the recording came from a pprof file, that file's order is kept, and no count types are added.
 pub fn for_events(header: &Header) -> (Vec<SampleType>, Vec<ValueIndexes>) {
     let original: Option<Vec<_>> = header.value(key::SAMPLE_TYPES).map(|it| it.lines().collect());
-    let place = |sample_type: &SampleType| {
+    let original_index = |sample_type: &SampleType| {
         original.as_ref()?.iter().position(|it| *it == sample_type.title())
     };
     let is_cpu = |it: &EventType| {
@@ -88,7 +89,7 @@ pub fn for_events(header: &Header) -> (Vec<SampleType>, Vec<ValueIndexes>) {
         let mut period = SampleType::new(&event.name, event.period_unit());
         if event.is_off_cpu() {
             period.name = OFF_CPU.to_owned();
-        } else if cpu == Some(index) && place(&period).is_none() {
+        } else if cpu == Some(index) && original_index(&period).is_none() {
             period.name = "cpu".to_owned();
         }
         // pprof refuses a file in which two types have one name.
@@ -96,7 +97,7 @@ pub fn for_events(header: &Header) -> (Vec<SampleType>, Vec<ValueIndexes>) {
             period.name = format!("{}_{}", period.name, period.unit);
         }
         let count = match &original {
-            Some(titles) => place(&period)
+            Some(titles) => original_index(&period)
                 .and_then(|at| titles[at.checked_sub(1)?].rsplit_once('/'))
                 .map(|(name, unit)| SampleType::new(name, unit)),
             None if index == 0 => Some(SampleType::new("samples", COUNT)),
@@ -112,7 +113,7 @@ pub fn for_events(header: &Header) -> (Vec<SampleType>, Vec<ValueIndexes>) {
             sample_types.push(sample_type.clone());
         }
     }
-    sample_types.sort_by_cached_key(|it| place(it).unwrap_or(usize::MAX));
+    sample_types.sort_by_cached_key(|it| original_index(it).unwrap_or(usize::MAX));
     let index = |sample_type: &SampleType| {
         sample_types.iter().position(|it| it == sample_type).unwrap_or_default()
     };

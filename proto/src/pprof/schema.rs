@@ -1,10 +1,11 @@
-//! The messages of `profile.proto`. Texts are indexes into the string table.
+//! The messages of pprof's `profile.proto`. Strings are stored as indexes into the string table.
 
 use std::ops::Range;
 
 use prost::Message;
 
-/// Without its samples and strings, which are many and are handled one by one.
+/// The `Profile` message without its samples and strings, which are numerous and are encoded and
+/// decoded one at a time.
 #[derive(Clone, PartialEq, Message)]
 pub struct Profile {
     #[prost(message, repeated, tag = 1)]
@@ -35,7 +36,7 @@ pub struct Profile {
     pub doc_url: u64,
 }
 
-/// The first bytes of a profile's fields.
+/// The protobuf keys of `Profile.sample_type`, `Profile.sample` and `Profile.string_table`.
 pub const SAMPLE_TYPE: u8 = 1 << 3 | DELIMITED;
 pub const SAMPLE: u8 = 2 << 3 | DELIMITED;
 pub const STRING: u8 = 6 << 3 | DELIMITED;
@@ -129,7 +130,7 @@ pub struct Function {
     pub file: u64,
 }
 
-/// Why no field could be had.
+/// Why [`field`] found no field.
 #[derive(PartialEq, Eq)]
 pub enum FieldError {
     /// The file ends inside the field.
@@ -138,7 +139,8 @@ pub enum FieldError {
     Invalid,
 }
 
-/// The first byte of the profile's field at `offset`, and where its content lies.
+/// Finds the field of `Profile` at `offset`. Returns its protobuf key, and the byte range of its
+/// content.
 pub fn field(file: &[u8], offset: usize) -> Result<(u8, Range<usize>), FieldError> {
     let (&key, rest) =
         file.get(offset..).and_then(<[u8]>::split_first).ok_or(FieldError::Truncated)?;

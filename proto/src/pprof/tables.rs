@@ -5,18 +5,19 @@ use foldhash::HashMap;
 use super::schema;
 use crate::{Frame, ImageKind, Label, Mapping, Shared, Synthesizer};
 
-/// Gives equal things the same id, in the order of their first use.
+/// Interns the entries of a profile's tables. Ids are given in the order of first use.
 #[derive(Default)]
 pub struct Tables {
-    /// Without the empty string, whose index is 0.
+    /// The string table, without the empty string, whose index is always 0.
     strings: HashMap<String, u64>,
-    /// By name and file.
+    /// The function ids, by the string indexes of name and source file.
     functions: HashMap<(u64, u64), u64>,
-    /// Each with its rank. pprof takes the first in the file for the program.
+    /// The mappings, each with a sort key that puts programs before libraries. pprof takes the
+    /// first mapping in the file for the main program.
     mappings: Vec<((bool, u64), schema::Mapping)>,
-    /// By path, build id, start and offset.
+    /// Indexes into `mappings`, by path, build id, start address and file offset.
     mapping_indexes: HashMap<[u64; 4], usize>,
-    /// The keys have no ids.
+    /// The location ids. The `id` field in each key is 0.
     locations: HashMap<schema::Location, u64>,
 }
 
@@ -52,11 +53,11 @@ impl Tables {
         let Mapping { start, end, file_offset, ref image, .. } = **mapping;
         let (path, build_id) =
             (self.string(&image.path), self.string(&hex::encode(&image.build_id)));
-        // Generated code has a mapping for each address, and one entry is widened to hold them all.
+        // Each JIT frame has a one-byte mapping of its own. One entry is widened to cover them all.
         let [start_key, offset_key] =
             if end.wrapping_sub(start) == 1 { [0, 0] } else { [start, file_offset] };
-        let place = self.mapping_indexes.entry([path, build_id, start_key, offset_key]);
-        let place = *place.or_insert_with(|| {
+        let index = self.mapping_indexes.entry([path, build_id, start_key, offset_key]);
+        let index = *index.or_insert_with(|| {
             let name = image.file_name();
             let is_library =
                 image.kind != ImageKind::Elf || name.contains(".so") || name.starts_with('[');
@@ -73,7 +74,7 @@ impl Tables {
             self.mappings.push(((is_library, mapping.id()), entry));
             self.mappings.len() - 1
         });
-        let entry = &mut self.mappings[place].1;
+        let entry = &mut self.mappings[index].1;
         if start < entry.start {
             (entry.start, entry.file_offset) = (start, file_offset);
         }
@@ -86,7 +87,7 @@ impl Tables {
         *self.locations.entry(location).or_insert(id)
     }
 
-    /// A location that is no place in the code.
+    /// A location that has a name and no address, such as a thread's root frame.
     pub fn named(&mut self, name: &str) -> u64 {
         let lines = vec![self.line(name, "", 0)];
         self.intern(schema::Location { lines, ..Default::default() })
@@ -106,7 +107,8 @@ impl Tables {
         }
         match &frame.mapping {
             Some(mapping) if mapping.image.path != Synthesizer::NO_LIBRARY => {
-                // pprof seeks names for a mapping that has none, and would replace those that it has.
+                // These flags stop pprof from symbolizing the mapping again, and replacing its
+                // names.
                 let entry = self.mapping(mapping);
                 entry.has_functions |= frame.is_named();
                 entry.has_filenames |= own.is_some();
@@ -114,7 +116,7 @@ impl Tables {
                 entry.has_inline_frames |= own.is_some();
                 location.mapping = entry.id;
             }
-            // The address was invented.
+            // The address is synthetic, so it is left out.
             Some(mapping) if mapping.end.wrapping_sub(mapping.start) > 1 => location.address = 0,
             _ => {}
         }

@@ -1,4 +1,4 @@
-//! Adding up samples into a gzipped profile.
+//! Sums samples, and writes them as a gzipped pprof profile.
 
 use std::io::{self, BufWriter, Write};
 use std::ops::Range;
@@ -13,26 +13,28 @@ use super::tables::Tables;
 use super::{SIGNATURE, key, labels, schema};
 use crate::{Event, EventType, Header, Loss, Sample, Shared, Stack, Thread, Writer};
 
-/// Past this many shortcuts, all are forgotten: readers keep making new identities.
+/// The caches are cleared at this size, because a reader may keep making new `Shared` ids.
 const MAX_CACHED: usize = 1 << 20;
 
-/// Frames for the process and the thread at the root of each stack, as instrumentsToPprof has them.
+/// Which frames to add at the root of each stack for its process and thread, as instrumentsToPprof
+/// does.
 #[derive(Clone, Debug, Default)]
 pub struct Roots {
-    /// Whether the process has one.
+    /// Whether to add a frame with the process's name.
     pub process: bool,
-    /// Whether the thread has one.
+    /// Whether to add a frame with the thread's name.
     pub thread: bool,
-    /// Whether they tell their ids.
+    /// Whether those frames also show the pid and the tid.
     pub ids: bool,
-    /// Texts for the frames of processes, by pid.
+    /// Extra text to append to the frames of processes, each with the pid that it is for.
     pub tags: Vec<(u32, String)>,
-    /// Whether the labels `pid` and `tid` are texts, as that program's are, rather than numbers.
+    /// Whether the labels `pid` and `tid` are strings, as in instrumentsToPprof, rather than
+    /// numbers.
     pub labels_ids_as_text: bool,
 }
 
 impl Roots {
-    /// Innermost first.
+    /// The names of the root frames for `thread`, innermost first.
     fn names(&self, thread: &Thread) -> impl Iterator<Item = String> {
         let (mut inner, mut outer) = (thread.name.clone(), thread.process.name.clone());
         if self.ids {
@@ -47,28 +49,30 @@ impl Roots {
     }
 }
 
-/// Writes a pprof profile, all at the end. Its memory follows the number of distinct stacks.
+/// Writes a pprof profile. Nothing is written until [`Writer::finish`], and memory grows with the
+/// number of distinct stacks.
 pub struct PprofWriter<W> {
     out: W,
     header: Header,
     roots: Roots,
     sample_types: Vec<SampleType>,
-    /// One for each event.
+    /// The value indexes of each event in the header.
     value_indexes: Vec<ValueIndexes>,
     tables: Tables,
-    /// Where each sample's values start, by its encoded locations and labels.
+    /// For each pprof sample, by its encoded locations and labels: the index of its first value in
+    /// `values`.
     rows: HashMap<Box<[u8]>, usize>,
     values: Vec<i64>,
-    /// The same, by the ids of its thread, stack and labels, and whether it was preempted.
+    /// A cache of `rows`, by the ids of thread, stack and labels, and by the off-CPU state.
     row_cache: HashMap<([u64; 3], Option<bool>), usize>,
-    /// Locations, by the id of their frame.
+    /// The location id for each frame id.
     location_cache: HashMap<u64, u64>,
     span: Option<Range<u64>>,
     lost: u64,
 }
 
 impl<W: Write> PprofWriter<W> {
-    /// Writes nothing yet.
+    /// Creates a writer for the events in `header`.
     pub fn new(out: W, header: &Header, roots: Roots) -> Self {
         let (sample_types, value_indexes) = sample_types::for_events(header);
         Self {
@@ -87,7 +91,7 @@ impl<W: Write> PprofWriter<W> {
         }
     }
 
-    /// What it writes to.
+    /// Returns the output stream.
     pub fn into_inner(self) -> W {
         self.out
     }
@@ -107,9 +111,9 @@ impl<W: Write> PprofWriter<W> {
             let row = self.row(sample);
             *self.row_cache.entry(cache_key).or_insert(row)
         });
-        let counted = indexes.count.map(|sample_type| (sample_type, sample.count));
-        for (sample_type, value) in counted.into_iter().chain([(indexes.period, sample.period)]) {
-            let total = &mut self.values[row + sample_type];
+        let counted = indexes.count.map(|index| (index, sample.count));
+        for (index, value) in counted.into_iter().chain([(indexes.period, sample.period)]) {
+            let total = &mut self.values[row + index];
             *total = total.saturating_add_unsigned(value);
         }
         let span = self.span.get_or_insert(sample.time..sample.end());
@@ -127,7 +131,8 @@ impl<W: Write> PprofWriter<W> {
             entry.locations.push(self.tables.named(Stack::TRUNCATED));
         }
         entry.locations.extend(self.roots.names(thread).map(|name| self.tables.named(&name)));
-        // Only pprof's own samples have labels, and those tell all that is known of their threads.
+        // Only samples read from a pprof file have labels, and those already describe their
+        // threads.
         let labels = match labels {
             Some(own) => own,
             None => &labels::of_thread(thread, *off_cpu, self.roots.labels_ids_as_text),
@@ -145,7 +150,7 @@ impl<W: Write> PprofWriter<W> {
         schema::ValueType { name, unit }
     }
 
-    /// What describes a recording.
+    /// The profile's period, duration and comments, for a recording that did not come from pprof.
     fn new_metadata(&mut self) -> schema::Profile {
         let shown =
             self.value_indexes.first().map(|indexes| self.sample_types[indexes.period].clone());
@@ -164,7 +169,7 @@ impl<W: Write> PprofWriter<W> {
         }
     }
 
-    /// What described the pprof file that the samples come from.
+    /// The profile's period, duration and comments, as they were in the pprof file that was read.
     fn original_metadata(&mut self) -> schema::Profile {
         let value = |key| self.header.value(key).unwrap_or_default();
         let mut string = |key| self.tables.string(value(key));
@@ -211,7 +216,7 @@ impl<W: Write> Writer for PprofWriter<W> {
         size_of_val(&self.values[..]) as u64
     }
 
-    /// The samples go last, so that any start of the file can be read.
+    /// Writes the profile. The samples go last, so that a truncated file can still be read.
     fn finish(&mut self) -> io::Result<()> {
         let is_copy = self.header.value(key::SAMPLE_TYPES).is_some();
         let mut profile = if is_copy { self.original_metadata() } else { self.new_metadata() };

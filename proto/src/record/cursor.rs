@@ -1,6 +1,6 @@
 //! Little-endian fields, read with bounds checks.
 
-/// A run of 64-bit values.
+/// A borrowed slice of little-endian 64-bit values, which need not be aligned.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Words<'a>(pub &'a [[u8; 8]]);
 
@@ -10,7 +10,8 @@ impl<'a> Words<'a> {
         self.0.get(index).copied().map(u64::from_le_bytes)
     }
 
-    /// The addresses of a call chain, without the markers that simpleperf puts over bad ones.
+    /// The addresses of a call chain, without the context markers that simpleperf writes over bad
+    /// addresses.
     pub fn addresses(self) -> impl Iterator<Item = u64> + 'a {
         self.iter().filter(|&word| word < super::context::LOWEST)
     }
@@ -49,13 +50,13 @@ impl<'a> Cursor<'a> {
         Some(Words(self.bytes(count.checked_mul(8)?)?.as_chunks().0))
     }
 
-    /// Text up to a NUL, which is passed over.
+    /// Reads a NUL-terminated string, and moves past the NUL.
     pub fn text(&mut self) -> Option<String> {
         let text = self.string();
         self.bytes(text.len() as u64 + 1).map(|_| String::from_utf8_lossy(text).into_owned())
     }
 
-    /// What is left, up to its first NUL.
+    /// The remaining bytes up to the first NUL, without consuming them.
     pub fn string(&self) -> &'a [u8] {
         self.0.split(|&byte| byte == 0).next().unwrap_or_default()
     }

@@ -16,26 +16,26 @@ pub fn is_sample(record: &[u8]) -> bool {
     record.starts_with(&kind::SAMPLE.to_le_bytes())
 }
 
-/// A record is shorter than its fields.
+/// The error for a record that is too short for the fields that its layout has.
 #[derive(Debug, thiserror::Error)]
 #[error("a record is shorter than its fields")]
 pub struct Malformed;
 
-/// The shape of one event's records.
+/// Which fields the records of one event have.
 ///
-/// It takes `sample_id_all` for granted. The events that ringtap opens also have [`Layout::REQUIRED`], so a
-/// record's id and time can be found without knowing which of them wrote it.
+/// It assumes that the event has `sample_id_all`. The events that ringtap opens also have the
+/// [`Layout::REQUIRED`] fields, so a record's id and time can be found without knowing its event.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Layout {
     /// `perf_event_attr.sample_type`, made of [`field`]s.
     pub fields: u64,
-    /// `perf_event_attr.sample_regs_user`.
+    /// `perf_event_attr.sample_regs_user`: a bit for each sampled register.
     pub register_mask: u64,
-    /// `perf_event_attr.read_format`.
+    /// `perf_event_attr.read_format`: the layout of the counter values in a sample.
     pub read_format: u64,
 }
 
-/// The fields that may end all records but samples, a word each.
+/// The fields of the `sample_id` trailer that ends every record but a sample. Each takes 8 bytes.
 const TRAILER: u64 =
     field::TID | field::TIME | field::ID | field::STREAM_ID | field::CPU | field::IDENTIFIER;
 
@@ -53,19 +53,20 @@ impl Layout {
     /// The fields that each of ringtap's events has.
     pub const REQUIRED: u64 = field::IDENTIFIER | field::IP | field::TID | field::TIME | field::CPU;
 
-    /// The id of the event that wrote `record`.
+    /// The id of the event that wrote `record`. The record must have the [`Self::REQUIRED`] layout.
     pub fn id(record: &[u8]) -> Option<u64> {
         let offset = if is_sample(record) { 8 } else { record.len().checked_sub(8)? };
         Cursor(record.get(offset..)?).u64()
     }
 
-    /// The thread that was running when `record` was written.
+    /// The tid of the thread that was running when `record` was written. The record must have the
+    /// [`Self::REQUIRED`] layout.
     pub fn running_tid(record: &[u8]) -> Option<u32> {
         let offset = if is_sample(record) { 28 } else { record.len().checked_sub(28)? };
         Cursor(record.get(offset..)?).u32()
     }
 
-    /// When `record` was written.
+    /// The time of `record`, in nanoseconds. The record must have the [`Self::REQUIRED`] layout.
     pub fn time(record: &[u8]) -> Option<u64> {
         let offset = if is_sample(record) { 32 } else { record.len().checked_sub(24)? };
         Cursor(record.get(offset..)?).u64()
@@ -97,7 +98,8 @@ impl Layout {
         fields.words(counters.checked_mul(1 + words(COUNTER_ID | COUNTER_LOST))?).map(drop)
     }
 
-    /// Reads the stack copy, which comes after the registers that `user` has.
+    /// Reads the stack copy, which follows the registers, into `user`. The outer `None` means that
+    /// the record is too short.
     pub(crate) fn with_stack<'a>(
         &self,
         mut user: Option<UserState<'a>>,
@@ -167,7 +169,7 @@ impl Layout {
     }
 }
 
-/// The words between `marker` and the next marker of another kind.
+/// The part of a call chain between `marker` and the next different marker.
 fn part_of_chain(chain: Words<'_>, marker: u64) -> Words<'_> {
     let Some(at) = chain.iter().position(|word| word == marker) else { return Words::default() };
     let rest = Words(&chain.0[at + 1..]);
@@ -176,7 +178,8 @@ fn part_of_chain(chain: Words<'_>, marker: u64) -> Words<'_> {
     )
 }
 
-/// The thread that was `running` need not be the record's subject.
+/// Decodes a side-band record. Also returns the pid and tid that it is about, which can differ from
+/// those of the `running` thread.
 fn subject_and_body(
     kind: u32,
     flags: u16,
@@ -225,7 +228,7 @@ fn mmap(kind: u32, flags: u16, mut fields: Cursor<'_>) -> Option<Mmap<'_>> {
             mmap.build_id = file.bytes(size.into())?.to_vec();
         }
         const PROT_WRITE: u32 = 2;
-        // The second is simpleperf's mark on a method that was compiled just in time.
+        // `PROT_EXEC`, and simpleperf's flag for a JIT-compiled method.
         const PROT_CODE: u32 = 4 | 0x4000;
         let (protection, _flags) = (fields.u32()?, fields.u32()?);
         mmap.is_writable = protection & PROT_WRITE != 0;

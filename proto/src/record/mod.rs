@@ -1,4 +1,4 @@
-//! The records of `perf_event_open(2)`, as they lie in a ring or a perf.data file.
+//! The records of `perf_event_open(2)`, as they are laid out in a ring buffer or a perf.data file.
 
 mod abi;
 mod cursor;
@@ -19,103 +19,104 @@ pub use options::{CallGraph, MAX_STACK_COPY, parse_cpu_list};
 /// A decoded record, which borrows from its bytes.
 #[derive(Clone, Debug)]
 pub struct Record<'a> {
-    /// The process that it is about.
+    /// The pid of the process that the record is about.
     pub pid: u32,
-    /// The thread that it is about.
+    /// The tid of the thread that the record is about.
     pub tid: u32,
-    /// When it was written, or 0.
+    /// The record's time in nanoseconds, on its event's clock, or 0 if it has none.
     pub time: u64,
-    /// Where it was written, or 0.
+    /// The number of the CPU that wrote the record, or 0 if it has none.
     pub cpu: u32,
     /// The id of the event that wrote it, or 0.
     pub id: u64,
-    /// The word beside the CPU, which the kernel leaves 0 and ringtap's files use.
+    /// The `res` field after the CPU number. The kernel leaves it 0, and ringtap's files use it.
     pub(crate) reserved: u32,
-    /// What it says.
+    /// The fields that depend on the record's type.
     pub body: Body<'a>,
 }
 
-/// The kinds of [`Record`].
+/// The content of a [`Record`], by its type.
 #[derive(Clone, Debug)]
 pub enum Body<'a> {
-    /// A sample.
+    /// `PERF_RECORD_SAMPLE`.
     Sample(RawSample<'a>),
-    /// Memory was mapped.
+    /// `PERF_RECORD_MMAP` or `PERF_RECORD_MMAP2`: memory was mapped.
     Mmap(Mmap<'a>),
-    /// The thread has a new name.
+    /// `PERF_RECORD_COMM`: the thread has a new name.
     Comm {
-        /// The name.
+        /// The new name, which need not be valid UTF-8.
         name: &'a [u8],
-        /// Whether `exec` gave it.
+        /// Whether the name changed because of an `exec`.
         exec: bool,
     },
-    /// The thread was created.
+    /// `PERF_RECORD_FORK`: the thread was created.
     Fork {
-        /// The creator's process.
+        /// The pid of the process that created it.
         parent_pid: u32,
-        /// The creator.
+        /// The tid of the thread that created it.
         parent_tid: u32,
     },
-    /// The thread ended.
+    /// `PERF_RECORD_EXIT`: the thread exited.
     Exit,
-    /// The thread came onto the CPU.
+    /// `PERF_RECORD_SWITCH`: the thread started running on the CPU.
     SwitchIn,
-    /// The thread left the CPU.
+    /// `PERF_RECORD_SWITCH`: the thread left the CPU.
     SwitchOut {
-        /// Whether it could have run on. Always false before Linux 4.17.
+        /// Whether the thread was still runnable. Always false before Linux 4.17.
         preempted: bool,
     },
-    /// A control group has this id.
+    /// `PERF_RECORD_CGROUP`: gives the path for a cgroup id.
     Cgroup {
-        /// The id.
+        /// The id, as it appears in [`RawSample::cgroup`].
         id: u64,
-        /// Its path.
+        /// The cgroup's path, from the root of the hierarchy.
         path: &'a [u8],
     },
-    /// This many records did not fit into the ring.
+    /// `PERF_RECORD_LOST`: this many records did not fit into the ring buffer.
     Lost(u64),
-    /// The kernel paused the event.
+    /// `PERF_RECORD_THROTTLE`: the kernel paused the event.
     Throttle,
-    /// Of no use to a profile.
+    /// A record of any other type, which a profile does not need.
     Other,
 }
 
-/// A sample as the kernel took it.
+/// A sample as the kernel wrote it, before unwinding.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RawSample<'a> {
-    /// The instruction that was interrupted.
+    /// The address of the instruction that was interrupted.
     pub ip: u64,
-    /// Whether that is one of the kernel's.
+    /// Whether that instruction is in the kernel.
     pub in_kernel: bool,
-    /// The sample's weight, unless the event has a fixed period.
+    /// The sample's period. `None` if the event has a fixed period, which records then leave out.
     pub period: Option<u64>,
-    /// The kernel's frames, leaf first.
+    /// The kernel part of the call chain, leaf first.
     pub kernel_chain: Words<'a>,
-    /// The program's frames, if the kernel walked them.
+    /// The user part of the call chain, leaf first, if the kernel followed frame pointers.
     pub user_chain: Words<'a>,
-    /// The program's state, if it was asked for and the thread has any.
+    /// The user registers and stack, if they were requested and the thread is not a kernel thread.
     pub user: Option<UserState<'a>>,
     /// The id of the thread's control group, or 0.
     pub cgroup: u64,
 }
 
-/// A thread's registers and stack, as it last left user mode.
+/// A thread's user registers and stack, from when it last entered the kernel.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct UserState<'a> {
     /// Whether it runs 32-bit code.
     pub is_32_bit: bool,
     /// Which registers were sampled: a bit for each of perf's register numbers.
     pub register_mask: u64,
-    /// Their values, lowest number first.
+    /// The values of the sampled registers, lowest register number first.
     pub registers: Words<'a>,
-    /// Memory from the stack pointer upwards.
+    /// The copy of the stack, from the stack pointer upwards.
     pub stack: &'a [u8],
-    /// Whether the copy stopped for lack of room, rather than at a page that could not be read.
+    /// Whether the copy has its full requested size. If not, it stopped at a page that could not be
+    /// read.
     pub stack_is_full: bool,
 }
 
 impl UserState<'_> {
-    /// The register that perf gives this number, if it was sampled.
+    /// The value of the register with this perf register number, if it was sampled.
     #[inline]
     pub fn register(&self, number: u32) -> Option<u64> {
         let bit = 1u64.checked_shl(number).filter(|bit| self.register_mask & bit != 0)?;
@@ -136,18 +137,19 @@ pub struct Mmap<'a> {
     pub device: (u32, u32),
     /// The file's inode, or 0 if there is no file.
     pub inode: u64,
-    /// Empty, unless the record has this in place of the device and inode.
+    /// The file's build id, if the record has that instead of the device and inode. Otherwise
+    /// empty.
     pub build_id: Vec<u8>,
-    /// Whether the process can change the code.
+    /// Whether the mapping has `PROT_WRITE`.
     pub is_writable: bool,
-    /// Whether it holds no code at all.
+    /// Whether the mapping is not executable.
     pub is_data: bool,
     /// The file's path as the process sees it, or a name such as `[vdso]` or `//anon`.
     pub path: Cow<'a, [u8]>,
 }
 
 impl Mmap<'_> {
-    /// The path without the mark that the kernel adds once the file is deleted.
+    /// The path without the ` (deleted)` that the kernel appends for a deleted file.
     pub fn plain_path(&self) -> &[u8] {
         self.path.strip_suffix(b" (deleted)").unwrap_or(&self.path)
     }

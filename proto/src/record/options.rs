@@ -1,18 +1,20 @@
-//! What can be asked of the kernel. A desktop of any kind asks it of a phone.
+//! Recording options that the command line must parse on any OS, since a macOS or Windows desktop
+//! passes them to a phone.
 
 /// The most bytes of stack that the kernel copies for one sample.
 pub const MAX_STACK_COPY: u32 = 65528;
 
-/// How stacks are found.
+/// How user stacks are unwound: the value of `--call-graph`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CallGraph {
-    /// By unwind tables, from a copy of this many bytes of the stack (a multiple of 8).
+    /// With DWARF unwind tables, from a copy of the stack. The value is the copy's size in bytes, a
+    /// multiple of 8. `None` leaves the size to the recorder.
     Dwarf(Option<u32>),
-    /// By the kernel, along frame pointers.
+    /// By the kernel, which follows frame pointers.
     FramePointers,
 }
 
-/// The CPUs in a list such as `0,2-3`.
+/// Parses a list of CPU numbers such as `0,2-3`. Returns `None` if it is malformed.
 pub fn parse_cpu_list(list: &str) -> Option<Vec<u32>> {
     let mut cpus = Vec::new();
     for part in list.trim().split(',') {

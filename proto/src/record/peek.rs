@@ -1,13 +1,13 @@
-//! Finding single fields of another program's records, without decoding the rest.
+//! Finds single fields in a record of any layout, without decoding the rest.
 
 use super::layout::{COUNTER_ID, COUNTER_LOST, GROUP, TIMES};
 use super::{Cursor, Layout, RECORD_HEADER_SIZE, Words, field, is_sample};
 
-/// The fields of a sample that come before each of these.
+/// The fields that come before the time, the id and the counter values in a sample.
 const BEFORE_TIME: u64 = field::IDENTIFIER | field::IP | field::TID;
 const BEFORE_ID: u64 = BEFORE_TIME | field::TIME | field::ADDR;
 const BEFORE_COUNTERS: u64 = BEFORE_ID | field::ID | field::STREAM_ID | field::CPU | field::PERIOD;
-/// And those of any other record that come after.
+/// The fields that come after the id and the time in the trailer of any other record.
 const AFTER_ID: u64 = field::STREAM_ID | field::CPU | field::IDENTIFIER;
 const AFTER_TIME: u64 = AFTER_ID | field::ID;
 
@@ -16,6 +16,8 @@ impl Layout {
         8 * (self.fields & fields).count_ones() as usize
     }
 
+    /// Reads `field`, which follows the fields `before` in a sample, and precedes the fields
+    /// `after` in the trailer of any other record.
     fn find(&self, record: &[u8], field: u64, before: u64, after: u64) -> Option<u64> {
         let offset = match is_sample(record) {
             _ if self.fields & field == 0 => return None,
@@ -42,7 +44,8 @@ impl Layout {
     pub(crate) fn counters(self, sample: &[u8]) -> Option<impl Iterator<Item = (u64, u64)>> {
         let mut fields = Cursor(sample.get(RECORD_HEADER_SIZE + self.size_of(BEFORE_COUNTERS)..)?);
         let words = |bits: u64| (self.read_format & bits).count_ones() as usize;
-        // A group's times come before its counters, and a lone counter's between its value and id.
+        // In a group, the times come before the counters. For a single counter, they come between
+        // its value and its id.
         let (count, id_at) = if self.read_format & GROUP == 0 {
             (1, 1 + words(TIMES))
         } else {

@@ -1,12 +1,12 @@
-//! A sample's frames: `ADDRESS FUNCTION+OFFSET (FILE)`, of which only the address is always there.
-//! With `-F +srcline`, an indented `SOURCE:LINE` follows each.
+//! Parses a sample's frames. Each is `ADDRESS FUNCTION+OFFSET (FILE)`, where only the address is
+//! always present. With `-F +srcline`, an indented `SOURCE:LINE` follows each frame.
 
 use std::borrow::Cow;
 
 use super::{INLINED, UNKNOWN};
 use crate::{Frame, Image, Line, Shared, Synthesizer};
 
-/// The width that perf pads an address to, with the space or tab before it.
+/// The width that perf pads an address to, including the space or tab before it.
 pub const ADDRESS_WIDTH: usize = 17;
 const KERNEL_START: u64 = 0xffff_0000_0000_0000;
 
@@ -29,7 +29,7 @@ fn without_offset(text: &str) -> &str {
     text.rsplit_once("+0x").filter(|it| is_address(it.1)).map_or(text, |it| it.0)
 }
 
-/// The function and the file. Either may have parentheses of its own.
+/// Splits `FUNCTION (FILE)`. Both parts may contain parentheses of their own.
 fn split_file(text: &str) -> (&str, &str) {
     let opens_path = |at: &usize| {
         let rest = &text[at + 1..];
@@ -74,7 +74,8 @@ impl<'a> FrameLine<'a> {
         }
     }
 
-    /// A frame without a name is called by its place, as in any other profile.
+    /// The function's name. A frame without a symbol is named `FILE+0xADDRESS`, as in other
+    /// formats.
     fn name(&self) -> Cow<'a, str> {
         if let Some((file, offset)) = self.function.split_once("[+")
             && let Some(offset) = offset.strip_suffix(']').filter(|it| is_address(it))
@@ -97,7 +98,7 @@ impl<'a> FrameLine<'a> {
     }
 }
 
-/// The frames in [`Paragraph::chain`](super::paragraphs::Paragraph::chain), leaf first.
+/// Parses the frames in [`Paragraph::chain`](super::paragraphs::Paragraph::chain), leaf first.
 pub fn parse(chain: &str, synthesizer: &mut Synthesizer) -> Vec<Shared<Frame>> {
     let mut calls = Vec::<FrameLine<'_>>::new();
     for line in chain.lines() {
@@ -107,7 +108,8 @@ pub fn parse(chain: &str, synthesizer: &mut Synthesizer) -> Vec<Shared<Frame>> {
             (None, _) => calls.push(FrameLine::parse(line)),
         }
     }
-    // perf also calls a function inlined if its debug name is not its symbol. No caller then shares its address.
+    // perf also marks a function as inlined if its DWARF name differs from its symbol. So a line
+    // counts as inlined only if the next one has the same address.
     let frames = calls.chunk_by(|inner, outer| inner.is_inlined && inner.address == outer.address);
     let frame = |calls: &[FrameLine<'_>]| {
         let own = &calls[calls.len() - 1];

@@ -1,12 +1,13 @@
 //! A sample's first line: `NAME PID/TID [CPU] MODE DATE TIME: PERIOD EVENT: DETAILS ADDRESS FUNCTION (FILE)`.
 //!
-//! `perf script -F` can leave out any field, and a name may have spaces and end in a number. So the
-//! fields are found outwards from the time or the event. Without those, perf's padding tells them apart.
+//! `perf script -F` can leave out any field, and a thread's name may contain spaces and end in a
+//! number. So parsing starts at the time or the event, and works outwards. If both are missing, the
+//! fields are told apart by perf's padding.
 
 use super::frames::{ADDRESS_WIDTH, is_address};
 use crate::text::{self, Comma, is_digits};
 
-/// The least widths of fields as perf pads them, with the space before.
+/// The minimum widths that perf pads these fields to, including the space before them.
 const TID_WIDTH: usize = 6;
 const PERIOD_WIDTH: usize = 10;
 
@@ -15,18 +16,19 @@ pub struct Heading<'a> {
     pub name: &'a str,
     pub pid: Option<u32>,
     pub tid: Option<u32>,
-    /// If `tid` lacks perf's padding, it may be the end of the name, which is then this.
+    /// The name with the `tid` appended. It is set if the tid lacks perf's padding, and so may
+    /// really be the end of the name.
     pub longer_name: Option<&'a str>,
     pub cpu: Option<u32>,
-    /// In nanoseconds.
+    /// The sample's time, in nanoseconds.
     pub time: Option<u64>,
     pub period: Option<u64>,
     pub event: Option<&'a str>,
     /// Whether anything follows the event, as a tracepoint's fields do.
     pub has_details: bool,
-    /// A sample without a call chain has its one frame on this line.
+    /// The sample's only frame, which is on this line if it has no call chain.
     pub frame: Option<&'a str>,
-    /// Whether it tells of a mapping, a fork or the like, and not of a sample.
+    /// Whether the line is a side-band record, such as a mapping or a fork, and not a sample.
     pub is_side_band: bool,
 }
 
@@ -34,12 +36,12 @@ pub struct Heading<'a> {
 struct Word<'a> {
     text: &'a str,
     end: usize,
-    /// With the white space before it.
+    /// The word's length, including the white space before it.
     width: usize,
 }
 
 fn words(line: &str) -> Vec<Word<'_>> {
-    /// The fields come first, and a function's name can be long.
+    /// Later words are ignored. The fields come first, and a function's name can be very long.
     const MAX_WORDS: usize = 200;
     let (mut words, mut start, mut previous) = (Vec::with_capacity(12), 0, 0);
     for text in line.split([' ', '\t']) {
@@ -63,7 +65,7 @@ fn cpu(word: &str) -> Option<u32> {
     id(word.strip_prefix('[')?.strip_suffix(']')?)
 }
 
-/// perf prints -1 for what it does not know.
+/// Parses a pid, a tid or a CPU number. perf prints -1 for an unknown one, which becomes 0.
 fn id(word: &str) -> Option<u32> {
     if matches!(word, "-1" | "-01") { Some(0) } else { word.parse().ok() }
 }
@@ -86,7 +88,7 @@ fn is_mode_or_date(word: &str) -> bool {
 }
 
 impl<'a> Heading<'a> {
-    /// Any line has a reading, if only as a thread's name.
+    /// Parses a line. It never fails: at worst, the whole line is taken as the thread's name.
     pub fn parse(line: &'a str) -> Self {
         let (words, mut heading) = (words(line), Self::default());
         let mut rest = match words.iter().position(|it| time(it.text).is_some()) {
@@ -103,18 +105,19 @@ impl<'a> Heading<'a> {
         heading.event = rest.first().and_then(|it| it.text.strip_suffix(':'));
         rest = &rest[usize::from(heading.event.is_some())..];
         heading.has_details = !rest.is_empty();
-        // The address of data may come before that of the code.
+        // Take the last address, because `-F +addr` prints a data address before the code's.
         let unpadded = rest.first().filter(|it| is_address(it.text) && line.ends_with(')'));
         let address = rest.iter().rfind(|it| is_padded_address(it)).or(unpadded);
         heading.frame = address.map(|it| &line[it.end - it.text.len()..]);
         heading
     }
 
-    /// Reads what comes before the event, and returns the other words.
+    /// Parses the fields before the event in a line that has no time, and returns the remaining
+    /// words.
     fn read_untimed<'w>(&mut self, line: &'a str, words: &'w [Word<'a>]) -> &'w [Word<'a>] {
         let address = words.iter().position(is_padded_address).unwrap_or(words.len());
         let event = words[..address].iter().rposition(|it| it.text.ends_with(':'));
-        // A thread's name may have a colon too, but then its id follows.
+        // A thread's name may end in a colon too, but then a tid follows it.
         let event =
             event.filter(|at| words[at + 1..address].iter().all(|it| ids(it.text).is_none()));
         let (mut before, rest) = words.split_at(event.unwrap_or(address));

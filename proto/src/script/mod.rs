@@ -1,4 +1,5 @@
-//! The text that `perf script` prints: for each sample, a heading and a line for each frame.
+//! The text that `perf script` prints. Each sample is a paragraph: a heading line with its thread,
+//! time and event, and then a line for each frame.
 
 mod frames;
 mod heading;
@@ -9,7 +10,7 @@ mod writer;
 pub use reader::{open, recognizes};
 pub use writer::ScriptWriter;
 
-/// Stands for the name of a thread, a function or a file.
+/// What perf prints for an unknown thread, function or file.
 const UNKNOWN: &str = "[unknown]";
-/// Stands in place of the file, for a function that was inlined.
+/// What perf prints instead of the file for an inlined function.
 const INLINED: &str = "inlined";

@@ -1,4 +1,4 @@
-//! Gathering the lines of each sample.
+//! Groups the lines of the text into paragraphs, one for each sample.
 
 use super::frames::{ADDRESS_WIDTH, is_address};
 use super::heading::Heading;
@@ -7,27 +7,28 @@ use crate::{Arch, Header, ReadError};
 
 const EXPECTED: &str = "a sample's first line or a frame, as perf script prints them";
 
-/// One sample.
+/// The text of one sample.
 #[derive(Default)]
 pub struct Paragraph {
     /// The number of its first line.
     pub line: u64,
-    /// Empty if only call chains were printed.
+    /// The sample's first line. Empty if only call chains were printed.
     pub heading: String,
     /// A line for each frame, without indentation. A frame's source follows it, indented by a space.
     pub chain: String,
-    /// Whether its frames have lines of their own, and no blank line follows them.
+    /// Whether the sample has a call chain that no blank line has ended yet.
     pub is_open: bool,
     has_time: bool,
     is_side_band: bool,
-    /// Whether `chain` is the frame in the heading, which a call chain would replace.
+    /// Whether `chain` holds only the frame from the heading. A call chain replaces that frame.
     is_flat: bool,
     depth: usize,
 }
 
 impl Paragraph {
     fn new(line: u64, text: &str, heading: &Heading<'_>) -> Self {
-        // A folded stack's count, or a title's last word, may look like an address.
+        // Without a time, be strict: a folded stack's count or a title's last word can look like an
+        // address.
         let is_frame = |it: &&str| {
             let function = it.split_once(' ').filter(|it| !text::is_digits(it.1));
             heading.time.is_some() || function.is_some() && !heading.name.contains(';')
@@ -55,21 +56,28 @@ impl Paragraph {
 
 pub struct Paragraphs<'a> {
     lines: Lines<'a>,
-    /// What the comments of `--header` have said.
+    /// The facts from the comment lines of `perf script --header`.
     pub header: Header,
     pub is_truncated: bool,
     current: Option<Paragraph>,
-    /// Once there has been a sample: whether it had a time.
+    /// Whether the first sample had a time. `None` until there has been a sample.
     has_times: Option<bool>,
-    /// Whether the last frame ended with its file.
+    /// Whether the last frame ended with `(FILE)`. If so, a final line without that is cut short.
     has_files: bool,
     title_lines: usize,
 }
 
 impl<'a> Paragraphs<'a> {
     pub fn new(lines: Lines<'a>) -> Self {
-        let (header, is_truncated, current, has_times, has_files, title_lines) = Default::default();
-        Self { lines, header, is_truncated, current, has_times, has_files, title_lines }
+        Self {
+            lines,
+            header: Default::default(),
+            is_truncated: Default::default(),
+            current: Default::default(),
+            has_times: Default::default(),
+            has_files: Default::default(),
+            title_lines: Default::default(),
+        }
     }
 
     pub fn next(&mut self) -> Result<Option<Paragraph>, ReadError> {
@@ -83,12 +91,13 @@ impl<'a> Paragraphs<'a> {
         self.accept(last)
     }
 
-    /// Whether reading has stopped among the frames of a sample with a time.
+    /// Whether reading stopped inside the call chain of a sample that has a time.
     pub fn is_within_sample(&self) -> bool {
         self.current.as_ref().is_some_and(|it| it.has_time && it.depth > 0)
     }
 
-    /// Passes on a paragraph that is a sample.
+    /// Returns `paragraph` if it is a sample. Side-band records and title lines are skipped, and
+    /// anything else is an error.
     fn accept(&mut self, paragraph: Option<Paragraph>) -> Result<Option<Paragraph>, ReadError> {
         let Some(paragraph) = paragraph.filter(|it| !it.is_side_band) else { return Ok(None) };
         if paragraph.has_time || !paragraph.chain.is_empty() || self.has_times == Some(false) {
@@ -103,7 +112,7 @@ impl<'a> Paragraphs<'a> {
         Err(ReadError::Line { line: paragraph.line, cause })
     }
 
-    /// Returns the paragraph that the line ends, if any.
+    /// Processes the current line. Returns the previous paragraph if this line ends it.
     fn read_line(&mut self) -> Result<Option<Paragraph>, ReadError> {
         let (line, number) = (self.lines.text(), self.lines.number());
         let text = line.trim_start();
@@ -164,7 +173,8 @@ impl<'a> Paragraphs<'a> {
     }
 }
 
-/// Whether it is `SOURCE:LINE`, or `FILE[ADDRESS]` where perf found no source.
+/// Whether the line is `SOURCE:LINE`, or the `FILE[ADDRESS]` that perf prints if it found no
+/// source.
 fn is_source(line: &str) -> bool {
     let Some(text) = line.strip_prefix("  ").filter(|it| !it.starts_with(' ')) else {
         return false;
@@ -175,7 +185,8 @@ fn is_source(line: &str) -> bool {
         || address.is_some_and(|it| is_address(it.1))
 }
 
-/// Whether it only adds to a sample: source, registers, an instruction or a tracepoint's fields.
+/// Whether the line is extra detail of a sample: source, registers, an instruction or a
+/// tracepoint's fields.
 fn is_annotation(line: &str) -> bool {
     let starts = ["\t\t", "\ttracing data:", " ABI:", " insn:", " ilen:", "|"];
     is_source(line) || starts.iter().any(|it| line.starts_with(it))

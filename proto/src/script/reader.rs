@@ -1,4 +1,5 @@
-//! The text is read twice: first for its events and the names of its threads, then for its samples.
+//! Reads the output of `perf script` in two passes: first for the events and the names of the
+//! threads, then for the samples.
 
 use foldhash::{HashMap, HashSet};
 
@@ -13,13 +14,13 @@ use crate::{
 
 const MAX_EVENTS: usize = 4096;
 const MAX_CPUS: u32 = 1 << 16;
-/// Once the remembered call chains take this many bytes, they are forgotten.
+/// The stack cache is cleared when its keys take this many bytes.
 const MAX_REMEMBERED: usize = 32 << 20;
-/// What perf's child is called until it has become the recorded command.
+/// The names that perf's child process has until it executes the recorded command.
 const LAUNCHERS: [&str; 2] = ["perf", "perf-exec"];
 const UNNAMED_EVENT: &str = "samples";
 
-/// Whether a file that begins with `start` is of this format.
+/// Whether `start`, the first bytes of a file, looks like the output of `perf script`.
 pub fn recognizes(start: &[u8]) -> bool {
     let mut paragraphs = Paragraphs::new(Lines::new(start));
     let is_sample = |it: Paragraph| {
@@ -27,11 +28,11 @@ pub fn recognizes(start: &[u8]) -> bool {
         !it.chain.is_empty() || heading.tid.is_some() && heading.event.is_some()
     };
     let first = std::iter::from_fn(|| paragraphs.next().ok()?).take(10).any(is_sample);
-    // A text that is damaged early on should be refused by the reader, which can say where.
+    // Also accept a text that is damaged early on, so that the reader can report the line.
     first || paragraphs.is_within_sample() || start.starts_with(b"# ========")
 }
 
-/// Checks the whole file, and starts reading.
+/// Reads the whole file once, to check it and to find its events, and returns a reader.
 pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
     let (mut paragraphs, mut first_pass) =
         (Paragraphs::new(Lines::new(source()?)), FirstPass::default());
@@ -68,7 +69,7 @@ pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
     }))
 }
 
-/// What the samples of an event have shown.
+/// What the first pass has learnt about one event.
 #[derive(Default)]
 struct EventSummary {
     order: usize,
@@ -77,7 +78,9 @@ struct EventSummary {
 }
 
 impl EventSummary {
-    /// ringtap and simpleperf give this event the time off the CPU as its period. perf counts it.
+    /// Whether the event's samples are off-CPU intervals. ringtap and simpleperf print the
+    /// nanoseconds off the CPU as the period of `sched:sched_switch`, whereas perf prints a small
+    /// count.
     fn is_off_cpu(&self, name: &str) -> bool {
         name == EventType::OFF_CPU && !self.has_details && self.greatest_period > Some(1000)
     }
@@ -97,11 +100,13 @@ impl EventSummary {
 #[derive(Default)]
 struct FirstPass {
     events: HashMap<String, EventSummary>,
-    /// By pid: the last name of its leader, or else the first of any thread.
+    /// The process names, by pid: the main thread's last name, or else the first name of any
+    /// thread.
     processes: HashMap<u32, String>,
-    /// By tid: what a thread with one of the [`LAUNCHERS`]' names became.
+    /// For each tid that had one of the names in [`LAUNCHERS`], the name that it had next.
     launched: HashMap<u32, Option<String>>,
-    /// Whether some heading has no tid, so that a number at the end of a name is none either.
+    /// Whether any heading has no tid. If so, a doubtful number at the end of a name is not a tid
+    /// either.
     lacks_tids: bool,
     last_cpu: u32,
     start: Option<u64>,
@@ -149,18 +154,19 @@ struct ScriptReader {
     header: Header,
     paragraphs: Paragraphs<'static>,
     first_pass: FirstPass,
-    /// Their indexes in the header.
+    /// The index in the header for each event name.
     events: HashMap<String, usize>,
     has_off_cpu: bool,
     synthesizer: Synthesizer,
-    /// By pid and tid, as they were last seen.
+    /// The latest snapshot of each thread, by pid and tid.
     threads: HashMap<(u32, u32), Shared<Thread>>,
-    /// By their text.
+    /// The stack cache, by the text of the call chain.
     stacks: HashMap<String, Shared<Stack>>,
     remembered: usize,
-    /// The ids of the outermost frames so far.
+    /// The ids of all root frames so far.
     roots: HashSet<u64>,
-    /// Whether the last call chain stops where no other does, with no blank line after it.
+    /// Whether the last call chain looks cut short: no blank line follows it, and no other chain
+    /// has the same root.
     lacks_root: bool,
 }
 
@@ -218,7 +224,7 @@ impl Reader for ScriptReader {
             self.thread(&heading),
             self.stack(&paragraph.chain, paragraph.is_open),
         );
-        // It is the last event, if it is there.
+        // The off-CPU event, if there is one, is sorted last in the header.
         let is_off_cpu = event + 1 == self.events.len() && self.has_off_cpu;
         let off_cpu = is_off_cpu.then_some(OffCpu { preempted: false, continues: false });
         Ok(Some(Event::Sample(Sample { off_cpu, ..sample })))

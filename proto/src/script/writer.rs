@@ -1,4 +1,4 @@
-//! The form that Perfetto and the Firefox Profiler read.
+//! Writes `perf script` text, in the form that Perfetto and the Firefox Profiler can import.
 
 use std::fmt::Write as _;
 use std::io::{self, BufWriter, Write};
@@ -9,10 +9,11 @@ use super::{INLINED, UNKNOWN};
 use crate::text::one_line;
 use crate::{Event, Header, Sample, Stack, Thread, Writer};
 
-/// Once the remembered texts take this many bytes, they are forgotten.
+/// The text cache is cleared when it takes this many bytes.
 const MAX_REMEMBERED: usize = 32 << 20;
 
-/// Writes a paragraph for each sample, with its whole period, whatever its count.
+/// Writes samples as `perf script` prints them. A sample that stands for several is written once,
+/// with their total period.
 pub struct ScriptWriter<W: Write> {
     out: BufWriter<W>,
     events: Vec<String>,
@@ -20,7 +21,7 @@ pub struct ScriptWriter<W: Write> {
     size: u64,
 }
 
-/// The text of each thread and stack, by id.
+/// A cache of the formatted text of each thread and stack, by [`Shared::id`](crate::Shared::id).
 #[derive(Default)]
 struct Texts {
     by_id: HashMap<u64, Box<str>>,
@@ -48,7 +49,7 @@ fn thread_text(thread: &Thread) -> String {
 
 fn stack_text(stack: &Stack) -> String {
     let mut text = String::new();
-    // Perfetto cuts a name at its last plus sign, so each has an offset.
+    // Perfetto cuts a name at its last plus sign, so every name gets an offset.
     let mut add = |address: u64, name: &str, offset: u64, file: &str| {
         let _ =
             writeln!(text, "\t{address:16x} {}+{offset:#x} ({})", one_line(name), one_line(file));
@@ -69,7 +70,7 @@ fn stack_text(stack: &Stack) -> String {
 }
 
 impl<W: Write> ScriptWriter<W> {
-    /// Writes nothing yet.
+    /// Creates a writer for the events in `header`.
     pub fn new(out: W, header: &Header) -> Self {
         let events = header.events.iter().map(|it| one_line(&it.name).replace(' ', "_")).collect();
         Self {

@@ -1,4 +1,5 @@
-//! Making stacks of a file's call chains. It has each address within its file, and no mappings.
+//! Builds stacks from the call chains of a file. The format has addresses within each image, and no
+//! mappings, so those are synthesized.
 
 use std::sync::Arc;
 
@@ -12,20 +13,21 @@ use crate::{
     Frame, Function, Image, ImageKind, Line, Mapping, ReadError, Shared, Stack, synthetic,
 };
 
-/// The addresses that each file is given.
+/// The size of the synthetic address range that each image is given, in bytes.
 const FILE_SIZE: u64 = 1 << 32;
 
 pub struct StackBuilder<'a> {
     report: &'a Report,
     budget: &'a mut DecodeBudget,
-    /// By file id.
+    /// The mappings, by `file_id`.
     mappings: HashMap<u32, Shared<Mapping>>,
-    /// By their entries.
+    /// The frames built so far, by the indexes of their call chain entries.
     frames: HashMap<&'a [u32], Shared<Frame>>,
 }
 
 fn image(path: String) -> Shared<Image> {
-    // In simpleperf's names for ART's caches, one address may hold several methods in turn.
+    // simpleperf names ART's JIT caches like this. An address in one may be reused for other
+    // methods.
     if path.starts_with("[JIT ") {
         return Shared::new(Image { path, build_id: Vec::new(), kind: ImageKind::Generated });
     }
@@ -41,7 +43,7 @@ impl<'a> StackBuilder<'a> {
         }
         let mappings = report.files.values().zip(1..).filter_map(|(file, index)| {
             let (image, lowest) = (image(text(&file.path)), *lowest.get(&file.id)?);
-            // The kernel's addresses are those that it runs at.
+            // The kernel's addresses are run-time addresses, and are kept.
             let (start, end, image_start) = match image.kind {
                 ImageKind::Kernel => (lowest, u64::MAX, lowest),
                 _ => (index * FILE_SIZE, (index + 1) * FILE_SIZE, 0),
@@ -55,7 +57,9 @@ impl<'a> StackBuilder<'a> {
     fn lacks(&self, what: &str) -> ReadError {
         ReadError::Invalid(match self.report.is_truncated {
             true => "it is cut short before its names; try another copy of it".to_owned(),
-            false => format!("a frame refers to a {what} that it lacks; try another copy of it"),
+            false => format!(
+                "a frame refers to a {what} that is not in the file; try another copy of it"
+            ),
         })
     }
 
@@ -70,7 +74,8 @@ impl<'a> StackBuilder<'a> {
         Ok(Some(text(symbol)))
     }
 
-    /// All but the last of `entries` are functions that were inlined into it.
+    /// Builds one frame. All but the last of `entries` are functions that were inlined into the
+    /// last.
     fn frame(&mut self, entries: &[u32]) -> Result<Shared<Frame>, ReadError> {
         let report = self.report;
         let first = &report.entries[entries[0] as usize];
@@ -115,7 +120,8 @@ impl<'a> StackBuilder<'a> {
         if frames.is_empty() {
             return Ok(Shared::new(Stack::not_sampled()));
         }
-        // Frames in the kernel's modules have paths of their own, and lie inside the kernel's.
+        // Frames in kernel modules look like any library's. They are always called from the kernel,
+        // so every frame up to its outermost one counts as a kernel frame.
         let is_kernel = |it: &Shared<Frame>| {
             it.mapping.as_ref().is_some_and(|it| it.image.kind == ImageKind::Kernel)
         };

@@ -1,3 +1,5 @@
+//! Reads Android Studio's profiles.
+
 use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
@@ -16,17 +18,17 @@ const MAX_EVENTS: usize = 10_000;
 
 struct StudioReader {
     header: Header,
-    /// In the order of their ends.
+    /// The remaining samples, sorted by their end times.
     rows: std::vec::IntoIter<Row>,
     stacks: Vec<Shared<Stack>>,
-    /// By tid.
+    /// The threads, by tid.
     threads: HashMap<u32, Shared<Thread>>,
-    /// What comes before the first sample, last first.
+    /// The events to return before the first sample, in reverse order.
     initial_events: Vec<Event>,
     is_truncated: bool,
 }
 
-/// A sample.
+/// A sample that refers to its stack and its thread by number.
 struct Row {
     time: u64,
     period: u64,
@@ -36,7 +38,7 @@ struct Row {
     off_cpu: Option<OffCpu>,
 }
 
-/// Reads all of the file.
+/// Parses the whole file, and returns a reader of its events.
 pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
     let mut budget = DecodeBudget::default();
     let mut report = Report::read(source()?, &mut budget)?;
@@ -77,17 +79,19 @@ pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
     }))
 }
 
-/// An interval off the CPU lasts until its thread is switched on, or has another sample. One that
-/// never ends keeps its stack, and has no length.
+/// Turns samples and context switches into samples with periods. An off-CPU interval lasts until
+/// its thread is switched on or has another sample. One that never ends is kept, with length 0.
 fn rows(thread_events: &[ThreadEvent], header: &Header) -> Result<Vec<Row>, ReadError> {
-    // By tid: the index of the interval that has not ended.
+    // `open_intervals` has the index in `rows` of each thread's unfinished off-CPU interval, by
+    // tid.
     let (mut rows, mut open_intervals) = (Vec::<Row>::new(), HashMap::<u32, usize>::default());
     for &ThreadEvent { time, tid, kind } in thread_events {
         let row = match kind {
             Kind::Switch { on: false } => continue,
             Kind::Switch { on: true } => None,
             Kind::Sample { event, event_count, chain } => {
-                let cause = "a sample refers to an event that it lacks; try another copy of it";
+                let cause =
+                    "a sample refers to an event that is not in the file; try another copy of it";
                 let event_type = header.events.get(event as usize);
                 let event_type = event_type.ok_or_else(|| ReadError::Invalid(cause.to_owned()))?;
                 let off_cpu =
@@ -108,7 +112,7 @@ fn rows(thread_events: &[ThreadEvent], header: &Header) -> Result<Vec<Row>, Read
     Ok(rows)
 }
 
-/// The file does not say how often it sampled, so each event gets its mean period.
+/// Sets each event's rate to its mean period, since the file does not give the rate.
 fn estimate_rates(rows: &[Row], header: &mut Header) {
     let mut sums = vec![(0_u64, 0); header.events.len()];
     for row in rows.iter().filter(|it| it.off_cpu.is_none()) {
@@ -120,7 +124,8 @@ fn estimate_rates(rows: &[Row], header: &mut Header) {
     }
 }
 
-/// Those that have samples. A process has its main thread's name, or else the app's.
+/// Builds the threads that have samples, by tid. A process gets its main thread's name, or else the
+/// app's package name.
 fn threads(
     report: &Report,
     rows: &[Row],

@@ -1,7 +1,7 @@
-//! A file's content in memory, and its framing.
+//! A whole file in memory, and its encoding as length-prefixed records.
 //!
-//! Both directions need all of it at once. Studio wants samples in the order of their starts,
-//! simpleperf writes them in no such order, and names come last.
+//! Neither reading nor writing can stream. Studio needs the samples sorted by start time,
+//! simpleperf does not write them in that order, and the symbols come last.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Read, Write};
@@ -14,33 +14,35 @@ use crate::decode_limits::DecodeBudget;
 
 const MAGIC: &[u8] = b"SIMPLEPERF";
 const VERSION: [u8; 2] = [1, 0];
-/// The largest real records hold the sampled names of one library.
+/// The limit for one record, in bytes. The largest real ones hold the sampled symbols of one
+/// library.
 const MAX_RECORD_SIZE: u32 = 64 << 20;
 
 pub type IndexSet<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;
 
-/// Whether a file that starts with these bytes is one of Studio's.
+/// Whether `start`, the first bytes of a file, looks like an Android Studio profile.
 pub fn recognizes(start: &[u8]) -> bool {
-    // The upper byte of its version tells it from text.
+    // The version's high byte is 0, which rules out a text that starts with the same word.
     start.starts_with(MAGIC) && start.get(MAGIC.len() + 1) == Some(&0)
 }
 
+/// The content of a file, with its call chains and their entries interned.
 #[derive(Default)]
 pub struct Report {
     pub meta_info: schema::MetaInfo,
     pub thread_events: Vec<ThreadEvent>,
     pub chains: IndexSet<CallChain>,
     pub entries: IndexSet<CallChainEntry>,
-    /// By id.
+    /// The images and their symbols, by `file_id`.
     pub files: BTreeMap<u32, schema::File>,
-    /// By tid.
+    /// The threads, by tid.
     pub threads: BTreeMap<u32, schema::Thread>,
     pub lost: u64,
-    /// Whether it was read from a file that lacks its last mark.
+    /// Whether the file that was read lacks the zero length that ends it.
     pub is_truncated: bool,
 }
 
-/// Something that happened to a thread.
+/// A sample or a context switch of one thread. `time` is in nanoseconds.
 #[derive(Clone, Copy)]
 pub struct ThreadEvent {
     pub time: u64,
@@ -81,7 +83,7 @@ impl Report {
         self.chains.insert_full(CallChain { entries, result }).0
     }
 
-    /// The moments come in the order of their times.
+    /// Reads a whole file, and sorts its samples and context switches by time.
     pub fn read(mut input: impl Read, budget: &mut DecodeBudget) -> Result<Self, ReadError> {
         let start = take(&mut input, MAGIC.len() + VERSION.len())?;
         let invalid = |text: &str| Err(ReadError::Invalid(text.to_owned()));
@@ -121,7 +123,7 @@ impl Report {
         Ok(report)
     }
 
-    /// Returns about how much more memory the report needs.
+    /// Adds a record, and returns about how many bytes of memory that took.
     fn add(&mut self, data: RecordData) -> usize {
         let mut size = size_of::<ThreadEvent>();
         match data {
@@ -158,7 +160,8 @@ impl Report {
         size
     }
 
-    /// Writes the records in simpleperf's order, but for the moments, which are sorted.
+    /// Writes the records in the order that simpleperf uses, except that samples and context
+    /// switches are sorted by time.
     pub fn write(mut self, out: impl Write) -> io::Result<()> {
         let mut out = BufWriter::with_capacity(1 << 16, out);
         out.write_all(&[MAGIC, &VERSION].concat())?;

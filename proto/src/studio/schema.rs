@@ -1,6 +1,7 @@
 //! The messages of simpleperf's `cmd_report_sample.proto`, under its names.
 //!
-//! Names are bytes, because the kernel may cut a thread's within a character.
+//! Names are bytes rather than strings, because the kernel may cut a thread's name in the middle of
+//! a UTF-8 character.
 
 use prost::{Message, Oneof};
 
@@ -64,10 +65,10 @@ pub struct CallChainEntry {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]
 pub struct UnwindingResult {
-    /// libunwindstack's.
+    /// libunwindstack's error code.
     #[prost(uint32, required, tag = 1)]
     pub raw_error_code: u32,
-    /// simpleperf's.
+    /// simpleperf's error code.
     #[prost(int32, required, tag = 3)]
     pub error_code: i32,
 }
@@ -86,7 +87,7 @@ pub struct File {
     pub id: u32,
     #[prost(bytes, required, tag = 2)]
     pub path: Vec<u8>,
-    /// Demangled.
+    /// The demangled names, indexed by `symbol_id`.
     #[prost(bytes, repeated, tag = 3)]
     pub symbol: Vec<Vec<u8>>,
 }

@@ -7,7 +7,7 @@ use crate::{
     Event, EventType, Header, Image, OffCpu, Sample, Shared, Stack, Synthesizer, Verdict, Writer,
 };
 
-/// Three threads that run and wait in turn, in the order of a recording: by the ends of their samples.
+/// Random samples of three threads that run and wait in turn, sorted by end time as in a recording.
 fn samples(random: &mut fastrand::Rng, count: usize) -> Vec<Sample> {
     let (mut synthesizer, mut clocks) = (Synthesizer::default(), [1; 3]);
     let places = [(Image::KERNEL, "read"), ("/a.so", "f"), ("/a.so", "g"), ("/b.apk", "f")];

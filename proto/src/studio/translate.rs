@@ -1,4 +1,4 @@
-//! How the parts of our model are said in simpleperf's terms, in both directions.
+//! Translates between ringtap's event model and simpleperf's messages, in both directions.
 
 use super::schema::{self, MetaInfo, UnwindingResult};
 use crate::{ArtPart, Cut, EventType, Header, Image, Verdict};
@@ -14,7 +14,8 @@ pub fn text(bytes: &[u8]) -> String {
 
 pub fn meta_info(header: &Header) -> MetaInfo {
     let mut event_type: Vec<_> = header.events.iter().map(|it| it.name.clone()).collect();
-    // pprof calls it `cpu`, and an app that may not sample the kernel has `cpu-clock:u`.
+    // Rename the clock: pprof calls it `cpu`, and an app that may not sample the kernel has
+    // `cpu-clock:u`.
     let is_cpu_clock = |it: &EventType| {
         it.is_clock() && matches!(it.name.split(':').next(), Some(CPU_CLOCK | "cpu"))
     };
@@ -51,7 +52,8 @@ pub fn header(meta_info: MetaInfo) -> Header {
         events: events.collect(),
         metadata: metadata.collect(),
         cpus: 1,
-        // Whoever wrote it has demangled its names, and has hidden or kept ART's frames as asked.
+        // The writer has already demangled the names, and hidden or kept ART's frames as the user
+        // asked.
         is_imported: false,
         ..Header::default()
     }
@@ -66,7 +68,8 @@ pub fn execution_type(image: &Image) -> i32 {
     }
 }
 
-/// The nearest of simpleperf's errors, and of libunwindstack's. No two reasons share both.
+/// The closest error codes of simpleperf and libunwindstack. Each reason has a different pair, so
+/// that it can be read back.
 pub fn unwinding_result(verdict: Verdict) -> Option<UnwindingResult> {
     let Verdict::Cut(cut) = verdict else { return None };
     let (error_code, raw_error_code) = match cut {

@@ -1,3 +1,5 @@
+//! Writes Android Studio's profiles.
+
 use std::io::{self, Write};
 
 use foldhash::HashMap;
@@ -7,7 +9,7 @@ use super::schema::{self, CallChainEntry};
 use super::translate;
 use crate::{Event, Frame, Header, Loss, OffCpu, Sample, Shared, Stack, Thread, Writer};
 
-/// Past this many, the ids of stacks are forgotten: a reader may keep making new ones.
+/// The stack cache is cleared at this size, because a reader may keep making new `Shared` ids.
 const MAX_KNOWN_STACKS: usize = 500_000;
 
 /// Writes a profile for Android Studio. It keeps the samples in memory until the end.
@@ -15,40 +17,50 @@ pub struct StudioWriter<W> {
     out: W,
     report: Report,
     paths: IndexSet<String>,
-    /// Those of each path. Studio tells functions apart by their ids, so a name has only one.
+    /// The symbols of each entry of `paths`. Studio tells functions apart by id, so each name gets
+    /// only one.
     symbols: Vec<IndexSet<String>>,
-    /// By the id of a stack.
+    /// The stack cache: an index into `report.chains` for each stack id.
     chains: HashMap<u64, usize>,
-    /// By tid.
+    /// The latest snapshot of each thread, by tid.
     threads: HashMap<u32, Shared<Thread>>,
-    /// By tid: where its latest interval off the CPU has got to.
+    /// Each thread's latest off-CPU interval, by tid.
     intervals: HashMap<u32, Interval>,
 }
 
 #[derive(Default)]
 struct Interval {
     end: u64,
-    /// Whether more of it is to come.
+    /// Whether the interval continues in a later sample.
     is_open: bool,
-    /// Whether only a switch back onto the CPU would tell the length of its last piece.
+    /// Whether its last piece is longer than 0, so that a final switch-on record is needed to end
+    /// it.
     has_length: bool,
 }
 
-/// The address in the name of a frame that is called by its place, such as `libc.so+0x2040`.
+/// The address in the name of a frame without a symbol, such as `libc.so+0x2040`.
 fn place(frame: &Frame) -> Option<u64> {
     let function = frame.function.as_ref().filter(|_| !frame.is_named())?;
     u64::from_str_radix(function.name.rsplit_once("+0x")?.1, 16).ok()
 }
 
 impl<W: Write> StudioWriter<W> {
-    /// Nothing reaches `out` before the end.
+    /// Creates a writer. Nothing is written to `out` until [`Writer::finish`].
     pub fn new(out: W, header: &Header) -> Self {
         let report = Report { meta_info: translate::meta_info(header), ..Report::default() };
-        let (paths, symbols, chains, threads, intervals) = Default::default();
-        Self { out, report, paths, symbols, chains, threads, intervals }
+        Self {
+            out,
+            report,
+            paths: Default::default(),
+            symbols: Default::default(),
+            chains: Default::default(),
+            threads: Default::default(),
+            intervals: Default::default(),
+        }
     }
 
-    /// One for each function that was inlined in `frame`, and then its own.
+    /// Appends an entry for each function that was inlined in `frame`, and then one for the frame
+    /// itself.
     fn add_entries(&mut self, frame: &Frame, entries: &mut Vec<CallChainEntry>) {
         let image = frame.mapping.as_ref().map(|it| &it.image);
         let path = image.map_or(translate::UNKNOWN_PATH, |it| &it.path);
@@ -93,14 +105,15 @@ impl<W: Write> StudioWriter<W> {
         let Some(OffCpu { continues, .. }) = sample.off_cpu else {
             return add(sample.time, Kind::Sample { event, event_count: sample.period, chain });
         };
-        // Rounded times can make intervals overlap, and then one's end would end the next.
+        // Rounded times can make intervals overlap. They are clamped, or the end of one would end
+        // the next.
         let last = self.intervals.entry(tid).or_default();
         let (start, end) = (sample.time.max(last.end), sample.end().max(last.end));
         let goes_on = last.is_open && start == last.end;
         if last.is_open && !goes_on {
             add(last.end, Kind::Switch { on: true });
         }
-        // As in simpleperf, it counts one switch, and the switches' times give its length.
+        // As in simpleperf, the sample counts one switch, and the switch records give the length.
         add(start, Kind::Sample { event, event_count: 1, chain });
         if !goes_on {
             add(start, Kind::Switch { on: false });
@@ -115,7 +128,8 @@ impl<W: Write> StudioWriter<W> {
         let record = |thread_id, process_id, name: &str| {
             (thread_id, schema::Thread { thread_id, process_id, thread_name: name.into() })
         };
-        // A process has no name but its main thread's, which may have no samples.
+        // Studio takes a process's name from its main thread, so that gets a record even without
+        // samples.
         let processes = self.threads.values().map(|it| &it.process);
         let leaders = processes.map(|it| record(it.pid, it.pid, &it.name));
         let threads = self.threads.values().map(|it| record(it.tid, it.process.pid, &it.name));
@@ -123,7 +137,8 @@ impl<W: Write> StudioWriter<W> {
     }
 }
 
-/// Studio splits a name at its dots, and fails if nothing is left.
+/// Encodes a symbol. A name of dots alone is put in brackets, because Studio splits names at dots
+/// and fails if nothing is left.
 fn symbol(name: String) -> Vec<u8> {
     let is_only_dots = !name.is_empty() && name.bytes().all(|it| it == b'.');
     if is_only_dots { format!("[{name}]") } else { name }.into_bytes()

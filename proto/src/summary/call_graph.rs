@@ -1,4 +1,4 @@
-//! The call graph, for Graphviz.
+//! Writes the call graph in Graphviz's DOT language.
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
@@ -11,9 +11,9 @@ use super::{CallTree, Measure, Tally, grouped, percent, printable, shortened};
 const FUNCTION_DIVISOR: u64 = 200;
 const CALL_DIVISOR: u64 = 1000;
 const MAX_FUNCTIONS: usize = 80;
-/// With many more, `dot` takes minutes.
+/// The most edges to draw. With many more, `dot` takes minutes.
 const MAX_CALLS: usize = 240;
-/// Of a name, in characters.
+/// The length of one line of a function's label, and of its whole name, in characters.
 const LINE_LENGTH: usize = 32;
 const NAME_LENGTH: usize = 3 * LINE_LENGTH;
 
@@ -21,11 +21,11 @@ struct Call {
     caller: usize,
     callee: usize,
     weight: u64,
-    /// Whether it ever leads through functions that are not drawn.
+    /// Whether any of the calls passes through functions that are not drawn.
     is_indirect: bool,
 }
 
-/// Writes the heaviest functions of `tree`, and the calls between them.
+/// Writes a Graphviz graph of the heaviest functions in `tree`, and of the calls between them.
 pub fn write_call_graph(out: &mut dyn Write, tree: &CallTree, measure: &Measure) -> io::Result<()> {
     let total = tree.total().weight;
     let functions = heaviest_functions(tree);
@@ -89,10 +89,11 @@ pub fn write_call_graph(out: &mut dyn Write, tree: &CallTree, measure: &Measure)
     writeln!(out, "}}")
 }
 
-/// Of those that are heavy enough, the ones that work, or where paths fork or meet, come first.
-/// One that only passes a single caller's weight on to a single callee tells least.
+/// Chooses the functions to draw, among those that are heavy enough. Those with weight of their
+/// own, or where call paths split or merge, are preferred. A function that only passes one caller's
+/// weight on to one callee says the least.
 fn heaviest_functions(tree: &CallTree) -> Vec<(usize, Tally)> {
-    // By place: the heaviest call to it, and from it.
+    // For each place, the weights of its heaviest incoming and outgoing call.
     let mut heaviest = vec![[0, 0]; tree.places.len()];
     for ((caller, callee), call) in tree.by_call() {
         heaviest[callee][0] = call.total.weight.max(heaviest[callee][0]);
@@ -109,9 +110,9 @@ fn heaviest_functions(tree: &CallTree) -> Vec<(usize, Tally)> {
     all
 }
 
-/// Heaviest first.
+/// The calls between the `drawn` places, heaviest first.
 fn calls_between(tree: &CallTree, drawn: &HashSet<usize>) -> Vec<Call> {
-    // For each node, the nearest one above it that is drawn.
+    // For each node, its nearest ancestor that is drawn.
     let mut above: Vec<Option<usize>> = vec![None];
     for node in &tree.nodes[1..] {
         let is_drawn = drawn.contains(&tree.nodes[node.parent].place);
@@ -134,7 +135,7 @@ fn calls_between(tree: &CallTree, drawn: &HashSet<usize>) -> Vec<Call> {
     calls
 }
 
-/// Each function keeps its heaviest caller.
+/// Drops the light calls, except that each function keeps its heaviest caller.
 fn prune(calls: &mut Vec<Call>, total: u64) {
     let (mut called, mut rank) = (HashSet::default(), 0);
     calls.retain(|it| {
@@ -144,12 +145,12 @@ fn prune(calls: &mut Vec<Call>, total: u64) {
     });
 }
 
-/// From grey to red, as hue, saturation and value.
+/// A Graphviz HSV colour, from grey for a `heat` of 0 to red for 1.
 fn ink(heat: f64) -> String {
     format!("0.03 {heat:.2} 0.70")
 }
 
-/// The lines of a label, broken after punctuation where there is some.
+/// Wraps a name into escaped lines, breaking after punctuation where possible.
 fn wrapped(name: &str) -> Vec<String> {
     let name: Vec<_> =
         shortened(&printable(name), NAME_LENGTH).chars().take(2 * NAME_LENGTH).collect();
@@ -166,7 +167,7 @@ fn wrapped(name: &str) -> Vec<String> {
     lines
 }
 
-/// Graphviz reads entities in labels, as well as backslashes.
+/// Escapes a label. Graphviz interprets HTML entities in it, as well as backslashes.
 fn escaped(text: &str) -> String {
     text.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
 }

@@ -1,8 +1,9 @@
-//! Names and numbers as people read them.
+//! Formats names and numbers for display.
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-/// `text` with escapes for what would act on a terminal, reorder a line or break an XML file.
+/// Escapes the characters in `text` that would control a terminal, reorder a line or break an XML
+/// file.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for it in text.chars() {
@@ -16,8 +17,8 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// `name` in at most `columns`. Its template arguments and parameters go first, then its outer
-/// namespaces or directories, and then its end.
+/// Shortens `name` to at most `columns` terminal columns. It drops template arguments and
+/// parameters first, then outer namespaces or directories, and finally the end of the name.
 pub fn shortened(name: &str, columns: usize) -> String {
     if name.width() <= columns {
         return name.to_owned();
@@ -37,7 +38,8 @@ pub fn shortened(name: &str, columns: usize) -> String {
     format!("{mark}{rest}")
 }
 
-/// What follows the first `::`, `.` or `/`, unless that is in brackets or starts a file's extension.
+/// Removes the outermost namespace or directory, up to the first `::`, `.` or `/`. Returns `None`
+/// if that separator is inside brackets, or starts a file extension.
 fn without_outermost(name: &str) -> Option<&str> {
     let rest = &name[name.find([':', '.', '/', '<', '(', '[', ' '])?..];
     let rest = rest.strip_prefix("<…>").unwrap_or(rest);
@@ -49,7 +51,8 @@ fn without_outermost(name: &str) -> Option<&str> {
     (!is_extension && !inner.is_empty()).then_some(inner)
 }
 
-/// Empties the brackets that follow a word. Gives nothing if one is left open, as by `operator<`.
+/// Empties the brackets that follow a word. Returns `None` if one is never closed, as in
+/// `operator<`.
 fn without_arguments(name: &str) -> Option<String> {
     let (mut kept, mut depth, mut previous) = (String::new(), 0_usize, ' ');
     for it in name.chars() {
@@ -73,7 +76,7 @@ fn without_arguments(name: &str) -> Option<String> {
     (depth == 0).then_some(kept)
 }
 
-/// `count` with its thousands apart.
+/// Formats `count` with commas between its thousands, such as `1,234,567`.
 pub fn grouped(count: u64) -> String {
     let mut digits = count.to_string();
     for at in (1..digits.len()).rev().skip(2).step_by(3) {
@@ -82,7 +85,8 @@ pub fn grouped(count: u64) -> String {
     digits
 }
 
-/// The share of `part` in `whole`. Only nothing is shown as none.
+/// Formats `part` as a percentage of `whole`. A tiny share is shown as `<0.1%`, so that `0.0%`
+/// always means none.
 pub fn percent(part: u64, whole: u64) -> String {
     match 100.0 * part as f64 / whole.max(1) as f64 {
         share if part > 0 && share < 0.05 => "<0.1%".to_owned(),

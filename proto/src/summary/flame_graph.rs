@@ -1,7 +1,7 @@
-//! The flame graph: one SVG file that needs nothing else.
+//! Writes the flame graph, as one self-contained SVG file.
 //!
-//! It holds a picture, for viewers that run no scripts, and the tree as JSON, from which
-//! `flame_graph.js` draws again. Names are only ever XML text, never part of the script.
+//! The file holds a static picture, for viewers that run no scripts, and the tree as JSON, from
+//! which `flame_graph.js` redraws it. Names appear only as XML text, never inside the script.
 
 use std::cell::OnceCell;
 use std::io::{self, Write};
@@ -12,13 +12,13 @@ use serde_json::{Value, json};
 
 use super::{CallTree, Kind, Measure, Sum, grouped, percent, printable, shortened};
 
-/// How many frames the script gets, and how many of them the picture may have.
+/// The most frames in the JSON, and the most in the static picture.
 const MAX_FRAMES: usize = 60_000;
 const MAX_DRAWN_FRAMES: usize = 8_000;
-/// In columns.
+/// The longest name, in character columns.
 const MAX_NAME: usize = 2_000;
 
-// In pixels.
+// The dimensions of the static picture, in pixels.
 const WIDTH: f64 = 1200.0;
 const MARGIN: f64 = 12.0;
 const TOP: usize = 96;
@@ -51,7 +51,7 @@ fn colour(kind: Kind) -> Colour {
     }
 }
 
-/// A node, and the weight to the left of it.
+/// A node with its horizontal position, which is the total weight to the left of it.
 #[derive(Clone, Copy)]
 struct Placed {
     node: usize,
@@ -61,11 +61,12 @@ struct Placed {
 struct FlameGraph<'a> {
     tree: &'a CallTree,
     measure: &'a Measure,
-    /// By place.
+    /// The display name of each place, computed on first use.
     names: Vec<OnceCell<String>>,
 }
 
-/// Draws `tree` with its root at the top. If it has a base, colours show the change.
+/// Writes `tree` as an SVG flame graph, with its root at the top. If the tree compares two
+/// profiles, the colours show the change.
 pub fn write_flame_graph(
     out: &mut dyn Write,
     tree: &CallTree,
@@ -120,8 +121,8 @@ fn text(text: &str) -> String {
 }
 
 impl FlameGraph<'_> {
-    /// The nodes that have a width, by their claim to be shown: a parent's is the greater. Depth
-    /// weakens it, so that a few very deep stacks cannot crowd out all others.
+    /// The nodes that have any weight, most important first. A parent always ranks above its
+    /// children. Depth lowers the rank, so that a few very deep stacks cannot crowd out all others.
     fn ranked(&self) -> Vec<usize> {
         let nodes = &self.tree.nodes;
         let claim = |it: usize| nodes[it].total.weight as f64 / (nodes[it].depth + 64) as f64;
@@ -131,9 +132,10 @@ impl FlameGraph<'_> {
         ranked
     }
 
-    /// Siblings go by name, so that two graphs of one program look alike.
+    /// Positions the `chosen` nodes. Siblings are sorted by name, so that two graphs of the same
+    /// program look alike.
     fn lay_out(&self, chosen: &[usize]) -> Vec<Placed> {
-        // By depth: where the next frame starts.
+        // For each depth, the position at which the next frame starts.
         let mut starts = vec![0];
         let order = self.tree.walk(chosen.iter().copied(), |it| self.tree.place(it));
         let placed = order.into_iter().map(|node| {
@@ -174,7 +176,8 @@ impl FlameGraph<'_> {
         if self.tree.compares {
             return fill_of_change(self.tree.nodes[node].total);
         }
-        // Neighbours differ a little, and a function looks the same wherever it is.
+        // Vary the shade by a hash of the name, so that neighbours differ and a function always
+        // looks the same.
         let name = self.tree.place(node).name.bytes().take(MAX_NAME);
         let hash = name.fold(0_u32, |hash, it| hash.wrapping_mul(31).wrapping_add(it.into()));
         let (_, hue, saturation) = self.colour(node);
@@ -241,7 +244,7 @@ impl FlameGraph<'_> {
         writeln!(out, "</g></g>")
     }
 
-    /// For the script, which names the columns of `frames`.
+    /// The JSON for `flame_graph.js`, which unpacks each row of `frames` in the same order.
     fn data(&self, frames: &[Placed], omitted: usize) -> Value {
         let (mut places, mut fills) = (Table::default(), Table::default());
         let rows = frames.iter().map(|&Placed { node, start }| {
@@ -269,14 +272,16 @@ impl FlameGraph<'_> {
     }
 }
 
-/// Red for more and blue for less, as deep as the change is large for the frame.
+/// The colour in a differential graph: red for growth and blue for shrinkage. It is stronger for a
+/// larger relative change.
 fn fill_of_change(sum: Sum) -> String {
     let change = sum.distance() as f64 / sum.weight.max(sum.base).max(1) as f64;
     let hue = if sum.weight > sum.base { 4 } else { 214 };
     hsl(hue, (90.0 * (5.0 * change).min(1.0)) as u32, 90 - (21.0 * change) as u32)
 }
 
-/// As `#rrggbb`, which is all that some viewers know. Degrees, and percentages.
+/// Converts a colour to `#rrggbb`, since some viewers know no other form. The hue is in degrees,
+/// and the others are percentages.
 fn hsl(hue: u32, saturation: u32, lightness: u32) -> String {
     let lightness = f64::from(lightness) / 100.0;
     let reach = f64::from(saturation) / 100.0 * lightness.min(1.0 - lightness);
@@ -287,7 +292,7 @@ fn hsl(hue: u32, saturation: u32, lightness: u32) -> String {
     format!("#{red:02x}{green:02x}{blue:02x}")
 }
 
-/// Numbers things in the order in which they come.
+/// Interns values, and numbers them in the order of first use.
 #[derive(Default)]
 struct Table<T> {
     items: Vec<T>,

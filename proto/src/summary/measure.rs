@@ -1,4 +1,4 @@
-//! What is added up, and its unit.
+//! The quantity that a report adds up, and how to print amounts of it.
 
 use std::ops::AddAssign;
 
@@ -6,21 +6,22 @@ use super::grouped;
 use crate::folded::MILLIONTHS;
 use crate::{EventType, Header, Sample};
 
-/// What some samples come to.
+/// The totals of a set of samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sum {
-    /// Their periods.
+    /// The sum of their periods, in the unit of the [`Measure`].
     pub weight: u64,
     /// The part of `weight` that was spent off the CPU.
     pub off_cpu: u64,
-    /// Their number.
+    /// The number of samples.
     pub samples: u64,
-    /// The weight in the profile that this one is compared with.
+    /// The weight in the base profile, when two profiles are compared. Otherwise 0.
     pub base: u64,
 }
 
 impl Sum {
-    /// How far the weight is from the base. Without a base, that is the weight.
+    /// The absolute difference between `weight` and `base`. Without a base profile, it is the
+    /// weight.
     pub fn distance(&self) -> u64 {
         self.weight.abs_diff(self.base)
     }
@@ -35,23 +36,24 @@ impl AddAssign for Sum {
     }
 }
 
-/// The periods of one event. Time off the CPU is added to a clock's.
+/// What a report adds up: the periods of one event. If the event is a clock, off-CPU time is
+/// included.
 #[derive(Clone, Debug)]
 pub struct Measure {
     /// The event's name.
     pub event: String,
-    /// `nanoseconds`, `cycles`, `bytes`, `count`, or whatever else a file has called it.
+    /// The unit of the periods: `nanoseconds`, `cycles`, `bytes`, `count`, or another from a file.
     pub unit: String,
-    /// The names of the events that are left out.
+    /// The names of the profile's other events, which are not counted.
     pub omitted: Vec<String>,
-    /// Whether the number of samples tells something that their weight does not.
+    /// Whether the number of samples is worth showing beside their weight.
     pub shows_samples: bool,
-    /// By the index of the event.
+    /// Whether each event of the header is counted, by index.
     counted: Vec<bool>,
 }
 
 impl Measure {
-    /// Of the event at `index` in `header`.
+    /// The measure for the event at `index` in `header`.
     pub fn new(header: &Header, index: usize) -> Self {
         let nothing = EventType::imported("samples", "count");
         let event = header.events.get(index).unwrap_or(&nothing);
@@ -68,7 +70,7 @@ impl Measure {
         }
     }
 
-    /// What `sample` adds, if it counts.
+    /// The totals of one sample, or `None` if this measure does not count it.
     pub fn of(&self, sample: &Sample) -> Option<Sum> {
         (*self.counted.get(sample.event)? && sample.count > 0).then(|| Sum {
             weight: sample.period,
@@ -78,7 +80,7 @@ impl Measure {
         })
     }
 
-    /// The multiples of the unit, from the smallest.
+    /// The multiples of the unit with their suffixes, smallest first.
     pub(super) fn steps(&self) -> &'static [(u64, &'static str)] {
         match self.unit.as_str() {
             "nanoseconds" => {
@@ -91,7 +93,8 @@ impl Measure {
         }
     }
 
-    /// What follows an amount in a sentence, with its space, unless the amount says it all.
+    /// The word that follows an amount in a sentence, with a leading space. Empty if the amount
+    /// already has a unit.
     pub(super) fn noun(&self) -> String {
         match self.unit.as_str() {
             "nanoseconds" | "bytes" | MILLIONTHS => String::new(),
@@ -100,7 +103,7 @@ impl Measure {
         }
     }
 
-    /// `weight` to three digits or more, such as `12.5 ms`.
+    /// Formats `weight` with at least three significant digits, such as `12.5 ms`.
     pub fn amount(&self, weight: u64) -> String {
         let (size, name) =
             *self.steps().iter().rfind(|it| it.0 <= weight).unwrap_or(&self.steps()[0]);
@@ -113,7 +116,7 @@ impl Measure {
         }
     }
 
-    /// Says what a whole profile comes to, such as `2.00 s of cpu-clock in 2,000 samples`.
+    /// Describes the total of a whole profile, such as `2.00 s of cpu-clock in 2,000 samples`.
     pub fn describe(&self, sum: Sum) -> String {
         let amount = self.amount(sum.weight) + &self.noun();
         let mut text = match (sum.weight.saturating_sub(sum.off_cpu), sum.off_cpu) {

@@ -1,7 +1,7 @@
-//! Sums over stacks, and pictures of them.
+//! Aggregates samples into a call tree, and draws flame graphs and call graphs from it.
 //!
-//! A [`Summarizer`] adds samples up into a [`CallTree`], which every report and picture is drawn
-//! from. Stacks may be of any depth, so nothing here calls itself.
+//! A [`Summarizer`] adds samples to a [`CallTree`], from which every report and picture is made.
+//! Stacks can be extremely deep, so nothing here uses recursion.
 
 mod call_graph;
 mod display;

@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use crate::{ArtPart, Frame, Image, ImageKind, Synthesizer};
 
-/// A function, a line of one, a library, or a group of threads.
+/// What a node of a call tree stands for: a function, a source line, a library, or a group of
+/// threads.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Place {
-    /// As the profile has it, so it may hold any character.
+    /// The name as the profile has it. It may contain any character: see
+    /// [`printable`](super::printable).
     pub name: Arc<str>,
     /// The file name of a function's library. Empty if it is not known.
     pub library: Arc<str>,
-    /// A source file, and a line's number in it or 0.
+    /// With [`Grain::Line`](super::Grain::Line): the source file, and the line number or 0.
     pub line: Option<(Arc<str>, u32)>,
-    /// What it is.
+    /// The kind of code, which decides the colour in a flame graph.
     pub kind: Kind,
 }
 
@@ -22,15 +24,15 @@ pub struct Place {
 pub enum Kind {
     /// A program's own code, or code from an unknown file.
     Program,
-    /// A shared library's.
+    /// Code in a shared library.
     Library,
-    /// Bytecode, or what a runtime has made of it.
+    /// Bytecode, or code that a language runtime has compiled.
     Managed,
-    /// The kernel's.
+    /// Code in the kernel or its modules.
     Kernel,
-    /// Code without a name.
+    /// Code without a symbol.
     Unnamed,
-    /// No code: a group of threads, or the missing part of a stack.
+    /// Not code: the root, a group of threads, or the missing part of a cut stack.
     Label,
 }
 
@@ -46,7 +48,7 @@ impl Place {
         let (name, library) = (frame.name(), known.map_or("", Image::file_name).into());
         let kind = match image.map_or(Kind::Program, Kind::of) {
             Kind::Program | Kind::Library | Kind::Managed if !frame.is_named() => Kind::Unnamed,
-            // As the stackcollapse scripts mark them.
+            // FlameGraph's stackcollapse scripts mark kernel and JIT frames with these suffixes.
             _ if name.ends_with("_[k]") => Kind::Kernel,
             _ if name.ends_with("_[j]") || name.ends_with("_[i]") => Kind::Managed,
             kind => kind,
@@ -62,7 +64,8 @@ impl Place {
         Self { kind, ..Self::label(name.unwrap_or(Synthesizer::NO_LIBRARY)) }
     }
 
-    /// Its name, after its line if it has one. Directories are left out.
+    /// The text to display: `FILE:LINE NAME` if there is a source line, without directories, or
+    /// else the name.
     pub fn title(&self) -> String {
         let Some((path, number)) = &self.line else { return self.name.to_string() };
         let file = path.rsplit(['/', '\\']).next().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! From samples to a call tree.
+//! Builds a call tree from samples.
 
 use std::io;
 
@@ -7,61 +7,68 @@ use foldhash::HashMap;
 use super::{CallTree, Kind, Node, Place, Sum};
 use crate::{Frame, Sample, Shared, Stack, Thread};
 
-/// How many different paths from a root a profile may have.
+/// The limit for the nodes of a tree, which is the number of distinct call paths.
 const MAX_NODES: usize = 30_000_000;
-/// Past this many stacks, frames or threads, where they led is forgotten.
+/// The caches of stacks, frames and threads are cleared when one of them reaches this size.
 const MAX_KNOWN: usize = 500_000;
 
-/// What a frame is taken for.
+/// The granularity of a call tree: what one node stands for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub enum Grain {
+    /// A function. Inlined functions get nodes of their own.
     #[default]
     Function,
+    /// A source line in a function.
     Line,
+    /// A library. Consecutive frames in the same library make one node.
     Library,
 }
 
-/// What stacks are kept apart by.
+/// What to group stacks by. Each group gets a node of its own below the root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub enum Group {
-    /// Threads of one name are together, and those with none are in no group.
+    /// The thread's name, so that threads with the same name are merged. Unnamed threads are in no
+    /// group.
     ThreadName,
+    /// The thread, by name and tid.
     Thread,
+    /// The process, by name and pid.
     Process,
+    /// The process's cgroup.
     Container,
 }
 
-/// How samples become a tree.
+/// The options for building a call tree.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Shape {
-    /// What the nodes are.
+    /// What one node stands for.
     pub grain: Grain,
-    /// What the nodes above all stacks are, if there are any.
+    /// What to group stacks by, if anything.
     pub group: Option<Group>,
-    /// Whether two profiles go in. Ids and libraries differ from run to run, so only names then count.
+    /// Whether two profiles are compared. Ids and libraries differ from run to run, so nodes are
+    /// then matched by name alone.
     pub compares: bool,
 }
 
-/// Adds up samples. Its memory follows the number of different stacks, not that of samples.
+/// Builds a [`CallTree`] from samples. Its memory grows with the number of distinct stacks, not
+/// with the number of samples.
 pub struct Summarizer {
     shape: Shape,
     places: Vec<Place>,
     place_indexes: HashMap<Place, usize>,
     nodes: Vec<Node>,
-    /// By parent and place.
+    /// The index of each node, by its parent and its place.
     children: HashMap<(usize, usize), usize>,
-    /// By id: the node that its stacks start from.
+    /// For each thread id, the node that its stacks start from.
     threads: HashMap<u64, usize>,
-    /// By that node and id: the leaf.
+    /// For each such node and stack id, the leaf node.
     stacks: HashMap<(usize, u64), usize>,
-    /// By id: its places, outermost first.
+    /// For each frame id, its places, outermost first. There are several if functions were inlined.
     frames: HashMap<u64, Vec<usize>>,
 }
 
 impl Summarizer {
-    /// Starts with no samples.
+    /// Creates a summarizer with no samples.
     pub fn new(shape: Shape) -> Self {
         Self {
             shape,
@@ -75,7 +82,7 @@ impl Summarizer {
         }
     }
 
-    /// Adds `sum` to the stack of `sample`.
+    /// Adds `sum` to the node for the stack of `sample`. Fails if the tree has grown too large.
     pub fn add(&mut self, sample: &Sample, sum: Sum) -> io::Result<()> {
         let top = self.top(&sample.thread);
         let key = (top, sample.stack.id());
@@ -96,7 +103,7 @@ impl Summarizer {
         Ok(())
     }
 
-    /// All that was added.
+    /// Computes the inclusive totals, and returns the tree.
     pub fn finish(self) -> CallTree {
         CallTree::new(self.places, self.nodes, self.shape.compares)
     }
@@ -171,7 +178,8 @@ impl Summarizer {
 }
 
 impl Group {
-    /// What the group of `thread` is called.
+    /// The name of the group that `thread` is in, if any. With `with_id`, it includes the tid or
+    /// pid.
     pub fn name(self, thread: &Thread, with_id: bool) -> Option<String> {
         let process = &thread.process;
         let name = if thread.name.is_empty() { &process.name } else { &thread.name };

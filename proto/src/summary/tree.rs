@@ -1,4 +1,4 @@
-//! The call tree, and what can be read from it.
+//! The call tree, and its totals by function and by call.
 
 use std::hash::Hash;
 
@@ -6,44 +6,45 @@ use foldhash::HashMap;
 
 use super::{Place, Sum};
 
-/// Every path from a root that some sample took.
+/// A top-down call tree, with a node for each distinct call path in the samples.
 pub struct CallTree {
-    /// What [`Node::place`] indexes.
+    /// The functions, lines, libraries and groups that [`Node::place`] refers to.
     pub places: Vec<Place>,
-    /// A parent comes before its children.
+    /// The nodes. The root is the first, and a parent always comes before its children.
     pub nodes: Vec<Node>,
-    /// Whether its sums have a base.
+    /// Whether two profiles are compared, so that [`Sum::base`] is filled in.
     pub compares: bool,
-    /// Whether that has been scaled.
+    /// Whether the base has been scaled by [`Self::normalize`].
     pub is_normalized: bool,
 }
 
-/// The end of one path.
+/// One call path in a [`CallTree`].
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Node {
-    /// Where it is in the code.
+    /// The index in [`CallTree::places`] of what the node stands for.
     pub place: usize,
-    /// The node that it was called from. The root is its own parent.
+    /// The index of the caller's node. The root is its own parent.
     pub parent: usize,
-    /// How many nodes are above it.
+    /// The number of ancestors, which is 0 for the root.
     pub depth: usize,
-    /// The samples that end here.
+    /// The self total: the samples whose stacks end at this node.
     pub own: Sum,
-    /// And those that pass through.
+    /// The inclusive total: the samples of this node and of all its descendants.
     pub total: Sum,
 }
 
-/// What several nodes come to.
+/// The totals of a set of nodes, such as all those of one function.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
-    /// The samples that end in one of them.
+    /// The self total: the samples whose stacks end at one of the nodes.
     pub own: Sum,
-    /// The samples that reach one of them. Each counts once, however many it reaches.
+    /// The inclusive total: the samples whose stacks contain one of the nodes. A sample counts
+    /// once, even if its stack is recursive.
     pub total: Sum,
 }
 
 impl CallTree {
-    /// The node above all others.
+    /// The index of the root node.
     pub(super) const ROOT: usize = 0;
 
     pub(super) fn new(places: Vec<Place>, mut nodes: Vec<Node>, compares: bool) -> Self {
@@ -55,17 +56,17 @@ impl CallTree {
         Self { places, nodes, compares, is_normalized: false }
     }
 
-    /// What all samples come to.
+    /// The totals of all samples.
     pub fn total(&self) -> Sum {
         self.nodes[Self::ROOT].total
     }
 
-    /// The place of a node.
+    /// What the node at index `node` stands for.
     pub fn place(&self, node: usize) -> &Place {
         &self.places[self.nodes[node].place]
     }
 
-    /// Scales the base, so that it weighs as much as the profile.
+    /// Scales the base profile's weights, so that its total equals this profile's.
     pub fn normalize(&mut self) {
         self.is_normalized = true;
         let Sum { weight, base, .. } = self.total();
@@ -75,8 +76,8 @@ impl CallTree {
         }
     }
 
-    /// The root and the `chosen` nodes, each followed by those below it, with siblings in the order
-    /// of `key`. A node whose parent is not chosen is left out.
+    /// Lists the indexes of the root and the `chosen` nodes in depth-first order, with siblings
+    /// sorted by `key`. A node is left out unless all its ancestors below the root are chosen too.
     pub fn walk<K: Ord>(
         &self,
         chosen: impl IntoIterator<Item = usize>,
@@ -95,13 +96,13 @@ impl CallTree {
         order
     }
 
-    /// Adds up the nodes that have the same key. The root has none.
+    /// Adds up the nodes for which `key` returns the same value. The root is never counted.
     pub fn tally<K: Copy + Eq + Hash>(
         &self,
         key: impl Fn(usize) -> Option<K>,
     ) -> HashMap<K, Tally> {
         let mut tallies = HashMap::<K, Tally>::default();
-        // The outermost node of each key on the present path, with its depth.
+        // `path` has the key and the depth of the outermost node of each key on the current path.
         let (mut path, mut on_path) = (Vec::new(), foldhash::HashSet::default());
         for index in self.walk(0..self.nodes.len(), |_| ()).into_iter().skip(1) {
             let node = &self.nodes[index];
@@ -119,12 +120,13 @@ impl CallTree {
         tallies
     }
 
-    /// By place.
+    /// The totals of each place, by its index in [`Self::places`].
     pub fn by_place(&self) -> HashMap<usize, Tally> {
         self.tally(|node| Some(self.nodes[node].place))
     }
 
-    /// By the places of caller and callee. A function's calls to itself are left out.
+    /// The totals of each call, by the place indexes of caller and callee. Direct recursion is left
+    /// out.
     pub fn by_call(&self) -> HashMap<(usize, usize), Tally> {
         self.tally(|node| {
             let Node { place, parent, .. } = self.nodes[node];

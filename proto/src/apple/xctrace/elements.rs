@@ -1,4 +1,4 @@
-//! The XML of `xctrace export`, as one small tree for each row of a table.
+//! Parses the XML of `xctrace export` into one small tree for each row of a table.
 
 use std::io::{BufRead, Read, Take};
 
@@ -37,6 +37,7 @@ impl Element {
     }
 }
 
+/// Streams the `<row>` elements of a document.
 pub struct Rows {
     xml: quick_xml::Reader<Take<Box<dyn BufRead>>>,
     buffer: Vec<u8>,
@@ -73,7 +74,7 @@ impl Rows {
     }
 
     fn read_row(&mut self) -> Result<Option<Element>, Box<dyn std::error::Error>> {
-        // The row and the elements in it that have not ended.
+        // `open` holds the row and those of its descendants whose end tags are still to come.
         let (mut open, mut count) = (Vec::<Element>::new(), 0);
         while open.len() + self.depth <= MAX_NESTING && count <= MAX_ROW_ELEMENTS {
             self.buffer.clear();

@@ -1,6 +1,6 @@
-//! The tables `time-profile` and `cpu-profile`, as `xctrace export` writes them.
+//! Reads the tables `time-profile` and `cpu-profile` from the XML of `xctrace export`.
 //!
-//! An element with an `id` is written once, and later ones stand for it with a `ref`.
+//! A repeated value is written once, with an `id` attribute. Later elements point to it with `ref`.
 
 mod elements;
 
@@ -17,13 +17,13 @@ use crate::{
 };
 
 const MAX_CPUS: u64 = 1 << 16;
-/// A few bytes can refer to a long list of frames, so all lists together have a limit.
+/// The most frames in all stacks together. A `ref` of a few bytes can stand for a long list.
 const MAX_FRAMES: usize = 200_000_000;
 const NO_SAMPLES: &str = "it has no samples with weights; export them with xctrace export --input \
     NAME.trace --xpath '/trace-toc/run[@number=\"1\"]/data/table[@schema=\"time-profile\"]'";
 
-/// Whether a file that begins with `start` is of this format. A trace's table of contents counts,
-/// so that it is refused with advice.
+/// Whether `start`, the first bytes of a file, looks like the output of `xctrace export`. A trace's
+/// table of contents matches too, so that [`open`] can say how to export the samples.
 pub fn recognizes(start: &[u8]) -> bool {
     let start = &start[..start.len().min(4096)];
     ["<trace-query-result", "<trace-toc"]
@@ -31,7 +31,7 @@ pub fn recognizes(start: &[u8]) -> bool {
         .any(|root| memchr::memmem::find(start, root.as_bytes()).is_some())
 }
 
-/// Checks the whole file, and starts reading.
+/// Reads the whole file once, to check it and to find its events, and returns a reader.
 pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
     let header = Header { is_imported: true, ..Header::default() };
     let mut first_pass = XctraceReader::new(source, header)?;
@@ -42,7 +42,7 @@ pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
     Ok(Box::new(XctraceReader::new(source, first_pass.header)?))
 }
 
-/// What an element means.
+/// The parsed value of an element.
 #[derive(Clone)]
 enum Value {
     Time(u64),
@@ -70,18 +70,24 @@ macro_rules! find {
 }
 
 struct XctraceReader {
-    /// The first reading adds its events and CPUs.
+    /// The first pass fills in the header's events and CPU count.
     header: Header,
     rows: Rows,
     by_id: HashMap<u64, Value>,
     synthesizer: Synthesizer,
+    /// The number of frames in all stacks so far, for [`MAX_FRAMES`].
     frames: usize,
 }
 
 impl XctraceReader {
     fn new(source: Source<'_>, header: Header) -> Result<Self, ReadError> {
-        let (by_id, synthesizer, frames) = Default::default();
-        Ok(Self { header, rows: Rows::new(source()?), by_id, synthesizer, frames })
+        Ok(Self {
+            header,
+            rows: Rows::new(source()?),
+            by_id: Default::default(),
+            synthesizer: Default::default(),
+            frames: Default::default(),
+        })
     }
 
     fn number(&self, text: &str) -> Result<u64, ReadError> {
@@ -140,7 +146,7 @@ impl XctraceReader {
                     .map_or(Value::Other, |it| Value::Source(Rc::new((it.clone(), line))))
             }
             "frame" => Value::Frames(Rc::new(vec![self.frame(element, &parts)])),
-            // Before Xcode 14.3, an export has addresses alone.
+            // Before Xcode 14.3, an export has addresses and no names.
             "text-addresses" => Value::Frames(Rc::new(self.addresses(text)?)),
             "backtrace" | "tagged-backtrace" => Value::Stack(self.stack(&parts)?),
             _ => Value::Other,
@@ -180,7 +186,7 @@ impl XctraceReader {
         Ok(self.synthesizer.stack(&frames))
     }
 
-    /// The rows of other tables are no samples.
+    /// Makes a sample of a row. Returns `None` for the rows of other tables.
     fn sample(&mut self, row: &[Value]) -> Option<Sample> {
         let time = *find!(row, Time)?;
         let (period, event) = match find!(row, Nanoseconds) {
