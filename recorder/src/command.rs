@@ -20,7 +20,8 @@ pub struct Command {
 }
 
 impl Command {
-    pub fn hold(arguments: &[OsString], divert_stdout: bool) -> Result<Self, Error> {
+    /// Forks the child, which then waits for [`Self::release`].
+    pub fn fork(arguments: &[OsString], divert_stdout: bool) -> Result<Self, Error> {
         let fork = || -> io::Result<_> {
             let program = arguments.first().ok_or(io::ErrorKind::InvalidInput)?;
             let arguments = arguments.iter().map(|argument| CString::new(argument.as_bytes()));

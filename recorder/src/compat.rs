@@ -1,12 +1,24 @@
-//! What the first release called things. Nothing else in this crate builds on it.
+//! The first release's names and entry points, as deprecated aliases and adapters. Nothing else in
+//! this crate uses them.
 
 #![allow(deprecated)]
 
-use std::fmt;
-use std::sync::OnceLock;
+use std::ops::ControlFlow;
 use std::time::Duration;
+use std::{fmt, io};
 
-use crate::{Aftermath, CopiedDeep, Error, Recorded, Session, Sink, Stop, Warning};
+use ringtap_proto::Event;
+use ringtap_unwinder::Failure;
+
+use crate::{ChildHandle, DeepCopyStats, Error, Mark, Session, Sink, Stop, Warning};
+
+/// The former name of [`ChildHandle`].
+#[deprecated = "use `ChildHandle`"]
+pub type Aftermath = ChildHandle;
+
+/// The former name of [`DeepCopyStats`].
+#[deprecated = "use `DeepCopyStats`"]
+pub type CopiedDeep = DeepCopyStats;
 
 /// Declares [`Notice`], whose variants are the [`Warning`]s of the same names.
 macro_rules! notices {
@@ -55,11 +67,7 @@ notices! {
     NotRestored { name: &'static str, earlier: i64 },
 }
 
-/// What [`Session::notices`] lends out.
-#[derive(Default)]
-pub struct Notices(OnceLock<Vec<Notice>>);
-
-/// How a recording went. Its fields are those of [`Recorded`].
+/// The result of [`Session::run`]. [`Recorded`](crate::Recorded) describes its fields.
 #[deprecated = "use `Session::record`, which gives a `Recorded`"]
 #[allow(missing_docs)]
 pub struct Outcome<S> {
@@ -74,18 +82,54 @@ pub struct Outcome<S> {
 }
 
 impl Session {
-    /// Where the recording differs from what was asked.
+    /// The ways in which the recording will differ from what the options asked for.
     #[deprecated = "use `warnings`"]
     pub fn notices(&self) -> &[Notice] {
-        self.notices.0.get_or_init(|| notices(self.warnings()))
+        // A session has nowhere to keep them, and a caller asks once, for a handful.
+        notices(self.warnings()).leak()
     }
 
     /// Starts the command, and records until there is a reason to [`Stop`].
     #[deprecated = "use `record`"]
     pub fn run<S: Sink>(self, sink: S) -> Result<Outcome<S>, Error> {
-        let Recorded { sink, stop, elapsed, stragglers, copied_deep, workers, warnings, aftermath } =
-            self.record(sink)?;
-        let notices = notices(&warnings);
-        Ok(Outcome { sink, stop, elapsed, stragglers, copied_deep, workers, notices, aftermath })
+        let recorded = self.record(ExpectsArt(sink))?;
+        Ok(Outcome {
+            sink: recorded.sink.map(|ExpectsArt(sink)| sink),
+            stop: recorded.stop,
+            elapsed: recorded.elapsed,
+            stragglers: recorded.out_of_order,
+            copied_deep: recorded.deep_copy,
+            workers: recorded.workers,
+            notices: notices(&recorded.warnings),
+            aftermath: recorded.child,
+        })
+    }
+}
+
+/// Adapts a sink of the first release, which relies on [`Sink::expect_art`] being called.
+struct ExpectsArt<S>(S);
+
+impl<S: Sink> Sink for ExpectsArt<S> {
+    fn event(&mut self, event: &Event) -> io::Result<()> {
+        self.0.event(event)
+    }
+
+    fn failure(&mut self, failure: &Failure) {
+        self.0.failure(failure);
+    }
+
+    fn reached(&mut self, time: u64) -> io::Result<ControlFlow<()>> {
+        self.0.reached(time)
+    }
+
+    fn mark(&mut self, time: u64, mark: Mark) -> io::Result<()> {
+        self.0.mark(time, mark)
+    }
+
+    fn runtime_loaded(&mut self, name: &str) {
+        self.0.runtime_loaded(name);
+        if name == "ART" {
+            self.0.expect_art();
+        }
     }
 }

@@ -8,7 +8,8 @@ use crate::bpf::{self, DeepCopy};
 use crate::error::open_remedy;
 use crate::events::{self, tracepoints};
 use crate::sys::{PerfEvent, Subject};
-use crate::{cgroup, kernel, machine, sizing};
+use crate::warning::kernel_names_remedy;
+use crate::{cgroup, cpus, kernel, machine, sizing};
 
 /// The answer to one question about the machine.
 #[derive(Debug)]
@@ -27,9 +28,9 @@ fn yes_or_no(topic: &'static str, remedy: Option<String>) -> Finding {
 
 /// The first finding is whether anything can be recorded at all. The events are never enabled.
 pub fn diagnose() -> Vec<Finding> {
-    let cpus = machine::cpus("online").unwrap_or_default();
+    let cpus = cpus::online().unwrap_or_default();
     let try_clock = |kernel: bool, subject: Subject<'_>| {
-        let event = EventType { kernel, ..events::find_event("cpu-clock", None).ok()? };
+        let event = EventType { kernel, ..events::cpu_clock() };
         let attributes = Attributes { read_format: 0, ..attributes::sampler(&event, 0) };
         let errno =
             PerfEvent::open(&attributes, subject, cpus.first().copied().unwrap_or(0)).err()?;
@@ -72,7 +73,7 @@ pub fn diagnose() -> Vec<Finding> {
 
 fn kernel_names() -> Finding {
     let mut warnings = Vec::new();
-    let remedy = kernel::find(&mut warnings).is_none().then(|| kernel::remedy().to_owned());
+    let remedy = kernel::find(&mut warnings).is_none().then(|| kernel_names_remedy().to_owned());
     let mut finding = yes_or_no("names of kernel functions", remedy);
     finding.state.extend(warnings.iter().map(|warning| format!("; {warning}")));
     finding
@@ -92,8 +93,10 @@ fn deep_copy_remedy() -> Option<String> {
 fn highest_rate() -> Finding {
     let rate = machine::sysctl("perf_event_max_sample_rate").unwrap_or(0);
     let who = if machine::is_android() { "" } else { " as root" };
-    let remedy =
-        format!("{}, or --tune{who}", machine::setter("perf_event_max_sample_rate", 100_000));
+    let remedy = format!(
+        "{}, or --tune{who}",
+        machine::sysctl_command("perf_event_max_sample_rate", 100_000)
+    );
     Finding {
         topic: "highest rate",
         state: format!("{rate} Hz"),
@@ -113,6 +116,7 @@ fn locked_memory(cpus: u64) -> Finding {
     }
     let kilobytes =
         machine::sysctl("perf_event_mlock_kb").unwrap_or(0) as u64 + limit / 1024 / cpus.max(1);
-    let remedy = (kilobytes < WANTED_KB).then(|| machine::setter("perf_event_mlock_kb", WANTED_KB));
+    let remedy =
+        (kilobytes < WANTED_KB).then(|| machine::sysctl_command("perf_event_mlock_kb", WANTED_KB));
     Finding { topic, state: format!("{kilobytes} KB"), remedy }
 }

@@ -115,7 +115,7 @@ pub(crate) fn open_remedy(errno: Errno, is_cpu_wide: bool) -> String {
         (Errno::EACCES, Some(level @ 2..)) if machine::is_android() && !is_cpu_wide => {
             return format!(
                 "kernel.perf_event_paranoid is {level}: try {} in adb shell",
-                machine::setter("perf_event_paranoid", 1)
+                machine::sysctl_command("perf_event_paranoid", 1)
             );
         }
         (Errno::EACCES | Errno::EPERM, _) if machine::is_android() => {

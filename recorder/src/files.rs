@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
@@ -21,30 +21,47 @@ use crate::{machine, sys};
 /// Past this many, the files that are held are let go.
 const MAX_HELD: usize = 48;
 
-/// Whether a file could not be opened because we, or the machine, had no descriptor left.
-static STARVED: AtomicBool = AtomicBool::new(false);
+/// How often a file could not be opened because we, or the machine, had no descriptor left.
+static FAILED_OPENS: AtomicU64 = AtomicU64::new(0);
 
-pub fn has_lacked_descriptors() -> bool {
-    STARVED.load(Ordering::Relaxed)
+/// Tells whether descriptors have run out since it was made. A process may record many times.
+pub struct DescriptorShortage {
+    earlier_failures: u64,
+}
+
+impl DescriptorShortage {
+    pub fn from_now() -> Self {
+        Self { earlier_failures: FAILED_OPENS.load(Ordering::Relaxed) }
+    }
+
+    pub fn has_occurred(&self) -> bool {
+        FAILED_OPENS.load(Ordering::Relaxed) > self.earlier_failures
+    }
 }
 
 fn open(path: &Path, flags: i32) -> Option<File> {
     let note = |error: &std::io::Error| {
         if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) {
-            STARVED.store(true, Ordering::Relaxed);
+            FAILED_OPENS.fetch_add(1, Ordering::Relaxed);
         }
     };
     OpenOptions::new().read(true).custom_flags(flags).open(path).inspect_err(note).ok()
 }
 
-/// Holds on to the latest files, since most programs map the same few.
-#[derive(Default)]
-pub struct Finder(HashMap<Identity, Arc<RegularFile>>);
+/// Finds mapped files, and caches the latest, since most programs map the same few.
+pub struct FileFinder {
+    cache: HashMap<Identity, Arc<RegularFile>>,
+    shortage: DescriptorShortage,
+}
 
 /// The device, the inode and the path.
 type Identity = ((u32, u32), u64, Vec<u8>);
 
-impl Finder {
+impl FileFinder {
+    pub fn new() -> Self {
+        Self { cache: HashMap::default(), shortage: DescriptorShortage::from_now() }
+    }
+
     /// See [`ringtap_unwinder::System::find_file`].
     pub fn find(&mut self, mmap: &Mmap<'_>, time: u64, lineage: &[u32]) -> Option<FoundFile> {
         if *mmap.path == *b"[vdso]" && mmap.start > u32::MAX.into() {
@@ -57,10 +74,11 @@ impl Finder {
         if mmap.inode == 0 {
             return None;
         }
-        if self.0.len() >= MAX_HELD || has_lacked_descriptors() {
-            self.0.clear();
+        if self.cache.len() >= MAX_HELD || self.shortage.has_occurred() {
+            self.cache.clear();
         }
-        let (file, metadata) = match self.0.entry((mmap.device, mmap.inode, mmap.path.to_vec())) {
+        let (file, metadata) = match self.cache.entry((mmap.device, mmap.inode, mmap.path.to_vec()))
+        {
             // It may have been written to since it was found.
             Entry::Occupied(held) => (Arc::clone(held.get()), held.get().held.metadata().ok()?),
             Entry::Vacant(place) => {

@@ -27,7 +27,7 @@ impl Hotplug {
     }
 
     /// The CPUs that have come online since the last call.
-    pub fn arrivals(&self) -> Vec<u32> {
+    pub fn new_cpus(&self) -> Vec<u32> {
         let mut message = [0; 64];
         let messages = std::iter::from_fn(|| {
             let size = recv(self.0.as_raw_fd(), &mut message, MsgFlags::empty()).ok()?;

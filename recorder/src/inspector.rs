@@ -1,10 +1,12 @@
+//! Reading a running process for the unwinder, which asks language runtimes about their code.
+
 use bytes::Bytes;
 use ringtap_proto::record::Mmap;
 use ringtap_unwinder::Inspector;
 
 use crate::{files, machine, processes, sys};
 
-/// It needs the right to trace the process.
+/// Reads with `process_vm_readv`, which needs the right to trace the process.
 pub struct LiveInspector;
 
 impl Inspector for LiveInspector {

@@ -1,56 +1,74 @@
 //! Sampling a live Linux kernel. On other systems this crate is empty.
 //!
-//! [`Session::open`] opens the events, and [`Session::record`] drains their rings on the calling
-//! thread while a second thread names the stacks and feeds a [`Sink`].
+//! [`Session::open`] opens the perf events. [`Session::record`] then drains their rings and unwinds
+//! the samples on the calling thread (the *draining thread*), while a second one (the *output
+//! thread*) symbolizes the stacks and feeds a [`Sink`].
+
+// Where to start reading:
+//
+// - `session` sets a recording up, and `event_loop` runs it.
+// - `event_set` holds the perf events and their `rings`, and `attacher` keeps them on the target.
+// - `pipeline` takes each record from its ring to the `queue`, and `output` from there to the sink.
+// - `sys` wraps the system calls, and holds all `unsafe` code.
 
 #![cfg(any(target_os = "linux", target_os = "android"))]
 
+mod attacher;
 mod attributes;
 mod bpf;
+mod budget;
 mod cgroup;
-mod collector;
+mod child;
 mod command;
 mod compat;
-mod counters;
+mod control;
+mod cpus;
 mod doctor;
-mod drain;
+mod duplicates;
 mod error;
+mod event_loop;
+mod event_set;
 mod events;
 mod files;
 mod hotplug;
 mod inspector;
 mod kernel;
+mod live_system;
 mod machine;
-mod memory;
-mod newcomers;
 mod options;
 mod outcome;
 mod output;
 mod perf_map;
+mod pipeline;
+mod process_poller;
 mod processes;
+mod queue;
 mod rings;
-mod running;
+mod scope;
 mod session;
-mod signals;
+mod sink;
 mod sizing;
 mod sys;
-mod target;
+mod threads;
 mod tune;
 mod warning;
 mod watcher;
 mod workers;
 
+pub use bpf::DeepCopyStats;
+pub use budget::Budget;
+pub use child::ChildHandle;
 #[allow(deprecated)]
-pub use compat::{Notice, Outcome};
+pub use compat::{Aftermath, CopiedDeep, Notice, Outcome};
+pub use control::StopHandle;
 pub use doctor::{Finding, diagnose};
 pub use error::Error;
 pub use events::{available_events, find_event};
 pub use machine::is_android;
-pub use memory::Budget;
 pub use options::{Awaited, Options, Target};
-pub use outcome::{Aftermath, CopiedDeep, Recorded, Stop};
-pub use output::{Mark, Sink};
+pub use outcome::{Recorded, Stop};
 pub use processes::{all as running_processes, processes_named};
 pub use session::Session;
+pub use sink::{Mark, Sink};
 pub use sys::{map_file, own_vdso};
 pub use warning::Warning;

@@ -1,17 +1,14 @@
 //! Facts about the machine that we run on.
 
 use std::fmt::Display;
+use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
-use std::{fs, io};
 
 use nix::sys::utsname::uname;
 use nix::time::ClockId;
-use ringtap_proto::record::parse_cpu_list;
 use ringtap_proto::{Arch, Clock, Clocks, Header};
-
-use crate::Error;
 
 pub const ARCH: Arch = if cfg!(target_arch = "aarch64") { Arch::Arm64 } else { Arch::X86_64 };
 
@@ -29,13 +26,6 @@ pub fn entries(directory: impl AsRef<Path>) -> Vec<String> {
     names
 }
 
-/// The CPUs that are `online`, or `present`.
-pub fn cpus(state: &str) -> Result<Vec<u32>, Error> {
-    let list = fs::read_to_string(format!("/sys/devices/system/cpu/{state}"));
-    let cpus = list.and_then(|list| parse_cpu_list(&list).ok_or(io::ErrorKind::InvalidData.into()));
-    cpus.map_err(Error::system("list the CPUs in /sys/devices/system/cpu"))
-}
-
 /// Whether this is Android. The binary is the same as for any Linux.
 pub fn is_android() -> bool {
     static ANSWER: LazyLock<bool> = LazyLock::new(|| {
@@ -47,7 +37,7 @@ pub fn is_android() -> bool {
 
 /// The command that changes a setting under `/proc/sys/kernel`. On Android, init does that for
 /// the shell user, and takes the values from properties.
-pub fn setter(name: &str, value: impl Display) -> String {
+pub fn sysctl_command(name: &str, value: impl Display) -> String {
     const APPLY: &str = "setprop security.perf_harden 0";
     match name {
         _ if !is_android() => format!("`sudo sysctl kernel.{name}={value}`"),

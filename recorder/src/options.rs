@@ -7,6 +7,8 @@ use ringtap_proto::record::CallGraph;
 use ringtap_proto::{Clock, EventType, Process};
 use ringtap_unwinder::{Filter, SymbolPaths};
 
+use crate::events;
+
 /// What to record, and how.
 pub struct Options {
     /// What to record.
@@ -82,21 +84,22 @@ pub enum Target {
     Machine,
 }
 
-#[cfg(test)]
 impl Options {
-    pub(crate) fn for_test() -> Self {
+    /// The options that `ringtap record` has by default: `cpu-clock` at 1 kHz, in user mode and in
+    /// the kernel, with stacks unwound from DWARF at any depth.
+    pub fn new(target: Target) -> Self {
         Self {
-            target: Target::User,
+            target,
             command: Vec::new(),
             divert_stdout: false,
             inherit: true,
             filter: Box::new(|_| true),
             include_self: false,
             cpus: None,
-            events: vec![crate::find_event("cpu-clock", None).unwrap()],
+            events: vec![events::cpu_clock()],
             call_graph: CallGraph::Dwarf(None),
-            deep_copy: false,
-            join: false,
+            deep_copy: true,
+            join: true,
             keep_failed: false,
             symbol_paths: Arc::default(),
             ring_pages: None,

@@ -1,83 +1,55 @@
 //! The running processes, as procfs shows them.
 
-use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{IoSliceMut, Read};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
-use bytes::Bytes;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::time::ClockId;
-use nix::unistd::Pid;
+use nix::unistd::{Pid, geteuid};
 use ringtap_proto::record::{MAX_STACK_COPY, Mmap};
-use ringtap_unwinder::{BlockedThread, Details, FoundFile, GrowingFile, ProcessSnapshot, System};
+use ringtap_unwinder::{BlockedThread, Details, ProcessSnapshot};
 
-use crate::perf_map::PerfMap;
-use crate::{cgroup, files, machine};
+use crate::{cgroup, machine};
 
-/// The kernel keeps this many bytes of a thread's name.
+/// The kernel keeps this many bytes of a thread's name (`TASK_COMM_LEN`, less the NUL).
 const LONGEST_NAME: usize = 15;
 
-pub struct LiveSystem {
-    has_procfs: bool,
-    finder: files::Finder,
+/// The name, threads and mappings of a process. `None` if it has exited.
+pub fn snapshot(pid: u32) -> Option<ProcessSnapshot> {
+    let leader = stat(pid, pid)?;
+    let living = threads(pid).filter_map(|tid| Some((tid, stat(pid, tid).filter(is_alive)?.comm)));
+    let threads: Vec<_> = living.collect();
+    // A leader that has exited shows no mappings, so they are read through a living thread.
+    let mappings = mappings(threads.first()?.0);
+    Some(ProcessSnapshot { parent: leader.ppid as u32, name: leader.comm, threads, mappings })
 }
 
-impl LiveSystem {
-    pub fn new() -> Self {
-        Self { has_procfs: procfs_is_ours(), finder: files::Finder::default() }
-    }
+pub fn thread_name(pid: u32, tid: u32) -> Option<String> {
+    Some(stat(pid, tid)?.comm)
 }
 
-impl System for LiveSystem {
-    fn find_file(&mut self, mmap: &Mmap<'_>, time: u64, lineage: &[u32]) -> Option<FoundFile> {
-        self.finder.find(mmap, time, if self.has_procfs { lineage } else { &[] })
+/// The user, the control group and the full name of the process that the kernel calls `name`.
+pub fn details(pid: u32, name: &str) -> Option<Details> {
+    let uid = owner(pid)?;
+    // Into an empty string, the file would be read with five system calls.
+    let mut cgroups = String::with_capacity(4096);
+    if let Ok(file) = File::open(format!("/proc/{pid}/cgroup")) {
+        let _ = file.take(1 << 16).read_to_string(&mut cgroups);
     }
-
-    fn follow_file(&mut self, mmap: &Mmap<'_>, lineage: &[u32]) -> Option<GrowingFile> {
-        Some(Box::new(files::locate(mmap, if self.has_procfs { lineage } else { &[] })?.open()?))
+    let has_exited = cgroups.is_empty() && owner(pid).is_none();
+    if has_exited {
+        return None;
     }
-
-    fn perf_map(&mut self, pid: u32) -> Option<GrowingFile> {
-        Some(Box::new(PerfMap::of(pid).filter(|_| self.has_procfs)?))
-    }
-
-    fn read_memory(&mut self, tid: u32, mmap: &Mmap<'_>) -> Option<Bytes> {
-        let mut code = vec![0; usize::try_from(mmap.end.checked_sub(mmap.start)?).ok()?];
-        (read_memory(tid, mmap.start, &mut code) == code.len()).then(|| code.into())
-    }
-
-    fn process(&mut self, pid: u32) -> Option<ProcessSnapshot> {
-        let leader = stat(pid, pid).filter(|_| self.has_procfs)?;
-        let living =
-            threads(pid).filter_map(|tid| Some((tid, stat(pid, tid).filter(is_alive)?.comm)));
-        let threads: Vec<_> = living.collect();
-        // A leader that has exited shows no mappings, so they are read through a living thread.
-        let mappings = mappings(threads.first()?.0);
-        Some(ProcessSnapshot { parent: leader.ppid as u32, name: leader.comm, threads, mappings })
-    }
-
-    fn thread_name(&mut self, pid: u32, tid: u32) -> Option<String> {
-        Some(stat(pid, tid).filter(|_| self.has_procfs)?.comm)
-    }
-
-    fn details(&mut self, pid: u32, name: &str) -> Option<Details> {
-        let uid = owner(pid).filter(|_| self.has_procfs)?;
-        // Without room to begin with, it would be read in five steps.
-        let mut listing = String::with_capacity(4096);
-        let _ = File::open(format!("/proc/{pid}/cgroup"))
-            .map(|it| it.take(1 << 16).read_to_string(&mut listing));
-        let is_gone = listing.is_empty() && owner(pid).is_none();
-        (!is_gone).then(|| Details {
-            full_name: full_name(pid, name),
-            uid,
-            cgroup: cgroup::name(&listing).to_owned(),
-        })
-    }
+    Some(Details {
+        full_name: full_name(pid, name),
+        uid,
+        cgroup: cgroup::name(&cgroups).to_owned(),
+    })
 }
 
-/// Whether the pids in `/proc` are those of our own namespace, which records use.
+/// Whether `/proc` shows our own pid namespace, which is the one that perf records use.
 pub fn procfs_is_ours() -> bool {
     fs::read_link("/proc/self")
         .is_ok_and(|it| it.as_os_str() == std::process::id().to_string().as_str())
@@ -88,7 +60,7 @@ pub fn all() -> Vec<u32> {
     machine::entries("/proc").iter().filter_map(|name| name.parse().ok()).collect()
 }
 
-/// The running processes, but for our own, whose names pass `test`.
+/// The ids of the running processes whose names pass `test`. Our own is left out.
 pub fn processes_named(test: impl Fn(&str) -> bool) -> Vec<u32> {
     let name = |pid: u32| stat(pid, pid).map(|it| full_name(pid, &it.comm).unwrap_or(it.comm));
     all()
@@ -97,11 +69,13 @@ pub fn processes_named(test: impl Fn(&str) -> bool) -> Vec<u32> {
         .collect()
 }
 
-/// The kernel shortens a program's name to its start, and Android an app's to its end.
+/// The whole name of a process whose `name` may have been shortened, from its command line. The
+/// kernel keeps the start of a long name, and Android keeps the end of an app's.
 fn full_name(pid: u32, name: &str) -> Option<String> {
-    let arguments =
-        File::open(format!("/proc/{}/cmdline", Some(pid).filter(|_| name.len() == LONGEST_NAME)?))
-            .ok()?;
+    if name.len() != LONGEST_NAME {
+        return None;
+    }
+    let arguments = File::open(format!("/proc/{pid}/cmdline")).ok()?;
     let mut start = Vec::new();
     arguments.take(4096).read_to_end(&mut start).ok()?;
     let program = String::from_utf8_lossy(start.split(|&byte| byte == 0).next()?);
@@ -109,7 +83,7 @@ fn full_name(pid: u32, name: &str) -> Option<String> {
     (program.starts_with(name) || program.ends_with(name)).then(|| program.to_owned())
 }
 
-/// The numbers in one line of a thread's `status`.
+/// The numbers in the line of `/proc/TID/status` that starts with `key`.
 pub fn status(tid: u32, key: &str) -> Option<Vec<u32>> {
     let status =
         String::from_utf8_lossy(&fs::read(format!("/proc/{tid}/status")).ok()?).into_owned();
@@ -131,37 +105,42 @@ pub fn age(pid: u32) -> Option<Duration> {
 }
 
 /// Fills `buffer` from a thread's memory, up to the first page that is not mapped. Returns how
-/// much that was. It needs the right to trace the thread.
+/// many bytes were read. It needs the right to trace the thread.
 pub fn read_memory(tid: u32, address: u64, buffer: &mut [u8]) -> usize {
     let source = RemoteIoVec { base: address as usize, len: buffer.len() };
     process_vm_readv(Pid::from_raw(tid as i32), &mut [IoSliceMut::new(buffer)], &[source])
         .unwrap_or(0)
 }
 
-/// With the dot, SELinux refuses the search of another app's directory, which Android does not
-/// audit. Without it, it would refuse `getattr`, and each refusal would be logged.
+/// The user of a process.
+///
+/// The path ends with a dot for Android's sake. SELinux then denies `search` on another app's
+/// directory, which is not audited. Without the dot it would deny `getattr`, and log each denial.
 pub fn owner(pid: u32) -> Option<u32> {
     Some(fs::metadata(format!("/proc/{pid}/.")).ok()?.uid())
 }
 
-/// The user that procfs gives a process's files to, if that is another than ours. It is root for
-/// a process that has changed its user.
+/// The other user who owns a process's files in procfs, if that keeps us from attaching to it. For
+/// a process that has changed its user, that is root.
 pub fn foreign_owner(pid: u32) -> Option<u32> {
+    if geteuid().is_root() {
+        return None;
+    }
     let owners = [owner(pid)?, fs::metadata(format!("/proc/{pid}/stat")).ok()?.uid()];
-    owners
-        .into_iter()
-        .find(|&uid| uid != nix::unistd::geteuid().as_raw() && !nix::unistd::geteuid().is_root())
+    owners.into_iter().find(|&uid| uid != geteuid().as_raw())
 }
 
-/// Whether a thread of a program, rather than of the kernel, is waiting for something.
+/// Whether a thread is sleeping. Kernel threads, which have no address space, do not count.
 pub fn is_asleep(pid: u32, tid: u32) -> bool {
     stat(pid, tid).is_some_and(|it| it.vsize > 0 && is_alive(&it) && it.state != 'R')
 }
 
-/// Needs the right to trace the thread.
+/// The program counter, stack pointer and stack of a sleeping thread. It needs the right to trace
+/// the thread. `None` if the thread has moved on while its stack was read.
 pub fn blocked_thread(pid: u32, tid: u32) -> Option<BlockedThread> {
     let system_call = || fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall")).ok();
     let call = system_call()?;
+    // The line ends with the stack pointer and the program counter.
     let mut last_fields = call
         .split_whitespace()
         .rev()
@@ -188,14 +167,14 @@ fn is_alive(stat: &procfs::process::Stat) -> bool {
     !matches!(stat.state, 'Z' | 'X')
 }
 
-/// `tid` may also be `self`.
-pub fn mappings(tid: impl Display) -> Vec<Mmap<'static>> {
+/// The mappings of the process that a thread belongs to.
+pub fn mappings(tid: u32) -> Vec<Mmap<'static>> {
     let maps = fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
     maps.split(|&byte| byte == b'\n').filter_map(mapping).collect()
 }
 
-/// A line of `maps`, as the kernel would have reported it. The procfs crate would reject the
-/// whole file for one path that is not UTF-8.
+/// Parses a line of `maps` into what a `PERF_RECORD_MMAP2` would hold. The procfs crate would reject
+/// the whole file for one path that is not UTF-8.
 fn mapping(line: &[u8]) -> Option<Mmap<'static>> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();

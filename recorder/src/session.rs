@@ -1,5 +1,6 @@
 //! A recording, from opening its events to finishing its output.
 
+use std::io;
 use std::sync::Arc;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -7,129 +8,142 @@ use ringtap_proto::record::MAX_STACK_COPY;
 use ringtap_proto::{Header, Thread};
 use ringtap_unwinder::{Filter, Kernel, Namer, Settings, Tracker};
 
-use crate::bpf::{DeepCopy, Refusal};
-use crate::collector::Collector;
+use crate::attacher::Attacher;
+use crate::bpf::{DeepCopy, LoadError};
+use crate::budget::Budget;
+use crate::child::ChildHandle;
 use crate::command::Command;
-use crate::counters::Counters;
-use crate::drain::Drain;
+use crate::control::{Control, StopHandle};
+use crate::error::Error;
+use crate::event_loop::{EventLoop, Schedule};
+use crate::event_set::EventSet;
+use crate::files::DescriptorShortage;
 use crate::inspector::LiveInspector;
+use crate::live_system::LiveSystem;
 use crate::machine::{self, ARCH};
-use crate::processes::{self, LiveSystem};
+use crate::options::Options;
+use crate::outcome::{Recorded, Stop};
+use crate::output::OutputThread;
+use crate::pipeline::Pipeline;
 use crate::rings::Rings;
-use crate::running::Running;
-use crate::signals::Signals;
-use crate::target::Scope;
+use crate::scope::Scope;
+use crate::sink::{Mark, Sink};
+use crate::sys::bpf::Program;
 use crate::tune::Tuning;
+use crate::warning::Warning;
 use crate::watcher::Watcher;
 use crate::workers::Workers;
-use crate::{
-    Aftermath, Budget, CopiedDeep, Error, Mark, Options, Recorded, Sink, Stop, Warning, kernel,
-    output, sizing,
-};
+use crate::{cpus, kernel, processes, queue, sizing};
 
-/// A recording whose events are open, and whose command has not started.
+/// A recording whose events are open but not yet enabled, and whose command has not started.
 pub struct Session {
     header: Header,
     warnings: Vec<Warning>,
-    pub(crate) notices: crate::compat::Notices,
     budget: Budget,
     options: Options,
     kernel: Kernel,
     scope: Scope,
-    counters: Counters,
-    rings: Rings,
+    events: EventSet,
     deep_copy: Option<DeepCopy>,
-    command: Option<Command>,
-    signals: Signals,
-    /// Last, to be dropped after the events.
+    host: Host,
+    /// It comes last, because it must be dropped after the events.
     tuning: Tuning,
 }
 
-impl Session {
-    /// Opens everything that could be refused. From here on, this thread's signals are blocked.
-    pub fn open(mut options: Options) -> Result<Self, Error> {
-        let budget = Budget::new(options.max_memory)?;
-        let cpus = machine::cpus("online")?;
-        let present = machine::cpus("present")?;
-        if let Some(&cpu) = options.cpus.iter().flatten().find(|cpu| !present.contains(cpu)) {
-            return Err(Error::NoSuchCpu(cpu));
-        }
-        if options.cpus.as_ref().is_some_and(|chosen| !chosen.iter().any(|it| cpus.contains(it))) {
-            return Err(Error::OfflineCpus);
-        }
-        // The command is forked first, so that it inherits nothing of what follows.
-        let held = (!options.command.is_empty())
-            .then(|| Command::hold(&options.command, options.divert_stdout));
-        let command = held.transpose()?;
-        let signals =
-            Signals::block(options.exit_with_parent).map_err(Error::system("block signals"))?;
-        let _ = getrlimit(Resource::RLIMIT_NOFILE)
-            .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
-        let scope = Scope::find(&options.target, command.as_ref().map(Command::pid))?;
+/// How a session relates to the process that it runs in.
+struct Host {
+    command: Option<Command>,
+    control: Control,
+    /// Whether the process has other work, so that its memory is not ours to judge, and it will
+    /// not exit right after the recording.
+    is_embedded: bool,
+}
 
+impl Session {
+    /// Opens everything that the kernel could refuse, for a process that does nothing but record.
+    ///
+    /// The session takes over the process. It blocks SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGCHLD and
+    /// SIGXFSZ in this thread, raises `RLIMIT_NOFILE`, and stops if the process uses too much memory.
+    pub fn open(options: Options) -> Result<Self, Error> {
+        let budget = check_options(&options)?;
+        // The command is forked first, so that it inherits neither the signal mask nor the limit.
+        let command = match &options.command[..] {
+            [] => None,
+            arguments => Some(Command::fork(arguments, options.divert_stdout)?),
+        };
+        let control = Control::by_signals(options.exit_with_parent)
+            .map_err(Error::system("block signals"))?;
+        if let Ok((_, hard_limit)) = getrlimit(Resource::RLIMIT_NOFILE) {
+            let _ = setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit);
+        }
+        Self::open_in(Host { command, control, is_embedded: false }, options, budget)
+    }
+
+    /// Like [`Self::open`], but for a process that has other work. The session leaves the process's
+    /// signals and limits alone, and `stop` ends it. Its threads have exited when
+    /// [`Self::record`] returns.
+    ///
+    /// Call both on a thread of their own, because recording raises that thread's priority.
+    /// [`Options::command`] and [`Options::exit_with_parent`] need signals, and are refused.
+    pub fn open_embedded(options: Options, stop: StopHandle) -> Result<Self, Error> {
+        if !options.command.is_empty() || options.exit_with_parent {
+            let action = "follow a command or a parent from an embedded session";
+            return Err(Error::system(action)(io::ErrorKind::Unsupported));
+        }
+        let budget = check_options(&options)?;
+        let host = Host { command: None, control: Control::by_handle(stop), is_embedded: true };
+        Self::open_in(host, options, budget)
+    }
+
+    fn open_in(host: Host, mut options: Options, budget: Budget) -> Result<Self, Error> {
         let mut warnings = Vec::new();
-        let fastest =
-            options.events.iter().filter_map(sizing::samples_per_second).max().unwrap_or(0);
-        let tuning = options
-            .tune
-            .then(|| Tuning::apply(fastest, &mut warnings))
-            .transpose()?
-            .unwrap_or_default();
+        let scope = Scope::resolve(&options.target, host.command.as_ref().map(Command::pid))?;
+        let tuning = if options.tune {
+            let rates = options.events.iter().filter_map(sizing::samples_per_second);
+            Tuning::apply(rates.max().unwrap_or(0), &mut warnings)?
+        } else {
+            Tuning::default()
+        };
         warnings.extend(options.events.iter_mut().filter_map(sizing::limit_rate));
 
-        let deep_ring = sizing::deep_copy_ring(cpus.len(), &budget).filter(|_| options.deep_copy);
-        // Java's stacks are deep, and joining cannot follow an interpreter.
-        let usual = sizing::DEFAULT_STACK_COPY;
-        let needs_all = machine::is_android()
-            && deep_ring.is_none_or(|size| DeepCopy::load(size, usual).is_err());
-        let candidates = sizing::candidates(
-            &options,
-            cpus.len(),
-            &budget,
-            if needs_all { MAX_STACK_COPY } else { usual },
-        )?;
-        let rings = Rings::map(&cpus, options.cpus.as_deref(), &candidates, &mut warnings)?;
-        let stack_copy = rings.sizes.stack_copy;
-        let deep_ring = deep_ring.filter(|_| stack_copy > 0);
-        let loaded = deep_ring.map(|size| DeepCopy::load(size, stack_copy));
-        if let Some(Err(Refusal::Unsafe(cause))) = &loaded {
-            warnings.push(Warning::DeepCopyUnsafe { cause: cause.clone() });
-        }
-        let (deep_copy, program) = loaded.and_then(Result::ok).unzip();
-        let mut counters = Counters::new(&options, stack_copy, program);
-        scope.open(&mut counters, &rings)?;
+        let (rings, deep_copy) = map_rings(&options, &budget, &mut warnings)?;
+        let (deep_copy, program) = deep_copy.unzip();
+        let mut events = EventSet::new(&options, rings, program);
+        scope.open_events(&mut events)?;
+        let granted = events.granted(&mut warnings)?;
 
-        let events = counters.granted(&rings, &mut warnings)?;
-        let kernel = events.iter().any(|event| event.kernel).then(|| kernel::find(&mut warnings));
-        warnings.extend(matches!(kernel, Some(None)).then_some(Warning::KernelUnnamed));
-        warnings.extend((!processes::procfs_is_ours()).then_some(Warning::ForeignProcfs));
+        let samples_kernel = granted.iter().any(|event| event.kernel);
+        let kernel = if samples_kernel { find_kernel(&mut warnings) } else { Kernel::default() };
+        if !processes::procfs_is_ours() {
+            warnings.push(Warning::ForeignProcfs);
+        }
         warnings.dedup();
-        let (clock, metadata) = (options.clock, options.metadata.clone());
-        let header = Header { events, clock, metadata, ..machine::header(&present) };
-        let kernel = kernel.flatten().unwrap_or_default();
+        let header = Header {
+            events: granted,
+            clock: options.clock,
+            metadata: options.metadata.clone(),
+            ..machine::header(&cpus::present()?)
+        };
         Ok(Self {
             header,
             warnings,
-            notices: Default::default(),
             budget,
             options,
             kernel,
             scope,
-            counters,
-            rings,
+            events,
             deep_copy,
-            command,
-            signals,
+            host,
             tuning,
         })
     }
 
-    /// Describes the recording that will be made.
+    /// The header of the recording that will be made.
     pub fn header(&self) -> &Header {
         &self.header
     }
 
-    /// Where that differs from what was asked.
+    /// The ways in which the recording will differ from what the options asked for.
     pub fn warnings(&self) -> &[Warning] {
         &self.warnings
     }
@@ -139,84 +153,148 @@ impl Session {
         self.budget
     }
 
-    /// Starts the command, and records until there is a reason to [`Stop`].
+    /// Starts the command, and records on this thread until there is a reason to [`Stop`].
     pub fn record<S: Sink>(mut self, sink: S) -> Result<Recorded<S>, Error> {
-        // The tuning stays in `self`, which is dropped after these.
-        let Self { header, budget, options, scope, counters, rings, deep_copy, .. } = self;
+        // The tuning stays in `self`, so that an early return drops it after the events.
+        let Self { header, budget, options, kernel, scope, events, deep_copy, mut host, .. } = self;
+        let descriptor_shortage = DescriptorShortage::from_now();
+        let joins_stacks = options.join && events.rings().stack_copy() > 0;
+        let settings = unwinder_settings(&options, joins_stacks, deep_copy.is_some());
+
         let workers =
-            options.workers.unwrap_or_else(|| sizing::workers(&options, rings.cpus().count()));
-        let joins = options.join && rings.sizes.stack_copy > 0;
-        let settings = Settings {
-            symbol_paths: options.symbol_paths,
-            inspector: Some(Arc::new(LiveInspector)),
-            watcher: joins.then(|| Arc::new(Watcher::new(deep_copy.is_some())) as _),
-            keep_failed: options.keep_failed,
+            Workers::start(sizing::workers(&options, events.rings().cpus().count()), &settings)?;
+        let (producer, consumer) = queue::queue(budget.queue);
+        let namer = Namer::new(&header, kernel, &settings, budget.stacks);
+        let output = OutputThread::spawn(consumer, namer, sink)?;
+
+        let schedule = Schedule {
+            delay: options.delay,
+            duration: options.duration,
+            awaited: options.awaited,
+            enforced_budget: (!host.is_embedded).then_some(budget),
+            depends_on_joining: joins_stacks && deep_copy.is_none(),
         };
-        let workers = Workers::start(workers, &settings)?;
-        let (outbox, output) = output::start(
-            Namer::new(&header, self.kernel, &settings, budget.stacks),
-            sink,
-            budget.queue,
-        )?;
         let filter = if options.inherit {
             options.filter
         } else {
-            without_newcomers(options.filter, &scope)
+            existing_threads_only(options.filter, &scope)
         };
         let tracker = Tracker::new(ARCH, LiveSystem::new(), filter, &settings);
-        let must_join = joins && deep_copy.is_none();
-        let drain = Drain::new(tracker, workers, outbox, deep_copy, options.include_self);
-        let mut collector = Collector::new(&header, scope, counters, rings, drain);
+        let pipeline = Pipeline::new(tracker, workers, producer, deep_copy, options.include_self);
+        let attacher = Attacher::new(scope, &header, &events, options.include_self);
+        let mut event_loop = EventLoop::new(events, pipeline, attacher, &header, schedule);
 
-        let recorded = Running::new(&mut collector, &header, budget, must_join).record(
-            self.command.as_mut(),
-            &mut self.signals,
-            options.delay,
-            options.duration,
-            options.awaited,
-        );
-        let (mut drain, mut warnings) = collector.end(matches!(recorded, Ok((Stop::Ended, _))));
+        let result = event_loop.run(host.command.as_mut(), &mut host.control);
+        let stop = result.as_ref().ok().map(|(stop, _)| *stop);
+        let (drained, mut warnings) = event_loop.finish(stop);
+        if descriptor_shortage.has_occurred() {
+            warnings.push(Warning::NoDescriptors);
+        }
         warnings.extend(self.tuning.restore());
-        let (stop, elapsed) = match recorded {
-            Ok(recorded) => recorded,
-            Err(error) => {
-                drop(output.join(drain.outbox, drain.time, || false));
-                return Err(error);
-            }
-        };
-        let mut aftermath = Aftermath::new(self.command, self.signals);
-        if stop != Stop::Sink {
-            aftermath.end_command();
+
+        let mut child = ChildHandle::new(host.command, host.control);
+        let sink = finish_output(&output, drained.queue, drained.time, stop, &mut child);
+        if host.is_embedded {
+            output.join();
         }
-        drain.outbox.marks.push(Mark::Finished);
-        let sink = output.join(drain.outbox, drain.time, || aftermath.is_impatient());
-        // If the disk is full, that is no reason to end the command.
-        if stop == Stop::Sink && sink.is_ok() {
-            aftermath.end_command();
-        }
-        let copied_deep = drain.deep_copy.map(|it| CopiedDeep {
-            stacks: drain.workers.completed_by_pages(),
-            bytes: it.written(),
-        });
+        let (stop, elapsed) = result?;
         Ok(Recorded {
             sink,
             stop,
             elapsed,
-            stragglers: drain.stragglers,
-            copied_deep,
-            workers: drain.workers.count(),
+            out_of_order: drained.out_of_order,
+            deep_copy: drained.deep_copy,
+            workers: drained.workers,
             warnings,
-            aftermath,
+            child,
         })
     }
 }
 
-/// New threads are still watched for their mappings, but they are not to appear.
-fn without_newcomers(filter: Filter, scope: &Scope) -> Filter {
+/// Makes the checks that need nothing opened, and divides the memory.
+fn check_options(options: &Options) -> Result<Budget, Error> {
+    let budget = Budget::new(options.max_memory)?;
+    if let Some(chosen) = &options.cpus {
+        cpus::check_choice(chosen)?;
+    }
+    Ok(budget)
+}
+
+/// Maps the largest rings that the limits allow, and loads the deep copy if it is wanted and allowed.
+fn map_rings(
+    options: &Options,
+    budget: &Budget,
+    warnings: &mut Vec<Warning>,
+) -> Result<(Rings, Option<(DeepCopy, Program)>), Error> {
+    let online = cpus::online()?;
+    let bpf_ring_size = sizing::deep_copy_ring(online.len(), budget).filter(|_| options.deep_copy);
+    // Java's stacks are deep, and joining cannot follow an interpreter. So on Android, without a
+    // deep copy, the kernel copies as much of each stack as it can.
+    let lacks_deep_copy =
+        || bpf_ring_size.is_none_or(|it| DeepCopy::load(it, sizing::DEFAULT_STACK_COPY).is_err());
+    let best_stack_copy = if machine::is_android() && lacks_deep_copy() {
+        MAX_STACK_COPY
+    } else {
+        sizing::DEFAULT_STACK_COPY
+    };
+    let candidates = sizing::candidates(options, online.len(), budget, best_stack_copy)?;
+    let rings = Rings::map(&online, options.cpus.as_deref(), &candidates, warnings)?;
+
+    let Some(bpf_ring_size) = bpf_ring_size.filter(|_| rings.stack_copy() > 0) else {
+        return Ok((rings, None));
+    };
+    let deep_copy = DeepCopy::load(bpf_ring_size, rings.stack_copy());
+    if let Err(LoadError::Unsafe(cause)) = &deep_copy {
+        warnings.push(Warning::DeepCopyUnsafe { cause: cause.clone() });
+    }
+    Ok((rings, deep_copy.ok()))
+}
+
+fn find_kernel(warnings: &mut Vec<Warning>) -> Kernel {
+    kernel::find(warnings).unwrap_or_else(|| {
+        warnings.push(Warning::KernelUnnamed);
+        Kernel::default()
+    })
+}
+
+fn unwinder_settings(options: &Options, joins_stacks: bool, has_deep_copy: bool) -> Settings {
+    Settings {
+        symbol_paths: Arc::clone(&options.symbol_paths),
+        inspector: Some(Arc::new(LiveInspector)),
+        watcher: joins_stacks.then(|| Arc::new(Watcher::new(has_deep_copy)) as _),
+        keep_failed: options.keep_failed,
+    }
+}
+
+/// Narrows `filter` to the threads that exist now. Later ones still inherit the side-band event,
+/// because they may map code that a sampled thread runs, but they must not appear in the recording.
+fn existing_threads_only(filter: Filter, scope: &Scope) -> Filter {
     let existing: foldhash::HashSet<u32> = match scope {
         Scope::Command(pid) => [*pid].into_iter().collect(),
         Scope::Tasks(_) => scope.processes().into_iter().flat_map(processes::threads).collect(),
         Scope::Cgroup(..) | Scope::User | Scope::Machine => return filter,
     };
     Box::new(move |thread: &Thread| existing.contains(&thread.tid) && filter(thread))
+}
+
+/// Ends the command, and has the sink complete its files. If the recording failed, `stop` is `None`,
+/// and neither is done.
+fn finish_output<S: Sink>(
+    output: &OutputThread<S>,
+    mut queue: queue::Producer,
+    time: u64,
+    stop: Option<Stop>,
+    child: &mut ChildHandle,
+) -> Result<S, Error> {
+    let Some(stop) = stop else { return output.finish(queue, time, || false) };
+    if stop != Stop::Sink {
+        child.terminate();
+    }
+    queue.mark(Mark::Finished);
+    let sink = output.finish(queue, time, || child.is_stop_repeated());
+    // A sink that has had enough ends the command. One that failed, as on a full disk, does not.
+    if stop == Stop::Sink && sink.is_ok() {
+        child.terminate();
+    }
+    sink
 }

@@ -62,8 +62,11 @@ fn total_rate(options: &Options) -> usize {
     rates.map(|rate| rate.min(MAX_TIMER_RATE) as usize).sum()
 }
 
-/// How many threads should unwind, if all `cpus` are busy.
+/// How many threads unwind: as many as the options say, or else enough for all `cpus` to be busy.
 pub fn workers(options: &Options, cpus: usize) -> usize {
+    if let Some(count) = options.workers {
+        return count;
+    }
     let cpus = options.cpus.as_ref().map_or(cpus, Vec::len);
     (cpus * total_rate(options)).div_ceil(RATE_FOR_A_WORKER).min(cpus / 4).clamp(1, MAX_WORKERS)
 }
@@ -131,6 +134,7 @@ pub fn deep_copy_ring(cpus: usize, budget: &Budget) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::options::Target;
 
     /// The size of the sample rings on 256 CPUs, under a ceiling of `megabytes`.
     fn best(options: &Options, megabytes: usize) -> Result<usize, Error> {
@@ -141,15 +145,16 @@ mod tests {
 
     #[test]
     fn only_sampled_cpus_need_room_for_samples() {
-        assert_eq!(best(&Options::for_test(), 512).unwrap(), 256 << 10);
-        let on_two = Options { cpus: Some(vec![0, 1]), ..Options::for_test() };
+        assert_eq!(best(&Options::new(Target::User), 512).unwrap(), 256 << 10);
+        let on_two = Options { cpus: Some(vec![0, 1]), ..Options::new(Target::User) };
         assert_eq!(best(&on_two, 512).unwrap(), 4 << 20);
     }
 
     #[test]
     fn the_limit_that_is_too_low_gets_the_blame() {
-        let error =
-            |max_memory| best(&Options { max_memory, ..Options::for_test() }, 64).unwrap_err();
+        let error = |max_memory| {
+            best(&Options { max_memory, ..Options::new(Target::User) }, 64).unwrap_err()
+        };
         assert!(matches!(error(Some(64 << 20)), Error::TooLittleMemory { megabytes: 132 }));
         for asked in [None, Some(1 << 30)] {
             assert!(matches!(error(asked), Error::MemoryShort { megabytes: 32 }));

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::{kernel, machine};
+use crate::machine;
 
 /// Something that the user should know, and that does not stop the recording.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ impl fmt::Display for Warning {
             Self::RateLowered { asked, limit } => write!(
                 out,
                 "{asked} Hz is above the kernel's limit, so the rate is {limit} Hz; {} raises the limit",
-                machine::setter("perf_event_max_sample_rate", asked)
+                machine::sysctl_command("perf_event_max_sample_rate", asked)
             ),
             Self::KernelForbidden { paranoid: Some(level @ 2..) } if !machine::is_android() => write!(
                 out,
@@ -49,7 +49,7 @@ impl fmt::Display for Warning {
             Self::KernelUnnamed => write!(
                 out,
                 "kernel frames have no names, because /proc/kallsyms shows no addresses; {}",
-                kernel::remedy()
+                kernel_names_remedy()
             ),
             Self::KptrRestrictLowered => out.write_str(
                 "kernel.kptr_restrict was lowered from 2 for a moment, to read the names of the kernel's functions",
@@ -105,5 +105,17 @@ impl fmt::Display for Warning {
                  cost; lower -f or raise -m",
             ),
         }
+    }
+}
+
+/// What the user can do so that the kernel's functions get names.
+pub fn kernel_names_remedy() -> &'static str {
+    match (machine::is_android(), nix::unistd::geteuid().is_root()) {
+        (true, false) => "Android shows them only to root",
+        (true, true) => "SELinux may keep them from this su; `adb root` sees them",
+        (false, false) => {
+            "run as root, or `sudo sysctl kernel.kptr_restrict=0 kernel.perf_event_paranoid=1`"
+        }
+        (false, true) => "allow BPF, or `sysctl kernel.kptr_restrict=1`",
     }
 }

@@ -1,85 +1,109 @@
 //! The threads that unwind. The draining thread is the first of them, and often the only one.
 
+use std::io;
+use std::thread::{self, JoinHandle};
+
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 use ringtap_unwinder::{Batch, Job, Settings, Unwinder};
 
+use crate::error::Error;
 use crate::machine::ARCH;
-use crate::{Error, sys};
+use crate::{sys, threads};
 
-/// How many records each gets in a round. They keep their room in the rings until it is over.
-const SHARE: usize = 64;
+/// How many records a round has for each worker. They take up ring space until the round is over.
+const RECORDS_PER_WORKER: usize = 64;
 /// Fewer samples than this are not worth waking a thread for.
-const LEAST_SHARE: usize = 16;
-/// At most so much of the next sample's stack is loaded ahead.
-const PREFETCHED: usize = 4096;
+const MIN_SAMPLES_PER_WORKER: usize = 16;
+/// At most this many bytes of the next sample's stack are prefetched.
+const MAX_PREFETCH: usize = 4096;
 
 pub struct Workers {
+    /// One for each worker.
     unwinders: Vec<Unwinder>,
-    /// The threads of all but the first.
+    /// The threads of all workers but the first.
     pool: Option<ThreadPool>,
+    pool_threads: Vec<JoinHandle<()>>,
 }
 
 impl Workers {
     pub fn start(count: usize, settings: &Settings) -> Result<Self, Error> {
-        let pool = (count > 1).then(|| {
-            ThreadPoolBuilder::new()
+        let unwinders = (0..count.max(1)).map(|_| Unwinder::new(ARCH, settings)).collect();
+        let mut workers = Self { unwinders, pool: None, pool_threads: Vec::new() };
+        if count > 1 {
+            let pool = ThreadPoolBuilder::new()
                 .num_threads(count - 1)
-                .thread_name(|_| "ringtap-unwind".to_owned())
                 .start_handler(|_| sys::prefer_prompt_wakeups())
-                .build()
-        });
-        Ok(Self {
-            unwinders: (0..count.max(1)).map(|_| Unwinder::new(ARCH, settings)).collect(),
-            pool: pool
-                .transpose()
-                .map_err(|error| Error::system("start a thread")(std::io::Error::other(error)))?,
-        })
+                .spawn_handler(|worker| {
+                    let builder = thread::Builder::new().name(threads::UNWIND.to_owned());
+                    workers.pool_threads.push(builder.spawn(|| worker.run())?);
+                    Ok(())
+                })
+                .build();
+            let pool = pool.map_err(io::Error::other).map_err(Error::system("start a thread"))?;
+            workers.pool = Some(pool);
+        }
+        Ok(workers)
     }
 
+    /// How many records to take from the rings before calling [`Self::run`].
     pub fn round_size(&self) -> usize {
-        SHARE * self.unwinders.len()
+        RECORDS_PER_WORKER * self.unwinders.len()
     }
 
     pub fn count(&self) -> usize {
         self.unwinders.len()
     }
 
-    pub fn completed_by_pages(&self) -> u64 {
+    /// How many stacks needed pages from the deep copy, and were complete with them.
+    pub fn completed_by_deep_copy(&self) -> u64 {
         self.unwinders.iter().map(|it| it.completed_by_pages).sum()
     }
 
-    /// Does the jobs, shows each to `review`, and moves them to their places in `batch`.
+    /// Unwinds the `jobs`, calls `on_unwound` for each, and moves their samples into `batch`.
     pub fn run(
         &mut self,
         jobs: &mut Vec<Job<'_>>,
-        review: impl FnMut(&Job<'_>),
+        on_unwound: impl FnMut(&Job<'_>),
         batch: &mut Batch,
     ) {
-        let share = jobs.len().div_ceil(self.unwinders.len()).max(LEAST_SHARE);
-        let mut shares = self.unwinders.iter_mut().zip(jobs.chunks_mut(share));
-        match (shares.next(), &self.pool) {
-            (Some(own), Some(pool)) => pool.in_place_scope(|scope| {
-                shares.for_each(|share| scope.spawn(|_| work(share)));
-                work(own);
+        let chunk_size = jobs.len().div_ceil(self.unwinders.len()).max(MIN_SAMPLES_PER_WORKER);
+        let mut chunks = self.unwinders.iter_mut().zip(jobs.chunks_mut(chunk_size));
+        let Some((own_unwinder, own_jobs)) = chunks.next() else { return };
+        match &self.pool {
+            Some(pool) => pool.in_place_scope(|scope| {
+                for (unwinder, jobs) in chunks {
+                    scope.spawn(|_| unwind_all(unwinder, jobs));
+                }
+                unwind_all(own_unwinder, own_jobs);
             }),
-            (own, _) => own.into_iter().for_each(work),
+            None => unwind_all(own_unwinder, own_jobs),
         }
-        jobs.iter().for_each(review);
+        jobs.iter().for_each(on_unwound);
         let mut jobs = jobs.drain(..);
         for unwinder in &mut self.unwinders {
-            unwinder.deliver(jobs.by_ref().take(share), batch);
+            unwinder.deliver(jobs.by_ref().take(chunk_size), batch);
         }
     }
 }
 
-/// Another CPU wrote the stacks, so unwinding would wait for memory at every frame. A copy often goes
-/// on far beyond the root, so only as much is loaded as recent stacks have needed.
-fn work((unwinder, jobs): (&mut Unwinder, &mut [Job<'_>])) {
-    let mut needed = 0;
+impl Drop for Workers {
+    /// Dropping the pool tells its threads to exit, but does not wait for them.
+    fn drop(&mut self) {
+        self.pool = None;
+        for thread in self.pool_threads.drain(..) {
+            let _ = thread.join();
+        }
+    }
+}
+
+/// Another CPU wrote the stacks, so without prefetching, each frame would be a cache miss. A copy
+/// often extends far beyond the outermost frame, so only as much is prefetched as recent stacks used.
+fn unwind_all(unwinder: &mut Unwinder, jobs: &mut [Job<'_>]) {
+    let mut recently_used = 0;
     for index in 0..jobs.len() {
-        needed = unwinder.reach.min(PREFETCHED).max(needed - needed / 8);
+        recently_used = unwinder.reach.min(MAX_PREFETCH).max(recently_used - recently_used / 8);
         if let Some(user) = jobs.get(index + 1).and_then(|next| next.raw.user.as_ref()) {
-            sys::prefetch(&user.stack[..user.stack.len().min(needed + 64)]);
+            sys::prefetch(&user.stack[..user.stack.len().min(recently_used + 64)]);
         }
         unwinder.unwind(&mut jobs[index]);
     }

@@ -38,8 +38,17 @@ struct StackCopy {
     pages: Vec<(u64, u64)>,
 }
 
-/// Why there is no exact copy.
-pub enum Refusal {
+/// What the deep copy achieved, and what it cost.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DeepCopyStats {
+    /// How many stacks are complete thanks to it.
+    pub stacks: u64,
+    /// How many bytes the sampled threads copied for it.
+    pub bytes: u64,
+}
+
+/// Why there is no deep copy.
+pub enum LoadError {
     /// It needs privilege, and Linux 5.15 with BTF.
     Unavailable,
     /// The program could freeze this kernel, for this reason.
@@ -48,12 +57,12 @@ pub enum Refusal {
 
 impl DeepCopy {
     /// Also gives the program, for the sampling events.
-    pub fn load(ring_size: usize, stack_copy: u32) -> Result<(Self, Program), Refusal> {
+    pub fn load(ring_size: usize, stack_copy: u32) -> Result<(Self, Program), LoadError> {
         let ring = BpfRing::create(ring_size, (RECORD_HEADER + copy_program::PAGE) as usize)
-            .map_err(|_| Refusal::Unavailable)?;
+            .map_err(|_| LoadError::Unavailable)?;
         match usercopy::deadlock_risk() {
-            Some(cause) => Err(Refusal::Unsafe(cause)),
-            None => Self::with_ring(ring, stack_copy).ok_or(Refusal::Unavailable),
+            Some(cause) => Err(LoadError::Unsafe(cause)),
+            None => Self::with_ring(ring, stack_copy).ok_or(LoadError::Unavailable),
         }
     }
 
@@ -70,16 +79,16 @@ impl DeepCopy {
         Some((Self { ring, hollows, wakeups, copies: HashMap::default(), sorted: 0 }, program))
     }
 
-    pub fn bytes(&self) -> usize {
+    pub fn ring_size(&self) -> usize {
         self.ring.size
     }
 
     /// How many bytes the program has written so far.
-    pub fn written(&self) -> u64 {
+    pub fn bytes_written(&self) -> u64 {
         self.sorted
     }
 
-    pub fn take_wakeup(&self) {
+    pub fn clear_wakeup(&self) {
         let _ = self.wakeups.wait(&mut [EpollEvent::empty()], EpollTimeout::ZERO);
     }
 
@@ -104,7 +113,11 @@ impl DeepCopy {
     }
 
     /// Gives each job its pages. `origins` has the CPU and the time that the kernel gave each.
-    pub fn lend<'a>(&'a mut self, jobs: &mut [Job<'a>], origins: &[(u32, u64)]) -> &'a mut Hollows {
+    pub fn attach_pages<'a>(
+        &'a mut self,
+        jobs: &mut [Job<'a>],
+        origins: &[(u32, u64)],
+    ) -> &'a mut Hollows {
         self.sort_new_records();
         let Self { ring, copies, hollows, .. } = self;
         let ring: &BpfRing = ring;

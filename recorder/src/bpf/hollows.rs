@@ -28,7 +28,7 @@ impl Hollows {
     }
 
     /// `job` has been unwound.
-    pub fn learn(&mut self, job: &Job<'_>) {
+    pub fn update(&mut self, job: &Job<'_>) {
         let Some(&(last_page, _)) = job.pages.last() else { return };
         let slot = &mut self.slots[(last_page / PAGE as u64 % SLOTS as u64) as usize];
         let Some(hint) = revision(job.hollow, job.is_whole()) else { return };

@@ -9,6 +9,6 @@ mod hollows;
 mod kernel_names;
 mod usercopy;
 
-pub use deep_copy::{DeepCopy, Refusal};
+pub use deep_copy::{DeepCopy, DeepCopyStats, LoadError};
 pub use kernel_names::KernelNames;
 pub use usercopy::deadlock_risk;

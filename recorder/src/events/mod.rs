@@ -4,12 +4,16 @@ mod generic;
 pub mod pmu;
 pub mod tracepoints;
 
+use perf_event_open_sys::bindings::PERF_COUNT_SW_CPU_CLOCK;
 use ringtap_proto::record::source;
 use ringtap_proto::{EventType, Rate};
 
 use self::pmu::Pmus;
+use crate::error::Error;
 use crate::sys::PerfEvent;
-use crate::{Error, attributes, machine};
+use crate::{attributes, cpus};
+
+const DEFAULT_RATE: Rate = Rate::Frequency(1000);
 
 /// The event that `spelling` names, as in `cpu-clock:u`, `r11`, `cpu/event=0x3c/` or
 /// `sched:sched_wakeup`. Without a rate, a tracepoint is sampled each time, and others at 1 kHz.
@@ -37,8 +41,7 @@ pub fn find_event(spelling: &str, rate: Option<Rate>) -> Result<EventType, Error
                 _ => return Err(Error::UnknownEvent(spelling.to_owned())),
             },
         };
-    let default_rate =
-        if source == source::TRACEPOINT { Rate::Period(1) } else { Rate::Frequency(1000) };
+    let default_rate = if source == source::TRACEPOINT { Rate::Period(1) } else { DEFAULT_RATE };
     let (user, kernel) = (modes.contains('u'), modes.contains('k'));
     Ok(EventType {
         unit: None,
@@ -49,6 +52,19 @@ pub fn find_event(spelling: &str, rate: Option<Rate>) -> Result<EventType, Error
         user,
         kernel,
     })
+}
+
+/// The default event, which every kernel has.
+pub fn cpu_clock() -> EventType {
+    EventType {
+        unit: None,
+        name: "cpu-clock".to_owned(),
+        source: source::SOFTWARE,
+        config: PERF_COUNT_SW_CPU_CLOCK.into(),
+        rate: DEFAULT_RATE,
+        user: true,
+        kernel: true,
+    }
 }
 
 /// The names of the events that can be sampled here, by kind.
@@ -69,7 +85,7 @@ pub fn available_events() -> Vec<(&'static str, Vec<String>)> {
 /// Whether some CPU can sample the event in user mode, or in the kernel too: some count only both.
 pub fn can_sample(name: &str) -> bool {
     let Ok(event) = find_event(name, None) else { return false };
-    let cpus = machine::cpus("online").unwrap_or_default();
+    let cpus = cpus::online().unwrap_or_default();
     [false, true].into_iter().any(|kernel| {
         let attributes = attributes::Attributes {
             read_format: 0,

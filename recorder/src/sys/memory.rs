@@ -7,9 +7,6 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use bytes::Bytes;
 use memmap2::{Mmap, MmapOptions, UncheckedAdvice};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
-use ringtap_proto::record::Mmap as Mapping;
-
-use crate::processes;
 
 static PAGE_SIZE: OnceLock<usize> = OnceLock::new();
 
@@ -70,15 +67,6 @@ extern "C" fn replace_lost_page(signal: c_int, info: *mut libc::siginfo_t, _: *m
     }
 }
 
-/// The vdso, which is the same in every 64-bit process.
-pub fn own_vdso() -> Option<Bytes> {
-    let Mapping { start, end, .. } =
-        processes::mappings("self").into_iter().find(|it| *it.path == *b"[vdso]")?;
-    // SAFETY: the kernel keeps this range mapped, readable and unchanged for as long as we run.
-    let image = unsafe { std::slice::from_raw_parts(start as *const u8, (end - start) as usize) };
-    Some(Bytes::from_static(image))
-}
-
 /// Starts to load `bytes` into the second cache, which can wait for more lines at once than the first.
 pub fn prefetch(bytes: &[u8]) {
     bytes.iter().step_by(64).for_each(|byte| prefetch_line(byte));
@@ -91,22 +79,5 @@ pub(super) fn prefetch_line(address: *const u8) {
         std::arch::asm!("prefetcht1 [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
         #[cfg(target_arch = "aarch64")]
         std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::ffi::OsStr;
-    use std::os::unix::ffi::OsStrExt;
-
-    use super::*;
-
-    #[test]
-    fn the_vdso_is_found_beside_a_file_whose_name_is_not_text() {
-        let directory = tempfile::tempdir().unwrap();
-        let path = directory.path().join(OsStr::from_bytes(b"caf\xe9"));
-        std::fs::write(&path, "code").unwrap();
-        let _mapped = map_file(&File::open(path).unwrap()).unwrap();
-        assert!(own_vdso().unwrap().starts_with(b"\x7fELF"));
     }
 }

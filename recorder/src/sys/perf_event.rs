@@ -46,14 +46,14 @@ impl PerfEvent {
     }
 
     /// Sends this event's records into the ring of `owner`, which is on the same CPU.
-    pub fn redirect(&self, owner: &Self) -> nix::Result<()> {
+    pub fn set_output(&self, owner: &Self) -> nix::Result<()> {
         // SAFETY: the ioctl takes no pointer.
         Errno::result(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) })
             .map(drop)
     }
 
     /// Runs `program` before each sample of this event, and of those that inherit from it later.
-    pub fn attach(&self, program: &super::bpf::Program) -> nix::Result<()> {
+    pub fn set_bpf(&self, program: &super::bpf::Program) -> nix::Result<()> {
         // SAFETY: the ioctl takes no pointer.
         Errno::result(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.0.as_raw_fd() as u32) })
             .map(drop)

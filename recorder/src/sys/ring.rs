@@ -21,17 +21,17 @@ const LOOKAHEAD: usize = 3;
 pub struct Ring {
     map: MmapRaw,
     /// The event that the ring belongs to.
-    pub owner: PerfEvent,
+    owner: PerfEvent,
     page_size: usize,
     /// Of the data, which follows one page of control fields. A power of two.
-    pub size: usize,
+    size: usize,
     head: u64,
     /// Where the oldest unread record is. It is published only by `release`.
     tail: Cell<u64>,
     /// The tail that the kernel knows, and its head when it was told.
     released: (u64, u64),
     /// The least room that there was while the latest records were written.
-    pub least_room: usize,
+    least_free: usize,
     /// A copy of the record that wraps around the end. Between tail and head, there is at most one.
     unwrapped: OnceCell<Vec<u8>>,
 }
@@ -51,9 +51,22 @@ impl Ring {
             head: 0,
             tail: Cell::new(0),
             released: (0, 0),
-            least_room: size,
+            least_free: size,
             unwrapped: OnceCell::new(),
         })
+    }
+
+    /// The event that the ring belongs to.
+    pub fn owner(&self) -> &PerfEvent {
+        &self.owner
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn least_free(&self) -> usize {
+        self.least_free
     }
 
     fn control(&self, offset: usize) -> &AtomicU64 {
@@ -67,7 +80,7 @@ impl Ring {
     }
 
     /// Notes how far the kernel has written. Later records are not seen until the next call.
-    pub fn note_head(&mut self) {
+    pub fn load_head(&mut self) {
         self.unwrapped.take();
         self.head = self.present_head();
     }
@@ -113,13 +126,13 @@ impl Ring {
     }
 
     /// Gives the room of the records that have been read back to the kernel. Returns
-    /// [`Self::least_room`] if that is new.
+    /// [`Self::least_free`] if that is new.
     pub fn release(&mut self) -> Option<usize> {
         let head = self.present_head();
         let (tail, earlier_head) = std::mem::replace(&mut self.released, (self.tail.get(), head));
         let room = (head != earlier_head)
             .then(|| self.size.saturating_sub(head.wrapping_sub(tail) as usize));
-        self.least_room = room.unwrap_or(self.least_room);
+        self.least_free = room.unwrap_or(self.least_free);
         self.control(offset_of!(perf_event_mmap_page, data_tail))
             .store(self.tail.get(), Ordering::Release);
         room
@@ -167,26 +180,26 @@ mod tests {
         for _ in 0..8 {
             let written = [kernel.write(ring.size / 2 + 8), kernel.write(24)];
             assert_eq!(ring.next(), None);
-            ring.note_head();
+            ring.load_head();
             assert_eq!(std::iter::from_fn(|| ring.next()).collect::<Vec<_>>(), written);
             ring.release();
         }
     }
 
     #[test]
-    fn the_least_room_stands_until_more_is_written() {
+    fn the_least_free_stands_until_more_is_written() {
         let (mut kernel, mut ring) = ring();
         kernel.write(ring.size - 96);
-        ring.note_head();
+        ring.load_head();
         ring.next();
         kernel.write(64); // the record that was read still has its room
         assert_eq!(ring.release(), Some(32));
 
-        ring.note_head();
+        ring.load_head();
         ring.next();
-        assert_eq!((ring.release(), ring.least_room), (None, 32));
+        assert_eq!((ring.release(), ring.least_free), (None, 32));
 
         kernel.write(16);
-        assert_eq!((ring.release(), ring.least_room), (Some(ring.size - 16), ring.size - 16));
+        assert_eq!((ring.release(), ring.least_free), (Some(ring.size - 16), ring.size - 16));
     }
 }

@@ -119,8 +119,8 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
             written,
             stop: outcome.stop,
             elapsed: outcome.elapsed,
-            stragglers: outcome.stragglers,
-            copied_deep: outcome.copied_deep,
+            stragglers: outcome.out_of_order,
+            copied_deep: outcome.deep_copy,
             workers: outcome.workers,
         };
         summary.print(arguments);
@@ -136,7 +136,7 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
     });
     // The error is told now, since the command may run on for long.
     let failure = finished.err().inspect(|error| terminal::error(format_args!("{error:#}")));
-    let status = outcome.aftermath.exit_status().unwrap_or_else(|pid| {
+    let status = outcome.child.exit_status().unwrap_or_else(|pid| {
         terminal::warn(format_args!("the command is still running; `kill -9 {pid}` ends it"));
         0
     });

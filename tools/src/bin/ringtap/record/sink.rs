@@ -142,7 +142,7 @@ impl Sink for RecordingSink {
         self.failures.iter_mut().for_each(|failures| failures.save(failure));
     }
 
-    fn expect_art(&mut self) {
+    fn runtime_loaded(&mut self, _name: &str) {
         self.polisher.expect_art();
     }
 

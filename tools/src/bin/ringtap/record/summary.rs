@@ -5,7 +5,7 @@ use std::time::Duration;
 use ringtap_profile::output::WrittenFile;
 use ringtap_profile::text::counted;
 use ringtap_proto::Stats;
-use ringtap_recorder::{CopiedDeep, Stop};
+use ringtap_recorder::{DeepCopyStats, Stop};
 use serde_json::{Value, json};
 
 use super::advice::RecordingSetup;
@@ -19,8 +19,8 @@ pub struct Summary {
     pub stop: Stop,
     pub elapsed: Duration,
     pub stragglers: u64,
-    /// See [`ringtap_recorder::Recorded::copied_deep`].
-    pub copied_deep: Option<CopiedDeep>,
+    /// See [`ringtap_recorder::Recorded::deep_copy`].
+    pub copied_deep: Option<DeepCopyStats>,
     pub workers: usize,
 }
 
@@ -28,7 +28,7 @@ impl Summary {
     pub fn json(&self) -> Value {
         let mut json = statistics::json(&self.stats);
         json["seconds"] = self.elapsed.as_secs_f64().into();
-        let CopiedDeep { stacks, bytes } = self.copied_deep.unwrap_or_default();
+        let DeepCopyStats { stacks, bytes } = self.copied_deep.unwrap_or_default();
         json["deep_copy"] =
             json!({"allowed": self.copied_deep.is_some(), "stacks": stacks, "bytes": bytes});
         json["workers"] = self.workers.into();
@@ -62,7 +62,7 @@ impl Summary {
             say(statistics::headline(stats, Some(self.elapsed)));
         }
         let stacks = |count: u64| counted(count, "deep stack", "deep stacks");
-        if let Some(CopiedDeep { stacks: count @ 1.., .. }) = self.copied_deep {
+        if let Some(DeepCopyStats { stacks: count @ 1.., .. }) = self.copied_deep {
             say(format_args!("{} copied exactly, by BPF", stacks(count)));
         }
         if stats.joined > 0 {

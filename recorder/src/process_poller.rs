@@ -9,14 +9,14 @@ use rustix::fs::{RawDir, SeekFrom, seek};
 use crate::processes;
 
 /// How often to look among the newest processes, and among all.
-pub const LOOK_NS: u64 = 2_000_000;
+pub const POLL_INTERVAL_NS: u64 = 2_000_000;
 const SEARCH_NS: u64 = 100_000_000;
 /// A child of zygote has changed its user long before this.
 const YOUTH_NS: u64 = 2_000_000_000;
 /// A process's position in the listing of `/proc` is its pid plus this.
 const LISTING_OFFSET: u64 = 258;
 
-pub struct Newcomers {
+pub struct ProcessPoller {
     uid: u32,
     listing: Option<File>,
     /// Pids are given out in order, so the next ones follow this.
@@ -28,15 +28,15 @@ pub struct Newcomers {
     next_search: u64,
 }
 
-impl Newcomers {
+impl ProcessPoller {
     pub fn new() -> Self {
         let (seen, young, adopted, next_search) = Default::default();
         let (uid, listing) = (nix::unistd::geteuid().as_raw(), File::open("/proc").ok());
         Self { uid, listing, newest: std::process::id(), seen, young, adopted, next_search }
     }
 
-    /// The processes of our user that have not been [`Self::adopted`].
-    pub fn look(&mut self, now: u64) -> Vec<u32> {
+    /// The processes of our user that have not been [`Self::mark_attached`].
+    pub fn poll(&mut self, now: u64) -> Vec<u32> {
         let (is_first, is_search) = (self.next_search == 0, now >= self.next_search);
         let listed =
             if is_search { processes::all() } else { self.after_newest().unwrap_or_default() };
@@ -61,7 +61,7 @@ impl Newcomers {
         candidates
     }
 
-    pub fn adopted(&mut self, pid: u32) {
+    pub fn mark_attached(&mut self, pid: u32) {
         self.adopted.insert(pid);
     }
 
