@@ -11,7 +11,7 @@ public class Hot {
 
   public static void main(String[] arguments) {
     long x = 1;
-    for (long end = System.nanoTime() + 1_000_000_000L; System.nanoTime() < end;) x = outer(x);
+    for (int round = 0; round < 50_000; round++) x = outer(x);
     System.out.println(x);
   }
 }

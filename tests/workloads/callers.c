@@ -1,5 +1,5 @@
 // callers CALL_MS TOTAL_MS: two callers take turns above the same deep recursion. Their frames are
-// alike, and each has a leaf of its own.
+// alike, and each has a leaf of its own. TOTAL_MS is CPU time.
 #include "spin.h"
 static double call_ms;
 static void (*volatile leaf)(void);
@@ -19,5 +19,5 @@ NOINLINE void recurse(int depth) {
 SIDE(a) SIDE(b)
 int main(int argc, char **argv) {
   call_ms = atof(argv[1]);
-  for (double end = wall_ms() + atof(argv[2]); wall_ms() < end;) { caller_a(); caller_b(); }
+  for (double end = atof(argv[2]); cpu_ms() < end;) { caller_a(); caller_b(); }
 }

@@ -19,7 +19,7 @@ NOINLINE void realigned(int n) {
 NOINLINE void handler(int number) { inner(); STAY; }
 NOINLINE void interrupted(void) { raise(SIGUSR1); STAY; }
 // Most of its frame is never touched, and the kernel's copy stops at the first such page.
-NOINLINE void hollow(void) { char pad[100000]; __asm__ volatile("" :: "r"(pad)); plain(); STAY; }
+NOINLINE void untouched(void) { char pad[100000]; __asm__ volatile("" :: "r"(pad)); plain(); STAY; }
 NOINLINE void nested(int depth) { volatile char pad[100]; pad[0] = 0; if (depth > 1) nested(depth - 1); else inner(); STAY; }
 NOINLINE void *in_thread(void *depth) { nested((long)depth); return 0; }
 NOINLINE void spawns(void) {
@@ -50,7 +50,7 @@ int main(int argc, char **argv) {
   pthread_t thread;
   if (IS("realigned")) realigned(argc * 100);
   if (IS("signal") || IS("altstack")) interrupted();
-  if (IS("hollow")) hollow();
+  if (IS("untouched")) untouched();
   if (IS("nested")) nested(number);
   if (IS("thread")) pthread_create(&thread, 0, in_thread, (void *)number), pthread_join(thread, 0);
   if (IS("vfork")) spawns();

@@ -1,7 +1,6 @@
 //! A Rust name of over 300 characters, with a trait and a generic type.
 
 use std::hint::black_box;
-use std::time::Instant;
 
 trait Work {
     fn work(&self);
@@ -16,8 +15,7 @@ use a_module_with_a_name_so_long_that_any_buffer_of_a_fixed_size_would_cut_it_sh
 impl<T> Work for Long<T> {
     #[inline(never)]
     fn work(&self) {
-        let start = Instant::now();
-        while start.elapsed().as_millis() < 200 {
+        for _ in 0..3000 {
             black_box((0..100_000).map(black_box).sum::<u64>());
         }
         black_box(&self.0);

@@ -29,7 +29,8 @@ func middle(x uint64) uint64 { return inner(x) + 1 }
 
 func outer(end time.Time, done chan *tree) {
 	kept := grow(17)
-	for x := uint64(1); time.Now().Before(end); x = middle(x) {
+	// Even a busy machine gives enough rounds to sample.
+	for x, round := uint64(1), 0; round < 100 || time.Now().Before(end); x, round = middle(x), round+1 {
 		kept.left.left.left = grow(14)
 	}
 	done <- kept

@@ -2,7 +2,9 @@
 
 use nix::sys::signal::Signal;
 
-use crate::harness::{Profile, Reader, Sandbox, cases, need_root, number, sql, wait_until};
+use crate::harness::{
+    Profile, Reader, Sandbox, assert_timing, cases, need_root, number, sql, wait_until,
+};
 
 cases![
     root_records_every_child_from_its_first_sample,
@@ -64,7 +66,10 @@ fn root_records_every_child_from_its_first_sample(it: &Sandbox) {
     for name in &names {
         let (pid, _, specialized) = child(&log, name);
         let as_root = profile.samples.iter().filter(|it| it.tid == pid && it.has("specialize"));
-        assert!(as_root.count() >= 3 && first_sample(&timed, pid) < specialized - 0.012, "{name}");
+        profile.assert_enough(as_root.count(), 3, &format!("{name} before it got its user"));
+        let lead = specialized - first_sample(&timed, pid);
+        assert!(lead > 0.0, "{name}: {lead}");
+        assert_timing!(lead > 0.012, "{name} was first sampled {lead} s before it got its user");
     }
     assert_marker(it);
     assert!(
@@ -101,7 +106,7 @@ fn root_records_every_child_from_its_first_sample(it: &Sandbox) {
     );
 }
 
-/// This is what runs under `run-as`. An emulator would be too slow to show its timing.
+/// `--in-app` is what runs under `run-as`. It runs on the host here, as the guest is too slow to time it.
 fn an_app_picks_up_each_of_its_processes_within_20_ms(it: &Sandbox) {
     need_root();
     it.compile("gcc", "$W/../android/zygote.c -o zygote64");
@@ -118,15 +123,15 @@ fn an_app_picks_up_each_of_its_processes_within_20_ms(it: &Sandbox) {
     for name in names {
         let (pid, _, specialized) = child(&log, name);
         let delay = first_sample(&timed, pid) - specialized;
-        println!("{name} was picked up after {delay:.4} s");
-        assert!((-0.005..0.02).contains(&delay), "{name}: {delay}");
+        assert!(delay >= -0.005, "{name}: {delay}");
+        assert_timing!(delay < 0.02, "{name} was picked up after {delay:.4} s");
     }
 }
 
 fn run_as_finds_the_apps_processes(it: &Sandbox) {
     let phone = it.phone("", &format!("echo libxul.so >/data/app/{APP}/base.apk"));
     let mut recording = phone.start(&format!("exec {RECORD} --app {APP} --duration 3 -f 200"));
-    recording.wait_to_hear("Ctrl-C stops it");
+    recording.wait_for_stderr("Ctrl-C stops it");
     // The duration has not begun.
     std::thread::sleep(std::time::Duration::from_secs(3));
     phone.shell(&format!("am start -n {APP}/.MainActivity"));
@@ -185,7 +190,7 @@ fn ctrl_c_delivers_and_a_lost_connection_resumes(it: &Sandbox) {
         let recording = phone.start(&format!(
             "exec {RECORD} --app {APP} --launch --setenv A=b --duration 100 -f 300"
         ));
-        recording.wait_to_hear("Ctrl-C stops it");
+        recording.wait_for_stderr("Ctrl-C stops it");
         let is_launched = || phone.shell("cat /tmp/zygote.log").stdout.contains("stranger");
         wait_until("the app", is_launched);
         phone.shell(": >/tmp/zygote.log");

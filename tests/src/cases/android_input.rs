@@ -5,7 +5,7 @@ use crate::harness::{Sandbox, cases};
 
 cases![
     a_missing_or_unready_device_is_named,
-    app_profilers_other_habits_get_a_hint,
+    app_profilers_other_options_get_a_hint,
     what_a_phone_lacks_is_named
 ];
 
@@ -35,7 +35,7 @@ fn a_missing_or_unready_device_is_named(it: &Sandbox) {
     }
 }
 
-fn app_profilers_other_habits_get_a_hint(it: &Sandbox) {
+fn app_profilers_other_options_get_a_hint(it: &Sandbox) {
     let mistakes = [
         ("-p org.example.app -a .MainActivity", "--activity .MainActivity"),
         ("-p org.example.app -t .CartTest", "am instrument"),

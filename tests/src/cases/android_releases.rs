@@ -30,7 +30,7 @@ macro_rules! checks {
     ($($name:ident: $releases:expr),* $(,)?) => { &[$((stringify!($name), $name, $releases)),*] };
 }
 
-/// This much has room in CI.
+/// CI has no time for every check on every release, so it meets each difference once.
 fn each_difference_is_met_on_one_release(it: &Sandbox) {
     run(
         it,
@@ -138,7 +138,7 @@ fn a_windows_desktop_moves_bytes_unchanged(it: &Sandbox) {
     it.read(Reader::Perfetto, "p.pftrace").in_leaf("generated");
 }
 
-/// One guest serves them all, and a failure does not hide those after it.
+/// Runs all the checks in one guest. A failure does not hide those after it.
 fn run(it: &Sandbox, phone: &Phone, checks: &[Check]) {
     let mut failures = Vec::new();
     for &(name, check, releases) in checks {
@@ -211,7 +211,8 @@ impl Android<'_> {
         let main: u32 =
             self.phone.shell(&format!("pgrep -f '^{app} *$'")).stdout.trim().parse().unwrap();
         let samples = profile.assert_chain(STACK);
-        assert!(samples.iter().filter(|it| it.pid == main).count() >= 10, "{run:#?}");
+        let in_main = samples.iter().filter(|it| it.pid == main).count();
+        profile.assert_enough(in_main, 10, &format!("the main process, after {run:#?}"));
         (run, profile)
     }
 
@@ -231,7 +232,7 @@ fn a_profileable_app_is_recorded_from_its_start(android: &Android) {
     let (_, profile) = android.assert_launches(PROFILEABLE, "", android.systems_route());
     if android.release >= 13 {
         assert_eq!(processes(android.it), [PROFILEABLE, &format!("{PROFILEABLE}:child")]);
-        // Each has 250 ms of it. They are lost if the app starts before traced_perf does.
+        // Each of the two processes spends 250 ms there. Those samples are lost if the app starts before traced_perf does.
         assert!(profile.in_leaf("on_create").len() >= 95);
     }
 }

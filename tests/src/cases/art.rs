@@ -76,22 +76,22 @@ fn one_stack_runs_through_nterp_jit_jni_and_generated_code(it: &Sandbox) {
     }
     it.assert_whole(0.97);
     assert!(it.perf("script -i p.data -F ip,dso").contains("base.apk!/lib/arm64-v8a/libcart.so"));
-    let glue = "libart.so+0x";
+    let in_art = "libart.so+0x";
     it.read(Reader::Folded, "all.folded").assert_within(&[
         "before",
         "Java_",
-        glue,
-        glue,
+        in_art,
+        in_art,
         total,
         "a.b.c",
-        glue,
+        in_art,
         add,
         "construct",
     ]);
     // With the trampoline's register gone, its caller cannot be known.
     for sample in it.read(Reader::Folded, "changed.folded").in_leaf("before") {
         assert!(
-            sample.user[4].starts_with(glue) && sample.user[5..] == ["[truncated]"],
+            sample.user[4].starts_with(in_art) && sample.user[5..] == ["[truncated]"],
             "{sample:?}"
         );
     }

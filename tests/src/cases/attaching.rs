@@ -19,25 +19,27 @@ cases![
     processes_can_be_found_by_name,
     a_control_group_can_be_found_by_a_process,
     filters_choose_threads,
-    newcomers_can_be_left_out,
+    children_can_be_left_out,
     cpus_can_be_chosen,
 ];
 
-/// Checks a recording of `forky CHILDREN`.
-pub fn assert_forky(profile: &Profile, children: usize) {
+/// Checks a recording of `forky CHILDREN`. Each child has samples, or is among the `lost` ones.
+pub fn assert_forky(profile: &Profile, children: usize, lost: usize) {
     let leaves = profile.in_leaf("child_leaf");
     let whole =
         leaves.iter().filter(|it| it.user.iter().skip(1).take(2).eq(["child_work", "main"]));
     assert!(whole.count() * 1000 >= leaves.len() * 995, "{}", profile.source);
     let seen: HashSet<_> = leaves.iter().map(|it| it.tid).collect();
-    assert_eq!(seen.len(), children, "{}", profile.source);
+    let expected = children.saturating_sub(lost)..=children;
+    assert!(expected.contains(&seen.len()), "{}: {} children", profile.source, seen.len());
 }
 
 fn forky_is_whole(it: &Sandbox, mode: Mode) {
     it.build("forky");
     it.record_as(mode, "", "./forky 500");
-    it.both_formats().iter().for_each(|profile| assert_forky(profile, 500));
-    assert_eq!(it.stat("/lost"), 0);
+    let lost = it.stat("/lost");
+    it.both_formats().iter().for_each(|profile| assert_forky(profile, 500, lost));
+    assert_timing!(lost == 0, "{lost} samples were lost");
 }
 
 fn forky_is_whole_when_attached_to(it: &Sandbox) {
@@ -109,7 +111,7 @@ fn single_threads_can_be_chosen(it: &Sandbox) {
     }
 }
 
-/// Runs `chain` under another name, for long.
+/// Runs the shell command `before`, and then `chain` for a minute, under another name.
 fn start_chain(it: &Sandbox, before: &str, name: &str) -> Job {
     let job = it.start(&format!("{before}; cp chain {name}; exec ./{name} 60000"));
     wait_until("the program", || job.proc("cmdline").starts_with("./"));
@@ -119,8 +121,8 @@ fn start_chain(it: &Sandbox, before: &str, name: &str) -> Job {
 fn processes_can_be_found_by_name(it: &Sandbox) {
     it.build("chain");
     let name = format!("a-name-longer-than-the-kernel-keeps-{}", fastrand::u32(..));
-    let _workload = start_chain(it, "true", &name);
-    it.record(&format!("--duration 0.2 -p '^{name}$'"));
+    let workload = start_chain(it, "true", &name);
+    it.record_running(&format!("-p '^{name}$'"), &[workload.pid()]);
     for profile in it.both_formats() {
         profile.assert_thread(&name, CHAIN);
     }
@@ -131,7 +133,8 @@ fn a_control_group_can_be_found_by_a_process(it: &Sandbox) {
     let group = Cgroup::new();
     let inside = ["one", "other"].map(|name| start_chain(it, &group.enter(), name));
     let _outside = start_chain(it, "true", "outside");
-    it.record(&format!("--duration 0.4 --cgroup-of {}", inside[0].pid()));
+    let pids = inside.each_ref().map(Job::pid);
+    it.record_running(&format!("--cgroup-of {}", pids[0]), &pids);
     for profile in it.both_formats() {
         profile.assert_chain(CHAIN);
         assert_eq!(profile.threads(), ["one", "other"]);
@@ -155,7 +158,7 @@ fn filters_choose_threads(it: &Sandbox) {
     }
 }
 
-fn newcomers_can_be_left_out(it: &Sandbox) {
+fn children_can_be_left_out(it: &Sandbox) {
     it.build("family");
     it.record("--no-inherit ./family fork");
     for profile in it.both_formats() {

@@ -1,7 +1,9 @@
 //! Other namespaces, files that no path leads to, and control groups in the output.
 
 use super::CHAIN;
-use crate::harness::{Cgroup, Mode, Reader, Sandbox, cases, need_root, sql};
+use crate::harness::{
+    Cgroup, Job, Mode, Reader, Sandbox, cases, need_root, sql, wait_for_cpu_time,
+};
 
 cases![
     a_containers_file_is_not_the_hosts_at_the_same_path,
@@ -35,10 +37,16 @@ fn a_containers_file_is_not_the_hosts_at_the_same_path(it: &Sandbox) {
     }
 }
 
+/// Waits for the process of `job` that has this name, and returns its pid on the host.
+fn find_process(it: &Sandbox, job: &Job, name: &str) -> u32 {
+    let find = format!("until pgrep -g {} -x {name}; do sleep 0.01; done", job.pid());
+    it.ok(&find).stdout.trim().parse().unwrap()
+}
+
 fn a_running_container_can_be_attached_to(it: &Sandbox) {
     let job = it.start(&format!("exec {}", container(it, 60000)));
-    let find = format!("until pgrep -g {} -x program; do sleep 0.01; done", job.pid());
-    it.record(&format!("--duration 0.3 -p {}", it.ok(&find).stdout));
+    let pid = find_process(it, &job, "program");
+    it.record_running(&format!("-p {pid}"), &[pid]);
     for profile in it.both_formats() {
         profile.assert_thread("program", CHAIN);
     }
@@ -47,8 +55,15 @@ fn a_running_container_can_be_attached_to(it: &Sandbox) {
 fn ringtap_can_run_in_a_container(it: &Sandbox) {
     need_root();
     it.build("chain");
-    let inside = "./chain 60000 & ./ringtap record -o p.data -o p.pftrace --duration 0.3 -p $!";
-    it.ok(&format!("unshare --mount --pid --cgroup --time --boottime 500 --monotonic 900 --fork --mount-proc sh -ec '{inside}'"));
+    let namespaces = "--mount --pid --cgroup --time --boottime 500 --monotonic 900";
+    let container = format!(
+        "unshare {namespaces} --fork --mount-proc sh -ec './chain 60000 & \"$@\" -p $!' sh"
+    );
+    let mut recorder = it.start_sampling(&container, "-o p.data -o p.pftrace");
+    let pid = find_process(it, &recorder, "chain");
+    wait_for_cpu_time(pid, 200);
+    it.ok(&format!("kill {pid}"));
+    recorder.wait().exits(0);
     let profile = it.read(Reader::Perfetto, "p.pftrace");
     assert!(profile.assert_chain(CHAIN).iter().all(|sample| sample.pid == 2));
 }
@@ -76,7 +91,7 @@ fn a_replaced_program_keeps_its_own_names(it: &Sandbox) {
     let job = it.start("exec ./chain 60000");
     crate::harness::wait_until("the program", || job.proc("comm") == "chain\n");
     it.ok("mv ratio chain");
-    it.record(&format!("--duration 0.3 -p {}", job.pid()));
+    it.record_running(&format!("-p {}", job.pid()), &[job.pid()]);
     for profile in &it.all_readers()[1..] {
         profile.assert_chain(CHAIN);
     }

@@ -184,6 +184,7 @@ fn rotated_files_keep_both_extensions(it: &Sandbox) {
     let [pprof, json] = ["r.*Z.pb.gz", "r.*Z.json.gz"].map(|pattern| it.files(pattern));
     assert!(pprof.len() >= 2 && json.len() == pprof.len(), "{pprof:?} {json:?}");
     assert_eq!(it.files("r.*").len(), 2 * pprof.len());
-    it.ok(&format!("gzip -t r.*; zcat {} >first.json", json[0]));
-    assert!(it.read(Reader::Firefox, "first.json").weight_of("inner") > 0.0);
+    it.ok("gzip -t r.*; gunzip r.*.json.gz");
+    let parts = it.files("r.*Z.json").into_iter().map(|file| it.read(Reader::Firefox, &file));
+    Profile::concat(parts.collect()).assert_chain(CHAIN);
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use super::CHAIN;
-use crate::harness::{Reader, Sandbox, cases, need_root};
+use crate::harness::{Reader, Sandbox, assert_timing, cases, need_root, wait_until};
 
 cases![
     a_partial_file_can_be_cut_anywhere,
@@ -19,7 +19,7 @@ cases![
 fn a_killed_recording_lacks_at_most_two_seconds(it: &Sandbox) {
     it.build("chain");
     let mut random = fastrand::Rng::with_seed(4);
-    let workload = "until [ -e ../stop ]; do ../chain 6; sleep 0.1; done; touch unharmed";
+    let workload = "../chain 30; touch ready; until [ -e ../stop ]; do ../chain 6; sleep 0.1; done; touch unharmed";
     let mut runs: Vec<_> = (0..20)
         .map(|run| {
             let line = format!(
@@ -30,6 +30,7 @@ fn a_killed_recording_lacks_at_most_two_seconds(it: &Sandbox) {
         })
         .collect();
     runs.sort_by_key(|run| run.0);
+    (0..20).for_each(|run| it.wait_for(&format!("{run}/ready")));
     let start = std::time::Instant::now();
     for (moment, _, job, killed) in &mut runs {
         std::thread::sleep(Duration::from_millis(*moment).saturating_sub(start.elapsed()));
@@ -38,23 +39,34 @@ fn a_killed_recording_lacks_at_most_two_seconds(it: &Sandbox) {
     }
     it.write("stop", "");
     for (_, run, _, killed) in &runs {
-        crate::harness::wait_until("the command", || it.path(&format!("{run}/unharmed")).exists());
+        it.wait_for(&format!("{run}/unharmed"));
         let file = format!("{run}/p.{}", ["data", "pftrace"][run % 2]);
         assert_eq!(it.text(&file), "earlier\n");
         it.ok(&format!("./ringtap recover {file}.partial"));
         assert_eq!(it.files(&format!("{file}.*")), [""; 0]);
         let profile = it.read(Reader::Perfetto, &file);
         let last = profile.assert_chain(CHAIN).iter().map(|it| it.time).fold(0.0, f64::max);
-        assert!(killed - last < 2.0, "{file} ends at {last}, and was killed at {killed}");
+        assert_timing!(killed - last < 2.0, "{file} ends at {last}, and was killed at {killed}");
     }
 }
 
+/// Kills a recorder once both of its partial files have most of the workload's 90 samples.
 fn leave_partial_files(it: &Sandbox) {
     it.build("chain");
-    it.run("./ringtap record -f 100 -o p.data -o p.pftrace sh -c './chain 900; sleep 0.8; kill -9 $PPID'");
+    let mut recorder = it.start(
+        "exec ./ringtap record -f 100 -o p.data -o p.pftrace sh -c './chain 900; sleep 1000'",
+    );
+    for file in ["p.data", "p.pftrace"] {
+        wait_until("the samples to be written", || {
+            let run = it.run(&format!("./ringtap recover {file}.partial -o so-far.folded"));
+            run.status == 0 && it.read(Reader::Folded, "so-far.folded").weight_of("inner") >= 75.0
+        });
+    }
+    recorder.signal(Signal::SIGKILL);
+    recorder.wait();
 }
 
-/// Every length is tried for the trace. perf.data has hundreds of like records, so most are sampled.
+/// Each file is cut at every length below 300 bytes, and at about 300 random lengths above that.
 fn a_partial_file_can_be_cut_anywhere(it: &Sandbox) {
     leave_partial_files(it);
     let mut random = fastrand::Rng::with_seed(5);

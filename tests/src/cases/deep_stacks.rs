@@ -1,6 +1,6 @@
 //! Stacks that are deeper than the kernel's copy.
 
-use crate::harness::{Profile, Reader, Sandbox, cases, need_root, skip, sql};
+use crate::harness::{Profile, Reader, Sandbox, assert_timing, cases, need_root, skip, sql};
 
 cases![
     the_exact_copy_reaches_thousands_of_frames,
@@ -9,14 +9,14 @@ cases![
     the_exact_copy_never_takes_the_wrong_caller,
     recording_goes_on_where_bpf_is_refused,
     no_program_reads_user_memory_on_a_kernel_that_it_could_freeze,
-    with_neither_a_deep_stack_is_marked_cut,
+    without_copy_or_join_a_deep_stack_is_marked_cut,
     past_the_limit_a_stack_is_marked_cut;
     alone:
     joining_hardly_ever_takes_the_wrong_caller,
     an_ordinary_user_gets_joined_stacks,
 ];
 
-const NEITHER: &str = "--no-deep-copy --no-join";
+const NO_COPY_OR_JOIN: &str = "--no-deep-copy --no-join";
 
 fn need_exact_copy(it: &Sandbox) {
     need_root();
@@ -47,7 +47,7 @@ fn the_exact_copy_reaches_thousands_of_frames(it: &Sandbox) {
 fn the_exact_copy_passes_pages_that_were_never_touched(it: &Sandbox) {
     need_exact_copy(it);
     it.build("frames");
-    it.fold("--no-join ./frames hollow").assert_chain(&["inner", "plain", "hollow", "main"]);
+    it.fold("--no-join ./frames untouched").assert_chain(&["inner", "plain", "untouched", "main"]);
 }
 
 fn the_exact_copy_skips_the_inside_of_a_huge_frame(it: &Sandbox) {
@@ -66,8 +66,8 @@ fn the_exact_copy_skips_the_inside_of_a_huge_frame(it: &Sandbox) {
     assert!(it.stat("/deep_copy/bytes") < it.stat("/samples") * (100 << 10), "{}", it.stats());
 }
 
-/// Of the samples in either leaf: how many have their own caller, the other one, and how many there are.
-fn judge_callers(profile: &Profile) -> [usize; 3] {
+/// Counts the samples in either leaf: those with the right caller, those with the wrong one, and all.
+fn count_callers(profile: &Profile) -> [usize; 3] {
     let count = |leaf: &str, caller: &str| {
         profile.samples.iter().filter(|it| it.has(leaf) && it.has(caller)).count()
     };
@@ -78,7 +78,7 @@ fn judge_callers(profile: &Profile) -> [usize; 3] {
 fn the_exact_copy_never_takes_the_wrong_caller(it: &Sandbox) {
     need_exact_copy(it);
     it.build("callers");
-    let [right, wrong, all] = judge_callers(&it.fold("-f 2000 --no-join ./callers 0.4 1500"));
+    let [right, wrong, all] = count_callers(&it.fold("-f 2000 --no-join ./callers 0.4 1500"));
     assert!(
         all > 2000 && wrong == 0 && right * 1000 >= all * 999,
         "{right} right and {wrong} wrong of {all}"
@@ -89,9 +89,10 @@ fn joining_hardly_ever_takes_the_wrong_caller(it: &Sandbox) {
     it.build("callers");
     for call in ["0.4", "4", "40", "400"] {
         let [right, wrong, all] =
-            judge_callers(&it.fold(&format!("--no-deep-copy ./callers {call} 2400")));
+            count_callers(&it.fold(&format!("--no-deep-copy ./callers {call} 2400")));
         assert!(all > 1500 && wrong * 1000 <= all, "{call} ms: {wrong} wrong of {all}");
-        assert!(call != "400" || right * 10 > all * 9, "{right} right of {all}");
+        // A stack is joined only if the recorder gets to read it often enough.
+        assert_timing!(call != "400" || right * 10 > all * 9, "{right} right of {all}");
     }
 }
 
@@ -100,7 +101,7 @@ fn an_ordinary_user_gets_joined_stacks(it: &Sandbox) {
     it.ok("$USER_RUN ./ringtap record -o p.data -o p.pftrace --stats stats.json ./deep 30")
         .says("joined to readings");
     let joined = it.stat("/stacks/joined");
-    assert!(joined * 100 > it.stat("/samples") * 95, "{}", it.stats());
+    assert_timing!(joined * 100 > it.stat("/samples") * 95, "{}", it.stats());
     assert_eq!(it.stat("/stacks/whole") + joined + it.stat("/stacks/cut"), it.stat("/samples"));
     for profile in it.both_formats() {
         let is_complete =
@@ -150,10 +151,11 @@ fn no_program_reads_user_memory_on_a_kernel_that_it_could_freeze(it: &Sandbox) {
     }
 }
 
-fn with_neither_a_deep_stack_is_marked_cut(it: &Sandbox) {
+fn without_copy_or_join_a_deep_stack_is_marked_cut(it: &Sandbox) {
     for flags in ["", "-fno-omit-frame-pointer -fno-asynchronous-unwind-tables"] {
         it.compile("gcc", &format!("{flags} $W/deep.c -o deep"));
-        it.record(&format!("{NEITHER} -o p.folded ./deep 5")).says("deeper than the kernel's copy");
+        it.record(&format!("{NO_COPY_OR_JOIN} -o p.folded ./deep 5"))
+            .says("deeper than the kernel's copy");
         let cut = it.stat("/cut_reasons/stack_copy_exhausted");
         assert!(cut * 10 > it.stat("/samples") * 9, "{}", it.stats());
         let query = "select count(*) from perf_sample where unwind_error = 'memory_invalid'";

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::CHAIN;
-use crate::harness::{Reader, Sandbox, cases, sql, tool};
+use crate::harness::{Reader, Sandbox, assert_timing, cases, sql, tool};
 
 cases![
     every_reader_counts_the_same_samples_of_python,
@@ -74,7 +74,7 @@ fn records_are_in_time_order(it: &Sandbox) {
     let times: Vec<u64> = text.split("record sample:").skip(1).filter_map(time).collect();
     assert_eq!(times.len(), it.stat("/samples"));
     assert!(times.is_sorted());
-    assert!(it.stat("/stragglers") <= times.len() / 50, "{}", it.stats());
+    assert_timing!(it.stat("/stragglers") <= times.len() / 50, "{}", it.stats());
     let profile = it.read(Reader::Perfetto, "p.pftrace");
     let children = profile.assert_chain(&["child_leaf", "child_work", "main"]);
     assert_eq!(children.iter().map(|it| it.pid).collect::<HashSet<_>>().len(), 40);

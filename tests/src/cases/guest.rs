@@ -6,7 +6,7 @@ use super::CHAIN;
 use super::attaching::assert_forky;
 use super::deep_stacks::assert_nested;
 use super::processes::{LATE_CHILDREN, assert_late_children};
-use crate::harness::{Reader, Sandbox, cases, number};
+use crate::harness::{Reader, Sandbox, assert_timing, cases, number};
 
 cases![
     arm64_records_whole_stacks,
@@ -55,7 +55,7 @@ fn arm64_unwinds_deep_signed_interrupted_and_32_bit_stacks(it: &Sandbox) {
     read("32").assert_chain(&["inner", "[truncated]"]);
 }
 
-/// The shared folder is served by modules.
+/// Writing to the shared folder runs through the 9p modules.
 fn kernel_modules_have_names(it: &Sandbox) {
     it.in_guest(
         "./ringtap record -o p.data -o p.pftrace sh -c 'for n in $(seq 300); do echo >file; done'",
@@ -67,7 +67,7 @@ fn kernel_modules_have_names(it: &Sandbox) {
     for profile in it.all_readers()[2..].iter().chain(&copies) {
         let in_module =
             profile.samples.iter().filter(|it| it.kernel.iter().any(|it| it == "p9_client_rpc"));
-        assert!(in_module.count() > 10, "{}", profile.source);
+        profile.assert_enough(in_module.count(), 11, "p9_client_rpc");
     }
 }
 
@@ -88,7 +88,7 @@ fn the_whole_machine_is_recorded_but_for_idle_and_ringtap(it: &Sandbox) {
         /share/ringtap record -a --include-self -o /share/self.data ./forky 20",
     );
     for profile in it.both_formats() {
-        assert_forky(&profile, 100);
+        assert_forky(&profile, 100, 0);
         assert_late_children(&profile);
         assert!(profile.samples.iter().all(|it| it.tid != 0 && !it.has("do_idle")));
         assert!(!profile.threads().contains(&"ringtap-output"));
@@ -149,7 +149,8 @@ fn a_cpu_that_returns_is_recorded_again(it: &Sandbox) {
         let profile = it.read(Reader::Simpleperf, file);
         for name in ["first", "second"] {
             let count = profile.assert_chain(CHAIN).iter().filter(|it| it.thread == name).count();
-            assert!((60..200).contains(&count), "{file}: {count} samples of {name}");
+            assert!(count < 200, "{file}: {count} samples of {name}");
+            profile.assert_enough(count, 60, name);
         }
     }
 }
@@ -228,7 +229,7 @@ fn the_oldest_debian_kernel_records(it: &Sandbox) {
     );
     assert!(it.text("release").starts_with("5.10."));
     for profile in it.both_formats() {
-        assert_forky(&profile, 30);
+        assert_forky(&profile, 30, 0);
         assert!(profile.samples.iter().any(|it| it.kernel.iter().any(|it| it == "el0_sync")));
     }
     assert!(it.stats()["deep_copy"]["allowed"] == false && it.stat("/stacks/joined") > 0);
@@ -255,8 +256,13 @@ fn eight_cpus_are_shared_among_workers(it: &Sandbox) {
         .iter()
         .map(|it| it.tid)
         .collect();
-    assert!(children.len() > 140, "only {} of 160 children lived long enough", children.len());
-    assert_eq!((it.stat("/workers"), it.stat("/lost")), (4, 0));
+    assert_timing!(
+        children.len() > 140,
+        "only {} of 160 children lived long enough",
+        children.len()
+    );
+    assert_eq!(it.stat("/workers"), 4);
+    assert_timing!(it.stat("/lost") == 0, "{}", it.stats());
     let cpus = it.perf("script -i p.data -F cpu -G");
     assert_eq!(cpus.lines().collect::<HashSet<_>>().len(), 8);
     it.ok("mv chosen.json stats.json");

@@ -49,7 +49,7 @@ pub fn need_corpus(it: &Sandbox) {
 
 /// A name without its templates, parameters and return type, which demanglers spell differently.
 /// We also spell an unnamed place in our own way.
-pub fn essence(name: &str) -> String {
+pub fn bare_name(name: &str) -> String {
     let name = name.replace("(anonymous namespace)", "").replace("[+", "+0x");
     let mut depth = 0;
     let outside_templates = name.chars().filter(|&it| {
@@ -67,7 +67,7 @@ fn paragraphs(text: &str, has_offsets: bool) -> Vec<Vec<String>> {
         let (address, name) = line.split_once(' ').unwrap();
         format!(
             "{address} {}",
-            essence(if has_offsets { name.rsplit_once('+').unwrap().0 } else { name })
+            bare_name(if has_offsets { name.rsplit_once('+').unwrap().0 } else { name })
         )
     };
     let lines = |block: &str| {
@@ -96,7 +96,7 @@ fn simpleperfs_stacks_match_its_own_results(it: &Sandbox) {
     let fold = |text: &str, dropped: usize| {
         let mut weights = BTreeMap::<Vec<String>, u64>::new();
         for (stack, weight) in text.lines().map(|line| line.rsplit_once(' ').unwrap()) {
-            let frames: Vec<_> = stack.split(';').map(essence).collect();
+            let frames: Vec<_> = stack.split(';').map(bare_name).collect();
             *weights.entry(frames[..frames.len() - dropped].to_vec()).or_default() +=
                 weight.parse::<u64>().unwrap();
         }
@@ -129,7 +129,7 @@ fn simpleperf_reads_the_same_in_a_copy(it: &Sandbox) {
         let names = |frames: &[String]| -> Vec<_> {
             frames
                 .iter()
-                .map(|it| essence(it))
+                .map(|it| bare_name(it))
                 .filter(|it| !it.contains("+0x") && !["", "unknown", "[NULL"].contains(&&**it))
                 .collect()
         };
@@ -182,8 +182,8 @@ fn every_recording_has_the_samples_that_simpleperf_reports(it: &Sandbox) {
 
 /// There are names that simpleperf cannot demangle, and places that have none.
 fn is_same_function(ours: &str, theirs: &str) -> bool {
-    let is_unnamed = |name: &str| essence(name).contains("+0x") || name.starts_with("0x");
-    essence(ours) == essence(theirs)
+    let is_unnamed = |name: &str| bare_name(name).contains("+0x") || name.starts_with("0x");
+    bare_name(ours) == bare_name(theirs)
         || theirs.starts_with("_Z")
         || is_unnamed(ours) && is_unnamed(theirs)
 }

@@ -189,7 +189,7 @@ fn calls_in(it: &Sandbox, trace: &str) -> BTreeMap<String, BTreeSet<usize>> {
     calls
 }
 
-/// The same by the source, if only the calls from these methods are `known`.
+/// What [`calls_in`] should return, if only the calls from the methods in `known` have lines.
 fn calls_in_source(known: &[&str]) -> BTreeMap<String, BTreeSet<usize>> {
     let calls = ["first", "second", "third"].into_iter().flat_map(|name| {
         [("all", name, line(&format!("all calls {name}"))), (name, "spin", line(name))]

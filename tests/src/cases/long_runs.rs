@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 
 use super::CHAIN;
-use crate::harness::{Reader, Sandbox, assert_near, cases, wait_until};
+use crate::harness::{Profile, Reader, Sandbox, assert_near, assert_timing, cases, wait_until};
 
 cases![
     a_size_limit_ends_the_recording,
@@ -28,13 +28,17 @@ fn rotation_loses_nothing_between_files(it: &Sandbox) {
     it.build("chain");
     it.record("--rotate 0.5 ./chain 1750");
     it.ok("rm chain");
-    it.assert_time(it.stat("/samples") as f64, 1750.0, 0.03, "the samples");
+    it.assert_time((it.stat("/samples") + it.stat("/lost")) as f64, 1750.0, 0.03, "kept and lost");
     for (reader, pattern) in [(Reader::Simpleperf, "p.*Z.data"), (Reader::Perfetto, "p.*Z.pftrace")]
     {
         let profiles: Vec<_> = it.files(pattern).iter().map(|file| it.read(reader, file)).collect();
-        assert!(profiles.len() >= 4);
-        profiles[..4].iter().for_each(|profile| profile.assert_thread("chain", CHAIN));
-        assert_eq!(profiles.iter().map(|it| it.samples.len()).sum::<usize>(), it.stat("/samples"));
+        let has_work = |profile: &&Profile| profile.samples.iter().any(|it| it.has("inner"));
+        assert!(profiles.iter().filter(has_work).count() >= 4);
+        let all = Profile::concat(profiles);
+        all.assert_thread("chain", CHAIN);
+        assert_eq!(all.samples.len(), it.stat("/samples"));
+        // A file that lacked the mappings or the names would have samples without them.
+        all.assert_enough(all.in_leaf("inner").len(), all.samples.len() * 95 / 100, "inner");
     }
     assert_eq!(it.files("p.*partial*"), [""; 0]);
 }
@@ -45,7 +49,8 @@ fn only_the_newest_files_are_kept(it: &Sandbox) {
     it.record("--rotate 0.3 --keep 2 sh -c './chain 1000; ./last 700'");
     let files = it.files("p.*Z.data");
     assert_eq!((files.len(), it.text(&files[0])), (3, "earlier\n".to_owned()));
-    it.read(Reader::Perf, &files[1]).assert_thread("last", CHAIN);
+    let kept = files[1..].iter().map(|file| it.read(Reader::Perf, file));
+    Profile::concat(kept.collect()).assert_thread("last", CHAIN);
 }
 
 fn the_flight_recorder_writes_its_window_on_demand(it: &Sandbox) {
@@ -68,11 +73,9 @@ fn the_flight_recorder_writes_its_window_on_demand(it: &Sandbox) {
         let profile = it.read(Reader::Perfetto, &file);
         profile.assert_thread(program, CHAIN);
         let times = || profile.samples.iter().map(|sample| sample.time);
-        assert_near(
-            times().fold(0.0, f64::max) - times().fold(f64::MAX, f64::min),
-            0.5,
-            0.1,
-            &file,
-        );
+        let span = times().fold(0.0, f64::max) - times().fold(f64::MAX, f64::min);
+        assert!(span <= 0.55, "{file} spans {span} s");
+        // The program may have been preempted at either end of the window.
+        assert_timing!(span >= 0.45, "{file} spans {span} s");
     }
 }

@@ -108,9 +108,11 @@ fn a_reused_address_gets_its_new_name(it: &Sandbox) {
 fn two_files_at_one_path_keep_their_own_names(it: &Sandbox) {
     it.build("host");
     it.build_plugins(&["red", "tan", "sky"]);
-    // `cp` keeps the inode, and `mv` brings another.
-    let steps =
-        "'!cp red.so x.so' ./x.so '!sleep 0.6; cp tan.so x.so' ./x.so '!mv sky.so x.so' ./x.so";
+    // `cp` overwrites the inode, so the recorder must have read it by then. `mv` brings another.
+    let wait = "until grep -qs red_work p.data.partial.names; do sleep 0.05; done";
+    let steps = format!(
+        "'!cp red.so x.so' ./x.so '!{wait}; cp tan.so x.so' ./x.so '!mv sky.so x.so' ./x.so"
+    );
     it.record(&format!("./host {steps}"));
     for profile in &it.all_readers()[1..] {
         for function in ["red_work", "tan_work", "sky_work"] {

@@ -1,7 +1,9 @@
 //! Time off the CPU, against the times that `sleepy` measures of itself.
 
 use super::permissions::need_paranoid_2;
-use crate::harness::{Reader, Run, Sandbox, cases, need_root, number, tool, wait_until};
+use crate::harness::{
+    Reader, Run, Sandbox, assert_near, assert_timing, cases, need_root, number, tool, wait_until,
+};
 
 cases![
     a_thread_that_never_wakes_has_its_stack,
@@ -11,8 +13,8 @@ cases![
     preemption_is_not_sleep,
 ];
 
-/// Each function, with its milliseconds.
-fn truth(run: &Run) -> Vec<(&str, f64)> {
+/// What `sleepy` printed: each of its three functions with its milliseconds, and then its CPU time.
+fn measured_times(run: &Run) -> Vec<(&str, f64)> {
     let rows = run.stdout.lines().map(|line| line.split_once(' ').unwrap());
     rows.map(|(function, time)| (function, time.parse().unwrap())).collect()
 }
@@ -39,7 +41,7 @@ fn every_reader_finds_the_true_times(it: &Sandbox) {
         [Reader::Perf, Reader::Simpleperf, Reader::Samply].map(|reader| it.read(reader, "p.data"));
     let options = "report -i p.data --children --sort symbol --print-event-count --csv";
     let report = it.ok(&format!("{} {options}", tool("simpleperf").display())).stdout;
-    for (function, time) in truth(&run) {
+    for (function, time) in measured_times(&run).into_iter().take(3) {
         let tolerance = if function == "on_cpu" { 0.05 } else { 0.02 };
         it.assert_time(
             perf.weight_of(function) / 1e6,
@@ -71,23 +73,36 @@ fn a_thread_that_never_wakes_has_its_stack(it: &Sandbox) {
     });
     for target in [format!("-p {}", attached.pid()), "./threads 1".to_owned()] {
         it.record(&format!("--trace-offcpu --duration 1.5 {target}"));
-        it.assert_time(
-            it.read(Reader::Perf, "p.data").weight_of("idle") / 1e6,
-            1500.0,
-            0.03,
-            &target,
-        );
-        it.assert_time(perfetto_time(it, "Sleeping", "idle"), 1500.0, 0.03, &target);
+        let recorded = 1000.0 * it.stats()["seconds"].as_f64().unwrap();
+        let slept = it.read(Reader::Perf, "p.data").weight_of("idle") / 1e6;
+        assert_near(perfetto_time(it, "Sleeping", "idle"), slept, 0.001, &target);
+        if target.starts_with("-p") {
+            it.assert_time(slept, recorded, 0.03, &target);
+        } else {
+            // The command's thread sleeps only once it has started.
+            assert!(slept <= 1.03 * recorded, "it slept for {slept} of {recorded} ms");
+            assert_timing!(slept >= 0.97 * recorded, "it slept for {slept} of {recorded} ms");
+        }
     }
 }
 
-/// Two busy programs share one CPU, so each waits for about as long as the other runs.
+/// Two busy programs share one CPU. Each is preempted for its wall-clock time less its CPU time.
 fn preemption_is_not_sleep(it: &Sandbox) {
     need_root();
     it.build("chain");
-    it.record("--trace-offcpu taskset -c 0 sh -c './chain 500 & ./chain 500; wait'");
-    it.assert_time(perfetto_time(it, "Preempted", "inner"), 1000.0, 0.15, "Perfetto");
-    it.assert_time(it.stat("/off_cpu_ns/preempted") as f64 / 1e6, 1000.0, 0.15, "the summary");
+    it.write(
+        "workload",
+        "LC_ALL=C TIMEFORMAT='%R %U %S'; { (time ./chain 500) & time ./chain 500; wait; } 2>>times",
+    );
+    it.record("--trace-offcpu taskset -c 0 bash workload");
+    let mut expected = 0.0;
+    for line in it.text("times").lines() {
+        let seconds: Vec<f64> = line.split(' ').map(|it| it.parse().unwrap()).collect();
+        expected += 1000.0 * (seconds[0] - seconds[1] - seconds[2]);
+    }
+    assert!(expected > 500.0, "{}", it.text("times"));
+    it.assert_time(perfetto_time(it, "Preempted", "inner"), expected, 0.15, "Perfetto");
+    it.assert_time(it.stat("/off_cpu_ns/preempted") as f64 / 1e6, expected, 0.15, "the summary");
     let switches = it.perf("script -i p.data -F comm --show-switch-events");
     let departures = switches.lines().filter(|it| it.contains("chain") && it.contains("OUT"));
     let (preempted, slept): (Vec<_>, Vec<_>) = departures.partition(|it| it.contains("preempt"));
@@ -99,11 +114,15 @@ fn without_the_kernel_no_stack_is_borrowed(it: &Sandbox) {
     it.build("sleepy");
     let run = it.ok("$USER_RUN ./ringtap record --trace-offcpu -o p.data -o p.pftrace ./sleepy 50");
     let run = run.says("without stacks");
-    let [(_, running), (_, short), (_, long)] = truth(&run)[..] else { panic!("{run:?}") };
+    let [(_, busy), (_, short), (_, long), (_, cpu)] = measured_times(&run)[..] else {
+        panic!("{run:?}")
+    };
+    // While `on_cpu` is preempted, it has no stack either.
+    let off_cpu = busy + short + long - cpu;
     for (reader, unit) in [(Reader::Simpleperf, 1e6), (Reader::Samply, 1.0)] {
         let profile = it.read(reader, "p.data");
-        it.assert_time(profile.weight_of("on_cpu") / unit, running, 0.1, &profile.source);
-        it.assert_time(profile.weight_of("[no stack]") / unit, short + long, 0.05, &profile.source);
+        it.assert_time(profile.weight_of("on_cpu") / unit, cpu, 0.1, &profile.source);
+        it.assert_time(profile.weight_of("[no stack]") / unit, off_cpu, 0.05, &profile.source);
     }
     it.assert_time(perfetto_time(it, "Sleeping", "[no stack]"), short + long, 0.02, "Perfetto");
 }

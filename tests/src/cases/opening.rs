@@ -27,9 +27,9 @@ const STACKS: &str = "baker;main;knead 7\nbaker;main;bake 3\n";
 /// A ringtap that serves a profile.
 pub struct Opened {
     job: Job,
-    /// For the browser.
+    /// The address that it gives the browser.
     address: String,
-    /// Its own server's, and the path there that the address leads to.
+    /// The host and port of its own server, and the path there that the address leads to.
     host: String,
     pub path: String,
 }
@@ -205,7 +205,7 @@ fn the_browser_is_started_or_the_tunnel_named(it: &Sandbox) {
         let mut job = it.start(&format!(
             "{NO_BROWSER}; PATH=$PWD:$PATH {variables} exec ./ringtap open p.folded --port 0"
         ));
-        job.wait_to_hear("until Ctrl-C");
+        job.wait_for_stderr("until Ctrl-C");
         job.signal(Signal::SIGTERM);
         job.wait().exits(0).says("no longer served")
     };

@@ -97,7 +97,7 @@ fn mappings(log: &str) -> Vec<Value> {
 }
 
 fn compare(it: &Sandbox, build: &str, arch: &str, log: &str, stops: usize) {
-    let (mappings, mut whole, mut places) = (mappings(log), 0, std::collections::HashSet::new());
+    let (mappings, mut whole, mut addresses) = (mappings(log), 0, std::collections::HashSet::new());
     for (stop, text) in log.split("STOP ").skip(1).enumerate() {
         let (sp, registers) = text.lines().next().unwrap().split_once(' ').unwrap();
         let description = json!({
@@ -119,11 +119,11 @@ fn compare(it: &Sandbox, build: &str, arch: &str, log: &str, stops: usize) {
             "{build}, stop {stop}: {verdict:?} {ours:x?}, and not {theirs:x?}"
         );
         whole += usize::from(verdict == Verdict::Whole);
-        places.insert(ours[0]);
+        addresses.insert(ours[0]);
     }
     assert!(
-        whole * 100 >= stops * 99 && places.len() > stops / 3,
-        "{build}: {whole} whole, at {} places",
-        places.len()
+        whole * 100 >= stops * 99 && addresses.len() > stops / 3,
+        "{build}: {whole} whole, at {} addresses",
+        addresses.len()
     );
 }

@@ -18,7 +18,7 @@ cases![
 
 const STACKS: &str = "baker;main;bake 3\nbaker;main;knead 7\n";
 
-/// Has its folded stacks on standard output, in order.
+/// Converts `input` into sorted folded stacks on standard output.
 fn convert(it: &Sandbox, variables: &str, input: &str) -> Run {
     it.run(&format!("set -o pipefail; {variables} ./ringtap convert {input} -o folded:- | sort"))
 }

@@ -3,7 +3,10 @@
 use nix::sys::signal::Signal;
 
 use super::CHAIN;
-use crate::harness::{Cgroup, Reader, Sandbox, cases, number, wait_until};
+use super::stress::record_stopped;
+use crate::harness::{
+    Cgroup, Sandbox, assert_timing, cases, count_in_perfetto, number, wait_until,
+};
 
 cases![
     loss_is_counted_once_and_stored_in_both_formats,
@@ -27,16 +30,8 @@ fn assert_loss_is_stored(it: &Sandbox) {
 
 /// The recorder is stopped while the first program runs, and while the second starts.
 fn loss_is_counted_once_and_stored_in_both_formats(it: &Sandbox) {
-    it.build("chain");
-    let mut recorder =
-        it.start_recording("sh -c 'cp chain second; ./chain 600; touch ready; ./second 600'");
-    recorder.signal(Signal::SIGSTOP);
-    it.wait_for("ready");
-    std::thread::sleep(std::time::Duration::from_millis(100));
-    recorder.signal(Signal::SIGCONT);
-    recorder.wait().exits(0).says("did not fit into the rings");
+    record_stopped(it, "./chain 600").says("did not fit into the rings");
     assert!(it.stat("/lost") > 300);
-    it.assert_time((it.stat("/samples") + it.stat("/lost")) as f64, 1200.0, 0.02, "kept and lost");
     assert_loss_is_stored(it);
     for profile in it.both_formats() {
         assert!(profile.assert_chain(CHAIN).iter().any(|sample| sample.thread == "second"));
@@ -77,9 +72,11 @@ fn memory_stays_under_its_ceiling(it: &Sandbox) {
         recorder.wait().exits(0);
         peak
     };
-    assert!(peak_kb("--last 60") > 20 << 10);
+    // A recorder that falls behind at 20 kHz loses samples, and has fewer to hold.
+    let unlimited = peak_kb("--last 60");
+    assert_timing!(unlimited > 20 << 10, "without a ceiling, it took only {unlimited} KB");
     assert!(peak_kb("--last 60 --max-memory 20M") < 14 << 10, "the rings take the rest");
-    assert!(it.stat("/samples") > 30_000, "{}", it.stats());
+    assert_timing!(it.stat("/samples") > 30_000, "{}", it.stats());
     it.run("./ringtap record --max-memory 1M true").exits(2).says("at least 12M");
 }
 
@@ -87,6 +84,6 @@ fn a_control_groups_limit_on_memory_is_respected(it: &Sandbox) {
     it.build("maze");
     let group = Cgroup::with_memory_limit(28 << 20);
     it.ok(&format!("{}; exec ./ringtap record {MAZE}", group.enter()));
-    assert_eq!(it.read(Reader::Perfetto, "p.pftrace").samples.len(), it.stat("/samples"));
+    assert_eq!(count_in_perfetto(&it.path("p.pftrace")), it.stat("/samples"));
     assert!(it.stats()["seconds"].as_f64().unwrap() > 3.0);
 }

@@ -69,7 +69,7 @@ pub fn assert_late_children(profile: &Profile) {
     ];
     for (thread, chain) in expected {
         let count = profile.assert_chain(chain).iter().filter(|it| it.thread == thread).count();
-        assert!(count >= 10, "{}: {count} samples of {thread}", profile.source);
+        profile.assert_enough(count, 10, thread);
     }
 }
 

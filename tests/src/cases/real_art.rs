@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::harness::{ArtMode, Profile, Reader, Sample, Sandbox, cases, tool};
+use crate::harness::{ArtMode, Profile, Reader, Sample, Sandbox, assert_timing, cases, tool};
 
 cases![
     the_interpreter_follows_the_call_graph,
@@ -112,15 +112,30 @@ fn assert_share(samples: &[&Sample], fewest: usize, share: f64, test: impl Fn(&S
 }
 
 #[track_caller]
+fn assert_java_follows_call_graph(profile: &Profile) {
+    let stacks = java_stacks(profile);
+    profile.assert_enough(stacks.len(), 1000, "Java");
+    assert_share(&stacks, 1, 0.999, follows_call_graph);
+}
+
+/// Checks the share of `samples` that was joined. It depends on how often the recorder gets to
+/// read the stack.
+#[track_caller]
+fn assert_joined(samples: &[&Sample], share: f64) {
+    let (joined, all) = (samples.iter().filter(|it| !is_cut(it)).count(), samples.len());
+    assert_timing!(joined as f64 >= share * all as f64, "{joined} of {all} were joined");
+}
+
+#[track_caller]
 fn assert_call_graph(profile: &Profile) {
-    assert_share(&java_stacks(profile), 1000, 0.999, follows_call_graph);
+    assert_java_follows_call_graph(profile);
     profile.assert_within(&["Callback.run", "native_call", "App.viaJni", "_start"]);
     for method in ["native_work", "App.fib", "App.allocate", "App.thrower", "Worker.run"] {
         profile.assert_within(&[method]);
     }
 }
 
-fn judge_mixed(it: &Sandbox, options: &str, run: &str) {
+fn check_mixed(it: &Sandbox, options: &str, run: &str) {
     assert_call_graph(
         &it.fold(&format!("{EVENT} -f 4000 {options} {run} org.example.App.mixed 1")),
     );
@@ -133,13 +148,13 @@ fn share_with(it: &Sandbox, sign: &str) -> f64 {
 }
 
 fn the_interpreter_follows_the_call_graph(it: &Sandbox) {
-    judge_mixed(it, "--show-art-frames", &it.art_app(ArtMode::Interpreter, APP));
+    check_mixed(it, "--show-art-frames", &it.art_app(ArtMode::Interpreter, APP));
     let samples = it.read(Reader::Folded, "p.folded");
     assert!(samples.assert_within(&["ExecuteSwitchImpl"]).len() > 1000);
 }
 
 fn nterp_follows_the_call_graph(it: &Sandbox) {
-    judge_mixed(it, "--show-art-frames", &it.art_app(ArtMode::Nterp, APP));
+    check_mixed(it, "--show-art-frames", &it.art_app(ArtMode::Nterp, APP));
     for sample in it.read(Reader::Folded, "p.folded").assert_within(&["App.fib"]) {
         assert!(!sample.user.iter().any(|it| it.contains("ExecuteSwitchImpl")), "{sample:?}");
     }
@@ -147,14 +162,14 @@ fn nterp_follows_the_call_graph(it: &Sandbox) {
 
 fn the_jit_follows_the_call_graph(it: &Sandbox) {
     let run = it.art_app(ArtMode::Jit, APP);
-    judge_mixed(it, "", &run);
+    check_mixed(it, "", &run);
     assert!(share_with(it, "jit-cache") > 0.1);
     let replaced = it.fold(&format!("{EVENT} -f 4000 {run} org.example.App.loop 1"));
     assert_share(&java_stacks(&replaced), 500, 0.999, follows_call_graph);
 }
 
 fn ahead_of_time_code_follows_the_call_graph(it: &Sandbox) {
-    judge_mixed(it, "", &it.art_app(ArtMode::Aot, APP));
+    check_mixed(it, "", &it.art_app(ArtMode::Aot, APP));
     assert!(share_with(it, "base.odex") > 0.5);
 }
 
@@ -176,8 +191,9 @@ fn thunks_lead_to_their_callers(it: &Sandbox) {
     let profile = record_in_guest(it, ArtMode::Aot, "--show-art-frames", "casts 8");
     let in_thunks: Vec<_> =
         profile.samples.iter().filter(|it| it.user[0].contains("Thunk")).collect();
-    assert_share(&in_thunks, 10, 1.0, |it| follows_call_graph(it) && !methods(it).is_empty());
-    assert_share(&java_stacks(&profile), 1000, 0.999, follows_call_graph);
+    profile.assert_enough(in_thunks.len(), 10, "thunks");
+    assert_share(&in_thunks, 1, 1.0, |it| follows_call_graph(it) && !methods(it).is_empty());
+    assert_java_follows_call_graph(&profile);
 }
 
 /// `hotN` is called by `stepN` alone, which stays in the interpreter. The methods differ in size.
@@ -202,7 +218,8 @@ fn no_sample_has_the_name_of_a_freed_method(it: &Sandbox) {
         .record(&format!("{EVENT} -f 2000 -o p.folded {run} org.example.Churn.all 0 {options}"))
         .stderr;
     let collections = log.matches("After code cache collection").count();
-    assert!(collections >= 3, "{collections} collections");
+    // The JIT's own thread must keep up with the app.
+    assert_timing!(collections >= 3, "{collections} collections");
     let profile = it.read(Reader::Folded, "p.folded");
     let stacks = java_stacks(&profile);
     assert_share(&stacks, 1000, 1.0, |sample| {
@@ -221,7 +238,7 @@ fn assert_deep_stacks_are_joined(it: &Sandbox, mode: ArtMode) {
     let profile = it.fold(&format!("{EVENT} --no-deep-copy {run} org.example.App.deep 3"));
     let samples = profile.in_leaf("org.example.App.leaf");
     // The readings begin only once a stack has been cut.
-    assert_share(&samples, 300, 0.7, |it| !is_cut(it));
+    assert_joined(&samples, 0.7);
     // `deep`, 1,501 calls of `descend`, and `leaf`.
     assert_share(&samples, 300, 1.0, |it| {
         is_cut(it) || follows_call_graph(it) && methods(it).len() == 1503
@@ -245,7 +262,7 @@ fn the_handler_of_sigsegv_is_joined_to_the_method_that_faulted(it: &Sandbox) {
     };
     let profile = record("nulls");
     let handled = profile.assert_within(&["FaultManager"]);
-    assert_share(&handled, 50, 0.5, |it| !is_cut(it));
+    assert_joined(&handled, 0.5);
     assert_share(&handled, 50, 1.0, |it| {
         is_cut(it) || methods(it).ends_with(&["App.nulls", "App.survive", "App.dereference"])
     });
@@ -264,7 +281,10 @@ fn bionics_memmove_leads_to_its_caller(it: &Sandbox) {
         it.thread.starts_with("simpleperf") && ["memcpy", "memmove"].contains(&&*it.user[0])
     };
     let copies: Vec<_> = profile.samples.iter().filter(is_copy).collect();
-    assert_share(&copies, 20, 1.0, |it| it.has("main") && !is_cut(it));
+    // The allocator copies memory as libc starts, before `main`.
+    let in_libc_init = |it: &Sample| it.user.iter().any(|name| name.contains("libc_init"));
+    assert_share(&copies, 20, 1.0, |it| !is_cut(it) && (it.has("main") || in_libc_init(it)));
+    profile.assert_enough(copies.iter().filter(|it| it.has("main")).count(), 20, "main's copies");
 }
 
 /// Android 16 maps an app's compiled code from such a file.

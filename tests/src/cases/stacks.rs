@@ -80,7 +80,8 @@ fn a_fixed_period_gives_its_rate(it: &Sandbox) {
     it.build("chain");
     for (options, expected) in [("-e task-clock:u -c 2000000", 250), ("-F 2000 -g -m 512", 1000)] {
         it.record(&format!("{options} ./chain 500"));
-        assert!(it.stat("/samples").abs_diff(expected) < expected / 5, "{options}: {}", it.stats());
+        let taken = it.stat("/samples") + it.stat("/lost");
+        assert!(taken.abs_diff(expected) < expected / 5, "{options}: {}", it.stats());
     }
 }
 

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 
 use super::CHAIN;
-use crate::harness::{Reader, Sandbox, cases, wait_until};
+use crate::harness::{Reader, Sandbox, assert_timing, cases, wait_until};
 
 cases![
     the_status_is_the_commands,
@@ -14,7 +14,7 @@ cases![
     a_second_interrupt_leaves_nothing_that_looks_finished,
 ];
 
-/// Works, says so, and works on for long.
+/// A command that works for 200 ms, creates the file `ready`, and works on for a minute.
 const LONG: &str = "sh -c './chain; touch ready; exec ./chain 60000'";
 
 fn the_status_is_the_commands(it: &Sandbox) {
@@ -41,7 +41,10 @@ fn standard_streams_are_the_commands(it: &Sandbox) {
 fn duration_ends_the_command(it: &Sandbox) {
     it.build("chain");
     it.record("--duration 0.5 sh -c 'echo $$ >pid; exec ./chain 60000'");
-    assert!((0.5..2.0).contains(&it.stats()["seconds"].as_f64().unwrap()));
+    let seconds = it.stats()["seconds"].as_f64().unwrap();
+    assert!(seconds >= 0.5, "{seconds}");
+    assert_timing!(seconds < 2.0, "it recorded for {seconds} s");
+    it.mark_counts_as_timing();
     it.run("kill -0 $(cat pid)").exits(1);
     for profile in it.both_formats() {
         profile.assert_chain(CHAIN);

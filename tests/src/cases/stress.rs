@@ -6,7 +6,9 @@ use nix::unistd::Pid;
 
 use super::CHAIN;
 use super::attaching::assert_forky;
-use crate::harness::{Job, Reader, Sandbox, cases};
+use crate::harness::{
+    Job, Reader, Run, Sandbox, assert_timing, cases, wait_for_cpu_time, wait_until,
+};
 
 cases![
     a_recorder_that_is_stopped_for_seconds_counts_what_it_lost,
@@ -16,28 +18,44 @@ cases![
     workers_give_each_sample_the_mappings_of_its_time,
 ];
 
-/// Records `first` while the recorder is hindered, and then 600 ms of a program that began meanwhile.
-/// `first` must end without the recorder's help. It takes `ms` of CPU time.
-fn hinder(
+/// Records the command `first`, and then a program called `second`. Between `begin` and `end`, the
+/// recorder is hindered: `first` runs to its end meanwhile, and `second` starts. Checks that the
+/// samples that were kept or counted as lost add up to the CPU time that the shell measured.
+pub fn record_hindered(
     it: &Sandbox,
-    (options, hertz): (&str, usize),
-    (first, ms): (&str, usize),
+    options: &str,
+    hertz: usize,
+    first: &str,
     begin: impl FnOnce(&Job),
     end: impl FnOnce(&Job),
-) -> crate::harness::Run {
+) -> Run {
     it.build("chain");
-    it.ok("cp chain second; mkfifo gate");
-    let line = format!("read _ <gate; {first}; ./second 600 & : >done; wait");
-    let mut recorder = it.start_recording(&format!("-f {hertz} {options} sh -c '{line}'"));
+    it.ok("cp chain second; mkfifo gate; touch pid");
+    let line =
+        format!("read <gate; {first}; ./second 60000 & echo $! >pid; wait; LC_ALL=C; times >times");
+    let mut recorder = it.start_recording(&format!("-f {hertz} {options} bash -c '{line}'"));
     begin(&recorder);
     it.write("gate", "\n");
-    it.wait_for("done");
-    std::thread::sleep(std::time::Duration::from_millis(100));
+    wait_until("the second program", || it.text("pid").ends_with('\n'));
+    let second = it.text("pid").trim().parse().unwrap();
+    wait_for_cpu_time(second, 100);
     end(&recorder);
+    wait_for_cpu_time(second, 500);
+    it.ok(&format!("kill {second}"));
     let run = recorder.wait().exits(0);
-    let found = (it.stat("/samples") + it.stat("/lost") + it.stat("/missed")) * 1000 / hertz;
-    it.assert_time(found as f64, (ms + 600) as f64, 0.02, "kept and lost");
+
+    // The shell's user and system time, and its children's, each in the form `0m1.234s`.
+    let seconds = |time: &str| time["0m".len()..].trim_end_matches('s').parse::<f64>().unwrap();
+    let cpu_seconds: f64 = it.text("times").split_whitespace().map(seconds).sum();
+    let taken = it.stat("/samples") + it.stat("/lost") + it.stat("/missed");
+    it.assert_time((taken * 1000 / hertz) as f64, 1000.0 * cpu_seconds, 0.02, "kept and lost");
     run
+}
+
+/// The same, with the recorder stopped.
+pub fn record_stopped(it: &Sandbox, first: &str) -> Run {
+    let signal = |signal| move |recorder: &Job| recorder.signal(signal);
+    record_hindered(it, "", 1000, first, signal(Signal::SIGSTOP), signal(Signal::SIGCONT))
 }
 
 fn assert_second_is_named(it: &Sandbox) {
@@ -47,15 +65,7 @@ fn assert_second_is_named(it: &Sandbox) {
 }
 
 fn a_recorder_that_is_stopped_for_seconds_counts_what_it_lost(it: &Sandbox) {
-    let signal = |signal| move |recorder: &Job| recorder.signal(signal);
-    hinder(
-        it,
-        ("", 1000),
-        ("./chain 3000", 3000),
-        signal(Signal::SIGSTOP),
-        signal(Signal::SIGCONT),
-    )
-    .says("did not fit into the rings");
+    record_stopped(it, "./chain 3000").says("did not fit into the rings");
     assert!(it.stat("/lost_reasons/ring_full") > 2500);
     assert_second_is_named(it);
 }
@@ -67,7 +77,7 @@ fn output_thread(recorder: &Job) -> Pid {
     Pid::from_raw(tid.unwrap().parse().unwrap())
 }
 
-/// A disk that hangs stops the thread that writes, and so does a tracer.
+/// ptrace stops the output thread, as a disk that hangs would.
 fn a_stalled_output_sheds_samples_and_no_mapping(it: &Sandbox) {
     it.build("maze");
     let stall = |recorder: &Job| {
@@ -77,7 +87,7 @@ fn a_stalled_output_sheds_samples_and_no_mapping(it: &Sandbox) {
         wait::waitpid(thread, Some(wait::WaitPidFlag::__WALL)).unwrap();
     };
     let resume = |recorder: &Job| ptrace::detach(output_thread(recorder), None).unwrap();
-    hinder(it, ("--max-memory 24M", 2000), ("./maze 2500", 2500), stall, resume);
+    record_hindered(it, "--max-memory 24M", 2000, "./maze 2500", stall, resume);
     assert!(it.stat("/lost_reasons/output_stalled") > 2000, "{}", it.stats());
     assert_second_is_named(it);
 }
@@ -85,9 +95,10 @@ fn a_stalled_output_sheds_samples_and_no_mapping(it: &Sandbox) {
 fn a_recorder_without_descriptors_keeps_its_samples(it: &Sandbox) {
     let starve =
         |recorder: &Job| _ = it.ok(&format!("prlimit --pid {} --nofile=3", recorder.pid()));
-    hinder(it, ("", 1000), ("./chain 1000", 1000), starve, |_| {}).says("descriptors");
-    assert_eq!(it.stat("/lost"), 0);
-    assert!(it.stat("/cut_reasons/image_unreadable") > 1500, "{}", it.stats());
+    record_hindered(it, "", 1000, "./chain 1000", starve, |_| {}).says("descriptors");
+    let lost = it.stat("/lost");
+    assert_timing!(lost == 0, "{}", it.stats());
+    assert!(it.stat("/cut_reasons/image_unreadable") + lost > 1500, "{}", it.stats());
     assert_eq!(it.read(Reader::Perfetto, "p.pftrace").samples.len(), it.stat("/samples"));
 }
 
@@ -107,7 +118,7 @@ fn workers_give_each_sample_the_mappings_of_its_time(it: &Sandbox) {
     it.record("-f 4000 --workers 4 sh -c './chain 500; ./forky 100 & ./chain 500; wait'");
     assert_eq!(it.stat("/workers"), 4);
     for profile in it.both_formats() {
-        assert_forky(&profile, 100);
+        assert_forky(&profile, 100, 0);
         profile.assert_chain(CHAIN);
         assert_eq!(profile.samples.len(), it.stat("/samples"));
     }

@@ -1,7 +1,7 @@
 //! Android Studio's format. simpleperf, which writes it for Studio, is the judge in both directions.
 
 use super::CHAIN;
-use super::imports::{essence, need_corpus};
+use super::imports::{bare_name, need_corpus};
 use crate::harness::{Profile, Reader, Sandbox, cases, number, repository, tool};
 
 cases![
@@ -137,7 +137,7 @@ fn our_files_of_phones_have_simpleperfs_samples(it: &Sandbox) {
                 .3
                 .iter()
                 .zip(&theirs.3)
-                .all(|it| essence(it.0) == essence(it.1) || it.1.contains("_Z"));
+                .all(|it| bare_name(it.0) == bare_name(it.1) || it.1.contains("_Z"));
             let is_same = (ours.0, ours.1, ours.2) == (theirs.0, theirs.1, theirs.2);
             assert!(
                 agree && is_same && ours.3.len() >= theirs.3.len(),

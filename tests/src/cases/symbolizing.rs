@@ -27,7 +27,7 @@ pub fn build(it: &Sandbox, flags: &str) {
     it.ok("mkdir -p full; cp app full; strip app");
 }
 
-/// Runs a command with `-o p.folded`, checks the stacks of `inlined.c`, and gives what was said.
+/// Runs a command with `-o p.folded`, checks the stacks of `inlined.c`, and returns its standard error.
 #[track_caller]
 pub fn assert_inlined(it: &Sandbox, command: &str) -> String {
     let said = it.ok(&format!("{command} -o p.folded")).stderr;

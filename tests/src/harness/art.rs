@@ -45,7 +45,7 @@ impl Sandbox {
     }
 }
 
-/// What must run first, and what runs the app.
+/// The command that prepares the app, and the command that runs it.
 fn commands(art: &str, mode: ArtMode) -> (String, String) {
     let compile = (mode == ArtMode::Aot).then(|| format!("{art}/run dex2oat base.apk"));
     let name = format!("{mode:?}").to_lowercase();

@@ -3,10 +3,10 @@ use std::path::{Path, PathBuf};
 
 use super::{need_root, skip, wait_until};
 
-/// A control group of our own, with one below it. Both go with this value.
+/// A control group of our own, with a child called `inner`. Dropping it removes both.
 pub struct Cgroup {
     pub directory: PathBuf,
-    /// Within its hierarchy.
+    /// Its path within its hierarchy.
     pub name: String,
 }
 

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use super::{Run, Sandbox, missing, repository, stdout, tool};
 
-/// What `tools/build-device` has made for `abi`.
+/// The static binary that `tools/build-device` has built for `abi`.
 pub fn device_binary(abi: &str) -> PathBuf {
     let binary = repository().join("target/device").join(abi).join("ringtap");
     if !binary.exists() {
@@ -53,6 +53,7 @@ impl Sandbox {
     /// The same, with other settings of `tools/guest`.
     pub fn in_guest_with(&self, settings: &str, script: &str) -> Run {
         tool("qemu-system-aarch64");
+        self.mark_counts_as_timing();
         self.ok("mv ringtap host-ringtap");
         self.install_device_binary("arm64");
         self.write("script", format!("PATH=/share/bin:$PATH\n{script}"));

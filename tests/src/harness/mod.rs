@@ -1,4 +1,4 @@
-//! What all cases share.
+//! The test harness: sandboxes, workloads, the emulated guest, and other people's readers.
 
 mod art;
 mod cgroup;
@@ -19,12 +19,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
+
 pub use art::ArtMode;
 pub use cgroup::Cgroup;
 pub use guest::package;
 pub use phone::Phone;
 pub use profile::{Profile, Sample, without_art_beside_oat};
-pub use readers::{Reader, number, sql};
+pub use readers::{Reader, count_in_perfetto, number, sql};
 pub(crate) use runner::assert_timing;
 pub use runner::skip;
 pub use sandbox::{Job, Run, Sandbox};
@@ -80,6 +83,16 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
         assert!(start.elapsed() < Duration::from_secs(120), "still waiting for {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
+}
+
+/// Waits until a process has used `ms` more milliseconds of CPU time. Unlike a sleep, this gives
+/// the same number of samples however busy the machine is.
+#[track_caller]
+pub fn wait_for_cpu_time(pid: u32, ms: u64) {
+    let clock = clock_getcpuclockid(Pid::from_raw(pid as i32)).unwrap();
+    let used = || Duration::from(clock.now().unwrap());
+    let goal = used() + Duration::from_millis(ms);
+    wait_until("the workload to use CPU time", || used() >= goal);
 }
 
 #[track_caller]

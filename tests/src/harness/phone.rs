@@ -3,21 +3,22 @@
 use super::guest::{device_binary, package};
 use super::{Job, Run, Sandbox, tool};
 
-/// It runs for as long as this value lives.
+/// A running guest. Dropping it shuts the guest down.
 pub struct Phone<'a> {
     sandbox: &'a Sandbox,
-    /// For the shell: they keep adb to a server and a device of our own.
+    /// Shell assignments that confine adb to our own server and device.
     variables: String,
 }
 
 impl Sandbox {
-    /// It has Android 13, and adbd runs as the shell user, unless `settings`, which end
-    /// `tests/android/boot`, say otherwise. `guest` has variables for `tools/guest`.
+    /// Boots a phone with Android 13, whose adbd runs as the shell user. `settings` are shell commands
+    /// that `tests/android/boot` runs last, and can change that. `guest` has variables for `tools/guest`.
     pub fn phone(&self, guest: &str, settings: &str) -> Phone<'_> {
         let simpleperf =
             tool("simpleperf").parent().unwrap().join("../simpleperf/bin/android/arm64/simpleperf");
         let binary = device_binary("arm64");
         tool("adb");
+        self.mark_counts_as_timing();
         self.ok(&format!(
             "mkdir -p system device/arm64; cp {} device/arm64; cp $W/../android/boot .
              cp $W/../android/{{framework,init,perfetto,release}} {}/usr/{{bin/toybox,lib/*/libcrypt.so.1}} {} system
@@ -47,14 +48,14 @@ impl Sandbox {
                 "export GUEST_PORT={port} GUEST_TIMEOUT=1800 {guest} HOME=$PWD XDG_CACHE_HOME=${{XDG_CACHE_HOME:-$HOME/.cache}}"
             ),
         };
-        // In a session of its own, it outlives the job that starts it.
+        // In a session of its own, the guest outlives the job that starts it.
         let settings =
             phone.ok(&format!("setsid -w {} adb-up $PWD", tool("guest").display())).stdout;
         phone.variables += &format!("; {}", settings.trim());
         phone
     }
 
-    /// One on which Debian's Perfetto runs too.
+    /// Boots a phone on which Debian's `traced` and `traced_probes` run too.
     pub fn phone_with_traced(&self) -> Phone<'_> {
         let programs = ["bin/perfetto", "sbin/traced", "sbin/traced_probes"];
         self.install_for_guest("sid", "perfetto", &programs);

@@ -1,9 +1,13 @@
+use super::assert_timing;
+
 /// A file, as some other program reads it.
 #[derive(Debug)]
 pub struct Profile {
     /// The reader and the file, for messages.
     pub source: String,
     pub samples: Vec<Sample>,
+    /// Whether the workload ran for wall-clock time, so that a busy machine gives fewer samples.
+    pub count_depends_on_timing: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -11,21 +15,22 @@ pub struct Sample {
     pub pid: u32,
     pub tid: u32,
     pub thread: String,
-    /// Only perf and simpleperf tell it.
+    /// The name of the event. Only perf and simpleperf report it.
     pub event: String,
-    /// In seconds. Only perf and Perfetto tell it.
+    /// The timestamp in seconds. Only perf and Perfetto report it.
     pub time: f64,
     /// The sample's period or, in samply, the number of samples that it stands for.
     pub weight: f64,
-    /// Leaf first.
+    /// The functions of the user-mode frames, leaf first.
     pub user: Vec<String>,
     pub kernel: Vec<String>,
-    /// Those of `user`, where the reader tells them.
+    /// The file of each frame in `user`, if the reader reports it.
     pub files: Vec<String>,
 }
 
-/// What we show of a stack that simpleperf shows, leaf first and with each function's file.
-/// simpleperf hides ART's frames only beside interpreted and JIT methods.
+/// Turns simpleperf's stack into the one that ringtap shows. simpleperf hides ART's frames only
+/// beside interpreted and JIT methods, and ringtap also beside those compiled ahead of time.
+/// Each frame is a function and its file, leaf first.
 pub fn without_art_beside_oat<'a>(frames: &[(&'a str, &'a str)]) -> Vec<(&'a str, &'a str)> {
     let is_trampoline = |it: &(&str, &str)| it.0.ends_with("jni_trampoline");
     let is_art = |it: &(&str, &str)| it.1.ends_with("/libart.so") || is_trampoline(it);
@@ -35,7 +40,7 @@ pub fn without_art_beside_oat<'a>(frames: &[(&'a str, &'a str)]) -> Vec<(&'a str
     let stays = |&index: &usize| {
         let callee = frames[..index].iter().rfind(|it| !is_art(it));
         let caller = frames[index..].iter().find(|it| !is_art(it));
-        // It may have hidden the trampoline of a native method already.
+        // simpleperf may have hidden the trampoline of a native method already.
         let is_native_method = frames.get(index + 1).is_some_and(|next| {
             is_trampoline(next) || is_bytecode(next) && frames[index].0.contains("_JNIEnv")
         });
@@ -64,19 +69,35 @@ impl Sample {
 }
 
 impl Profile {
-    /// The samples whose innermost user frame is in `function`. There must be some.
+    /// Joins the parts of a rotated recording.
+    pub fn concat(parts: Vec<Self>) -> Self {
+        Self {
+            source: parts.iter().map(|it| it.source.as_str()).collect::<Vec<_>>().join(", "),
+            count_depends_on_timing: parts.iter().any(|it| it.count_depends_on_timing),
+            samples: parts.into_iter().flat_map(|it| it.samples).collect(),
+        }
+    }
+
+    /// Checks that `count`, the number of samples in `place`, is at least `fewest`. To have none
+    /// is never put down to timing, because wrong names look the same.
+    #[track_caller]
+    pub fn assert_enough(&self, count: usize, fewest: usize, place: &str) {
+        let message = format!("{}: {count} samples in {place}, and not {fewest}", self.source);
+        if count > 0 && self.count_depends_on_timing {
+            assert_timing!(count >= fewest, "{message}");
+        } else {
+            let example = self.samples.get(self.samples.len() / 2);
+            assert!(count >= fewest, "{message}; a typical sample is {example:?}");
+        }
+    }
+
+    /// The samples whose innermost user frame is in `function`. There must be at least ten.
     #[track_caller]
     pub fn in_leaf(&self, function: &str) -> Vec<&Sample> {
         let samples =
             self.samples.iter().filter(|it| it.user.first().is_some_and(|it| it == function));
         let samples: Vec<_> = samples.collect();
-        let example = self.samples.get(self.samples.len() / 2);
-        assert!(
-            samples.len() >= 10,
-            "{}: {} samples in {function}; one of all is {example:?}",
-            self.source,
-            samples.len()
-        );
+        self.assert_enough(samples.len(), 10, function);
         samples
     }
 
@@ -94,8 +115,8 @@ impl Profile {
         samples
     }
 
-    /// Checks that many samples have a frame that contains `parts[0]`, and that each of those has
-    /// frames with the other parts too, further and further out.
+    /// Checks that at least ten samples have a frame whose name contains `parts[0]`, and that each
+    /// of them has callers whose names contain the other parts, in order.
     #[track_caller]
     pub fn assert_within(&self, parts: &[&str]) -> Vec<&Sample> {
         let samples: Vec<_> = self
@@ -103,14 +124,7 @@ impl Profile {
             .iter()
             .filter(|it| it.user.iter().any(|it| it.contains(parts[0])))
             .collect();
-        assert!(
-            samples.len() >= 10,
-            "{}: {} samples in {}; one of all is {:?}",
-            self.source,
-            samples.len(),
-            parts[0],
-            self.samples.get(self.samples.len() / 2)
-        );
+        self.assert_enough(samples.len(), 10, parts[0]);
         for sample in &samples {
             let mut frames = sample.user.iter();
             assert!(

@@ -36,7 +36,8 @@ impl Reader {
             Self::Perfetto => perfetto(file),
             Self::Folded => folded(file),
         };
-        Profile { source: format!("{self:?} on {:?}", file.file_name().unwrap()), samples }
+        let source = format!("{self:?} on {:?}", file.file_name().unwrap());
+        Profile { source, samples, count_depends_on_timing: false }
     }
 }
 
@@ -173,13 +174,26 @@ pub fn number(file: &Path, query: &str) -> f64 {
     rows[0][0].parse().unwrap_or_else(|_| panic!("{query}: {rows:?}"))
 }
 
-/// Also checks that the import had no error. Perfetto counts as one every perf.data record that
-/// it has no use for, which is allowed for all but mappings, names and samples.
+/// Selects the errors of an import. Perfetto counts as an error every perf.data record that it has
+/// no use for, which is allowed for all but mappings, names and samples.
+const IMPORT_ERRORS: &str = "
+    select 'error', name, idx, value, 0, 0 from stats where value > 0 and severity != 'info'
+      and not (name = 'perf_record_skipped' and idx not in (1, 3, 9, 10))
+      and name != 'perf_cpu_lost_records'";
+
+/// The number of samples that Perfetto imports, without error. It is much quicker than reading them.
+pub fn count_in_perfetto(file: &Path) -> usize {
+    let query = format!(
+        "{IMPORT_ERRORS} union all select 'samples', count(callsite_id), 0, 0, 0, 0 from perf_sample"
+    );
+    let rows = sql(file, &query);
+    assert_eq!(rows.len(), 1, "importing {file:?}: {rows:?}");
+    rows[0][1].parse().unwrap()
+}
+
+/// Also checks that the import had no error.
 fn perfetto(file: &Path) -> Vec<Sample> {
-    let query = "
-        select 'error', name, idx, value, 0, 0 from stats where value > 0 and severity != 'info'
-          and not (name = 'perf_record_skipped' and idx not in (1, 3, 9, 10))
-          and name != 'perf_cpu_lost_records'
+    let stacks = "
         union all
         select 'site', site.id, site.parent_id, coalesce(symbol.name, frame.name), mapping.name, 0
           from stack_profile_callsite site join stack_profile_frame frame on frame.id = site.frame_id
@@ -188,7 +202,7 @@ fn perfetto(file: &Path) -> Vec<Sample> {
         union all
         select 'sample', callsite_id, pid, tid, thread.name, ts / 1e9
           from perf_sample join thread using (utid) left join process using (upid)";
-    let rows = sql(file, query);
+    let rows = sql(file, &format!("{IMPORT_ERRORS} {stacks}"));
     let of_kind = |kind: &'static str| rows.iter().filter(move |row| row[0] == kind);
     assert_eq!(
         of_kind("error").collect::<Vec<_>>(),

@@ -4,7 +4,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
@@ -21,6 +21,7 @@ pub const OUTPUTS: &str = "-o p.data -o p.pftrace --stats stats.json";
 pub struct Sandbox {
     directory: TempDir,
     stolen_at_start: f64,
+    counts_depend_on_timing: AtomicBool,
 }
 
 /// A command that has ended.
@@ -45,7 +46,7 @@ impl Run {
     }
 }
 
-/// A command in the background, in a process group that ends with this value.
+/// A command in the background. Dropping it kills its process group.
 pub struct Job {
     child: Child,
     logs: PathBuf,
@@ -60,7 +61,7 @@ impl Job {
         kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
     }
 
-    /// As a terminal does.
+    /// Signals its whole process group, as a terminal does.
     pub fn signal_group(&self, signal: Signal) {
         killpg(Pid::from_raw(self.pid() as i32), signal).unwrap();
     }
@@ -69,14 +70,14 @@ impl Job {
         self.proc("stat").contains(") Z ")
     }
 
-    /// One of its files in procfs.
+    /// Reads one of its files in `/proc/PID`.
     pub fn proc(&self, name: &str) -> String {
         fs::read_to_string(format!("/proc/{}/{name}", self.pid())).unwrap()
     }
 
     /// Waits until its standard error has `text`.
     #[track_caller]
-    pub fn wait_to_hear(&self, text: &str) {
+    pub fn wait_for_stderr(&self, text: &str) {
         let said = || fs::read_to_string(self.logs.with_extension("err")).unwrap();
         wait_until(text, || self.has_ended() || said().contains(text));
         assert!(said().contains(text), "{}", said());
@@ -107,8 +108,8 @@ impl Drop for Job {
     }
 }
 
-/// `RINGTAP` names another binary to test, such as a debug build.
-fn release_binary() -> &'static PathBuf {
+/// The binary that `RINGTAP` names, or else a fresh release build.
+fn binary_under_test() -> &'static PathBuf {
     static BINARY: OnceLock<PathBuf> = OnceLock::new();
     BINARY.get_or_init(|| {
         if let Some(other) = std::env::var_os("RINGTAP") {
@@ -140,10 +141,15 @@ impl Drop for Sandbox {
 impl Sandbox {
     pub fn new() -> Self {
         let directory = TempDir::with_prefix("ringtap-test-").unwrap();
-        let sandbox = Self { directory, stolen_at_start: stolen_ms() };
+        let sandbox = Self {
+            directory,
+            stolen_at_start: stolen_ms(),
+            counts_depend_on_timing: AtomicBool::new(false),
+        };
         fs::set_permissions(sandbox.path(""), Permissions::from_mode(0o777)).unwrap();
-        // A descriptor of ours for writing could leak into another case's child, and keep it from running.
-        stdout(Command::new("cp").arg(release_binary()).arg(sandbox.path("ringtap")));
+        // If this process wrote the copy, another case's child could inherit the descriptor, and
+        // running the copy would fail with ETXTBSY.
+        stdout(Command::new("cp").arg(binary_under_test()).arg(sandbox.path("ringtap")));
         sandbox
     }
 
@@ -180,7 +186,7 @@ impl Sandbox {
         let log = |name| File::create(logs.with_extension(name)).unwrap();
         let user_run =
             if is_root() { "setpriv --reuid=65534 --regid=65534 --clear-groups" } else { "" };
-        // Tests that are started in the background would pass on their deafness to Ctrl-C.
+        // A test run that was started in the background ignores SIGINT, and its jobs must not.
         let mut command = Command::new("env");
         command
             .args(["--default-signal", "bash", "-ec", line])
@@ -254,7 +260,9 @@ impl Sandbox {
         );
     }
 
-    /// Compares milliseconds. Time that the hypervisor steals is sampled, but is no thread's CPU time.
+    /// Compares milliseconds, with a relative tolerance. Steal time is allowed for, because it is
+    /// sampled although it is no thread's CPU time. This is not a timing assertion: `expected`
+    /// must be a time that the workload fixed or measured.
     #[track_caller]
     pub fn assert_time(&self, found: f64, expected: f64, tolerance: f64, what: &str) {
         let stolen = stolen_ms() - self.stolen_at_start;
@@ -275,8 +283,15 @@ impl Sandbox {
         self.stats().pointer(pointer).map_or(0, |it| it.as_u64().unwrap() as usize)
     }
 
+    /// Marks the minimum counts of samples in this case as timing assertions. This is for a workload
+    /// that runs for wall-clock time. In the guest, even CPU time is the host's wall-clock time.
+    pub fn mark_counts_as_timing(&self) {
+        self.counts_depend_on_timing.store(true, Ordering::Relaxed);
+    }
+
     pub fn read(&self, reader: Reader, file: &str) -> Profile {
-        reader.read(&self.path(file))
+        let count_depends_on_timing = self.counts_depend_on_timing.load(Ordering::Relaxed);
+        Profile { count_depends_on_timing, ..reader.read(&self.path(file)) }
     }
 
     /// The last recording, as one reader of each format sees it.

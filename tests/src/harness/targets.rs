@@ -1,9 +1,9 @@
-//! Recording what runs already.
+//! Recording processes that are running already.
 
 use nix::sys::signal::Signal;
 
 use super::sandbox::{Job, OUTPUTS};
-use super::{Cgroup, Run, Sandbox, wait_until};
+use super::{Cgroup, Run, Sandbox, wait_for_cpu_time, wait_until};
 
 /// The ways to record a program on the host. The whole machine is recorded only in the guest.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +27,16 @@ impl Sandbox {
     /// The same, into the files that [`Self::record`] writes.
     pub fn start_recording(&self, arguments: &str) -> Job {
         self.start_sampling("", &format!("{OUTPUTS} {arguments}"))
+    }
+
+    /// Records until each of the busy processes `pids` has used 200 ms more of CPU time.
+    pub fn record_running(&self, arguments: &str, pids: &[u32]) -> Run {
+        let mut recorder = self.start_recording(arguments);
+        for &pid in pids {
+            wait_for_cpu_time(pid, 200);
+        }
+        recorder.signal(Signal::SIGINT);
+        recorder.wait().exits(0)
     }
 
     /// Records a shell command line from its start, until all that it started has ended.
