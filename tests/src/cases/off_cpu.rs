@@ -90,9 +90,10 @@ fn a_thread_that_never_wakes_has_its_stack(it: &Sandbox) {
 fn preemption_is_not_sleep(it: &Sandbox) {
     need_root();
     it.build("chain");
+    // `time` counts every child that its shell reaps meanwhile, so each gets a shell of its own.
     it.write(
         "workload",
-        "LC_ALL=C TIMEFORMAT='%R %U %S'; { (time ./chain 500) & time ./chain 500; wait; } 2>>times",
+        "LC_ALL=C TIMEFORMAT='%R %U %S'; { (time ./chain 500) & (time ./chain 500); wait; } 2>>times",
     );
     it.record("--trace-offcpu taskset -c 0 bash workload");
     let mut expected = 0.0;

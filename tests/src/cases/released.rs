@@ -39,15 +39,22 @@ fn fold(it: &Sandbox, file: &str) -> String {
     run.stdout
 }
 
-fn its_programs_build_against_todays_libraries_and_record(it: &Sandbox) {
-    // A cold build may take longer than a job in the sandbox is allowed.
+/// The released `tools` crate, built against today's libraries. If `tools/test` could build it, it
+/// has done so already: under `.ci/run`, cargo might now wait long for its lock.
+fn released_binary() -> String {
+    if let Ok(path) = std::env::var("RINGTAP_RELEASED") {
+        return path;
+    }
     let build = Command::new(repository().join("tools/build-released")).output().unwrap();
     if build.status.code() == Some(3) {
         skip_outside_ci("the released commit is missing: use a full git clone");
     }
     assert!(build.status.success(), "{}", String::from_utf8_lossy(&build.stderr));
-    it.ok(&format!("cp '{}' ringtap", String::from_utf8_lossy(&build.stdout).trim()));
+    String::from_utf8_lossy(&build.stdout).trim().to_owned()
+}
 
+fn its_programs_build_against_todays_libraries_and_record(it: &Sandbox) {
+    it.ok(&format!("cp '{}' ringtap", released_binary()));
     it.build("chain");
     // The rate is low, and the recording long, because this build is not optimised.
     it.fold("-f 100 ./chain 1000").assert_thread("chain", CHAIN);

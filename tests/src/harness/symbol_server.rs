@@ -10,7 +10,7 @@ pub struct SymbolServer {
 }
 
 impl SymbolServer {
-    /// `respond` gives all that is sent for a path. The server lasts as long as the tests do.
+    /// `respond` returns the whole HTTP response for a path. The server runs until the tests end.
     pub fn start(respond: impl Fn(&str) -> Vec<u8> + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
@@ -22,13 +22,13 @@ impl SymbolServer {
                 let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
                 let path = head.first().and_then(|it| it.split(' ').nth(1)).unwrap_or_default();
                 noted.lock().unwrap().push(path.to_owned());
-                let _ = stream.write_all(&respond(path)); // the client may have had enough
+                let _ = stream.write_all(&respond(path)); // the client may have hung up
             }
         });
         Self { url, requests }
     }
 
-    /// Has one file.
+    /// Starts a server that has only this file.
     pub fn with_file(path: String, content: Vec<u8>) -> Self {
         Self::start(move |asked| Self::response((asked == path).then_some(&content)))
     }

@@ -16,7 +16,7 @@ pub fn bytes(field: u64, content: impl AsRef<[u8]>) -> Vec<u8> {
         .concat()
 }
 
-/// A message's number fields, and then its others.
+/// Encodes a message from its varint fields and its other fields, which are encoded already.
 fn message(field: u64, numbers: &[(u64, u64)], others: &[Vec<u8>]) -> Vec<u8> {
     bytes(
         field,

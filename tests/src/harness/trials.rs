@@ -75,7 +75,11 @@ pub fn run_all(mut cases: Vec<Case>) -> ExitCode {
     let conclusion = libtest_mimic::run(&arguments, trials.collect());
     if !arguments.list {
         write_times();
-        println!("{}\n", RUNNER.summary());
+        let summary = RUNNER.summary() + "\n";
+        println!("{summary}");
+        // `tools/test` repeats it after the output of the other tests.
+        std::fs::write(Path::new(env!("CARGO_TARGET_TMPDIR")).join("retries.txt"), summary)
+            .unwrap();
     }
     conclusion.exit_code()
 }

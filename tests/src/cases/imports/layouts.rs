@@ -64,7 +64,7 @@ fn file(path: &str, kind: u32, start: u64, names: &[&str]) -> Vec<u8> {
 /// `/app` runs as process 7, and has the functions `main` and `work`.
 struct Recording {
     arch: &'static str,
-    /// With any, its samples have raw stacks.
+    /// If it is not 0, the samples have raw stacks.
     register_mask: u64,
     records: Vec<u8>,
     files: Vec<u8>,
@@ -171,7 +171,7 @@ pub fn each_of_simpleperfs_architectures_is_read(it: &Sandbox) {
     }
 }
 
-/// It had perf's number for the record, and not perf's layout.
+/// Old versions of simpleperf gave this record perf's type number, but a layout of their own.
 pub fn simpleperfs_old_tracing_data_is_passed_over(it: &Sandbox) {
     let tracing_data = record(66, 0, &[&counted(&[0; 128])]);
     Recording::new(&[tracing_data, in_work(1)]).assert_stacks(it, &["|work main"]);

@@ -54,7 +54,7 @@ pub fn samples(file: &Path) -> Vec<Sample> {
         of_kind("thread").into_iter().map(|it| (it.number("thread_id"), it)).collect();
     let is_timed = |it: &&Record<'_>| it.0 == "sample" || it.0 == "context_switch";
     let mut moments: Vec<_> = records.iter().filter(is_timed).collect();
-    // Studio takes the order for granted. Only simpleperf's own files, which have mangled names, break it.
+    // Studio assumes this order. Only simpleperf's own files, which have mangled names, break it.
     let is_sorted = moments.is_sorted_by_key(|it| it.number("time"));
     assert!(is_sorted || dump.contains("mangled_symbol"), "{file:?} is not in the order of time");
     moments.sort_by_key(|it| it.number("time"));
