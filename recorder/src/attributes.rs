@@ -29,7 +29,7 @@ fn dummy() -> Attributes {
     attributes
 }
 
-/// Owns a ring, and wakes its reader each time that `watermark` more bytes have been written.
+/// The event that owns a ring. It wakes the reader after every `watermark` bytes.
 pub fn ring_owner(watermark: usize) -> Attributes {
     let mut attributes = dummy();
     attributes.set_watermark(1);
@@ -37,13 +37,13 @@ pub fn ring_owner(watermark: usize) -> Attributes {
     attributes
 }
 
-/// Reports executable mappings, names, forks and exits.
+/// The event that reports executable mappings, names, forks and exits.
 pub fn side_band() -> Attributes {
     let mut attributes = dummy();
     attributes.read_format = PERF_FORMAT_LOST.into();
     attributes.set_mmap(1);
     attributes.set_mmap2(1);
-    // Android lets no app map its own files as code, so a jitdump is announced as data.
+    // Android lets no app map its own files as code, so a jitdump shows up as a data mapping.
     attributes.set_mmap_data(machine::is_android().into());
     attributes.set_comm(1);
     attributes.set_comm_exec(1);
@@ -51,8 +51,8 @@ pub fn side_band() -> Attributes {
     attributes
 }
 
-/// Samples `event` with a copy of `stack_copy` bytes of the stack or, if that is 0, with the
-/// kernel's walk of frame pointers.
+/// The event that samples `event`. Each sample holds `stack_copy` bytes of the user stack. If that
+/// is 0, it holds the call chain that the kernel finds by frame pointers instead.
 pub fn sampler(event: &EventType, stack_copy: u32) -> Attributes {
     let mut attributes = common(event.source, event.config);
     attributes.read_format = PERF_FORMAT_LOST.into();
@@ -87,6 +87,7 @@ pub fn exclude_kernel(attributes: &mut Attributes) {
     attributes.set_exclude_hv(1);
 }
 
+/// How to decode the records of an event with these attributes.
 pub fn layout(attributes: &Attributes) -> Layout {
     Layout {
         fields: attributes.sample_type,

@@ -1,16 +1,19 @@
-//! Dividing a ceiling on memory among the parts that grow.
+//! Dividing a limit on memory among the parts of a recording that grow.
 
 use procfs::process::StatM;
 use procfs::{Current, FromRead};
 
-use crate::{Error, cgroup, sys};
+use crate::error::Error;
+use crate::{cgroup, sys};
 
 const MB: usize = 1 << 20;
-/// What is taken before anything is recorded.
+/// What the recorder uses before anything is recorded.
 const FIXED: usize = 4 * MB;
-const SMALLEST: usize = 12 * MB;
-/// The rings are locked in memory. They never take more than this, nor an eighth of what is at hand.
+/// The lowest limit that a recording can work with.
+const MIN_CEILING: usize = 12 * MB;
+/// The rings are locked in memory. They never take more than this, nor an eighth of `MemAvailable`.
 const MAX_RINGS: usize = 1024 * MB;
+/// When more of mapped files than this is resident, their pages are released.
 const MAX_MAPPED: usize = 32 * MB;
 
 /// How many bytes each part of a recording may take.
@@ -20,33 +23,34 @@ pub struct Budget {
     pub(crate) rings: usize,
     /// Samples on their way to the output thread.
     pub(crate) queue: usize,
-    /// The stacks that are known by name.
+    /// The cache of symbolized stacks.
     pub(crate) stacks: usize,
     /// The tables of all writers together.
     pub writers: usize,
-    /// A flight recorder's window.
+    /// The events that a flight recorder (`--last`) keeps.
     pub window: usize,
-    /// Everything. What is not given out above is for symbols and unwind rules.
+    /// The limit on the total, if there is one. What the shares above leave is for symbols and
+    /// unwind rules.
     pub(crate) ceiling: Option<usize>,
 }
 
 impl Budget {
-    /// Our control group's limit counts too. Half of it is left to the target and the page cache.
+    /// The ceiling is the lower of `asked` and half of our control group's limit. The other half is
+    /// left to the target and the page cache.
     pub(crate) fn new(asked: Option<u64>) -> Result<Self, Error> {
-        if asked.is_some_and(|bytes| bytes < SMALLEST as u64) {
-            return Err(Error::TooLittleMemory { megabytes: SMALLEST / MB });
+        if asked.is_some_and(|bytes| bytes < MIN_CEILING as u64) {
+            return Err(Error::TooLittleMemory { megabytes: MIN_CEILING / MB });
         }
-        let allowed = cgroup::memory_limit().map(|limit| (limit / 2).max(SMALLEST as u64));
+        let allowed = cgroup::memory_limit().map(|limit| (limit / 2).max(MIN_CEILING as u64));
         let ceiling =
             asked.into_iter().chain(allowed).min().and_then(|it| usize::try_from(it).ok());
         let share = |percent: usize, most: usize| {
             ceiling.map_or(most, |it| ((it - FIXED) / 100 * percent).min(most))
         };
+        let max_rings =
+            available_memory().map_or(MAX_RINGS, |bytes| (bytes / 8).clamp(FIXED, MAX_RINGS));
         Ok(Self {
-            rings: share(
-                30,
-                at_hand().map_or(MAX_RINGS, |bytes| (bytes / 8).clamp(FIXED, MAX_RINGS)),
-            ),
+            rings: share(30, max_rings),
             queue: share(5, 16 * MB),
             stacks: share(12, 24 * MB),
             writers: share(8, 16 * MB),
@@ -55,8 +59,8 @@ impl Budget {
         })
     }
 
-    /// Returns whether we are below the ceiling. Pages of mapped files do not count: they are the page
-    /// cache's, and the kernel takes them back at will. Even so, we let go of them when they are many.
+    /// Returns whether the process is within the ceiling. Pages of mapped files do not count, because
+    /// the kernel can reclaim them. Even so, this releases them when many are resident.
     pub(crate) fn enforce(&self, ring_bytes: usize) -> bool {
         let Ok(pages) = StatM::from_file("/proc/self/statm") else { return true };
         let bytes = |pages: u64| (pages * procfs::page_size()) as usize;
@@ -68,6 +72,6 @@ impl Budget {
     }
 }
 
-fn at_hand() -> Option<usize> {
+fn available_memory() -> Option<usize> {
     procfs::Meminfo::current().ok()?.mem_available?.try_into().ok()
 }

@@ -1,11 +1,11 @@
-//! Control groups, in both versions.
+//! Control groups, both v1 and v2.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use procfs::process::MountInfo;
 
-use crate::Error;
+use crate::error::Error;
 use crate::machine::entries;
 
 /// Where the hierarchy with `controller` is mounted: its own in version 1, or else the unified one.
@@ -25,12 +25,14 @@ fn memberships(listing: &str) -> impl Iterator<Item = (&str, &str)> {
     listing.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'))
 }
 
+/// The process's group in the hierarchy with `controller`, or else in the unified one.
 fn path_under<'a>(listing: &'a str, controller: &str) -> Option<&'a str> {
     let own = memberships(listing).find(|it| it.0.split(',').any(|name| name == controller));
     Some(own.or_else(|| memberships(listing).find(|it| it.0.is_empty()))?.1)
 }
 
-/// The group that best tells which container or service a process is in. Empty for the root.
+/// The group in a `/proc/PID/cgroup` listing that best tells which container or service the process
+/// is in. It is empty for the root group.
 pub fn name(listing: &str) -> &str {
     let paths =
         ["perf_event", "cpu", "name=systemd"].into_iter().filter_map(|it| path_under(listing, it));
@@ -38,23 +40,19 @@ pub fn name(listing: &str) -> &str {
 }
 
 fn directory_of(pid: u32, controller: &str) -> Option<PathBuf> {
-    let (mount, listing) =
-        (hierarchy(controller)?, fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?);
-    Some(
-        mount
-            .mount_point
-            .join(Path::new(path_under(&listing, controller)?).strip_prefix(&mount.root).ok()?),
-    )
+    let mount = hierarchy(controller)?;
+    let listing = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+    let path = Path::new(path_under(&listing, controller)?);
+    Some(mount.mount_point.join(path.strip_prefix(&mount.root).ok()?))
 }
 
 /// The directory of the group that a process is sampled in.
 pub fn of_process(pid: u32) -> Result<PathBuf, Error> {
-    let exists = Path::new(&format!("/proc/{pid}")).exists();
-    directory_of(pid, "perf_event").ok_or(if exists {
-        Error::NoCgroups
-    } else {
-        Error::NoSuchTask(pid)
-    })
+    match directory_of(pid, "perf_event") {
+        Some(directory) => Ok(directory),
+        None if Path::new(&format!("/proc/{pid}")).exists() => Err(Error::NoCgroups),
+        None => Err(Error::NoSuchTask(pid)),
+    }
 }
 
 /// The directory of the group that the user named.

@@ -1,48 +1,43 @@
 //! The program that a recording runs.
 
 use std::ffi::{CString, OsString};
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::Error;
+use crate::error::Error;
 use crate::sys::{Forked, fork_held, reap};
 
-/// A child process, which is held before `exec` until its events are open.
+/// A child process, which waits before `exec` until its events are open.
 pub struct Command {
     program: String,
     pid: Pid,
-    held: Option<(PipeWriter, PipeReader)>,
+    /// The pipes to the child, until it is released.
+    held: Option<Forked>,
     status: Option<u8>,
 }
 
 impl Command {
     /// Forks the child, which then waits for [`Self::release`].
     pub fn fork(arguments: &[OsString], divert_stdout: bool) -> Result<Self, Error> {
-        let fork = || -> io::Result<_> {
-            let program = arguments.first().ok_or(io::ErrorKind::InvalidInput)?;
-            let arguments = arguments.iter().map(|argument| CString::new(argument.as_bytes()));
-            Ok((program, fork_held(&arguments.collect::<Result<Vec<_>, _>>()?, divert_stdout)?))
-        };
-        let (program, Forked { pid, release, report }) =
-            fork().map_err(Error::system("start the command"))?;
-        Ok(Self {
-            program: program.to_string_lossy().into_owned(),
-            pid,
-            held: Some((release, report)),
-            status: None,
-        })
+        let c_strings = arguments.iter().map(|argument| CString::new(argument.as_bytes()));
+        let c_strings: Vec<_> =
+            c_strings.collect::<Result<_, _>>().map_err(Error::system("start the command"))?;
+        let child =
+            fork_held(&c_strings, divert_stdout).map_err(Error::system("start the command"))?;
+        let program = arguments[0].to_string_lossy().into_owned(); // `fork_held` has checked it
+        Ok(Self { program, pid: child.pid, held: Some(child), status: None })
     }
 
-    /// Lets the command run, and waits to learn whether it could.
+    /// Lets the child call `exec`, and waits to learn whether that worked.
     pub fn release(&mut self) -> Result<(), Error> {
-        let Some((mut release, mut report)) = self.held.take() else { return Ok(()) };
-        release.write_all(&[0]).map_err(Error::system("start the command"))?;
+        let Some(mut child) = self.held.take() else { return Ok(()) };
+        child.release.write_all(&[0]).map_err(Error::system("start the command"))?;
         let mut errno = [0; 4];
-        if report.read_exact(&mut errno).is_err() {
+        if child.exec_error.read_exact(&mut errno).is_err() {
             return Ok(());
         }
         self.status = reap(self.pid, true);
@@ -63,7 +58,8 @@ impl Command {
         self.status
     }
 
-    /// Returns whether it was still running. Until it is reaped, its pid is no other process's.
+    /// Sends it a signal, and returns whether it was still running. Its pid cannot have been reused,
+    /// because we have not reaped it.
     pub fn signal(&mut self, signal: Signal) -> bool {
         self.status().is_none() && kill(self.pid, signal).is_ok()
     }

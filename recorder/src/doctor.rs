@@ -1,4 +1,4 @@
-//! What this machine allows, found by trying.
+//! Finding out what this machine allows, by trying each feature.
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use ringtap_proto::EventType;
@@ -11,12 +11,12 @@ use crate::sys::{PerfEvent, Subject};
 use crate::warning::kernel_names_remedy;
 use crate::{cgroup, cpus, kernel, machine, sizing};
 
-/// The answer to one question about the machine.
+/// The result of one check of the machine.
 #[derive(Debug)]
 pub struct Finding {
-    /// The question.
+    /// What was checked, such as `tracepoints`.
     pub topic: &'static str,
-    /// The answer.
+    /// The result, such as `yes` or `100000 Hz`.
     pub state: String,
     /// What would allow more, if anything is lacking.
     pub remedy: Option<String>,
@@ -26,9 +26,11 @@ fn yes_or_no(topic: &'static str, remedy: Option<String>) -> Finding {
     Finding { topic, state: if remedy.is_none() { "yes" } else { "no" }.to_owned(), remedy }
 }
 
-/// The first finding is whether anything can be recorded at all. The events are never enabled.
+/// Checks what can be recorded here. The first finding is whether anything can be at all. The events
+/// that it opens are never enabled.
 pub fn diagnose() -> Vec<Finding> {
     let cpus = cpus::online().unwrap_or_default();
+    // Returns the remedy if the kernel refuses the event.
     let try_clock = |kernel: bool, subject: Subject<'_>| {
         let event = EventType { kernel, ..events::cpu_clock() };
         let attributes = Attributes { read_format: 0, ..attributes::sampler(&event, 0) };

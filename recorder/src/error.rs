@@ -1,3 +1,5 @@
+//! The errors that keep a recording from being made.
+
 use std::io;
 use std::path::PathBuf;
 
@@ -82,12 +84,13 @@ pub enum Error {
 }
 
 impl Error {
-    /// For `map_err`, on a call that has no remedy of its own.
+    /// Makes a closure for `map_err`, for a failure that has no particular remedy.
     pub(crate) fn system<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
         move |cause| Self::System { action, cause: cause.into() }
     }
 
-    /// The exit status that a shell would give.
+    /// The status to exit with. It follows the shell: 2 for wrong usage, 126 and 127 for a command that
+    /// cannot be run, and 130 for an interrupt.
     pub fn exit_status(&self) -> u8 {
         match self {
             Self::UnknownEvent(_)
@@ -109,6 +112,7 @@ fn exec_remedy(errno: Errno) -> &'static str {
     }
 }
 
+/// What the user can do about `perf_event_open` failing with `errno`.
 pub(crate) fn open_remedy(errno: Errno, is_cpu_wide: bool) -> String {
     let needed = if is_cpu_wide { 0 } else { 1 };
     let remedy = match (errno, machine::sysctl("perf_event_paranoid")) {
@@ -133,7 +137,7 @@ pub(crate) fn open_remedy(errno: Errno, is_cpu_wide: bool) -> String {
             "this kernel or sandbox has no perf_event_open: record from outside it"
         }
         (Errno::EMFILE, _) => {
-            "each thread needs two descriptors a CPU: raise `ulimit -Hn`, or use --cgroup-of or -a, which need none"
+            "each thread needs two descriptors for each CPU: raise `ulimit -Hn`, or use --cgroup-of or -a, which need none"
         }
         (Errno::EBADF, _) => "this kernel cannot sample by control group: use -a or -p",
         _ => "this machine cannot sample it: use -e cpu-clock, or another from `ringtap list`",

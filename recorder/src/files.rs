@@ -1,4 +1,7 @@
-//! Finding the very file that a process mapped, which its path alone does not identify.
+//! Finding the file that a process has mapped.
+//!
+//! Its path is not enough: the process may be in another mount namespace, and the file may since have
+//! been deleted or replaced. So each candidate is checked against the mapping's device and inode.
 
 use std::collections::hash_map::Entry;
 use std::ffi::OsStr;
@@ -18,8 +21,8 @@ use ringtap_unwinder::{FoundFile, ReadFiles};
 
 use crate::{machine, sys};
 
-/// Past this many, the files that are held are let go.
-const MAX_HELD: usize = 48;
+/// Each cached file takes a descriptor, so the cache is emptied when it has this many.
+const MAX_CACHED: usize = 48;
 
 /// How often a file could not be opened because we, or the machine, had no descriptor left.
 static FAILED_OPENS: AtomicU64 = AtomicU64::new(0);
@@ -40,12 +43,12 @@ impl DescriptorShortage {
 }
 
 fn open(path: &Path, flags: i32) -> Option<File> {
-    let note = |error: &std::io::Error| {
+    let count_failure = |error: &std::io::Error| {
         if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) {
             FAILED_OPENS.fetch_add(1, Ordering::Relaxed);
         }
     };
-    OpenOptions::new().read(true).custom_flags(flags).open(path).inspect_err(note).ok()
+    OpenOptions::new().read(true).custom_flags(flags).open(path).inspect_err(count_failure).ok()
 }
 
 /// Finds mapped files, and caches the latest, since most programs map the same few.
@@ -74,13 +77,13 @@ impl FileFinder {
         if mmap.inode == 0 {
             return None;
         }
-        if self.cache.len() >= MAX_HELD || self.shortage.has_occurred() {
+        if self.cache.len() >= MAX_CACHED || self.shortage.has_occurred() {
             self.cache.clear();
         }
         let (file, metadata) = match self.cache.entry((mmap.device, mmap.inode, mmap.path.to_vec()))
         {
             // It may have been written to since it was found.
-            Entry::Occupied(held) => (Arc::clone(held.get()), held.get().held.metadata().ok()?),
+            Entry::Occupied(entry) => (Arc::clone(entry.get()), entry.get().fd.metadata().ok()?),
             Entry::Vacant(place) => {
                 let file = place.insert(Arc::new(locate(mmap, lineage)?));
                 (Arc::clone(file), file.metadata.clone())
@@ -100,13 +103,15 @@ impl FileFinder {
     }
 }
 
-/// The file behind `mmap`.
+/// Finds the file of `mmap`. `lineage` holds the pid of its process, and then those of its ancestors.
 pub fn locate(mmap: &Mmap<'_>, lineage: &[u32]) -> Option<RegularFile> {
     candidates(mmap, lineage)
         .filter_map(|path| RegularFile::find(path, 0))
-        .find(|file| file.is_behind(mmap))
+        .find(|file| file.is_mapped_by(mmap))
 }
 
+/// Makes a reader of related files, such as debug files. It tries each path both in the root of
+/// `pid` and in ours.
 fn reader(pid: Option<u32>) -> ReadFiles {
     Arc::new(move |path: &Path| {
         let in_root =
@@ -121,44 +126,45 @@ fn reader(pid: Option<u32>) -> ReadFiles {
     })
 }
 
+/// The process's root directory, in its own mount namespace.
 pub fn root_of(pid: u32) -> PathBuf {
     format!("/proc/{pid}/root").into()
 }
 
-/// Holds on to whatever is at `path` without opening it. That cannot block, and has no effect on
-/// a device or a pipe that has taken a file's place.
-pub fn hold(path: impl AsRef<Path>, flags: i32) -> Option<File> {
+/// Opens `path` with `O_PATH`. Unlike a real open, that cannot block, and has no effect on a device
+/// or a pipe that has taken a file's place.
+pub fn open_path(path: impl AsRef<Path>, flags: i32) -> Option<File> {
     open(path.as_ref(), libc::O_PATH | flags)
 }
 
-/// The path that leads to what is held, wherever that is by now.
-pub fn path_of(held: &File) -> PathBuf {
-    format!("/proc/self/fd/{}", held.as_raw_fd()).into()
+/// A path that leads to what `fd` refers to, even if that has been moved or deleted.
+pub fn fd_path(fd: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
 }
 
-/// A file that is safe to open.
+/// An `O_PATH` descriptor that is known to refer to a regular file, which is safe to open.
 pub struct RegularFile {
-    held: File,
+    fd: File,
     pub metadata: Metadata,
 }
 
 impl RegularFile {
     pub fn find(path: impl AsRef<Path>, flags: i32) -> Option<Self> {
-        let held = hold(path, flags)?;
-        let metadata = held.metadata().ok().filter(Metadata::is_file)?;
-        Some(Self { held, metadata })
+        let fd = open_path(path, flags)?;
+        let metadata = fd.metadata().ok().filter(Metadata::is_file)?;
+        Some(Self { fd, metadata })
     }
 
-    /// It fails rather than wait for another process's lease.
+    /// Opens the file for reading. It fails rather than wait for another process's lease.
     pub fn open(&self) -> Option<File> {
-        open(&path_of(&self.held), libc::O_NONBLOCK)
+        open(&fd_path(&self.fd), libc::O_NONBLOCK)
     }
 
-    fn is_behind(&self, mmap: &Mmap<'_>) -> bool {
+    fn is_mapped_by(&self, mmap: &Mmap<'_>) -> bool {
         // On these, `stat` gives a device of its own to each subvolume or layer.
         const BTRFS_OVERLAYFS_AND_BCACHEFS: [u32; 3] = [0x9123_683e, 0x794c_7630, 0xca45_1a4e];
         let has_virtual_devices = || {
-            fstatfs(&self.held).is_ok_and(|it| {
+            fstatfs(&self.fd).is_ok_and(|it| {
                 BTRFS_OVERLAYFS_AND_BCACHEFS.contains(&(it.filesystem_type().0 as u32))
             })
         };
@@ -177,7 +183,7 @@ fn candidates(mmap: &Mmap<'_>, lineage: &[u32]) -> impl Iterator<Item = PathBuf>
     let deleted = own.iter().flat_map(|pid| {
         let open_files =
             std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-        // The first of these needs privilege.
+        // These still lead to a file that has been deleted. `map_files` needs privilege.
         let mapped = format!("/proc/{pid}/map_files/{:x}-{:x}", mmap.start, mmap.end);
         [mapped.into(), format!("/proc/{pid}/exe").into()]
             .into_iter()
@@ -190,7 +196,8 @@ fn candidates(mmap: &Mmap<'_>, lineage: &[u32]) -> impl Iterator<Item = PathBuf>
         .chain(ancestors.iter().map(in_root))
 }
 
-/// A file that is deleted and made again often gets the same inode.
+/// Whether the file was modified after the monotonic `time` at which it was mapped. The inode does
+/// not tell: a file that is deleted and made again often gets the same one.
 fn was_rewritten_after(metadata: &Metadata, time: u64) -> bool {
     let age_of_mapping = Duration::from_nanos(machine::now().saturating_sub(time));
     let age = metadata

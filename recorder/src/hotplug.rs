@@ -1,4 +1,4 @@
-//! Hearing of CPUs that come online.
+//! Learning from uevents that a CPU has come online.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
@@ -6,8 +6,10 @@ use nix::sys::socket::{
     AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType, bind, recv, socket,
 };
 
-/// The kernel's announcements about devices. An event that watches a whole CPU dies with it, so
-/// the list of online CPUs does not show all: one may have gone and come back between two looks.
+/// A netlink socket for the kernel's uevents.
+///
+/// Polling the list of online CPUs is not enough. A CPU may go offline and come back between two
+/// polls, and its CPU-wide events are then dead.
 pub struct Hotplug(OwnedFd);
 
 impl Hotplug {

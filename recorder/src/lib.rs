@@ -71,4 +71,5 @@ pub use processes::{all as running_processes, processes_named};
 pub use session::Session;
 pub use sink::{Mark, Sink};
 pub use sys::{map_file, own_vdso};
+pub use threads::is_session_thread;
 pub use warning::Warning;

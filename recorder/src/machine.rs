@@ -12,7 +12,7 @@ use ringtap_proto::{Arch, Clock, Clocks, Header};
 
 pub const ARCH: Arch = if cfg!(target_arch = "aarch64") { Arch::Arm64 } else { Arch::X86_64 };
 
-/// A number under `/proc/sys/kernel`.
+/// The value of the numeric setting `/proc/sys/kernel/NAME`.
 pub fn sysctl(name: &str) -> Option<i64> {
     fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
 }
@@ -26,7 +26,7 @@ pub fn entries(directory: impl AsRef<Path>) -> Vec<String> {
     names
 }
 
-/// Whether this is Android. The binary is the same as for any Linux.
+/// Whether we run on Android. It is found at run time, because phones run the static Linux binary.
 pub fn is_android() -> bool {
     static ANSWER: LazyLock<bool> = LazyLock::new(|| {
         let path = std::env::var_os("PATH").unwrap_or("/system/bin".into());
@@ -35,8 +35,8 @@ pub fn is_android() -> bool {
     *ANSWER
 }
 
-/// The command that changes a setting under `/proc/sys/kernel`. On Android, init does that for
-/// the shell user, and takes the values from properties.
+/// The command to suggest for changing a setting under `/proc/sys/kernel`. On Android, the shell
+/// user sets a property, and init applies it.
 pub fn sysctl_command(name: &str, value: impl Display) -> String {
     const APPLY: &str = "setprop security.perf_harden 0";
     match name {
@@ -46,14 +46,14 @@ pub fn sysctl_command(name: &str, value: impl Display) -> String {
     }
 }
 
-/// What our time namespace adds to the monotonic clock and to the boot time. Records are timed on
-/// the machine's own.
+/// What our time namespace adds to `CLOCK_MONOTONIC` and to `CLOCK_BOOTTIME`, in nanoseconds. Perf
+/// records are timed without these offsets, so we take them off.
 static NAMESPACE_OFFSETS: LazyLock<[u64; 2]> = LazyLock::new(|| {
     let listing = fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
     let mut offsets = listing.lines().filter_map(|line| {
         let mut numbers = line.split_whitespace().skip(1).map(str::parse::<i64>);
-        Some(numbers.next()?.ok()?.wrapping_mul(1_000_000_000).wrapping_add(numbers.next()?.ok()?)
-            as u64)
+        let (seconds, nanoseconds) = (numbers.next()?.ok()?, numbers.next()?.ok()?);
+        Some(seconds.wrapping_mul(1_000_000_000).wrapping_add(nanoseconds) as u64)
     });
     std::array::from_fn(|_| offsets.next().unwrap_or(0))
 });
@@ -68,21 +68,22 @@ fn read_clock(clock: Clock) -> u64 {
     time.map_or(0, |time| (Duration::from(time).as_nanos() as u64).wrapping_sub(offset))
 }
 
-/// The clock that records are timed on.
+/// The time in nanoseconds, on the clock of perf records.
 pub fn now() -> u64 {
     read_clock(Clock::Monotonic)
 }
 
+/// Reads all clocks, as nearly at the same moment as possible.
 pub fn clocks() -> Clocks {
     let read = || {
         let clocks = Clocks::from_fn(read_clock);
         (now() - clocks.monotonic, clocks)
     };
-    // The quicker of two readings was not interrupted.
+    // Of two readings, the quicker is less likely to have been interrupted.
     std::cmp::min_by_key(read(), read(), |reading| reading.0).1
 }
 
-/// A header without events.
+/// A header that describes this machine, with the given present `cpus`. It has no events yet.
 pub fn header(cpus: &[u32]) -> Header {
     let text = |it: &std::ffi::OsStr| it.to_string_lossy().into_owned();
     let names = uname().map(|it| (text(it.nodename()), text(it.release())));

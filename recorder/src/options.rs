@@ -1,3 +1,5 @@
+//! The settings of a recording.
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,7 +11,7 @@ use ringtap_unwinder::{Filter, SymbolPaths};
 
 use crate::events;
 
-/// What to record, and how.
+/// What to record, and how. [`Options::new`] gives the defaults.
 pub struct Options {
     /// What to record.
     pub target: Target,
@@ -25,19 +27,22 @@ pub struct Options {
     pub include_self: bool,
     /// The CPUs to sample on, if not all.
     pub cpus: Option<Vec<u32>>,
-    /// What to sample on. [`EventType::off_cpu`] may follow one clock.
+    /// The events that trigger samples. To record time off the CPU too, give one clock event and then
+    /// [`EventType::off_cpu`].
     pub events: Vec<EventType>,
     /// How to unwind.
     pub call_graph: CallGraph,
-    /// Whether BPF may copy what the kernel's copy of a stack lacks.
+    /// Whether a BPF program may copy the part of a deep stack that the kernel's copy lacks.
     pub deep_copy: bool,
-    /// Whether a stack that is still cut may be joined to readings taken before and after.
+    /// Whether a stack that is still cut may be completed from readings of the thread's stack, taken
+    /// before and after the sample.
     pub join: bool,
     /// Whether to give the sink a few cut stacks, with their memory.
     pub keep_failed: bool,
     /// Where debug files are, besides the usual places.
     pub symbol_paths: Arc<SymbolPaths>,
-    /// The size of each CPU's sample ring, a power of two. By default, the limits decide.
+    /// The number of pages in each CPU's sample ring, which is a power of two. By default it follows
+    /// from the rate and the limits on memory.
     pub ring_pages: Option<usize>,
     /// How many threads unwind. By default, the number of CPUs and the rate decide.
     pub workers: Option<usize>,
@@ -47,31 +52,31 @@ pub struct Options {
     pub delay: Duration,
     /// How long to sample at most.
     pub duration: Option<Duration>,
-    /// The duration counts only from when a process passes this.
+    /// If given, the duration begins to count only once a recorded process passes this test.
     pub awaited: Option<Awaited>,
     /// Whether to loosen the kernel's settings while recording.
     pub tune: bool,
     /// Whether to stop when our parent ends.
     pub exit_with_parent: bool,
-    /// For the header.
+    /// The clock that the written files give their times in.
     pub clock: Clock,
-    /// For the header.
+    /// Keys and values to store in the header.
     pub metadata: Vec<(String, String)>,
 }
 
 /// See [`Options::awaited`].
 pub type Awaited = Box<dyn Fn(&Process) -> bool>;
 
-/// What a recording is about.
+/// What to sample.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
-    /// [`Options::command`].
+    /// The program that [`Options::command`] starts.
     Command,
-    /// Whole processes, and single threads, that run already.
+    /// Whole processes, and single threads, that are already running.
     Tasks {
-        /// The processes.
+        /// The ids of the processes.
         pids: Vec<u32>,
-        /// The threads.
+        /// The ids of the threads.
         tids: Vec<u32>,
     },
     /// A control group with those below it, by its path in the file system or in its hierarchy.
@@ -80,7 +85,7 @@ pub enum Target {
     CgroupOf(u32),
     /// All other processes of our own user, whoever starts them and whenever.
     User,
-    /// Everything but idle time.
+    /// The whole machine, except for idle time.
     Machine,
 }
 

@@ -8,18 +8,20 @@ use std::time::{Duration, SystemTime};
 use crate::files::{self, RegularFile};
 use crate::processes;
 
-/// Start times and modification times are both coarse.
+/// Start times and modification times are both coarse, so they are compared with this tolerance.
 const CLOCK_SLACK: Duration = Duration::from_millis(100);
-/// So many of the last bytes are read again, to see whether the file was rewritten.
+/// This many of the last bytes are read again, to see whether the file was rewritten.
 const OVERLAP: usize = 64;
 
-/// Reads as empty until the process has created it, and starts over when it is rewritten.
+/// A reader that follows the file as it grows. It finds nothing until the process has created the
+/// file, and starts over if the file is rewritten.
 pub struct PerfMap {
-    /// The process's own `/tmp`. Held, it outlasts the process's container.
+    /// The process's own `/tmp`. This descriptor keeps it reachable after its container has exited.
     directory: File,
     name: String,
-    /// Anybody can leave a file in `/tmp`, and so can an earlier process with this pid.
+    /// Anybody can create a file in `/tmp`, so it is trusted only if one of these users owns it.
     owners: [u32; 2],
+    /// A file that was last written before this is that of an earlier process with the same pid.
     earliest: SystemTime,
     file: Option<File>,
     offset: u64,
@@ -27,13 +29,13 @@ pub struct PerfMap {
 }
 
 impl PerfMap {
-    /// `None` if the process has gone.
+    /// `None` if the process has exited.
     pub fn of(pid: u32) -> Option<Self> {
-        // The last of each is the user that owns new files, and the pid in the innermost namespace.
-        let (users, pids) =
-            (processes::status(pid, "Uid")?, processes::status(pid, "NSpid").unwrap_or_default());
+        // The last user is the one that owns new files, and the last pid the one that the process sees.
+        let users = processes::status(pid, "Uid")?;
+        let pids = processes::status(pid, "NSpid").unwrap_or_default();
         Some(Self {
-            directory: files::hold(files::root_of(pid).join("tmp"), libc::O_DIRECTORY)?,
+            directory: files::open_path(files::root_of(pid).join("tmp"), libc::O_DIRECTORY)?,
             name: format!("perf-{}.map", pids.last().unwrap_or(&pid)),
             owners: [0, *users.last()?],
             earliest: SystemTime::now().checked_sub(processes::age(pid)? + CLOCK_SLACK)?,
@@ -45,7 +47,7 @@ impl PerfMap {
 
     fn open(&self) -> Option<File> {
         let file =
-            RegularFile::find(files::path_of(&self.directory).join(&self.name), libc::O_NOFOLLOW)?;
+            RegularFile::find(files::fd_path(&self.directory).join(&self.name), libc::O_NOFOLLOW)?;
         let is_own = self.owners.contains(&file.metadata.uid())
             && file.metadata.modified().ok()? >= self.earliest;
         is_own.then(|| file.open())?
@@ -60,7 +62,8 @@ impl Read for PerfMap {
         if file.read_exact_at(&mut again, self.offset - self.last_read.len() as u64).is_err()
             || again != self.last_read
         {
-            (self.offset, self.last_read) = (0, Vec::new());
+            self.offset = 0;
+            self.last_read.clear();
         }
         let size = file.read_at(buffer, self.offset)?;
         if size > 0 {

@@ -1,4 +1,7 @@
-//! Finding the processes that become our user's. Nothing tells an app when zygote starts another.
+//! Polling procfs for processes that become our user's.
+//!
+//! An app that records itself gets no event when zygote starts another of its processes. Such a
+//! process begins as root's, and changes its user soon after.
 
 use std::fs::File;
 use std::mem::MaybeUninit;
@@ -8,68 +11,83 @@ use rustix::fs::{RawDir, SeekFrom, seek};
 
 use crate::processes;
 
-/// How often to look among the newest processes, and among all.
+/// How often to look at the newest processes.
 pub const POLL_INTERVAL_NS: u64 = 2_000_000;
-const SEARCH_NS: u64 = 100_000_000;
-/// A child of zygote has changed its user long before this.
-const YOUTH_NS: u64 = 2_000_000_000;
-/// A process's position in the listing of `/proc` is its pid plus this.
-const LISTING_OFFSET: u64 = 258;
+/// How often to look at all processes.
+const FULL_SCAN_INTERVAL_NS: u64 = 100_000_000;
+/// For how long a new process is checked at every poll. A child of zygote changes its user far sooner.
+const RECENT_NS: u64 = 2_000_000_000;
+/// A process's offset in the directory `/proc` is its pid plus this (`TGID_OFFSET` in the kernel).
+const TGID_OFFSET: u64 = 258;
 
 pub struct ProcessPoller {
     uid: u32,
-    listing: Option<File>,
-    /// Pids are given out in order, so the next ones follow this.
-    newest: u32,
+    proc_directory: Option<File>,
+    /// Pids are given out in order, so the next processes come after this one.
+    newest_pid: u32,
     seen: HashSet<u32>,
-    /// Those that are asked for their user at every look, and until when.
-    young: HashMap<u32, u64>,
-    adopted: HashSet<u32>,
-    next_search: u64,
+    /// The processes whose user is checked at every poll, and until when.
+    recent: HashMap<u32, u64>,
+    attached: HashSet<u32>,
+    /// It is 0 before the first poll.
+    next_full_scan: u64,
 }
 
 impl ProcessPoller {
     pub fn new() -> Self {
-        let (seen, young, adopted, next_search) = Default::default();
-        let (uid, listing) = (nix::unistd::geteuid().as_raw(), File::open("/proc").ok());
-        Self { uid, listing, newest: std::process::id(), seen, young, adopted, next_search }
+        Self {
+            uid: nix::unistd::geteuid().as_raw(),
+            proc_directory: File::open("/proc").ok(),
+            newest_pid: std::process::id(),
+            seen: HashSet::default(),
+            recent: HashMap::default(),
+            attached: HashSet::default(),
+            next_full_scan: 0,
+        }
     }
 
-    /// The processes of our user that have not been [`Self::mark_attached`].
+    /// Returns the other processes of our user that have not been [marked](Self::mark_attached).
     pub fn poll(&mut self, now: u64) -> Vec<u32> {
-        let (is_first, is_search) = (self.next_search == 0, now >= self.next_search);
+        let is_first_poll = self.next_full_scan == 0;
+        let is_full_scan = now >= self.next_full_scan;
         let listed =
-            if is_search { processes::all() } else { self.after_newest().unwrap_or_default() };
+            if is_full_scan { processes::all() } else { self.list_newest().unwrap_or_default() };
         let new: Vec<_> = listed.iter().copied().filter(|&pid| self.seen.insert(pid)).collect();
-        if !is_first {
-            self.newest = new.iter().copied().max().unwrap_or(self.newest);
-            self.young.extend(new.iter().map(|&pid| (pid, now + YOUTH_NS)));
+        if !is_first_poll {
+            self.newest_pid = new.iter().copied().max().unwrap_or(self.newest_pid);
+            self.recent.extend(new.iter().map(|&pid| (pid, now + RECENT_NS)));
         }
-        self.young.retain(|_, until| *until > now);
-        let mut candidates: Vec<_> = self.young.keys().copied().collect();
-        if is_search {
-            self.next_search = now + SEARCH_NS;
+        self.recent.retain(|_, until| *until > now);
+
+        let mut candidates: Vec<_> = if is_full_scan {
+            self.next_full_scan = now + FULL_SCAN_INTERVAL_NS;
+            // Forget the processes that have exited, since their pids may be given out again.
             self.seen = listed.iter().copied().collect();
-            self.adopted.retain(|pid| self.seen.contains(pid));
-            candidates = listed;
-        }
+            self.attached.retain(|pid| self.seen.contains(pid));
+            listed
+        } else {
+            self.recent.keys().copied().collect()
+        };
         candidates.retain(|&pid| {
             pid != std::process::id()
-                && !self.adopted.contains(&pid)
+                && !self.attached.contains(&pid)
                 && processes::owner(pid) == Some(self.uid)
         });
         candidates
     }
 
     pub fn mark_attached(&mut self, pid: u32) {
-        self.adopted.insert(pid);
+        self.attached.insert(pid);
     }
 
-    /// A few dozen entries, which takes a small part of the time that all would.
-    fn after_newest(&self) -> Option<Vec<u32>> {
-        let (listing, mut buffer) = (self.listing.as_ref()?, [MaybeUninit::uninit(); 2048]);
-        seek(listing, SeekFrom::Start(u64::from(self.newest) + LISTING_OFFSET)).ok()?;
-        let (mut entries, mut pids) = (RawDir::new(listing, &mut buffer), Vec::new());
+    /// Lists a few dozen pids from `newest_pid` on, with one `getdents`. That is far cheaper than
+    /// listing all.
+    fn list_newest(&self) -> Option<Vec<u32>> {
+        let directory = self.proc_directory.as_ref()?;
+        seek(directory, SeekFrom::Start(u64::from(self.newest_pid) + TGID_OFFSET)).ok()?;
+        let mut buffer = [MaybeUninit::uninit(); 2048];
+        let mut entries = RawDir::new(directory, &mut buffer);
+        let mut pids = Vec::new();
         while let Some(Ok(entry)) = entries.next() {
             pids.extend(entry.file_name().to_str().ok().and_then(|name| name.parse::<u32>().ok()));
             if entries.is_buffer_empty() {

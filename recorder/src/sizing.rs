@@ -1,11 +1,16 @@
 //! Choosing the rate, the size of the rings and the depth of the stack copy.
 //!
-//! Loss depends on a ring's slots: its size divided by that of a sample, which is mostly the copy.
+//! Whether samples are lost depends on how many of them a ring holds, which is called its slots here.
+//! A sample's size is mostly that of its stack copy.
 
 use ringtap_proto::record::CallGraph;
 use ringtap_proto::{EventType, Rate};
 
-use crate::{Budget, Error, Options, Warning, machine};
+use crate::budget::Budget;
+use crate::error::Error;
+use crate::machine;
+use crate::options::Options;
+use crate::warning::Warning;
 
 const NS_PER_SECOND: u64 = 1_000_000_000;
 /// The clock events' timer never fires more often.
@@ -18,22 +23,52 @@ const LARGEST_RING: usize = 8 << 20;
 
 /// How long the draining thread may have to wait for a CPU.
 const LATENCY_MS: usize = 12;
-/// At low rates, a ring holds the samples of this long.
-const HELD_MS: usize = 128;
+/// A ring is sized to hold the samples of this many milliseconds, within the bounds below.
+const BUFFERED_MS: usize = 128;
+const MIN_SLOTS: usize = 64;
+const MAX_SLOTS: usize = 128;
+/// Above this many samples a second, a ring gets more slots than that.
+const HIGH_RATE: usize = 8000;
+const SLOTS_AT_HIGH_RATE: usize = 256;
 
-/// Samples a second. It leaves a worker mostly idle, so that it can catch up.
-const RATE_FOR_A_WORKER: usize = 64_000;
+/// How many samples a second one worker gets. That leaves it mostly idle, so that it can catch up.
+const RATE_PER_WORKER: usize = 64_000;
 const MAX_WORKERS: usize = 16;
 
-/// The sizes for one CPU.
+/// The sizes for one CPU, in bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Sizes {
     pub sample_ring: usize,
     pub side_band_ring: usize,
     /// How many bytes of samples wake the reader.
     pub watermark: usize,
-    /// 0 with frame pointers.
+    /// How much of the user stack each sample holds. It is 0 with frame pointers.
     pub stack_copy: u32,
+}
+
+impl Sizes {
+    /// The sizes that go with a sample ring of `sample_ring` bytes, at `rate` samples a second.
+    fn new(sample_ring: usize, rate: usize, call_graph: CallGraph, best_copy: u32) -> Self {
+        // In a small ring, the copies are made shorter so that it keeps this many slots.
+        let fewest_slots = if rate <= 2000 { 16 } else { 32 };
+        let stack_copy = match call_graph {
+            CallGraph::Dwarf(Some(bytes)) => bytes as usize,
+            CallGraph::Dwarf(None) => (sample_ring / fewest_slots).clamp(1024, best_copy as usize),
+            CallGraph::FramePointers => 0,
+        };
+        // The watermark leaves space for the samples that come while we wait for a CPU.
+        let headroom = (stack_copy + SAMPLE_OVERHEAD) * rate / 1000 * LATENCY_MS;
+        Self {
+            sample_ring,
+            side_band_ring: (sample_ring / 2).clamp(SMALLEST_RING, 256 << 10),
+            watermark: sample_ring - headroom.clamp(sample_ring / 4, sample_ring / 4 * 3),
+            stack_copy: stack_copy as u32,
+        }
+    }
+
+    fn holds_two_samples(&self) -> bool {
+        2 * (self.stack_copy as usize + SAMPLE_OVERHEAD) <= self.sample_ring
+    }
 }
 
 /// Lowers the event's rate to the kernel's limit.
@@ -48,7 +83,7 @@ pub fn limit_rate(event: &mut EventType) -> Option<Warning> {
     Some(Warning::RateLowered { asked, limit })
 }
 
-/// On one busy CPU, if that can be known.
+/// How many samples a second the event gives on one busy CPU, if that can be known.
 pub fn samples_per_second(event: &EventType) -> Option<u64> {
     match event.rate {
         Rate::Frequency(frequency) => Some(frequency),
@@ -56,7 +91,7 @@ pub fn samples_per_second(event: &EventType) -> Option<u64> {
     }
 }
 
-/// Of all events together, on one busy CPU.
+/// How many samples a second all events together give on one busy CPU.
 fn total_rate(options: &Options) -> usize {
     let rates = options.events.iter().map(|event| samples_per_second(event).unwrap_or(10_000));
     rates.map(|rate| rate.min(MAX_TIMER_RATE) as usize).sum()
@@ -68,10 +103,11 @@ pub fn workers(options: &Options, cpus: usize) -> usize {
         return count;
     }
     let cpus = options.cpus.as_ref().map_or(cpus, Vec::len);
-    (cpus * total_rate(options)).div_ceil(RATE_FOR_A_WORKER).min(cpus / 4).clamp(1, MAX_WORKERS)
+    (cpus * total_rate(options)).div_ceil(RATE_PER_WORKER).min(cpus / 4).clamp(1, MAX_WORKERS)
 }
 
-/// The sizes to try, best first. `best_copy` counts unless the user has chosen a size for the copy.
+/// The sizes to try, best first. Stacks are copied up to `best_copy` bytes deep, unless the user has
+/// chosen a depth.
 pub fn candidates(
     options: &Options,
     cpus: usize,
@@ -79,53 +115,54 @@ pub fn candidates(
     best_copy: u32,
 ) -> Result<Vec<Sizes>, Error> {
     let rate = total_rate(options);
-    let sizes = |sample_ring: usize| {
-        let fewest_slots = if rate <= 2000 { 16 } else { 32 };
-        let stack_copy = match options.call_graph {
-            CallGraph::Dwarf(Some(bytes)) => bytes as usize,
-            CallGraph::Dwarf(None) => (sample_ring / fewest_slots).clamp(1024, best_copy as usize),
-            CallGraph::FramePointers => 0,
-        };
-        let slack = (stack_copy + SAMPLE_OVERHEAD) * rate / 1000 * LATENCY_MS;
-        Sizes {
-            sample_ring,
-            side_band_ring: (sample_ring / 2).clamp(SMALLEST_RING, 256 << 10),
-            watermark: sample_ring - slack.clamp(sample_ring / 4, sample_ring / 4 * 3),
-            stack_copy: stack_copy as u32,
+    let sizes_for = |ring: usize| Sizes::new(ring, rate, options.call_graph, best_copy);
+    let sampled_cpus = options.cpus.as_ref().map_or(cpus, |chosen| chosen.len().min(cpus));
+    let total = |sizes: &Sizes| {
+        sizes.sample_ring.saturating_mul(sampled_cpus).saturating_add(sizes.side_band_ring * cpus)
+    };
+
+    if let Some(pages) = options.ring_pages {
+        let sizes = sizes_for(pages.saturating_mul(procfs::page_size() as usize));
+        if budget.ceiling.is_some_and(|ceiling| total(&sizes) > ceiling / 2) {
+            return Err(out_of_memory(total(&sizes), options, budget));
         }
+        if !sizes.holds_two_samples() {
+            return Err(Error::RingTooSmall { pages, bytes: sizes.stack_copy });
+        }
+        return Ok(vec![sizes]);
+    }
+
+    let slot_size = (sizes_for(LARGEST_RING).stack_copy as usize).max(4096);
+    let slots = if rate > HIGH_RATE {
+        SLOTS_AT_HIGH_RATE
+    } else {
+        (rate * BUFFERED_MS / 1000).clamp(MIN_SLOTS, MAX_SLOTS)
     };
-    let holds_two = |it: &Sizes| 2 * (it.stack_copy as usize + SAMPLE_OVERHEAD) <= it.sample_ring;
-    let sampled = options.cpus.as_ref().map_or(cpus, |chosen| chosen.len().min(cpus));
-    let total = |it: &Sizes| {
-        it.sample_ring.saturating_mul(sampled).saturating_add(it.side_band_ring * cpus)
-    };
-    // Raising --max-memory helps only if that is what sets the ceiling.
-    let too_little = |needed: usize| match options.max_memory {
+    let best_ring = (slot_size * slots).next_power_of_two().min(LARGEST_RING);
+    let mut candidates: Vec<_> = std::iter::successors(Some(best_ring), |ring| Some(ring / 2))
+        .take_while(|&ring| ring >= SMALLEST_RING)
+        .map(sizes_for)
+        .filter(Sizes::holds_two_samples)
+        .collect();
+    let least_needed = candidates.last().map_or(0, total);
+    candidates.retain(|sizes| total(sizes) <= budget.rings);
+    if candidates.is_empty() {
+        return Err(out_of_memory(least_needed, options, budget));
+    }
+    Ok(candidates)
+}
+
+/// The error for rings of `needed` bytes. It blames `--max-memory` only if that sets the ceiling.
+fn out_of_memory(needed: usize, options: &Options, budget: &Budget) -> Error {
+    match options.max_memory {
         Some(asked) if budget.ceiling == Some(asked as usize) => {
             Error::TooLittleMemory { megabytes: needed.saturating_mul(4).div_ceil(1 << 20) + 4 }
         }
         _ => Error::MemoryShort { megabytes: needed.div_ceil(1 << 20) },
-    };
-    if let Some(pages) = options.ring_pages {
-        let sizes = sizes(pages.saturating_mul(procfs::page_size() as usize));
-        if budget.ceiling.is_some_and(|ceiling| total(&sizes) > ceiling / 2) {
-            return Err(too_little(total(&sizes)));
-        }
-        let too_small = Error::RingTooSmall { pages, bytes: sizes.stack_copy };
-        return holds_two(&sizes).then(|| vec![sizes]).ok_or(too_small);
     }
-    let slot = (sizes(LARGEST_RING).stack_copy as usize).max(4096);
-    let slots = if rate > 8000 { 256 } else { (rate * HELD_MS / 1000).clamp(64, 128) };
-    let best = (slot * slots).next_power_of_two().min(LARGEST_RING);
-    let rings = std::iter::successors(Some(best), |ring| Some(ring / 2));
-    let mut candidates: Vec<_> =
-        rings.take_while(|&ring| ring >= SMALLEST_RING).map(sizes).filter(holds_two).collect();
-    let least = candidates.last().map_or(0, total);
-    candidates.retain(|it| total(it) <= budget.rings);
-    if candidates.is_empty() { Err(too_little(least)) } else { Ok(candidates) }
 }
 
-/// The size of the ring for the rest of deep stacks, which all CPUs share, if there is room for one.
+/// The size of the deep copy's ring, which all CPUs share. `None` if the budget is too small for one.
 pub fn deep_copy_ring(cpus: usize, budget: &Budget) -> Option<usize> {
     let size = (cpus * (2 << 20)).clamp(4 << 20, 64 << 20).min(budget.rings / 3);
     (size >= 4 * SMALLEST_RING).then(|| 1 << size.ilog2())

@@ -2,12 +2,15 @@
 
 use std::fs;
 
-use crate::{Error, Warning, machine};
+use crate::error::Error;
+use crate::machine;
+use crate::warning::Warning;
 
 /// Restores the settings when it is dropped, which must be after the events are closed: the
 /// kernel refuses to change the depth of call chains while any are being taken.
 #[derive(Default)]
 pub struct Tuning {
+    /// Each changed setting's name, and its earlier value.
     earlier: Vec<(&'static str, i64)>,
 }
 
@@ -16,25 +19,27 @@ fn set(name: &str, value: i64) -> std::io::Result<()> {
 }
 
 impl Tuning {
+    /// Changes the settings so that `rate` samples a second are allowed, and warns of each change.
     pub fn apply(rate: u64, warnings: &mut Vec<Warning>) -> Result<Self, Error> {
         if !nix::unistd::geteuid().is_root() {
             return Err(Error::TuneNeedsRoot);
         }
         let rate = rate.min(i32::MAX as u64) as i64;
-        // In this order: the highest rate cannot be written while the share of CPU time is 0,
-        // which stops the kernel from lowering that rate by itself.
-        let wishes: [(_, &dyn Fn(i64) -> i64); 4] = [
-            ("perf_event_max_sample_rate", &|now| now.max(rate)),
+        // A `perf_cpu_time_max_percent` of 0 stops the kernel from lowering the highest rate by
+        // itself. The rate cannot be written after that, so it comes first.
+        let changes: [(_, &dyn Fn(i64) -> i64); 4] = [
+            ("perf_event_max_sample_rate", &|current| current.max(rate)),
             ("perf_cpu_time_max_percent", &|_| 0),
-            ("perf_event_max_stack", &|now| now.max(1024)),
-            ("kptr_restrict", &|now| now.min(1)),
+            ("perf_event_max_stack", &|current| current.max(1024)),
+            ("kptr_restrict", &|current| current.min(1)),
         ];
         let mut tuning = Self::default();
-        for (name, wish) in wishes {
-            let Some(earlier) = machine::sysctl(name).filter(|&now| wish(now) != now) else {
+        for (name, wanted) in changes {
+            let Some(earlier) = machine::sysctl(name).filter(|&current| wanted(current) != current)
+            else {
                 continue;
             };
-            let value = wish(earlier);
+            let value = wanted(earlier);
             warnings.push(match set(name, value) {
                 Ok(()) => {
                     tuning.earlier.push((name, earlier));
@@ -46,14 +51,14 @@ impl Tuning {
         Ok(tuning)
     }
 
-    /// `None` if it is low already, or may not be changed.
+    /// Lowers `kptr_restrict` to 1. `None` if it is that low already, or may not be changed.
     pub fn lower_kptr_restrict() -> Option<Self> {
         const NAME: &str = "kptr_restrict";
-        let earlier = machine::sysctl(NAME).filter(|&now| now > 1)?;
+        let earlier = machine::sysctl(NAME).filter(|&current| current > 1)?;
         set(NAME, 1).ok().map(|()| Self { earlier: vec![(NAME, earlier)] })
     }
 
-    /// Restores the settings, and tells of each that could not be.
+    /// Restores the settings, and returns a warning for each that could not be restored.
     pub fn restore(&mut self) -> Vec<Warning> {
         let failed =
             self.earlier.drain(..).rev().filter(|&(name, value)| set(name, value).is_err());

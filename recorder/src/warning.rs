@@ -1,3 +1,5 @@
+//! The ways in which a recording can fall short without failing.
+
 use std::fmt;
 
 use crate::machine;

@@ -1,10 +1,50 @@
-//! BPF's instructions, as far as our programs need them. All arithmetic is 64-bit.
+//! An assembler for the BPF instructions that our programs need. All operations are on 64 bits.
 
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
-use crate::sys::bpf::Cell;
+use crate::sys::bpf::Global;
 
-/// R0 holds a result, R1 to R5 arguments, and R10 the top of the stack. R6 to R9 survive calls.
+// The parts of an opcode, from <linux/bpf.h>.
+const BPF_LD: u8 = 0x00;
+const BPF_LDX: u8 = 0x01;
+const BPF_STX: u8 = 0x03;
+const BPF_JMP: u8 = 0x05;
+const BPF_ALU64: u8 = 0x07;
+const BPF_X: u8 = 0x08;
+const BPF_DW: u8 = 0x18;
+const BPF_IMM: u8 = 0x00;
+const BPF_MEM: u8 = 0x60;
+const BPF_ADD: u8 = 0x00;
+const BPF_SUB: u8 = 0x10;
+const BPF_AND: u8 = 0x50;
+const BPF_RSH: u8 = 0x70;
+const BPF_MOV: u8 = 0xb0;
+const BPF_JA: u8 = 0x00;
+const BPF_CALL: u8 = 0x80;
+const BPF_EXIT: u8 = 0x90;
+
+// As the source register of a 64-bit load, these say that its immediate is the descriptor of a map.
+const BPF_PSEUDO_MAP_FD: u8 = 1;
+const BPF_PSEUDO_MAP_VALUE: u8 = 2;
+
+/// The kernel's helper functions: `RingbufQuery` is `bpf_ringbuf_query` in `bpf-helpers(7)`.
+#[derive(Clone, Copy)]
+pub enum Helper {
+    KtimeGetNs = 5,
+    GetSmpProcessorId = 8,
+    GetCurrentTask = 35,
+    ProbeReadUser = 112,
+    ProbeReadKernel = 113,
+    RingbufReserve = 131,
+    RingbufSubmit = 132,
+    RingbufDiscard = 133,
+    RingbufQuery = 134,
+    GetCurrentTaskBtf = 158,
+    Snprintf = 165,
+    TaskPtRegs = 175,
+}
+
+/// R0 holds a result, R1 to R5 arguments, and R10 the frame pointer. R6 to R9 survive calls.
 #[derive(Clone, Copy)]
 pub enum Register {
     R0,
@@ -24,7 +64,7 @@ pub enum Register {
 #[derive(Clone, Copy)]
 pub enum Operand {
     Register(Register),
-    Number(i32),
+    Immediate(i32),
 }
 
 impl From<Register> for Operand {
@@ -35,61 +75,64 @@ impl From<Register> for Operand {
 
 impl From<i32> for Operand {
     fn from(number: i32) -> Self {
-        Self::Number(number)
+        Self::Immediate(number)
     }
 }
 
-/// Comparisons are unsigned.
+/// The unsigned comparisons.
 #[derive(Clone, Copy)]
 pub enum Condition {
-    Equal = 0x15,
-    Above = 0x25,
-    AtLeast = 0x35,
-    NotEqual = 0x55,
-    Below = 0xa5,
+    Equal = 0x10,    // BPF_JEQ
+    Above = 0x20,    // BPF_JGT
+    AtLeast = 0x30,  // BPF_JGE
+    NotEqual = 0x50, // BPF_JNE
+    Below = 0xa0,    // BPF_JLT
 }
 
 #[derive(Default)]
 pub struct Assembler {
     code: Vec<u64>,
+    /// Each label, with the index of the instruction that it stands before.
     labels: Vec<(&'static str, usize)>,
+    /// Each jump's label, with the index of the jump.
     jumps: Vec<(&'static str, usize)>,
 }
 
 impl Assembler {
-    fn emit(&mut self, opcode: u8, target: u8, source: u8, offset: i16, number: i32) -> &mut Self {
-        let low = u32::from(opcode)
-            | u32::from(target | source << 4) << 8
-            | u32::from(offset as u16) << 16;
-        self.code.push(u64::from(low) | u64::from(number as u32) << 32);
+    /// Appends a `struct bpf_insn`.
+    fn emit(&mut self, opcode: u8, dst: u8, src: u8, offset: i16, immediate: i32) -> &mut Self {
+        let low =
+            u32::from(opcode) | u32::from(dst | src << 4) << 8 | u32::from(offset as u16) << 16;
+        self.code.push(u64::from(low) | u64::from(immediate as u32) << 32);
         self
     }
 
-    fn binary(&mut self, opcode: u8, target: Register, operand: Operand) -> &mut Self {
+    fn binary(&mut self, opcode: u8, dst: Register, operand: Operand) -> &mut Self {
         match operand {
-            Operand::Register(source) => self.emit(opcode | 8, target as u8, source as u8, 0, 0),
-            Operand::Number(number) => self.emit(opcode, target as u8, 0, 0, number),
+            Operand::Register(src) => self.emit(opcode | BPF_X, dst as u8, src as u8, 0, 0),
+            Operand::Immediate(number) => self.emit(opcode, dst as u8, 0, 0, number),
         }
     }
 
-    pub fn set(&mut self, target: Register, value: impl Into<Operand>) -> &mut Self {
-        self.binary(0xb7, target, value.into())
+    pub fn mov(&mut self, dst: Register, value: impl Into<Operand>) -> &mut Self {
+        self.binary(BPF_ALU64 | BPF_MOV, dst, value.into())
     }
 
-    pub fn add(&mut self, target: Register, value: impl Into<Operand>) -> &mut Self {
-        self.binary(0x07, target, value.into())
+    pub fn add(&mut self, dst: Register, value: impl Into<Operand>) -> &mut Self {
+        self.binary(BPF_ALU64 | BPF_ADD, dst, value.into())
     }
 
-    pub fn subtract(&mut self, target: Register, value: impl Into<Operand>) -> &mut Self {
-        self.binary(0x17, target, value.into())
+    pub fn sub(&mut self, dst: Register, value: impl Into<Operand>) -> &mut Self {
+        self.binary(BPF_ALU64 | BPF_SUB, dst, value.into())
     }
 
-    pub fn and(&mut self, target: Register, value: impl Into<Operand>) -> &mut Self {
-        self.binary(0x57, target, value.into())
+    pub fn and(&mut self, dst: Register, value: impl Into<Operand>) -> &mut Self {
+        self.binary(BPF_ALU64 | BPF_AND, dst, value.into())
     }
 
-    pub fn shift_right(&mut self, target: Register, bits: i32) -> &mut Self {
-        self.binary(0x77, target, bits.into())
+    /// `dst >>= bits`
+    pub fn rsh(&mut self, dst: Register, bits: i32) -> &mut Self {
+        self.binary(BPF_ALU64 | BPF_RSH, dst, bits.into())
     }
 
     pub fn label(&mut self, name: &'static str) -> &mut Self {
@@ -99,7 +142,7 @@ impl Assembler {
 
     pub fn jump(&mut self, label: &'static str) -> &mut Self {
         self.jumps.push((label, self.code.len()));
-        self.emit(0x05, 0, 0, 0, 0)
+        self.emit(BPF_JMP | BPF_JA, 0, 0, 0, 0)
     }
 
     pub fn jump_if(
@@ -110,36 +153,44 @@ impl Assembler {
         label: &'static str,
     ) -> &mut Self {
         self.jumps.push((label, self.code.len()));
-        self.binary(condition as u8, left, right.into())
+        self.binary(BPF_JMP | condition as u8, left, right.into())
     }
 
-    pub fn map(&mut self, target: Register, map: BorrowedFd<'_>) -> &mut Self {
-        const MAP: u8 = 1;
-        self.emit(0x18, target as u8, MAP, 0, map.as_raw_fd()).emit(0, 0, 0, 0, 0)
+    /// `dst = *(u64 *)(base + offset)`
+    pub fn load(&mut self, dst: Register, base: Register, offset: i16) -> &mut Self {
+        self.emit(BPF_LDX | BPF_MEM | BPF_DW, dst as u8, base as u8, offset, 0)
     }
 
-    pub fn load(&mut self, target: Register, base: Register, offset: i16) -> &mut Self {
-        self.emit(0x79, target as u8, base as u8, offset, 0)
+    /// `*(u64 *)(base + offset) = src`
+    pub fn store(&mut self, base: Register, offset: i16, src: Register) -> &mut Self {
+        self.emit(BPF_STX | BPF_MEM | BPF_DW, base as u8, src as u8, offset, 0)
     }
 
-    pub fn store(&mut self, base: Register, offset: i16, source: Register) -> &mut Self {
-        self.emit(0x7b, base as u8, source as u8, offset, 0)
+    /// `dst = &map`
+    pub fn map(&mut self, dst: Register, map: BorrowedFd<'_>) -> &mut Self {
+        self.load_pseudo(dst, BPF_PSEUDO_MAP_FD, map)
     }
 
-    pub fn address_of(&mut self, target: Register, cell: &Cell) -> &mut Self {
-        const MAP_VALUE: u8 = 2;
-        self.emit(0x18, target as u8, MAP_VALUE, 0, cell.fd.as_raw_fd()).emit(0, 0, 0, 0, 0)
+    /// `dst = &global`
+    pub fn address_of(&mut self, dst: Register, global: &Global) -> &mut Self {
+        self.load_pseudo(dst, BPF_PSEUDO_MAP_VALUE, global.as_fd())
     }
 
-    pub fn call(&mut self, helper: i32) -> &mut Self {
-        self.emit(0x85, 0, 0, 0, helper)
+    /// A 64-bit immediate takes two instructions.
+    fn load_pseudo(&mut self, dst: Register, kind: u8, map: BorrowedFd<'_>) -> &mut Self {
+        self.emit(BPF_LD | BPF_IMM | BPF_DW, dst as u8, kind, 0, map.as_raw_fd())
+            .emit(0, 0, 0, 0, 0)
     }
 
-    /// Ends the program, with `result`.
+    pub fn call(&mut self, helper: Helper) -> &mut Self {
+        self.emit(BPF_JMP | BPF_CALL, 0, 0, 0, helper as i32)
+    }
+
+    /// Ends the program with `return result;`, and resolves its jumps.
     pub fn finish(&mut self, result: i32) -> Vec<u64> {
-        self.set(Register::R0, result).emit(0x95, 0, 0, 0, 0);
+        self.mov(Register::R0, result).emit(BPF_JMP | BPF_EXIT, 0, 0, 0, 0);
         for &(name, from) in &self.jumps {
-            // The kernel refuses the jump to itself that a missing label makes.
+            // A missing label makes a jump to itself, which the verifier refuses.
             let to = self.labels.iter().find(|label| label.0 == name).map_or(from, |label| label.1);
             self.code[from] |= u64::from(to.wrapping_sub(from + 1) as u16) << 16;
         }

@@ -1,4 +1,4 @@
-//! Where the kernel keeps the fields of its structures, from its own description of its types.
+//! Finding the offsets of fields in the kernel's structures, from its BTF (BPF Type Format).
 
 use std::fs::{self, File};
 
@@ -9,14 +9,15 @@ use crate::sys;
 const PATH: &str = "/sys/kernel/btf/vmlinux";
 
 const MAGIC_AND_VERSION: u32 = 0x0001_eb9f;
-const STRUCT: u32 = 4;
-const UNION: u32 = 5;
-const LARGE: u32 = 512;
+const BTF_KIND_STRUCT: u32 = 4;
+const BTF_KIND_UNION: u32 = 5;
+/// The structures that we look for have at least this many bytes.
+const LARGE_STRUCT_SIZE: u32 = 512;
 
 pub struct Btf {
     types: Bytes,
     strings: Bytes,
-    /// Where each type starts. The first has the id 1.
+    /// The offset of each type in `types`. The first has the id 1.
     starts: Vec<u32>,
 }
 
@@ -24,32 +25,36 @@ fn words<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u32; N]> {
     Some(bytes.get(offset..)?.as_chunks().0.first_chunk()?.map(u32::from_ne_bytes))
 }
 
+/// A `struct btf_type`.
 struct Type {
+    /// An offset into the strings.
     name: u32,
     kind: u32,
     size: u32,
-    /// Where its members, or whatever its kind has, start, and how many there are.
-    items: usize,
-    count: usize,
+    /// The offset of the data that follows it, such as its members.
+    data: usize,
+    /// How many members, values or parameters it has.
+    vlen: usize,
 }
 
 impl Type {
+    /// The offset of the next type. `None` for a kind that is newer than we know.
     fn end(&self) -> Option<usize> {
         let size = match self.kind {
-            1 | 14 | 17 => 4,                            // integer, variable, tag
-            3 => 12,                                     // array
-            6 | 13 => 8 * self.count,                    // enumeration, prototype
-            STRUCT | UNION | 15 | 19 => 12 * self.count, // and section, wide enumeration
+            1 | 14 | 17 => 4,                                             // INT, VAR, DECL_TAG
+            3 => 12,                                                      // ARRAY
+            6 | 13 => 8 * self.vlen,                                      // ENUM, FUNC_PROTO
+            BTF_KIND_STRUCT | BTF_KIND_UNION | 15 | 19 => 12 * self.vlen, // and DATASEC, ENUM64
             0..20 => 0,
             _ => return None,
         };
-        Some(self.items + size)
+        Some(self.data + size)
     }
 }
 
 impl Btf {
     pub fn of_kernel() -> Option<Self> {
-        // It can be mapped since Linux 6.16. Reading it takes a thousand calls.
+        // It can be mapped since Linux 6.16. Reading it takes a thousand system calls.
         let data = sys::map_file(&File::open(PATH).ok()?)
             .or_else(|| fs::read(PATH).ok().map(Bytes::from))?;
         let [MAGIC_AND_VERSION, header, types, types_size, strings, strings_size] =
@@ -57,12 +62,10 @@ impl Btf {
         else {
             return None;
         };
-        let section =
-            |offset: u32, size: u32| {
-                Some(data.slice_ref(
-                    data.get(header as usize + offset as usize..)?.get(..size as usize)?,
-                ))
-            };
+        let section = |offset: u32, size: u32| {
+            let bytes = data.get(header as usize + offset as usize..)?.get(..size as usize)?;
+            Some(data.slice_ref(bytes))
+        };
         let mut btf = Self {
             types: section(types, types_size)?,
             strings: section(strings, strings_size)?,
@@ -73,16 +76,15 @@ impl Btf {
         Some(btf)
     }
 
-    /// The id of one of the kernel's large structures. Comparing the names of all would take milliseconds.
-    pub fn large_structure(&self, name: &str) -> Option<u32> {
+    /// The id of a large structure. Comparing the names of the small ones too would take milliseconds.
+    pub fn large_struct(&self, name: &str) -> Option<u32> {
         let mut types = (1..).map_while(|id| Some((id, self.get(id)?)));
-        Some(
-            types
-                .find(|(_, it)| {
-                    it.kind == STRUCT && it.size >= LARGE && self.is_named(it.name, name)
-                })?
-                .0,
-        )
+        let (id, _) = types.find(|(_, it)| {
+            it.kind == BTF_KIND_STRUCT
+                && it.size >= LARGE_STRUCT_SIZE
+                && self.is_named(it.name, name)
+        })?;
+        Some(id)
     }
 
     /// The offset of a field in a structure. Each name in `path` is a member of the one before.
@@ -99,8 +101,8 @@ impl Btf {
             name,
             size,
             kind: info >> 24 & 0x1f,
-            items: start + 12,
-            count: info as usize & 0xffff,
+            data: start + 12,
+            vlen: info as usize & 0xffff,
         })
     }
 
@@ -113,11 +115,12 @@ impl Btf {
         text.and_then(|text| text.strip_suffix(&[0])) == Some(name.as_bytes())
     }
 
-    /// A member's type, and its offset in bits. It may be inside one that has no name.
+    /// The type id and the bit offset of a member, which may be inside an anonymous struct or union.
     fn member(&self, id: u32, wanted: &str) -> Option<(u32, u32)> {
-        let outer = self.get(id).filter(|it| matches!(it.kind, STRUCT | UNION))?;
-        (0..outer.count).find_map(|index| {
-            let [name, id, place] = words(&self.types, outer.items + 12 * index)?;
+        let outer =
+            self.get(id).filter(|it| matches!(it.kind, BTF_KIND_STRUCT | BTF_KIND_UNION))?;
+        (0..outer.vlen).find_map(|index| {
+            let [name, id, place] = words(&self.types, outer.data + 12 * index)?;
             let bits = place & 0xff_ffff; // the rest is a bit field's width
             match name {
                 0 => self.member(id, wanted).map(|(id, inner)| (id, bits + inner)),

@@ -1,259 +1,329 @@
-//! The program that runs at each sample, and copies the pages of the stack that the kernel will not.
+//! The BPF program that runs at each sample, and copies the pages of the user stack that lie beyond
+//! the kernel's own copy.
+//!
+//! It has five parts, which follow each other in the order of this file. Each is given as pseudocode,
+//! in which comparisons are unsigned, and `read(address, &word)` is `bpf_probe_read_user` of 8 bytes.
+//! The parts share the variables `next` and `end`, which bound what is still to be copied.
 
 use std::os::fd::AsFd;
 
 use ringtap_proto::Arch;
 
-use super::assembler::Assembler;
 use super::assembler::Condition::*;
 use super::assembler::Register::{self, *};
+use super::assembler::{Assembler, Helper};
 use super::btf::Btf;
-use super::hollows::{Hollows, SLOT_SIZE, SLOTS};
 use crate::machine::ARCH;
 use crate::sys::BpfRing;
+use crate::sys::bpf::Global;
 
-/// Each record is four words, and then so many bytes of stack. The words are the time, the CPU,
-/// the sum of [`signature_registers`], and the address.
+/// How many bytes of stack a record holds, whatever the machine's page size.
 pub const PAGE: i32 = 4096;
+/// Before them come four words: the time, the CPU, the sum of the [`signature_registers`], and the
+/// page's address.
 pub const RECORD_HEADER: i32 = 32;
-/// A deeper stack is left alone: more likely, the thread is on one that we do not know.
-const DEEPEST: i32 = 1 << 20;
-/// A record cannot be larger than 64 KB, so the kernel may copy less than was asked for.
-const SURELY_COPIED: u32 = 60 << 10;
-/// How many frame pointers are followed in search of another stack, and how much of it is copied.
+
+/// The table of skipped ranges has this many slots. A stack uses the one that the low bits of the
+/// number of its last page select.
+pub const SLOTS: i32 = 128;
+/// `struct slot { u64 start, end; struct { u64 address, value; } guards[2]; u64 padding[2]; }`
+pub type Slot = [u64; 8];
+const SLOT_START: i16 = 0;
+const SLOT_END: i16 = 8;
+const SLOT_GUARDS: [i16; 2] = [16, 32];
+
+/// If a stack seems deeper than this, the thread is more likely on a stack that we do not know.
+const MAX_DEPTH: i32 = 1 << 20;
+/// A perf record cannot be larger than 64 KB, so the kernel's copy is certain only up to this size.
+const MAX_CERTAIN_COPY: u32 = 60 << 10;
+/// How many frame pointers are followed in search of another stack, and how much of that is copied.
 const MAX_LINKS: i32 = 32;
-const OTHER_STACK: i32 = 8 * PAGE;
-const LARGEST_FRAME: i32 = 64 << 10;
+const OTHER_STACK_SIZE: i32 = 8 * PAGE;
+/// A frame pointer that leads further than this leads to another stack.
+const MAX_FRAME: i32 = 64 << 10;
 
-mod helper {
-    pub const TIME: i32 = 5;
-    pub const CPU: i32 = 8;
-    pub const READ_USER: i32 = 112;
-    pub const RESERVE: i32 = 131;
-    pub const SUBMIT: i32 = 132;
-    pub const DISCARD: i32 = 133;
-    pub const UNREAD_BYTES: i32 = 134;
-    pub const CURRENT_TASK: i32 = 158;
-    pub const USER_REGISTERS: i32 = 175;
-}
+const BPF_RB_NO_WAKEUP: i32 = 1;
+const BPF_RB_FORCE_WAKEUP: i32 = 2;
+const BPF_RB_AVAIL_DATA: i32 = 0;
 
-const NO_WAKEUP: i32 = 1;
-const WAKEUP: i32 = 2;
-
-/// The next page, and the end of what is to be copied.
+// The variables that live in callee-saved registers. `record` takes the place of `regs`.
 const NEXT: Register = R6;
 const END: Register = R7;
 const COUNT: Register = R8;
-/// The user's `pt_regs`, and later the record that is being filled.
-const REGISTERS: Register = R9;
+const REGS: Register = R9;
 const RECORD: Register = R9;
-/// On the program's own stack: the first three words of each record, one more, and the pages to skip.
-const STAMP: [i16; 3] = [-8, -16, -24];
-const WORD: i16 = -32;
-const HOLLOW: [i16; 2] = [-40, -48];
 
-/// The registers that tell samples apart, by perf's number and by their offset in `pt_regs`.
-/// On x86-64, a sample in the kernel may lack the other ones.
+// The variables that live on the program's stack, as offsets from R10.
+const TIME: i16 = -8;
+const CPU: i16 = -16;
+const SIGNATURE: i16 = -24;
+const WORD: i16 = -32;
+const SKIP_START: i16 = -40;
+const SKIP_END: i16 = -48;
+
+/// The registers whose sum pairs a copy with its sample: each one's number in perf, and its offset in
+/// `struct pt_regs`. On x86-64, a sample taken in the kernel may lack the other user registers.
 pub fn signature_registers() -> impl Iterator<Item = (u32, i16)> {
     const X86_64: [(u32, i16); 12] = [
-        (0, 80),
-        (2, 88),
-        (3, 96),
-        (4, 104),
-        (5, 112),
-        (6, 32),
-        (7, 152),
-        (8, 128),
-        (16, 72),
-        (17, 64),
-        (18, 56),
-        (19, 48),
+        (0, 80),  // ax
+        (2, 88),  // cx
+        (3, 96),  // dx
+        (4, 104), // si
+        (5, 112), // di
+        (6, 32),  // bp
+        (7, 152), // sp
+        (8, 128), // ip
+        (16, 72), // r8
+        (17, 64), // r9
+        (18, 56), // r10
+        (19, 48), // r11
     ];
+    // x0 to x30, sp and pc
     let arm64 = (0..=32).map(|number| (number, 8 * number as i16)).filter(|_| ARCH == Arch::Arm64);
     X86_64.into_iter().filter(|_| ARCH == Arch::X86_64).chain(arm64)
 }
 
-/// Offsets in the kernel's structures.
-struct Fields {
+/// The offsets of fields in the running kernel's structures.
+struct Offsets {
+    /// In `struct pt_regs`.
     sp: i16,
     fp: i16,
-    memory: i16,
+    /// In `struct task_struct`.
+    mm: i16,
     thread_pointer: i16,
-    main_stack: i16,
+    /// In `struct mm_struct`.
+    start_stack: i16,
 }
 
-impl Fields {
+impl Offsets {
     fn of_kernel() -> Option<Self> {
         let (sp, fp, thread_pointer) = match ARCH {
             Arch::X86_64 => (152, 32, &["thread", "fsbase"][..]),
             Arch::Arm64 => (248, 232, &["thread", "uw", "tp_value"][..]),
         };
         let btf = Btf::of_kernel()?;
-        let (task, memory) =
-            (btf.large_structure("task_struct")?, btf.large_structure("mm_struct")?);
+        let task_struct = btf.large_struct("task_struct")?;
+        let mm_struct = btf.large_struct("mm_struct")?;
         Some(Self {
             sp,
             fp,
-            memory: btf.offset(task, &["mm"])?,
-            thread_pointer: btf.offset(task, thread_pointer)?,
-            main_stack: btf.offset(memory, &["start_stack"])?,
+            mm: btf.offset(task_struct, &["mm"])?,
+            thread_pointer: btf.offset(task_struct, thread_pointer)?,
+            start_stack: btf.offset(mm_struct, &["start_stack"])?,
         })
     }
 }
 
-/// `None` if the kernel does not describe its types.
-pub fn assemble(ring: &BpfRing, hollows: &Hollows, stack_copy: u32) -> Option<Vec<u64>> {
-    let (fields, mut program) = (Fields::of_kernel()?, Assembler::default());
-    find_stack(&mut program, &fields);
-    skip_copied_pages(&mut program, stack_copy);
-    find_other_stack(&mut program, &fields);
-    find_hollow(&mut program, hollows, &fields);
-    copy_pages(&mut program, ring);
-    Some(program.label("done").finish(1)) // so that the sample is written as usual
+/// Assembles the program, which writes to `ring`. The kernel itself copies `stack_copy` bytes.
+/// Returns `None` if the kernel has no BTF.
+pub fn assemble(ring: &BpfRing, slots: &Global, stack_copy: u32) -> Option<Vec<u64>> {
+    let offsets = Offsets::of_kernel()?;
+    let mut asm = Assembler::default();
+    find_end_of_stack(&mut asm, &offsets);
+    pass_copied_pages(&mut asm, stack_copy);
+    find_other_stack(&mut asm, &offsets);
+    find_skipped_range(&mut asm, slots, &offsets);
+    copy_pages(&mut asm, ring);
+    // Returning 1 makes the kernel write the sample as usual.
+    Some(asm.label("done").finish(1))
 }
 
-/// Reads the word at the address in R3 into [`WORD`], or else leaves for `otherwise`.
-fn read_word(program: &mut Assembler, otherwise: &'static str) {
-    program.set(R1, R10).add(R1, WORD as i32).set(R2, 8).call(helper::READ_USER);
-    program.jump_if(R0, NotEqual, 0, otherwise);
+/// `if (read(R3, &word)) goto on_error;`
+fn read_word(asm: &mut Assembler, on_error: &'static str) {
+    asm.mov(R1, R10).add(R1, WORD as i32).mov(R2, 8).call(Helper::ProbeReadUser);
+    asm.jump_if(R0, NotEqual, 0, on_error);
 }
 
-/// C libraries put a thread's own data right above its stack. The first thread's is elsewhere.
-fn find_stack(program: &mut Assembler, fields: &Fields) {
+/// C libraries put a thread's control block, to which the thread pointer points, right above its
+/// stack. The main thread's is elsewhere, but the kernel knows where that stack starts.
+///
+/// ```c
+///     task = bpf_get_current_task_btf();
+///     regs = bpf_task_pt_regs(task);  // in a system call, the sample's own are the kernel's
+///     next = regs->sp;
+///     end = task->thread.fsbase;      // tp_value on arm64
+///     if (end - next <= MAX_DEPTH) {
+///         // On x86-64 the block starts with its own address. Go's does not, and lies amid stacks.
+///         if (ARM64 || (!read(end, &word) && word == end)) goto pass_copied;
+///     }
+///     if (!task->mm) goto done;
+///     end = task->mm->start_stack;
+///     if (end - next > MAX_DEPTH) goto other_stack;
+/// ```
+fn find_end_of_stack(asm: &mut Assembler, offsets: &Offsets) {
     const TASK: Register = COUNT;
-    program.call(helper::CURRENT_TASK).set(TASK, R0);
-    // The sample's own registers are the kernel's during a system call.
-    program
-        .set(R1, TASK)
-        .call(helper::USER_REGISTERS)
-        .set(REGISTERS, R0)
-        .load(NEXT, REGISTERS, fields.sp);
-    program.load(END, TASK, fields.thread_pointer);
-    program.set(R1, END).subtract(R1, NEXT).jump_if(R1, Above, DEEPEST, "first thread");
+    asm.call(Helper::GetCurrentTaskBtf).mov(TASK, R0);
+    asm.mov(R1, TASK).call(Helper::TaskPtRegs).mov(REGS, R0);
+    asm.load(NEXT, REGS, offsets.sp);
+    asm.load(END, TASK, offsets.thread_pointer);
+    asm.mov(R1, END).sub(R1, NEXT).jump_if(R1, Above, MAX_DEPTH, "main_thread");
     if ARCH == Arch::X86_64 {
-        // That data starts with its own address. Go's does not, and lies amid its stacks.
-        read_word(program.set(R3, END), "first thread");
-        program.load(R1, R10, WORD).jump_if(R1, Equal, END, "skip");
+        read_word(asm.mov(R3, END), "main_thread");
+        asm.load(R1, R10, WORD).jump_if(R1, Equal, END, "pass_copied");
     } else {
-        program.jump("skip");
+        asm.jump("pass_copied");
     }
-    program.label("first thread").load(R1, TASK, fields.memory).jump_if(R1, Equal, 0, "done");
-    program.load(END, R1, fields.main_stack);
-    program.set(R1, END).subtract(R1, NEXT).jump_if(R1, Above, DEEPEST, "other stack");
+    asm.label("main_thread");
+    asm.load(R1, TASK, offsets.mm).jump_if(R1, Equal, 0, "done");
+    asm.load(END, R1, offsets.start_stack);
+    asm.mov(R1, END).sub(R1, NEXT).jump_if(R1, Above, MAX_DEPTH, "other_stack");
 }
 
-/// The kernel's copy also ends at the first page that was never touched.
-fn skip_copied_pages(program: &mut Assembler, stack_copy: u32) {
-    program.label("skip").and(NEXT, -PAGE).set(COUNT, stack_copy.min(SURELY_COPIED) as i32 / PAGE);
-    program
-        .label("probe")
-        .jump_if(NEXT, AtLeast, END, "other stack")
-        .jump_if(COUNT, Equal, 0, "copy");
-    read_word(program.set(R3, NEXT), "copy");
-    program.add(NEXT, PAGE).add(COUNT, -1).jump("probe");
+/// Passes over the pages that the kernel will copy. Its copy also ends at the first page that was
+/// never touched.
+///
+/// ```c
+/// pass_copied:
+///     next &= -PAGE;
+///     for (count = stack_copy / PAGE; next < end; next += PAGE, count--)
+///         if (count == 0 || read(next, &word)) goto copy;
+/// ```
+fn pass_copied_pages(asm: &mut Assembler, stack_copy: u32) {
+    asm.label("pass_copied");
+    asm.and(NEXT, -PAGE);
+    asm.mov(COUNT, stack_copy.min(MAX_CERTAIN_COPY) as i32 / PAGE);
+    asm.label("probe");
+    asm.jump_if(NEXT, AtLeast, END, "other_stack");
+    asm.jump_if(COUNT, Equal, 0, "copy");
+    read_word(asm.mov(R3, NEXT), "copy");
+    asm.add(NEXT, PAGE).add(COUNT, -1).jump("probe");
 }
 
-/// Go runs part of its runtime on a second stack, from which frame pointers lead back to the first.
-fn find_other_stack(program: &mut Assembler, fields: &Fields) {
-    let jump_unless_near =
-        |program: &mut Assembler, upper: Register, lower: Register, label: &'static str| {
-            program.set(R2, upper).subtract(R2, lower).jump_if(R2, Above, LARGEST_FRAME, label);
-        };
-    program.label("other stack").load(END, REGISTERS, fields.sp).load(NEXT, REGISTERS, fields.fp);
-    jump_unless_near(program, NEXT, END, "done");
-    program.set(COUNT, MAX_LINKS).label("link").jump_if(COUNT, Equal, 0, "done").add(COUNT, -1);
-    read_word(program.set(R3, NEXT), "done");
-    program.set(END, NEXT).load(NEXT, R10, WORD);
-    jump_unless_near(program, NEXT, END, "leap");
-    program.jump("link");
-    // It is taken for a stack if the chain goes on there.
-    program.label("leap").jump_if(NEXT, Below, PAGE, "done");
-    read_word(program.set(R3, NEXT), "done");
-    jump_unless_near(program.load(R1, R10, WORD), R1, NEXT, "done");
-    program.and(NEXT, -PAGE).set(END, NEXT).add(END, OTHER_STACK);
+/// Go runs part of its runtime on a second stack, from which frame pointers lead back to the
+/// goroutine's. If they lead to another stack, that one is copied.
+///
+/// ```c
+/// other_stack:
+///     end = regs->sp;
+///     next = regs->fp;
+///     if (next - end > MAX_FRAME) goto done;
+///     count = MAX_LINKS;
+///     do {
+///         if (count-- == 0 || read(next, &word)) goto done;
+///         end = next;
+///         next = word;
+///     } while (next - end <= MAX_FRAME);
+///     // It counts as a stack only if the chain of frame pointers goes on there.
+///     if (next < PAGE || read(next, &word) || word - next > MAX_FRAME) goto done;
+///     next &= -PAGE;
+///     end = next + OTHER_STACK_SIZE;
+/// ```
+fn find_other_stack(asm: &mut Assembler, offsets: &Offsets) {
+    let jump_if_far = |asm: &mut Assembler, upper: Register, lower: Register, label| {
+        asm.mov(R2, upper).sub(R2, lower).jump_if(R2, Above, MAX_FRAME, label);
+    };
+    asm.label("other_stack");
+    asm.load(END, REGS, offsets.sp).load(NEXT, REGS, offsets.fp);
+    jump_if_far(asm, NEXT, END, "done");
+    asm.mov(COUNT, MAX_LINKS);
+    asm.label("link");
+    asm.jump_if(COUNT, Equal, 0, "done").add(COUNT, -1);
+    read_word(asm.mov(R3, NEXT), "done");
+    asm.mov(END, NEXT).load(NEXT, R10, WORD);
+    jump_if_far(asm, NEXT, END, "far_link");
+    asm.jump("link");
+    asm.label("far_link");
+    asm.jump_if(NEXT, Below, PAGE, "done");
+    read_word(asm.mov(R3, NEXT), "done");
+    jump_if_far(asm.load(R1, R10, WORD), R1, NEXT, "done");
+    asm.and(NEXT, -PAGE).mov(END, NEXT).add(END, OTHER_STACK_SIZE);
 }
 
-/// A hint counts only while its two words are in place, in a frame that is still on the stack.
-fn find_hollow(program: &mut Assembler, hollows: &Hollows, fields: &Fields) {
+/// Looks up the range of this stack that need not be copied. It counts only while its frame is still
+/// on the stack, with both guard words unchanged.
+///
+/// ```c
+/// copy:
+///     slot = &slots[(end - 1) / PAGE % SLOTS];
+///     skip_start = slot->start;
+///     skip_end = slot->end;
+///     if (skip_end >= end  // the slot is another stack's
+///         || slot->guards[0].address < regs->sp
+///         || read(slot->guards[0].address, &word) || word != slot->guards[0].value
+///         || read(slot->guards[1].address, &word) || word != slot->guards[1].value)
+///         skip_end = skip_start;
+/// ```
+fn find_skipped_range(asm: &mut Assembler, slots: &Global, offsets: &Offsets) {
     const SLOT: Register = COUNT;
-    program
-        .label("copy")
-        .set(R1, END)
-        .add(R1, -1)
-        .and(R1, (SLOTS - 1) * PAGE)
-        .shift_right(R1, (PAGE / SLOT_SIZE).ilog2() as i32);
-    program.address_of(SLOT, &hollows.cell).add(SLOT, R1);
-    program.load(R1, SLOT, 0).store(R10, HOLLOW[0], R1).load(R1, SLOT, 8).store(R10, HOLLOW[1], R1);
-    program.jump_if(R1, AtLeast, END, "no hollow"); // it is another stack's
-    program.load(R3, SLOT, 16).load(R1, REGISTERS, fields.sp).jump_if(R3, Below, R1, "no hollow");
-    for guard in [16, 32] {
-        read_word(program.load(R3, SLOT, guard), "no hollow");
-        program.load(R1, R10, WORD).load(R2, SLOT, guard + 8).jump_if(
-            R1,
-            NotEqual,
-            R2,
-            "no hollow",
-        );
+    const PAGE_TO_SLOT_SHIFT: u32 = (PAGE as usize / size_of::<Slot>()).ilog2();
+    asm.label("copy");
+    asm.mov(R1, END).add(R1, -1).and(R1, (SLOTS - 1) * PAGE).rsh(R1, PAGE_TO_SLOT_SHIFT as i32);
+    asm.address_of(SLOT, slots).add(SLOT, R1);
+    asm.load(R1, SLOT, SLOT_START).store(R10, SKIP_START, R1);
+    asm.load(R1, SLOT, SLOT_END).store(R10, SKIP_END, R1);
+    asm.jump_if(R1, AtLeast, END, "skip_nothing");
+    asm.load(R3, SLOT, SLOT_GUARDS[0]).load(R1, REGS, offsets.sp);
+    asm.jump_if(R3, Below, R1, "skip_nothing");
+    for guard in SLOT_GUARDS {
+        read_word(asm.load(R3, SLOT, guard), "skip_nothing");
+        asm.load(R1, R10, WORD).load(R2, SLOT, guard + 8);
+        asm.jump_if(R1, NotEqual, R2, "skip_nothing");
     }
-    program.jump("stamp");
-    // An unknown number, unlike a constant, lets the verifier treat both ways as one.
-    program.label("no hollow").load(R1, R10, HOLLOW[0]).store(R10, HOLLOW[1], R1);
+    asm.jump("header");
+    // With a constant here, the verifier would check the loop that follows once for each branch.
+    asm.label("skip_nothing");
+    asm.load(R1, R10, SKIP_START).store(R10, SKIP_END, R1);
 }
 
-/// The reader is woken only when the ring is a quarter full. Otherwise the samples will do that.
-fn copy_pages(program: &mut Assembler, ring: &BpfRing) {
-    program
-        .label("stamp")
-        .call(helper::TIME)
-        .store(R10, STAMP[0], R0)
-        .call(helper::CPU)
-        .store(R10, STAMP[1], R0);
-    program.set(R0, 0);
+/// Writes a record for each page. The samples normally wake the reader, so the program does that only
+/// when its ring is a quarter full.
+///
+/// ```c
+///     time = bpf_ktime_get_ns();
+///     cpu = bpf_get_smp_processor_id();
+///     signature = regs->ax + regs->cx + ...;
+///     count = MAX_DEPTH / PAGE + 1;
+///     do {
+///         if (next >= skip_start && next < skip_end) next = skip_end;
+///         record = bpf_ringbuf_reserve(&ring, RECORD_HEADER + PAGE, 0);
+///         if (!record) break;
+///         record->header = { time, cpu, signature, next };
+///         if (bpf_probe_read_user(record->page, PAGE, next))
+///             bpf_ringbuf_discard(record, BPF_RB_NO_WAKEUP);
+///         else
+///             bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
+///         next += PAGE;
+///     } while (--count != 0 && next < end);
+///
+///     if (bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) >= RING_SIZE / 4
+///         && (record = bpf_ringbuf_reserve(&ring, 8, 0)))
+///         bpf_ringbuf_discard(record, BPF_RB_FORCE_WAKEUP);
+/// ```
+fn copy_pages(asm: &mut Assembler, ring: &BpfRing) {
+    asm.label("header");
+    asm.call(Helper::KtimeGetNs).store(R10, TIME, R0);
+    asm.call(Helper::GetSmpProcessorId).store(R10, CPU, R0);
+    asm.mov(R0, 0);
     for (_, offset) in signature_registers() {
-        program.load(R1, REGISTERS, offset).add(R0, R1);
+        asm.load(R1, REGS, offset).add(R0, R1);
     }
-    program.store(R10, STAMP[2], R0).set(COUNT, DEEPEST / PAGE + 1);
+    asm.store(R10, SIGNATURE, R0);
+    asm.mov(COUNT, MAX_DEPTH / PAGE + 1);
 
-    program.label("page").load(R1, R10, HOLLOW[0]).load(R2, R10, HOLLOW[1]);
-    program.jump_if(NEXT, Below, R1, "reserve").jump_if(NEXT, AtLeast, R2, "reserve").set(NEXT, R2);
-    program
-        .label("reserve")
-        .map(R1, ring.as_fd())
-        .set(R2, RECORD_HEADER + PAGE)
-        .set(R3, 0)
-        .call(helper::RESERVE);
-    program.jump_if(R0, Equal, 0, "wake").set(RECORD, R0);
-    for (slot, offset) in STAMP.into_iter().zip([0, 8, 16]) {
-        program.load(R1, R10, slot).store(RECORD, offset, R1);
+    asm.label("page");
+    asm.load(R1, R10, SKIP_START).load(R2, R10, SKIP_END);
+    asm.jump_if(NEXT, Below, R1, "reserve").jump_if(NEXT, AtLeast, R2, "reserve").mov(NEXT, R2);
+    asm.label("reserve");
+    asm.map(R1, ring.as_fd()).mov(R2, RECORD_HEADER + PAGE).mov(R3, 0).call(Helper::RingbufReserve);
+    asm.jump_if(R0, Equal, 0, "wake").mov(RECORD, R0);
+    for (variable, field) in [(TIME, 0), (CPU, 8), (SIGNATURE, 16)] {
+        asm.load(R1, R10, variable).store(RECORD, field, R1);
     }
-    program.store(RECORD, 24, NEXT);
-    program
-        .set(R1, RECORD)
-        .add(R1, RECORD_HEADER)
-        .set(R2, PAGE)
-        .set(R3, NEXT)
-        .call(helper::READ_USER);
-    program
-        .set(R1, RECORD)
-        .set(R2, NO_WAKEUP)
-        .jump_if(R0, Equal, 0, "submit")
-        .call(helper::DISCARD)
-        .jump("next");
-    program.label("submit").call(helper::SUBMIT);
-    program
-        .label("next")
-        .add(NEXT, PAGE)
-        .add(COUNT, -1)
-        .jump_if(COUNT, Equal, 0, "wake")
-        .jump_if(NEXT, Below, END, "page");
+    asm.store(RECORD, 24, NEXT);
+    asm.mov(R1, RECORD).add(R1, RECORD_HEADER).mov(R2, PAGE).mov(R3, NEXT);
+    asm.call(Helper::ProbeReadUser);
+    asm.mov(R1, RECORD).mov(R2, BPF_RB_NO_WAKEUP).jump_if(R0, Equal, 0, "submit");
+    asm.call(Helper::RingbufDiscard).jump("next_page");
+    asm.label("submit");
+    asm.call(Helper::RingbufSubmit);
+    asm.label("next_page");
+    asm.add(NEXT, PAGE).add(COUNT, -1);
+    asm.jump_if(COUNT, Equal, 0, "wake").jump_if(NEXT, Below, END, "page");
 
-    program.label("wake").map(R1, ring.as_fd()).set(R2, 0).call(helper::UNREAD_BYTES);
-    program.jump_if(R0, Below, ring.size as i32 / 4, "done");
-    program
-        .map(R1, ring.as_fd())
-        .set(R2, 8)
-        .set(R3, 0)
-        .call(helper::RESERVE)
-        .jump_if(R0, Equal, 0, "done");
-    program.set(R1, R0).set(R2, WAKEUP).call(helper::DISCARD);
+    asm.label("wake");
+    asm.map(R1, ring.as_fd()).mov(R2, BPF_RB_AVAIL_DATA).call(Helper::RingbufQuery);
+    asm.jump_if(R0, Below, ring.size() as i32 / 4, "done");
+    asm.map(R1, ring.as_fd()).mov(R2, 8).mov(R3, 0).call(Helper::RingbufReserve);
+    asm.jump_if(R0, Equal, 0, "done");
+    asm.mov(R1, R0).mov(R2, BPF_RB_FORCE_WAKEUP).call(Helper::RingbufDiscard);
 }

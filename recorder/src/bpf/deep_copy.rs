@@ -1,4 +1,8 @@
-//! The part of each stack that lies beyond the kernel's copy, as it was at the moment of the sample.
+//! The deep copy, which the manual calls the exact copy: the part of each stack that lies beyond the
+//! kernel's copy, as it was at the moment of the sample.
+//!
+//! The [program](super::copy_program) writes those pages to a ring of its own. This module pairs them
+//! with their samples, by CPU, time and registers.
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -9,33 +13,37 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use ringtap_proto::record::UserState;
 use ringtap_unwinder::Job;
 
-use super::copy_program::{self, RECORD_HEADER, signature_registers};
-use super::hollows::Hollows;
+use super::copy_program::{self, PAGE, RECORD_HEADER, signature_registers};
+use super::skipped_ranges::SkippedRanges;
 use super::usercopy;
 use crate::sys::BpfRing;
 use crate::sys::bpf::Program;
 
-const PROGRAM_TYPE_PERF_EVENT: u32 = 7;
-/// The program and the sample each read the clock. Which comes first depends on the kernel.
-const PAIRING_NS: u64 = 2_000_000;
+const BPF_PROG_TYPE_PERF_EVENT: u32 = 7;
+/// How far the time of a copy may be from that of its sample. Each reads the clock for itself, and
+/// which does so first depends on the kernel.
+const MAX_TIME_DIFFERENCE_NS: u64 = 2_000_000;
 
 pub struct DeepCopy {
     ring: BpfRing,
-    hollows: Hollows,
-    /// The ring itself is readable whenever it is not empty. This is only after a wake-up.
+    skipped_ranges: SkippedRanges,
+    /// An edge-triggered poll of the ring, so that only the program's wake-ups count. The ring itself
+    /// is readable whenever it is not empty.
     wakeups: Epoll,
-    /// By CPU, oldest first.
+    /// The copies that no sample has claimed yet: by CPU, oldest first.
     copies: HashMap<u32, VecDeque<StackCopy>>,
-    /// The position in the ring up to which records have been sorted into `copies`.
-    sorted: u64,
 }
 
 /// What one run of the program wrote.
 struct StackCopy {
     time: u64,
     signature: u64,
-    /// Each page's address, and its record's position in the ring.
-    pages: Vec<(u64, u64)>,
+    pages: Vec<CopiedPage>,
+}
+
+struct CopiedPage {
+    address: u64,
+    ring_position: u64,
 }
 
 /// What the deep copy achieved, and what it cost.
@@ -56,9 +64,11 @@ pub enum LoadError {
 }
 
 impl DeepCopy {
-    /// Also gives the program, for the sampling events.
+    /// Also returns the program, which is to be attached to each sampling event. The kernel itself
+    /// copies `stack_copy` bytes of each stack.
     pub fn load(ring_size: usize, stack_copy: u32) -> Result<(Self, Program), LoadError> {
-        let ring = BpfRing::create(ring_size, (RECORD_HEADER + copy_program::PAGE) as usize)
+        // The ring comes first, so that only a user who may use BPF at all is warned of the risk.
+        let ring = BpfRing::create(ring_size, (RECORD_HEADER + PAGE) as usize)
             .map_err(|_| LoadError::Unavailable)?;
         match usercopy::deadlock_risk() {
             Some(cause) => Err(LoadError::Unsafe(cause)),
@@ -67,102 +77,108 @@ impl DeepCopy {
     }
 
     fn with_ring(ring: BpfRing, stack_copy: u32) -> Option<(Self, Program)> {
-        let hollows = Hollows::new().ok()?;
-        let program = Program::load(
-            PROGRAM_TYPE_PERF_EVENT,
-            0,
-            &copy_program::assemble(&ring, &hollows, stack_copy)?,
-        )
-        .ok()?;
+        let skipped_ranges = SkippedRanges::new().ok()?;
+        let instructions = copy_program::assemble(&ring, skipped_ranges.table(), stack_copy)?;
+        let program = Program::load(BPF_PROG_TYPE_PERF_EVENT, 0, &instructions).ok()?;
         let wakeups = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).ok()?;
         wakeups.add(&ring, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0)).ok()?;
-        Some((Self { ring, hollows, wakeups, copies: HashMap::default(), sorted: 0 }, program))
+        Some((Self { ring, skipped_ranges, wakeups, copies: HashMap::default() }, program))
     }
 
     pub fn ring_size(&self) -> usize {
-        self.ring.size
+        self.ring.size()
     }
 
     /// How many bytes the program has written so far.
     pub fn bytes_written(&self) -> u64 {
-        self.sorted
+        self.ring.read_position()
     }
 
+    /// Makes the descriptor unreadable, until the program next asks for a wake-up.
     pub fn clear_wakeup(&self) {
         let _ = self.wakeups.wait(&mut [EpollEvent::empty()], EpollTimeout::ZERO);
     }
 
-    fn sort_new_records(&mut self) {
-        while let Some((mut record, next)) = self.ring.record(self.sorted) {
-            let position = std::mem::replace(&mut self.sorted, next);
+    /// Groups the ring's new records into `copies`. The pages themselves stay in the ring.
+    fn read_new_records(&mut self) {
+        while let Some((ring_position, mut record)) = self.ring.next() {
             if record.len() < RECORD_HEADER as usize {
-                continue;
+                continue; // it was discarded
             }
             let [time, cpu, signature, address] = std::array::from_fn(|_| record.get_u64_ne());
+            let page = CopiedPage { address, ring_position };
             let copies = self.copies.entry(cpu as u32).or_default();
-            match copies.back_mut().filter(|last| (last.time, last.signature) == (time, signature))
-            {
-                Some(copy) => copy.pages.push((address, position)),
-                None => copies.push_back(StackCopy {
-                    time,
-                    signature,
-                    pages: vec![(address, position)],
-                }),
+            match copies.back_mut() {
+                Some(last) if last.time == time && last.signature == signature => {
+                    last.pages.push(page);
+                }
+                _ => copies.push_back(StackCopy { time, signature, pages: vec![page] }),
             }
         }
     }
 
-    /// Gives each job its pages. `origins` has the CPU and the time that the kernel gave each.
+    /// Lends each job the pages that were copied for it. `origins` holds each job's CPU, and the time
+    /// that the kernel gave its sample.
+    ///
+    /// The jobs keep `self` borrowed, so this also returns the ranges to update once they are unwound.
     pub fn attach_pages<'a>(
         &'a mut self,
         jobs: &mut [Job<'a>],
         origins: &[(u32, u64)],
-    ) -> &'a mut Hollows {
-        self.sort_new_records();
-        let Self { ring, copies, hollows, .. } = self;
-        let ring: &BpfRing = ring;
+    ) -> &'a mut SkippedRanges {
+        self.read_new_records();
+        let ring = &self.ring;
         for (job, &(cpu, time)) in jobs.iter_mut().zip(origins) {
-            let Some((copies, user)) = copies.get_mut(&cpu).zip(job.raw.user.as_ref()) else {
-                continue;
-            };
-            let Some(copy) = take_copy(copies, time, user) else { continue };
-            job.pages.reserve(copy.pages.len());
-            job.pages.extend(copy.pages.iter().filter_map(|&(address, position)| {
-                Some((address, ring.record(position)?.0.get(RECORD_HEADER as usize..)?))
-            }));
+            if let Some(copies) = self.copies.get_mut(&cpu)
+                && let Some(user) = &job.raw.user
+                && let Some(copy) = take_copy(copies, time, user)
+            {
+                job.pages.reserve(copy.pages.len());
+                job.pages.extend(copy.pages.iter().filter_map(|page| {
+                    let record = ring.get(page.ring_position)?;
+                    Some((page.address, record.get(RECORD_HEADER as usize..)?))
+                }));
+            }
         }
-        hollows
+        &mut self.skipped_ranges
     }
 
-    /// Drops the copies whose samples would have come by `time`, and frees the room of all that are done.
+    /// Drops the copies whose samples would have come by `time`, and frees the ring space that no
+    /// remaining copy needs.
     pub fn expire(&mut self, time: u64) {
-        self.sort_new_records();
+        self.read_new_records();
         for copies in self.copies.values_mut() {
-            while copies.pop_front_if(|copy| copy.time + PAIRING_NS < time).is_some() {}
+            while copies.pop_front_if(|copy| copy.time + MAX_TIME_DIFFERENCE_NS < time).is_some() {}
         }
-        let oldest =
-            self.copies.values().filter_map(|copies| Some(copies.front()?.pages.first()?.1));
-        self.ring.release(oldest.min().unwrap_or(self.sorted));
+        let first_pages = self.copies.values().filter_map(|copies| copies.front()?.pages.first());
+        let oldest_needed = first_pages.map(|page| page.ring_position).min();
+        self.ring.release(oldest_needed.unwrap_or(self.ring.read_position()));
     }
 }
 
-/// The copy that belongs to the sample with this time and these registers. Older ones are dropped.
+/// Takes the copy that belongs to the sample with this time and these registers, and drops older ones.
 fn take_copy(
     copies: &mut VecDeque<StackCopy>,
     time: u64,
     user: &UserState<'_>,
 ) -> Option<StackCopy> {
-    copies.front()?;
-    let signature =
-        signature_registers().filter_map(|it| user.register(it.0)).fold(0, u64::wrapping_add);
-    let near = copies.iter().enumerate().take_while(|(_, copy)| copy.time <= time + PAIRING_NS);
-    let alike =
-        near.filter(|(_, copy)| copy.signature == signature && time <= copy.time + PAIRING_NS);
-    let (index, _) = alike.min_by_key(|(_, copy)| copy.time.abs_diff(time))?;
+    if copies.is_empty() {
+        return None;
+    }
+    let registers = signature_registers().filter_map(|(number, _)| user.register(number));
+    let signature = registers.fold(0, u64::wrapping_add);
+    let (index, _) = copies
+        .iter()
+        .enumerate()
+        .take_while(|(_, copy)| copy.time <= time + MAX_TIME_DIFFERENCE_NS)
+        .filter(|(_, copy)| copy.signature == signature)
+        .filter(|(_, copy)| time <= copy.time + MAX_TIME_DIFFERENCE_NS)
+        .min_by_key(|(_, copy)| copy.time.abs_diff(time))?;
     copies.drain(..=index).next_back()
 }
 
 impl AsFd for DeepCopy {
+    /// It becomes readable when the program's ring is a quarter full.
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.wakeups.0.as_fd()
     }

@@ -1,12 +1,12 @@
 //! Small BPF programs, assembled here so that building needs no compiler for them. They need
-//! privilege and a recent kernel, and a recording can do without each.
+//! privilege and a recent kernel, and a recording works without any of them.
 
 mod assembler;
 mod btf;
 mod copy_program;
 mod deep_copy;
-mod hollows;
 mod kernel_names;
+mod skipped_ranges;
 mod usercopy;
 
 pub use deep_copy::{DeepCopy, DeepCopyStats, LoadError};

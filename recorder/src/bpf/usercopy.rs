@@ -2,7 +2,7 @@
 //!
 //! From Linux 5.19, `CONFIG_HARDENED_USERCOPY` made `bpf_probe_read_user` take `vmap_area_lock`. A
 //! sample that interrupts the lock's holder then spins for ever, and every other CPU soon does too.
-//! Commit d319f344561d mended that in 6.4, 6.3.10 and 6.1.36. The option is not looked up: nearly
+//! Commit d319f344561d fixed that in 6.4, 6.3.10 and 6.1.36. The option is not looked up: nearly
 //! every distribution and phone has it, and few show their configuration.
 
 use nix::sys::utsname::uname;
@@ -25,7 +25,7 @@ fn risk(release: &str, build: &str) -> Option<String> {
         (..3, _) => return Some(format!("this kernel's version, {release:?}, cannot be told")),
         _ => return None,
     };
-    // Debian's and Ubuntu's releases say 0 at every patch level. Debian's build has the real one.
+    // Debian's and Ubuntu's releases say 0 at every patch level. Debian's `uname -v` has the real one.
     let packaged = versions(build).find(|it| it[..2] == [major, minor]).map(|it| it[2]);
     let harm = "can freeze the machine when BPF reads a program's memory";
     match Some(patch).filter(|&it| it > 0).or(packaged) {

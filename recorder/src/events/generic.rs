@@ -2,7 +2,7 @@
 
 use ringtap_proto::record::source;
 
-/// In the order of their numbers. The first of each is its usual name.
+/// The events' names, indexed by `config`. Each entry has the usual name first, and then any aliases.
 const HARDWARE: [&str; 10] = [
     "cpu-cycles cycles",
     "instructions",
@@ -27,7 +27,7 @@ const SOFTWARE: [&str; 9] = [
     "emulation-faults",
 ];
 const CACHES: [&str; 7] = ["L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "branch", "node"];
-/// Each operation's accesses and misses.
+/// For each cache operation, the names of its accesses and of its misses.
 const CACHE_RESULTS: [[&str; 2]; 3] =
     [["loads", "load-misses"], ["stores", "store-misses"], ["prefetches", "prefetch-misses"]];
 
@@ -49,6 +49,7 @@ pub fn all() -> impl Iterator<Item = (String, u32)> {
     spellings().filter_map(|(names, source, _)| Some((names.split(' ').next()?.to_owned(), source)))
 }
 
+/// The type and config of the event with this name.
 pub fn find(name: &str) -> Option<(u32, u64)> {
     let (_, source, config) =
         spellings().find(|event| event.0.split(' ').any(|it| it.eq_ignore_ascii_case(name)))?;

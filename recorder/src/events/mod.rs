@@ -82,7 +82,8 @@ pub fn available_events() -> Vec<(&'static str, Vec<String>)> {
     ]
 }
 
-/// Whether some CPU can sample the event in user mode, or in the kernel too: some count only both.
+/// Whether the first or the last CPU can sample the event. It is tried with and without the kernel,
+/// because some PMUs cannot exclude that, and some users must.
 pub fn can_sample(name: &str) -> bool {
     let Ok(event) = find_event(name, None) else { return false };
     let cpus = cpus::online().unwrap_or_default();

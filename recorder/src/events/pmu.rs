@@ -1,4 +1,4 @@
-//! The performance monitoring units that sysfs describes.
+//! The performance monitoring units (PMUs) that sysfs describes.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,6 +7,7 @@ use ringtap_proto::record::{parse_cpu_list, source};
 
 use crate::machine::entries;
 
+/// A directory with a subdirectory for each PMU.
 pub struct Pmus(PathBuf);
 
 impl Pmus {
@@ -41,10 +42,11 @@ impl Pmus {
             .into_iter()
             .find(|pmu| self.read(pmu, format!("events/{name}")).is_some())?;
         let (own_type, config) = self.find(&format!("{pmu}/{name}/"))?;
-        // Arm's raw numbers mean the same on each kind of core, and the kernel picks the unit.
+        // Arm's raw numbers mean the same on each kind of core, and the kernel picks the PMU.
         Some((if raw.is_some() { source::RAW } else { own_type }, config))
     }
 
+    /// Encodes terms such as `event=0x3c,edge`. A term may also be the name of an event.
     fn config(&self, pmu: &str, terms: &str) -> Option<u64> {
         let expand = |term: &str| {
             self.read(pmu, format!("events/{term}")).unwrap_or_else(|| term.to_owned())
@@ -61,7 +63,7 @@ impl Pmus {
             } else {
                 self.read(pmu, format!("format/{field}"))?
             };
-            // A field's bits are listed as CPUs are, and need not be adjacent.
+            // A field's bits have the syntax of a CPU list, such as `0-7,32-35`.
             let bits = parse_cpu_list(format.strip_prefix("config:")?)?;
             let config = bits.into_iter().try_fold(config, |config, bit| {
                 let lowest = value & 1;
@@ -72,7 +74,7 @@ impl Pmus {
         })
     }
 
-    /// The type of the unit in `cpu`, on a machine with cores of several kinds.
+    /// The type of the PMU of `cpu`, on a machine with cores of several kinds.
     pub fn of_cpu(&self, cpu: u32) -> Option<u32> {
         let has_cpu = |pmu: &String| {
             self.read(pmu, "cpus")

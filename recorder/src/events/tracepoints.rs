@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::Error;
+use crate::error::Error;
 use crate::machine::entries;
 
 /// The directory of events, if it is mounted and we may read it.
@@ -12,6 +12,7 @@ pub fn directory() -> Option<&'static Path> {
     places.into_iter().map(Path::new).find(|place| place.read_dir().is_ok())
 }
 
+/// The tracepoint's id, which is the `config` of its event.
 pub fn find(group: &str, name: &str) -> Result<u64, Error> {
     let spelling = format!("{group}:{name}");
     let Some(directory) = directory() else { return Err(Error::NoTracefs(spelling)) };
@@ -19,6 +20,7 @@ pub fn find(group: &str, name: &str) -> Result<u64, Error> {
     id.ok().and_then(|id| id.trim().parse().ok()).ok_or(Error::UnknownEvent(spelling))
 }
 
+/// Every tracepoint, as `GROUP:NAME`.
 pub fn names() -> Vec<String> {
     let Some(directory) = directory() else { return Vec::new() };
     let of_group = |group: String| {

@@ -1,116 +1,136 @@
-//! The few commands of `bpf(2)` that we use. Each takes the leading fields of `union bpf_attr`.
+//! The few commands of `bpf(2)` that we use. Each passes the leading fields of `union bpf_attr`, as
+//! 64-bit words.
 
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use nix::errno::Errno;
 
-const MAP_CREATE: i32 = 0;
-const MAP_LOOKUP_ELEM: i32 = 1;
-const MAP_UPDATE_ELEM: i32 = 2;
-const PROG_LOAD: i32 = 5;
-const PROG_RUN: i32 = 10;
-const MAP_FREEZE: i32 = 22;
+const BPF_MAP_CREATE: i32 = 0;
+const BPF_MAP_LOOKUP_ELEM: i32 = 1;
+const BPF_MAP_UPDATE_ELEM: i32 = 2;
+const BPF_PROG_LOAD: i32 = 5;
+const BPF_PROG_RUN: i32 = 10;
+const BPF_MAP_FREEZE: i32 = 22;
+
+const BPF_MAP_TYPE_ARRAY: u32 = 2;
+const BPF_F_RDONLY_PROG: u32 = 1 << 7;
 
 /// # Safety
-/// Each address in `fields` must be valid for what `command` does with it.
-unsafe fn bpf(command: i32, fields: &mut [u64]) -> nix::Result<i32> {
-    // SAFETY: the kernel reads and writes at most the given size, and the caller answers for the rest.
-    Errno::result(unsafe {
-        libc::syscall(libc::SYS_bpf, command, fields.as_mut_ptr(), size_of_val(fields))
-    })
-    .map(|it| it as i32)
+/// Each address in `attr` must be valid for what `command` does with it.
+unsafe fn bpf(command: i32, attr: &mut [u64]) -> nix::Result<i32> {
+    // SAFETY: the kernel accesses `attr` within the given size. The caller answers for its addresses.
+    let result =
+        unsafe { libc::syscall(libc::SYS_bpf, command, attr.as_mut_ptr(), size_of_val(attr)) };
+    Errno::result(result).map(|it| it as i32)
 }
 
-fn pair(low: u32, high: u32) -> u64 {
-    u64::from(low) | u64::from(high) << 32
+/// Two adjacent 32-bit fields, on a little-endian machine.
+fn pair(first: u32, second: u32) -> u64 {
+    u64::from(first) | u64::from(second) << 32
 }
 
 pub(super) fn create_map(
-    kind: u32,
-    [key_size, value_size]: [u32; 2],
-    entries: usize,
-    flags: u32,
+    map_type: u32,
+    key_size: u32,
+    value_size: u32,
+    max_entries: u32,
+    map_flags: u32,
 ) -> nix::Result<OwnedFd> {
-    let mut fields = [pair(kind, key_size), pair(value_size, entries as u32), flags.into()];
-    // SAFETY: the fields hold no address, and the descriptor is new.
-    Ok(unsafe { OwnedFd::from_raw_fd(bpf(MAP_CREATE, &mut fields)?) })
+    let mut attr = [pair(map_type, key_size), pair(value_size, max_entries), map_flags.into()];
+    // SAFETY: `attr` holds no address. The descriptor is new, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(bpf(BPF_MAP_CREATE, &mut attr)?) })
 }
 
-/// A map of one value, which programs address directly.
-pub struct Cell {
-    pub fd: OwnedFd,
-    size: usize,
+/// A global variable of a program: an array map of one element, which the program addresses directly.
+pub struct Global {
+    fd: OwnedFd,
+    /// The map's `value_size`.
+    size: u32,
 }
 
-impl Cell {
+impl Global {
     fn create(size: usize, flags: u32) -> nix::Result<Self> {
-        const ARRAY: u32 = 2;
-        Ok(Self { fd: create_map(ARRAY, [4, size as u32], 1, flags)?, size })
+        let size = u32::try_from(size).map_err(|_| Errno::E2BIG)?;
+        Ok(Self { fd: create_map(BPF_MAP_TYPE_ARRAY, 4, size, 1, flags)?, size })
     }
 
     pub fn zeroed(size: usize) -> nix::Result<Self> {
         Self::create(size, 0)
     }
 
+    /// A frozen, read-only value. The verifier demands that of a format string.
     pub fn constant(value: &[u8]) -> nix::Result<Self> {
-        const READ_ONLY_FOR_PROGRAMS: u32 = 1 << 7;
-        let cell = Self::create(value.len(), READ_ONLY_FOR_PROGRAMS)?;
-        cell.set(value)?;
-        // SAFETY: the fields hold no address.
-        unsafe { bpf(MAP_FREEZE, &mut [cell.fd.as_raw_fd() as u64]) }.map(|_| cell)
+        let global = Self::create(value.len(), BPF_F_RDONLY_PROG)?;
+        global.set(value)?;
+        // SAFETY: the only field is the descriptor.
+        unsafe { bpf(BPF_MAP_FREEZE, &mut [global.fd.as_raw_fd() as u64]) }?;
+        Ok(global)
     }
 
     pub fn set(&self, value: &[u8]) -> nix::Result<()> {
-        let (fd, key, value) =
-            (self.fd.as_raw_fd() as u64, 0u32, value.get(..self.size).ok_or(Errno::EINVAL)?);
+        let (key, value) = (0u32, value.get(..self.size as usize).ok_or(Errno::EINVAL)?);
+        // map_fd, key, value, flags
+        let mut attr =
+            [self.fd.as_raw_fd() as u64, &raw const key as u64, value.as_ptr() as u64, 0];
         // SAFETY: the key and the value have the sizes that the map was made with.
-        unsafe { bpf(MAP_UPDATE_ELEM, &mut [fd, &raw const key as u64, value.as_ptr() as u64, 0]) }
-            .map(drop)
+        unsafe { bpf(BPF_MAP_UPDATE_ELEM, &mut attr) }.map(drop)
     }
 
     pub fn get(&self) -> nix::Result<Vec<u8>> {
-        let (key, mut value) = (0u32, vec![0; self.size]);
+        let (key, mut value) = (0u32, vec![0; self.size as usize]);
+        // map_fd, key, value, flags
+        let mut attr =
+            [self.fd.as_raw_fd() as u64, &raw const key as u64, value.as_mut_ptr() as u64, 0];
         // SAFETY: the key and the value have the sizes that the map was made with.
-        unsafe {
-            bpf(
-                MAP_LOOKUP_ELEM,
-                &mut [
-                    self.fd.as_raw_fd() as u64,
-                    &raw const key as u64,
-                    value.as_mut_ptr() as u64,
-                    0,
-                ],
-            )
-        }?;
+        unsafe { bpf(BPF_MAP_LOOKUP_ELEM, &mut attr) }?;
         Ok(value)
     }
 }
 
+impl AsFd for Global {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
 /// A program that the kernel has verified.
-pub struct Program(pub OwnedFd);
+pub struct Program(OwnedFd);
 
 impl Program {
-    pub fn load(kind: u32, flags: u32, instructions: &[u64]) -> nix::Result<Self> {
-        // The kernel lends most helpers only to programs whose licence is compatible with its own.
-        let (code, licence) = (instructions.as_ptr() as u64, c"Dual MIT/GPL".as_ptr() as u64);
-        let mut fields =
-            [pair(kind, instructions.len() as u32), code, licence, 0, 0, pair(0, flags)];
-        // SAFETY: the kernel reads the instructions and the string, and the descriptor is new.
-        Ok(Self(unsafe { OwnedFd::from_raw_fd(bpf(PROG_LOAD, &mut fields)?) }))
+    pub fn load(prog_type: u32, prog_flags: u32, instructions: &[u64]) -> nix::Result<Self> {
+        // The kernel offers most helpers only to programs whose licence is compatible with its own.
+        let licence = c"Dual MIT/GPL";
+        let mut attr = [
+            pair(prog_type, instructions.len() as u32),
+            instructions.as_ptr() as u64,
+            licence.as_ptr() as u64,
+            0, // log_level and log_size
+            0, // log_buf
+            pair(0, prog_flags),
+        ];
+        // SAFETY: the kernel only reads the instructions and the string. The descriptor is new, so
+        // nothing else owns it.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(bpf(BPF_PROG_LOAD, &mut attr)?) }))
     }
 
-    /// Runs the program once, with `context` behind its first argument.
+    /// Runs the program once, with a pointer to `context` as its argument.
     pub fn run(&self, mut context: u64) -> nix::Result<()> {
-        let mut fields = [
+        let mut attr = [
             self.0.as_raw_fd() as u64,
-            0,
-            0,
-            0,
-            0,
+            0, // data_size_in and data_size_out
+            0, // data_in
+            0, // data_out
+            0, // repeat and duration
             size_of_val(&context) as u64,
             &raw mut context as u64,
         ];
         // SAFETY: the kernel reads and writes the context, within the size that is given.
-        unsafe { bpf(PROG_RUN, &mut fields) }.map(drop)
+        unsafe { bpf(BPF_PROG_RUN, &mut attr) }.map(drop)
+    }
+}
+
+impl AsFd for Program {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }

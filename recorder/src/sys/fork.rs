@@ -1,3 +1,5 @@
+//! Starting and reaping the command, and the signal settings that nix does not offer.
+
 use std::ffi::CString;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::AsRawFd;
@@ -12,38 +14,41 @@ use nix::unistd::{ForkResult, Pid, fork};
 /// A child that waits before it runs its program.
 pub struct Forked {
     pub pid: Pid,
-    /// A byte lets the child go on. Closing it without one makes the child exit.
+    /// Writing a byte lets the child call `exec`. Closing it without one makes the child exit.
     pub release: PipeWriter,
-    /// Ends when `exec` succeeds, and gives an errno if it fails.
-    pub report: PipeReader,
+    /// It reaches its end when `exec` succeeds, and yields the errno if that fails.
+    pub exec_error: PipeReader,
 }
 
-/// Forks a child that will run `arguments`, which must not be empty. The standard library cannot
-/// hold a child: `spawn` returns only after `exec`.
+/// Forks a child that will run `arguments` once it is released. The standard library cannot hold a
+/// child back: its `spawn` returns only after `exec`.
 pub fn fork_held(arguments: &[CString], stdout_to_stderr: bool) -> io::Result<Forked> {
+    let program = arguments.first().ok_or(io::ErrorKind::InvalidInput)?;
     let argv: Vec<_> = arguments.iter().map(|it| it.as_ptr()).chain([ptr::null()]).collect();
-    let (released, release) = io::pipe()?;
-    let (report, reporter) = io::pipe()?;
-    // SAFETY: restoring a default disposition runs no code of ours. An inherited SIG_IGN would
-    // make the kernel discard the child's status.
+    let (wait_for_release, release) = io::pipe()?;
+    let (exec_error, report_error) = io::pipe()?;
+    // If we had inherited SIG_IGN, the kernel would discard the child's status.
+    // SAFETY: the default action runs no code in this process.
     let inherited = unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
-    // SAFETY: the child makes only async-signal-safe calls, and never returns.
+    // SAFETY: the child never returns, and its calls take no lock and allocate nothing. POSIX does not
+    // promise that of `execvp`, but it holds in glibc, musl and bionic.
     if let ForkResult::Parent { child } = unsafe { fork() }? {
-        return Ok(Forked { pid: child, release, report });
+        return Ok(Forked { pid: child, release, exec_error });
     }
-    // SAFETY: each pointer is to a live local of the given size, and `argv` ends with a null.
+    // SAFETY: each pointer is to a live value of the given size, and `argv` ends with a null. The
+    // closed descriptor is not used again, and `inherited` is the process's own earlier handler.
     unsafe {
         libc::close(release.as_raw_fd());
         let mut byte = 0u8;
-        if libc::read(released.as_raw_fd(), (&raw mut byte).cast(), 1) == 1 {
+        if libc::read(wait_for_release.as_raw_fd(), (&raw mut byte).cast(), 1) == 1 {
             libc::signal(libc::SIGPIPE, libc::SIG_DFL); // Rust's runtime ignores it
             libc::signal(libc::SIGCHLD, inherited);
             if stdout_to_stderr {
                 libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO);
             }
-            libc::execvp(argv[0], argv.as_ptr());
+            libc::execvp(program.as_ptr(), argv.as_ptr());
             let errno = Errno::last_raw();
-            libc::write(reporter.as_raw_fd(), (&raw const errno).cast(), size_of_val(&errno));
+            libc::write(report_error.as_raw_fd(), (&raw const errno).cast(), size_of_val(&errno));
         }
         libc::_exit(127)
     }
@@ -71,7 +76,7 @@ pub fn is_ignored(signal: Signal) -> bool {
     }
 }
 
-/// nix offers this for Linux, but not for Android.
+/// `PR_SET_PDEATHSIG`, which nix offers for Linux but not for Android.
 pub fn signal_when_parent_ends(signal: Signal) -> nix::Result<()> {
     // SAFETY: the call takes no pointer.
     Errno::result(unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, signal as libc::c_ulong) }).map(drop)

@@ -1,3 +1,5 @@
+//! `perf_event_open(2)` and the ioctls of its descriptors.
+
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
@@ -7,22 +9,29 @@ pub use perf_event_open_sys::bindings::perf_event_attr as Attributes;
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP};
 use perf_event_open_sys::{ioctls, perf_event_open};
 
-/// What an event watches on its CPU.
+use super::bpf::Program;
+
+/// What an event measures on its CPU: the `pid` argument of `perf_event_open`.
 #[derive(Clone, Copy)]
 pub enum Subject<'a> {
     /// A thread, or the calling one for 0.
     Task(u32),
     /// A control group's directory.
     Cgroup(BorrowedFd<'a>),
+    /// Whatever runs on the CPU.
     Everything,
 }
 
 /// An open event.
-pub struct PerfEvent(pub(super) File);
+pub struct PerfEvent(File);
 
 impl PerfEvent {
     /// `perf_event_open(2)`.
     pub fn open(attributes: &Attributes, subject: Subject<'_>, cpu: u32) -> nix::Result<Self> {
+        // `Ring` relies on the kernel writing forwards from the head.
+        if attributes.write_backward() != 0 {
+            return Err(Errno::EINVAL);
+        }
         // An older kernel accepts a larger structure if the part that it does not know is zero.
         let mut attributes = Attributes { size: size_of::<Attributes>() as u32, ..*attributes };
         let (pid, flags) = match subject {
@@ -36,6 +45,12 @@ impl PerfEvent {
         let fd = Errno::result(fd)?;
         // SAFETY: the descriptor is new, so nothing else owns it.
         Ok(Self(unsafe { File::from_raw_fd(fd) }))
+    }
+
+    /// Lets a test play the kernel, through an ordinary file.
+    #[cfg(test)]
+    pub(super) fn fake(file: File) -> Self {
+        Self(file)
     }
 
     /// The id in this event's records, and in those of the events inherited from it.
@@ -53,10 +68,12 @@ impl PerfEvent {
     }
 
     /// Runs `program` before each sample of this event, and of those that inherit from it later.
-    pub fn set_bpf(&self, program: &super::bpf::Program) -> nix::Result<()> {
+    pub fn set_bpf(&self, program: &Program) -> nix::Result<()> {
         // SAFETY: the ioctl takes no pointer.
-        Errno::result(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.0.as_raw_fd() as u32) })
-            .map(drop)
+        Errno::result(unsafe {
+            ioctls::SET_BPF(self.0.as_raw_fd(), program.as_fd().as_raw_fd() as u32)
+        })
+        .map(drop)
     }
 
     /// Starts this event and those inherited from it.
