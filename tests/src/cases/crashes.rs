@@ -1,5 +1,6 @@
 //! A recording survives its recorder, and its disk.
 
+use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -10,6 +11,9 @@ use crate::harness::{Reader, Sandbox, assert_timing, cases, need_root, wait_unti
 cases![
     a_partial_file_can_be_cut_anywhere,
     a_full_disk_stops_the_recording_and_not_the_command,
+    converted_outputs_share_one_trace_and_each_is_recovered,
+    an_output_on_another_file_system_gets_its_own_trace,
+    a_shared_trace_leaves_separate_outputs,
     an_unfinished_recording_is_never_overwritten;
     alone:
     a_killed_recording_lacks_at_most_two_seconds,
@@ -125,4 +129,57 @@ fn an_unfinished_recording_is_never_overwritten(it: &Sandbox) {
     it.ok("echo earlier >p.1.data; ./ringtap recover p.data.1.partial; rm chain");
     assert_eq!(it.text("p.1.data"), "earlier\n");
     it.read(Reader::Simpleperf, "p.2.data").assert_chain(CHAIN);
+}
+
+const KILLED: &str = "sh -c './chain 900; sleep 1.5; kill -9 $PPID'";
+
+fn inode(it: &Sandbox, file: &str) -> u64 {
+    it.path(file).metadata().unwrap().ino()
+}
+
+fn converted_outputs_share_one_trace_and_each_is_recovered(it: &Sandbox) {
+    it.build("chain");
+    let outputs = ["p.folded", "p.json", "p.pftrace", "p.svg"];
+    it.run(&format!("./ringtap record -f 100 -o p.data -o {} {KILLED}", outputs.join(" -o ")));
+    let inodes = outputs.map(|file| inode(it, &format!("{file}.partial")));
+    assert_eq!(inodes, [inodes[0]; 4]);
+    for file in outputs.into_iter().chain(["p.data"]) {
+        it.ok(&format!("./ringtap recover {file}.partial"));
+    }
+    assert_eq!(it.files("*.partial*"), [""; 0]);
+    it.read(Reader::Folded, "p.folded").assert_chain(CHAIN);
+    it.read(Reader::Firefox, "p.json").assert_chain(CHAIN);
+    it.read(Reader::Perfetto, "p.pftrace").assert_chain(CHAIN);
+    it.read(Reader::Simpleperf, "p.data").assert_chain(CHAIN);
+    assert!(it.text("p.svg").contains("middle"));
+}
+
+fn an_output_on_another_file_system_gets_its_own_trace(it: &Sandbox) {
+    need_root();
+    it.build("chain");
+    let script = format!(
+        "mount -t tmpfs none disk
+        ./ringtap record -f 100 -o a.folded -o disk/b.folded {KILLED} || true
+        ./ringtap recover a.folded.partial
+        ./ringtap recover disk/b.folded.partial
+        mv disk/b.folded .; ls -A disk"
+    );
+    it.write("script", script);
+    assert_eq!(it.ok("mkdir disk; unshare --mount sh -e script").stdout, "");
+    for file in ["a.folded", "b.folded"] {
+        it.read(Reader::Folded, file).assert_chain(CHAIN);
+    }
+}
+
+/// No finished output is a link to another, and each keeps the permissions of the file it replaces.
+fn a_shared_trace_leaves_separate_outputs(it: &Sandbox) {
+    it.build("chain");
+    it.ok("touch p.folded a.pftrace; chmod 600 p.folded; chmod 640 a.pftrace");
+    let outputs = "-o folded:- -o p.folded -o a.pftrace -o b.pftrace";
+    let run = it.ok(&format!("./ringtap record -f 100 {outputs} ./chain 900"));
+    assert_eq!(run.stdout, it.text("p.folded"));
+    it.read(Reader::Folded, "p.folded").assert_chain(CHAIN);
+    it.read(Reader::Perfetto, "a.pftrace").assert_chain(CHAIN);
+    assert_eq!(it.ok("stat -c '%h %a' p.folded a.pftrace").stdout, "1 600\n1 640\n");
+    assert_eq!([it.files("*.partial*"), it.files("*.tmp")].concat(), [""; 0]);
 }

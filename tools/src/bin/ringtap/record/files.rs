@@ -1,7 +1,11 @@
 //! One set of a recording's files: the same events, in each format that was asked for.
+//!
+//! Only perf.data and Perfetto traces are written while recording. Outputs of other formats are
+//! converted from a trace at the end. They all share one trace, which has a hard link named
+//! `OUT.partial` for each of them, so that `ringtap recover` can make each one after a crash.
 
+use std::fs::File;
 use std::io;
-use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use ringtap_profile::Conversion;
@@ -19,14 +23,15 @@ use crate::terminal;
 pub struct OutputPlan {
     pub destinations: Vec<Destination>,
     pub weight: Weight,
-    /// What is applied to each file once it is complete.
+    /// The symbol options that are too slow while recording, and are applied to each finished file.
     pub finishing: Option<Naming>,
     /// Its clocks are kept up to date, for files that start later.
     pub header: Header,
-    /// For all writers together.
+    /// How many bytes all writers together may use.
     pub memory: usize,
 }
 
+/// Creates `OUT.partial` for each destination.
 pub fn create_files(destinations: &[Destination]) -> io::Result<Vec<AtomicFile>> {
     destinations
         .iter()
@@ -37,6 +42,7 @@ pub fn create_files(destinations: &[Destination]) -> io::Result<Vec<AtomicFile>>
 }
 
 impl OutputPlan {
+    /// Updates the header if `event` says that the clocks have moved apart.
     pub fn follow_clocks(&mut self, event: &Event) {
         if let Event::Clocks(clocks) = event {
             self.header.start = *clocks;
@@ -50,20 +56,22 @@ impl OutputPlan {
         self.destinations.iter().map(|destination| destination.with_suffix(&stamp)).collect()
     }
 
-    /// Starts writing to `empty_files`, which has a file for each destination, from `time` on.
+    /// Starts a set whose events begin at `time`. `empty_files` has a file for each destination.
     pub fn start(&self, empty_files: Vec<AtomicFile>, time: u64) -> io::Result<FileSet> {
         let header = Header { start: self.header.start.at(time), ..self.header.clone() };
-        let outputs = self.destinations.iter().zip(empty_files).map(|(destination, file)| {
-            let writer = destination.format.recording_format().writer(
-                &file,
-                &header,
-                self.weight,
-                self.memory / self.destinations.len(),
-            )?;
-            Ok(Output { destination: destination.clone(), writer, file, failure: None })
-        });
+        let outputs = self.destinations.iter().cloned().zip(empty_files).enumerate();
+        let outputs =
+            outputs.map(|(index, (destination, file))| Output { index, destination, file });
+        let groups = group_by_content(outputs.collect());
+        let memory = self.memory / groups.len();
+        let mut encoders = Vec::new();
+        for outputs in groups {
+            let format = outputs.owner.destination.format.recording_format();
+            let writer = format.writer(&outputs.owner.file, &header, self.weight, memory)?;
+            encoders.push(Encoder { writer, outputs, failure: None });
+        }
         Ok(FileSet {
-            outputs: outputs.collect::<io::Result<_>>()?,
+            encoders,
             weight: self.weight,
             finishing: self.finishing.clone(),
             start: time,
@@ -72,110 +80,182 @@ impl OutputPlan {
     }
 }
 
-pub struct FileSet {
-    outputs: Vec<Output>,
-    weight: Weight,
-    finishing: Option<Naming>,
-    pub start: u64,
-    pub samples: u64,
+/// One `-o` of a recording.
+struct Output {
+    /// Its position on the command line.
+    index: usize,
+    destination: Destination,
+    file: AtomicFile,
 }
 
-struct Output {
-    destination: Destination,
-    writer: Box<dyn Writer + Send>,
-    file: AtomicFile,
-    failure: Option<io::Error>,
+/// The outputs whose partial files are one file on disk.
+struct OutputGroup {
+    /// The output whose file the others link to.
+    owner: Output,
+    linked: Vec<Output>,
+}
+
+/// Links each converted output to an existing trace. Where no link can be made, as on another file
+/// system, the output gets a trace of its own.
+fn group_by_content(mut outputs: Vec<Output>) -> Vec<OutputGroup> {
+    // Owners come first. A trace that is itself an output must own its file, which is renamed at the
+    // end. A stream has no name to link to.
+    outputs.sort_by_key(|it| (it.is_converted(), it.destination.is_stream()));
+    let mut groups: Vec<OutputGroup> = Vec::new();
+    'outputs: for mut output in outputs {
+        for group in &mut groups {
+            let is_trace =
+                group.owner.destination.format.recording_format() == OutputFormat::Perfetto;
+            if is_trace
+                && output.is_converted()
+                && output.file.share_content_of(&group.owner.file).is_ok()
+            {
+                group.linked.push(output);
+                continue 'outputs;
+            }
+        }
+        groups.push(OutputGroup { owner: output, linked: Vec::new() });
+    }
+    groups
 }
 
 impl Output {
-    fn commit(
-        &mut self,
-        other_name: Option<&Path>,
-        weight: Weight,
-        finishing: Option<Naming>,
-    ) -> io::Result<()> {
-        let Destination { format, path, .. } = &self.destination;
-        match self.failure.take() {
-            Some(failure) => Err(failure),
-            None if *format == format.recording_format() && finishing.is_none() => {
-                self.file.commit(other_name)
-            }
-            None => self.file.commit_converted(other_name, |recording, file| {
-                let is_perf = *format == OutputFormat::PerfData;
-                let recorded = if is_perf { InputFormat::PerfData } else { InputFormat::Perfetto };
-                let input = input_options().adopt(path.clone(), recorded, recording);
-                let mut conversion = Conversion::new(
-                    finishing.unwrap_or_else(keep_names),
-                    terminal::diagnostics().clone(),
-                );
-                conversion.weight = weight;
-                conversion.write(&[input], *format, file).map(drop).map_err(flatten)
-            }),
-        }
+    /// Whether its format is made from a trace at the end.
+    fn is_converted(&self) -> bool {
+        self.destination.format != self.destination.format.recording_format()
     }
 }
 
-fn flatten(error: anyhow::Error) -> io::Error {
-    io::Error::other(format!("{error:#}"))
+/// Writes the file of one group.
+struct Encoder {
+    writer: Box<dyn Writer + Send>,
+    outputs: OutputGroup,
+    failure: Option<io::Error>,
+}
+
+/// The files that are being written.
+pub struct FileSet {
+    encoders: Vec<Encoder>,
+    weight: Weight,
+    finishing: Option<Naming>,
+    /// The time at which its events begin.
+    pub start: u64,
+    samples: u64,
 }
 
 impl FileSet {
     /// A file that fails is left as it is, so that it can be recovered, and the others go on.
-    fn each(&mut self, mut action: impl FnMut(&mut Output) -> io::Result<()>) {
-        for output in self.outputs.iter_mut().filter(|output| output.failure.is_none()) {
-            output.failure = action(output).err().map(|error| output.file.add_context(error));
+    fn for_each_writer(&mut self, mut action: impl FnMut(&mut dyn Writer) -> io::Result<()>) {
+        for encoder in self.encoders.iter_mut().filter(|it| it.failure.is_none()) {
+            if let Err(error) = action(encoder.writer.as_mut()) {
+                encoder.failure = Some(encoder.outputs.owner.file.add_context(error));
+            }
         }
     }
 
     pub fn write(&mut self, event: &Event) {
         if let Event::Sample(_) = event {
+            if self.samples == 0 {
+                self.keep_if_unfinished();
+            }
             self.samples += 1;
-            self.outputs.iter_mut().for_each(|output| output.file.keep_if_unfinished());
         }
-        self.each(|output| output.writer.write(event));
+        self.for_each_writer(|writer| writer.write(event));
+    }
+
+    fn keep_if_unfinished(&mut self) {
+        for Encoder { outputs, .. } in &mut self.encoders {
+            outputs.owner.file.keep_if_unfinished();
+            outputs.linked.iter_mut().for_each(|it| it.file.keep_if_unfinished());
+        }
     }
 
     pub fn flush(&mut self) {
-        self.each(|output| output.writer.flush());
+        self.for_each_writer(|writer| writer.flush());
     }
 
     pub fn has_failed(&self) -> bool {
-        self.outputs.iter().any(|output| output.failure.is_some())
+        self.encoders.iter().any(|it| it.failure.is_some())
     }
 
-    /// Of the largest file.
+    /// The size of the largest file, in bytes.
     pub fn size(&self) -> u64 {
-        self.outputs.iter().map(|output| output.writer.size()).max().unwrap_or(0)
+        self.encoders.iter().map(|it| it.writer.size()).max().unwrap_or(0)
     }
 
-    /// Completes the files, with `system_trace` at the end of each trace. They get their own
-    /// names, or else those of `renamed`.
+    /// Completes the files, and appends `system_trace` to each output that is a Perfetto trace. They
+    /// get their own names, or those of `renamed`. If one fails, the others are still completed.
     pub fn finish(
         mut self,
         renamed: Option<Vec<Destination>>,
         system_trace: Option<&Input>,
     ) -> io::Result<Vec<WrittenFile>> {
-        self.each(|output| {
-            output.writer.finish()?;
-            match system_trace.filter(|_| output.destination.format == OutputFormat::Perfetto) {
-                Some(trace) => trace.copy_packets(output.file.handle()?).map(drop).map_err(flatten),
-                None => Ok(()),
+        self.for_each_writer(|writer| writer.finish());
+        let renamed = renamed.unwrap_or_default();
+        let mut results = Vec::new();
+        for Encoder { outputs, failure, .. } in std::mem::take(&mut self.encoders) {
+            if let Some(failure) = failure {
+                results.push((outputs.owner.index, Err(failure)));
+                continue;
             }
-        });
-        let mut names = renamed.into_iter().flatten();
-        let results = self.outputs.into_iter().map(|mut output| {
-            let renamed = names.next();
-            output.commit(
-                renamed.as_ref().map(|it| it.path.as_path()),
-                self.weight,
-                self.finishing.clone(),
-            )?;
-            Ok(WrittenFile::new(renamed.unwrap_or(output.destination), self.samples))
-        });
-        let (written, failures): (Vec<_>, Vec<_>) = results.partition(Result::is_ok);
-        if !failures.is_empty() {
-            written.iter().flatten().for_each(|it| it.announce(terminal::diagnostics()));
+            // The owner goes last, since the others must not read the system trace that it appends.
+            for output in outputs.linked.into_iter().chain([outputs.owner]) {
+                let index = output.index;
+                results.push((index, self.commit(output, renamed.get(index), system_trace)));
+            }
         }
-        failures.into_iter().chain(written).collect()
+        results.sort_by_key(|it| it.0);
+        if results.iter().any(|it| it.1.is_err()) {
+            for written in results.iter().filter_map(|it| it.1.as_ref().ok()) {
+                written.announce(terminal::diagnostics());
+            }
+        }
+        results.into_iter().map(|it| it.1).collect()
     }
+
+    fn commit(
+        &self,
+        mut output: Output,
+        renamed: Option<&Destination>,
+        system_trace: Option<&Input>,
+    ) -> io::Result<WrittenFile> {
+        if output.destination.format == OutputFormat::Perfetto
+            && let Some(trace) = system_trace
+        {
+            let append = || trace.copy_packets(output.file.handle()?).map_err(to_io_error);
+            append().map_err(|error| output.file.add_context(error))?;
+        }
+        let other_name = renamed.map(|it| it.path.as_path());
+        if output.is_converted() || self.finishing.is_some() {
+            let convert =
+                |recording, file: &AtomicFile| self.convert(recording, &output.destination, file);
+            output.file.commit_converted(other_name, convert)?;
+        } else {
+            output.file.commit(other_name)?;
+        }
+        Ok(WrittenFile::new(renamed.cloned().unwrap_or(output.destination), self.samples))
+    }
+
+    /// Writes `recording`, which is in the recording format of `destination`, into `file`.
+    fn convert(
+        &self,
+        recording: File,
+        destination: &Destination,
+        file: &AtomicFile,
+    ) -> io::Result<()> {
+        let recorded_as = match destination.format {
+            OutputFormat::PerfData => InputFormat::PerfData,
+            _ => InputFormat::Perfetto,
+        };
+        let input = input_options().adopt(destination.path.clone(), recorded_as, recording);
+        let naming = self.finishing.clone().unwrap_or_else(keep_names);
+        let mut conversion = Conversion::new(naming, terminal::diagnostics().clone());
+        conversion.weight = self.weight;
+        conversion.write(&[input], destination.format, file).map(drop).map_err(to_io_error)
+    }
+}
+
+/// The recorder's `Sink` can return only I/O errors.
+fn to_io_error(error: anyhow::Error) -> io::Error {
+    io::Error::other(format!("{error:#}"))
 }
