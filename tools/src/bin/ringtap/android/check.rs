@@ -1,15 +1,17 @@
 //! `ringtap android --check`: a short recording by each route, and a table of how it went.
 
+use std::collections::BTreeSet;
 use std::io::Write;
-use std::sync::atomic::Ordering;
 
 use anyhow::{Result, anyhow, bail};
 use ringtap_android::{Availability, Error, Link, Phone, Progress, Request, Route};
 use ringtap_proto::summary::{grouped, printable};
 use ringtap_unwinder::Naming;
 
-use super::pulled::{Named, Pulled, Survey};
-use super::{PhoneOptions, STOP};
+use super::attempt::{Attempt, Observer};
+use super::phone_args::PhoneArgs;
+use super::pulled::{FrameCounts, ProfileSummary};
+use super::stop;
 use crate::statistics::share;
 use crate::terminal;
 
@@ -25,7 +27,7 @@ const COLUMNS: [&str; 7] = [
 
 /// How one route went.
 #[derive(Default)]
-struct Trial {
+struct RouteCheck {
     /// The columns between the route and the result, if there was a profile.
     figures: Option<[String; 5]>,
     /// Why it did not work, or was not tried.
@@ -36,7 +38,7 @@ struct Trial {
 
 pub fn run(
     phone: &mut Phone,
-    options: &PhoneOptions,
+    options: &PhoneArgs,
     mut request: Request,
     naming: &Naming,
 ) -> Result<()> {
@@ -52,22 +54,22 @@ pub fn run(
         phone.routes(request.app.as_ref(), options.forced_route(), &request.flags, warn)?;
     let (mut rows, mut any_works) = (Vec::new(), false);
     for (route, availability) in routes {
-        let mut trial = Trial::default();
+        let mut check = RouteCheck::default();
         match (&availability, availability.cause()) {
             (Availability::Open | Availability::Limited(_), limit) => {
-                trial.remarks.extend(limit);
-                let tried = trial.record(phone, options, route, &mut request, naming);
-                trial.failure = tried.err().map(|error| format!("failed: {error:#}"));
+                check.remarks.extend(limit);
+                let tried = check.record(phone, options, route, &mut request, naming);
+                check.failure = tried.err().map(|error| format!("failed: {error:#}"));
             }
-            (_, cause) => trial.failure = cause.map(|cause| format!("closed: {cause}")),
+            (_, cause) => check.failure = cause.map(|cause| format!("closed: {cause}")),
         }
-        any_works |= trial.failure.is_none();
-        rows.push(trial.row(route));
+        any_works |= check.failure.is_none();
+        rows.push(check.row(route));
     }
     let about: String =
         about.iter().map(|(key, value)| format!("- {key}: {}\n", printable(value))).collect();
     let mut report = format!("{about}\n{}", table(&rows));
-    // adb's errors quote the serial number, and the report is meant for others.
+    // adb's errors quote the serial number, and the report is meant to be shared.
     if let Link::Adb(serial) = &phone.link {
         report = report.replace(serial, "SERIAL");
     }
@@ -81,16 +83,16 @@ pub fn run(
     }
 }
 
-impl Trial {
+impl RouteCheck {
     fn record(
         &mut self,
         phone: &Phone,
-        options: &PhoneOptions,
+        options: &PhoneArgs,
         route: Route,
         request: &mut Request,
         naming: &Naming,
     ) -> Result<()> {
-        if STOP.load(Ordering::Relaxed) {
+        if stop::is_requested() {
             return Err(Error::Interrupted.into());
         }
         terminal::say(match request.app.as_ref().filter(|_| request.launch.is_some()) {
@@ -98,27 +100,17 @@ impl Trial {
             None => format!("trying the {route} route"),
         });
         request.binary = options.binary_for(route, phone)?;
-        let mut busy_process = Ok(None);
-        let (job, status) = phone.record(route, request, &STOP, |progress| match progress {
-            Progress::Recording if request.app.is_none() => {
-                busy_process = phone.run_busy_process().map(Some)
-            }
-            // Of our own lines, the summary is in the table, and changes to settings are no result.
-            Progress::Said(line) => match line.strip_prefix("ringtap: ") {
-                Some(ours) if !ours.starts_with("warning: ") && !ours.starts_with("error: ") => {
-                    terminal::say(ours)
-                }
-                ours => self.remarks.push(ours.unwrap_or(&line).to_owned()),
-            },
-            _ => {}
-        })?;
-        let pulled = Pulled::new(&job, naming);
+        let mut observer = CheckObserver {
+            phone,
+            is_system_wide: request.app.is_none(),
+            busy_process: Ok(None),
+            remarks: &mut self.remarks,
+        };
+        let Attempt { job, status, pulled } =
+            Attempt::run(phone, route, request, naming, &mut observer)?;
         job.remove()?;
         let pulled = pulled.map_err(|error| anyhow!("{}", error.root_cause()))?;
-        let Some(survey) = &pulled.survey else {
-            if route == Route::TracedPerf {
-                self.remarks.extend(phone.traced_perf_errors()?);
-            }
+        let Some(summary) = &pulled.summary else {
             bail!("the recorder ended with status {status}, and no profile");
         };
         let later = match &request.app {
@@ -126,16 +118,18 @@ impl Trial {
                 let main = app.main_process(&phone.link)?;
                 let running =
                     app.processes(&phone.link)?.into_iter().filter(|&pid| Some(pid) != main);
-                running.chain(survey.sampled.difference(&survey.main_processes).copied()).collect()
+                running
+                    .chain(summary.sampled.difference(&summary.main_processes).copied())
+                    .collect()
             }
-            None => busy_process?.into_iter().collect(),
+            None => observer.busy_process?.into_iter().collect(),
         };
-        self.figures = Some(figures(survey, later));
+        self.figures = Some(figures(summary, later));
         if pulled.missed_app().is_some() {
             bail!("the app's main process is missing");
         } else if status != 0 {
             bail!("the recorder ended with status {status}");
-        } else if survey.stats.samples == 0 {
+        } else if summary.stats.samples == 0 {
             bail!("there are no samples");
         }
         Ok(())
@@ -152,28 +146,56 @@ impl Trial {
     }
 }
 
-/// `later` are the processes that are known to have run besides the main one.
-fn figures(survey: &Survey, later: std::collections::BTreeSet<u32>) -> [String; 5] {
-    let stats = &survey.stats;
+/// Collects remarks. In a system-wide check it also starts a process, to see whether the route
+/// follows processes that start during the recording.
+struct CheckObserver<'a> {
+    phone: &'a Phone,
+    is_system_wide: bool,
+    /// The pid of that process, once it has been started.
+    busy_process: Result<Option<u32>, Error>,
+    remarks: &'a mut Vec<String>,
+}
+
+impl Observer for CheckObserver<'_> {
+    fn progress(&mut self, progress: Progress) {
+        match progress {
+            Progress::Recording if self.is_system_wide => {
+                self.busy_process = self.phone.run_busy_process().map(Some);
+            }
+            // Our recorder's warnings and errors go into the table. Its other lines are only shown.
+            Progress::Said(line) => match line.strip_prefix("ringtap: ") {
+                Some(ours) if !ours.starts_with("warning: ") && !ours.starts_with("error: ") => {
+                    terminal::say(ours)
+                }
+                ours => self.remarks.push(ours.unwrap_or(&line).to_owned()),
+            },
+            _ => {}
+        }
+    }
+}
+
+/// The middle columns. `later` are the processes that are known to have run besides the main one.
+fn figures(summary: &ProfileSummary, later: BTreeSet<u32>) -> [String; 5] {
+    let stats = &summary.stats;
     let part =
         |part: u64, all: u64| if all == 0 { "none seen".to_owned() } else { share(part, all) };
-    let names = |frames: &Named| part(frames.named, frames.all);
+    let names = |frames: &FrameCounts| part(frames.named, frames.all);
     [
         match stats.lost() {
             0 => grouped(stats.samples),
             lost => format!("{} ({} lost)", grouped(stats.samples), grouped(lost)),
         },
         part(stats.whole + stats.joined, stats.samples),
-        names(&survey.native_frames),
-        names(&survey.java_frames),
+        names(&summary.native_frames),
+        names(&summary.java_frames),
         match later.len() {
             0 => "none started".to_owned(),
-            all => format!("{} of {all}", later.intersection(&survey.sampled).count()),
+            all => format!("{} of {all}", later.intersection(&summary.sampled).count()),
         },
     ]
 }
 
-/// In Markdown. The last column is not padded, since it may be long.
+/// Formats `rows` as a Markdown table. The last column is not padded, since it may be long.
 fn table(rows: &[Vec<String>]) -> String {
     let rule = COLUMNS.map(|title| "-".repeat(title.len()));
     let escaped = |cell: &String| {

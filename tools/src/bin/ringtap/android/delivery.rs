@@ -6,18 +6,20 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail};
 use ringtap_android::{Error, Job, Link, Route, files};
+use ringtap_profile::Conversion;
+use ringtap_profile::input::Input;
 use ringtap_profile::output::{AtomicFile, Destination, OutputFormat, SymbolExport, WrittenFile};
 use ringtap_proto::Stats;
 use ringtap_proto::folded::Weight;
 use ringtap_unwinder::Naming;
 use serde_json::Value;
 
-use super::pulled::Pulled;
+use super::pulled::PulledJob;
 use crate::args::input_options;
 use crate::record_args::RecordArgs;
 use crate::{statistics, terminal};
 
-/// The outputs. They are opened before the recording, so that none is refused after it.
+/// The user's outputs. They are created before the recording, so that a bad name fails early.
 pub struct Delivery {
     outputs: Vec<(Destination, AtomicFile)>,
     stats: Option<AtomicFile>,
@@ -26,7 +28,7 @@ pub struct Delivery {
     pub naming: Naming,
 }
 
-/// The file of our own recorder's that a format is best made from.
+/// Which of our own recorder's files an output of `format` is best made from.
 fn source_of(format: OutputFormat) -> &'static str {
     if format == OutputFormat::PerfData { files::PERF_DATA } else { files::TRACE }
 }
@@ -46,8 +48,9 @@ impl Delivery {
         })
     }
 
-    /// The jitdumps and marker files that simpleperf's recording names are still on the phone.
-    pub fn read_through(&mut self, link: &Link) {
+    /// Fetches jitdumps and marker files on demand. simpleperf's recording only names them, and
+    /// they are still on the phone.
+    pub fn read_jit_files_from(&mut self, link: &Link) {
         let (link, read_here) = (link.clone(), Arc::clone(&self.naming.read));
         let fetched = Mutex::new(BTreeMap::<PathBuf, _>::new());
         self.naming.read = Arc::new(move |path: &Path| match (path.extension(), fetched.lock()) {
@@ -62,22 +65,23 @@ impl Delivery {
         });
     }
 
-    /// What our own recorder must write.
+    /// The files that our own recorder must write for these outputs.
     pub fn sources(&self) -> Vec<&'static str> {
         let is_needed = |name: &&str| self.outputs.iter().any(|it| source_of(it.0.format) == *name);
         [files::TRACE, files::PERF_DATA].into_iter().filter(is_needed).collect()
     }
 
-    /// The job is removed only once every file is complete. `ending` is its route and its recorder's
-    /// exit status, unless it is being resumed.
-    pub fn deliver(self, job: Job, pulled: &Pulled, ending: Option<(Route, i32)>) -> Result<()> {
-        let Some((survey, any)) = pulled.survey.as_ref().zip(pulled.profile(files::TRACE)) else {
+    /// Writes the outputs, and removes the job only once all are complete. `ending` is the route and
+    /// the recorder's exit status, or `None` for a job that is being resumed.
+    pub fn deliver(self, job: Job, pulled: &PulledJob, ending: Option<(Route, i32)>) -> Result<()> {
+        let Some((summary, profile)) = pulled.summary.as_ref().zip(pulled.profile(files::TRACE))
+        else {
             job.remove()?;
             return Err(ending
                 .map_or(Error::NothingToResume, |it| Error::RecorderFailed(it.1))
                 .into());
         };
-        if any.extension().is_some_and(|it| it == "partial") {
+        if profile.extension().is_some_and(|it| it == "partial") {
             terminal::warn(
                 "the recording was cut off on the phone, so its last moments are missing",
             );
@@ -88,9 +92,9 @@ impl Delivery {
                 "the recording on the phone has a system trace, which only a trace can hold; add -o NAME.pftrace"
             );
         }
-        // With nothing of the app in it, it is not worth the user's earlier file.
-        if pulled.missed_app().is_none() || survey.stats.samples > 0 {
-            self.write(pulled, &survey.stats, ending.map(|it| it.0))
+        // A recording that missed the app and has no samples must not replace an earlier output.
+        if pulled.missed_app().is_none() || summary.stats.samples > 0 {
+            self.write(pulled, &summary.stats, ending.map(|it| it.0))
                 .context("the recording stays on the phone for `ringtap android --resume`")?;
         }
         job.remove()?;
@@ -102,43 +106,14 @@ impl Delivery {
         }
     }
 
-    fn write(self, pulled: &Pulled, stats: &Stats, route: Option<Route>) -> Result<()> {
-        let directory = &pulled.directory;
+    fn write(self, pulled: &PulledJob, stats: &Stats, route: Option<Route>) -> Result<()> {
         let mut conversion = pulled.conversion(self.naming);
         conversion.weight = self.weight;
-        let own_summary = std::fs::read(directory.join(files::STATS)).ok();
-        let summary = own_summary
-            .and_then(|it| serde_json::from_slice::<Value>(&it).ok())
-            .filter(Value::is_object);
-        // The outputs that are made of the same files share a pass over them.
-        let sources = |format: OutputFormat| {
-            let system = Some(directory.join(files::SYSTEM_TRACE));
-            (
-                pulled.profile(source_of(format)),
-                system.filter(|it| format == OutputFormat::Perfetto && it.exists()),
-            )
-        };
-        let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for (destination, file) in &self.outputs {
-            groups.entry(sources(destination.format)).or_default().push((destination.format, file));
-        }
-        let mut inputs = Vec::new();
-        for ((recording, system), targets) in groups {
-            let lacks = |error: &anyhow::Error| {
-                terminal::warn(format_args!("the system trace is missing: {error:#}"))
-            };
-            let system =
-                system.and_then(|it| input_options().open_recording(&it).inspect_err(lacks).ok());
-            inputs = recording
-                .iter()
-                .map(|it| pulled.open(it))
-                .chain(system.map(Ok))
-                .collect::<Result<_>>()?;
-            conversion.write_all(&inputs, &targets, None)?;
-        }
-        // Our own recorder has given its summary, unless the connection was lost.
+        let inputs = convert(pulled, &conversion, &self.outputs)?;
+        let summary = recorder_statistics(pulled);
+        // Our own recorder has printed its summary already, unless the connection was lost.
         if summary.is_none() || route.is_none() {
-            summarize(stats);
+            print_summary(stats);
         }
         let mut summary = summary.unwrap_or_else(|| statistics::json(stats));
         let (mut written, samples) = (Vec::new(), summary["samples"].as_u64().unwrap_or(0));
@@ -159,7 +134,45 @@ impl Delivery {
     }
 }
 
-fn summarize(stats: &Stats) {
+/// Writes `outputs` without committing them. Returns the inputs of the last one.
+fn convert(
+    pulled: &PulledJob,
+    conversion: &Conversion,
+    outputs: &[(Destination, AtomicFile)],
+) -> Result<Vec<Input>> {
+    let system_trace = Some(pulled.directory.join(files::SYSTEM_TRACE)).filter(|it| it.exists());
+    // The outputs that are made from the same files share a pass over them.
+    let mut passes = BTreeMap::<_, Vec<_>>::new();
+    for (Destination { format, .. }, file) in outputs {
+        let profile = pulled.profile(source_of(*format));
+        let system_trace = system_trace.as_ref().filter(|_| *format == OutputFormat::Perfetto);
+        passes.entry((profile, system_trace)).or_default().push((*format, file));
+    }
+    let mut inputs = Vec::new();
+    for ((profile, system_trace), outputs) in passes {
+        inputs.clear();
+        if let Some(profile) = profile {
+            inputs.push(pulled.open(&profile)?);
+        }
+        match system_trace.map(|it| input_options().open_recording(it)) {
+            Some(Ok(trace)) => inputs.push(trace),
+            Some(Err(error)) => {
+                terminal::warn(format_args!("the system trace is missing: {error:#}"))
+            }
+            None => {}
+        }
+        conversion.write_all(&inputs, &outputs, None)?;
+    }
+    Ok(inputs)
+}
+
+/// The `--stats` that our own recorder wrote on the phone. Android's recorders write none.
+fn recorder_statistics(pulled: &PulledJob) -> Option<Value> {
+    let json = std::fs::read(pulled.directory.join(files::STATS)).ok()?;
+    serde_json::from_slice(&json).ok().filter(Value::is_object)
+}
+
+fn print_summary(stats: &Stats) {
     terminal::say(statistics::headline(stats, None));
     let losses = [
         (stats.ring_full, "did not fit into the recorder's rings"),

@@ -9,11 +9,11 @@ use crate::args::{SymbolArgs, WeightArgs};
 use crate::record_args::RecordArgs;
 use crate::viewer::ViewerArgs;
 
-/// The desktop deals with these itself, and with the groups in [`kept_groups`].
+/// The options that the desktop handles itself, besides those of [`kept_groups`].
 const KEPT: [&str; 6] = ["app", "duration", "outputs", "stats", "with_trace", "open"];
-/// Of those groups, the phone's recorder needs this all the same.
+/// The one option of those groups that the phone's recorder needs too.
 const SHARED: &str = "show_art_frames";
-/// These make sense only where the recorder runs.
+/// The options that make sense only when `record` is run on the phone itself.
 const REFUSED: [&str; 9] = [
     "command",
     "rotate",
@@ -33,7 +33,7 @@ fn kept_groups() -> Command {
         .fold(Command::new("desktop"), |command, add| add(command))
 }
 
-/// simpleperf has only the short forms of these, and only the long ones of the rest.
+/// The spelling that simpleperf knows too: the short form of these few, and the long one of the rest.
 fn spelling(option: &Arg) -> String {
     match (option.get_short().filter(|it| "aptefcgm".contains(*it)), option.get_long()) {
         (Some(short), _) => format!("-{short}"),
@@ -42,12 +42,12 @@ fn spelling(option: &Arg) -> String {
     }
 }
 
-/// In the order in which they were given, since a rate governs the events after it.
+/// The options for the phone's recorder. Their order is kept, since `-f` applies to the `-e` after it.
 pub fn forwarded(matches: &ArgMatches) -> Result<Vec<Flag>, UsageError> {
     let (mut flags, kept_groups) = (Vec::new(), kept_groups());
     for option in RecordArgs::augment_args(Command::new("record")).get_arguments() {
         let (id, name) = (option.get_id().as_str(), spelling(option));
-        // Those of simpleperf's that have nothing to do here go by their spelling.
+        // An id that starts with a dash is one of simpleperf's options that ringtap does not use.
         if matches.value_source(id) != Some(ValueSource::CommandLine)
             || KEPT.contains(&id)
             || (id != SHARED && kept_groups.get_arguments().any(|it| it.get_id() == id))

@@ -1,4 +1,4 @@
-//! What a job has left on the phone, copied to the desktop and looked through.
+//! What a job has left on the phone, copied to the desktop and summarized.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -16,64 +16,76 @@ use super::stacks::StackRewriter;
 use crate::args::input_options;
 use crate::terminal;
 
-pub struct Pulled {
-    _scratch: TempDir,
+/// A copy of a job's directory.
+pub struct PulledJob {
     pub directory: PathBuf,
-    /// The app that it is of.
+    /// The app that was recorded.
     pub app: Option<App>,
     /// `None` if the recorder has left no profile.
-    pub survey: Option<Survey>,
-    /// `None` once it is known that no stack needs it, so that a trace can be copied unread.
+    pub summary: Option<ProfileSummary>,
+    /// The profile that was summarized, which stays open for the outputs.
+    input: Option<Input>,
+    /// `None` once it is known that no stack needs it, so that a trace can be copied undecoded.
     rewriter: Option<Rc<StackRewriter>>,
+    /// It is dropped last, because Windows cannot delete a file that is open.
+    _temporary_directory: TempDir,
 }
 
 /// What a profile holds.
 #[derive(Default)]
-pub struct Survey {
+pub struct ProfileSummary {
     pub stats: Stats,
     /// The pids of the app's main process: several, if it was restarted.
     pub main_processes: BTreeSet<u32>,
-    /// Of the processes that have samples.
+    /// The pids of the processes that have samples.
     pub sampled: BTreeSet<u32>,
-    /// In user mode.
-    pub native_frames: Named,
-    pub java_frames: Named,
+    /// Native frames in user mode.
+    pub native_frames: FrameCounts,
+    pub java_frames: FrameCounts,
 }
 
-/// How many of so many frames have names.
+/// How many frames there are, and how many of them have names.
 #[derive(Default)]
-pub struct Named {
+pub struct FrameCounts {
     pub named: u64,
     pub all: u64,
 }
 
-impl Pulled {
+impl PulledJob {
     pub fn new(job: &Job, naming: &Naming) -> Result<Self> {
         let scratch =
             tempfile::tempdir().context("cannot make a temporary directory; set TMPDIR")?;
         let directory = job.pull(scratch.path())?;
-        let rewriter =
-            Some(Rc::new(StackRewriter::new(directory.join(files::SIMPLEPERF).exists())));
-        let mut pulled =
-            Self { _scratch: scratch, directory, app: job.app()?, survey: None, rewriter };
+        let rewriter = StackRewriter::new(directory.join(files::SIMPLEPERF).exists());
+        let mut pulled = Self {
+            directory,
+            app: job.app()?,
+            summary: None,
+            input: None,
+            rewriter: Some(Rc::new(rewriter)),
+            _temporary_directory: scratch,
+        };
         let Some(profile) = pulled.profile(files::TRACE) else { return Ok(pulled) };
-        pulled.survey = pulled.look_through(&profile, naming).with_context(|| {
+        pulled.summarize(&profile, naming).with_context(|| {
             let directory = job.directory();
             format!("the recording stays on the phone, and hides older ones from --resume until {directory} is deleted")
         })?;
-        pulled.rewriter.take_if(|it| !it.has_rewritten());
         Ok(pulled)
     }
 
-    /// `None` for a trace in which traced_perf could not open its event.
-    fn look_through(&self, profile: &Path, naming: &Naming) -> Result<Option<Survey>> {
-        let (input, mut survey) = (self.open(profile)?, Survey::default());
-        if input.reader(naming, None)?.header().events.is_empty() {
-            return Ok(None);
-        }
-        let conversion = self.conversion(naming.clone());
-        conversion.for_each_event(&[input], |event| survey.add(event, self.app.as_ref()))?;
-        Ok(Some(survey))
+    fn summarize(&mut self, profile: &Path, naming: &Naming) -> Result<()> {
+        let input = self.open(profile)?;
+        let mut summary = ProfileSummary::default();
+        let header = self
+            .conversion(naming.clone())
+            .for_each_event(std::slice::from_ref(&input), |event| {
+                summary.add(event, self.app.as_ref())
+            })?;
+        // A trace has no event type if traced_perf could not open its event.
+        self.summary = (!header.events.is_empty()).then_some(summary);
+        self.input = Some(input);
+        self.rewriter.take_if(|it| !it.has_rewritten());
+        Ok(())
     }
 
     /// The `preferred` one of the job's files, or else any profile.
@@ -84,31 +96,37 @@ impl Pulled {
         names.map(|name| self.directory.join(name)).find(|path| has_content(path))
     }
 
-    /// The app to narrow the profile to. Only traced_perf records other processes too.
-    fn narrowing(&self) -> Option<App> {
+    /// The app, if other processes must be filtered out. Only traced_perf records those too.
+    fn app_to_keep(&self) -> Option<App> {
         self.app.clone().filter(|_| has_content(&self.directory.join(files::TRACED_PERF)))
     }
 
+    /// Opens one of the job's profiles, unless it is open already.
     pub fn open(&self, profile: &Path) -> Result<Input> {
+        if let Some(input) = &self.input
+            && input.name == profile
+        {
+            return Ok(input.clone());
+        }
         let mut input = input_options().open_recording(profile)?;
-        input.app = self.narrowing();
+        input.app = self.app_to_keep();
         Ok(input)
     }
 
+    /// A conversion that keeps only the app, and rewrites the stacks that need it.
     pub fn conversion(&self, naming: Naming) -> Conversion {
         let rewrite =
             self.rewriter.clone().map(|it| Box::new(move |stack: &_| it.rewrite(stack)) as _);
         let mut conversion = Conversion::new(naming, terminal::diagnostics().clone());
-        conversion.app = self.narrowing();
+        conversion.app = self.app_to_keep();
         conversion.rewrite = rewrite;
         conversion
     }
 
     /// The app, if the profile lacks its main process.
     pub fn missed_app(&self) -> Option<&App> {
-        self.app
-            .as_ref()
-            .filter(|_| self.survey.as_ref().is_some_and(|it| it.main_processes.is_empty()))
+        let summary = self.summary.as_ref()?;
+        self.app.as_ref().filter(|_| summary.main_processes.is_empty())
     }
 }
 
@@ -116,7 +134,7 @@ fn has_content(path: &Path) -> bool {
     path.metadata().is_ok_and(|it| it.len() > 0)
 }
 
-impl Survey {
+impl ProfileSummary {
     fn add(&mut self, event: &Event, app: Option<&App>) {
         self.stats.add(event);
         let process = match event {
@@ -135,11 +153,11 @@ impl Survey {
     }
 
     fn add_frame(&mut self, frame: &Frame) {
-        let tally = match frame.mapping.as_ref().and_then(|it| it.image.art_part()) {
+        let counts = match frame.mapping.as_ref().and_then(|it| it.image.art_part()) {
             Some(ArtPart::Dex | ArtPart::Jit | ArtPart::Oat) => &mut self.java_frames,
             Some(ArtPart::Runtime) | None => &mut self.native_frames,
         };
-        tally.all += 1;
-        tally.named += u64::from(frame.is_named());
+        counts.all += 1;
+        counts.named += u64::from(frame.is_named());
     }
 }

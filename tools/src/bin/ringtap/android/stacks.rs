@@ -1,32 +1,32 @@
-//! What is done to the stacks of a phone without root.
+//! Tidying the stacks from a phone without root.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use ringtap_proto::{Cut, Frame, Function, Image, ImageKind, Mapping, Shared, Stack, Verdict};
 
-/// Past this many stacks, all are forgotten.
-const MAX_KNOWN: usize = 100_000;
+/// The cache of stacks is cleared when it has this many.
+const MAX_CACHED: usize = 100_000;
 
-/// What starts a thread, in bionic and in glibc. A frame or two may lie outside it.
+/// The functions that start a thread, in bionic and in glibc. A frame or two may lie above them.
 const ROOTS: [&str; 4] = ["__libc_init", "__start_thread", "__libc_start_main", "start_thread"];
 
-/// Makes one frame of the kernel's, if none has a name: Android hides where its kernel lies, so
-/// they could never get any.
+/// Collapses the kernel frames of a stack into one, if none of them has a name. Android hides the
+/// kernel's addresses, so they could never get one.
 pub struct StackRewriter {
     /// Whether a stack that does not end in one of the [`ROOTS`] is marked as cut. simpleperf's file
     /// does not say which stacks it failed to unwind.
     checks_roots: bool,
     kernel: Shared<Frame>,
-    /// By id.
-    known: RefCell<HashMap<u64, Shared<Stack>>>,
+    /// The result for each stack, by its `Shared::id`.
+    cache: RefCell<HashMap<u64, Shared<Stack>>>,
     has_rewritten: Cell<bool>,
 }
 
 impl StackRewriter {
     pub fn new(checks_roots: bool) -> Self {
-        let (known, has_rewritten) = Default::default();
-        Self { checks_roots, kernel: Shared::new(kernel_frame()), known, has_rewritten }
+        let (cache, has_rewritten) = Default::default();
+        Self { checks_roots, kernel: Shared::new(kernel_frame()), cache, has_rewritten }
     }
 
     pub fn has_rewritten(&self) -> bool {
@@ -34,12 +34,12 @@ impl StackRewriter {
     }
 
     pub fn rewrite(&self, stack: &Shared<Stack>) -> Shared<Stack> {
-        let mut known = self.known.borrow_mut();
-        if known.len() >= MAX_KNOWN {
-            known.clear();
+        let mut cache = self.cache.borrow_mut();
+        if cache.len() >= MAX_CACHED {
+            cache.clear();
         }
         let rewritten = || self.rewritten(stack).map_or_else(|| stack.clone(), Shared::new);
-        known.entry(stack.id()).or_insert_with(rewritten).clone()
+        cache.entry(stack.id()).or_insert_with(rewritten).clone()
     }
 
     /// `None` if it stays as it is.
@@ -81,7 +81,7 @@ fn kernel_frame() -> Frame {
 mod tests {
     use super::*;
 
-    /// An empty name is none. The first two frames are the kernel's.
+    /// An empty name stands for a frame without a symbol. The first two frames are the kernel's.
     fn rewritten(checks_roots: bool, names: &[&str]) -> (Vec<String>, usize, Verdict) {
         let frame = |name: &&str| {
             let function = Function { name: name.to_string(), start: 0, size: 2 };

@@ -1,29 +1,29 @@
 //! Recording by the best route, and by the next if that one fails to deliver.
 
-use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow, bail};
 use ringtap_android::{App, Availability, Error, Phone, Progress, Request, Route};
 
+use super::attempt::{Attempt, Observer};
 use super::delivery::Delivery;
-use super::pulled::Pulled;
-use super::{PhoneOptions, STOP};
-use crate::terminal::{StatusLine, say};
+use super::phone_args::PhoneArgs;
+use super::stop;
+use crate::terminal::{StatusLine, note, say};
 
-/// The status with which our recorder refuses its options. No other route would take them either.
+/// Our recorder's exit status for bad options. No other route would take them either.
 const USAGE: i32 = 2;
 
 pub fn record(
     phone: &mut Phone,
-    options: &PhoneOptions,
+    options: &PhoneArgs,
     mut request: Request,
     delivery: Delivery,
 ) -> Result<()> {
     let choice = phone.choose_route(request.app.as_ref(), options.forced_route(), &request.flags);
     let choice = choice.map_err(|error| with_remedy(error, phone, &request))?;
-    choice.notes.iter().for_each(|note| say(format_args!("note: {note}")));
-    // Only root may give an app its variables, whichever route records.
+    choice.notes.iter().for_each(note);
+    // Setting an app's environment needs root, whichever route records. This asks for it.
     if !request.environment.is_empty() && options.route.is_some_and(|it| it != Route::Root) {
         phone.routes(None, Some(Route::Root), &[], drop)?;
     }
@@ -31,34 +31,30 @@ pub fn record(
     loop {
         request.binary = options.binary_for(route, phone)?;
         say(format_args!("taking the {route} route: {}", route.reach()));
-        let mut reporter = Reporter::new(request.app.as_ref());
-        let (job, status) = phone.record(route, &request, &STOP, |it| reporter.tell(it))?;
-        reporter.status = StatusLine::default();
-        let pulled = Pulled::new(&job, &delivery.naming)?;
-        if route == Route::TracedPerf && pulled.survey.is_none() {
-            phone
-                .traced_perf_errors()?
-                .into_iter()
-                .for_each(|it| reporter.tell(Progress::Said(it)));
-        }
+        let mut printer = ProgressPrinter::new(request.app.as_ref());
+        let Attempt { job, status, pulled } =
+            Attempt::run(phone, route, &request, &delivery.naming, &mut printer)?;
+        let pulled = pulled?;
         let missed = pulled.missed_app();
-        // A main process that runs, and is not in the profile, may be the route's fault.
-        let is_running =
-            missed.map(|app| app.main_process(&phone.link)).transpose()?.flatten().is_some();
-        let has_failed = pulled.survey.is_none() && status != USAGE;
+        // If the main process runs but is not in the profile, that may be the fault of the route.
+        let is_running = match missed {
+            Some(app) => app.main_process(&phone.link)?.is_some(),
+            None => false,
+        };
+        let has_failed = pulled.summary.is_none() && status != USAGE;
         let next =
             if has_failed || is_running { next_route(phone, route, &request)? } else { None };
         // Only a launch can be repeated. What the user did in the app meanwhile cannot.
         let is_repeatable = has_failed || request.launch.is_some();
-        let is_free = options.forced_route().is_none() && !STOP.load(Ordering::Relaxed);
-        if let Some(next) = next.filter(|_| is_repeatable && is_free) {
+        let may_switch = options.forced_route().is_none() && !stop::is_requested();
+        if let Some(next) = next.filter(|_| is_repeatable && may_switch) {
             let fault = if has_failed { "has failed" } else { "has missed the app's main process" };
-            say(format_args!("note: the {route} route {fault}"));
+            note(format_args!("the {route} route {fault}"));
             job.remove()?;
             route = next;
             continue;
         }
-        if pulled.survey.is_none() && !reporter.has_spoken {
+        if pulled.summary.is_none() && !printer.has_explained {
             job.remove()?;
             bail!(
                 "the {route} route's recorder ended with status {status}, no profile and no message; `adb logcat -d` may say why"
@@ -90,6 +86,7 @@ fn is_open(phone: &mut Phone, route: Route, request: &Request) -> Result<bool, E
     Ok(matches!(routes[..], [(_, Availability::Open)]))
 }
 
+/// Why the app's main process is not in the recording, and what to do.
 fn why_missed(is_running: bool, was_launched: bool, next: Option<Route>) -> String {
     let advice = match (is_running, was_launched) {
         (false, true) => "it does not run; if it has crashed, `adb logcat -d` says why",
@@ -100,7 +97,7 @@ fn why_missed(is_running: bool, was_launched: bool, next: Option<Route>) -> Stri
     next.map_or(advice.to_owned(), |next| format!("{advice}; the {next} route is open too"))
 }
 
-/// Adds what else would work on this phone, if the user's choice does not.
+/// Adds to `error` what would work on this phone instead of the user's choice.
 fn with_remedy(error: Error, phone: &mut Phone, request: &Request) -> anyhow::Error {
     let is_about_root =
         matches!(error, Error::NotRooted | Error::SuDenied(_) | Error::Only32Bit(_));
@@ -116,20 +113,26 @@ fn with_remedy(error: Error, phone: &mut Phone, request: &Request) -> anyhow::Er
 }
 
 /// Shows a recording's progress.
-struct Reporter<'a> {
+struct ProgressPrinter<'a> {
     app: Option<&'a App>,
     status: StatusLine,
     start: Instant,
     /// Whether the phone has said anything that could explain a failure.
-    has_spoken: bool,
+    has_explained: bool,
 }
 
-impl<'a> Reporter<'a> {
+impl<'a> ProgressPrinter<'a> {
     fn new(app: Option<&'a App>) -> Self {
-        Self { app, status: StatusLine::default(), start: Instant::now(), has_spoken: false }
+        Self { app, status: StatusLine::default(), start: Instant::now(), has_explained: false }
+    }
+}
+
+impl Observer for ProgressPrinter<'_> {
+    fn recording_ended(&mut self) {
+        self.status = StatusLine::default();
     }
 
-    fn tell(&mut self, progress: Progress) {
+    fn progress(&mut self, progress: Progress) {
         match progress {
             Progress::Pushed => say("pushed ringtap to /data/local/tmp/ringtap"),
             Progress::Waiting => say(format_args!(
@@ -144,8 +147,11 @@ impl<'a> Reporter<'a> {
             Progress::Said(line) => {
                 self.status = StatusLine::default();
                 let ours = line.strip_prefix("ringtap: ");
-                self.has_spoken |= ours.is_none_or(|it| it.starts_with("error: "));
-                ours.map_or_else(|| say(format_args!("phone: {line}")), say);
+                self.has_explained |= ours.is_none_or(|it| it.starts_with("error: "));
+                match ours {
+                    Some(message) => say(message),
+                    None => say(format_args!("phone: {line}")),
+                }
             }
         }
     }
