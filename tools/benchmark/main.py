@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import median
 
 import converting
+import paired
 import steady
 from measure import Figures, measure, start_to_exit, unprofiled_seconds
 from recorders import (
@@ -27,6 +28,10 @@ from recorders import (
 
 SOURCES = Path(__file__).resolve().parents[2] / "tests" / "workloads"
 MANIFEST = SOURCES.parents[1] / "proto" / "Cargo.toml"
+BUILT = [
+    SOURCES.parents[1] / "target/release/ringtap",
+    Path(os.environ["RINGTAP_CACHE"], "released/target/release/ringtap"),
+]
 PEERS = [Samply(), Simpleperf(), Perf()]
 TITLES = {
     "cpu": "CPU µs a sample",
@@ -42,6 +47,7 @@ TITLES = {
 }
 COSTS = ["cpu", "slowdown", "lost", "missed", "whole", "bytes", "memory", "own", "exit"]
 COMPARED = {"cpu", "slowdown", "memory", "exit", "total"}
+ROUNDS, PAIRED_ROUNDS = 3, 12
 
 
 def build(source: str, output: str = "", *flags: str, compiler: str = "gcc") -> str:
@@ -96,6 +102,20 @@ def mixed_for(seconds: float) -> list[str]:
     return [*workload, str(int(seconds * 20_000 / unprofiled_seconds([*workload, "20000"])))]
 
 
+def one_compile() -> list[str]:
+    metadata = ["cargo", "metadata", "--format-version=1", f"--manifest-path={MANIFEST}"]
+    packages = json.loads(subprocess.check_output(metadata))["packages"]
+    crate = next(it["targets"][0]["src_path"] for it in packages if it["name"] == "regex-lite")
+    features = ['--cfg=feature="std"', '--cfg=feature="string"']
+    return ["rustc", "-O", "--edition=2021", "--crate-type=lib", *features, crate]
+
+
+def cargo_build(*packages: str) -> list[str]:
+    subprocess.run(["cargo", "fetch", "--locked", f"--manifest-path={MANIFEST}"], check=True)
+    options = ["--offline", "-j2", f"--manifest-path={MANIFEST}", "--target-dir", "target"]
+    return ["cargo", "build", *options, *(f"--package={it}" for it in packages)]
+
+
 def mixed(options: argparse.Namespace) -> None:
     """two threads in 512 call paths, 30 frames deep, for 5 s"""
     workload = mixed_for(5)
@@ -139,27 +159,37 @@ def forky(options: argparse.Namespace) -> None:
 
 def cargo(options: argparse.Namespace) -> None:
     """a real build on two jobs, of one of our crates with its dependencies"""
-    workload = ["cargo", "build", "--offline", "-j2", f"--manifest-path={MANIFEST}"]
-    workload += ["--target-dir", "target"]
     columns = ["cpu", "lost", "memory", "exit"]
-    compare("`cargo build`, 1000 Hz", workload, 1000, [Ringtap(), Samply()], columns, 1)
+    compare("`cargo build`, 1000 Hz", cargo_build(), 1000, [Ringtap(), Samply()], columns, 1)
+
+
+# All of proto's build would leave time for too few rounds.
+SMALL_CRATES = ["thiserror", "bytes", "fastrand", "foldhash", "hex", "indexmap", "rustc-demangle"]
+PAIRED_WORKLOADS: dict[str, Callable[[], tuple[int, list[str]]]] = {
+    "mixed": lambda: (4000, mixed_for(2)),
+    "rustc": lambda: (1000, [*one_compile(), "-g"]),
+    "cargo": lambda: (1000, cargo_build(*SMALL_CRATES)),
+}
+
+
+def released(options: argparse.Namespace) -> None:
+    """today's recorder against the last release's, on `mixed`, one compile and a build"""
+    workloads = {name: PAIRED_WORKLOADS[name]() for name in options.workloads}
+    today, last_release = options.binaries
+    paired.run(today, last_release, workloads, options.rounds)
 
 
 def stacks(_: argparse.Namespace) -> None:
     """how many stacks are whole: at depth, through runtimes, and in compilers"""
     deep, trees = build("deep"), str(Path("trees").resolve())
     subprocess.run(["go", "build", "-o", trees, f"{SOURCES}/trees.go"], check=True)
-    metadata = ["cargo", "metadata", "--format-version=1", f"--manifest-path={MANIFEST}"]
-    packages = json.loads(subprocess.check_output(metadata))["packages"]
-    crate = next(it["targets"][0]["src_path"] for it in packages if it["name"] == "regex-lite")
-    features = ['--cfg=feature="std"', '--cfg=feature="string"']
     templates = ["g++", "-c", f"{SOURCES}/templates.cpp"]
     workloads = {
         "`deep`": [deep, "80"],
         "`deep N ramp`": [deep, "80", "ramp"],
         "`jit.js`": ["node", "--perf-prof", f"{SOURCES}/jit.js"],
         "Python": ["python3.13", f"{SOURCES}/script.py", "3"],
-        "`rustc`": ["rustc", "-O", "--edition=2021", "--crate-type=lib", *features, crate],
+        "`rustc`": one_compile(),
         "`g++`": [*templates, "-O2"],
         "`g++`, deep templates": [*templates, "-DDEPTH=850"],
         "Go": [trees, "2000"],
@@ -233,26 +263,51 @@ def convert(options: argparse.Namespace) -> None:
 SCENARIOS: dict[str, Callable[[argparse.Namespace], None]] = {
     it.__name__: it
     for it in (mixed, slowdown, lasting, forky, node, cargo, true, attach, stacks, guest, convert)
-}
+} | {"released": released}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
+    parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__, allow_abbrev=False)
     listing = "; ".join(f"{name}: {scenario.__doc__}" for name, scenario in SCENARIOS.items())
     parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=listing)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, help=f"{ROUNDS}, or {PAIRED_ROUNDS} for `released`")
     parser.add_argument("--rates", type=int, nargs="+", default=[1000, 4000, 20000], metavar="HZ")
     parser.add_argument("--samples", type=int, default=1_000_000, help="for `convert`")
+    parser.add_argument(
+        "--workloads",
+        nargs="+",
+        choices=PAIRED_WORKLOADS,
+        default=list(PAIRED_WORKLOADS),
+        help="for `released`",
+    )
+    parser.add_argument(
+        "--binaries",
+        nargs=2,
+        type=lambda path: Path(os.environ["RINGTAP_CALLER_DIR"], path),
+        metavar=("TODAY", "RELEASED"),
+        help="for `released` alone: compare these two, and build neither",
+    )
     options = parser.parse_args()
     if unknown := set(options.scenarios) - set(SCENARIOS):
         parser.error(f"no scenario is called {unknown.pop()}: choose from {', '.join(SCENARIOS)}")
+    rounds = options.rounds
+    if rounds is not None and rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if options.binaries and options.scenarios != ["released"]:
+        parser.error("--binaries is for the scenario `released` alone")
+    for binary in options.binaries or ():
+        if not (binary.is_file() and os.access(binary, os.X_OK)):
+            parser.error(f"{binary} is not a program")
+    options.binaries = options.binaries or BUILT
     with tempfile.TemporaryDirectory(prefix="ringtap-bench-") as directory:
         os.chdir(directory)
         os.environ["PATH"] = f"{directory}:{os.environ['PATH']}"
         build("stamp")
         build("floor")
-        print("Medians. In brackets: ringtap's figure divided by that one.")
+        if options.scenarios != ["released"]:
+            print("Medians. In brackets: ringtap's figure divided by that one.")
         for name in options.scenarios or SCENARIOS:
+            options.rounds = rounds or (PAIRED_ROUNDS if name == "released" else ROUNDS)
             SCENARIOS[name](options)
 
 

@@ -104,6 +104,8 @@ def measure(
         kept, lost = recorder.kept_and_lost(log)
         figures = {
             "cpu": outer.own_cpu * 1e6 / max(kept, 1),
+            "total_cpu": outer.own_cpu,
+            "samples": kept,
             "workload": inner.end - inner.start,
             "lost": 100 * lost / max(kept + lost, 1),
             "memory": (resident - counted + rings) / 1024,

@@ -63,8 +63,12 @@ class Recorder:
 class Ringtap(Recorder):
     name = "ringtap"
 
+    def __init__(self, program: str = "ringtap") -> None:
+        self.program = program
+
     def command(self, rate: int) -> list[str]:
-        return ["ringtap", "record", "-f", str(rate), "-o", self.output, "--stats", "stats.json"]
+        options = ["-f", str(rate), "-o", self.output, "--stats", "stats.json"]
+        return [self.program, "record", *options]
 
     def kept_and_lost(self, log: str) -> tuple[int, int]:
         stats = json.loads(Path("stats.json").read_text())
