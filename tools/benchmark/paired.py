@@ -34,19 +34,26 @@ def ratio(pairs: list[tuple[float, float]]) -> str:
     return f"{mean:.3f} ({mean / margin:.3f} to {mean * margin:.3f})"
 
 
-def _copy(binary: Path) -> Ringtap:
-    """Both copies are alike in the page cache, and a build meanwhile cannot replace them."""
-    return Ringtap(shutil.copy(binary, f"{tempfile.mkdtemp(dir=Path.cwd())}/ringtap"))
+def _copy(binary: Path) -> Path:
+    return Path(shutil.copy(binary, f"{tempfile.mkdtemp(dir=Path.cwd())}/ringtap"))
 
 
-def _row(recorders: list[Ringtap], rate: int, workload: list[str], rounds: int) -> list[str]:
+def _measure(binary: Path, rate: int, workload: list[str], judge_stacks: bool) -> Figures:
+    """Runs a fresh copy, so that where its pages lie in memory cannot favour one side throughout."""
+    copy = _copy(binary)
+    figures = measure(Ringtap(str(copy)), rate, workload, judge_stacks)
+    shutil.rmtree(copy.parent)
+    return figures
+
+
+def _row(binaries: list[Path], rate: int, workload: list[str], rounds: int) -> list[str]:
     # Judging stacks disturbs the next run, so it is done in a first round, which also fills the
     # page cache. That round's costs are left out.
-    judged = [measure(recorder, rate, workload, judge_stacks=True) for recorder in recorders]
+    judged = [_measure(binary, rate, workload, judge_stacks=True) for binary in binaries]
     runs: list[list[Figures]] = [[], []]
     for turn in range(rounds):
         for side in (1, 0) if turn % 2 else (0, 1):
-            runs[side].append(measure(recorders[side], rate, workload, judge_stacks=False))
+            runs[side].append(_measure(binaries[side], rate, workload, judge_stacks=False))
     pairs = list(zip(*runs, strict=True))
     return [
         ratio([(today["cpu"], released["cpu"]) for today, released in pairs]),
@@ -62,9 +69,9 @@ def run(
     today: Path, released: Path, workloads: dict[str, tuple[int, list[str]]], rounds: int
 ) -> None:
     """`workloads` holds a rate and a command under each name."""
-    recorders = [_copy(today), _copy(released)]
+    binaries = [_copy(today), _copy(released)]  # a build meanwhile cannot replace these
     print(f"\nToday is {today}, and released is {released}. Rounds: {rounds}.")
     print("\n| " + " | ".join(COLUMNS) + " |\n" + "|---" * len(COLUMNS) + "|", flush=True)
     for name, (rate, workload) in workloads.items():
-        cells = [f"`{name}`, {rate} Hz", *_row(recorders, rate, workload, rounds)]
+        cells = [f"`{name}`, {rate} Hz", *_row(binaries, rate, workload, rounds)]
         print("| " + " | ".join(cells) + " |", flush=True)
