@@ -1,4 +1,7 @@
-//! Open a CPU profile of any format, walk its samples, and save it in another format.
+//! Record a CPU profile, or open one of any format; walk its samples; and save it in any format.
+//!
+//! On Linux and Android, `Recorder` records this process or another around a piece of code. On every
+//! system, [`Profile`] opens a file:
 //!
 //! ```
 //! use ringtap::Profile;
@@ -28,9 +31,13 @@
 
 mod error;
 mod profile;
+#[cfg(any(target_os = "linux", target_os = "android"))]
+mod recording;
 mod sample;
 mod warnings;
 
 pub use error::{Error, Result};
 pub use profile::{OpenOptions, Profile, Samples};
+#[cfg(any(target_os = "linux", target_os = "android"))]
+pub use recording::{Recorder, Recording};
 pub use sample::{Frame, Sample};

@@ -1,0 +1,73 @@
+//! Taking a recording's events into a profile, without those of ringtap's own threads.
+
+use std::collections::VecDeque;
+use std::io;
+use std::ops::ControlFlow;
+use std::sync::mpsc::Sender;
+
+use ringtap_profile::symbols::keep_names;
+use ringtap_proto::Event;
+use ringtap_recorder::{Mark, Sink};
+use ringtap_unwinder::{Failure, Naming, Polisher};
+
+use super::own_threads::OwnThreads;
+use crate::profile::ProfileWriter;
+
+/// How long events are held back, so that [`OwnThreads`] has learnt whether their thread is ours.
+const HOLD_BACK_NS: u64 = 1_000_000_000;
+
+pub struct ProfileSink {
+    writer: ProfileWriter,
+    polisher: Polisher,
+    held_back: VecDeque<Event>,
+    own_threads: OwnThreads,
+    started: Sender<()>,
+}
+
+impl ProfileSink {
+    /// It sends on `started` when sampling has begun.
+    pub fn new(writer: ProfileWriter, own_threads: OwnThreads, started: Sender<()>) -> Self {
+        let polisher = Polisher::live(&Naming { show_art_frames: false, ..keep_names() });
+        Self { writer, polisher, held_back: VecDeque::new(), own_threads, started }
+    }
+
+    pub fn into_writer(self) -> ProfileWriter {
+        self.writer
+    }
+
+    fn write_until(&mut self, time: u64) -> io::Result<()> {
+        while let Some(event) = self.held_back.pop_front_if(|event| event.time() <= time) {
+            if !self.own_threads.wrote(&event) {
+                self.writer.write(&event)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Sink for ProfileSink {
+    fn event(&mut self, event: &Event) -> io::Result<()> {
+        self.held_back.push_back(self.polisher.polish(event).unwrap_or_else(|| event.clone()));
+        Ok(())
+    }
+
+    fn failure(&mut self, _: &Failure) {}
+
+    fn runtime_loaded(&mut self, _name: &str) {
+        self.polisher.expect_art();
+    }
+
+    fn reached(&mut self, time: u64) -> io::Result<ControlFlow<()>> {
+        self.write_until(time.saturating_sub(HOLD_BACK_NS))?;
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn mark(&mut self, _time: u64, mark: Mark) -> io::Result<()> {
+        match mark {
+            Mark::Started => _ = self.started.send(()),
+            Mark::Snapshot => {}
+            Mark::Finished => self.write_until(u64::MAX)?,
+        }
+        Ok(())
+    }
+}
