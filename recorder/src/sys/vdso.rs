@@ -9,10 +9,12 @@ pub fn own_vdso() -> Option<Bytes> {
     if start.is_null() {
         return None;
     }
-    // SAFETY: `AT_SYSINFO_EHDR` is the page-aligned address of the vdso's ELF header.
-    let header = unsafe { start.cast::<libc::Elf64_Ehdr>().read() };
-    let section_headers = usize::from(header.e_shnum) * usize::from(header.e_shentsize);
-    let file_size = header.e_shoff as usize + section_headers;
+    // SAFETY: `AT_SYSINFO_EHDR` is the address of the vdso's `Elf64_Ehdr`, which has 64 bytes.
+    let header = unsafe { start.cast::<[u8; 64]>().read() };
+    let e_shoff = usize::from_ne_bytes(*header[0x28..].first_chunk()?);
+    let e_shentsize = u16::from_ne_bytes(*header[0x3a..].first_chunk()?);
+    let e_shnum = u16::from_ne_bytes(*header[0x3c..].first_chunk()?);
+    let file_size = e_shoff + usize::from(e_shnum) * usize::from(e_shentsize);
     let size = file_size.next_multiple_of(procfs::page_size() as usize);
     // SAFETY: the kernel maps the whole file, which ends with its section headers, in whole pages.
     // They stay readable and unchanged for as long as the process runs.
