@@ -48,3 +48,24 @@ impl OwnThreads {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ringtap_proto::{Change, Process, Shared};
+
+    use super::*;
+
+    #[test]
+    fn a_thread_is_ours_from_before_it_has_its_name_until_its_id_is_reused() {
+        let process = Shared::new(Process { pid: std::process::id(), ..Process::default() });
+        let named = |name: &str| Thread { tid: 7, name: name.into(), process: process.clone() };
+        let thread = Shared::new(named("host"));
+        let started = Event::Thread { time: 0, thread, change: Change::Started };
+        let own_threads = OwnThreads::default();
+        let passes = own_threads.filter();
+
+        assert!(passes(&named("host")) && !own_threads.wrote(&started));
+        assert!(!passes(&named(SESSION_THREAD)) && own_threads.wrote(&started));
+        assert!(passes(&named("ringtap-lookalike")) && !own_threads.wrote(&started));
+    }
+}
