@@ -34,7 +34,18 @@ fn alone(body: fn()) {
         .output()
         .unwrap();
     let text = String::from_utf8_lossy(&output.stdout);
-    assert!(text.contains("ok. 1 passed"), "{}\n{text}", output.status);
+    let errors = String::from_utf8_lossy(&output.stderr);
+    let has_passed = output.status.success() && text.contains("ok. 1 passed");
+    assert!(has_passed, "{}\n{text}\n{errors}", output.status);
+}
+
+/// Waits until `has_happened` returns true. The deadline only turns a hang into a failure.
+fn wait_until(what: &str, has_happened: impl Fn() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    while !has_happened() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        thread::sleep(Duration::from_millis(1));
+    }
 }
 
 /// Uses 50 ms of this thread's CPU time, however busy the machine is.
@@ -147,11 +158,10 @@ impl Host {
     /// have the signal mask with which it started this one.
     fn at_rest() -> Self {
         let main_thread = format!("/proc/self/task/{}/status", std::process::id());
-        while has_signal(std::process::id(), "SigBlk", Signal::SIGUSR2)
-            || !lines(&main_thread, &["State"])[0].contains("sleeping")
-        {
-            thread::yield_now();
-        }
+        wait_until("the main thread sleeps", || {
+            !has_signal(std::process::id(), "SigBlk", Signal::SIGUSR2)
+                && lines(&main_thread, &["State"])[0].contains("sleeping")
+        });
         Self::now()
     }
 
@@ -160,10 +170,9 @@ impl Host {
         let now = Self::now();
         assert_eq!(now.signal_actions, self.signal_actions);
         assert_eq!(now.descriptors, self.descriptors);
-        let deadline = Instant::now() + Duration::from_secs(10);
-        while Self::now().threads.len() > self.threads.len() && Instant::now() < deadline {
-            thread::sleep(Duration::from_millis(1));
-        }
+        wait_until("ringtap's threads are gone", || {
+            numbers_in("/proc/self/task").len() <= self.threads.len()
+        });
         assert_eq!(&Self::now(), self);
     }
 }
@@ -179,9 +188,7 @@ fn the_host_is_left_as_it_was() {
         let recording = Recorder::new().start().unwrap();
         deep(100);
         // ringtap maps this program, and installs its handler, by the time it has read those samples.
-        while !has_signal(own_tid(), "SigCgt", Signal::SIGBUS) {
-            thread::yield_now();
-        }
+        wait_until("SIGBUS has a handler", || has_signal(own_tid(), "SigCgt", Signal::SIGBUS));
         let during = Host::now();
         assert_eq!(during.limits, host.limits);
         assert!(!during.rings.is_empty());
