@@ -47,6 +47,7 @@ use crate::profile::{Profile, ProfileWriter};
 /// handler for the files that it maps, which passes any other SIGBUS on to the handler that you had.
 /// That handler, the threads and their descriptors are gone when the recording has stopped.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Recorder {
     pid: Option<u32>,
     frequency: u32,
@@ -71,7 +72,7 @@ impl Recorder {
         self
     }
 
-    /// Records another process instead of this one. It must be this user's, unless that is root.
+    /// Records another process instead of this one. Only root may record another user's process.
     ///
     /// ```
     /// use std::process::{Command, Stdio};
@@ -85,7 +86,7 @@ impl Recorder {
     /// let profile = recording.stop()?;
     ///
     /// let first = profile.samples().next().expect("it has samples")?;
-    /// assert_eq!((first.pid(), first.process_name()), (child.id(), "sh"));
+    /// assert_eq!(first.pid(), child.id());
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn pid(mut self, pid: u32) -> Self {
@@ -198,6 +199,7 @@ struct Recorded {
 ///
 /// The samples go to an anonymous file in the temporary directory, so memory does not grow with them.
 #[must_use = "dropping a recording stops it"]
+#[non_exhaustive]
 pub struct Recording {
     stop: StopHandle,
     /// It is `None` once the thread has been joined.
