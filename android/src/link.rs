@@ -119,11 +119,24 @@ impl Link {
         command
     }
 
+    /// The error for a program that could not be started: adb, or without adb, `local_program`.
+    pub(crate) fn spawn_error(&self, local_program: &str, cause: std::io::Error) -> Error {
+        match self {
+            Self::Adb(_) => Error::NoAdb(cause),
+            Self::Local if cause.kind() == std::io::ErrorKind::NotFound => Error::failed(
+                format!("run {local_program}"),
+                format!("{cause}; put it on the PATH"),
+            ),
+            Self::Local => Error::failed(format!("run {local_program}"), cause),
+        }
+    }
+
     /// Runs a script, and returns its output whatever its exit status. Use it for text only: on
     /// Windows, `adb shell` changes line endings.
     pub(crate) fn try_run(&self, script: &str) -> Result<ShellOutput, Error> {
         let script = format!("({script}\n); echo \"{END}$?\"");
-        let Output { stdout, stderr, .. } = self.shell(&script).output().map_err(Error::NoAdb)?;
+        let Output { stdout, stderr, .. } =
+            self.shell(&script).output().map_err(|cause| self.spawn_error("sh", cause))?;
         let (stdout, stderr) = (text(&stdout), text(&stderr));
         let ending = stdout.rsplit_once(END).and_then(|it| Some((it.0, it.1.trim().parse().ok()?)));
         let (stdout, status) =
@@ -184,12 +197,33 @@ impl Link {
     pub(crate) fn copy(&self, verb: &str, from: &Path, to: &Path) -> Result<(), Error> {
         let (mut command, verb) =
             self.adb().map_or_else(|| (command_in_own_group("cp"), "-R"), |adb| (adb, verb));
-        let Output { status, stdout, stderr } =
-            command.arg(verb).args([from, to]).output().map_err(Error::NoAdb)?;
+        let Output { status, stdout, stderr } = command
+            .arg(verb)
+            .args([from, to])
+            .output()
+            .map_err(|cause| self.spawn_error("cp", cause))?;
         let cause = text(&stdout) + &text(&stderr);
         status.success().then_some(()).ok_or_else(|| Error::Failed {
             action: format!("copy {}", from.display()),
             cause: cause.trim().to_owned(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// No program can be started with a NUL in an argument.
+    #[test]
+    fn the_program_that_cannot_start_is_named() {
+        for (link, shell, copier) in
+            [(Link::Local, "sh", "cp"), (Link::Adb("one".to_owned()), "adb", "adb")]
+        {
+            let error = link.run("test", "\0").unwrap_err().to_string();
+            assert!(error.starts_with(&format!("cannot run {shell}: ")), "{error}");
+            let error = link.copy("push", "\0".as_ref(), "\0".as_ref()).unwrap_err().to_string();
+            assert!(error.starts_with(&format!("cannot run {copier}: ")), "{error}");
+        }
     }
 }

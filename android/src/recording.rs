@@ -200,7 +200,10 @@ impl<'a> Recording<'a> {
 
     fn run(&mut self, job: &Job) -> Result<i32, Error> {
         let mut shell = self.phone.link.shell(&format!("exec sh {}/script", job.directory()));
-        let mut shell = shell.stdin(Stdio::piped()).spawn().map_err(Error::NoAdb)?;
+        let mut shell = shell
+            .stdin(Stdio::piped())
+            .spawn()
+            .map_err(|cause| self.phone.link.spawn_error("sh", cause))?;
         let (sender, lines) = mpsc::channel();
         forward(shell.stdout.take(), Line::of_message, sender.clone());
         forward(shell.stderr.take(), Line::Said, sender);
