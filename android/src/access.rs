@@ -46,7 +46,7 @@ impl Phone {
     pub(crate) fn is_32_bit(&self, app: &App) -> Result<bool, Error> {
         let output = self.link.try_run(&format!("dumpsys package {}", quote(&app.package)))?;
         match output.stdout.lines().find_map(|it| it.trim().strip_prefix("primaryCpuAbi=")) {
-            Some("null") => Ok(self.abi().is_err()),
+            Some("null") => Ok(matches!(self.abi(), Err(Error::Only32Bit(_)))),
             Some(abi) => Ok(!abi.contains("64")),
             None => Err(Error::failed("tell whether the app is 32-bit", output.message())),
         }

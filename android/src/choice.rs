@@ -158,6 +158,7 @@ impl Phone {
             (Route::Root | Route::RunAs, Err(Error::Only32Bit(abi))) => closed(format!(
                 "the phone runs only 32-bit code ({abi}), and ringtap's recorder is 64-bit"
             )),
+            (Route::Root | Route::RunAs, Err(Error::Failed { cause, .. })) => closed(cause),
             (Route::TracedPerf, _) if self.sdk() < 33 => closed("it needs Android 13"),
             (Route::TracedPerf, _) if !starts_traced_perf => closed(
                 "the kernel has no SELinux hooks for perf events, so traced_perf never starts",

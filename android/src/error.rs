@@ -49,7 +49,7 @@ pub enum Error {
     /// `--resume` found no job on the phone.
     #[error("the phone has no recording to resume: make a new one")]
     NothingToResume,
-    /// The phone's primary ABI, given here, is not one that ringtap's recorder is built for.
+    /// The phone's primary ABI, given here, is a 32-bit one.
     #[error(
         "the phone runs only 32-bit code ({0}), and ringtap's recorder is 64-bit: only a debuggable or profileable app can be recorded there"
     )]

@@ -138,7 +138,16 @@ impl Phone {
         match abi {
             "arm64-v8a" | "aarch64" => Ok("arm64"),
             "x86_64" => Ok("x86_64"),
-            other => Err(Error::Only32Bit(other.to_owned())),
+            // Android's names, and then those of `uname -m`.
+            "armeabi" | "armeabi-v7a" | "x86" | "mips" | "armv7l" | "armv8l" | "i386" | "i686" => {
+                Err(Error::Only32Bit(abi.to_owned()))
+            }
+            _ => Err(Error::failed(
+                "run ringtap's recorder on the phone",
+                format!(
+                    "the phone's architecture is {abi:?}, and the recorder is built only for arm64 and x86_64"
+                ),
+            )),
         }
     }
 
@@ -222,5 +231,33 @@ impl Phone {
             )
         });
         installed.map(|_| true).inspect_err(|_| drop(self.link.try_run(&format!("rm -f {new}"))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Route;
+
+    fn rooted_phone(abi: &str, machine: &str) -> Phone {
+        Phone {
+            link: Link::Local,
+            properties: [("ro.product.cpu.abi".to_owned(), abi.to_owned())].into_iter().collect(),
+            machine: machine.to_owned(),
+            root: Some(Root::Already),
+        }
+    }
+
+    #[test]
+    fn only_a_32_bit_phone_is_called_one() {
+        assert_eq!(rooted_phone("", "aarch64").abi().unwrap(), "arm64");
+        for (abi, machine) in [("armeabi-v7a", "aarch64"), ("x86", "x86_64"), ("", "armv7l")] {
+            assert!(matches!(rooted_phone(abi, machine).abi(), Err(Error::Only32Bit(_))));
+        }
+        for (abi, machine) in [("riscv64", "riscv64"), ("", "riscv64")] {
+            let mut phone = rooted_phone(abi, machine);
+            let error = phone.choose_route(None, Some(Route::Root), &[]).err().unwrap().to_string();
+            assert!(error.contains("is \"riscv64\"") && !error.contains("32-bit"), "{error}");
+        }
     }
 }
