@@ -279,7 +279,7 @@ fn earlier_and_later_threads_are_sampled() {
 fn each_of_several_recordings_holds_its_own_time_and_none_of_ringtaps_threads() {
     alone(|| {
         let host_threads = numbers_in("/proc/self/task");
-        // This rate is high enough to catch a new thread before it has its name.
+        // At this rate, a new thread is sometimes sampled before it has its name.
         let recorder = Recorder::new().frequency(10_000);
         before();
         let outer = recorder.start().unwrap();
@@ -295,6 +295,25 @@ fn each_of_several_recordings_holds_its_own_time_and_none_of_ringtaps_threads() 
         for sample in [outer, inner, next].iter().flat_map(samples) {
             assert!(host_threads.contains(&sample.tid()), "{sample:?}");
         }
+    });
+}
+
+/// A thread has its creator's name for its first microseconds, so it takes many to sample one then.
+#[test]
+fn ringtaps_threads_are_left_out_from_their_start_to_their_exit() {
+    alone(|| {
+        let host_threads = numbers_in("/proc/self/task");
+        let recording = Recorder::new().frequency(10_000).start().unwrap();
+        first();
+        for _ in 0..500 {
+            // This is refused on the recording's own thread, which then exits.
+            Recorder::new().frequency(0).start().unwrap_err();
+        }
+        let samples = samples(&recording.stop().unwrap());
+        assert!(!samples.is_empty());
+        let strays: Vec<_> =
+            samples.iter().filter(|it| !host_threads.contains(&it.tid())).collect();
+        assert!(strays.is_empty(), "{strays:?}");
     });
 }
 
