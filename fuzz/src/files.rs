@@ -11,7 +11,7 @@ use ringtap_proto::pprof::{PprofWriter, Roots};
 use ringtap_proto::script::ScriptWriter;
 use ringtap_proto::studio::StudioWriter;
 use ringtap_proto::{Header, ReadError, Reader, Source, Stats, Writer};
-use ringtap_unwinder::{Importer, Naming};
+use ringtap_unwinder::{Importer, SymbolOptions};
 
 use crate::machine::Machine;
 
@@ -65,7 +65,7 @@ pub fn perfetto(bytes: &[u8]) {
 
 /// ringtap's, perf's or simpleperf's.
 pub fn perf_data(bytes: &[u8]) {
-    let naming = Naming {
+    let symbol_options = SymbolOptions {
         paths: Arc::default(),
         read: Arc::new(|_| Vec::new()),
         symbolizer: None,
@@ -77,7 +77,7 @@ pub fn perf_data(bytes: &[u8]) {
             exhaust(&mut reader, bytes.len());
         }
     } else if let Ok(mut reader) =
-        Importer::open(Cursor::new(bytes.to_vec()), &naming, Arc::new(Machine), None)
+        Importer::open(Cursor::new(bytes.to_vec()), &symbol_options, Arc::new(Machine), None)
     {
         exhaust(&mut reader, bytes.len());
     }

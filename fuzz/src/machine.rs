@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use ringtap_proto::record::Mmap;
-use ringtap_unwinder::{Details, FoundFile, GrowingFile, Host, Identity, ProcessSnapshot, System};
+use ringtap_unwinder::{FoundFile, Host, Identity, System};
 
 static PROGRAM: LazyLock<Option<Bytes>> =
     LazyLock::new(|| Some(std::fs::read(std::env::var_os("PROGRAM")?).ok()?.into()));
@@ -22,23 +22,8 @@ impl System for Machine {
             read_others: Arc::new(|_| Vec::new()),
         })
     }
-    fn follow_file(&mut self, _: &Mmap<'_>, _: &[u32]) -> Option<GrowingFile> {
-        None
-    }
-    fn perf_map(&mut self, _: u32) -> Option<GrowingFile> {
-        None
-    }
     fn read_memory(&mut self, _: u32, _: &Mmap<'_>) -> Option<Bytes> {
         PROGRAM.clone()
-    }
-    fn process(&mut self, _: u32) -> Option<ProcessSnapshot> {
-        None
-    }
-    fn thread_name(&mut self, _: u32, _: u32) -> Option<String> {
-        None
-    }
-    fn details(&mut self, _: u32, _: &str) -> Option<Details> {
-        None
     }
 }
 

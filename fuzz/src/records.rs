@@ -2,7 +2,7 @@
 
 use ringtap_proto::record::{Body, Layout, RECORD_HEADER_SIZE, record_size};
 use ringtap_proto::{Arch, EventType, Header};
-use ringtap_unwinder::{Batch, Kernel, Namer, Settings, Tracker, Unwinder};
+use ringtap_unwinder::{Batch, Kernel, PostProcessor, Tracker, UnwindOptions, Unwinder};
 
 use crate::files::writer;
 use crate::machine::Machine;
@@ -12,10 +12,10 @@ const ATTRIBUTES: [u8; 4] = 64u32.to_le_bytes();
 
 pub fn follow(mut bytes: &[u8]) {
     let events = vec![EventType::imported("cpu-clock", "nanoseconds"), EventType::off_cpu()];
-    let (header, settings) = (Header { events, ..Header::default() }, Settings::default());
+    let (header, options) = (Header { events, ..Header::default() }, UnwindOptions::default());
     let Some(mut writer) = writer(&header, bytes.len() % 2) else { return };
-    let mut tracker = Tracker::new(Arch::X86_64, Machine, Box::new(|_| true), &settings);
-    let mut unwinder = Unwinder::new(Arch::X86_64, &settings);
+    let mut tracker = Tracker::with_options(Arch::X86_64, Machine, Box::new(|_| true), &options);
+    let mut unwinder = Unwinder::with_options(Arch::X86_64, &options);
     let (mut layout, mut batch, mut time) = (Layout::default(), Batch::default(), 0);
     while let Some(size) = bytes.first_chunk().map(record_size) {
         let record;
@@ -47,9 +47,9 @@ pub fn follow(mut bytes: &[u8]) {
     }
     tracker.settle(time, &mut batch);
     tracker.sweep(time, &mut batch);
-    let mut namer = Namer::new(&header, Kernel::default(), &settings, 1 << 20);
-    namer.take(&mut batch, time, true);
-    let _ = namer.emit(time, true, |event| writer.write(&event));
-    let _ = namer.overdue(time, true).iter().try_for_each(|event| writer.write(event));
+    let mut post_processor = PostProcessor::new(&header, Kernel::default(), &options, 1 << 20);
+    post_processor.take(&mut batch, time, true);
+    let _ = post_processor.emit(time, true, |event| writer.write(&event));
+    let _ = post_processor.overdue(time, true).iter().try_for_each(|event| writer.write(event));
     let _ = writer.finish();
 }

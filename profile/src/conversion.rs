@@ -7,7 +7,7 @@ use ringtap_android::App;
 use ringtap_proto::folded::Weight;
 use ringtap_proto::pprof::{PprofWriter, Roots};
 use ringtap_proto::{Clocks, Event, Header, Sample, Shared, Stack, Writer};
-use ringtap_unwinder::Naming;
+use ringtap_unwinder::SymbolOptions;
 
 use crate::Diagnostics;
 use crate::input::{Input, InputFormat};
@@ -28,7 +28,7 @@ pub type StackRewrite = Box<dyn Fn(&Shared<Stack>) -> Shared<Stack>>;
 #[non_exhaustive]
 pub struct Conversion {
     /// Where symbols come from.
-    pub naming: Naming,
+    pub symbol_options: SymbolOptions,
     /// Which samples are kept.
     pub selection: Selection,
     /// If set, only the processes of this app are kept.
@@ -87,9 +87,9 @@ impl PprofOptions {
 
 impl Conversion {
     /// A conversion that keeps every sample.
-    pub fn new(naming: Naming, diagnostics: Diagnostics) -> Self {
+    pub fn new(symbol_options: SymbolOptions, diagnostics: Diagnostics) -> Self {
         Self {
-            naming,
+            symbol_options,
             selection: Selection::default(),
             app: None,
             rewrite: None,
@@ -124,7 +124,7 @@ impl Conversion {
         let shared: Vec<_> = outputs.iter().copied().filter(shares_pass).collect();
         let mut samples = 0;
         if !shared.is_empty() || visit.is_some() {
-            let merged = MergedReader::open(inputs, &self.naming, None, &self.selection)?;
+            let merged = MergedReader::open(inputs, &self.symbol_options, None, &self.selection)?;
             if let Some(input) = merged.inputs_without_samples().first()
                 && !shared.is_empty()
             {
@@ -151,7 +151,7 @@ impl Conversion {
         inputs: &[Input],
         mut visit: impl FnMut(&Event),
     ) -> Result<Header> {
-        let merged = MergedReader::open(inputs, &self.naming, None, &self.selection)?;
+        let merged = MergedReader::open(inputs, &self.symbol_options, None, &self.selection)?;
         let header = merged.header().clone();
         self.write_events(merged, inputs, &[], Some(&mut visit), NoMatch::Fail)?;
         Ok(header)
@@ -182,7 +182,7 @@ impl Conversion {
             return Ok(None);
         }
         let inputs = std::slice::from_ref(input);
-        let merged = MergedReader::open(inputs, &self.naming, clocks, &self.selection)?;
+        let merged = MergedReader::open(inputs, &self.symbol_options, clocks, &self.selection)?;
         if !merged.inputs_without_samples().is_empty() {
             copy_trace(input, file)?;
             return Ok(Some(0));
@@ -196,7 +196,7 @@ impl Conversion {
     }
 
     fn changes_samples(&self) -> bool {
-        self.naming.has_sources()
+        self.symbol_options.has_sources()
             || self.app.is_some()
             || self.rewrite.is_some()
             || !self.selection.keeps_all()
@@ -207,7 +207,7 @@ impl Conversion {
     fn shared_clocks(&self, inputs: &[Input]) -> Result<Option<Clocks>> {
         match inputs.iter().find(|it| it.format == InputFormat::Perfetto) {
             Some(trace) if inputs.iter().any(Input::lacks_clocks) => {
-                Ok(Some(trace.reader(&self.naming, None)?.header().start))
+                Ok(Some(trace.reader(&self.symbol_options, None)?.header().start))
             }
             _ => Ok(None),
         }

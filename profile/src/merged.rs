@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 use anyhow::{Context, Result};
 use ringtap_proto::{Clocks, Event, Header, Loss, Reader};
-use ringtap_unwinder::{Naming, Polisher};
+use ringtap_unwinder::{FrameRewriter, SymbolOptions};
 
 use crate::input::{Input, SampleCounts, merged_name};
 use crate::selection::{Filter, Selection};
@@ -27,7 +27,7 @@ pub struct MergedReader {
 struct Source {
     input: Input,
     reader: Box<dyn Reader>,
-    polisher: Polisher,
+    rewriter: FrameRewriter,
     /// For each of its event types, the index in the merged header.
     event_indexes: Vec<usize>,
     next: Option<Event>,
@@ -38,7 +38,7 @@ impl Source {
     /// Returns the event that was next, and reads the one after it.
     fn advance(&mut self) -> Result<Option<Event>> {
         let event = self.reader.read().with_context(|| cannot_read(&self.input.name))?;
-        let mut event = event.map(|event| self.polisher.polish(&event).unwrap_or(event));
+        let mut event = event.map(|event| self.rewriter.rewrite(&event).unwrap_or(event));
         match &mut event {
             Some(Event::Sample(sample)) => {
                 sample.event = self.event_indexes[sample.event];
@@ -63,7 +63,7 @@ impl MergedReader {
     /// Starts a pass. Inputs that have only one clock take the others from `clocks`.
     pub fn open(
         inputs: &[Input],
-        naming: &Naming,
+        symbol_options: &SymbolOptions,
         clocks: Option<Clocks>,
         selection: &Selection,
     ) -> Result<Self> {
@@ -71,7 +71,7 @@ impl MergedReader {
         let mut inputs_without_samples = Vec::new();
         let mut sources = Vec::new();
         for input in inputs {
-            let reader = input.reader(naming, clocks)?;
+            let reader = input.reader(symbol_options, clocks)?;
             let own = reader.header();
             if own.events.is_empty() {
                 inputs_without_samples.push(input.clone());
@@ -83,7 +83,7 @@ impl MergedReader {
             header.is_untimed |= own.is_untimed;
             let mut source = Source {
                 input: input.clone(),
-                polisher: Polisher::of_file(naming, own),
+                rewriter: FrameRewriter::of_file(symbol_options, own),
                 event_indexes: own.events.iter().map(|event| header.add_event(event)).collect(),
                 reader,
                 next: None,

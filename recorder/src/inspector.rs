@@ -1,13 +1,17 @@
-//! Reading a running process for the unwinder, which asks language runtimes about their code.
+//! Reading a running process for the unwinder, which asks language runtimes about their code, and
+//! stitches deep stacks.
 
 use bytes::Bytes;
 use ringtap_proto::record::Mmap;
-use ringtap_unwinder::Inspector;
+use ringtap_unwinder::{Inspector, StackSnapshot};
 
+use crate::watcher::Watcher;
 use crate::{files, machine, processes, sys};
 
 /// Reads with `process_vm_readv`, which needs the right to trace the process.
-pub struct LiveInspector;
+pub struct LiveInspector {
+    pub watcher: Watcher,
+}
 
 impl Inspector for LiveInspector {
     fn now(&self) -> u64 {
@@ -25,5 +29,13 @@ impl Inspector for LiveInspector {
             .find(|it| (it.start..it.end).contains(&address))?;
         let file = (mmap.inode != 0).then(|| sys::map_file(&files::locate(&mmap, &[pid])?.open()?));
         Some((mmap, file.flatten()))
+    }
+
+    fn watch_stack(&self, tid: u32, sp: u64) {
+        self.watcher.watch(tid, sp);
+    }
+
+    fn take_stack_snapshots(&self) -> Vec<StackSnapshot> {
+        self.watcher.take_snapshots()
     }
 }

@@ -2,8 +2,9 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Cursor};
+use std::ops::Range;
 
-use ringtap_unwinder::{Kallsyms, Kernel, KernelLookup};
+use ringtap_unwinder::{Kallsyms, Kernel};
 
 use crate::bpf::KernelNames;
 use crate::machine;
@@ -13,7 +14,7 @@ use crate::warning::Warning;
 const KALLSYMS: &str = "/proc/kallsyms";
 
 /// The address of `_stext`, and a way to look up functions.
-type Symbols = (u64, Box<dyn KernelLookup>);
+type Symbols = (u64, Box<dyn FnMut(u64) -> Option<(Range<u64>, String)> + Send>);
 
 /// Finds the kernel's symbols: through BPF, which is fastest, or else in `/proc/kallsyms`. Returns
 /// `None` if both are refused. On Android, `kptr_restrict` may be lowered for a moment.
@@ -24,19 +25,19 @@ pub fn find(warnings: &mut Vec<Warning>) -> Option<Kernel> {
         Some(symbols) => symbols,
         None => from_kallsyms(read_kallsyms_unrestricted(warnings)?)?,
     };
-    Some(Kernel::new(text_start, build_id(), lookup))
+    Some(Kernel::with_lookup(text_start, build_id(), lookup))
 }
 
 fn from_bpf(known_text_start: Option<u64>) -> Option<Symbols> {
     let mut names = KernelNames::load().ok()?;
     let text_start = known_text_start.or_else(|| names.text_start())?;
-    Some((text_start, Box::new(names)))
+    Some((text_start, Box::new(move |address| names.find(address))))
 }
 
 /// `None` if the listing hides its addresses.
 fn from_kallsyms(listing: impl BufRead + Send + 'static) -> Option<Symbols> {
     let mut kallsyms = Kallsyms::new(Box::new(listing));
-    Some((kallsyms.text_start()?, Box::new(kallsyms)))
+    Some((kallsyms.text_start()?, Box::new(move |address| kallsyms.find(address))))
 }
 
 /// Android's init sets `kptr_restrict` to 2, which hides the addresses from root too. Before Linux

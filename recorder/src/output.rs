@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, bounded};
 use ringtap_proto::Event;
-use ringtap_unwinder::Namer;
+use ringtap_unwinder::PostProcessor;
 
 use crate::error::Error;
 use crate::queue::{Consumer, Message, Producer};
@@ -24,10 +24,14 @@ pub struct OutputThread<S> {
 
 impl<S: Sink> OutputThread<S> {
     /// Starts a thread that symbolizes the batches from `queue`, and gives the events to `sink`.
-    pub fn spawn(queue: Consumer, mut namer: Namer, mut sink: S) -> Result<Self, Error> {
+    pub fn spawn(
+        queue: Consumer,
+        mut post_processor: PostProcessor,
+        mut sink: S,
+    ) -> Result<Self, Error> {
         let (result_sender, result) = bounded(1);
         let run = move || {
-            let served = serve(queue, &mut namer, &mut sink);
+            let served = serve(queue, &mut post_processor, &mut sink);
             let _ = result_sender.send(served.map(|()| sink));
         };
         let thread = thread::Builder::new().name(threads::OUTPUT.to_owned()).spawn(run);
@@ -65,25 +69,29 @@ impl<S: Sink> OutputThread<S> {
 }
 
 /// The thread's loop. It runs until the recording is finished, or the sink ends it.
-fn serve(queue: Consumer, namer: &mut Namer, sink: &mut impl Sink) -> io::Result<()> {
+fn serve(
+    queue: Consumer,
+    post_processor: &mut PostProcessor,
+    sink: &mut impl Sink,
+) -> io::Result<()> {
     while let Some(Message { mut batch, time, marks, losses }) = queue.receive() {
         for loss in losses {
             batch.push(Event::Loss { time, cpu: 0, loss });
         }
         let has_ended = marks.contains(&Mark::Finished);
-        namer.take(&mut batch, time, has_ended);
+        post_processor.take(&mut batch, time, has_ended);
         queue.recycle(batch);
-        if namer.has_met_art {
-            sink.runtime_loaded("ART");
+        for runtime in post_processor.runtimes() {
+            sink.runtime_loaded(runtime);
         }
-        for failure in namer.failures() {
+        for failure in post_processor.take_failures() {
             sink.failure(&failure);
         }
 
-        // Events are held back while a cut stack may still be joined, unless a file is due now.
+        // Events are held back while a cut stack may still be stitched, unless a file is due now.
         let must_flush = has_ended || marks.contains(&Mark::Snapshot);
-        let reached = namer.emit(time, must_flush, |event| sink.event(&event))?;
-        for event in namer.overdue(reached, has_ended) {
+        let reached = post_processor.emit(time, must_flush, |event| sink.event(&event))?;
+        for event in post_processor.overdue(reached, has_ended) {
             sink.event(&event)?;
         }
         for mark in marks {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use ringtap_proto::record::MAX_STACK_COPY;
 use ringtap_proto::{Header, Thread};
-use ringtap_unwinder::{Filter, Kernel, Namer, Settings, Tracker};
+use ringtap_unwinder::{Filter, Kernel, PostProcessor, Tracker, UnwindOptions};
 
 use crate::attacher::Attacher;
 use crate::bpf::{DeepCopy, LoadError};
@@ -158,28 +158,28 @@ impl Session {
         // The tuning stays in `self`, so that an early return drops it after the events.
         let Self { header, budget, options, kernel, scope, events, deep_copy, mut host, .. } = self;
         let descriptor_shortage = DescriptorShortage::from_now();
-        let joins_stacks = options.join && events.rings().stack_copy() > 0;
-        let settings = unwinder_settings(&options, joins_stacks, deep_copy.is_some());
+        let stitches_stacks = options.join && events.rings().stack_copy() > 0;
+        let unwind = unwind_options(&options, stitches_stacks, deep_copy.is_some());
 
         let workers =
-            Workers::start(sizing::workers(&options, events.rings().cpus().count()), &settings)?;
+            Workers::start(sizing::workers(&options, events.rings().cpus().count()), &unwind)?;
         let (producer, consumer) = queue::queue(budget.queue);
-        let namer = Namer::new(&header, kernel, &settings, budget.stacks);
-        let output = OutputThread::spawn(consumer, namer, sink)?;
+        let post_processor = PostProcessor::new(&header, kernel, &unwind, budget.stacks);
+        let output = OutputThread::spawn(consumer, post_processor, sink)?;
 
         let schedule = Schedule {
             delay: options.delay,
             duration: options.duration,
             awaited: options.awaited,
             enforced_budget: (!host.is_embedded).then_some(budget),
-            depends_on_joining: joins_stacks && deep_copy.is_none(),
+            depends_on_joining: stitches_stacks && deep_copy.is_none(),
         };
         let filter = if options.inherit {
             options.filter
         } else {
             existing_threads_only(options.filter, &scope)
         };
-        let tracker = Tracker::new(ARCH, LiveSystem::new(), filter, &settings);
+        let tracker = Tracker::with_options(ARCH, LiveSystem::new(), filter, &unwind);
         let pipeline = Pipeline::new(tracker, workers, producer, deep_copy, options.include_self);
         let attacher = Attacher::new(scope, &header, &events, options.include_self);
         let mut event_loop = EventLoop::new(events, pipeline, attacher, &header, schedule);
@@ -257,13 +257,13 @@ fn find_kernel(warnings: &mut Vec<Warning>) -> Kernel {
     })
 }
 
-fn unwinder_settings(options: &Options, joins_stacks: bool, has_deep_copy: bool) -> Settings {
-    Settings {
-        symbol_paths: Arc::clone(&options.symbol_paths),
-        inspector: Some(Arc::new(LiveInspector)),
-        watcher: joins_stacks.then(|| Arc::new(Watcher::new(has_deep_copy)) as _),
-        keep_failed: options.keep_failed,
-    }
+fn unwind_options(options: &Options, stitches_stacks: bool, has_deep_copy: bool) -> UnwindOptions {
+    let mut unwind = UnwindOptions::default();
+    unwind.symbol_paths = Arc::clone(&options.symbol_paths);
+    unwind.inspector = Some(Arc::new(LiveInspector { watcher: Watcher::new(has_deep_copy) }));
+    unwind.stitch_stacks = stitches_stacks;
+    unwind.keep_failed = options.keep_failed;
+    unwind
 }
 
 /// Narrows `filter` to the threads that exist now. Later ones still inherit the side-band event,

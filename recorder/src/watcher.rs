@@ -1,32 +1,32 @@
 //! Reading the outer part of deep stacks while their threads run.
 //!
-//! A sample holds only the top of a stack. If readings from before and after it agree on the frames
-//! beyond, the unwinder joins those to the sample.
+//! A sample holds only the top of a stack. If snapshots from before and after it agree on the frames
+//! beyond, the unwinder stitches those to the sample.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use ringtap_unwinder::{StackReading, StackWatcher};
+use ringtap_unwinder::StackSnapshot;
 
 use crate::{machine, processes, sys, threads};
 
-/// The pause between readings is random, so that it cannot fall into step with the program.
+/// The pause between snapshots is random, so that it cannot fall into step with the program.
 const PAUSE_NS: std::ops::Range<u64> = 2_000_000..6_000_000;
-/// The pause is also at least this many times as long as the readings took.
+/// The pause is also at least this many times as long as the snapshots took.
 const MIN_PAUSE_FACTOR: u64 = 4;
 /// How long a thread is watched after its last cut stack.
 const WATCH_NS: u64 = 1_000_000_000;
 const MAX_THREADS: usize = 16;
-/// The deep copy misses a stack now and then, which is not worth a second of readings. So with a
+/// The deep copy misses a stack now and then, which is not worth a second of snapshots. So with a
 /// deep copy, a thread is watched only after more than this many cut stacks in close succession.
 const CUTS_IGNORED_WITH_DEEP_COPY: u32 = 15;
 /// How many bytes are read below the place where a stack was cut, in case the next is cut deeper.
 const MARGIN: u64 = 64 << 10;
 const FIRST_READ_SIZE: usize = 128 << 10;
 const MAX_STACK_SIZE: usize = 8 << 20;
-/// How many bytes of readings may wait for the unwinder to collect them.
+/// How many bytes of snapshots may wait for the unwinder to collect them.
 const MAX_UNCOLLECTED: usize = 32 << 20;
 
 /// Reads stacks on a thread of its own, which exists only while there is a stack to watch.
@@ -36,7 +36,7 @@ pub struct Watcher(Arc<Mutex<State>>);
 struct State {
     /// By tid.
     requests: HashMap<u32, Request>,
-    readings: Vec<StackReading>,
+    snapshots: Vec<StackSnapshot>,
     /// The latest thread, and whether it is still reading.
     thread: Option<JoinHandle<()>>,
     is_running: bool,
@@ -93,10 +93,9 @@ impl Watcher {
         let ignored_cuts = if has_deep_copy { CUTS_IGNORED_WITH_DEEP_COPY } else { 0 };
         Self(Arc::new(Mutex::new(State { ignored_cuts, ..State::default() })))
     }
-}
 
-impl StackWatcher for Watcher {
-    fn watch(&self, tid: u32, sp: u64) {
+    /// See [`Inspector::watch_stack`](ringtap_unwinder::Inspector::watch_stack).
+    pub fn watch(&self, tid: u32, sp: u64) {
         let mut state = lock(&self.0);
         if state.count_cut(tid, sp, machine::now()) && !state.is_running {
             let shared = Arc::clone(&self.0);
@@ -106,8 +105,8 @@ impl StackWatcher for Watcher {
         }
     }
 
-    fn readings(&self) -> Vec<StackReading> {
-        std::mem::take(&mut lock(&self.0).readings)
+    pub fn take_snapshots(&self) -> Vec<StackSnapshot> {
+        std::mem::take(&mut lock(&self.0).snapshots)
     }
 }
 
@@ -137,12 +136,12 @@ fn read_stacks(state: &Mutex<State>) {
             if let Some((address, size)) = read_stack(tid, request.sp, &mut buffer) {
                 let stack = &buffer[..size];
                 latest
-                    .insert(tid, StackReading::new(tid, time, address, stack, previous.get(&tid)));
+                    .insert(tid, StackSnapshot::new(tid, time, address, stack, previous.get(&tid)));
             }
         }
         let mut state = lock(state);
-        if state.readings.iter().map(StackReading::size).sum::<usize>() < MAX_UNCOLLECTED {
-            state.readings.extend(latest.values().cloned());
+        if state.snapshots.iter().map(StackSnapshot::size).sum::<usize>() < MAX_UNCOLLECTED {
+            state.snapshots.extend(latest.values().cloned());
         }
         drop(state);
         previous = latest;
@@ -175,7 +174,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn with_a_deep_copy_only_frequent_cuts_start_the_readings() {
+    fn with_a_deep_copy_only_frequent_cuts_start_the_snapshots() {
         let first_watched = |has_deep_copy, gap| {
             let watcher = Watcher::new(has_deep_copy);
             (1..100).find(|n| lock(&watcher.0).count_cut(7, 0x1000, n * gap))

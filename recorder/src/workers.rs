@@ -4,7 +4,7 @@ use std::io;
 use std::thread::{self, JoinHandle};
 
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
-use ringtap_unwinder::{Batch, Job, Settings, Unwinder};
+use ringtap_unwinder::{Batch, Job, UnwindOptions, Unwinder};
 
 use crate::error::Error;
 use crate::machine::ARCH;
@@ -26,8 +26,8 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn start(count: usize, settings: &Settings) -> Result<Self, Error> {
-        let unwinders = (0..count.max(1)).map(|_| Unwinder::new(ARCH, settings)).collect();
+    pub fn start(count: usize, options: &UnwindOptions) -> Result<Self, Error> {
+        let unwinders = (0..count.max(1)).map(|_| Unwinder::with_options(ARCH, options)).collect();
         let mut workers = Self { unwinders, pool: None, pool_threads: Vec::new() };
         if count > 1 {
             let pool = ThreadPoolBuilder::new()

@@ -8,7 +8,7 @@ use ringtap_profile::input::{InputFormat, InputOptions, display_name, loss_warni
 use ringtap_profile::selection::Selection;
 use ringtap_proto::summary::{Measure, Sum, Summarizer};
 use ringtap_proto::{Event, Stats};
-use ringtap_unwinder::Naming;
+use ringtap_unwinder::SymbolOptions;
 
 use crate::options::{By, ReportOptions};
 use crate::report::{Report, Totals};
@@ -21,7 +21,7 @@ pub struct ReportReader {
     /// How the profiles are opened. Its diagnostics get the report's messages too.
     pub inputs: InputOptions,
     /// Where symbols come from.
-    pub naming: Naming,
+    pub symbol_options: SymbolOptions,
     /// Which samples count.
     pub selection: Selection,
     /// Whether lost samples get a warning. A table needs none, since its heading has them.
@@ -41,8 +41,18 @@ enum Role<'a> {
 
 impl ReportReader {
     /// A reader that counts every sample.
-    pub fn new(options: ReportOptions, inputs: InputOptions, naming: Naming) -> Self {
-        Self { options, inputs, naming, selection: Selection::default(), warns_of_losses: false }
+    pub fn new(
+        options: ReportOptions,
+        inputs: InputOptions,
+        symbol_options: SymbolOptions,
+    ) -> Self {
+        Self {
+            options,
+            inputs,
+            symbol_options,
+            selection: Selection::default(),
+            warns_of_losses: false,
+        }
     }
 
     /// Merges the inputs that `main` names, and compares them with those of `base`, if there are
@@ -95,7 +105,7 @@ impl ReportReader {
         let diagnostics = &self.inputs.diagnostics;
         let name = list_of_names(arguments);
         let inputs = self.inputs.open_arguments(arguments)?;
-        let mut merged = MergedReader::open(&inputs, &self.naming, None, &self.selection)?;
+        let mut merged = MergedReader::open(&inputs, &self.symbol_options, None, &self.selection)?;
         let header = merged.header();
         if header.events.is_empty() {
             bail!("{name} holds no CPU samples; look at it with ringtap open");

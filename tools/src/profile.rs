@@ -12,7 +12,7 @@ use ringtap_profile::symbols::{SymbolSources, keep_names};
 use ringtap_profile::{Conversion, Diagnostics, MergedReader};
 use ringtap_proto::folded::Weight;
 use ringtap_proto::{Event, Header, Writer};
-use ringtap_unwinder::Naming;
+use ringtap_unwinder::SymbolOptions;
 
 use crate::error::{Error, Result};
 use crate::sample::Sample;
@@ -25,7 +25,7 @@ use crate::warnings::Warnings;
 pub struct Profile {
     /// An archive may hold several profiles, which are merged.
     inputs: Vec<Input>,
-    naming: Naming,
+    symbol_options: SymbolOptions,
     warnings: Arc<Warnings>,
     diagnostics: Diagnostics,
 }
@@ -108,7 +108,7 @@ impl Profile {
         let sources: Vec<_> = self.inputs.iter().map(|it| it.name.clone()).collect();
         Destination::new(format, path).refuse_if_input(&sources)?;
         let mut file = AtomicFile::create(path)?;
-        let conversion = Conversion::new(self.naming.clone(), self.diagnostics.clone());
+        let conversion = Conversion::new(self.symbol_options.clone(), self.diagnostics.clone());
         let samples = conversion.write(&self.inputs, format, &file)?;
         if samples == Some(0) && path.is_file() {
             let input = merged_name(&self.inputs);
@@ -180,9 +180,9 @@ impl OpenOptions {
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Profile> {
         let warnings = Arc::new(Warnings::default());
         let diagnostics = Diagnostics::new(warnings.clone());
-        let naming = self.symbols.load(&diagnostics).map_err(Error::new)?;
+        let symbol_options = self.symbols.load(&diagnostics).map_err(Error::new)?;
         let inputs = input_options(&diagnostics).open_path(path.as_ref()).map_err(Error::new)?;
-        Ok(Profile { inputs, naming, warnings, diagnostics })
+        Ok(Profile { inputs, symbol_options, warnings, diagnostics })
     }
 }
 
@@ -208,8 +208,8 @@ enum State {
 impl Samples<'_> {
     fn read(&mut self) -> anyhow::Result<Option<Sample>> {
         if let State::NotStarted = self.state {
-            let Profile { inputs, naming, .. } = self.profile;
-            let reader = MergedReader::open(inputs, naming, None, &Selection::default())?;
+            let Profile { inputs, symbol_options, .. } = self.profile;
+            let reader = MergedReader::open(inputs, symbol_options, None, &Selection::default())?;
             let header = Arc::new(reader.header().clone());
             self.state = State::Reading(Box::new(reader), header);
         }
@@ -273,6 +273,11 @@ impl ProfileWriter {
         let file = self.file.handle().map_err(Error::new)?;
         let input =
             input_options(&diagnostics).adopt("the recording".into(), InputFormat::Perfetto, file);
-        Ok(Profile { inputs: vec![input], naming: keep_names(), warnings: collected, diagnostics })
+        Ok(Profile {
+            inputs: vec![input],
+            symbol_options: keep_names(),
+            warnings: collected,
+            diagnostics,
+        })
     }
 }

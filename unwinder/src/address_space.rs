@@ -1,19 +1,62 @@
 //! The executable mappings of one process.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use ringtap_proto::{ArtPart, Mapping, Shared};
+use ringtap_proto::record::Mmap;
+use ringtap_proto::{Mapping, Shared};
 
-use crate::image::Code;
+use crate::elf::Layout;
+use crate::module::{Content, Module};
+use crate::runtime::{self, Role, RuntimeModule};
 
-/// A mapping, and the code in it.
+/// A mapping, and the module in it.
 #[derive(Clone)]
 pub struct Region {
     pub mapping: Shared<Mapping>,
-    pub code: Arc<Code>,
+    pub module: Arc<Module>,
+    /// If the module belongs to a language runtime.
+    pub runtime: Option<RuntimeModule>,
 }
 
 impl Region {
+    /// `module` as `mmap` places it.
+    pub fn new(module: &Arc<Module>, mmap: &Mmap<'_>) -> Self {
+        let Mmap { start, end, file_offset, .. } = *mmap;
+        let length = end.saturating_sub(start);
+        let image_start = match &module.content {
+            // An import may have found only the debug file.
+            Content::Elf(elf) => {
+                match elf.has_empty_code_segment().then(|| Layout::of(elf)).flatten() {
+                    Some(layout) => layout.address_of_mapping(elf, file_offset, length),
+                    None => elf.address_of_mapping(file_offset, length),
+                }
+            }
+            Content::Generated(_) => start,
+            _ => file_offset,
+        };
+        Self::at(module, start..end, file_offset, image_start)
+    }
+
+    /// `image_start` is what the module itself calls the first of the `addresses`.
+    pub fn at(
+        module: &Arc<Module>,
+        addresses: Range<u64>,
+        file_offset: u64,
+        image_start: u64,
+    ) -> Self {
+        let Range { start, end } = addresses;
+        let mapping = Mapping { start, end, file_offset, image_start, image: module.image.clone() };
+        let runtime = runtime::recognize(&module.image);
+        Self { mapping: Shared::new(mapping), module: Arc::clone(module), runtime }
+    }
+
+    /// What the module is to its language runtime.
+    pub fn role(&self) -> Option<Role> {
+        self.runtime.map(|it| it.role)
+    }
+
     fn part(&self, start: u64, end: u64) -> Self {
         let skipped = start - self.mapping.start;
         let mapping = Mapping {
@@ -23,24 +66,25 @@ impl Region {
             image_start: self.mapping.image_address(start),
             image: self.mapping.image.clone(),
         };
-        Self { mapping: Shared::new(mapping), code: Arc::clone(&self.code) }
+        Self { mapping: Shared::new(mapping), ..self.clone() }
     }
 
-    /// Whether `other` shows nothing that this does not.
+    /// Whether `other`, which starts inside this region, maps only what this maps already.
     fn covers(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.mapping, &other.mapping);
-        Arc::ptr_eq(&self.code, &other.code)
+        Arc::ptr_eq(&self.module, &other.module)
             && ours.end >= theirs.end
             && ours.image_address(theirs.start) == theirs.image_start
     }
 }
 
-/// Sorted regions that do not overlap. A sample keeps the version of its own time, and a forked
-/// child shares its parent's until either maps something.
+/// Sorted regions that do not overlap. A clone shares them until either side changes: a sample
+/// keeps the mappings of its own time that way, and a forked child its parent's.
 #[derive(Clone, Default)]
 pub struct AddressSpace {
     regions: Arc<Vec<Region>>,
-    has_art: bool,
+    version: u64,
+    needs_all_registers: bool,
 }
 
 impl AddressSpace {
@@ -53,11 +97,17 @@ impl AddressSpace {
         &self.regions
     }
 
-    pub fn has_art(&self) -> bool {
-        self.has_art
+    /// Two address spaces with the same version have the same regions.
+    pub fn version(&self) -> u64 {
+        self.version
     }
 
-    /// The bytes that a change would have to copy, because a sample or a child has this version.
+    /// Whether it has a language runtime whose frames need more than the unwind registers.
+    pub fn needs_all_registers(&self) -> bool {
+        self.needs_all_registers
+    }
+
+    /// How many bytes a change would have to copy, because a clone shares the regions.
     pub fn shared_size(&self) -> usize {
         if Arc::strong_count(&self.regions) > 1 { size_of_val(self.regions()) } else { 0 }
     }
@@ -69,13 +119,17 @@ impl AddressSpace {
             .map_or(u64::MAX, |last| u64::MAX >> (last.mapping.end - 1).max(1).leading_zeros())
     }
 
-    /// The kernel reports no unmapping: a new region replaces or splits what it overlaps.
+    /// The kernel does not report `munmap`, so a new region replaces or splits what it overlaps.
     pub fn insert(&mut self, new: Region) {
+        static VERSIONS: AtomicU64 = AtomicU64::new(1);
         let Mapping { start, end, .. } = *new.mapping;
         if start >= end || self.find(start).is_some_and(|known| known.covers(&new)) {
             return;
         }
-        self.has_art |= new.code.art_part == Some(ArtPart::Runtime);
+        self.version = VERSIONS.fetch_add(1, Ordering::Relaxed);
+        if let Some(RuntimeModule { runtime, role: Role::Library }) = new.runtime {
+            self.needs_all_registers |= runtime.needs_all_registers();
+        }
         let regions = Arc::make_mut(&mut self.regions);
         let first = regions.partition_point(|region| region.mapping.end <= start);
         let last = regions.partition_point(|region| region.mapping.start < end);
@@ -90,15 +144,13 @@ impl AddressSpace {
 
 #[cfg(test)]
 mod tests {
-    use ringtap_proto::record::Mmap;
-
     use super::*;
 
     #[test]
     fn agrees_with_a_table_of_every_address() {
         let mut random = fastrand::Rng::with_seed(2);
-        let images = ["a", "b", "c"]
-            .map(|path| Arc::new(Code::new(path.to_owned(), crate::image::Content::Unreadable)));
+        let images =
+            ["a", "b", "c"].map(|path| Arc::new(Module::new(path.to_owned(), Content::Unreadable)));
         let (mut space, mut table) = (AddressSpace::default(), [None; 80]);
         for _ in 0..3000 {
             let (start, image, file_offset) =
@@ -106,7 +158,7 @@ mod tests {
             let end = start + random.u64(..16);
             let mmap = Mmap { start, end, file_offset, inode: 1, ..Mmap::default() };
             let (earlier, earlier_table) = (space.clone(), table);
-            space.insert(images[image].region(&mmap));
+            space.insert(Region::new(&images[image], &mmap));
             for address in start..end {
                 table[address as usize] =
                     Some((images[image].image.id(), file_offset + address - start));

@@ -1,14 +1,13 @@
-//! What passes from the [`Tracker`](crate::Tracker) to the [`Namer`](crate::Namer).
+//! What passes from the [`Tracker`](crate::Tracker) to the [`PostProcessor`](crate::PostProcessor).
 
 use std::ops::Range;
 
 use ringtap_proto::{Change, Event, Shared, Thread, Verdict};
 
 use crate::address_space::{AddressSpace, Region};
-use crate::jit::{Confirmed, Note};
-use crate::off_cpu::Switch;
+use crate::jit::{JitFileKind, VerifiedStacks};
 use crate::system::GrowingFile;
-use crate::unwind::{Ending, Seam, Snapshot, Trail};
+use crate::unwind::{Callchain, StitchPoint, UserCopy, WalkResult};
 
 /// Events in time order, whose samples have no names yet.
 #[derive(Default)]
@@ -28,22 +27,23 @@ impl Batch {
 
     /// Adds a sample whose addresses it has already.
     pub(crate) fn push_sample(&mut self, sample: UnnamedSample) {
-        if let Progress::Deferred(snapshot) = &sample.progress {
-            self.held_bytes += snapshot.size();
-        }
+        self.held_bytes += sample.held_bytes();
         self.items.push(Item::Sample(sample));
     }
 
     /// Drops events that were added since it had `length` of them, none of which is a sample, and
-    /// returns how many. If it `spares` any, those are the ones on which later names depend.
-    pub fn thin_out(&mut self, length: usize, spares: bool) -> usize {
-        let is_vital = |item: &Item| match item {
+    /// returns how many. With `keeps_needed`, those on which later names depend are kept.
+    pub fn thin_out(&mut self, length: usize, keeps_needed: bool) -> usize {
+        let is_needed_for_names = |item: &Item| match item {
             Item::Event(Event::Thread { thread, change, .. }) => {
                 thread.is_leader() && *change != Change::Described
             }
-            _ => matches!(item, Item::Note { .. } | Item::Dump { .. } | Item::Art { .. }),
+            _ => matches!(
+                item,
+                Item::JitFile { .. } | Item::VerifiedStacks { .. } | Item::Runtime { .. }
+            ),
         };
-        self.items.extract_if(length.., |item| !(spares && is_vital(item))).count()
+        self.items.extract_if(length.., |item| !(keeps_needed && is_needed_for_names(item))).count()
     }
 
     /// How many events it holds.
@@ -65,25 +65,33 @@ pub(crate) enum Item {
         thread: Shared<Thread>,
         direction: Switch,
     },
-    /// A file that the process writes for profilers.
-    Note {
+    /// A file that the process writes for profilers. If it `is_complete`, it grows no more.
+    JitFile {
         pid: u32,
-        note: Note,
+        kind: JitFileKind,
         file: GrowingFile,
+        is_complete: bool,
     },
-    /// The process has a jitdump.
-    Dump {
+    /// Where to tell the unwinders which of the process's stacks do not need its jitdump.
+    VerifiedStacks {
         pid: u32,
-        confirmed: Confirmed,
+        stacks: VerifiedStacks,
     },
-    /// The process has Android's runtime.
-    Art {
+    /// The process has loaded this library of a language runtime.
+    Runtime {
         pid: u32,
-        libart: Region,
+        library: Region,
     },
     Sample(UnnamedSample),
-    /// For the sample of a [`Job`](crate::Job).
+    /// The place of a sample that is being unwound.
     Reserved,
+}
+
+/// Whether a thread comes onto a CPU or leaves it.
+#[derive(Clone, Copy)]
+pub(crate) enum Switch {
+    In,
+    Out { preempted: bool },
 }
 
 pub(crate) struct UnnamedSample {
@@ -97,13 +105,23 @@ pub(crate) struct UnnamedSample {
     /// Its place in [`Batch::addresses`].
     pub addresses: Range<usize>,
     pub kernel_frames: usize,
-    pub progress: Progress,
+    pub user: UserStack,
 }
 
-pub(crate) enum Progress {
+impl UnnamedSample {
+    /// The size of its copy of the stack.
+    pub fn held_bytes(&self) -> usize {
+        match &self.user {
+            UserStack::Unwound(_) => 0,
+            UserStack::Deferred(copy) => copy.size(),
+        }
+    }
+}
+
+pub(crate) enum UserStack {
     Unwound(Unwound),
-    /// Only the kernel's frames are there: the rest is left to the [`Namer`](crate::Namer).
-    Deferred(Box<Snapshot>),
+    /// The sample has only the kernel's frames so far. The post-processor will unwind this copy.
+    Deferred(Box<UserCopy>),
 }
 
 pub(crate) struct Unwound {
@@ -112,17 +130,17 @@ pub(crate) struct Unwound {
     /// If so, its names also depend on the time.
     pub has_generated_code: bool,
     pub verdict: Verdict,
-    pub seam: Option<Box<Seam>>,
+    pub stitch_point: Option<Box<StitchPoint>>,
 }
 
 impl Unwound {
-    pub fn new(trail: &Trail<'_>, Ending { verdict, seam }: Ending) -> Self {
-        Self {
-            hash: trail.hash(),
-            has_generated_code: trail.has_generated_code,
-            verdict,
-            seam: seam.map(Box::new),
-        }
+    /// For a sample whose frames have yet to be found.
+    pub const EMPTY: Self =
+        Self { hash: 0, has_generated_code: false, verdict: Verdict::Whole, stitch_point: None };
+
+    pub fn new(chain: &Callchain<'_>, WalkResult { verdict, stitch_point }: WalkResult) -> Self {
+        let has_generated_code = chain.has_generated_code;
+        Self { hash: chain.hash(), has_generated_code, verdict, stitch_point }
     }
 }
 
@@ -131,15 +149,14 @@ mod tests {
     use ringtap_proto::Process;
 
     use super::*;
-    use crate::jit::Note;
 
     fn thread(tid: u32) -> Shared<Thread> {
         let process = Shared::new(Process { pid: 1, ..Process::default() });
         Shared::new(Thread { tid, name: String::new(), process })
     }
 
-    /// Events go by their times, and the note by 0.
-    fn thinned_out(spares: bool) -> (usize, Vec<u64>) {
+    /// Events go by their times, and the perf map by 0.
+    fn thinned_out(keeps_needed: bool) -> (usize, Vec<u64>) {
         use Change::*;
         let changes =
             [(2, Started), (1, Started), (1, Described), (2, Exited), (1, Executed), (1, Exited)];
@@ -149,14 +166,19 @@ mod tests {
         }
         batch.items.extend([
             Item::Switch { time: 7, cpu: 0, thread: thread(1), direction: Switch::In },
-            Item::Note { pid: 1, note: Note::PerfMap, file: Box::new(std::io::empty()) },
+            Item::JitFile {
+                pid: 1,
+                kind: JitFileKind::PerfMap,
+                file: Box::new(std::io::empty()),
+                is_complete: false,
+            },
         ]);
         let time = |item: &Item| match item {
             Item::Event(event) => event.time(),
             Item::Switch { time, .. } => *time,
             _ => 0,
         };
-        (batch.thin_out(1, spares), batch.items.iter().map(time).collect())
+        (batch.thin_out(1, keeps_needed), batch.items.iter().map(time).collect())
     }
 
     #[test]

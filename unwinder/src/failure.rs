@@ -8,19 +8,22 @@ use ringtap_proto::record::{Mmap, UserState};
 use ringtap_proto::{Arch, Cut, Verdict};
 use serde_json::{Value, json};
 
-use crate::Settings;
 use crate::address_space::{AddressSpace, Region};
-use crate::image::{Code, Content, Section};
-use crate::unwind::{Position, Snapshot, StackPage, Trail, Walker};
+use crate::elf::Section;
+use crate::module::{Content, Module};
+use crate::options::UnwindOptions;
+use crate::registers::UnwindRegs;
+use crate::stack_snapshot::StackPage;
+use crate::unwind::{Callchain, UserCopy, Walker};
 
 const KEPT_FOR_EACH_REASON: u8 = 3;
 
 /// Counts the failures that have been kept.
-pub(crate) struct Quota(Option<HashMap<Cut, u8>>);
+pub(crate) struct FailureQuota(Option<HashMap<Cut, u8>>);
 
-impl Quota {
-    pub fn new(settings: &Settings) -> Self {
-        Self(settings.keep_failed.then(HashMap::default))
+impl FailureQuota {
+    pub fn new(options: &UnwindOptions) -> Self {
+        Self(options.keep_failed.then(HashMap::default))
     }
 
     /// The reason, if this is a failure that is to be kept.
@@ -38,7 +41,7 @@ pub struct Failure {
     arch: Arch,
     /// Why not.
     pub reason: Cut,
-    snapshot: Snapshot,
+    copy: UserCopy,
     space: AddressSpace,
     addresses: Vec<u64>,
 }
@@ -47,17 +50,17 @@ impl Failure {
     pub(crate) fn new(
         arch: Arch,
         reason: Cut,
-        snapshot: Snapshot,
+        copy: UserCopy,
         space: AddressSpace,
         addresses: &[u64],
     ) -> Self {
-        Self { arch, reason, snapshot, space, addresses: addresses.to_vec() }
+        Self { arch, reason, copy, space, addresses: addresses.to_vec() }
     }
 
     /// The names and contents of its files. The first is the one to [`replay`]. Those of the images
     /// that the stack runs through may be shared with other failures.
     pub fn files(&self, name: &str) -> Vec<(String, Bytes)> {
-        let (user, mut files) = (self.snapshot.state(), Vec::new());
+        let (user, mut files) = (self.copy.state(), Vec::new());
         let mut keep = |name: String, data: Bytes| {
             files.push((name.clone(), data));
             name
@@ -67,19 +70,21 @@ impl Failure {
             json!({"address": address, "file": file})
         });
         let memory: Vec<_> = memory.collect();
-        let mappings = self.space.regions().iter().map(|region @ Region { mapping, code }| {
-            let (kind, data) = content(region);
-            let data = data.filter(|_| self.addresses.iter().any(|&it| mapping.contains(it)));
-            let file = data.map(|data| keep(format!("{:08x}.code", crc32fast::hash(&data)), data));
-            json!({
-                "start": mapping.start,
-                "end": mapping.end,
-                "offset": mapping.file_offset,
-                "path": code.image.path,
-                "kind": kind,
-                "file": file,
-            })
-        });
+        let mappings =
+            self.space.regions().iter().map(|region @ Region { mapping, module, .. }| {
+                let (kind, data) = content(region);
+                let data = data.filter(|_| self.addresses.iter().any(|&it| mapping.contains(it)));
+                let file =
+                    data.map(|data| keep(format!("{:08x}.code", crc32fast::hash(&data)), data));
+                json!({
+                    "start": mapping.start,
+                    "end": mapping.end,
+                    "offset": mapping.file_offset,
+                    "path": module.image.path,
+                    "kind": kind,
+                    "file": file,
+                })
+            });
         let registers = (0..64).filter_map(|number| Some((number, user.register(number)?)));
         let description = json!({
             "arch": self.arch.name(),
@@ -97,9 +102,9 @@ impl Failure {
 
     /// The kernel's copy of the stack, and then each run of pages beyond it.
     fn memory(&self) -> Vec<StackPage<Vec<u8>>> {
-        let user = self.snapshot.state();
-        let mut memory = vec![(Position::sampled(self.arch, &user).sp, user.stack.to_vec())];
-        for (address, bytes) in &self.snapshot.pages {
+        let user = self.copy.state();
+        let mut memory = vec![(UnwindRegs::sampled(self.arch, &user).sp, user.stack.to_vec())];
+        for (address, bytes) in &self.copy.pages {
             match &mut memory[..] {
                 [_, .., (start, last)] if *start + last.len() as u64 == *address => {
                     last.extend(bytes)
@@ -112,12 +117,12 @@ impl Failure {
 }
 
 /// The kind of a mapping, and what there is to keep of it.
-fn content(Region { mapping, code }: &Region) -> (&'static str, Option<Bytes>) {
-    match &code.content {
+fn content(Region { mapping, module, .. }: &Region) -> (&'static str, Option<Bytes>) {
+    match &module.content {
         Content::Elf(elf) => ("elf", Some(elf.data.clone())),
         Content::Unreadable | Content::Data => ("elf", None),
         Content::Generated(Some(copy)) => {
-            ("generated", Some(copy.data.slice_ref(code.bytes_at(mapping.start))))
+            ("generated", Some(copy.data.slice_ref(module.bytes_at(mapping.start))))
         }
         Content::Generated(None) | Content::Foreign => ("generated", None),
     }
@@ -142,9 +147,8 @@ pub fn replay(
             }
             _ => Content::of_file(data),
         };
-        space.insert(
-            Arc::new(Code::new(mapping["path"].as_str()?.to_owned(), content)).region(&mmap),
-        );
+        let module = Arc::new(Module::new(mapping["path"].as_str()?.to_owned(), content));
+        space.insert(Region::new(&module, &mmap));
     }
     let page = |it: &Value| Some((it["address"].as_u64()?, read(it["file"].as_str()?)?.to_vec()));
     let memory: Vec<_> =
@@ -152,11 +156,11 @@ pub fn replay(
     let ((_, stack), pages) = memory.split_first()?;
     let registers: Vec<(u32, u64)> =
         serde_json::from_value(description["registers"].clone()).ok()?;
-    let snapshot =
-        Snapshot::from_parts(&registers, stack.clone(), description["stack_is_full"] == true);
-    let user = UserState { is_32_bit: description["is_32_bit"] == true, ..snapshot.state() };
+    let copy =
+        UserCopy::from_parts(&registers, stack.clone(), description["stack_is_full"] == true);
+    let user = UserState { is_32_bit: description["is_32_bit"] == true, ..copy.state() };
     let mut addresses = Vec::new();
-    let trail = &mut Trail::new(&mut addresses, [].into_iter());
-    let ending = Walker::new(arch).walk_patiently(&space, None, &user, pages, trail);
-    Some((addresses, ending.verdict))
+    let chain = &mut Callchain::new(&mut addresses, [].into_iter());
+    let result = Walker::new(arch).walk_blocking(&space, None, &user, pages, chain);
+    Some((addresses, result.verdict))
 }

@@ -5,12 +5,12 @@ use std::io::Cursor;
 use bytes::Bytes;
 use ringtap_proto::record::Mmap;
 
-use crate::Inspector;
-use crate::art::descriptor::Descriptor;
-use crate::art::dex::{Dex, Header};
-use crate::art::dex_files::DexFiles;
-use crate::jit::{JitCode, Note};
-use crate::symbolizer::breakpad::{self, Breakpad};
+use crate::jit::{JitCode, JitFileKind};
+use crate::runtime::art::descriptor::Descriptor;
+use crate::runtime::art::dex::{Dex, Header};
+use crate::runtime::art::dex_files::DexFiles;
+use crate::symbols::breakpad::{self, Breakpad};
+use crate::system::Inspector;
 
 /// The input's own words, as likely addresses.
 fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
@@ -18,14 +18,14 @@ fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
 }
 
 pub fn jitdump(bytes: &[u8]) {
-    let note = if bytes.starts_with(b"DTiJ") { Note::Dump } else { Note::PerfMap };
+    let kind = if bytes.starts_with(b"DTiJ") { JitFileKind::Jitdump } else { JitFileKind::PerfMap };
     let mut jit = JitCode::new(1);
-    jit.follow(note, Box::new(Cursor::new(bytes.to_vec())));
+    jit.follow(kind, Box::new(Cursor::new(bytes.to_vec())), false);
     for time in [1 << 40, u64::MAX] {
         jit.advance(time);
-        words(bytes).for_each(|address| drop((jit.function(address), jit.recipe(address))));
+        words(bytes).for_each(|address| drop((jit.function(address), jit.row(address))));
     }
-    jit.round(u64::MAX, true);
+    jit.poll(u64::MAX, true);
 }
 
 pub fn dex(bytes: &[u8]) {
@@ -58,7 +58,7 @@ pub fn art(bytes: &[u8]) {
     let (process, mut descriptor) = (Process(bytes.to_vec()), Descriptor::new(1, 0));
     let entries = descriptor.changed_entries(&process).unwrap_or_default();
     entries.iter().take(64).for_each(|entry| drop(descriptor.file(&process, entry)));
-    let mut files = DexFiles::new(1, Default::default());
+    let mut files = DexFiles::new(1);
     files.update(&entries);
     for address in (0..bytes.len() as u64).step_by(16).chain(words(bytes).step_by(8)) {
         files.frame(&process, address).and_then(|frame| files.line(&frame));

@@ -1,67 +1,64 @@
 //! From ordered perf records to named stacks.
 //!
-//! The work has three parts, so that each can have threads of its own. A [`Tracker`] follows
-//! processes, and [`Unwinder`]s unwind their samples in place: neither does anything slow. A
-//! [`Namer`] takes the resulting [`Batch`]es, reads symbols, and yields events. Files and processes
-//! come through [`System`].
+//! The work has three stages, so that each can have threads of its own:
 //!
-//! An [`Importer`] does all three for another profiler's recording. A [`Polisher`] then changes
-//! names as the user wishes, and has a [`Symbolizer`] add what they lack.
+//! 1. A [`Tracker`] follows processes and their mappings. It finds their files through a [`System`].
+//! 2. [`Unwinder`]s unwind the samples in place, with framehop. Neither stage does anything slow.
+//! 3. A [`PostProcessor`] takes the resulting [`Batch`]es, reads symbols, and yields events.
+//!
+//! An [`Importer`] runs the same three for a recording of perf or simpleperf. A [`FrameRewriter`]
+//! then changes names as the user wishes, and has a [`Symbolizer`] add what they lack.
 
 #![forbid(unsafe_code)]
 
 mod address_space;
-mod art;
 mod batch;
+mod blocking;
+mod cfi;
+mod compat;
+mod elf;
 mod failure;
+mod function_list;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
-mod image;
+mod generated_code;
 mod import;
 mod jit;
-mod job;
-mod joiner;
-mod namer;
-mod names;
-mod off_cpu;
-mod polish;
-mod process_table;
-mod symbolizer;
+mod module;
+mod options;
+mod postprocess;
+mod process;
+mod registers;
+mod runtime;
+mod stack_snapshot;
+mod symbols;
 mod system;
-mod tasks;
-mod tracker;
+#[cfg(test)]
+mod test_bytes;
+mod text;
 mod unwind;
-
-use std::sync::Arc;
+mod unwinder;
 
 pub use batch::Batch;
-pub use failure::{Failure, replay};
-pub use image::SymbolPaths;
-pub use import::{Host, Identity, Importer};
-pub use job::{Job, Unwinder};
-pub use joiner::StackReading;
-pub use namer::Namer;
-pub use names::{Kallsyms, Kernel, KernelLookup};
-pub use polish::{Naming, Polisher, Proguard};
-pub use symbolizer::{Miss, SymbolFile, SymbolSource, Symbolizer, Wanted};
-pub use system::{
-    BlockedThread, Details, FoundFile, GrowingFile, Inspector, ProcessSnapshot, ReadFiles,
-    StackWatcher, System,
+#[expect(deprecated)]
+pub use compat::{
+    Hollow, KernelLookup, Namer, Naming, Polisher, Settings, StackReading, StackWatcher,
 };
-pub use tasks::Filter;
-pub use tracker::Tracker;
-pub use unwind::{Hollow, StackPage, register_mask};
-
-/// What a [`Tracker`] and its [`Namer`] must agree on.
-#[derive(Clone, Default)]
-pub struct Settings {
-    /// Where to seek debug files, besides the usual places.
-    pub symbol_paths: Arc<SymbolPaths>,
-    /// If there is one, stacks that are deeper than their copies may be joined.
-    pub watcher: Option<Arc<dyn StackWatcher>>,
-    /// If there is one, Android's runtime is asked about its methods.
-    pub inspector: Option<Arc<dyn Inspector>>,
-    /// Whether to keep a few [`Failure`]s.
-    pub keep_failed: bool,
-}
+pub use elf::SymbolPaths;
+pub use failure::{Failure, replay};
+pub use import::{Host, Identity, Importer};
+pub use options::UnwindOptions;
+pub use postprocess::PostProcessor;
+pub use process::{Filter, Tracker};
+pub use registers::register_mask;
+pub use stack_snapshot::{StackPage, StackSnapshot};
+pub use symbols::{
+    FrameRewriter, Kallsyms, Kernel, Miss, Proguard, SymbolFile, SymbolOptions, SymbolSource,
+    Symbolizer, Wanted,
+};
+pub use system::{
+    BlockedThread, Details, FoundFile, GrowingFile, Inspector, ProcessSnapshot, ReadFiles, System,
+};
+pub use unwind::SkippedRange;
+pub use unwinder::{Job, Unwinder};

@@ -17,7 +17,7 @@ use ringtap_proto::perf_data::Dialect;
 use ringtap_proto::perfetto::{self, PerfettoReader, Skipped};
 use ringtap_proto::summary::percent;
 use ringtap_proto::{Clocks, Reader, apple, firefox, folded, pprof, script, studio};
-use ringtap_unwinder::Naming;
+use ringtap_unwinder::SymbolOptions;
 
 use self::file::FileCursor;
 pub use self::format::{InputFormat, is_svg};
@@ -146,7 +146,11 @@ impl Input {
     }
 
     /// Starts a pass over the events. A file that has only one clock takes the others from `clocks`.
-    pub fn reader(&self, naming: &Naming, clocks: Option<Clocks>) -> Result<Box<dyn Reader>> {
+    pub fn reader(
+        &self,
+        symbol_options: &SymbolOptions,
+        clocks: Option<Clocks>,
+    ) -> Result<Box<dyn Reader>> {
         let bytes = || Ok(Box::new(self.bytes()) as Box<dyn BufRead>);
         let text = || {
             Ok(Box::new(BufReader::with_capacity(1 << 16, decoded(self.bytes())))
@@ -154,7 +158,7 @@ impl Input {
         };
         let open = || -> Result<Box<dyn Reader>> {
             Ok(match self.format {
-                InputFormat::PerfData => self.perf_data().open(naming, clocks)?,
+                InputFormat::PerfData => self.perf_data().open(symbol_options, clocks)?,
                 InputFormat::Studio => studio::open(&bytes)?,
                 InputFormat::Pprof => pprof::open(&bytes)?,
                 InputFormat::Perfetto => self.perfetto_reader()?,

@@ -10,7 +10,7 @@ use anyhow::Result;
 use bytes::Bytes;
 use ringtap_proto::perf_data::{Dialect, PerfDataReader};
 use ringtap_proto::{Clocks, Reader};
-use ringtap_unwinder::{Host, Identity, Importer, Naming};
+use ringtap_unwinder::{Host, Identity, Importer, SymbolOptions};
 
 use super::file::FileCursor;
 use crate::Diagnostics;
@@ -38,7 +38,11 @@ impl PerfData<'_> {
     }
 
     /// ringtap's own files hold finished stacks. Those of perf and simpleperf must be unwound.
-    pub fn open(&self, naming: &Naming, clocks: Option<Clocks>) -> Result<Box<dyn Reader>> {
+    pub fn open(
+        &self,
+        symbol_options: &SymbolOptions,
+        clocks: Option<Clocks>,
+    ) -> Result<Box<dyn Reader>> {
         if self.dialect() == Some(Dialect::Ringtap) {
             let journal = fs::read(journal_path(self.name)).unwrap_or_default();
             let file = BufReader::with_capacity(1 << 18, self.cursor());
@@ -51,7 +55,7 @@ impl PerfData<'_> {
             maps_binaries: self.maps_binaries,
             diagnostics: self.diagnostics.clone(),
         });
-        let importer = Importer::open(self.cursor(), naming, host, clocks)?;
+        let importer = Importer::open(self.cursor(), symbol_options, host, clocks)?;
         Ok(Box::new(importer.with_last_departures()))
     }
 }

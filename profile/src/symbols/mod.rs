@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use ringtap_unwinder::{Naming, Proguard, ReadFiles, SymbolPaths, SymbolSource, Symbolizer};
+use ringtap_unwinder::{Proguard, ReadFiles, SymbolOptions, SymbolPaths, SymbolSource, Symbolizer};
 use walkdir::WalkDir;
 
 use self::cache::Cache;
@@ -53,11 +53,11 @@ pub struct SymbolSources {
 
 impl SymbolSources {
     /// Checks and lists the local sources. Servers are asked later, when a symbol is missing.
-    pub fn load(&self, diagnostics: &Diagnostics) -> Result<Naming> {
+    pub fn load(&self, diagnostics: &Diagnostics) -> Result<SymbolOptions> {
         let proguard = self.load_proguard()?;
         let read = reading::shared_files(diagnostics.clone());
         let symbolizer = Symbolizer::new(self.sources(&read, diagnostics)?, self.source_lines);
-        Ok(Naming {
+        Ok(SymbolOptions {
             paths: Arc::new(self.list_files(diagnostics)?),
             read,
             symbolizer: Some(Arc::new(symbolizer)),
@@ -142,8 +142,8 @@ impl SymbolSources {
 }
 
 /// Symbol options that leave the names in a profile as they are.
-pub fn keep_names() -> Naming {
-    Naming {
+pub fn keep_names() -> SymbolOptions {
+    SymbolOptions {
         paths: Arc::default(),
         read: reading::shared_files(Diagnostics::default()),
         symbolizer: None,

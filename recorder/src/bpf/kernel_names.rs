@@ -4,8 +4,6 @@
 use std::ffi::CStr;
 use std::ops::Range;
 
-use ringtap_unwinder::KernelLookup;
-
 use super::assembler::Register::*;
 use super::assembler::{Assembler, Helper};
 use crate::sys::bpf::{Global, Program};
@@ -80,6 +78,15 @@ impl KernelNames {
         let text = self.text.get().ok()?;
         Some(CStr::from_bytes_until_nul(&text).ok()?.to_str().ok()?.to_owned())
     }
+
+    /// The bounds and the name of the function around `address`.
+    pub fn find(&mut self, address: u64) -> Option<(Range<u64>, String)> {
+        let text = self.describe(address)?;
+        let (name, place) = text.split(' ').next()?.rsplit_once("+0x")?;
+        let (offset, size) = place.split_once("/0x")?;
+        let start = address.checked_sub(u64::from_str_radix(offset, 16).ok()?)?;
+        Some((start..start.saturating_add(u64::from_str_radix(size, 16).ok()?), name.to_owned()))
+    }
 }
 
 /// Returns the start of this thread's `task_struct`, by running this program:
@@ -97,14 +104,4 @@ fn own_task_struct() -> nix::Result<Vec<u8>> {
     asm.address_of(R1, &copy).mov(R2, TASK_BYTES).mov(R3, R0).call(Helper::ProbeReadKernel);
     Program::load(BPF_PROG_TYPE_SYSCALL, BPF_F_SLEEPABLE, &asm.finish(0))?.run(0)?;
     copy.get()
-}
-
-impl KernelLookup for KernelNames {
-    fn function(&mut self, address: u64) -> Option<(Range<u64>, String)> {
-        let text = self.describe(address)?;
-        let (name, place) = text.split(' ').next()?.rsplit_once("+0x")?;
-        let (offset, size) = place.split_once("/0x")?;
-        let start = address.checked_sub(u64::from_str_radix(offset, 16).ok()?)?;
-        Some((start..start.saturating_add(u64::from_str_radix(size, 16).ok()?), name.to_owned()))
-    }
 }

@@ -4,7 +4,7 @@
 //! for copying them at every sample, although the unwinder never reads them. A range that is out of
 //! date can cut a stack, but can never cause a wrong frame.
 
-use ringtap_unwinder::{Hollow, Job};
+use ringtap_unwinder::{Job, SkippedRange};
 
 use super::copy_program::{PAGE, SLOTS, Slot};
 use crate::sys::bpf::Global;
@@ -35,7 +35,7 @@ impl SkippedRanges {
     /// Updates the slot of a stack that has just been unwound.
     pub fn update(&mut self, job: &Job<'_>) {
         let Some(&(last_page, _)) = job.pages.last() else { return };
-        let Some(new) = new_slot(job.hollow, job.is_whole()) else { return };
+        let Some(new) = new_slot(job.skipped_range, job.is_whole()) else { return };
         let slot = &mut self.slots[(last_page / PAGE as u64 % SLOTS as u64) as usize];
         if *slot != new {
             *slot = new;
@@ -48,7 +48,7 @@ impl SkippedRanges {
 
 /// What a stack's slot should be after an unwind, or `None` to leave it as it is. If the stack was
 /// cut, the slot is emptied, because its range may be the cause.
-fn new_slot(unread: Option<Hollow>, is_complete: bool) -> Option<Slot> {
+fn new_slot(unread: Option<SkippedRange>, is_complete: bool) -> Option<Slot> {
     match unread.and_then(slot_for) {
         Some(slot) => Some(slot),
         None if is_complete => None,
@@ -57,7 +57,7 @@ fn new_slot(unread: Option<Hollow>, is_complete: bool) -> Option<Slot> {
 }
 
 /// The slot that skips the whole pages inside `unread`, and has the words at its ends as guards.
-fn slot_for(unread: Hollow) -> Option<Slot> {
+fn slot_for(unread: SkippedRange) -> Option<Slot> {
     let ((inner_address, inner_value), (outer_address, outer_value)) = (unread.inner, unread.outer);
     let start = inner_address.checked_add(MARGIN)?.checked_next_multiple_of(PAGE as u64)?;
     let end = outer_address.checked_sub(MARGIN)? & -PAGE as u64;
@@ -69,8 +69,8 @@ fn slot_for(unread: Hollow) -> Option<Slot> {
 mod tests {
     use super::*;
 
-    fn unread(inner: u64, outer: u64) -> Hollow {
-        Hollow { inner: (inner, 1), outer: (outer, 2) }
+    fn unread(inner: u64, outer: u64) -> SkippedRange {
+        SkippedRange { inner: (inner, 1), outer: (outer, 2) }
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::sync::mpsc::Sender;
 use ringtap_profile::symbols::keep_names;
 use ringtap_proto::Event;
 use ringtap_recorder::{Mark, Sink};
-use ringtap_unwinder::{Failure, Naming, Polisher};
+use ringtap_unwinder::{Failure, FrameRewriter, SymbolOptions};
 
 use super::own_threads::OwnThreads;
 use crate::profile::ProfileWriter;
@@ -18,7 +18,7 @@ const HOLD_BACK_NS: u64 = 1_000_000_000;
 
 pub struct ProfileSink {
     writer: ProfileWriter,
-    polisher: Polisher,
+    rewriter: FrameRewriter,
     held_back: VecDeque<Event>,
     own_threads: OwnThreads,
     started: Sender<()>,
@@ -27,8 +27,9 @@ pub struct ProfileSink {
 impl ProfileSink {
     /// It sends on `started` when sampling has begun.
     pub fn new(writer: ProfileWriter, own_threads: OwnThreads, started: Sender<()>) -> Self {
-        let polisher = Polisher::live(&Naming { show_art_frames: false, ..keep_names() });
-        Self { writer, polisher, held_back: VecDeque::new(), own_threads, started }
+        let rewriter =
+            FrameRewriter::live(&SymbolOptions { show_art_frames: false, ..keep_names() });
+        Self { writer, rewriter, held_back: VecDeque::new(), own_threads, started }
     }
 
     pub fn into_writer(self) -> ProfileWriter {
@@ -47,14 +48,14 @@ impl ProfileSink {
 
 impl Sink for ProfileSink {
     fn event(&mut self, event: &Event) -> io::Result<()> {
-        self.held_back.push_back(self.polisher.polish(event).unwrap_or_else(|| event.clone()));
+        self.held_back.push_back(self.rewriter.rewrite(event).unwrap_or_else(|| event.clone()));
         Ok(())
     }
 
     fn failure(&mut self, _: &Failure) {}
 
     fn runtime_loaded(&mut self, _name: &str) {
-        self.polisher.expect_art();
+        self.rewriter.expect_art();
     }
 
     fn reached(&mut self, time: u64) -> io::Result<ControlFlow<()>> {

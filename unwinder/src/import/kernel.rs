@@ -1,4 +1,5 @@
-//! Names for the kernel that perf recorded, from a listing that may be of another boot.
+//! Names for the kernel of a recording. simpleperf stores them. For perf they come from a listing
+//! that may be of another boot.
 
 use std::cell::OnceCell;
 use std::io::{BufRead, Cursor};
@@ -10,8 +11,9 @@ use ringtap_proto::perf_data::Listing;
 use ringtap_proto::record::Mmap;
 use ringtap_proto::{Function, Header, Image};
 
-use super::Host;
-use crate::names::{Kallsyms, Kernel, KernelLookup, Listed};
+use super::host::Host;
+use crate::function_list::FunctionList;
+use crate::symbols::{Kallsyms, Kernel};
 
 /// The lowest address that a 64-bit kernel may have.
 const KERNEL_SPACE: u64 = 0xffff_0000_0000_0000;
@@ -46,7 +48,7 @@ struct Relocated {
 }
 
 struct Lookup {
-    generated: Listed,
+    generated: FunctionList,
     listing: Option<Relocated>,
     own: Range<u64>,
     /// By name.
@@ -58,7 +60,7 @@ struct Lookup {
 impl KernelRecords {
     /// The lowest address that the kernel may have. The machine's name does not tell its width: a
     /// 32-bit recorder on a 64-bit kernel sees `armv8l`.
-    pub fn lowest_address(&self) -> u64 {
+    fn lowest_address(&self) -> u64 {
         let is_32_bit = (KERNEL_SPACE_32..1 << 32).contains(&self.highest_sampled);
         if is_32_bit { KERNEL_SPACE_32 } else { KERNEL_SPACE }
     }
@@ -84,15 +86,49 @@ impl KernelRecords {
         let is_running = listing.is_some() && build_id.is_empty();
         let build_id = if is_running { host.identity().kernel_build_id } else { build_id };
         let start = listing.as_ref().map_or(own.start, |it| it.start);
-        let lookup = Lookup {
-            generated: Listed::new(self.generated),
+        let mut lookup = Lookup {
+            generated: FunctionList::new(self.generated),
             listing,
             own: own.start..own.end,
             modules: modules.iter().map(|it| (module_name(&it.path), it.start..it.end)).collect(),
             unmoved: OnceCell::new(),
         };
-        Kernel::new(if start == 0 { lowest } else { start }, build_id, Box::new(lookup))
+        let start = if start == 0 { lowest } else { start };
+        Kernel::with_lookup(start, build_id, move |address| lookup.function(address))
     }
+
+    /// Takes the listings of the kernel and its modules out of `listings`.
+    pub fn of_simpleperf(self, listings: &mut HashMap<String, Listing>) -> Kernel {
+        let own = listings.remove(Image::KERNEL).unwrap_or_default();
+        let (mut functions, mut start) = (own.functions, self.lowest_address());
+        for mmap in self.mappings {
+            let path = String::from_utf8_lossy(&mmap.path);
+            if path.starts_with(Image::KERNEL) {
+                start = start.max(mmap.start);
+            } else if let Some(module) = listings.remove(&*path) {
+                let bias = mmap.start.wrapping_sub(module.image_start(0));
+                let moved = |it: Function| Function { start: it.start.wrapping_add(bias), ..it };
+                functions.extend(module.functions.into_iter().map(moved));
+            }
+        }
+        if let Some(text) = self.kallsyms.filter(|_| functions.is_empty()) {
+            let mut symbols = Kallsyms::new(Box::new(Cursor::new(widened(&text))));
+            return Kernel::with_lookup(start, own.build_id, move |address| symbols.find(address));
+        }
+        let functions = FunctionList::new(functions);
+        Kernel::with_lookup(start, own.build_id, move |address| find_listed(&functions, address))
+    }
+}
+
+fn find_listed(functions: &FunctionList, address: u64) -> Option<(Range<u64>, String)> {
+    functions.find(address).map(|(range, name)| (range, name.to_owned()))
+}
+
+/// The text of `/proc/kallsyms`, with addresses of 16 digits even if the kernel printed 8.
+fn widened(kallsyms: &[u8]) -> Vec<u8> {
+    let lines = kallsyms.split_inclusive(|&it| it == b'\n');
+    let padding = |line: &[u8]| if line.get(8) == Some(&b' ') { &b"00000000"[..] } else { &[] };
+    lines.flat_map(|line| [padding(line), line]).collect::<Vec<_>>().concat()
 }
 
 /// As kallsyms has it, given `/lib/modules/.../snd-pcm.ko.xz` or `[snd_pcm]`.
@@ -155,21 +191,21 @@ impl Relocated {
     }
 }
 
-impl KernelLookup for Lookup {
+impl Lookup {
     fn function(&mut self, address: u64) -> Option<(Range<u64>, String)> {
-        if let Some(found) = self.generated.function(address) {
+        if let Some(found) = find_listed(&self.generated, address) {
             return Some(found);
         }
         let listing = self.listing.as_mut()?;
         if self.modules.values().any(|it| it.contains(&address)) {
             let unmoved = self.unmoved.get_or_init(|| listing.unmoved(&self.modules));
             unmoved.iter().find(|it| it.contains(&address))?;
-            return listing.symbols.function(address);
+            return listing.symbols.find(address);
         } else if !self.own.contains(&address) {
             return None;
         }
         let shift = listing.shift;
-        let (Range { start, end }, name) = listing.symbols.function(address.wrapping_sub(shift))?;
+        let (Range { start, end }, name) = listing.symbols.find(address.wrapping_sub(shift))?;
         Some((start.wrapping_add(shift)..end.wrapping_add(shift), name))
     }
 }

@@ -1,12 +1,12 @@
 //! Making events of the records of perf and simpleperf.
 
-mod ahead;
+mod files;
 mod host;
 mod kernel;
-mod perf;
-mod replay;
-mod simpleperf;
-mod stacks;
+mod read_ahead;
+mod records;
+#[cfg(test)]
+mod same_as_live;
 #[cfg(test)]
 mod tests;
 
@@ -19,68 +19,30 @@ use ringtap_proto::perf_data::{Dialect, Entry, ForeignFile};
 use ringtap_proto::record::{Body, Mmap, Record};
 use ringtap_proto::{Clock, Clocks, Event, Header, ReadError, Reader, Sample};
 
-use self::ahead::{ReadAhead, Stretch};
+use self::files::{ListedBuildIds, RecordedSystem};
 pub use self::host::{Host, Identity};
 use self::kernel::KernelRecords;
-use self::perf::FoundImages;
-use self::replay::Replay;
-use self::simpleperf::ListedImages;
-use self::stacks::Tracer;
-use crate::address_space::Region;
-use crate::image::Code;
-use crate::symbolizer::Layout;
-use crate::system::GrowingFile;
-use crate::unwind::Walker;
-use crate::{Namer, Naming, Settings};
+use self::read_ahead::{Chunk, ReadAhead};
+use self::records::{NO_PID, RecordFeed};
+use crate::options::UnwindOptions;
+use crate::postprocess::PostProcessor;
+use crate::process::{ListedModules, Tracker};
+use crate::symbols::SymbolOptions;
+use crate::unwind::Producer;
+use crate::unwinder::Unwinder;
 
-const NAMER_MEMORY: usize = 64 << 20;
-/// The pid of the kernel's mappings.
-const NO_PID: u32 = u32::MAX;
+/// How many bytes the post-processor may use to remember stacks.
+const STACK_MEMORY: usize = 64 << 20;
 
 /// Reads the perf.data of perf or simpleperf, unwinds the raw stacks in it, and names them.
 pub struct Importer {
     header: Header,
-    stretches: ReadAhead,
-    namer: Namer,
+    chunks: ReadAhead,
+    post_processor: PostProcessor,
     ready: VecDeque<Event>,
     gives_last_departures: bool,
     has_ended: bool,
     is_truncated: bool,
-}
-
-/// Where a recording's code and names come from.
-enum Images {
-    Listed(ListedImages),
-    Found(FoundImages),
-}
-
-impl Images {
-    fn region(&mut self, mmap: &Mmap<'_>) -> Option<Region> {
-        match self {
-            Self::Listed(images) => Some(images.region(mmap)),
-            Self::Found(images) => (!mmap.is_data).then(|| images.region(mmap)),
-        }
-    }
-
-    fn note(&self, path: &str) -> Option<GrowingFile> {
-        match self {
-            Self::Listed(images) => images.note(path),
-            Self::Found(images) => images.note(path),
-        }
-    }
-}
-
-/// Where `mmap` places an image, for which only its debug file may have been found. Without any
-/// file, its addresses are offsets in that.
-fn place(code: &Arc<Code>, mmap: &Mmap<'_>) -> Region {
-    let Mmap { start, end, file_offset, .. } = *mmap;
-    if let Some(elf) = code.elf()
-        && let Some(layout) = Layout::of(elf).filter(|it| it.has_lost_offsets(elf))
-    {
-        let image_start = layout.address_of_mapping(elf, file_offset, end.saturating_sub(start));
-        return code.region_at(start..end, file_offset, image_start);
-    }
-    code.region(&Mmap { start, end, file_offset, inode: 1, ..Mmap::default() })
 }
 
 /// What must be known of the records before the first event is made.
@@ -128,13 +90,13 @@ impl Importer {
     /// The file has one clock. `clocks`, from the same machine, relate it to the others.
     pub fn open(
         input: impl Read + Seek + Send + 'static,
-        naming: &Naming,
+        symbols: &SymbolOptions,
         host: Arc<dyn Host>,
         clocks: Option<Clocks>,
     ) -> Result<Self, ReadError> {
         let mut file = ForeignFile::open(input)?;
         let Survey { kernel, first_time, has_raw_stacks } = Survey::make(&mut file)?;
-        let (header, listings) = (&mut file.header, std::mem::take(&mut file.listings));
+        let (header, mut listings) = (&mut file.header, std::mem::take(&mut file.listings));
 
         let clock_offset = clocks.map_or(0, |it| it.offset(header.clock));
         let first_time = first_time.unwrap_or(0);
@@ -145,29 +107,38 @@ impl Importer {
             clocks.map_or(Clocks { realtime, ..Clocks::from_fn(|_| time) }, |it| it.at(time));
         header.clock = Clock::Monotonic;
 
-        let search = naming.search();
-        let (kernel, images) = if file.dialect == Dialect::Simpleperf {
-            let mut images = ListedImages::new(listings, search, has_raw_stacks);
-            (images.kernel(kernel), Images::Listed(images))
-        } else {
-            let kernel = kernel.of_perf(header, &listings, &host);
-            (kernel, Images::Found(FoundImages::new(header, listings, search, host)))
+        let options =
+            UnwindOptions { symbol_paths: Arc::clone(&symbols.paths), ..Default::default() };
+        let system = RecordedSystem::new(header, file.dialect, symbols.search(), Arc::clone(&host));
+        let mut tracker = Tracker::with_options(header.arch, system, Box::new(|_| true), &options);
+        let (kernel, producer, build_ids) = match file.dialect {
+            Dialect::Simpleperf => {
+                let kernel = kernel.of_simpleperf(&mut listings);
+                tracker.use_listed_modules(ListedModules::new(
+                    listings,
+                    symbols.search(),
+                    has_raw_stacks,
+                ));
+                (kernel, Producer::Simpleperf, None)
+            }
+            _ => {
+                let kernel = kernel.of_perf(header, &listings, &host);
+                (
+                    kernel,
+                    Producer::Perf { max_chain: file.max_chain },
+                    Some(ListedBuildIds::new(listings)),
+                )
+            }
         };
-        let tracer = Tracer {
-            dialect: file.dialect,
-            walker: file.has_known_arch.then(|| Walker::new(header.arch)),
-            max_chain: file.max_chain,
-            unwinding: Default::default(),
-        };
-        let replay = Replay::new(header, clock_offset, images, tracer);
-        let mut namer = Namer::new(header, kernel, &Settings::default(), NAMER_MEMORY);
-        namer.is_replaying = true;
+        let unwinder = Unwinder::for_file(header.arch, file.has_known_arch, producer);
+        let feed = RecordFeed::new(header, clock_offset, tracker, unwinder, build_ids);
+        let post_processor = PostProcessor::new(header, kernel, &options, STACK_MEMORY);
         let (header, (ready, has_ended, is_truncated)) = (header.clone(), Default::default());
-        let stretches = ReadAhead::start(file, replay)?;
+        let chunks = ReadAhead::start(file, feed)?;
         Ok(Self {
             header,
-            stretches,
-            namer,
+            chunks,
+            post_processor,
             ready,
             gives_last_departures: false,
             has_ended,
@@ -183,7 +154,7 @@ impl Importer {
     }
 
     fn add_last_departures(&mut self) {
-        for mut event in self.namer.overdue(0, true) {
+        for mut event in self.post_processor.overdue(0, true) {
             if let Event::Sample(Sample { count, off_cpu: Some(off_cpu), .. }) = &mut event {
                 (*count, off_cpu.continues) = (0, true);
             }
@@ -199,10 +170,10 @@ impl Reader for Importer {
 
     fn read(&mut self) -> Result<Option<Event>, ReadError> {
         while self.ready.is_empty() && !self.has_ended {
-            let Stretch { mut batch, time, is_last, is_truncated } = self.stretches.next()?;
+            let Chunk { mut batch, time, is_last, is_truncated } = self.chunks.next()?;
             (self.has_ended, self.is_truncated) = (is_last, is_truncated);
-            self.namer.take(&mut batch, time, is_last);
-            let Ok(_) = self.namer.emit::<Infallible>(time, true, |event| {
+            self.post_processor.take(&mut batch, time, is_last);
+            let Ok(_) = self.post_processor.emit::<Infallible>(time, true, |event| {
                 self.ready.push_back(event);
                 Ok(())
             });

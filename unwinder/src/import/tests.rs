@@ -11,16 +11,17 @@ use ringtap_proto::record::field::{
 };
 use ringtap_proto::{Cut, Event, ReadError, Reader, Sample, Stats, Verdict};
 
-use super::{Host, Identity, Importer, place};
-use crate::Naming;
+use super::{Host, Identity, Importer};
+use crate::address_space::Region;
 use crate::batch::Item;
-use crate::image::{Code, Content};
+use crate::module::{Content, Module};
+use crate::symbols::SymbolOptions;
+use crate::test_bytes::records::{self, IN_KERNEL, IN_USER, mmap, record, text};
+use crate::test_bytes::words;
 
 const PID: u64 = 7 | 7 << 32;
 const NO_PID: u64 = u32::MAX as u64;
 const CODE: u64 = 0x40_0000;
-const IN_KERNEL: u64 = -128i64 as u64;
-const IN_USER: u64 = -512i64 as u64;
 const USUAL: u64 = IP | TID | TIME | CALLCHAIN;
 const SAMPLE_ID_ALL: u64 = 1 << 18;
 const KALLSYMS: &str = "\
@@ -57,10 +58,6 @@ impl Host for Machine {
     }
 }
 
-fn words(words: &[u64]) -> Vec<u8> {
-    words.iter().flat_map(|it| it.to_le_bytes()).collect()
-}
-
 /// `old` is loaded at [`CODE`], and 40 MB later, at time 2, `new` takes its place.
 fn long_jitdump() -> Bytes {
     let entry = |kind: u64, time, body: Vec<u8>| {
@@ -69,15 +66,6 @@ fn long_jitdump() -> Bytes {
     let load = |time, name| entry(0, time, [words(&[PID, CODE, CODE, 64, 0]), text(name)].concat());
     let (header, lines) = (words(&[0x4a69_5444, 40, 0, 0, 0]), entry(2, 1, vec![0; 1 << 20]));
     [header, load(1, "old"), lines.repeat(40), load(2, "new")].concat().into()
-}
-
-fn text(text: &str) -> Vec<u8> {
-    [text.as_bytes(), &[0; 8][text.len() % 8..]].concat()
-}
-
-fn record(kind: u64, flags: u64, parts: &[Vec<u8>]) -> Vec<u8> {
-    let body = parts.concat();
-    [words(&[kind | flags << 32 | (8 + body.len() as u64) << 48]), body].concat()
 }
 
 /// Its period is 1000.
@@ -94,17 +82,12 @@ fn usual(records: &[Vec<u8>]) -> Vec<u8> {
     piped(&[attribute((1, 0), USUAL, SAMPLE_ID_ALL, 1), records.concat()])
 }
 
-fn mmap(pid: u64, [start, size, offset]: [u64; 3], path: &str, time: u64) -> Vec<u8> {
-    record(1, 2, &[words(&[pid, start, size, offset]), text(path), words(&[pid, time])])
-}
-
 fn program(path: &str, time: u64) -> Vec<u8> {
     mmap(PID, [CODE, 0x1000, 0], path, time)
 }
 
 fn sample(time: u64, chain: &[u64]) -> Vec<u8> {
-    let mode = if chain[0] == IN_KERNEL { 1 } else { 2 };
-    record(9, mode, &[words(&[chain[1], PID, time, chain.len() as u64]), words(chain)])
+    records::sample(PID, time, chain, &[])
 }
 
 fn leaf(time: u64) -> Vec<u8> {
@@ -120,14 +103,14 @@ fn open(file: &[u8]) -> Result<Importer, ReadError> {
 }
 
 fn open_shared(file: Arc<[u8]>) -> Result<Importer, ReadError> {
-    let naming = Naming {
+    let symbols = SymbolOptions {
         paths: Arc::default(),
         read: Arc::new(|_| Vec::new()),
         symbolizer: None,
         proguard: Arc::default(),
         show_art_frames: true,
     };
-    Importer::open(Cursor::new(file), &naming, Arc::new(Machine), None)
+    Importer::open(Cursor::new(file), &symbols, Arc::new(Machine), None)
 }
 
 /// Also tells whether the file is cut short.
@@ -290,8 +273,9 @@ fn a_debug_file_is_placed_as_its_image_would_be() {
         let code = [1 | 5 << 32, 0x5e0, 0x15e0, 0x15e0, stored, 0x140, 0x1000];
         let mut file = words(&[&header[..], &data, &code].concat());
         file.resize(0x5e0 + stored as usize, 0);
-        let code = Arc::new(Code::new("/a".to_owned(), Content::of_file(Some(file.into()))));
-        let region = place(&code, &Mmap { start: CODE, end: CODE + 0x1000, ..Mmap::default() });
+        let code = Arc::new(Module::new("/a".to_owned(), Content::of_file(Some(file.into()))));
+        let region =
+            Region::new(&code, &Mmap { start: CODE, end: CODE + 0x1000, ..Mmap::default() });
         assert_eq!(region.mapping.image_address(CODE + 0x5e0), 0x15e0, "{stored}");
     }
 }
@@ -318,8 +302,8 @@ fn reading_ahead_holds_few_versions_of_many_mappings() {
     let function = |at| mmap(PID, [CODE + at * 0x1000, 0x1000, 0], "/jitted.so", at + 1);
     let records: Vec<_> = (0..4000).flat_map(|at| [function(at), leaf(at + 1)]).collect();
     let (mut importer, mut count) = (open(&usual(&records)).unwrap(), 0);
-    while let Ok(stretch) = importer.stretches.next() {
-        let sizes = stretch.batch.items.iter().filter_map(|item| match item {
+    while let Ok(chunk) = importer.chunks.next() {
+        let sizes = chunk.batch.items.iter().filter_map(|item| match item {
             Item::Sample(sample) => Some(size_of_val(sample.space.regions())),
             _ => None,
         });

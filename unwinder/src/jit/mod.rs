@@ -1,9 +1,11 @@
 //! What a process says about the code that it generates, and about its own time.
 
-mod confirmed;
 mod dump;
 mod lines;
 mod tail;
+#[cfg(test)]
+mod tests;
+mod verified;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,13 +13,12 @@ use std::ops::Range;
 use bytes::Bytes;
 use ringtap_proto::{Event, Frame, Function, Image, Loss, Shared, Thread};
 
-pub use self::confirmed::Confirmed;
 use self::dump::{Change, Dump};
 use self::tail::Tail;
-use crate::art::Art;
-use crate::names::demangle;
+pub use self::verified::VerifiedStacks;
+use crate::cfi::{UnwindRow, row_of_sole_function};
+use crate::symbols::demangle;
 use crate::system::GrowingFile;
-use crate::unwind::{Recipe, recipe_for_sole_function};
 
 /// How much of each file is read in one round, and in the last or when no recording waits.
 const ROUND_SIZE: usize = 32 << 20;
@@ -31,24 +32,23 @@ const MAX_MARKERS_IN_ROUND: usize = 200_000;
 const MAX_MARKERS_AT_END: usize = 2_000_000;
 
 /// The kinds of file that a process writes for profilers.
-pub enum Note {
+pub enum JitFileKind {
     PerfMap,
-    Dump,
+    Jitdump,
     Markers(Shared<Thread>),
 }
 
 /// One process's generated code, as it was at the time that it has been brought to.
 pub struct JitCode {
     pub image: Shared<Image>,
-    pub art: Option<Art>,
     /// It is cleared whenever a table comes or goes. Node holds its newest back until it exits.
-    pub confirmed: Confirmed,
+    pub verified_stacks: VerifiedStacks,
     /// Whether its files are of a recording that has ended.
-    pub is_replayed: bool,
+    are_files_complete: bool,
     /// How often `functions` has changed.
     changes: u64,
     /// By start. They do not overlap.
-    functions: BTreeMap<u64, Loaded>,
+    functions: BTreeMap<u64, JitFunction>,
     size: usize,
     map: Option<Tail>,
     dump: Option<Dump>,
@@ -57,17 +57,17 @@ pub struct JitCode {
     /// Runtimes buffer their files, or write them only at exit. These addresses had no name when
     /// they were sampled, at these times.
     unnamed: BTreeMap<u64, u64>,
-    /// Those that have got one since the last [`Self::news`].
+    /// Those that have got one since the last [`Self::take_late_events`].
     named: BTreeMap<u64, Shared<Function>>,
     unparsed: u64,
 }
 
-struct Loaded {
+struct JitFunction {
     function: Shared<Function>,
     eh_frame: Option<Bytes>,
 }
 
-impl Loaded {
+impl JitFunction {
     fn end(&self) -> u64 {
         self.function.start + self.function.size
     }
@@ -83,9 +83,8 @@ impl JitCode {
             Default::default();
         Self {
             image: Shared::new(Image::generated(pid)),
-            art: None,
-            confirmed: Confirmed::default(),
-            is_replayed: false,
+            verified_stacks: VerifiedStacks::default(),
+            are_files_complete: false,
             changes: 0,
             functions,
             size,
@@ -99,25 +98,27 @@ impl JitCode {
         }
     }
 
-    pub fn follow(&mut self, note: Note, file: GrowingFile) {
+    /// Starts to read `file`. If it `is_complete`, there is no limit on how much is read at once.
+    pub fn follow(&mut self, kind: JitFileKind, file: GrowingFile, is_complete: bool) {
+        self.are_files_complete = is_complete;
         let mut tail = Tail::new(file);
         tail.allowance = self.round_size(false);
-        match note {
+        match kind {
             // A jitdump says all that a map does, and when.
-            Note::Dump => (self.map, self.dump) = (None, Some(Dump::new(tail))),
-            Note::PerfMap if self.dump.is_none() => self.map = Some(tail),
-            Note::Markers(thread) if self.markers.len() < MAX_MARKER_FILES => {
+            JitFileKind::Jitdump => (self.map, self.dump) = (None, Some(Dump::new(tail))),
+            JitFileKind::PerfMap if self.dump.is_none() => self.map = Some(tail),
+            JitFileKind::Markers(thread) if self.markers.len() < MAX_MARKER_FILES => {
                 self.markers.push((thread, tail))
             }
-            Note::PerfMap | Note::Markers(_) => {}
+            JitFileKind::PerfMap | JitFileKind::Markers(_) => {}
         }
     }
 
     fn round_size(&self, is_last: bool) -> usize {
-        if is_last || self.is_replayed { LAST_ROUND_SIZE } else { ROUND_SIZE }
+        if is_last || self.are_files_complete { LAST_ROUND_SIZE } else { ROUND_SIZE }
     }
 
-    fn allow(&mut self, is_last: bool) {
+    fn renew_allowances(&mut self, is_last: bool) {
         let size = self.round_size(is_last);
         let tails = self.map.iter_mut().chain(self.dump.iter_mut().map(|dump| &mut dump.tail));
         tails
@@ -128,7 +129,6 @@ impl JitCode {
     /// Applies what has been written about the time up to `time`. A perf map has no times.
     pub fn advance(&mut self, time: u64) {
         self.time = time;
-        self.art.iter_mut().for_each(|art| art.go_to(time));
         while let Some(line) = self.map.as_mut().and_then(Tail::line) {
             match lines::function(&line) {
                 Some((range, name)) => self.load(0, range, demangle(name.as_bytes()), None),
@@ -141,7 +141,7 @@ impl JitCode {
                     self.load(time, range, demangle(&name), eh_frame)
                 }
                 Change::Move { from, to } => {
-                    if let Some(Loaded { function, eh_frame }) = self.unload(from) {
+                    if let Some(JitFunction { function, eh_frame }) = self.unload(from) {
                         self.load(
                             time,
                             to..to.saturating_add(function.size),
@@ -156,17 +156,17 @@ impl JitCode {
         }
     }
 
-    /// It is the same for as long as every address keeps its name. ART does not tell that.
-    pub fn version(&self) -> Option<(u64, u64)> {
-        self.art.is_none().then_some((self.image.id(), self.changes))
+    /// It is the same for as long as every address keeps its name.
+    pub fn version(&self) -> (u64, u64) {
+        (self.image.id(), self.changes)
     }
 
-    fn unload(&mut self, start: u64) -> Option<Loaded> {
+    fn unload(&mut self, start: u64) -> Option<JitFunction> {
         self.changes += 1;
         let loaded = self.functions.remove(&start)?;
         self.size -= loaded.size();
         if loaded.eh_frame.is_some() {
-            self.confirmed.clear();
+            self.verified_stacks.clear();
         }
         Some(loaded)
     }
@@ -190,20 +190,20 @@ impl JitCode {
         self.named.extend(waiting.map(|(&address, _)| (address, function.clone())));
         self.changes += 1;
         if eh_frame.is_some() {
-            self.confirmed.clear();
+            self.verified_stacks.clear();
         }
 
-        let loaded = Loaded { function, eh_frame };
+        let loaded = JitFunction { function, eh_frame };
         self.size += loaded.size();
         self.functions.insert(range.start, loaded);
     }
 
-    fn find(&self, address: u64) -> Option<&Loaded> {
+    fn find(&self, address: u64) -> Option<&JitFunction> {
         Some(self.functions.range(..=address).next_back()?.1)
             .filter(|loaded| address < loaded.end())
     }
 
-    /// If there is none yet, its name may still come as [`Self::news`].
+    /// If there is none yet, its name may still come as [`Self::take_late_events`].
     pub fn function(&mut self, address: u64) -> Option<Shared<Function>> {
         let function = self.find(address).map(|loaded| loaded.function.clone());
         if function.is_none() && self.unnamed.len() < MAX_UNNAMED {
@@ -212,13 +212,14 @@ impl JitCode {
         function
     }
 
-    pub fn recipe(&self, address: u64) -> Option<Recipe> {
+    /// The row of the unwind table that the jitdump has for the function at `address`.
+    pub fn row(&self, address: u64) -> Option<UnwindRow> {
         let loaded = self.find(address)?;
-        recipe_for_sole_function(loaded.eh_frame.as_ref()?, address - loaded.function.start)
+        row_of_sole_function(loaded.eh_frame.as_ref()?, address - loaded.function.start)
     }
 
-    /// What has been learnt about earlier samples.
-    pub fn news(&mut self, time: u64) -> impl Iterator<Item = Event> + use<> {
+    /// The names that have come for earlier samples, and a count of damaged entries.
+    pub fn take_late_events(&mut self, time: u64) -> impl Iterator<Item = Event> + use<> {
         let frames = std::mem::take(&mut self.named).into_iter().map(|(address, function)| {
             self.unnamed.remove(&address);
             Frame::generated(address, self.image.clone(), Some(function))
@@ -231,8 +232,8 @@ impl JitCode {
     }
 
     /// Reads what was written since the last round, and gives all events that come of it.
-    pub fn round(&mut self, time: u64, is_last: bool) -> Vec<Event> {
-        self.allow(is_last);
+    pub fn poll(&mut self, time: u64, is_last: bool) -> Vec<Event> {
+        self.renew_allowances(is_last);
         if !self.unnamed.is_empty() {
             self.advance(if is_last { u64::MAX } else { time });
         }
@@ -260,7 +261,7 @@ impl JitCode {
             ];
             self.unparsed += half_written.map(u64::from).iter().sum::<u64>();
         }
-        self.allow(false);
-        self.news(time).chain(events).collect()
+        self.renew_allowances(false);
+        self.take_late_events(time).chain(events).collect()
     }
 }

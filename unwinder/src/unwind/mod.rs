@@ -1,24 +1,27 @@
-//! Walking one stack: each code address is classified once, and its rule decides how to step.
+//! Unwinding one stack. Each code address is classified once, and its rule decides how to step:
+//! with framehop if the rule is an ordinary one, and otherwise with our own evaluator.
 
+mod callchain;
+mod evaluator;
 mod frame_pointer;
 mod instructions;
 mod memory;
-mod patient;
-mod recipe;
-mod registers;
+mod previous_stack;
+mod recorded_chain;
 mod rule;
-mod seam;
-mod shortcut;
-mod table;
+mod stack_frame;
+mod stitch_point;
 #[cfg(test)]
 mod tests;
-mod trail;
+mod user_copy;
+mod walk;
 mod walker;
 
-pub use memory::{Hollow, Memory, Snapshot, StackPage};
-pub use recipe::Recipe;
-pub use registers::{Position, register_mask};
-pub use seam::Seam;
-pub use table::{Tables, recipe_for_sole_function};
-pub use trail::Trail;
-pub use walker::{Ending, MAX_DEPTH, Patience, Scene, Walker, WouldWait};
+pub use self::callchain::Callchain;
+pub use self::memory::StackMemory;
+pub use self::previous_stack::{PreviousStacks, SkippedRange};
+pub use self::recorded_chain::Producer;
+pub use self::stitch_point::StitchPoint;
+pub use self::user_copy::UserCopy;
+pub use self::walk::{MAX_DEPTH, WalkContext};
+pub use self::walker::{OuterFrames, WalkResult, Walker};

@@ -1,34 +1,33 @@
 //! Deciding, once for each code address, how to get from there to the caller.
 
 use foldhash::HashMap;
-use gimli::{RegisterRule, UnwindContext};
-use ringtap_proto::{Arch, ArtPart, Cut};
+use gimli::UnwindContext;
+use ringtap_proto::{Arch, Cut};
 
 use super::instructions;
-use super::recipe::Recipe;
-use super::registers::Position;
-use super::shortcut::Shortcut;
-use super::table::{Entry, TableKind};
-use super::walker::{Patience, WouldWait};
-use crate::address_space::Region;
-use crate::image::{Code, Content, GoFrame};
-use crate::names::functions;
+use crate::blocking::{BlockingMode, WouldBlock};
+use crate::cfi::{Fde, FramehopRule, OrdinaryRow, TableKind, UnwindRow};
+use crate::elf::GoFrame;
+use crate::module::{Content, Module};
+use crate::runtime::{Fallback, RuntimeModule};
 
-/// Past this many addresses or recipes, all are forgotten.
+/// Past this many addresses or rows, all are forgotten.
 const MAX_RULES: usize = 200_000;
-const MAX_RECIPES: usize = 50_000;
+const MAX_ROWS: usize = 50_000;
 /// Start-up code that has no unwind table, as the loader's often has not, ends within this many
 /// bytes of the entry point.
 const ENTRY_CODE_SIZE: u64 = 96;
+/// An entry that covers more than this is a function's, and no signal trampoline's.
+const LONGEST_TRAMPOLINE: u64 = 64;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub enum Rule {
     /// There is no caller.
     Root,
-    /// Three registers lead to the caller.
-    Fast(Shortcut),
-    /// The recipe with this number leads to the caller. It stands until the next question.
-    Exact(u32),
+    /// framehop finds the caller, in this table of the module.
+    Ordinary(TableKind, FramehopRule),
+    /// The evaluator finds the caller, by the row with this index. That is valid until the next lookup.
+    Row(u32),
     /// Nothing is known of the address.
     FramePointer,
     /// The function has left its caller's stack, and only the frame pointer leads back.
@@ -37,197 +36,176 @@ pub enum Rule {
     Stop(Cut),
 }
 
-/// Asks for the rule of one frame.
+/// A frame whose rule is wanted.
 #[derive(Clone, Copy)]
-pub struct Question {
-    /// In the image's own terms.
-    address: u64,
-    is_interrupted: bool,
-    /// Whether [`Rule::Fast`] will not do.
-    is_exact: bool,
+pub struct Lookup<'a> {
+    pub module: &'a Module,
+    pub runtime: Option<RuntimeModule>,
+    /// In the module's own terms.
+    pub address: u64,
+    pub is_interrupted: bool,
+    /// Whether the rule may be [`Rule::Ordinary`].
+    pub allows_framehop: bool,
 }
 
-impl Question {
-    pub fn new(region: &Region, at: &Position, is_exact: bool) -> Self {
-        let address = region.mapping.image_address(at.address());
-        Self { address, is_interrupted: at.is_interrupted, is_exact: is_exact || !at.is_sp_exact }
+impl Lookup<'_> {
+    #[inline(always)]
+    fn key(&self) -> (u64, u64) {
+        let flags = u64::from(self.is_interrupted) << 1 | u64::from(self.allows_framehop);
+        (self.module.image.id() << 2 | flags, self.address)
     }
 
-    /// For a table that has the addresses that the code runs at.
-    pub fn absolute(at: &Position) -> Self {
-        Self { address: at.address(), is_interrupted: at.is_interrupted, is_exact: true }
-    }
-
-    fn key(&self, code: &Code) -> (u64, u64) {
-        (
-            code.image.id() << 2 | u64::from(self.is_interrupted) << 1 | u64::from(self.is_exact),
-            self.address,
-        )
+    /// The next instruction that the frame will execute.
+    fn pc(&self) -> u64 {
+        self.address.wrapping_add((!self.is_interrupted).into())
     }
 }
 
-pub struct Rules {
+pub struct RuleCache {
     arch: Arch,
-    known: HashMap<(u64, u64), Rule>,
-    recipes: Vec<Recipe>,
+    rules: HashMap<(u64, u64), Rule>,
+    rows: Vec<UnwindRow>,
+    /// By image id. framehop is always asked about the first address at which a row was seen, so a
+    /// module's few distinct rows stay in its caches, and it parses each only once.
+    ordinary_rows: HashMap<(u64, TableKind, OrdinaryRow), FramehopRule>,
     context: UnwindContext<usize>,
 }
 
-impl Rules {
+impl RuleCache {
     pub fn new(arch: Arch) -> Self {
-        Self { arch, known: HashMap::default(), recipes: Vec::new(), context: UnwindContext::new() }
+        let (rules, rows, ordinary_rows) = Default::default();
+        Self { arch, rules, rows, ordinary_rows, context: UnwindContext::new() }
     }
 
     #[inline(always)]
-    pub fn get(
-        &mut self,
-        code: &Code,
-        question: Question,
-        patience: Patience,
-    ) -> Result<Rule, WouldWait> {
-        match self.known.get(&question.key(code)) {
+    pub fn get(&mut self, lookup: Lookup<'_>, mode: BlockingMode) -> Result<Rule, WouldBlock> {
+        match self.rules.get(&lookup.key()) {
             Some(&rule) => Ok(rule),
-            None if matches!(code.content, Content::Generated(None) | Content::Foreign) => {
-                Ok(last_resort(code))
-            }
-            None => self.learn(code, question, patience),
+            None => self.classify_and_keep(lookup, mode),
         }
     }
 
-    pub fn recipe(&self, number: u32) -> &Recipe {
-        &self.recipes[number as usize]
+    pub fn row(&self, index: u32) -> &UnwindRow {
+        &self.rows[index as usize]
     }
 
-    pub fn is_signal(&self, rule: Rule) -> bool {
-        matches!(rule, Rule::Exact(number) if self.recipe(number).is_signal)
-    }
-
-    #[cold]
-    fn learn(
+    #[inline(never)]
+    fn classify_and_keep(
         &mut self,
-        code: &Code,
-        question: Question,
-        patience: Patience,
-    ) -> Result<Rule, WouldWait> {
-        if self.known.len() >= MAX_RULES || self.recipes.len() >= MAX_RECIPES {
-            self.known.clear();
-            self.recipes.clear();
+        lookup: Lookup<'_>,
+        mode: BlockingMode,
+    ) -> Result<Rule, WouldBlock> {
+        // Without any bytes, all addresses have the same rule. There may be millions of them.
+        if matches!(lookup.module.content, Content::Generated(None) | Content::Foreign) {
+            return self.fallback(lookup, mode);
         }
-        let rule = self.classify(code, question, patience)?;
-        self.known.insert(question.key(code), rule);
+        if self.rules.len() >= MAX_RULES || self.rows.len() >= MAX_ROWS {
+            self.rules.clear();
+            self.rows.clear();
+            self.ordinary_rows.clear();
+        }
+        let rule = self.classify(lookup, mode)?;
+        self.rules.insert(lookup.key(), rule);
         Ok(rule)
     }
 
-    fn keep(&mut self, recipe: Recipe, question: Question) -> Rule {
-        if let Some(shortcut) = Shortcut::of(self.arch, &recipe).filter(|_| !question.is_exact) {
-            return Rule::Fast(shortcut);
-        }
-        self.recipes.push(recipe);
-        Rule::Exact(self.recipes.len() as u32 - 1)
-    }
-
-    /// The sources, from the most trusted and the cheapest.
-    fn classify(
-        &mut self,
-        code: &Code,
-        question: Question,
-        patience: Patience,
-    ) -> Result<Rule, WouldWait> {
-        let (arch, Question { address, is_interrupted, .. }) = (self.arch, question);
-        let pc = address.wrapping_add((!is_interrupted).into());
+    /// Tries the sources of a rule, starting with the most trusted and the cheapest.
+    fn classify(&mut self, lookup: Lookup<'_>, mode: BlockingMode) -> Result<Rule, WouldBlock> {
+        let Lookup { module, address, is_interrupted, .. } = lookup;
+        let (arch, pc) = (self.arch, lookup.pc());
         let from_instructions = || {
-            instructions::signal_frame(arch, code, pc, is_interrupted)
-                .or_else(|| instructions::frame_edge(arch, code, pc, is_interrupted))
+            instructions::signal_frame(arch, module, pc, is_interrupted)
+                .or_else(|| instructions::frame_edge(arch, module, pc, is_interrupted))
         };
-        let elf = match code.elf() {
-            Some(elf) if elf.arch == Some(arch) => elf,
+        let entry_point = match module.elf() {
+            Some(elf) if elf.arch == Some(arch) => elf.entry,
             Some(_) => return Ok(Rule::Stop(Cut::Process32Bit)),
-            None if code.is_generated() => {
-                return Ok(
-                    from_instructions().map_or(Rule::FramePointer, |it| self.keep(it, question))
-                );
+            None if module.is_generated() => {
+                return Ok(from_instructions().map_or(Rule::FramePointer, |row| self.add(row)));
             }
             None => return Ok(Rule::Stop(Cut::ImageUnreadable)),
         };
-        let entry = code.tables.find(code, TableKind::Eh, address, patience)?;
-        // The address before a trampoline may belong to any function. But a look at the code
+
+        let fde = module.fde(TableKind::EhFrame, address, mode)?;
+        // The address before a signal trampoline may belong to any function. But a look at the code
         // costs a page fault, so it is spared where the table leaves no doubt.
-        if !entry.as_ref().is_some_and(|it| it.is_long_and_has(pc))
-            && let Some(recipe) = instructions::signal_frame(arch, code, pc, false)
-        {
-            return Ok(self.keep(recipe, question));
+        let is_in_function = fde.as_ref().map(Fde::range).is_some_and(|range| {
+            range.contains(&pc) && range.end - range.start > LONGEST_TRAMPOLINE
+        });
+        if !is_in_function && let Some(row) = instructions::signal_frame(arch, module, pc, false) {
+            return Ok(self.add(row));
         }
-        if let Some(entry) = entry {
-            let is_suspect = arch == Arch::X86_64 && is_interrupted && entry.has_no_rules();
-            let mended = is_suspect.then(|| instructions::bionic_memmove(code, entry.start(), pc));
-            return Ok(match mended.flatten() {
-                Some(recipe) => self.keep(recipe, question),
-                None => self.read(&entry, question),
-            });
+        if let Some(fde) = fde {
+            return Ok(self.rule_in(&fde, lookup));
         }
-        match code.go().and_then(|table| table.frame(address)) {
+        match module.go_table().and_then(|table| table.frame(address)) {
             Some(GoFrame::Root) => return Ok(Rule::Root),
             Some(GoFrame::SwitchesStack) => {
-                let edge = is_interrupted.then(from_instructions).flatten();
-                return Ok(edge.map_or(Rule::OtherStack, |it| self.keep(it, question)));
+                let row = is_interrupted.then(from_instructions).flatten();
+                return Ok(row.map_or(Rule::OtherStack, |row| self.add(row)));
             }
-            Some(GoFrame::Size(size)) => {
-                return Ok(self.keep(Recipe::of_go_frame(arch, size), question));
-            }
+            Some(GoFrame::Size(size)) => return Ok(self.add(UnwindRow::of_go_frame(arch, size))),
             None => {}
         }
-        if let Some(entry) = code.tables.find(code, TableKind::Debug, address, patience)? {
-            return Ok(self.read(&entry, question));
+        if let Some(fde) = module.fde(TableKind::DebugFrame, address, mode)? {
+            return Ok(self.rule_in(&fde, lookup));
         }
-        if elf.entry.is_some_and(|entry| address.wrapping_sub(entry) < ENTRY_CODE_SIZE) {
+        if entry_point.is_some_and(|entry| address.wrapping_sub(entry) < ENTRY_CODE_SIZE) {
             return Ok(Rule::Root);
         }
-        if let Some(recipe) = from_instructions() {
-            return Ok(self.keep(recipe, question));
+        if let Some(row) = from_instructions() {
+            return Ok(self.add(row));
         }
-        if let Some(entry) = code.tables.find(code, TableKind::Separate, address, patience)? {
-            return Ok(self.read(&entry, question));
+        match module.fde(TableKind::SeparateDebugFrame, address, mode)? {
+            Some(fde) => Ok(self.rule_in(&fde, lookup)),
+            None => self.fallback(lookup, mode),
         }
-        if is_interrupted && is_thunk(code, address, patience)? {
-            return Ok(self.keep(Recipe::of_plain_frame(arch, 0), question));
-        }
-        Ok(last_resort(code))
     }
 
-    fn read(&mut self, entry: &Entry<'_>, question: Question) -> Rule {
-        let is_root = |rule: Option<RegisterRule<usize>>| rule == Some(RegisterRule::Undefined);
-        match entry.row(question.address, &mut self.context) {
-            Ok(row) if is_root(row.register(entry.return_column())) => Rule::Root,
-            Ok(row) => {
-                let recipe = entry.recipe(row);
-                self.keep(recipe, question)
+    fn rule_in(&mut self, fde: &Fde<'_>, lookup: Lookup<'_>) -> Rule {
+        let Lookup { module, address, .. } = lookup;
+        if self.arch == Arch::X86_64
+            && lookup.is_interrupted
+            && fde.is_empty()
+            && let Some(row) = instructions::bionic_memmove(module, fde.range().start, address)
+        {
+            return self.add(row);
+        }
+        if lookup.allows_framehop
+            && let Ok(short_address) = u32::try_from(address)
+            && let Some(row) = fde.ordinary_row(self.arch, address, &mut self.context)
+        {
+            let key = (module.image.id(), fde.table.kind, row);
+            let rule = self.ordinary_rows.entry(key).or_insert_with(|| row.at(short_address));
+            return Rule::Ordinary(fde.table.kind, *rule);
+        }
+        match fde.row(address, &mut self.context) {
+            Ok(Some(row)) => {
+                let runtime = lookup.runtime.map(|it| it.runtime);
+                let bytecode_address = runtime.and_then(|it| it.bytecode_address(&row));
+                self.add(UnwindRow { bytecode_address, ..row })
             }
+            Ok(None) => Rule::Root,
             Err(_) => Rule::Stop(Cut::UnsupportedRule),
         }
     }
-}
 
-/// dex2oat's thunks, and the trampolines of a boot image, have names but no unwind entries. They
-/// only jump on, so the return address is where the call left it.
-fn is_thunk(code: &Code, address: u64, patience: Patience) -> Result<bool, WouldWait> {
-    let is_thunks = |name: String| {
-        let is_method = name.contains('.');
-        !is_method && ["Thunk", "Trampoline", "Bridge"].iter().any(|kind| name.contains(kind))
-    };
-    match (code.art_part, patience) {
-        (Some(ArtPart::Oat), Patience::None) => Err(WouldWait),
-        (Some(ArtPart::Oat), Patience::Wait) => {
-            let name = functions::find(code, address).and_then(|(_, name)| name());
-            Ok(name.is_some_and(is_thunks))
-        }
-        _ => Ok(false),
+    /// For an address that nothing describes.
+    fn fallback(&mut self, lookup: Lookup<'_>, mode: BlockingMode) -> Result<Rule, WouldBlock> {
+        let Some(RuntimeModule { runtime, role }) = lookup.runtime else {
+            return Ok(Rule::FramePointer);
+        };
+        let has_address = lookup.is_interrupted && lookup.module.elf().is_some();
+        let address = has_address.then_some(lookup.address);
+        Ok(match runtime.fallback(role, lookup.module, address, mode)? {
+            Fallback::FramePointer => Rule::FramePointer,
+            Fallback::Frameless => self.add(UnwindRow::of_plain_frame(self.arch, 0)),
+            Fallback::Stop => Rule::Stop(Cut::NoFramePointer),
+        })
     }
-}
 
-/// ART's compiler keeps anything in the frame pointer's register.
-fn last_resort(code: &Code) -> Rule {
-    match code.art_part {
-        Some(ArtPart::Jit | ArtPart::Oat) => Rule::Stop(Cut::NoFramePointer),
-        _ => Rule::FramePointer,
+    fn add(&mut self, row: UnwindRow) -> Rule {
+        self.rows.push(row);
+        Rule::Row(self.rows.len() as u32 - 1)
     }
 }

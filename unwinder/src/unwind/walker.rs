@@ -1,366 +1,199 @@
-use std::ops::ControlFlow;
+//! Unwinding whole stacks.
+//!
+//! A walk first tracks only the registers that framehop does. If a rule turns out to need another,
+//! the walk is made again with all of them, and then the evaluator takes each step.
 
-use ringtap_proto::record::{UserState, Words};
-use ringtap_proto::{Arch, ArtPart, Cut, Verdict};
+use ringtap_proto::record::UserState;
+use ringtap_proto::{Arch, Cut, Verdict};
 
-use super::frame_pointer;
-use super::memory::Memory;
-use super::recipe::Stuck;
-use super::registers::{Position, Registers};
-use super::rule::{Question, Rule, Rules};
-use super::seam::Seam;
-use super::shortcut::Recent;
-use super::trail::Trail;
+use super::callchain::Callchain;
+use super::memory::StackMemory;
+use super::previous_stack::PreviousStack;
+use super::rule::{Lookup, Rule};
+use super::stack_frame::{Location, StackFrame};
+use super::stitch_point::StitchPoint;
+use super::walk::{MAX_DEPTH, Stop, Walk, WalkContext, WalkState};
 use crate::address_space::{AddressSpace, Region};
-use crate::jit::JitCode;
-
-/// The most user frames in one stack.
-pub const MAX_DEPTH: usize = 7000;
-
-/// Whether a walk may wait while a large unwind table is found and indexed.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Patience {
-    None,
-    Wait,
-}
-
-/// A walk without patience needs a table that is not ready.
-pub struct WouldWait;
-
-/// All that a walk may look at.
-pub struct Scene<'a> {
-    pub space: &'a AddressSpace,
-    pub memory: Memory<'a>,
-    pub jit: Option<&'a JitCode>,
-    pub patience: Patience,
-}
+use crate::blocking::{BlockingMode, WouldBlock};
+use crate::generated_code::GeneratedCode;
+use crate::registers::{RegisterFile, UnwindRegs};
+use crate::stack_snapshot::StackPage;
 
 /// How a walk ended.
-pub struct Ending {
+pub struct WalkResult {
     pub verdict: Verdict,
     /// If it ran out of stack.
-    pub seam: Option<Seam>,
+    pub stitch_point: Option<Box<StitchPoint>>,
 }
 
-impl From<Verdict> for Ending {
+impl From<Verdict> for WalkResult {
     fn from(verdict: Verdict) -> Self {
-        Self { verdict, seam: None }
+        Self { verdict, stitch_point: None }
     }
 }
 
-enum Halt {
-    /// The stack has ended, in one way or another.
-    End(Verdict),
-    /// A register is needed that is not known.
-    Lacking,
-    WouldWait,
-}
-
-impl From<Cut> for Halt {
-    fn from(reason: Cut) -> Self {
-        Self::End(Verdict::Cut(reason))
-    }
-}
-
-impl From<Stuck> for Halt {
-    fn from(stuck: Stuck) -> Self {
-        match stuck {
-            Stuck::Cut(reason) => reason.into(),
-            Stuck::Lacking => Self::Lacking,
-        }
-    }
-}
-
-impl From<WouldWait> for Halt {
-    fn from(_: WouldWait) -> Self {
-        Self::WouldWait
-    }
+/// What a snapshot shows from the last frame of a [`StitchPoint`] outwards.
+pub struct OuterFrames<'a> {
+    /// Leaf first. There are none if the snapshot does not have the stitch point.
+    pub frames: &'a [StackFrame],
+    /// The frame after those, if the walk stopped at one that is known.
+    pub known: Option<UnwindRegs>,
+    pub has_reached_root: bool,
 }
 
 /// Unwinds stacks, and remembers the rules that it has met.
-pub struct Walker {
-    pub arch: Arch,
-    rules: Rules,
-    recent: Recent,
+pub struct Walker(WalkState);
+
+/// How one attempt at a stack ended.
+struct Attempt {
+    /// How many outer frames of the previous stack complete this one, or why the walk stopped.
+    end: Result<usize, Stop>,
+    stitch_point: Option<Box<StitchPoint>>,
 }
 
 impl Walker {
     pub fn new(arch: Arch) -> Self {
-        Self { arch, rules: Rules::new(arch), recent: Recent::new() }
+        Self(WalkState::new(arch))
     }
 
-    /// Unwinds from a sample's registers.
-    ///
-    /// The fast path drops all but a few registers. If another turns out to be needed, the walk is
-    /// made again without that path. So is one that is to be joined, if ART's frames may follow.
+    pub fn arch(&self) -> Arch {
+        self.0.arch
+    }
+
+    /// Unwinds from a sample's registers into `chain`. The outer frames come from `previous` where
+    /// they are unchanged, and if the stack is complete, it becomes the new `previous`.
     pub fn walk(
         &mut self,
-        scene: &Scene<'_>,
+        context: &WalkContext<'_>,
         user: &UserState<'_>,
-        trail: &mut Trail<'_>,
-    ) -> Result<Ending, WouldWait> {
-        let arch = self.arch;
-        let start = Position::sampled(arch, user);
+        previous: &mut PreviousStack,
+        chain: &mut Callchain<'_>,
+    ) -> Result<WalkResult, WouldBlock> {
+        let (arch, space) = (self.arch(), context.space);
+        let regs = UnwindRegs::sampled(arch, user);
         if user.is_32_bit {
-            trail.push(start.pc, scene.space.find(start.pc));
+            chain.push(Location::new(regs.pc, space.find(regs.pc)));
             return Ok(Verdict::Cut(Cut::Process32Bit).into());
         }
-        let mut attempt = |registers: Registers, is_exact: bool| {
-            trail.rewind();
-            self.follow(scene, registers, is_exact, |_, address, region| {
-                trail.push(address, region);
-                ControlFlow::Continue(())
-            })
-        };
-
-        let (halt, seam) = match attempt(Registers::only(arch, start), false) {
-            (Halt::Lacking, _) => attempt(Registers::sampled(arch, user), true),
-            (_, Some(_)) if scene.space.has_art() => attempt(Registers::sampled(arch, user), true),
-            ended => ended,
-        };
-        Ok(Ending { verdict: verdict(halt)?, seam })
-    }
-
-    /// Shows `visit` each frame from the start of `seam` outwards, until the stack ends or `visit` has a verdict.
-    pub fn walk_from(
-        &mut self,
-        scene: &Scene<'_>,
-        seam: &Seam,
-        visit: impl FnMut(&Position, u64, Option<&Region>) -> ControlFlow<Verdict>,
-    ) -> Result<Verdict, WouldWait> {
-        verdict(self.follow(scene, seam.registers(self.arch), true, visit).0)
-    }
-
-    fn follow(
-        &mut self,
-        scene: &Scene<'_>,
-        mut registers: Registers,
-        is_exact: bool,
-        mut visit: impl FnMut(&Position, u64, Option<&Region>) -> ControlFlow<Verdict>,
-    ) -> (Halt, Option<Seam>) {
-        // arm64 signs return addresses in the bits that no address of the process has.
-        let unsigned = if self.arch == Arch::Arm64 { scene.space.address_mask() } else { u64::MAX };
-        let Some(mut region) = scene.space.find(registers.at.address()) else {
-            let _ = visit(&registers.at, registers.at.address(), None);
-            return (Cut::UnmappedAddress.into(), None);
-        };
-        let (mut inner, mut inner_registers, mut depth) = (None, None, 0);
-        while depth < MAX_DEPTH {
-            if !is_exact && registers.at.is_ordinary() {
-                let room = MAX_DEPTH - 1 - depth;
-                depth += self.sprint(
-                    scene,
-                    (&mut region, &mut registers, &mut inner),
-                    (unsigned, room),
-                    &mut visit,
-                );
-            }
-            let (at, exact_registers) = (registers.at, is_exact.then(|| registers.clone()));
-            let mut advance = || {
-                let rule = self.rule(scene, region, &at, is_exact)?;
-                if let Rule::Fast(shortcut) = rule
-                    && at.is_ordinary()
-                {
-                    self.recent.put(
-                        region.code.image.id(),
-                        region.mapping.image_address(at.address()),
-                        shortcut,
-                    );
-                }
-                // A trampoline is returned to without having called.
-                let address = if self.rules.is_signal(rule) { at.pc } else { at.address() };
-                let mut visit = |at: &Position, address: u64, region: Option<&Region>| {
-                    depth += 1;
-                    visit(at, address, region).break_value().map_or(Ok(()), |it| Err(Halt::End(it)))
-                };
-                visit(&at, address, Some(region))?;
-                let mut stepped = match step_fast(rule, &at, &scene.memory) {
-                    Some(caller) => {
-                        registers.jump_to(caller);
-                        Ok(None)
-                    }
-                    None => self.step(scene, region, rule, &mut registers),
-                };
-                // ART's own frames need registers that a frame pointer does not restore. Code without
-                // a table seldom touches them, and the step counts only if it stays within ART.
-                let presumes = matches!(stepped, Err(Halt::Lacking))
-                    && is_exact
-                    && region.code.art_part.is_some();
-                if presumes {
-                    registers.at = at;
-                    registers.presume_kept();
-                    stepped = self.step(scene, region, rule, &mut registers);
-                }
-                let dex_pc = stepped?;
-                registers.at.pc &= unsigned;
-                let address = registers.at.address();
-                let is_code =
-                    |it: &&Region| !it.code.is_data() && (!presumes || it.code.art_part.is_some());
-                let next = Some(region).filter(|it| it.mapping.contains(address));
-                let next = next.or_else(|| scene.space.find(address).filter(is_code));
-                let is_inferred = presumes || matches!(rule, Rule::FramePointer);
-                let next = next.ok_or(if is_inferred {
-                    Cut::NoFramePointer
-                } else {
-                    Cut::UnmappedAddress
-                })?;
-                // The method lies between its interpreter and that one's caller.
-                dex_pc.map_or(Ok(()), |pc| {
-                    visit(&Position { pc, sp: at.sp.wrapping_add(1), ..at }, pc, None)
-                })?;
-                Ok(next)
-            };
-            match advance() {
-                Ok(next) => (region, inner, inner_registers) = (next, Some(at), exact_registers),
-                Err(Halt::End(Verdict::Cut(reason))) => {
-                    let registers = inner_registers.zip(exact_registers).map(Into::into);
-                    let seam = |inner| Seam::new(reason, [inner, at], registers, scene.space);
-                    return (reason.into(), inner.and_then(seam));
-                }
-                Err(halt) => return (halt, None),
-            }
+        let mut attempt = self.attempt(context, RegisterFile::minimal(arch, regs), previous);
+        let needs_all_registers = matches!(attempt.end, Err(Stop::UnknownRegister))
+            || attempt.stitch_point.is_some() && space.needs_all_registers();
+        if needs_all_registers {
+            let registers = RegisterFile::complete(arch, user);
+            attempt = self.attempt(context, registers, &PreviousStack::default());
         }
-        (Cut::TooDeep.into(), None)
+        let WalkState { frames, words, .. } = &self.0;
+        let verdict = attempt.end.map_or_else(verdict_of, |_| Ok(Verdict::Whole))?;
+        if verdict == Verdict::Whole {
+            // These frames depend on more than the mappings, the unwind registers and the stack.
+            let is_reusable = !needs_all_registers && context.generated.is_none();
+            let version = is_reusable.then_some(space.version());
+            previous.replace_inner(attempt.end.unwrap_or(0), frames, words, version);
+            previous.locations().for_each(|location| chain.push(location));
+        } else {
+            frames.iter().for_each(|frame| chain.push(frame.location));
+        }
+        Ok(WalkResult { verdict, stitch_point: attempt.stitch_point })
     }
 
-    /// Passes over at most `room` frames whose shortcuts are at hand, and returns how many. It leaves
-    /// any frame that is unusual in any way to [`Self::follow`].
-    #[inline(never)]
-    fn sprint<'a>(
-        &self,
-        scene: &Scene<'a>,
-        (region, registers, inner): (&mut &'a Region, &mut Registers, &mut Option<Position>),
-        (unsigned, room): (u64, usize),
-        visit: &mut impl FnMut(&Position, u64, Option<&Region>) -> ControlFlow<Verdict>,
-    ) -> usize {
-        let Position { pc, sp, fp, .. } = registers.at;
-        let (mut at, mut here, mut last, mut count) =
-            (Position::caller(pc, sp, fp), *region, (0, 0, 0), 0);
-        while count < room
-            && let Some(shortcut) =
-                self.recent.get(here.code.image.id(), here.mapping.image_address(at.address()))
-            && let Some(mut caller) = shortcut.step(&at, &scene.memory).filter(|it| it.sp > at.sp)
-        {
-            caller.pc &= unsigned;
-            let next = if here.mapping.contains(caller.address()) {
-                Some(here)
-            } else {
-                scene.space.find(caller.address()).filter(|it| !it.code.is_data())
-            };
-            let Some(next) = next else { break };
-            let _ = visit(&at, at.address(), Some(here)); // only an exact walk can be stopped
-            (last, at, here, count) = ((at.pc, at.sp, at.fp), caller, next, count + 1);
-        }
-        if count > 0 {
-            (*region, *inner) = (here, Some(Position::caller(last.0, last.1, last.2)));
-            registers.jump_to(at);
-        }
-        count
-    }
-
-    #[inline(always)]
-    fn rule(
-        &mut self,
-        scene: &Scene<'_>,
-        region: &Region,
-        at: &Position,
-        is_exact: bool,
-    ) -> Result<Rule, WouldWait> {
-        let (code, patience) = (&region.code, scene.patience);
-        if code.art_part == Some(ArtPart::Jit) && code.is_generated() {
-            match scene.jit.and_then(|jit| jit.art.as_ref()?.code(at.address())) {
-                Some(method) => return self.rules.get(method, Question::absolute(at), patience),
-                None if patience == Patience::None => return Err(WouldWait),
-                None => {}
-            }
-        }
-        self.rules.get(code, Question::new(region, at, is_exact), patience)
-    }
-
-    /// Moves `registers` to the caller of a frame in `region`, and gives that frame's dex instruction.
-    fn step(
-        &mut self,
-        scene: &Scene<'_>,
-        region: &Region,
-        rule: Rule,
-        registers: &mut Registers,
-    ) -> Result<Option<u64>, Halt> {
-        let (at, memory, mut dex_pc) = (registers.at, &scene.memory, None);
-        match rule {
-            Rule::Root => return Err(Halt::End(Verdict::Whole)),
-            Rule::Stop(reason) => return Err(reason.into()),
-            // The exact stepper knows what an unreadable slot means.
-            Rule::Fast(_) => {
-                let rule = self.rules.get(
-                    &region.code,
-                    Question::new(region, &at, true),
-                    scene.patience,
-                )?;
-                return self.step(scene, region, rule, registers);
-            }
-            Rule::Exact(recipe) => dex_pc = self.rules.recipe(recipe).step(registers, memory)?,
-            Rule::FramePointer => match scene.jit.and_then(|jit| jit.recipe(at.address())) {
-                Some(recipe) => dex_pc = recipe.step(registers, memory)?,
-                None => {
-                    let frameless =
-                        frame_pointer::caller_of_frameless(self.arch, &at, region, memory);
-                    registers.jump_to(frameless.map_or_else(
-                        || frame_pointer::caller(self.arch, &at, at.sp, memory),
-                        Ok,
-                    )?);
-                }
-            },
-            Rule::OtherStack => {
-                registers.jump_to(frame_pointer::caller(self.arch, &at, 0, memory)?);
-                return Ok(None);
-            }
-        }
-        if has_risen(&at, &registers.at) { Ok(dex_pc) } else { Err(Cut::NoProgress.into()) }
-    }
-
-    /// Takes the chain of frame pointers that the kernel walked, as far as it stays in code.
-    pub fn check(
+    /// As [`Self::walk`], for a thread that may wait for any table, and has no previous stack.
+    pub fn walk_blocking(
         &mut self,
         space: &AddressSpace,
-        chain: Words<'_>,
-        trail: &mut Trail<'_>,
-    ) -> Verdict {
-        let mut last = None;
-        for (depth, pc) in chain.iter().enumerate() {
-            let at = Position { is_interrupted: depth == 0, ..Position::caller(pc, 0, 0) };
-            let region = space.find(at.address());
-            if depth == 0 || region.is_some() {
-                trail.push(at.address(), region);
+        generated: Option<&GeneratedCode>,
+        user: &UserState<'_>,
+        pages: &[StackPage<Vec<u8>>],
+        chain: &mut Callchain<'_>,
+    ) -> WalkResult {
+        let memory = StackMemory::new(self.arch(), user, &pages);
+        let context = WalkContext { space, memory, generated, mode: BlockingMode::Blocking };
+        let result = self.walk(&context, user, &mut PreviousStack::default(), chain);
+        result.unwrap_or(Verdict::Cut(Cut::ImageUnreadable).into())
+    }
+
+    fn attempt(
+        &mut self,
+        context: &WalkContext<'_>,
+        start: RegisterFile,
+        previous: &PreviousStack,
+    ) -> Attempt {
+        let mut candidates = previous.candidates(context.space.version());
+        let mut walk = Walk::new(&mut self.0, context, start);
+        let end = walk.run(|regs, depth| {
+            candidates.are_callers_of(regs, &context.memory)
+                && depth + candidates.len() <= MAX_DEPTH
+        });
+        let stitch_point = match (end, walk.callee) {
+            (Err(Stop::Cut(reason)), Some(callee)) => {
+                StitchPoint::new(reason, callee, walk.current, context.space).map(Box::new)
             }
-            let Some(region) = region else { break };
-            last = Some((region, Question::new(region, &at, false)));
+            _ => None,
+        };
+        Attempt { end: end.map(|()| candidates.len()), stitch_point }
+    }
+
+    /// Unwinds a snapshot from `point` outwards, to the end of the stack or to a frame that `is_known`.
+    pub fn walk_from(
+        &mut self,
+        context: &WalkContext<'_>,
+        point: &StitchPoint,
+        is_known: impl Fn(&UnwindRegs) -> bool,
+    ) -> OuterFrames<'_> {
+        let mut end = self.attempt_from(context, point, point.start.clone(), &is_known);
+        if matches!(end, Err(Stop::UnknownRegister)) && !point.start.tracks_all() {
+            end = self.attempt_from(context, point, point.start.clone().tracking_all(), &is_known);
         }
-        match last.map(|(region, question)| self.rules.get(&region.code, question, Patience::None))
-        {
-            Some(Ok(Rule::Root)) => Verdict::Whole,
-            Some(_) => Verdict::Cut(Cut::NoFramePointer),
-            None => Verdict::Cut(Cut::UnmappedAddress),
+        let has_reached_root = matches!(end, Err(Stop::Root));
+        OuterFrames { frames: &self.0.frames, known: end.ok(), has_reached_root }
+    }
+
+    fn attempt_from(
+        &mut self,
+        context: &WalkContext<'_>,
+        point: &StitchPoint,
+        start: RegisterFile,
+        is_known: &impl Fn(&UnwindRegs) -> bool,
+    ) -> Result<UnwindRegs, Stop> {
+        let mut walk = Walk::new(&mut self.0, context, start);
+        let first_step = if point.has_faulted() { Ok(()) } else { walk.step() };
+        walk.forget_frames();
+        let UnwindRegs { sp, pc, .. } = walk.current.regs;
+        match first_step {
+            Err(Stop::UnknownRegister) => Err(Stop::UnknownRegister),
+            Ok(())
+                if (sp, pc) == (point.last.sp, point.last.pc)
+                    && point.may_be_in(&context.memory) =>
+            {
+                walk.run(|regs, _| is_known(regs)).map(|()| walk.current.regs)
+            }
+            _ => Err(Cut::NoProgress.into()),
         }
+    }
+
+    /// How many frames the latest walk has unwound, and not reused.
+    #[cfg(test)]
+    pub fn frames_unwound(&self) -> usize {
+        self.0.frames.len()
+    }
+
+    /// Whether a call chain is complete if its outermost frame is at `address`.
+    pub fn is_root(&mut self, region: &Region, address: u64, is_interrupted: bool) -> bool {
+        let lookup = Lookup {
+            module: &region.module,
+            runtime: region.runtime,
+            address: region.mapping.image_address(address),
+            is_interrupted,
+            allows_framehop: true,
+        };
+        matches!(self.0.rules.get(lookup, BlockingMode::NonBlocking), Ok(Rule::Root))
     }
 }
 
-/// The caller, if a shortcut finds one further up the stack.
-#[inline(always)]
-fn step_fast(rule: Rule, at: &Position, memory: &Memory<'_>) -> Option<Position> {
-    let Rule::Fast(shortcut) = rule else { return None };
-    shortcut.step(at, memory).filter(|caller| has_risen(at, caller))
-}
-
-/// Only an interrupted function can have no frame, and only a signal leads down the stack.
-fn has_risen(at: &Position, caller: &Position) -> bool {
-    let is_frameless = at.is_interrupted && caller.sp == at.sp && caller.pc != at.pc;
-    caller.sp > at.sp || is_frameless || caller.is_interrupted
-}
-
-fn verdict(halt: Halt) -> Result<Verdict, WouldWait> {
-    match halt {
-        Halt::End(verdict) => Ok(verdict),
-        Halt::Lacking => Ok(Verdict::Cut(Cut::UnsupportedRule)),
-        Halt::WouldWait => Err(WouldWait),
+fn verdict_of(stop: Stop) -> Result<Verdict, WouldBlock> {
+    match stop {
+        Stop::Root => Ok(Verdict::Whole),
+        Stop::Cut(reason) => Ok(Verdict::Cut(reason)),
+        Stop::UnknownRegister => Ok(Verdict::Cut(Cut::UnsupportedRule)),
+        Stop::WouldBlock => Err(WouldBlock),
     }
 }

@@ -9,7 +9,7 @@ use ringtap_profile::input::{Input, loss_warning, merged_name};
 use ringtap_profile::output::{AtomicFile, Destination, OutputFormat, WrittenFile};
 use ringtap_profile::{Conversion, EventVisitor};
 use ringtap_proto::Event;
-use ringtap_unwinder::Naming;
+use ringtap_unwinder::SymbolOptions;
 
 use crate::args::{
     InputArgs, OUTPUT_HELP, PprofArgs, SelectionArgs, SymbolArgs, WeightArgs, destination_parser,
@@ -44,13 +44,13 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    run_with(arguments, arguments.symbols.naming()?, None)
+    run_with(arguments, arguments.symbols.symbol_options()?, None)
 }
 
 /// Converts with the given symbol options. `observe` sees each event that is kept.
 pub fn run_with(
     arguments: &Arguments,
-    naming: Naming,
+    symbol_options: SymbolOptions,
     mut observe: EventVisitor<'_>,
 ) -> Result<()> {
     let diagnostics = terminal::diagnostics();
@@ -59,7 +59,7 @@ pub fn run_with(
     if outputs.is_empty() && export.is_none() {
         outputs.push(Destination::new(OutputFormat::Pprof, DEFAULT_OUTPUT));
     }
-    let mut conversion = Conversion::new(naming, diagnostics.clone());
+    let mut conversion = Conversion::new(symbol_options, diagnostics.clone());
     conversion.weight = arguments.weight.weight();
     conversion.selection = arguments.selection.selection();
     conversion.pprof = arguments.pprof.options(&outputs)?;

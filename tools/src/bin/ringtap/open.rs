@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 use ringtap_profile::Conversion;
-use ringtap_unwinder::Naming;
+use ringtap_unwinder::SymbolOptions;
 
 use crate::args::{InputArgs, SelectionArgs, SymbolArgs, WeightArgs};
 use crate::error::usage;
@@ -34,14 +34,14 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<()> {
     arguments.viewer.check()?;
     let mut conversion =
-        Conversion::new(arguments.symbols.naming()?, terminal::diagnostics().clone());
+        Conversion::new(arguments.symbols.symbol_options()?, terminal::diagnostics().clone());
     conversion.weight = arguments.weight.weight();
     conversion.selection = arguments.selection.selection();
     if arguments.symbols.export()?.is_some() {
         return usage("open writes no files: give --export-symbols to `ringtap convert`");
     }
     // Some systems set DEBUGINFOD_URLS for everyone, so only options count as asking for symbols.
-    let Naming { paths, proguard, .. } = &conversion.naming;
+    let SymbolOptions { paths, proguard, .. } = &conversion.symbol_options;
     let asks_for_names =
         arguments.symbols.slow_option().is_some() || !paths.is_empty() || !proguard.is_empty();
     arguments.viewer.show(&arguments.inputs.or_perf_data(), &conversion, asks_for_names)

@@ -42,7 +42,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let Arguments { partial, output, weight, symbols } = arguments;
     let diagnostics = terminal::diagnostics();
-    let mut conversion = Conversion::new(symbols.naming()?, diagnostics.clone());
+    let mut conversion = Conversion::new(symbols.symbol_options()?, diagnostics.clone());
     conversion.weight = weight.weight();
     let export = symbols.export()?;
     let (name, journal) = (partial.display(), journal_path(partial));

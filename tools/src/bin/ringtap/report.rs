@@ -128,13 +128,13 @@ impl Arguments {
 
     fn read(&self) -> Result<Report> {
         let options = self.options();
-        let naming = if options.by == By::Line || self.inline {
-            self.symbols.naming_with_lines()?
+        let symbol_options = if options.by == By::Line || self.inline {
+            self.symbols.symbol_options_with_lines()?
         } else {
-            self.symbols.naming()?
+            self.symbols.symbol_options()?
         };
         let mut export = self.symbols.export()?;
-        let mut reader = ReportReader::new(options, self.inputs.options(), naming);
+        let mut reader = ReportReader::new(options, self.inputs.options(), symbol_options);
         reader.selection = self.selection.selection();
         reader.warns_of_losses = self.output.is_some();
         let report = reader.read(&self.inputs.or_perf_data().names, &self.base, &mut |event| {

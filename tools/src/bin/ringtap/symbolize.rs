@@ -13,10 +13,10 @@ Examples:
   ringtap symbolize profile.json.gz --debuginfod https://debuginfod.debian.net -o named.json.gz";
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let naming = arguments.symbols.naming_with_lines()?;
+    let symbol_options = arguments.symbols.symbol_options_with_lines()?;
     let mut missing = MissingSymbols::default();
-    convert::run_with(arguments, naming.clone(), Some(&mut |event| missing.add(event)))?;
-    if let Some(symbolizer) = &naming.symbolizer {
+    convert::run_with(arguments, symbol_options.clone(), Some(&mut |event| missing.add(event)))?;
+    if let Some(symbolizer) = &symbol_options.symbolizer {
         missing.report(symbolizer, terminal::diagnostics());
     }
     Ok(())

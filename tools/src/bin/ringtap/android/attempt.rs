@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use ringtap_android::{Job, Phone, Progress, Request, Route};
-use ringtap_unwinder::Naming;
+use ringtap_unwinder::SymbolOptions;
 
 use super::pulled::PulledJob;
 use super::stop::STOP;
@@ -29,12 +29,12 @@ impl Attempt {
         phone: &Phone,
         route: Route,
         request: &Request,
-        naming: &Naming,
+        symbol_options: &SymbolOptions,
         observer: &mut dyn Observer,
     ) -> Result<Self> {
         let (job, status) = phone.record(route, request, &STOP, |it| observer.progress(it))?;
         observer.recording_ended();
-        let pulled = PulledJob::new(&job, naming).and_then(|pulled| {
+        let pulled = PulledJob::new(&job, symbol_options).and_then(|pulled| {
             // traced_perf says only in the phone's log why it has made no profile.
             if route == Route::TracedPerf && pulled.summary.is_none() {
                 for line in phone.traced_perf_errors()? {

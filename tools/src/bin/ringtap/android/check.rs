@@ -6,7 +6,7 @@ use std::io::Write;
 use anyhow::{Result, anyhow, bail};
 use ringtap_android::{Availability, Error, Link, Phone, Progress, Request, Route};
 use ringtap_proto::summary::{grouped, printable};
-use ringtap_unwinder::Naming;
+use ringtap_unwinder::SymbolOptions;
 
 use super::attempt::{Attempt, Observer};
 use super::phone_args::PhoneArgs;
@@ -40,7 +40,7 @@ pub fn run(
     phone: &mut Phone,
     options: &PhoneArgs,
     mut request: Request,
-    naming: &Naming,
+    symbol_options: &SymbolOptions,
 ) -> Result<()> {
     let mut about = vec![("ringtap", env!("CARGO_PKG_VERSION").to_owned())];
     about.extend(phone.description()?);
@@ -58,7 +58,7 @@ pub fn run(
         match (&availability, availability.cause()) {
             (Availability::Open | Availability::Limited(_), limit) => {
                 check.remarks.extend(limit);
-                let tried = check.record(phone, options, route, &mut request, naming);
+                let tried = check.record(phone, options, route, &mut request, symbol_options);
                 check.failure = tried.err().map(|error| format!("failed: {error:#}"));
             }
             (_, cause) => check.failure = cause.map(|cause| format!("closed: {cause}")),
@@ -90,7 +90,7 @@ impl RouteCheck {
         options: &PhoneArgs,
         route: Route,
         request: &mut Request,
-        naming: &Naming,
+        symbol_options: &SymbolOptions,
     ) -> Result<()> {
         if stop::is_requested() {
             return Err(Error::Interrupted.into());
@@ -107,7 +107,7 @@ impl RouteCheck {
             remarks: &mut self.remarks,
         };
         let Attempt { job, status, pulled } =
-            Attempt::run(phone, route, request, naming, &mut observer)?;
+            Attempt::run(phone, route, request, symbol_options, &mut observer)?;
         job.remove()?;
         let pulled = pulled.map_err(|error| anyhow!("{}", error.root_cause()))?;
         let Some(summary) = &pulled.summary else {

@@ -11,7 +11,7 @@ use ringtap_profile::input::Input;
 use ringtap_profile::output::{AtomicFile, Destination, OutputFormat, SymbolExport, WrittenFile};
 use ringtap_proto::Stats;
 use ringtap_proto::folded::Weight;
-use ringtap_unwinder::Naming;
+use ringtap_unwinder::SymbolOptions;
 use serde_json::Value;
 
 use super::pulled::PulledJob;
@@ -25,7 +25,7 @@ pub struct Delivery {
     stats: Option<AtomicFile>,
     export: Option<SymbolExport>,
     weight: Weight,
-    pub naming: Naming,
+    pub symbol_options: SymbolOptions,
 }
 
 /// Which of our own recorder's files an output of `format` is best made from.
@@ -44,25 +44,27 @@ impl Delivery {
             stats: arguments.stats.as_deref().map(AtomicFile::create).transpose()?,
             export: arguments.symbols.export()?,
             weight: arguments.weight.weight(),
-            naming: arguments.symbols.naming()?,
+            symbol_options: arguments.symbols.symbol_options()?,
         })
     }
 
     /// Fetches jitdumps and marker files on demand. simpleperf's recording only names them, and
     /// they are still on the phone.
     pub fn read_jit_files_from(&mut self, link: &Link) {
-        let (link, read_here) = (link.clone(), Arc::clone(&self.naming.read));
+        let (link, read_here) = (link.clone(), Arc::clone(&self.symbol_options.read));
         let fetched = Mutex::new(BTreeMap::<PathBuf, _>::new());
-        self.naming.read = Arc::new(move |path: &Path| match (path.extension(), fetched.lock()) {
-            (Some(it), Ok(mut fetched)) if it == "dump" || it == "txt" => {
-                let fetch =
-                    || link.fetch(&path.to_string_lossy()).inspect_err(|it| terminal::warn(it));
-                let content =
-                    fetched.entry(path.to_owned()).or_insert_with(|| fetch().map(Into::into).ok());
-                content.iter().cloned().collect()
-            }
-            _ => read_here(path),
-        });
+        self.symbol_options.read =
+            Arc::new(move |path: &Path| match (path.extension(), fetched.lock()) {
+                (Some(it), Ok(mut fetched)) if it == "dump" || it == "txt" => {
+                    let fetch =
+                        || link.fetch(&path.to_string_lossy()).inspect_err(|it| terminal::warn(it));
+                    let content = fetched
+                        .entry(path.to_owned())
+                        .or_insert_with(|| fetch().map(Into::into).ok());
+                    content.iter().cloned().collect()
+                }
+                _ => read_here(path),
+            });
     }
 
     /// The files that our own recorder must write for these outputs.
@@ -107,7 +109,7 @@ impl Delivery {
     }
 
     fn write(self, pulled: &PulledJob, stats: &Stats, route: Option<Route>) -> Result<()> {
-        let mut conversion = pulled.conversion(self.naming);
+        let mut conversion = pulled.conversion(self.symbol_options);
         conversion.weight = self.weight;
         let inputs = convert(pulled, &conversion, &self.outputs)?;
         let summary = recorder_statistics(pulled);

@@ -78,7 +78,7 @@ pub fn run(Arguments { phone, record }: &Arguments, matches: &ArgMatches) -> Res
     let mut device = Phone::open(connect()?)?;
     let request =
         phone.request(record, flags, record.duration.unwrap_or(CHECK_DURATION), &device)?;
-    check::run(&mut device, phone, request, &record.symbols.naming()?)
+    check::run(&mut device, phone, request, &record.symbols.symbol_options()?)
 }
 
 /// Handles `ringtap record --app` without root. It takes the same routes as from a desktop, but
@@ -115,7 +115,7 @@ fn record_and_deliver(
     delivery.read_jit_files_from(&phone.link);
     if options.resume {
         let job = earlier_jobs.pop().ok_or(Error::NothingToResume)?;
-        let pulled = PulledJob::new(&job, &delivery.naming)?;
+        let pulled = PulledJob::new(&job, &delivery.symbol_options)?;
         delivery.deliver(job, &pulled, None)?;
         if let Some(app) = pulled.missed_app() {
             bail!("the recording lacks the main process of {}; record it again", app.package);

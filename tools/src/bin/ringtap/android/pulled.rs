@@ -9,7 +9,7 @@ use ringtap_android::{App, Job, files};
 use ringtap_profile::Conversion;
 use ringtap_profile::input::Input;
 use ringtap_proto::{ArtPart, Event, Frame, Stats};
-use ringtap_unwinder::Naming;
+use ringtap_unwinder::SymbolOptions;
 use tempfile::TempDir;
 
 use super::stacks::StackRewriter;
@@ -52,7 +52,7 @@ pub struct FrameCounts {
 }
 
 impl PulledJob {
-    pub fn new(job: &Job, naming: &Naming) -> Result<Self> {
+    pub fn new(job: &Job, symbol_options: &SymbolOptions) -> Result<Self> {
         let scratch =
             tempfile::tempdir().context("cannot make a temporary directory; set TMPDIR")?;
         let directory = job.pull(scratch.path())?;
@@ -66,18 +66,18 @@ impl PulledJob {
             _temporary_directory: scratch,
         };
         let Some(profile) = pulled.profile(files::TRACE) else { return Ok(pulled) };
-        pulled.summarize(&profile, naming).with_context(|| {
+        pulled.summarize(&profile, symbol_options).with_context(|| {
             let directory = job.directory();
             format!("the recording stays on the phone, and hides older ones from --resume until {directory} is deleted")
         })?;
         Ok(pulled)
     }
 
-    fn summarize(&mut self, profile: &Path, naming: &Naming) -> Result<()> {
+    fn summarize(&mut self, profile: &Path, symbol_options: &SymbolOptions) -> Result<()> {
         let input = self.open(profile)?;
         let mut summary = ProfileSummary::default();
         let header = self
-            .conversion(naming.clone())
+            .conversion(symbol_options.clone())
             .for_each_event(std::slice::from_ref(&input), |event| {
                 summary.add(event, self.app.as_ref())
             })?;
@@ -114,10 +114,10 @@ impl PulledJob {
     }
 
     /// A conversion that keeps only the app, and rewrites the stacks that need it.
-    pub fn conversion(&self, naming: Naming) -> Conversion {
+    pub fn conversion(&self, symbol_options: SymbolOptions) -> Conversion {
         let rewrite =
             self.rewriter.clone().map(|it| Box::new(move |stack: &_| it.rewrite(stack)) as _);
-        let mut conversion = Conversion::new(naming, terminal::diagnostics().clone());
+        let mut conversion = Conversion::new(symbol_options, terminal::diagnostics().clone());
         conversion.app = self.app_to_keep();
         conversion.rewrite = rewrite;
         conversion

@@ -33,7 +33,7 @@ pub fn record(
         say(format_args!("taking the {route} route: {}", route.reach()));
         let mut printer = ProgressPrinter::new(request.app.as_ref());
         let Attempt { job, status, pulled } =
-            Attempt::run(phone, route, &request, &delivery.naming, &mut printer)?;
+            Attempt::run(phone, route, &request, &delivery.symbol_options, &mut printer)?;
         let pulled = pulled?;
         let missed = pulled.missed_app();
         // If the main process runs but is not in the profile, that may be the fault of the route.

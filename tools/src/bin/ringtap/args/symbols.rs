@@ -8,7 +8,7 @@ use clap::Args;
 use ringtap_profile::UsageError;
 use ringtap_profile::output::SymbolExport;
 use ringtap_profile::symbols::{SymbolSources, is_url};
-use ringtap_unwinder::Naming;
+use ringtap_unwinder::SymbolOptions;
 
 use crate::terminal;
 
@@ -45,20 +45,20 @@ pub struct SymbolArgs {
 }
 
 impl SymbolArgs {
-    pub fn naming(&self) -> Result<Naming> {
-        self.naming_with(self.source_lines, &self.debuginfod_urls())
+    pub fn symbol_options(&self) -> Result<SymbolOptions> {
+        self.symbol_options_with(self.source_lines, &self.debuginfod_urls())
     }
 
-    /// Like [`Self::naming`], but as if `--source-lines` had been given.
-    pub fn naming_with_lines(&self) -> Result<Naming> {
-        self.naming_with(true, &self.debuginfod_urls())
+    /// Like [`Self::symbol_options`], but as if `--source-lines` had been given.
+    pub fn symbol_options_with_lines(&self) -> Result<SymbolOptions> {
+        self.symbol_options_with(true, &self.debuginfod_urls())
     }
 
     /// For `record`, which ignores `DEBUGINFOD_URLS`. Returns what is applied while it runs, and what
     /// is applied to its finished files if a [slow option](Self::slow_option) was given.
-    pub fn recording_namings(&self) -> Result<(Naming, Option<Naming>)> {
-        let live = self.naming_with(self.source_lines, &self.debuginfod)?;
-        let finishing = Naming { proguard: Arc::default(), ..live.clone() };
+    pub fn recording_symbol_options(&self) -> Result<(SymbolOptions, Option<SymbolOptions>)> {
+        let live = self.symbol_options_with(self.source_lines, &self.debuginfod)?;
+        let finishing = SymbolOptions { proguard: Arc::default(), ..live.clone() };
         Ok((live, self.slow_option().map(|_| finishing)))
     }
 
@@ -84,7 +84,11 @@ impl SymbolArgs {
         words.filter_map(|word| url(word).map_err(warn).ok()).collect()
     }
 
-    fn naming_with(&self, source_lines: bool, debuginfod: &[String]) -> Result<Naming> {
+    fn symbol_options_with(
+        &self,
+        source_lines: bool,
+        debuginfod: &[String],
+    ) -> Result<SymbolOptions> {
         let mut sources = SymbolSources::default();
         sources.paths = self.symbol_paths.clone();
         sources.symfs = self.symfs.clone();

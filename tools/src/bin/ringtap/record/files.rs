@@ -14,7 +14,7 @@ use ringtap_profile::output::{AtomicFile, Destination, OutputFormat, WrittenFile
 use ringtap_profile::symbols::keep_names;
 use ringtap_proto::folded::Weight;
 use ringtap_proto::{Event, Header, Writer};
-use ringtap_unwinder::Naming;
+use ringtap_unwinder::SymbolOptions;
 
 use crate::args::input_options;
 use crate::terminal;
@@ -24,7 +24,7 @@ pub struct OutputPlan {
     pub destinations: Vec<Destination>,
     pub weight: Weight,
     /// The symbol options that are too slow while recording, and are applied to each finished file.
-    pub finishing: Option<Naming>,
+    pub finishing: Option<SymbolOptions>,
     /// Its clocks are kept up to date, for files that start later.
     pub header: Header,
     /// How many bytes all writers together may use.
@@ -137,7 +137,7 @@ struct Encoder {
 pub struct FileSet {
     encoders: Vec<Encoder>,
     weight: Weight,
-    finishing: Option<Naming>,
+    finishing: Option<SymbolOptions>,
     /// The time at which its events begin.
     pub start: u64,
     samples: u64,
@@ -248,8 +248,8 @@ impl FileSet {
             _ => InputFormat::Perfetto,
         };
         let input = input_options().adopt(destination.path.clone(), recorded_as, recording);
-        let naming = self.finishing.clone().unwrap_or_else(keep_names);
-        let mut conversion = Conversion::new(naming, terminal::diagnostics().clone());
+        let symbol_options = self.finishing.clone().unwrap_or_else(keep_names);
+        let mut conversion = Conversion::new(symbol_options, terminal::diagnostics().clone());
         conversion.weight = self.weight;
         conversion.write(&[input], destination.format, file).map(drop).map_err(to_io_error)
     }

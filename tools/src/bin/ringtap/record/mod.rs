@@ -52,8 +52,8 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
             "{option} would hold up a recording with --rotate or --last; give it to `ringtap symbolize` afterwards"
         ));
     }
-    let (naming, finishing) = arguments.symbols.recording_namings()?;
-    let mut options = arguments.options(matches, &naming)?;
+    let (symbol_options, finishing) = arguments.symbols.recording_symbol_options()?;
+    let mut options = arguments.options(matches, &symbol_options)?;
     let app = package.map(|package| App::find(&Link::Local, package)).transpose()?;
     app.iter().for_each(|app| request::narrow(&mut options, app));
     let phone = is_android().then(|| Phone::open(Link::Local).ok()).flatten();
@@ -105,7 +105,7 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
     let outcome = session.record(RecordingSink::new(
         store,
         Extras { failures, export, app },
-        &naming,
+        &symbol_options,
         arguments,
     ))?;
     tuned.as_mut().map_or(Ok(()), Tuned::restore).unwrap_or_else(terminal::warn);

@@ -11,7 +11,7 @@ use ringtap_android::App;
 use ringtap_proto::record::CallGraph;
 use ringtap_proto::{EventType, Process, Rate};
 use ringtap_recorder::{Options, Target, find_event, processes_named, running_processes};
-use ringtap_unwinder::Naming;
+use ringtap_unwinder::SymbolOptions;
 
 use crate::error::usage;
 use crate::record_args::{RecordArgs, values};
@@ -28,7 +28,7 @@ pub fn narrow(options: &mut Options, app: &App) {
 }
 
 impl RecordArgs {
-    pub fn options(&self, matches: &ArgMatches, naming: &Naming) -> Result<Options> {
+    pub fn options(&self, matches: &ArgMatches, symbol_options: &SymbolOptions) -> Result<Options> {
         self.simpleperf.check()?;
         if let Some(fd) =
             self.started_fd.filter(|fd| std::fs::read_link(format!("/proc/self/fd/{fd}")).is_err())
@@ -52,7 +52,7 @@ impl RecordArgs {
             deep_copy: !self.no_deep_copy,
             join: !self.no_join,
             keep_failed: self.keep_failed.is_some(),
-            symbol_paths: Arc::clone(&naming.paths),
+            symbol_paths: Arc::clone(&symbol_options.paths),
             ring_pages: self.ring_pages,
             workers: self.workers.map(usize::from),
             max_memory: self.max_memory,

@@ -8,7 +8,7 @@ use ringtap_android::{App, AppFilter, messages};
 use ringtap_profile::output::{SymbolExport, WrittenFile};
 use ringtap_proto::{Event, Stats};
 use ringtap_recorder::{Mark, Sink};
-use ringtap_unwinder::{Failure, Naming, Polisher};
+use ringtap_unwinder::{Failure, FrameRewriter, SymbolOptions};
 
 use super::failed_stacks::FailedStacks;
 use crate::record_args::RecordArgs;
@@ -41,7 +41,7 @@ pub struct RecordingSink {
     gate: Option<AppFilter>,
     /// The app, for as long as its main process has not been seen.
     missed_app: Option<App>,
-    polisher: Polisher,
+    rewriter: FrameRewriter,
     failures: Option<FailedStacks>,
     export: Option<SymbolExport>,
     stats: Stats,
@@ -58,7 +58,7 @@ impl RecordingSink {
     pub fn new(
         store: Box<dyn Store>,
         Extras { failures, export, app }: Extras,
-        naming: &Naming,
+        symbol_options: &SymbolOptions,
         arguments: &RecordArgs,
     ) -> Self {
         let what =
@@ -71,7 +71,7 @@ impl RecordingSink {
             status: StatusLine::default(),
             missed_app: app.clone(),
             gate: app.map(AppFilter::new),
-            polisher: Polisher::live(naming),
+            rewriter: FrameRewriter::live(symbol_options),
             export,
             greeting: arguments
                 .command
@@ -96,8 +96,8 @@ impl RecordingSink {
         if self.store.is_full() {
             return Ok(());
         }
-        let polished = self.polisher.polish(event);
-        let event = polished.as_ref().unwrap_or(event);
+        let rewritten = self.rewriter.rewrite(event);
+        let event = rewritten.as_ref().unwrap_or(event);
         if let Event::Thread { thread, .. } = event {
             self.missed_app.take_if(|app| app.is_main(&thread.process));
         }
@@ -143,7 +143,7 @@ impl Sink for RecordingSink {
     }
 
     fn runtime_loaded(&mut self, _name: &str) {
-        self.polisher.expect_art();
+        self.rewriter.expect_art();
     }
 
     fn reached(&mut self, time: u64) -> io::Result<ControlFlow<()>> {

@@ -1,0 +1,264 @@
+//! An `.eh_frame` or `.debug_frame` section, and finding the entry for an address in it.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use framehop::ExplicitModuleSectionInfo;
+use gimli::{
+    BaseAddresses, CallFrameInstruction, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice,
+    FrameDescriptionEntry, LittleEndian, RegisterRule, UnwindContext, UnwindSection,
+    UnwindTableRow, Vendor,
+};
+use ringtap_proto::Arch;
+
+use super::framehop::{FramehopTable, OrdinaryRow};
+use super::row::UnwindRow;
+use crate::elf::{Elf, Section};
+
+type Slice<'a> = EndianSlice<'a, LittleEndian>;
+
+/// A section of this size is indexed, by us and by framehop, in about 0.4 ms.
+const QUICKLY_INDEXED: u64 = 64 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum TableKind {
+    EhFrame,
+    DebugFrame,
+    /// The `.debug_frame` of a debug file.
+    SeparateDebugFrame,
+}
+
+impl TableKind {
+    pub const ALL: [Self; 3] = [Self::EhFrame, Self::DebugFrame, Self::SeparateDebugFrame];
+
+    fn section_name(self) -> &'static str {
+        match self {
+            Self::EhFrame => ".eh_frame",
+            Self::DebugFrame | Self::SeparateDebugFrame => ".debug_frame",
+        }
+    }
+}
+
+pub struct Table {
+    pub kind: TableKind,
+    section: Section,
+    bases: BaseAddresses,
+    index: Index,
+    /// Absent if framehop might not find the entries that we find.
+    pub framehop: Option<FramehopTable>,
+}
+
+enum Index {
+    /// `.eh_frame_hdr`, which the linker has sorted.
+    Header(Section),
+    Built(BuiltIndex),
+}
+
+struct BuiltIndex {
+    /// Each entry's first address and its offset in the section, sorted.
+    entries: Vec<(u64, usize)>,
+    /// Whether every entry of the section could be parsed.
+    is_complete: bool,
+}
+
+/// Evaluates `$body` with `$view` as gimli's view of the section, whose type depends on `$kind`.
+macro_rules! with_section {
+    ($kind:expr, $data:expr, $vendor:expr, |$view:ident| $body:expr) => {
+        if $kind == TableKind::EhFrame {
+            let mut $view = EhFrame::new($data, LittleEndian);
+            $view.set_vendor($vendor);
+            $body
+        } else {
+            let mut $view = DebugFrame::new($data, LittleEndian);
+            $view.set_vendor($vendor);
+            $body
+        }
+    };
+}
+
+impl Table {
+    /// Whether [`Self::load`] would have to index a large section.
+    pub fn is_slow_to_load(elf: &Elf, kind: TableKind) -> bool {
+        find_through_header(elf, kind).is_none()
+            && elf.section_size(kind.section_name()).is_some_and(|size| size > QUICKLY_INDEXED)
+    }
+
+    pub fn load(elf: &Elf, kind: TableKind) -> Option<Self> {
+        let mut table = match find_through_header(elf, kind) {
+            Some((header, section)) => Self::new(kind, section, Some(header)),
+            None => Self::new(kind, elf.section(kind.section_name())?, None),
+        };
+        table.framehop = elf.arch.and_then(|arch| table.for_framehop(arch));
+        Some(table)
+    }
+
+    fn new(kind: TableKind, section: Section, header: Option<Section>) -> Self {
+        let bases = BaseAddresses::default()
+            .set_eh_frame(section.address)
+            .set_eh_frame_hdr(header.as_ref().map_or(0, |header| header.address));
+        let index = match header {
+            Some(header) => Index::Header(header),
+            None => Index::Built(with_section!(kind, &section.data, Vendor::AArch64, |view| {
+                BuiltIndex::new(&view, &bases)
+            })),
+        };
+        Self { kind, section, bases, index, framehop: None }
+    }
+
+    fn for_framehop(&self, arch: Arch) -> Option<FramehopTable> {
+        // framehop uses only the start of each section's addresses.
+        let start_of = |section: &Section| Some(section.address..section.address);
+        let mut sections = ExplicitModuleSectionInfo::<Bytes>::default();
+        match &self.index {
+            Index::Header(header) => {
+                sections.eh_frame_hdr = Some(header.data.clone());
+                sections.eh_frame_hdr_svma = start_of(header);
+            }
+            Index::Built(index) if index.agrees_with_framehop() => {}
+            Index::Built(_) => return None,
+        }
+        if self.kind == TableKind::EhFrame {
+            sections.eh_frame = Some(self.section.data.clone());
+            sections.eh_frame_svma = start_of(&self.section);
+        } else {
+            sections.debug_frame = Some(self.section.data.clone());
+        }
+        Some(FramehopTable::new(arch, sections))
+    }
+
+    /// The entry that covers `address`.
+    pub fn fde(&self, address: u64) -> Option<Fde<'_>> {
+        let offset = match &self.index {
+            Index::Header(header) => {
+                let parsed =
+                    EhFrameHdr::new(&header.data, LittleEndian).parse(&self.bases, 8).ok()?;
+                let entry = parsed.table()?.lookup(address, &self.bases).ok()?.direct().ok()?;
+                usize::try_from(entry.checked_sub(self.section.address)?).ok()?
+            }
+            Index::Built(BuiltIndex { entries, .. }) => {
+                entries[entries.partition_point(|entry| entry.0 <= address).checked_sub(1)?].1
+            }
+        };
+        let entry = with_section!(self.kind, &self.section.data, Vendor::AArch64, |view| {
+            view.fde_from_offset(&self.bases, offset.into(), UnwindSection::cie_from_offset)
+        });
+        Some(Fde { table: self, entry: entry.ok().filter(|entry| entry.contains(address))? })
+    }
+}
+
+/// `.eh_frame_hdr` and `.eh_frame`, found without the section headers.
+fn find_through_header(elf: &Elf, kind: TableKind) -> Option<(Section, Section)> {
+    let header = elf.eh_frame_hdr.clone().filter(|_| kind == TableKind::EhFrame)?;
+    let bases = BaseAddresses::default().set_eh_frame_hdr(header.address);
+    let parsed = EhFrameHdr::new(&header.data, LittleEndian).parse(&bases, 8).ok()?;
+    parsed.table()?;
+    let section = elf.loaded_at(parsed.eh_frame_ptr().direct().ok()?)?;
+    Some((header, section))
+}
+
+impl BuiltIndex {
+    fn new<'a>(section: &impl UnwindSection<Slice<'a>>, bases: &BaseAddresses) -> Self {
+        let mut index = Self { entries: Vec::new(), is_complete: true };
+        let mut entries = section.entries(bases);
+        while let Some(entry) = entries.next().transpose() {
+            let fde = match entry {
+                Ok(CieOrFde::Cie(_)) => continue,
+                Ok(CieOrFde::Fde(partial)) => partial.parse(UnwindSection::cie_from_offset),
+                Err(error) => Err(error), // gimli gives no more entries after this
+            };
+            match fde {
+                // The entry of a function that the linker dropped has the address 0.
+                Ok(fde) if fde.initial_address() == 0 => {}
+                Ok(fde) => index.entries.push((fde.initial_address(), fde.offset())),
+                Err(_) => index.is_complete = false,
+            }
+        }
+        index.entries.sort_unstable();
+        index
+    }
+
+    /// framehop builds an index of its own. It gives up on a section with any damaged entry, or with
+    /// an address of more than 32 bits. Of two entries for one address, it may take either.
+    fn agrees_with_framehop(&self) -> bool {
+        self.is_complete
+            && self.entries.last().is_some_and(|last| u32::try_from(last.0).is_ok())
+            && self.entries.is_sorted_by(|a, b| a.0 < b.0)
+    }
+}
+
+/// A frame description entry: what a table says about one function.
+pub struct Fde<'a> {
+    pub table: &'a Table,
+    entry: FrameDescriptionEntry<Slice<'a>>,
+}
+
+impl Fde<'_> {
+    /// The addresses of the function.
+    pub fn range(&self) -> Range<u64> {
+        self.entry.initial_address()..self.entry.end_address()
+    }
+
+    /// Whether it has no instructions, and so claims that the function never changes its frame.
+    pub fn is_empty(&self) -> bool {
+        let Table { kind, section, bases, .. } = self.table;
+        with_section!(*kind, &section.data, Vendor::AArch64, |view| {
+            let mut instructions = self.entry.instructions(&view, bases);
+            std::iter::from_fn(|| instructions.next().ok()?)
+                .all(|it| it == CallFrameInstruction::Nop)
+        })
+    }
+
+    /// The row at `address`, if framehop can read it and follow it.
+    ///
+    /// framehop does not know arm64's `DW_CFA_AARCH64_negate_ra_state`, so the table is read as it
+    /// reads it. That fails for a function that signs its return address (`pac-ret`).
+    pub fn ordinary_row(
+        &self,
+        arch: Arch,
+        address: u64,
+        context: &mut UnwindContext<usize>,
+    ) -> Option<OrdinaryRow> {
+        if self.table.framehop.is_none() || self.entry.is_signal_trampoline() {
+            return None;
+        }
+        let row = self.evaluate(address, Vendor::Default, context).ok()?;
+        OrdinaryRow::of(arch, row, self.entry.cie().return_address_register())
+    }
+
+    /// The row at `address`, or `None` if the function has no caller.
+    pub fn row(
+        &self,
+        address: u64,
+        context: &mut UnwindContext<usize>,
+    ) -> gimli::Result<Option<UnwindRow>> {
+        let row = self.evaluate(address, Vendor::AArch64, context)?;
+        let return_column = self.entry.cie().return_address_register();
+        if row.register(return_column) == Some(RegisterRule::Undefined) {
+            return Ok(None);
+        }
+        let is_signal = self.entry.is_signal_trampoline();
+        Ok(Some(UnwindRow::copy_of(row, return_column, is_signal, &self.table.section.data)))
+    }
+
+    fn evaluate<'c>(
+        &self,
+        address: u64,
+        vendor: Vendor,
+        context: &'c mut UnwindContext<usize>,
+    ) -> gimli::Result<&'c UnwindTableRow<usize>> {
+        let Table { kind, section, bases, .. } = self.table;
+        with_section!(*kind, &section.data, vendor, |view| {
+            self.entry.unwind_info_for_address(&view, bases, context, address)
+        })
+    }
+}
+
+/// The row at `offset` in the one function that a jitdump's `eh_frame` describes. The entry's own
+/// address is not used: it assumes the layout of the files that `perf inject` makes.
+pub fn row_of_sole_function(eh_frame: &Bytes, offset: u64) -> Option<UnwindRow> {
+    let section = Section { address: 1 << 32, data: eh_frame.clone() };
+    let table = Table::new(TableKind::EhFrame, section, None);
+    let Index::Built(index) = &table.index else { return None };
+    let address = index.entries.first()?.0.checked_add(offset)?;
+    table.fde(address)?.row(address, &mut UnwindContext::new()).ok()?
+}

@@ -1,0 +1,165 @@
+//! The layout of an ELF file. Parsing reads only its program headers, as the loader does.
+
+use bytes::Bytes;
+use object::elf::{self, FileHeader32, FileHeader64};
+use object::read::elf::{Dyn, FileHeader, ProgramHeader};
+use object::{CompressionFormat, LittleEndian as LE, Object, ObjectSection};
+use ringtap_proto::Arch;
+
+/// No section is decompressed to more than this.
+pub const MAX_DECOMPRESSED: u64 = 512 << 20;
+/// The headers, and nearly always the build id, lie within this many bytes of the start.
+const PREFIX_SIZE: usize = 1024;
+
+pub struct Elf {
+    pub data: Bytes,
+    /// Absent for 32-bit code.
+    pub arch: Option<Arch>,
+    pub build_id: Vec<u8>,
+    /// Where a process starts, if this is a program or the loader.
+    pub entry: Option<u64>,
+    pub eh_frame_hdr: Option<Section>,
+    segments: Vec<Segment>,
+    prefix: Vec<u8>,
+}
+
+/// Bytes, and the address that the image gives them.
+#[derive(Clone)]
+pub struct Section {
+    pub address: u64,
+    pub data: Bytes,
+}
+
+struct Segment {
+    address: u64,
+    offset: u64,
+    size: u64,
+    executable: bool,
+}
+
+impl Elf {
+    pub fn parse(data: Bytes) -> Option<Self> {
+        Self::parse_as::<FileHeader64<LE>>(&data)
+            .or_else(|| Self::parse_as::<FileHeader32<LE>>(&data))
+    }
+
+    fn parse_as<Header: FileHeader<Endian = LE>>(data: &Bytes) -> Option<Self> {
+        let bytes = &data[..];
+        let header = Header::parse(bytes).ok()?;
+        let mut image = Self {
+            data: data.clone(),
+            arch: match header.e_machine(LE) {
+                elf::EM_X86_64 if header.is_class_64() => Some(Arch::X86_64),
+                elf::EM_AARCH64 if header.is_class_64() => Some(Arch::Arm64),
+                _ => None,
+            },
+            build_id: Vec::new(),
+            entry: None,
+            eh_frame_hdr: None,
+            segments: Vec::new(),
+            prefix: bytes[..bytes.len().min(PREFIX_SIZE)].to_vec(),
+        };
+        let (mut has_interpreter, mut has_dependencies) = (false, false);
+        for segment in header.program_headers(LE, bytes).ok()? {
+            let address = segment.p_vaddr(LE).into();
+            match segment.p_type(LE) {
+                elf::PT_LOAD => {
+                    let (offset, size) = segment.file_range(LE);
+                    let executable = segment.p_flags(LE).contains(elf::PF_X);
+                    image.segments.push(Segment { address, offset, size, executable });
+                }
+                elf::PT_GNU_EH_FRAME => {
+                    let content = segment.data(LE, bytes).ok();
+                    image.eh_frame_hdr =
+                        content.map(|content| Section { address, data: data.slice_ref(content) });
+                }
+                elf::PT_NOTE if image.build_id.is_empty() => {
+                    image.build_id.extend(build_id(segment, bytes).unwrap_or_default())
+                }
+                elf::PT_INTERP => has_interpreter = true,
+                elf::PT_DYNAMIC => {
+                    let entries = segment.dynamic(LE, bytes).ok().flatten().unwrap_or_default();
+                    has_dependencies =
+                        entries.iter().any(|entry| entry.d_tag(LE) == elf::DT_NEEDED);
+                }
+                _ => {}
+            }
+        }
+        // Older linkers give libraries an entry point too: whatever happens to start `.text`.
+        let entry: u64 = header.e_entry(LE).into();
+        image.entry = (entry != 0 && (has_interpreter || !has_dependencies)).then_some(entry);
+        Some(image)
+    }
+
+    /// Whether the file still starts as it did. `cp` over a library changes it under its mappings.
+    pub fn is_intact(&self) -> bool {
+        self.data.starts_with(&self.prefix)
+    }
+
+    /// The image's address for the start of an executable mapping of the file.
+    ///
+    /// lld packs segments so that one page belongs to several, each with a bias of its own.
+    pub fn address_of_mapping(&self, offset: u64, length: u64) -> u64 {
+        let overlap = |segment: &Segment| {
+            let end =
+                segment.offset.saturating_add(segment.size).min(offset.saturating_add(length));
+            end.saturating_sub(segment.offset.max(offset))
+        };
+        let candidates = self.segments.iter().filter(|segment| overlap(segment) > 0);
+        let best = candidates.max_by_key(|segment| (segment.executable, overlap(segment)));
+        best.map_or(offset, |it| offset.wrapping_add(it.address).wrapping_sub(it.offset))
+    }
+
+    /// Whether it is more than a debug file.
+    pub fn has_code(&self) -> bool {
+        self.section(".text").is_some_and(|text| !text.data.is_empty())
+    }
+
+    /// Whether it is a debug file whose segment of code has lost its place in the file.
+    pub fn has_empty_code_segment(&self) -> bool {
+        let code = self.segments.iter().find(|segment| segment.executable);
+        code.is_some_and(|segment| self.bytes_at(segment.address).is_none())
+    }
+
+    /// The bytes from `address` to the end of its segment.
+    pub fn bytes_at(&self, address: u64) -> Option<&[u8]> {
+        let segment = self.segments.iter().find(|it| address.wrapping_sub(it.address) < it.size)?;
+        let start = segment.offset.checked_add(address.checked_sub(segment.address)?)?;
+        let end = segment.offset.saturating_add(segment.size).min(self.data.len() as u64);
+        self.data.get(usize::try_from(start).ok()?..usize::try_from(end).ok()?)
+    }
+
+    /// The same, to keep.
+    pub fn loaded_at(&self, address: u64) -> Option<Section> {
+        Some(Section { address, data: self.data.slice_ref(self.bytes_at(address)?) })
+    }
+
+    /// The view of the file that its section headers give, if they are sound.
+    pub fn object(&self) -> Option<object::File<'_>> {
+        object::File::parse(&self.data[..]).ok()
+    }
+
+    /// The size that [`Self::section`] would have.
+    pub fn section_size(&self, name: &str) -> Option<u64> {
+        Some(self.object()?.section_by_name(name)?.compressed_data().ok()?.uncompressed_size)
+    }
+
+    /// A section, decompressed.
+    pub fn section(&self, name: &str) -> Option<Section> {
+        let object = self.object()?;
+        let section = object.section_by_name(name)?;
+        let stored = section.compressed_data().ok()?;
+        let data = match stored.format {
+            CompressionFormat::None => self.data.slice_ref(stored.data),
+            _ if stored.uncompressed_size > MAX_DECOMPRESSED => return None,
+            _ => stored.decompress().ok()?.into_owned().into(),
+        };
+        Some(Section { address: section.address(), data })
+    }
+}
+
+fn build_id<'a>(segment: &impl ProgramHeader<Endian = LE>, file: &'a [u8]) -> Option<&'a [u8]> {
+    let mut notes = segment.notes(LE, file).ok()??.map_while(Result::ok);
+    let note = notes.find(|it| it.name() == b"GNU" && it.n_type(LE) == elf::NT_GNU_BUILD_ID)?;
+    Some(note.desc()).filter(|id| id.len() <= 64)
+}

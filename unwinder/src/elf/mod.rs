@@ -1,0 +1,18 @@
+//! Parsing files of code, and finding the debug files that belong to them.
+
+pub mod apk;
+mod debug_file;
+mod file;
+mod go;
+mod layout;
+mod plt;
+mod symbol_table;
+
+pub use self::debug_file::{
+    DebugFileSearch, SymbolPaths, file_name, find_debug_file, hex, is_build, unpadded,
+};
+pub use self::file::{Elf, Section};
+pub use self::go::{GoFrame, GoTable};
+pub use self::layout::{Layout, bias_without_elf};
+pub use self::plt::{Plt, PltTarget};
+pub use self::symbol_table::SymbolTable;

@@ -1,0 +1,94 @@
+//! The stubs that lead to functions of other images. They have no symbols, but each jumps through
+//! a slot that a relocation fills.
+
+use std::ops::Range;
+
+use foldhash::HashMap;
+use object::{Object, RelocationTarget, SymbolIndex};
+use ringtap_proto::Arch;
+
+use super::file::{Elf, Section};
+
+#[derive(Default)]
+pub struct Plt {
+    /// In the order of their addresses.
+    stubs: Vec<(Range<u64>, PltTarget)>,
+}
+
+/// The function that a stub leads to.
+#[derive(Clone, Copy)]
+pub enum PltTarget {
+    /// It has this index among the dynamic symbols.
+    Symbol(SymbolIndex),
+    /// The function at this address chooses it, and has its name.
+    Resolver(u64),
+}
+
+impl Plt {
+    pub fn load(elf: &Elf) -> Self {
+        let sections = [".plt", ".plt.sec", ".plt.got", ".iplt"]
+            .into_iter()
+            .filter_map(|name| elf.section(name));
+        let slots = sections.flat_map(|section| match elf.arch {
+            Some(Arch::X86_64) => x86_stubs(&section),
+            Some(Arch::Arm64) => arm_stubs(&section),
+            None => Vec::new(),
+        });
+        let slots: HashMap<u64, Range<u64>> = slots.collect();
+        let object = elf.object();
+        let relocations = object.iter().filter_map(|object| object.dynamic_relocations()).flatten();
+        let stubs = relocations.filter_map(|(slot, relocation)| {
+            let target = match relocation.target() {
+                RelocationTarget::Symbol(index) => PltTarget::Symbol(index),
+                _ => PltTarget::Resolver(relocation.addend() as u64),
+            };
+            Some((slots.get(&slot)?.clone(), target))
+        });
+        let mut stubs: Vec<_> = stubs.collect();
+        stubs.sort_unstable_by_key(|stub| stub.0.start);
+        Self { stubs }
+    }
+
+    pub fn find(&self, address: u64) -> Option<(Range<u64>, PltTarget)> {
+        let before = &self.stubs[..self.stubs.partition_point(|stub| stub.0.start <= address)];
+        before.last().filter(|stub| stub.0.contains(&address)).cloned()
+    }
+}
+
+/// Each stub's slot and bounds.
+fn x86_stubs(section: &Section) -> Vec<(u64, Range<u64>)> {
+    let stubs = (0..section.data.len()).step_by(8).filter_map(|offset| {
+        let (jump, size) = match section.data[offset..] {
+            [0xff, 0x25, _, _, _, _, 0x68, ..] => (0, 16), // it goes on to bind lazily
+            [0xff, 0x25, ..] => (0, 8),
+            [0xf3, 0x0f, 0x1e, 0xfa, 0xff, 0x25, ..] => (4, 16),
+            [0xf3, 0x0f, 0x1e, 0xfa, 0xf2, 0xff, 0x25, ..] => (5, 16),
+            [0xf3, 0x0f, 0x1e, 0xfa, 0x41, 0xbb, _, _, _, _, 0xff, 0x25, ..] => (10, 16),
+            _ => return None,
+        };
+        let distance = i32::from_le_bytes(*section.data.get(offset + jump + 2..)?.first_chunk()?);
+        let start = section.address.checked_add(offset as u64)?;
+        Some((
+            start.wrapping_add(jump as u64 + 6).wrapping_add_signed(distance.into()),
+            start..start.checked_add(size)?,
+        ))
+    });
+    stubs.collect()
+}
+
+/// A stub is `adrp x16, PAGE; ldr x17, [x16, OFFSET]` and two more instructions.
+fn arm_stubs(section: &Section) -> Vec<(u64, Range<u64>)> {
+    let words: Vec<_> =
+        section.data.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
+    let stubs = words.windows(2).zip(0..).filter_map(|(pair, index): (_, u64)| {
+        let &[adrp, ldr] = pair else { return None };
+        let start = section.address.checked_add(4 * index)?;
+        let pages = i64::from(((adrp >> 5 << 2 | adrp >> 29 & 3) << 11) as i32 >> 11);
+        let slot = (start & !0xfff)
+            .wrapping_add_signed(pages << 12)
+            .wrapping_add(u64::from(ldr >> 10 & 0xfff) * 8);
+        (adrp & 0x9f00_001f == 0x9000_0010 && ldr & 0xffc0_03ff == 0xf940_0211)
+            .then_some((slot, start..start.checked_add(16)?))
+    });
+    stubs.collect()
+}

@@ -1,0 +1,119 @@
+//! An ELF file's `.symtab` and `.dynsym`.
+
+use std::ops::Range;
+
+use object::{
+    Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, SectionFlags, SymbolIndex, SymbolKind,
+};
+
+use super::file::Elf;
+
+/// How many symbols may lie inside another before the outer one is no longer found past them.
+const MAX_NESTED: usize = 16;
+
+/// Where each function lies. Names stay in the file until they are asked for.
+#[derive(Default)]
+pub struct SymbolTable {
+    entries: Vec<Entry>,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    start: u64,
+    size: u32,
+    index: u32,
+    is_dynamic: bool,
+    /// Whether the file gives its size.
+    is_sized: bool,
+}
+
+impl Entry {
+    fn range(&self) -> Range<u64> {
+        self.start..self.start.saturating_add(self.size.into())
+    }
+}
+
+impl SymbolTable {
+    pub fn load(elf: &Elf) -> Self {
+        let Some(object) = elf.object() else { return Self::default() };
+        // In a debug file these have no content, and only their flags show what they are.
+        let code = object.sections().filter(|section| match section.flags() {
+            SectionFlags::Elf { sh_flags, .. } => sh_flags.contains(object::elf::SHF_EXECINSTR),
+            _ => false,
+        });
+        let code: Vec<_> =
+            code.map(|it| it.address()..it.address().saturating_add(it.size())).collect();
+        let section_end =
+            |address: u64| code.iter().find(|it| it.contains(&address)).map(|it| it.end);
+
+        let symbols = object.symbols().map(|symbol| (symbol, false));
+        let symbols = symbols.chain(object.dynamic_symbols().map(|symbol| (symbol, true)));
+        let symbols = symbols.filter(|(symbol, _)| {
+            symbol.section_index().is_some()
+                && match symbol.kind() {
+                    SymbolKind::Text => true,
+                    // Assembly's global labels. Local ones are inside functions, or mark data.
+                    SymbolKind::Unknown | SymbolKind::Label => {
+                        symbol.is_global() && section_end(symbol.address()).is_some()
+                    }
+                    _ => false,
+                }
+        });
+        let entries = symbols.filter_map(|(symbol, is_dynamic)| {
+            let (size, index) = (symbol.size().try_into().ok()?, symbol.index().0.try_into().ok()?);
+            Some(Entry { start: symbol.address(), size, index, is_dynamic, is_sized: size > 0 })
+        });
+        let mut entries: Vec<_> = entries.collect();
+        entries.sort_unstable_by_key(|entry| (entry.start, u32::MAX - entry.size));
+
+        // A symbol without a size, outside all others, runs up to the next. That holds only in
+        // `.symtab`: between two dynamic symbols there may be any number of hidden functions.
+        let mut covered = 0;
+        for index in 0..entries.len() {
+            let Entry { start, size, is_dynamic, .. } = entries[index];
+            if size == 0 && !is_dynamic && start >= covered {
+                let next = entries.get(entries.partition_point(|entry| entry.start <= start));
+                let end = next
+                    .map_or(u64::MAX, |next| next.start)
+                    .min(section_end(start).unwrap_or(start));
+                entries[index].size = u32::try_from(end - start).unwrap_or(0);
+            }
+            covered = covered.max(entries[index].range().end);
+        }
+        entries.retain(|entry| entry.size > 0);
+        entries.shrink_to_fit();
+        Self { entries }
+    }
+
+    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        self.entries.iter().map(Entry::range)
+    }
+
+    /// The bounds of the innermost symbol around `address`, and whether its end is certain.
+    pub fn find(&self, address: u64) -> Option<(Range<u64>, bool)> {
+        let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
+        let entry =
+            before.iter().rev().take(MAX_NESTED).find(|it| it.range().contains(&address))?;
+        Some((entry.range(), entry.is_sized))
+    }
+
+    /// The plainest of the names of the symbol at `start`: `read` rather than `__libc_read`.
+    pub fn name<'a>(&self, elf: &'a Elf, start: u64) -> Option<&'a [u8]> {
+        let object = elf.object()?;
+        let aliases = &self.entries[self.entries.partition_point(|entry| entry.start < start)..];
+        let names = aliases.iter().take_while(|entry| entry.start == start).filter_map(|entry| {
+            let table = if entry.is_dynamic {
+                object.dynamic_symbol_table()
+            } else {
+                object.symbol_table()
+            };
+            let symbol = table?.symbol_by_index(SymbolIndex(entry.index as usize)).ok()?;
+            let unversioned = symbol.name_bytes().ok()?.split(|&byte| byte == b'@').next()?;
+            Some((unversioned, symbol.is_local())).filter(|_| !unversioned.is_empty())
+        });
+        let underscores = |name: &[u8]| name.iter().take_while(|&&byte| byte == b'_').count();
+        let best =
+            names.min_by_key(|&(name, is_local)| (is_local, underscores(name), name.len(), name));
+        Some(best?.0)
+    }
+}

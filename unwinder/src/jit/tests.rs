@@ -1,0 +1,101 @@
+//! Perf maps and jitdumps, written byte by byte.
+
+use std::io::Read;
+use std::sync::{Arc, Mutex};
+
+use ringtap_proto::{Event, Loss};
+
+use super::{JitCode, JitFileKind};
+use crate::test_bytes::records::text;
+use crate::test_bytes::words;
+
+/// A file that the test appends to while it is being read.
+#[derive(Clone, Default)]
+struct Growing(Arc<Mutex<std::collections::VecDeque<u8>>>);
+
+impl Growing {
+    fn append(&self, bytes: &[u8]) {
+        self.0.lock().unwrap().extend(bytes);
+    }
+}
+
+impl Read for Growing {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        self.0.lock().unwrap().read(buffer)
+    }
+}
+
+fn following(kind: JitFileKind, start: &[u8]) -> (JitCode, Growing) {
+    let (mut jit, file) = (JitCode::new(1), Growing::default());
+    file.append(start);
+    jit.follow(kind, Box::new(file.clone()), false);
+    (jit, file)
+}
+
+fn names<const N: usize>(jit: &mut JitCode, time: u64, addresses: [u64; N]) -> String {
+    jit.advance(time);
+    addresses.map(|it| jit.function(it).map_or("-".to_owned(), |it| it.name.clone())).join(",")
+}
+
+fn dump(records: &[Vec<u8>]) -> Vec<u8> {
+    [words(&[0x4a69_5444, 40, 0, 0, 0]), records.concat()].concat()
+}
+
+fn entry(kind: u64, time: u64, body: Vec<u8>) -> Vec<u8> {
+    [words(&[kind | (16 + body.len() as u64) << 32, time]), body].concat()
+}
+
+fn load(time: u64, start: u64, size: u64, name: &str) -> Vec<u8> {
+    entry(0, time, [words(&[1, start, start, size, 0]), text(name)].concat())
+}
+
+fn unparsed(events: &[Event]) -> u64 {
+    let count = |event: &Event| match event {
+        Event::Loss { loss: Loss::Unparsed(count), .. } => *count,
+        _ => 0,
+    };
+    events.iter().map(count).sum()
+}
+
+#[test]
+fn a_later_line_of_a_map_replaces_all_that_it_overlaps() {
+    let map = "\u{feff}100 10 first\r\n\r\n0x110 0x10 two words\r\n130 10 third\r\nnonsense\r\n108 10 new\r\n";
+    let (mut jit, _) = following(JitFileKind::PerfMap, map.as_bytes());
+    assert_eq!(
+        names(&mut jit, 0, [0x100, 0x108, 0x117, 0x118, 0x13f, 0x140]),
+        "-,new,new,-,third,-"
+    );
+    assert_eq!(unparsed(&jit.poll(0, true)), 1);
+}
+
+#[test]
+fn a_name_that_is_written_after_its_sample_comes_as_an_event() {
+    let (mut jit, file) = following(JitFileKind::PerfMap, b"100 10 la");
+    assert_eq!(names(&mut jit, 5, [0x104]), "-");
+    let version = jit.version();
+    file.append(b"te\n");
+    let [Event::Names { frames, .. }] = &jit.poll(6, false)[..] else { panic!() };
+    assert!(frames.iter().map(|it| (it.address, it.name())).eq([(0x104, "late".into())]));
+    assert_ne!(jit.version(), version);
+}
+
+#[test]
+fn a_jitdump_names_an_address_as_of_the_time_of_the_sample() {
+    let moved = entry(1, 30, words(&[1, 0, 0x100, 0x200, 0x10, 0]));
+    let records = [load(10, 0x100, 0x10, "old"), load(20, 0x100, 0x10, "new"), moved];
+    let (mut jit, _) = following(JitFileKind::Jitdump, &dump(&records));
+    let seen = [9, 10, 19, 20, 30].map(|time| names(&mut jit, time, [0x108, 0x208]));
+    assert_eq!(seen, ["-,-", "old,-", "old,-", "new,-", "-,new"]);
+    assert!(jit.poll(40, true).is_empty(), "code that came later names no earlier sample");
+}
+
+#[test]
+fn a_half_written_record_waits_and_a_damaged_one_is_counted() {
+    let bytes = dump(&[load(1, 0x100, 0x10, "first"), load(2, 0x200, 0x10, "second")]);
+    let (start, end) = bytes.split_at(bytes.len() - 5);
+    let (mut jit, file) = following(JitFileKind::Jitdump, start);
+    assert_eq!(names(&mut jit, 9, [0x100, 0x200]), "first,-");
+    file.append(&[end, &words(&[3 << 32, 3])].concat());
+    assert_eq!(unparsed(&jit.poll(9, false)), 1);
+    assert_eq!(names(&mut jit, 9, [0x100, 0x200]), "first,second");
+}

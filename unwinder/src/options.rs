@@ -1,0 +1,25 @@
+use std::sync::Arc;
+
+use crate::elf::SymbolPaths;
+use crate::system::Inspector;
+
+/// What the stages of one pipeline must agree on.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct UnwindOptions {
+    /// Where to seek debug files, besides the usual places.
+    pub symbol_paths: Arc<SymbolPaths>,
+    /// With one, language runtimes are asked about their code.
+    pub inspector: Option<Arc<dyn Inspector>>,
+    /// Whether a stack that is deeper than its copy may be stitched to the inspector's snapshots.
+    pub stitch_stacks: bool,
+    /// Whether to keep a few [`Failure`](crate::Failure)s.
+    pub keep_failed: bool,
+}
+
+impl UnwindOptions {
+    /// What takes the snapshots, if stacks are to be stitched.
+    pub(crate) fn stack_watcher(&self) -> Option<Arc<dyn Inspector>> {
+        self.inspector.clone().filter(|_| self.stitch_stacks)
+    }
+}

@@ -1,0 +1,69 @@
+//! The generated code of all processes.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use ringtap_proto::Event;
+
+use crate::address_space::Region;
+use crate::generated_code::GeneratedCode;
+use crate::system::Inspector;
+
+pub struct GeneratedCodeTable {
+    by_pid: HashMap<u32, GeneratedCode>,
+    /// That of programs which have ended, for as long as their samples wait. Oldest first.
+    ended: VecDeque<(u32, GeneratedCode)>,
+    inspector: Option<Arc<dyn Inspector>>,
+    /// The name of each language runtime that a process has loaded.
+    pub runtimes: Vec<&'static str>,
+}
+
+impl GeneratedCodeTable {
+    pub fn new(inspector: Option<Arc<dyn Inspector>>) -> Self {
+        let (by_pid, ended, runtimes) = Default::default();
+        Self { by_pid, ended, inspector, runtimes }
+    }
+
+    pub fn get(&mut self, pid: u32) -> Option<&mut GeneratedCode> {
+        self.by_pid.get_mut(&pid)
+    }
+
+    pub fn get_or_add(&mut self, pid: u32) -> &mut GeneratedCode {
+        self.by_pid.entry(pid).or_insert_with(|| GeneratedCode::new(pid))
+    }
+
+    /// That of the oldest program of the process that has not been forgotten.
+    pub fn oldest(&mut self, pid: u32) -> Option<&mut GeneratedCode> {
+        let ended = self.ended.iter_mut().find(|it| it.0 == pid).map(|it| &mut it.1);
+        ended.or(self.by_pid.get_mut(&pid))
+    }
+
+    /// Begins to follow the runtime whose `library` the process has loaded.
+    pub fn attach_runtime(&mut self, pid: u32, library: Region) {
+        let Some(runtime) = library.runtime.map(|it| it.runtime) else { return };
+        if !self.runtimes.contains(&runtime.name()) {
+            self.runtimes.push(runtime.name());
+        }
+        let attach = |inspector| runtime.attach(pid, library.mapping, library.module, inspector);
+        self.get_or_add(pid).runtime = self.inspector.clone().map(attach);
+    }
+
+    /// Notes that the process has exited or runs another program. If it had generated code, this gives
+    /// the last events from its files, and [`Self::forget_oldest_ended`] must follow.
+    pub fn end_program(&mut self, pid: u32, time: u64) -> Option<Vec<Event>> {
+        let mut code = self.by_pid.remove(&pid)?;
+        let events = code.jit.poll(time, true);
+        self.ended.push_back((pid, code));
+        Some(events)
+    }
+
+    pub fn forget_oldest_ended(&mut self) {
+        self.ended.pop_front();
+    }
+
+    /// The events from all that the processes have written since the last call.
+    pub fn poll(&mut self, time: u64, is_last: bool) -> impl Iterator<Item = Event> {
+        self.by_pid.values_mut().flat_map(move |code| code.jit.poll(time, is_last))
+    }
+}

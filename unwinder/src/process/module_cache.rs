@@ -1,0 +1,123 @@
+//! The modules of mapped files, so that each is parsed once for all processes.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use ringtap_proto::record::Mmap;
+
+use crate::address_space::Region;
+use crate::elf::{DebugFileSearch, SymbolPaths, apk};
+use crate::module::{Content, Module};
+use crate::system::FoundFile;
+
+/// How many modules that no process maps are kept, in case one does again.
+const MAX_UNUSED: usize = 256;
+
+/// The modules in use, and some that were.
+pub struct ModuleCache {
+    symbol_paths: Arc<SymbolPaths>,
+    entries: HashMap<Key, Entry>,
+    entries_after_sweep: usize,
+}
+
+/// Holding a file keeps its inode's number from being reused. The path only tells apart the
+/// subvolumes of one btrfs, which share both the device and inode numbers.
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    device: (u32, u32),
+    inode: u64,
+    path: String,
+    /// If the record has that instead of the device and the inode.
+    build_id: Vec<u8>,
+}
+
+struct Entry {
+    version: Option<u128>,
+    module: Arc<Module>,
+    /// The file, if it may be an archive.
+    archive: Bytes,
+    /// The members that have been mapped, and where each is in the archive.
+    members: Vec<(Range<u64>, Arc<Module>)>,
+}
+
+impl Entry {
+    fn member_at(&mut self, offset: u64) -> Option<&(Range<u64>, Arc<Module>)> {
+        if let Some(index) = self.members.iter().position(|it| it.0.contains(&offset)) {
+            return self.members.get(index);
+        }
+        let member = apk::member_at(&self.archive, offset)?;
+        let content = Content::of_file(member.content(&self.archive));
+        let mut module = Module::new(member.path_in(&self.module.image.path), content);
+        module.search.clone_from(&self.module.search);
+        self.members.push((member.range, Arc::new(module)));
+        self.members.last()
+    }
+
+    fn region(&mut self, mmap: &Mmap<'_>) -> Region {
+        match self.member_at(mmap.file_offset) {
+            Some((range, module)) => Region::new(
+                module,
+                &Mmap { file_offset: mmap.file_offset - range.start, ..mmap.clone() },
+            ),
+            None => Region::new(&self.module, mmap),
+        }
+    }
+
+    fn is_used(&self) -> bool {
+        self.members
+            .iter()
+            .map(|member| &member.1)
+            .chain([&self.module])
+            .any(|module| Arc::strong_count(module) > 1)
+    }
+}
+
+impl ModuleCache {
+    pub fn new(symbol_paths: Arc<SymbolPaths>) -> Self {
+        Self { symbol_paths, entries: HashMap::default(), entries_after_sweep: 0 }
+    }
+
+    /// What `mmap` shows. If its file cannot be found now, an earlier reading stands.
+    pub fn region(&mut self, mmap: &Mmap<'_>, found: Option<FoundFile>) -> Region {
+        let path = mmap.plain_path();
+        let path = String::from_utf8_lossy(path).into_owned();
+        let key =
+            Key { device: mmap.device, inode: mmap.inode, path, build_id: mmap.build_id.clone() };
+        let version = found.as_ref().map(|file| file.version);
+        if let Some(entry) = self.entries.get_mut(&key)
+            && (version.is_none() || version == entry.version)
+        {
+            return entry.region(mmap);
+        }
+        let (data, read_others) = found.map(|file| ((file.read)(), file.read_others)).unzip();
+        let data = data.flatten();
+        let content = match Content::of_file(data.clone()) {
+            Content::Elf(elf) => Content::Elf(elf),
+            _ if mmap.build_id.is_empty() && is_memory(&key.path) => Content::Generated(None),
+            // The kernel's own, such as `[vsyscall]`.
+            _ if key.path.starts_with('[') => Content::Foreign,
+            content => content,
+        };
+        let search =
+            read_others.map(|read| DebugFileSearch { paths: Arc::clone(&self.symbol_paths), read });
+        let archive = data.filter(|_| matches!(content, Content::Foreign)).unwrap_or_default();
+        let mut module = Module::with_build_id(key.path.clone(), &mmap.build_id, content);
+        module.search = search;
+        let module = Arc::new(module);
+        let entry = Entry { version, module, archive, members: Vec::new() };
+        if self.entries.len() >= self.entries_after_sweep + MAX_UNUSED {
+            self.entries.retain(|_, entry| entry.is_used());
+            self.entries_after_sweep = self.entries.len();
+        }
+        self.entries.entry(key).insert_entry(entry).into_mut().region(mmap)
+    }
+}
+
+/// Whether a mapping with this name has never had a file on a disk behind it.
+fn is_memory(path: &str) -> bool {
+    let prefixes =
+        ["//anon", "[anon", "[heap", "[stack", "/memfd:", "/dev/", "/SYSV", "/anon_hugepage"];
+    path.is_empty() || prefixes.iter().any(|prefix| path.starts_with(prefix))
+}

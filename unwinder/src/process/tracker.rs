@@ -1,0 +1,191 @@
+//! The first stage: records go in, and changes to threads and samples to be unwound come out.
+
+use std::sync::Arc;
+
+use ringtap_proto::record::{Body, Record, Words};
+use ringtap_proto::{Arch, Process, Shared, Thread};
+
+use super::listed_modules::ListedModules;
+use super::module_cache::ModuleCache;
+use super::table::{Modules, ProcessTable, unknown_process};
+use super::tasks::{EventLog, Filter};
+use crate::batch::{Batch, Item, Switch, UnnamedSample, Unwound, UserStack};
+use crate::options::UnwindOptions;
+use crate::registers::UnwindRegs;
+use crate::system::{BlockedThread, System};
+use crate::unwind::UserCopy;
+use crate::unwinder::Job;
+
+/// Follows processes through their records, which must come in time order.
+pub struct Tracker<S> {
+    arch: Arch,
+    table: ProcessTable<S>,
+    filter: Filter,
+}
+
+impl<S: System> Tracker<S> {
+    /// A tracker that knows no process yet. It follows all, and reports those that pass `filter`.
+    pub fn with_options(arch: Arch, system: S, filter: Filter, options: &UnwindOptions) -> Self {
+        let modules = Modules::Files(ModuleCache::new(Arc::clone(&options.symbol_paths)));
+        Self { arch, table: ProcessTable::new(system, modules), filter }
+    }
+
+    /// Makes it take modules from a recording of simpleperf's, and not from the system's files.
+    pub(crate) fn use_listed_modules(&mut self, modules: ListedModules) {
+        self.table.modules = Modules::Listed(modules);
+    }
+
+    /// With listed modules: maps the generated code at the `addresses` of a sample that is to follow.
+    pub(crate) fn map_generated_code(
+        &mut self,
+        pid: u32,
+        addresses: impl Iterator<Item = u64>,
+        batch: &mut Batch,
+    ) {
+        if let Modules::Listed(modules) = &mut self.table.modules
+            && let Some(state) = self.table.tasks.processes.get_mut(&pid)
+        {
+            modules.map_generated_code(state, addresses, batch);
+        }
+    }
+
+    /// A thread that is alive or has just exited.
+    pub(crate) fn thread(&mut self, pid: u32, tid: u32) -> Option<Shared<Thread>> {
+        Some(self.table.tasks.sampled(pid, tid)?.0)
+    }
+
+    /// Applies a record of a mapping, a name, a start, an exit or a control group.
+    pub fn side_band(&mut self, record: &Record<'_>, batch: &mut Batch) {
+        self.table.apply(record, &mut EventLog { time: record.time, batch, filter: &self.filter });
+    }
+
+    /// Keeps a place in `batch` for a sample of the header's event number `event`, if it is wanted.
+    /// The batch must not be passed on until an [`Unwinder`](crate::Unwinder) has delivered the job.
+    pub fn sample<'a>(
+        &mut self,
+        record: &Record<'a>,
+        event: usize,
+        period: u64,
+        batch: &mut Batch,
+    ) -> Option<Job<'a>> {
+        let Record { pid, tid, time, cpu, body: Body::Sample(mut raw), .. } = *record else {
+            return None;
+        };
+        let log = &mut EventLog { time, batch, filter: &self.filter };
+        let sampled = self.table.sampled((pid, tid), raw.cgroup, log);
+        let (thread, space) = sampled.filter(|it| (self.filter)(&it.0))?;
+        let state = self.table.tasks.processes.get_mut(&pid);
+        let verified_stacks = state.as_ref().and_then(|state| state.jit.verified_stacks.clone());
+        if let Some(state) = state.filter(|it| it.is_loading) {
+            let pc = raw
+                .user
+                .map(|user| UnwindRegs::sampled(self.arch, &user).pc)
+                .or(raw.user_chain.get(0));
+            state.is_loading = raw.in_kernel && pc.is_none_or(|pc| space.find(pc).is_none());
+            if state.is_loading {
+                (raw.user, raw.user_chain) = (None, Words::default()); // they are the old program's
+            }
+        }
+        let user = UserStack::Unwound(Unwound::EMPTY);
+        let sample = UnnamedSample {
+            time,
+            cpu,
+            event,
+            period,
+            thread,
+            space,
+            addresses: 0..0,
+            kernel_frames: 0,
+            user,
+        };
+        Some(Job::new(raw, sample, verified_stacks, batch))
+    }
+
+    /// Applies a record of a thread that comes onto a CPU or leaves it.
+    pub fn switch(&mut self, record: &Record<'_>, batch: &mut Batch) {
+        let direction = match record.body {
+            Body::SwitchOut { preempted } => Switch::Out { preempted },
+            _ => Switch::In,
+        };
+        // A thread that has ceased to be wanted must still end its interval.
+        let is_wanted = |thread: &Thread| matches!(direction, Switch::In) || (self.filter)(thread);
+        if let Some(thread) =
+            self.table.tasks.living(record.pid, record.tid).filter(|it| is_wanted(it))
+        {
+            batch.items.push(Item::Switch {
+                time: record.time,
+                cpu: record.cpu,
+                thread: thread.clone(),
+                direction,
+            });
+        }
+    }
+
+    /// Starts the interval of a thread that was asleep already at `time`. `read_stack` is asked for its
+    /// stack if the thread is wanted, and `event` is the off-CPU event's number.
+    pub fn already_asleep(
+        &mut self,
+        (pid, tid): (u32, u32),
+        (time, event): (u64, usize),
+        read_stack: impl FnOnce() -> Option<BlockedThread>,
+        batch: &mut Batch,
+    ) {
+        let Some((thread, space)) =
+            self.table.tasks.sampled(pid, tid).filter(|it| (self.filter)(&it.0))
+        else {
+            return;
+        };
+        if let Some(blocked) = read_stack() {
+            let user = UserStack::Deferred(Box::new(UserCopy::of_blocked(self.arch, blocked)));
+            let (thread, addresses) = (thread.clone(), 0..0);
+            let sample = UnnamedSample {
+                time,
+                cpu: 0,
+                event,
+                period: 1,
+                thread,
+                space,
+                addresses,
+                kernel_frames: 0,
+                user,
+            };
+            batch.push_sample(sample);
+        }
+        batch.items.push(Item::Switch {
+            time,
+            cpu: 0,
+            thread,
+            direction: Switch::Out { preempted: false },
+        });
+    }
+
+    /// Adds a process that is about to run a program, so that nothing else need be known of it.
+    pub fn expect(&mut self, pid: u32, parent: u32) {
+        self.table.tasks.add(Process { parent, ..unknown_process(pid) });
+    }
+
+    /// Takes a running process's names and mappings from the system.
+    pub fn attach(&mut self, pid: u32, time: u64, batch: &mut Batch) {
+        self.table.read_process(pid, &mut EventLog { time, batch, filter: &self.filter });
+    }
+
+    /// The processes that are known to run.
+    pub fn processes(&self) -> Vec<u32> {
+        self.table.tasks.processes.keys().copied().collect()
+    }
+
+    /// Whether any of those passes `test`.
+    pub fn has_process(&self, test: impl Fn(&Process) -> bool) -> bool {
+        self.table.tasks.processes.values().any(|state| test(&state.process))
+    }
+
+    /// Reads the details of new processes, while they still run. Call it after each run of records.
+    pub fn settle(&mut self, time: u64, batch: &mut Batch) {
+        self.table.settle(&mut EventLog { time, batch, filter: &self.filter });
+    }
+
+    /// Lets go of what is no longer needed at `time`. Call it now and then.
+    pub fn sweep(&mut self, time: u64, batch: &mut Batch) {
+        self.table.sweep(&mut EventLog { time, batch, filter: &self.filter });
+    }
+}

@@ -1,0 +1,75 @@
+//! Names, inlined functions and source lines for the frames of a finished profile, by build id.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use foldhash::HashMap;
+use ringtap_proto::{Image, ImageKind, Mapping};
+
+use super::library::Library;
+use super::resolved::Resolved;
+use super::source::SymbolSource;
+use super::symbol_file::Miss;
+use crate::elf::{DebugFileSearch, unpadded};
+
+/// Holds the symbol files of one command, so that each is read once for all inputs and outputs.
+pub struct Symbolizer {
+    wants_lines: bool,
+    state: Mutex<State>,
+}
+
+struct State {
+    sources: Vec<Box<dyn SymbolSource>>,
+    /// By build id.
+    libraries: HashMap<Vec<u8>, Library>,
+}
+
+impl Symbolizer {
+    /// `sources` are asked in their order.
+    pub fn new(sources: Vec<Box<dyn SymbolSource>>, wants_lines: bool) -> Self {
+        Self { wants_lines, state: Mutex::new(State { sources, libraries: HashMap::default() }) }
+    }
+
+    /// Whether it gives lines, and not only names.
+    pub fn wants_lines(&self) -> bool {
+        self.wants_lines
+    }
+
+    /// Whether it may know more than the recorder of a profile did.
+    pub(crate) fn has_sources(&self) -> bool {
+        self.wants_lines || !self.state().sources.is_empty()
+    }
+
+    /// Why some of the frames in `image` have not got what they lacked.
+    pub fn misses(&self, image: &Image) -> Vec<Miss> {
+        match self.state().libraries.get(unpadded(&image.build_id)) {
+            Some(library) => library.misses(),
+            None if image.build_id.is_empty() => vec![Miss::NoBuildId],
+            None => vec![Miss::NoFile],
+        }
+    }
+
+    /// `address` is the process's. The result's are those of [`Mapping::image_address`].
+    pub(crate) fn resolve(
+        &self,
+        search: &DebugFileSearch,
+        mapping: &Mapping,
+        address: u64,
+        lacks_name: bool,
+    ) -> Option<Resolved> {
+        let image = &mapping.image;
+        // A kernel's addresses are moved at each boot, by an amount that profiles do not give.
+        if image.build_id.is_empty() || !matches!(image.kind, ImageKind::Elf | ImageKind::Opaque) {
+            return None;
+        }
+        let State { sources, libraries } = &mut *self.state();
+        let build_id = unpadded(&image.build_id);
+        let library = libraries
+            .entry(build_id.to_vec())
+            .or_insert_with(|| Library::new(build_id, self.wants_lines));
+        Some(library.resolve(search, sources, mapping, address, lacks_name))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
