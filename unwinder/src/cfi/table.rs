@@ -21,6 +21,7 @@ type Slice<'a> = EndianSlice<'a, LittleEndian>;
 const QUICKLY_INDEXED: u64 = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(clippy::enum_variant_names, reason = "they are the names of the sections")]
 pub enum TableKind {
     EhFrame,
     DebugFrame,

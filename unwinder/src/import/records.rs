@@ -82,7 +82,7 @@ impl RecordFeed {
     pub fn apply(&mut self, entry: Entry<'_>) {
         match entry {
             Entry::Sample(record @ Record { body: Body::Sample(raw), .. }, weights) => {
-                self.samples(record, raw, &weights);
+                self.samples(record, raw, weights);
             }
             Entry::SideBand(record) => self.side_band(record),
             Entry::Existing(Record { pid, tid, body: Body::Fork { parent_pid, .. }, .. })

@@ -69,7 +69,7 @@ impl Summary {
             let better =
                 if setup.would_root_copy_exactly() { "; root gets exact copies" } else { "" };
             say(format_args!(
-                "{} joined to readings taken just before and after{better}",
+                "{} joined to stack snapshots from just before and after{better}",
                 stacks(stats.joined)
             ));
         }
