@@ -34,7 +34,7 @@ pub struct Options {
     pub call_graph: CallGraph,
     /// Whether a BPF program may copy the part of a deep stack that the kernel's copy lacks.
     pub deep_copy: bool,
-    /// Whether a stack that is still cut may be completed from readings of the thread's stack, taken
+    /// Whether a stack that is still cut may be completed from snapshots of the thread's stack, taken
     /// before and after the sample.
     pub join: bool,
     /// Whether to give the sink a few cut stacks, with their memory.

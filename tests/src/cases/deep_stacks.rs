@@ -99,7 +99,7 @@ fn joining_hardly_ever_takes_the_wrong_caller(it: &Sandbox) {
 fn an_ordinary_user_gets_joined_stacks(it: &Sandbox) {
     it.build("deep");
     it.ok("$USER_RUN ./ringtap record -o p.data -o p.pftrace --stats stats.json ./deep 30")
-        .says("joined to readings");
+        .says("joined to stack snapshots");
     let joined = it.stat("/stacks/joined");
     assert_timing!(joined * 100 > it.stat("/samples") * 95, "{}", it.stats());
     assert_eq!(it.stat("/stacks/whole") + joined + it.stat("/stacks/cut"), it.stat("/samples"));
@@ -120,7 +120,7 @@ fn recording_goes_on_where_bpf_is_refused(it: &Sandbox) {
     need_root();
     it.build("deep");
     it.ok("setpriv --bounding-set=-bpf,-sys_admin ./ringtap record --stats stats.json ./deep 10")
-        .says("joined to readings");
+        .says("joined to stack snapshots");
     assert_eq!(it.stats()["deep_copy"]["allowed"], false);
 }
 

@@ -237,7 +237,7 @@ fn assert_deep_stacks_are_joined(it: &Sandbox, mode: ArtMode) {
     let run = it.art_app(mode, APP);
     let profile = it.fold(&format!("{EVENT} --no-deep-copy {run} org.example.App.deep 3"));
     let samples = profile.in_leaf("org.example.App.leaf");
-    // The readings begin only once a stack has been cut.
+    // The snapshots begin only once a stack has been cut.
     assert_joined(&samples, 0.7);
     // `deep`, 1,501 calls of `descend`, and `leaf`.
     assert_share(&samples, 300, 1.0, |it| {

@@ -87,7 +87,7 @@ pub struct RecordArgs {
     /// Do not let BPF copy the rest of a stack that is deeper than the kernel's copy
     #[arg(long, help_heading = SAMPLING)]
     pub no_deep_copy: bool,
-    /// Do not complete such a stack from readings taken just before and after it
+    /// Do not complete such a stack from snapshots taken just before and after it
     #[arg(long, alias = "no-callchain-joiner", help_heading = SAMPLING)]
     pub no_join: bool,
     /// Also record where threads sleep or are preempted, and for how long
