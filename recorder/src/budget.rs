@@ -1,10 +1,11 @@
 //! Dividing a limit on memory among the parts of a recording that grow.
 
-use procfs::process::StatM;
+use nix::sys::resource::{Resource, getrlimit};
+use procfs::process::{StatM, Status};
 use procfs::{Current, FromRead};
 
 use crate::error::Error;
-use crate::{cgroup, sys};
+use crate::{cgroup, machine, sys};
 
 const MB: usize = 1 << 20;
 /// What the recorder uses before anything is recorded.
@@ -70,6 +71,22 @@ impl Budget {
         self.ceiling
             .is_none_or(|it| bytes(pages.resident.saturating_sub(pages.shared)) + ring_bytes <= it)
     }
+}
+
+/// How many bytes of rings an embedded session should lock at most. `None` if no limit applies.
+///
+/// The kernel charges rings to the user's `perf_event_mlock_kb` for each CPU, and the rest to the
+/// process's `RLIMIT_MEMLOCK`. Half of what remains of that is left to the host and its other sessions.
+pub(crate) fn embedded_ring_limit(cpus: usize) -> Option<usize> {
+    const CAP_IPC_LOCK: u64 = 1 << 14;
+    let status = Status::from_file("/proc/self/status").ok()?;
+    if status.capeff & CAP_IPC_LOCK != 0 || machine::sysctl("perf_event_paranoid")? < 0 {
+        return None;
+    }
+    let (limit, _) = getrlimit(Resource::RLIMIT_MEMLOCK).ok()?;
+    let remaining = usize::try_from(limit.saturating_sub(status.vmpin? << 10)).ok()?;
+    let for_each_cpu = usize::try_from(machine::sysctl("perf_event_mlock_kb")?).ok()? << 10;
+    (remaining / 2).checked_add(for_each_cpu * cpus)
 }
 
 fn available_memory() -> Option<usize> {

@@ -352,7 +352,7 @@ mod tests {
         let [first, .., last] = crate::cpus::online().unwrap()[..] else { return };
         let sizes =
             Sizes { sample_ring: 64 << 10, side_band_ring: 64 << 10, watermark: 1, stack_copy: 0 };
-        let rings = Rings::map(&[first], None, &[sizes], &mut Vec::new()).unwrap();
+        let rings = Rings::map(&[first], None, &[sizes], None, &mut Vec::new()).unwrap();
         let mut events = EventSet::new(&Options::new(Target::User), rings, None);
         let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
         for cpu in [first, last] {

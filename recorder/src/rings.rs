@@ -43,14 +43,25 @@ pub struct Rings {
 
 impl Rings {
     /// Maps rings on `cpus`, with the first of `candidates` that the limits on locked memory allow.
+    /// Those that total more than `preferred_limit` bytes are passed over, but for the last.
     pub fn map(
         cpus: &[u32],
         sampled_cpus: Option<&[u32]>,
         candidates: &[Sizes],
+        preferred_limit: Option<usize>,
         warnings: &mut Vec<Warning>,
     ) -> Result<Self, Error> {
         let mut last_error = Error::RingTooSmall { pages: 0, bytes: 0 };
-        for &sizes in candidates {
+        let sampled =
+            cpus.iter().filter(|cpu| sampled_cpus.is_none_or(|it| it.contains(cpu))).count();
+        for (index, &sizes) in candidates.iter().enumerate() {
+            let total = sizes
+                .sample_ring
+                .saturating_mul(sampled)
+                .saturating_add(sizes.side_band_ring * cpus.len());
+            if preferred_limit.is_some_and(|it| total > it) && index + 1 < candidates.len() {
+                continue;
+            }
             let sampled_cpus = sampled_cpus.map(Vec::from);
             let mut rings =
                 Self { sizes, all: Vec::new(), sampled_cpus, oldest: BinaryHeap::new() };

@@ -10,7 +10,7 @@ use ringtap_unwinder::{Filter, Kernel, PostProcessor, Tracker, UnwindOptions};
 
 use crate::attacher::Attacher;
 use crate::bpf::{DeepCopy, LoadError};
-use crate::budget::Budget;
+use crate::budget::{Budget, embedded_ring_limit};
 use crate::child::ChildHandle;
 use crate::command::Command;
 use crate::control::{Control, StopHandle};
@@ -106,7 +106,7 @@ impl Session {
         };
         warnings.extend(options.events.iter_mut().filter_map(sizing::limit_rate));
 
-        let (rings, deep_copy) = map_rings(&options, &budget, &mut warnings)?;
+        let (rings, deep_copy) = map_rings(&options, &budget, host.is_embedded, &mut warnings)?;
         let (deep_copy, program) = deep_copy.unzip();
         let mut events = EventSet::new(&options, rings, program);
         scope.open_events(&mut events)?;
@@ -224,6 +224,7 @@ fn check_options(options: &Options) -> Result<Budget, Error> {
 fn map_rings(
     options: &Options,
     budget: &Budget,
+    is_embedded: bool,
     warnings: &mut Vec<Warning>,
 ) -> Result<(Rings, Option<(DeepCopy, Program)>), Error> {
     let online = cpus::online()?;
@@ -238,7 +239,8 @@ fn map_rings(
         sizing::DEFAULT_STACK_COPY
     };
     let candidates = sizing::candidates(options, online.len(), budget, best_stack_copy)?;
-    let rings = Rings::map(&online, options.cpus.as_deref(), &candidates, warnings)?;
+    let limit = is_embedded.then(|| embedded_ring_limit(online.len())).flatten();
+    let rings = Rings::map(&online, options.cpus.as_deref(), &candidates, limit, warnings)?;
 
     let Some(bpf_ring_size) = bpf_ring_size.filter(|_| rings.stack_copy() > 0) else {
         return Ok((rings, None));

@@ -94,7 +94,8 @@ impl Recorder {
         self
     }
 
-    /// Starts a recording, and returns once sampling has begun. Several may run at the same time.
+    /// Starts a recording, and returns once sampling has begun. Several may run at the same time,
+    /// as far as the limit on locked memory allows.
     pub fn start(&self) -> Result<Recording> {
         let stop = StopHandle::new().map_err(Error::new)?;
         let (started, has_started) = mpsc::channel();
@@ -148,6 +149,13 @@ impl Recorder {
                 bail!(
                     "cannot open a perf event: Too many open files; each thread needs two \
                      descriptors for each CPU: raise `ulimit -n`"
+                );
+            }
+            // The command's advice names one of its options.
+            Err(ringtap_recorder::Error::Rings { kilobytes, cause }) => {
+                bail!(
+                    "cannot lock {kilobytes} KB of memory for each CPU's rings: {cause}; stop \
+                     another recording, or raise `ulimit -l`"
                 );
             }
             session => session?,
