@@ -37,6 +37,12 @@ impl FrameRewriter {
     pub fn polish(&mut self, event: &Event) -> Option<Event> {
         self.rewrite(event)
     }
+
+    /// From now on, a live recording's stacks may run through ART.
+    #[deprecated = "use `runtime_loaded`"]
+    pub fn expect_art(&mut self) {
+        self.runtime_loaded("ART");
+    }
 }
 
 /// A source of the kernel's function names.
@@ -95,6 +101,7 @@ impl Settings {
             inspector,
             stitch_stacks: self.watcher.is_some(),
             keep_failed: self.keep_failed,
+            only_watches: self.inspector.is_none(),
         }
     }
 }

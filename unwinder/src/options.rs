@@ -1,3 +1,5 @@
+//! The options of the tracker, the unwinders and the post-processor.
+
 use std::sync::Arc;
 
 use crate::elf::SymbolPaths;
@@ -15,9 +17,16 @@ pub struct UnwindOptions {
     pub stitch_stacks: bool,
     /// Whether to keep a few [`Failure`](crate::Failure)s.
     pub keep_failed: bool,
+    /// Whether the inspector does nothing but take snapshots.
+    pub(crate) only_watches: bool,
 }
 
 impl UnwindOptions {
+    /// What reads the memory of language runtimes.
+    pub(crate) fn runtime_inspector(&self) -> Option<Arc<dyn Inspector>> {
+        self.inspector.clone().filter(|_| !self.only_watches)
+    }
+
     /// What takes the snapshots, if stacks are to be stitched.
     pub(crate) fn stack_watcher(&self) -> Option<Arc<dyn Inspector>> {
         self.inspector.clone().filter(|_| self.stitch_stacks)

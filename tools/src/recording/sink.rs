@@ -54,8 +54,8 @@ impl Sink for ProfileSink {
 
     fn failure(&mut self, _: &Failure) {}
 
-    fn runtime_loaded(&mut self, _name: &str) {
-        self.rewriter.expect_art();
+    fn runtime_loaded(&mut self, name: &str) {
+        self.rewriter.runtime_loaded(name);
     }
 
     fn reached(&mut self, time: u64) -> io::Result<ControlFlow<()>> {

@@ -111,6 +111,7 @@ impl Importer {
             UnwindOptions { symbol_paths: Arc::clone(&symbols.paths), ..Default::default() };
         let system = RecordedSystem::new(header, file.dialect, symbols.search(), Arc::clone(&host));
         let mut tracker = Tracker::with_options(header.arch, system, Box::new(|_| true), &options);
+        tracker.knows_arch = file.has_known_arch;
         let (kernel, producer, build_ids) = match file.dialect {
             Dialect::Simpleperf => {
                 let kernel = kernel.of_simpleperf(&mut listings);

@@ -59,7 +59,7 @@ impl PostProcessor {
     pub fn new(header: &Header, kernel: Kernel, options: &UnwindOptions, memory: usize) -> Self {
         Self {
             deferred: DeferredUnwinder::new(header.arch, options),
-            generated: GeneratedCodeTable::new(options.inspector.clone()),
+            generated: GeneratedCodeTable::new(options.runtime_inspector()),
             stacks: StackTable::new(kernel, memory),
             stitcher: options.stack_watcher().map(|watcher| Stitcher::new(watcher, memory)),
             off_cpu: OffCpuTimer::new(header),

@@ -19,6 +19,8 @@ use crate::unwinder::Job;
 /// Follows processes through their records, which must come in time order.
 pub struct Tracker<S> {
     arch: Arch,
+    /// Whether the samples have the registers of `arch`. Those of a file may be another's.
+    pub(crate) knows_arch: bool,
     table: ProcessTable<S>,
     filter: Filter,
 }
@@ -27,7 +29,7 @@ impl<S: System> Tracker<S> {
     /// A tracker that knows no process yet. It follows all, and reports those that pass `filter`.
     pub fn with_options(arch: Arch, system: S, filter: Filter, options: &UnwindOptions) -> Self {
         let modules = Modules::Files(ModuleCache::new(Arc::clone(&options.symbol_paths)));
-        Self { arch, table: ProcessTable::new(system, modules), filter }
+        Self { arch, knows_arch: true, table: ProcessTable::new(system, modules), filter }
     }
 
     /// Makes it take modules from a recording of simpleperf's, and not from the system's files.
@@ -81,7 +83,8 @@ impl<S: System> Tracker<S> {
                 .user
                 .map(|user| UnwindRegs::sampled(self.arch, &user).pc)
                 .or(raw.user_chain.get(0));
-            state.is_loading = raw.in_kernel && pc.is_none_or(|pc| space.find(pc).is_none());
+            state.is_loading =
+                self.knows_arch && raw.in_kernel && pc.is_none_or(|pc| space.find(pc).is_none());
             if state.is_loading {
                 (raw.user, raw.user_chain) = (None, Words::default()); // they are the old program's
             }

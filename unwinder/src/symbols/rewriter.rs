@@ -47,9 +47,9 @@ impl FrameRewriter {
         }
     }
 
-    /// From now on, a live recording's stacks may run through ART.
-    pub fn expect_art(&mut self) {
-        self.expects_art = true;
+    /// From now on, a live recording's stacks may run through the language runtime called `name`.
+    pub fn runtime_loaded(&mut self, name: &str) {
+        self.expects_art |= name == "ART";
     }
 
     /// For a file. Our own has the frames of ART that its user wanted.

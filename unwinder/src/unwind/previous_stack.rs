@@ -124,13 +124,20 @@ impl Candidates<'_> {
         self.frames.len()
     }
 
-    /// Whether the remaining frames are the one with `regs`, and its callers.
+    /// Whether the remaining frames are the one with `regs` and its callers, and at most `room`.
     #[inline(always)]
-    pub fn are_callers_of(&mut self, regs: &UnwindRegs, memory: &StackMemory<'_>) -> bool {
+    pub fn are_callers_of(
+        &mut self,
+        regs: &UnwindRegs,
+        room: usize,
+        memory: &StackMemory<'_>,
+    ) -> bool {
         while self.frames.last().is_some_and(|frame| frame.regs.sp < regs.sp) {
             self.drop_innermost();
         }
-        self.frames.last().is_some_and(|frame| frame.regs == *regs) && self.are_unchanged(memory)
+        self.frames.len() <= room
+            && self.frames.last().is_some_and(|frame| frame.regs == *regs)
+            && self.are_unchanged(memory)
     }
 
     /// If not, all frames that depend on a changed word are dropped, so that this fails only once.

@@ -120,8 +120,7 @@ impl Walker {
         let mut candidates = previous.candidates(context.space.version());
         let mut walk = Walk::new(&mut self.0, context, start);
         let end = walk.run(|regs, depth| {
-            candidates.are_callers_of(regs, &context.memory)
-                && depth + candidates.len() <= MAX_DEPTH
+            candidates.are_callers_of(regs, MAX_DEPTH.saturating_sub(depth), &context.memory)
         });
         let stitch_point = match (end, walk.callee) {
             (Err(Stop::Cut(reason)), Some(callee)) => {

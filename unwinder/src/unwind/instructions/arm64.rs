@@ -151,14 +151,19 @@ pub fn frame_edge(module: &Module, pc: u64) -> Option<UnwindRow> {
         let next = Path { address: address.wrapping_add(4), ..path };
         match decode(word) {
             Instruction::UsesLinkRegister => return path.row(0),
+            // A `switch` may jump through x17 too. A PLT stub has an `add x16, x16, #N` just before.
+            Instruction::LeavesPlt
+                if !words_before(module, address, 2).any(|it| it & 0xffc0_03ff == 0x9100_0210) => {}
             // The head of a PLT is its push, three instructions that find the target, and the jump.
             Instruction::LeavesPlt => {
                 let is_head = words_before(module, address, 4).last() == Some(PLT_PUSH);
                 return path.row(if is_head { 16 } else { 0 });
             }
             Instruction::SetsFramePointer => {
+                let is_other =
+                    |word| matches!(decode(word), Instruction::Other { sp_change: 0, .. });
                 let mut prologue = words_before(module, address, LONGEST_PROLOGUE);
-                return path.row(prologue.find_map(pushed_frame_record)?);
+                return path.row(pushed_frame_record(prologue.find(|&word| !is_other(word))?)?);
             }
             Instruction::NeedsFrame => return None,
             Instruction::EndsPath => {}

@@ -9,7 +9,7 @@ use ringtap_proto::{Arch, Cut, Verdict};
 
 use super::previous_stack::PreviousStack;
 use super::rule::{Lookup, Rule, RuleCache};
-use super::{Callchain, StackMemory, UserCopy, WalkContext, Walker};
+use super::{Callchain, MAX_DEPTH, StackMemory, UserCopy, WalkContext, Walker};
 use crate::address_space::{AddressSpace, Region};
 use crate::blocking::BlockingMode;
 use crate::module::{Content, Module};
@@ -192,6 +192,18 @@ fn outer_frames_are_reused_only_while_the_stack_and_the_mappings_are_the_same() 
     assert_eq!(sample(&mut thread, &stack), (pcs.clone(), 3));
     thread.space = Thread::new(Arch::X86_64).space;
     assert_eq!(sample(&mut thread, &stack), (pcs, 5));
+}
+
+#[test]
+fn reused_frames_count_towards_the_limit_on_depth() {
+    let mut thread = Thread::new(Arch::X86_64);
+    let [plain, root] = [X86_PLAIN, X86_ROOT].map(|it| thread.at(it));
+    let stack = [[0, 0, plain].repeat(MAX_DEPTH), vec![0, 0, root]].concat();
+    for (skipped, verdict) in [(2, Verdict::Whole), (1, Verdict::Cut(Cut::TooDeep))] {
+        let registers = x86_registers(0, STACK + 24 * skipped as u64, plain);
+        let (pcs, found) = thread.sample(&registers, &stack[3 * skipped..]);
+        assert_eq!((pcs.len(), found), (MAX_DEPTH, verdict));
+    }
 }
 
 #[test]

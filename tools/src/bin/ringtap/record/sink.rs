@@ -142,8 +142,8 @@ impl Sink for RecordingSink {
         self.failures.iter_mut().for_each(|failures| failures.save(failure));
     }
 
-    fn runtime_loaded(&mut self, _name: &str) {
-        self.rewriter.expect_art();
+    fn runtime_loaded(&mut self, name: &str) {
+        self.rewriter.runtime_loaded(name);
     }
 
     fn reached(&mut self, time: u64) -> io::Result<ControlFlow<()>> {
