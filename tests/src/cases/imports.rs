@@ -26,7 +26,7 @@ cases![
     a_compressed_recording_has_the_same_samples,
     samples_beside_a_hardware_trace_are_read,
     a_symbol_map_names_generated_code,
-    a_sample_within_exec_has_the_old_programs_names,
+    a_sample_within_exec_has_only_its_kernel_frames,
     a_recording_may_lack_every_feature,
     traced_perfs_trace_is_what_perfetto_makes_of_it,
     traced_perfs_samples_are_found_inside_a_system_trace,

@@ -209,7 +209,8 @@ pub fn a_symbol_map_names_generated_code(it: &Sandbox) {
     recording.assert_stacks(it, &["|inner outer main"]);
 }
 
-pub fn a_sample_within_exec_has_the_old_programs_names(it: &Sandbox) {
+/// As in a live recording: its user registers are the old program's, and its memory is the new one's.
+pub fn a_sample_within_exec_has_only_its_kernel_frames(it: &Sandbox) {
     const EXEC: u64 = 1 << 13;
     let mut recording = Recording::new(&[
         kernel(KERNEL_64),
@@ -219,7 +220,7 @@ pub fn a_sample_within_exec_has_the_old_programs_names(it: &Sandbox) {
         in_read(2, KERNEL_64),
     ]);
     recording.files.extend(file("/next", 2, 0, &["start"]));
-    recording.assert_stacks(it, &["vfs_read sys_read|main", "vfs_read sys_read|start"]);
+    recording.assert_stacks(it, &["vfs_read sys_read|", "vfs_read sys_read|start"]);
 }
 
 pub fn a_recording_may_lack_every_feature(it: &Sandbox) {
