@@ -1,6 +1,7 @@
 //! Turning inputs into outputs, in as few passes as possible.
 
 use std::collections::BTreeSet;
+use std::io::{self, Seek};
 
 use anyhow::{Result, bail};
 use ringtap_android::App;
@@ -12,11 +13,16 @@ use ringtap_unwinder::SymbolOptions;
 use crate::Diagnostics;
 use crate::input::{Input, InputFormat};
 use crate::merged::MergedReader;
-use crate::output::{AtomicFile, OutputFormat, PerProcessWriter, StreamContents, TimelineAdapter};
+use crate::output::{
+    AtomicFile, Downsampler, MemoryLimit, OutputFormat, PerProcessWriter, StreamContents,
+    TimelineAdapter,
+};
 use crate::selection::Selection;
 
 /// How many bytes a writer may use for interning stacks.
 const WRITER_MEMORY: usize = 64 << 20;
+/// An output that would keep fewer than one sample in this many is not worth making.
+const MAX_STRIDE: u64 = 1000;
 
 type Output<'a> = (OutputFormat, &'a AtomicFile);
 /// A callback that sees each event that is kept.
@@ -41,6 +47,7 @@ pub struct Conversion {
     pub pprof: PprofOptions,
     /// Receives notes and warnings about the outputs.
     pub diagnostics: Diagnostics,
+    limit: Option<MemoryLimit>,
 }
 
 /// The options for pprof outputs.
@@ -96,6 +103,7 @@ impl Conversion {
             weight: Weight::default(),
             pprof: PprofOptions::default(),
             diagnostics,
+            limit: None,
         }
     }
 
@@ -108,6 +116,31 @@ impl Conversion {
         file: &AtomicFile,
     ) -> Result<Option<u64>> {
         Ok(self.write_all(inputs, &[(format, file)], None)?.pop().flatten())
+    }
+
+    /// Like [`Self::write`], but the writer holds at most about `bytes` of memory. If all samples
+    /// would take more, only one in N is written, with the weight of all N. Returns N, or `None`
+    /// if no N is high enough.
+    pub fn write_within(
+        mut self,
+        bytes: usize,
+        inputs: &[Input],
+        format: OutputFormat,
+        file: &AtomicFile,
+    ) -> Result<Option<u64>> {
+        let is_out_of_memory = |it: &io::Error| it.kind() == io::ErrorKind::OutOfMemory;
+        let mut stride = 1;
+        while stride <= MAX_STRIDE {
+            self.limit = Some(MemoryLimit { bytes, stride });
+            match self.write(inputs, format, file) {
+                Err(error) if error.downcast_ref().is_some_and(is_out_of_memory) => {}
+                written => return written.map(|_| Some(stride)),
+            }
+            let mut content = file.handle()?;
+            content.set_len(0).and_then(|()| content.rewind())?;
+            stride += stride.div_ceil(2);
+        }
+        Ok(None)
     }
 
     /// Does the same as [`Self::write`] for several outputs. They share one pass over the inputs,
@@ -237,8 +270,14 @@ impl Conversion {
         inputs: &[Input],
     ) -> Result<Box<dyn Writer>> {
         let diagnostics = self.diagnostics.clone();
+        let limited = |writer: Box<dyn Writer>| match self.limit {
+            Some(limit) => Box::new(Downsampler::new(writer, format, limit)),
+            None => writer,
+        };
         if format != OutputFormat::Pprof {
-            let writer = format.writer(file, header, self.weight, WRITER_MEMORY)?;
+            // A writer's tables may double as they grow.
+            let memory = self.limit.map_or(WRITER_MEMORY, |it| WRITER_MEMORY.min(it.bytes / 2));
+            let writer = limited(format.writer(file, header, self.weight, memory)?);
             return Ok(TimelineAdapter::wrap(writer, format, header, diagnostics));
         }
         let roots = self.pprof.roots(inputs);
@@ -252,7 +291,7 @@ impl Conversion {
                 diagnostics,
             )));
         }
-        Ok(Box::new(PprofWriter::new(file.handle()?, header, roots)))
+        Ok(limited(Box::new(PprofWriter::new(file.handle()?, header, roots))))
     }
 
     /// Runs one pass. Returns the number of samples.

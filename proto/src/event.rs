@@ -16,6 +16,11 @@ pub trait Writer {
     fn flush(&mut self) -> io::Result<()>;
     /// An estimate of the file's size so far, in bytes, or 0 if the format cannot tell.
     fn size(&self) -> u64;
+    /// An upper estimate of the bytes of memory that it needs for the events so far, those for
+    /// [`Self::finish`] included. It is 0 if the writer keeps within a limit by itself.
+    fn memory(&self) -> usize {
+        0
+    }
     /// Completes the file. Nothing may be written afterwards.
     fn finish(&mut self) -> io::Result<()>;
 }

@@ -17,6 +17,7 @@ mod event;
 pub mod firefox;
 pub mod folded;
 mod header;
+mod memory;
 pub mod perf_data;
 pub mod perfetto;
 pub mod pprof;

@@ -33,6 +33,10 @@ pub struct Budget {
     /// The limit on the total, if there is one. What the shares above leave is for symbols and
     /// unwind rules.
     pub(crate) ceiling: Option<usize>,
+    /// Whether the ceiling comes from our control group, rather than from the options.
+    pub(crate) is_set_by_cgroup: bool,
+    /// What the rings took when the recording began.
+    pub(crate) mapped_rings: usize,
 }
 
 impl Budget {
@@ -57,19 +61,58 @@ impl Budget {
             writers: share(8, 16 * MB),
             window: share(20, if asked.is_some() { usize::MAX } else { 256 * MB }),
             ceiling,
+            is_set_by_cgroup: allowed.is_some_and(|it| asked.is_none_or(|asked| it <= asked)),
+            mapped_rings: 0,
         })
+    }
+
+    /// What the user can do to raise the ceiling.
+    pub fn remedy(&self) -> &'static str {
+        match self.ceiling {
+            _ if self.is_set_by_cgroup => {
+                "raise the memory limit of ringtap's control group, of which it takes at most half"
+            }
+            Some(_) => "raise --max-memory",
+            None => "give a large --max-memory",
+        }
+    }
+
+    /// How many bytes a writer may hold that starts now, to convert a trace of this recording.
+    /// `None` if there is no ceiling.
+    pub fn for_conversion(&self) -> Option<usize> {
+        let ceiling = self.ceiling?;
+        sys::release_free_memory();
+        sys::release_mapped_pages();
+        let used = Resident::now().map_or(FIXED, |it| it.anonymous) + self.mapped_rings;
+        // The trace's reader holds what its writer had interned, in a less compact form.
+        let reader = 3 * self.writers;
+        Some(ceiling.saturating_sub(used + self.queue + reader).max(self.writers))
     }
 
     /// Returns whether the process is within the ceiling. Pages of mapped files do not count, because
     /// the kernel can reclaim them. Even so, this releases them when many are resident.
     pub(crate) fn enforce(&self, ring_bytes: usize) -> bool {
-        let Ok(pages) = StatM::from_file("/proc/self/statm") else { return true };
-        let bytes = |pages: u64| (pages * procfs::page_size()) as usize;
-        if bytes(pages.shared) > ring_bytes + MAX_MAPPED {
+        let Some(resident) = Resident::now() else { return true };
+        if resident.mapped > ring_bytes + MAX_MAPPED {
             sys::release_mapped_pages();
         }
-        self.ceiling
-            .is_none_or(|it| bytes(pages.resident.saturating_sub(pages.shared)) + ring_bytes <= it)
+        self.ceiling.is_none_or(|it| resident.anonymous + ring_bytes <= it)
+    }
+}
+
+/// The bytes of this process that are in memory.
+struct Resident {
+    anonymous: usize,
+    /// Those of mapped files and of the rings.
+    mapped: usize,
+}
+
+impl Resident {
+    fn now() -> Option<Self> {
+        let pages = StatM::from_file("/proc/self/statm").ok()?;
+        let bytes = |pages: u64| (pages * procfs::page_size()) as usize;
+        let anonymous = bytes(pages.resident.saturating_sub(pages.shared));
+        Some(Self { anonymous, mapped: bytes(pages.shared) })
     }
 }
 

@@ -1,4 +1,7 @@
-//! Ending the command, and waiting for it, after its recording has stopped.
+//! Looking after the command once its recording has stopped.
+//!
+//! Only the recording's duration, a sink that has had enough, and the user's signal end the command.
+//! The first and the last still do so if the recording has stopped earlier for another reason.
 
 use std::time::{Duration, Instant};
 
@@ -6,40 +9,74 @@ use nix::sys::signal::Signal;
 
 use crate::command::Command;
 use crate::control::{Control, StopRequest};
+use crate::machine;
 
 /// How long we wait for a command that has been signalled, before we leave it running.
 const GRACE_PERIOD: Duration = Duration::from_secs(3);
+/// How often the signals and the deadline are checked while we wait.
+const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The command of a recording that has stopped, if it had one. The command may still be running.
 pub struct ChildHandle {
     command: Option<Command>,
     control: Control,
-    /// Whether the command has been asked to end, by us or by the terminal.
-    is_terminating: bool,
+    /// When the recording's duration is over, on the clock of [`machine::now`].
+    deadline: u64,
+    /// When the command was asked to end, by us or by the terminal.
+    terminated_at: Option<Instant>,
     /// Whether we sent it SIGTERM of our own accord, rather than passing on the user's signal.
     is_terminated_by_us: bool,
 }
 
 impl ChildHandle {
-    pub(crate) fn new(command: Option<Command>, control: Control) -> Self {
-        Self { command, control, is_terminating: false, is_terminated_by_us: false }
+    pub(crate) fn new(command: Option<Command>, control: Control, deadline: u64) -> Self {
+        Self { command, control, deadline, terminated_at: None, is_terminated_by_us: false }
     }
 
-    /// Whether the user has by now sent a second signal to stop.
-    pub(crate) fn is_stop_repeated(&mut self) -> bool {
+    /// Ends the command if the user has sent a signal or the duration is over. Returns whether the
+    /// user has by now sent a second signal.
+    pub(crate) fn poll(&mut self) -> bool {
         self.control.read();
+        match self.control.stop_request() {
+            _ if self.terminated_at.is_some() => {}
+            Some(StopRequest::Terminal) => self.terminated_at = Some(Instant::now()),
+            Some(StopRequest::Signal(signal)) => _ = self.signal(signal),
+            _ if machine::now() >= self.deadline => self.terminate(),
+            _ => {}
+        }
         self.control.is_stop_repeated()
     }
 
-    /// Passes on the signal that stopped the recording, or else sends SIGTERM.
+    /// Sends SIGTERM, unless the command has been asked to end already.
     pub(crate) fn terminate(&mut self) {
-        self.is_terminating = true;
-        let Some(command) = &mut self.command else { return };
-        match self.control.stop_request() {
-            Some(StopRequest::Terminal) => {}
-            Some(StopRequest::Signal(signal)) => _ = command.signal(signal),
-            Some(StopRequest::Handle) | None => {
-                self.is_terminated_by_us = command.signal(Signal::SIGTERM);
+        if self.terminated_at.is_none() {
+            self.is_terminated_by_us = self.signal(Signal::SIGTERM);
+        }
+    }
+
+    fn signal(&mut self, signal: Signal) -> bool {
+        self.terminated_at = Some(Instant::now());
+        self.command.as_mut().is_some_and(|command| command.signal(signal))
+    }
+
+    /// Whether there is a command that still runs, and that nothing has asked to end.
+    pub fn runs_on(&mut self) -> bool {
+        self.poll();
+        self.terminated_at.is_none()
+            && self.control.stop_request().is_none()
+            && self.command.as_mut().is_some_and(|command| command.status().is_none())
+    }
+
+    /// Calls `attempt`, which may block for the time that it is given, until it has a result.
+    /// Returns `None` if the user sends a signal to stop meanwhile. The session has blocked those
+    /// signals, so nothing else could interrupt such a wait.
+    pub fn wait_for<T>(&mut self, mut attempt: impl FnMut(Duration) -> Option<T>) -> Option<T> {
+        let was_stopped = self.control.stop_request().is_some();
+        loop {
+            let result = attempt(CHECK_INTERVAL);
+            let gives_up = self.poll() || !was_stopped && self.control.stop_request().is_some();
+            if result.is_some() || gives_up {
+                return result;
             }
         }
     }
@@ -48,21 +85,18 @@ impl ChildHandle {
     /// pid of a command that is left running.
     pub fn exit_status(mut self) -> Result<u8, u32> {
         const KILLED_BY_SIGTERM: u8 = 128 + Signal::SIGTERM as u8;
-        let Some(mut command) = self.command.take() else { return Ok(0) };
         let start = Instant::now();
         loop {
-            let gives_up = self.is_stop_repeated()
-                || if self.is_terminating {
-                    start.elapsed() > GRACE_PERIOD
-                } else {
-                    self.control.stop_request().is_some()
-                };
+            let gives_up = self.poll()
+                || matches!(self.control.stop_request(), Some(StopRequest::ParentEnded))
+                || self.terminated_at.is_some_and(|it| it.max(start).elapsed() > GRACE_PERIOD);
+            let Some(command) = &mut self.command else { return Ok(0) };
             match command.status() {
                 // The command did not fail: we ended it, because the recording was over.
                 Some(KILLED_BY_SIGTERM) if self.is_terminated_by_us => return Ok(0),
                 Some(status) => return Ok(status),
                 None if gives_up => return Err(command.pid()),
-                None => self.control.wait(Duration::from_millis(100)),
+                None => self.control.wait(5 * CHECK_INTERVAL),
             }
         }
     }

@@ -15,6 +15,8 @@ use crate::sys;
 
 /// `timeout` and `sudo` deliver one signal twice. Signals closer than this count as one request.
 const DUPLICATE_WINDOW: Duration = Duration::from_millis(100);
+/// The signal that tells of our parent's end. It is none of those that we pass on to the command.
+const PARENT_ENDED: Signal = Signal::SIGUSR2;
 
 /// Lets any thread stop a session that was opened by
 /// [`Session::open_embedded`](crate::Session::open_embedded).
@@ -40,6 +42,8 @@ pub enum StopRequest {
     Terminal,
     /// A signal that was sent to us alone.
     Signal(Signal),
+    /// The process that started us has ended, and we were asked to end with it.
+    ParentEnded,
     Handle,
 }
 
@@ -67,10 +71,13 @@ impl Control {
         if !sys::is_ignored(Signal::SIGHUP) {
             set = set | SigSet::from(Signal::SIGHUP);
         }
+        if exit_with_parent {
+            set.add(PARENT_ENDED);
+        }
         set.thread_block()?;
         let fd = SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
         if exit_with_parent {
-            sys::signal_when_parent_ends(Signal::SIGTERM)?;
+            sys::signal_when_parent_ends(PARENT_ENDED)?;
         }
         Ok(Self::new(Source::Signals(fd)))
     }
@@ -105,6 +112,9 @@ impl Control {
                 }
                 (Ok(Signal::SIGINT | Signal::SIGTERM), Some((_, first))) => {
                     self.is_stop_repeated |= first.elapsed() > DUPLICATE_WINDOW;
+                }
+                (Ok(PARENT_ENDED), None) => {
+                    self.stop = Some((StopRequest::ParentEnded, Instant::now()));
                 }
                 (Ok(Signal::SIGUSR1), _) => self.wants_snapshot = true,
                 _ => {}

@@ -187,7 +187,8 @@ impl EventLoop {
         }
     }
 
-    fn deadline(&self) -> u64 {
+    /// When the duration is over.
+    pub fn deadline(&self) -> u64 {
         self.schedule.duration.map_or(u64::MAX, |it| self.start.saturating_add(nanoseconds(it)))
     }
 

@@ -24,15 +24,21 @@ pub struct OutputThread<S> {
 
 impl<S: Sink> OutputThread<S> {
     /// Starts a thread that symbolizes the batches from `queue`, and gives the events to `sink`.
+    /// If `is_memory_limited`, it frees its symbols before the sink completes its files.
     pub fn spawn(
         queue: Consumer,
         mut post_processor: PostProcessor,
         mut sink: S,
+        is_memory_limited: bool,
     ) -> Result<Self, Error> {
         let (result_sender, result) = bounded(1);
         let run = move || {
-            let served = serve(queue, &mut post_processor, &mut sink);
-            let _ = result_sender.send(served.map(|()| sink));
+            let end = serve(queue, &mut post_processor, &mut sink);
+            if is_memory_limited {
+                drop(post_processor);
+            }
+            let finished = end.and_then(|it| it.map_or(Ok(()), |it| sink.mark(it, Mark::Finished)));
+            let _ = result_sender.send(finished.map(|()| sink));
         };
         let thread = thread::Builder::new().name(threads::OUTPUT.to_owned()).spawn(run);
         Ok(Self { result, thread: thread.map_err(Error::system("start a thread"))? })
@@ -68,12 +74,13 @@ impl<S: Sink> OutputThread<S> {
     }
 }
 
-/// The thread's loop. It runs until the recording is finished, or the sink ends it.
+/// The thread's loop. It runs until the recording is finished, or the sink ends it, and returns the
+/// time of that. It returns `None` if the recording has failed.
 fn serve(
     queue: Consumer,
     post_processor: &mut PostProcessor,
     sink: &mut impl Sink,
-) -> io::Result<()> {
+) -> io::Result<Option<u64>> {
     while let Some(Message { mut batch, time, marks, losses }) = queue.receive() {
         for loss in losses {
             batch.push(Event::Loss { time, cpu: 0, loss });
@@ -94,15 +101,12 @@ fn serve(
         for event in post_processor.overdue(reached, has_ended) {
             sink.event(&event)?;
         }
-        for mark in marks {
+        for mark in marks.into_iter().filter(|&it| it != Mark::Finished) {
             sink.mark(reached, mark)?;
         }
-        if has_ended {
-            break;
-        }
-        if sink.reached(reached)?.is_break() {
-            return sink.mark(reached, Mark::Finished);
+        if has_ended || sink.reached(reached)?.is_break() {
+            return Ok(Some(reached));
         }
     }
-    Ok(())
+    Ok(None)
 }

@@ -95,7 +95,7 @@ impl Session {
         Self::open_in(host, options, budget)
     }
 
-    fn open_in(host: Host, mut options: Options, budget: Budget) -> Result<Self, Error> {
+    fn open_in(host: Host, mut options: Options, mut budget: Budget) -> Result<Self, Error> {
         let mut warnings = Vec::new();
         let scope = Scope::resolve(&options.target, host.command.as_ref().map(Command::pid))?;
         let tuning = if options.tune {
@@ -108,6 +108,7 @@ impl Session {
 
         let (rings, deep_copy) = map_rings(&options, &budget, host.is_embedded, &mut warnings)?;
         let (deep_copy, program) = deep_copy.unzip();
+        budget.mapped_rings = rings.bytes() + deep_copy.as_ref().map_or(0, DeepCopy::ring_size);
         let mut events = EventSet::new(&options, rings, program);
         scope.open_events(&mut events)?;
         let granted = events.granted(&mut warnings)?;
@@ -165,7 +166,7 @@ impl Session {
             Workers::start(sizing::workers(&options, events.rings().cpus().count()), &unwind)?;
         let (producer, consumer) = queue::queue(budget.queue);
         let post_processor = PostProcessor::new(&header, kernel, &unwind, budget.stacks);
-        let output = OutputThread::spawn(consumer, post_processor, sink)?;
+        let output = OutputThread::spawn(consumer, post_processor, sink, budget.ceiling.is_some())?;
 
         let schedule = Schedule {
             delay: options.delay,
@@ -186,18 +187,26 @@ impl Session {
 
         let result = event_loop.run(host.command.as_mut(), &mut host.control);
         let stop = result.as_ref().ok().map(|(stop, _)| *stop);
+        let deadline = event_loop.deadline();
         let (drained, mut warnings) = event_loop.finish(stop);
         if descriptor_shortage.has_occurred() {
             warnings.push(Warning::NoDescriptors);
         }
         warnings.extend(self.tuning.restore());
 
-        let mut child = ChildHandle::new(host.command, host.control);
+        let mut child = ChildHandle::new(host.command, host.control, deadline);
         let sink = finish_output(&output, drained.queue, drained.time, stop, &mut child);
         if host.is_embedded {
             output.join();
         }
-        let (stop, elapsed) = result?;
+        let (stop, elapsed) = match result {
+            Ok(ending) => ending,
+            // Our exit could take the command with it, as it does if we are a container's init.
+            Err(error) => {
+                let _ = child.exit_status();
+                return Err(error);
+            }
+        };
         Ok(Recorded {
             sink,
             stop,
@@ -279,8 +288,8 @@ fn existing_threads_only(filter: Filter, scope: &Scope) -> Filter {
     Box::new(move |thread: &Thread| existing.contains(&thread.tid) && filter(thread))
 }
 
-/// Ends the command, and has the sink complete its files. If the recording failed, `stop` is `None`,
-/// and neither is done.
+/// Has the sink complete its files, and ends the command if that is due. If the recording failed,
+/// `stop` is `None`, and the files are left unfinished.
 fn finish_output<S: Sink>(
     output: &OutputThread<S>,
     mut queue: queue::Producer,
@@ -289,11 +298,9 @@ fn finish_output<S: Sink>(
     child: &mut ChildHandle,
 ) -> Result<S, Error> {
     let Some(stop) = stop else { return output.finish(queue, time, || false) };
-    if stop != Stop::Sink {
-        child.terminate();
-    }
+    child.poll();
     queue.mark(Mark::Finished);
-    let sink = output.finish(queue, time, || child.is_stop_repeated());
+    let sink = output.finish(queue, time, || child.poll());
     // A sink that has had enough ends the command. One that failed, as on a full disk, does not.
     if stop == Stop::Sink && sink.is_ok() {
         child.terminate();

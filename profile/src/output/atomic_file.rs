@@ -1,9 +1,13 @@
 //! Writing a file so that an earlier one is replaced only by a complete one.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
 
+use super::destination::Destination;
+use super::format::OutputFormat;
+use super::partial::{self, journal_path, remove_side_files, unused_name};
+use super::stream::Stream;
 use crate::Diagnostics;
 use crate::text::quoted;
 
@@ -26,20 +30,8 @@ enum State {
         target: PathBuf,
     },
     /// A temporary file will be copied to a pipe or a device, which cannot seek or be replaced.
-    ToCopy(Box<dyn Write + Send>),
+    ToCopy(Stream),
     Committed,
-}
-
-/// The path of the journal beside an unfinished perf.data file, which holds its symbols.
-pub fn journal_path(partial: &Path) -> PathBuf {
-    partial.with_added_extension("names")
-}
-
-/// Whether a running recording holds the lock on `partial`.
-pub fn is_being_written(partial: &Path) -> bool {
-    partial.is_file()
-        && File::open(partial)
-            .is_ok_and(|it| matches!(it.try_lock(), Err(TryLockError::WouldBlock)))
 }
 
 impl AtomicFile {
@@ -50,8 +42,18 @@ impl AtomicFile {
 
     /// Creates a file for a recording, which cannot be made again. It is written as `NAME.partial`,
     /// which [`Self::keep_if_unfinished`] can leave for `ringtap recover`.
-    pub fn create_recoverable(name: &Path, diagnostics: &Diagnostics) -> io::Result<Self> {
-        Self::open(name, Some(diagnostics)).map_err(|error| explain(name, error))
+    pub fn create_recoverable(
+        Destination { format, path }: &Destination,
+        diagnostics: &Diagnostics,
+    ) -> io::Result<Self> {
+        let file = Self::open(path, Some(diagnostics)).map_err(|error| explain(path, error))?;
+        // Through a symbolic link, the partial file has another name than the one that was given.
+        if let State::ToRename { partial, target } = &file.state
+            && OutputFormat::from_file_name(target) != Some(*format)
+        {
+            partial::note_format(partial, *format).map_err(|error| explain(path, error))?;
+        }
+        Ok(file)
     }
 
     /// Creates an anonymous file, so that nothing is left behind however the process ends.
@@ -75,22 +77,23 @@ impl AtomicFile {
             is_worth_keeping: false,
         };
         if name == Path::new("-") {
-            return Ok(new(tempfile::tempfile()?, State::ToCopy(Box::new(io::stdout()))));
+            return Ok(new(spool()?, State::ToCopy(Stream::Stdout)));
+        }
+        if name.metadata().is_ok_and(|it| !it.is_file()) {
+            let stream = Stream::open(name)?;
+            return Ok(new(spool()?, State::ToCopy(stream)));
         }
         let (target, permissions) = match OpenOptions::new().write(true).open(name) {
-            Ok(existing) if existing.metadata()?.is_file() => {
+            Ok(existing) => {
                 let target =
                     if name.is_symlink() { fs::canonicalize(name)? } else { name.to_owned() };
                 (target, Some(existing.metadata()?.permissions()))
-            }
-            Ok(stream) => {
-                return Ok(new(tempfile::tempfile()?, State::ToCopy(Box::new(stream))));
             }
             Err(error) if error.kind() == ErrorKind::NotFound => (name.to_owned(), None),
             Err(error) => return Err(error),
         };
         let partial = match recovery {
-            Some(diagnostics) => free_partial_name(&target, diagnostics)?,
+            Some(diagnostics) => partial::free_name(&target, diagnostics)?,
             None => unused_name(&target, "tmp"),
         };
         let file = create_with_permissions(&partial, permissions)?;
@@ -100,7 +103,7 @@ impl AtomicFile {
 
     /// Makes this empty file a second name for the content of `owner`, by a hard link, so that one
     /// recording is written once and can be recovered under either name. Such a file must be
-    /// finished with [`Self::commit_converted`].
+    /// finished through a [`Self::replacement`].
     ///
     /// If it fails, as it does across file systems and on FAT, the file is as it was.
     pub fn share_content_of(&mut self, owner: &Self) -> io::Result<()> {
@@ -114,23 +117,24 @@ impl AtomicFile {
         Ok(())
     }
 
-    /// Calls `convert` with this file's content and a new file, and commits the new file instead.
-    pub fn commit_converted(
-        &mut self,
-        other_name: Option<&Path>,
-        convert: impl FnOnce(File, &Self) -> io::Result<()>,
-    ) -> io::Result<()> {
-        let mut converted = match std::mem::replace(&mut self.state, State::Committed) {
-            state @ State::ToRename { .. } => {
-                self.state = state;
-                Self::create(other_name.unwrap_or(&self.name))?
-            }
-            state => Self { name: self.name.clone(), file: tempfile::tempfile()?, state, ..*self },
-        };
-        convert(self.handle()?, &converted)?;
-        converted.commit(None)?;
+    /// An empty file that is committed in place of this one, under `other_name` if there is one.
+    pub fn replacement(&mut self, other_name: Option<&Path>) -> io::Result<Self> {
+        if !self.is_stream() {
+            return Self::create(other_name.unwrap_or(&self.name));
+        }
+        let file = spool().map_err(|error| self.add_context(error))?;
+        let state = std::mem::replace(&mut self.state, State::Committed);
+        Ok(Self { name: self.name.clone(), file, state, ..*self })
+    }
+
+    /// Deletes the file, even if it was to be kept.
+    pub fn discard(mut self) {
         self.is_worth_keeping = false;
-        Ok(())
+    }
+
+    /// Whether committing it copies it to a pipe or a device, and so may wait for a reader.
+    pub fn is_stream(&self) -> bool {
+        matches!(self.state, State::ToCopy(_))
     }
 
     /// The real name, as the user gave it.
@@ -169,13 +173,11 @@ impl AtomicFile {
         let committed = match &mut self.state {
             State::ToRename { partial, target } => {
                 fs::rename(&partial, other_name.unwrap_or(target))
-                    .map(|()| _ = fs::remove_file(journal_path(partial)))
+                    .map(|()| remove_side_files(partial))
             }
-            State::ToCopy(stream) => self
-                .file
-                .rewind()
-                .and_then(|()| io::copy(&mut self.file, stream))
-                .and_then(|_| stream.flush()),
+            State::ToCopy(stream) => {
+                self.file.rewind().and_then(|()| stream.copy_from(&mut self.file))
+            }
             State::Committed => Ok(()),
         };
         committed.map_err(|error| self.add_context(error))?;
@@ -194,18 +196,22 @@ impl AtomicFile {
     /// Adds the file's name and a remedy to an error.
     pub fn add_context(&self, error: io::Error) -> io::Error {
         let error = explain(&self.name, error);
-        let Some(partial) = self.partial().filter(|_| self.is_worth_keeping) else { return error };
-        let advice =
-            format!("`ringtap recover {}` saves what was written, and takes -o", quoted(partial));
+        let Some(command) = self.recovery_command() else { return error };
+        let advice = format!("{command} saves what was written, and takes -o");
         io::Error::new(error.kind(), format!("{error}; {advice}"))
+    }
+
+    /// The command that finishes the file, in backquotes, if it stays on disk when it is dropped.
+    pub fn recovery_command(&self) -> Option<String> {
+        let partial = self.partial().filter(|_| self.is_worth_keeping)?;
+        Some(format!("`ringtap recover {}`", quoted(partial)))
     }
 }
 
 impl Drop for AtomicFile {
     fn drop(&mut self) {
         if let Some(partial) = self.partial().filter(|_| !self.is_worth_keeping) {
-            let _ = fs::remove_file(partial);
-            let _ = fs::remove_file(journal_path(partial));
+            let _ = partial::remove_partial(partial);
         }
     }
 }
@@ -216,27 +222,13 @@ fn create_with_permissions(path: &Path, permissions: Option<fs::Permissions>) ->
     Ok(file)
 }
 
-fn unused_name(target: &Path, extension: &str) -> PathBuf {
-    let mut names =
-        (1u64..).map(|number| target.with_added_extension(format!("{number}.{extension}")));
-    names.find(|name| name.symlink_metadata().is_err()).unwrap_or_default()
-}
-
-/// Returns `TARGET.partial`, after moving aside any such file that an earlier recording left.
-fn free_partial_name(target: &Path, diagnostics: &Diagnostics) -> io::Result<PathBuf> {
-    let partial = target.with_added_extension("partial");
-    if is_being_written(&partial) {
-        return Err(io::Error::new(ErrorKind::ResourceBusy, "it is being written already"));
-    }
-    let aside = unused_name(target, "partial");
-    if fs::rename(&partial, &aside).is_ok() {
-        diagnostics.warn(format_args!(
-            "an unfinished recording was in the way; `ringtap recover {}` saves it",
-            quoted(&aside)
-        ));
-    }
-    let _ = fs::rename(journal_path(&partial), journal_path(&aside)); // there may be none
-    Ok(partial)
+/// The file that holds a stream's content until it is complete.
+fn spool() -> io::Result<File> {
+    tempfile::tempfile().map_err(|error| {
+        let directory = std::env::temp_dir();
+        let cause = format!("no temporary file can be made in {}: {error}", directory.display());
+        io::Error::new(ErrorKind::Unsupported, format!("{cause}; set TMPDIR"))
+    })
 }
 
 fn explain(name: &Path, error: io::Error) -> io::Error {
@@ -251,8 +243,9 @@ fn explain(name: &Path, error: io::Error) -> io::Error {
         ErrorKind::NotFound | ErrorKind::NotADirectory => {
             "create its directory, or choose another path"
         }
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
-            "make room, or choose another disk"
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "make room, or choose another disk",
+        ErrorKind::FileTooLarge => {
+            "raise `ulimit -f` if that is set, or else choose a file system for larger files"
         }
         ErrorKind::IsADirectory if name.extension().is_some_and(|it| it == "trace") => {
             "it looks like a document of Instruments, so choose another name"

@@ -74,6 +74,21 @@ impl OutputFormat {
         })
     }
 
+    /// A name that [`Self::from_name`] takes.
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::PerfData => "perf",
+            Self::Perfetto => "perfetto",
+            Self::Studio => "studio",
+            Self::Folded => "folded",
+            Self::Script => "script",
+            Self::Pprof => "pprof",
+            Self::Firefox => "firefox",
+            Self::Svg => "svg",
+            Self::Dot => "dot",
+        }
+    }
+
     /// The format that is written while recording. Only perf.data and Perfetto traces can be
     /// recovered after a crash, so the others are converted from a trace at the end.
     pub fn recording_format(self) -> Self {

@@ -48,6 +48,10 @@ impl Writer for Picture {
         self.file.metadata().map_or(0, |it| it.len())
     }
 
+    fn memory(&self) -> usize {
+        self.summarizer.memory()
+    }
+
     fn finish(&mut self) -> io::Result<()> {
         let summarizer = std::mem::replace(&mut self.summarizer, Summarizer::new(Shape::default()));
         let mut out = BufWriter::new(&self.file);

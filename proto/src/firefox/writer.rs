@@ -14,6 +14,7 @@ use fxprof_processed_profile::{
 
 use super::PRODUCT;
 use super::frame_interner::{self, FrameInterner};
+use crate::memory::{NAMED_ENTRY, hashed};
 use crate::{Change, Event, EventType, Header, Loss, Sample, Shared, Stack, Thread, Writer};
 
 /// The time between samples if it is not known, in nanoseconds.
@@ -57,6 +58,10 @@ pub struct FirefoxWriter<W> {
     remainders: HashMap<ThreadHandle, u64>,
     /// The number of samples added, for estimating the file's size.
     rows: u64,
+    /// The last row of each thread's stack table, and the number of rows in all of them.
+    last_stacks: HashMap<ThreadHandle, Option<StackHandle>>,
+    stack_rows: usize,
+    markers: usize,
 }
 
 struct Marker(StringHandle);
@@ -119,6 +124,9 @@ impl<W: Write> FirefoxWriter<W> {
             frames: HashMap::default(),
             remainders: HashMap::default(),
             rows: 0,
+            last_stacks: HashMap::default(),
+            stack_rows: 0,
+            markers: 0,
         }
     }
 
@@ -167,7 +175,7 @@ impl<W: Write> FirefoxWriter<W> {
     }
 
     fn stack(&mut self, track: ThreadHandle, sample: &Sample) -> Option<StackHandle> {
-        let Self { profile, interner, stacks, frames, .. } = self;
+        let Self { profile, interner, stacks, frames, last_stacks, stack_rows, .. } = self;
         let (stack, is_off_cpu) = (&sample.stack, sample.off_cpu.is_some());
         *stacks.entry((track, stack.id(), is_off_cpu)).or_insert_with(|| {
             let mut prefix = stack.verdict.is_cut().then(|| {
@@ -175,6 +183,7 @@ impl<W: Write> FirefoxWriter<W> {
                     frame_interner::label(profile, track, Stack::TRUNCATED, CategoryHandle::OTHER);
                 profile.intern_stack(track, None, root)
             });
+            let last = last_stacks.entry(track).or_default();
             for (depth, frame) in stack.frames.iter().enumerate().rev() {
                 // A sample has the category of its innermost frame.
                 let is_off_cpu = is_off_cpu && depth == 0;
@@ -183,6 +192,8 @@ impl<W: Write> FirefoxWriter<W> {
                     .or_insert_with(|| interner.intern(profile, track, frame, is_off_cpu));
                 for &handle in &*handles {
                     prefix = Some(profile.intern_stack(track, prefix, handle));
+                    *stack_rows += usize::from(prefix > *last);
+                    *last = prefix.max(*last);
                 }
             }
             prefix
@@ -250,6 +261,7 @@ impl<W: Write> FirefoxWriter<W> {
         };
         let marker = Marker(self.profile.intern_string(name));
         self.profile.add_marker(track, timing, marker);
+        self.markers += 1;
     }
 }
 
@@ -286,6 +298,18 @@ impl<W: Write> Writer for FirefoxWriter<W> {
         /// About how many bytes of JSON one sample takes.
         const ROW_SIZE: u64 = 20;
         self.rows * ROW_SIZE
+    }
+
+    fn memory(&self) -> usize {
+        // The sizes of fxprof's rows. Those of the stack table are in a hash table too.
+        const SAMPLE: usize = 52;
+        const STACK: usize = 24 + hashed::<[usize; 4]>();
+        const THREAD: usize = 4096;
+        self.rows as usize * SAMPLE
+            + self.stack_rows * STACK
+            + self.stacks.len() * hashed::<[u64; 6]>()
+            + (2 * self.frames.len() + self.markers) * NAMED_ENTRY
+            + self.last_stacks.len() * THREAD
     }
 
     fn finish(&mut self) -> io::Result<()> {

@@ -12,6 +12,8 @@ use crate::{Frame, Image, ImageKind, Mapping, Shared, Stack};
 #[derive(Default)]
 pub struct Interner {
     stacks: HashMap<u64, u64>,
+    /// The total depth of `stacks`.
+    stack_frames: usize,
     frames: HashMap<u64, u64>,
     mappings: HashMap<u64, u64>,
     function_names: Strings,
@@ -50,9 +52,11 @@ fn generated_image(mapping: &Shared<Mapping>) -> Option<u64> {
 }
 
 impl Interner {
-    /// The number of stacks and frames that are interned.
-    pub fn size(&self) -> usize {
-        self.stacks.len() + self.frames.len()
+    /// About how many bytes the interned data takes. That includes the frames of each stack, which
+    /// a reader must hold although we need not.
+    pub fn memory(&self) -> usize {
+        const ENTRY: usize = 48;
+        (self.stacks.len() + self.frames.len()) * ENTRY + self.stack_frames * size_of::<u64>()
     }
 
     /// Forgets all ids. The set of unnamed JIT frames is kept, up to a limit, since their names may
@@ -79,6 +83,7 @@ impl Interner {
             return (iid, None);
         }
         let iid = next_iid(&mut self.stacks, stack.id());
+        self.stack_frames += stack.frames.len();
         let frame_ids = stack.frames.iter().rev().map(|frame| self.frame(frame)).collect();
         self.new.callstacks.push(schema::Callstack { iid, frame_ids });
         (iid, Some(Box::new(std::mem::take(&mut self.new))))

@@ -12,9 +12,6 @@ use crate::{
     Change, Clock, Clocks, Event, Frame, Header, Loss, OffCpu, Sample, Shared, Thread, Writer,
 };
 
-/// About how many bytes of memory one interned stack or frame takes.
-const BYTES_PER_INTERNED: usize = 48;
-
 /// Writes a Perfetto trace. After each flush, the output is a complete trace.
 pub struct PerfettoWriter<W> {
     packets: PacketWriter<W>,
@@ -31,7 +28,7 @@ pub struct PerfettoWriter<W> {
     has_loss_track: bool,
     /// The timestamp of the latest sample.
     latest: u64,
-    /// A sequence clears its incremental state when it has interned this many stacks and frames.
+    /// A sequence clears its incremental state when that takes this many bytes.
     max_interned: usize,
 }
 
@@ -99,7 +96,7 @@ impl<W: Write> PerfettoWriter<W> {
             off_cpu: HashSet::default(),
             has_loss_track: false,
             latest: 0,
-            max_interned: memory / BYTES_PER_INTERNED / header.events.len().max(1),
+            max_interned: memory / header.events.len().max(1),
         };
         writer.set_clocks(&header.start)?;
         writer.packets.push(&TracePacket {
@@ -164,7 +161,7 @@ impl<W: Write> PerfettoWriter<W> {
         let timestamp = self.timestamp(sample.end());
         self.latest = self.latest.max(timestamp);
         let sequence = self.sequences.get_mut(sample.event).ok_or(io::ErrorKind::InvalidInput)?;
-        if sequence.interner.size() >= self.max_interned {
+        if sequence.interner.memory() >= self.max_interned {
             sequence.write_lines(&mut self.packets, self.latest)?;
             self.packets.push(&sequence.restart(timestamp))?;
         }

@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 
 use super::schema;
+use crate::memory::NAMED_ENTRY;
 use crate::{Frame, ImageKind, Label, Mapping, Shared, Synthesizer};
 
 /// Interns the entries of a profile's tables. Ids are given in the order of first use.
@@ -121,6 +122,11 @@ impl Tables {
             _ => {}
         }
         self.intern(location)
+    }
+
+    /// An upper estimate of the bytes that the tables take.
+    pub fn memory(&self) -> usize {
+        (self.locations.len() + self.strings.len()) * NAMED_ENTRY
     }
 
     /// Completes `profile`, and returns its string table.

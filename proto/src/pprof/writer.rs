@@ -11,6 +11,7 @@ use prost::Message;
 use super::sample_types::{self, SampleType, ValueIndexes};
 use super::tables::Tables;
 use super::{SIGNATURE, key, labels, schema};
+use crate::memory::hashed;
 use crate::{Event, EventType, Header, Loss, Sample, Shared, Stack, Thread, Writer};
 
 /// The caches are cleared at this size, because a reader may keep making new `Shared` ids.
@@ -62,6 +63,8 @@ pub struct PprofWriter<W> {
     /// For each pprof sample, by its encoded locations and labels: the index of its first value in
     /// `values`.
     rows: HashMap<Box<[u8]>, usize>,
+    /// The total length of the keys of `rows`.
+    row_bytes: usize,
     values: Vec<i64>,
     /// A cache of `rows`, by the ids of thread, stack and labels, and by the off-CPU state.
     row_cache: HashMap<([u64; 3], Option<bool>), usize>,
@@ -83,6 +86,7 @@ impl<W: Write> PprofWriter<W> {
             value_indexes,
             tables: Tables::default(),
             rows: HashMap::default(),
+            row_bytes: 0,
             values: Vec::new(),
             row_cache: HashMap::default(),
             location_cache: HashMap::default(),
@@ -138,7 +142,8 @@ impl<W: Write> PprofWriter<W> {
             None => &labels::of_thread(thread, *off_cpu, self.roots.labels_ids_as_text),
         };
         entry.labels = labels.iter().map(|label| self.tables.label(label)).collect();
-        *self.rows.entry(entry.encode_to_vec().into()).or_insert_with(|| {
+        *self.rows.entry(entry.encode_to_vec().into()).or_insert_with_key(|key| {
+            self.row_bytes += key.len();
             let start = self.values.len();
             self.values.resize(start + self.sample_types.len(), 0);
             start
@@ -214,6 +219,15 @@ impl<W: Write> Writer for PprofWriter<W> {
 
     fn size(&self) -> u64 {
         size_of_val(&self.values[..]) as u64
+    }
+
+    fn memory(&self) -> usize {
+        self.row_bytes
+            + size_of_val(&self.values[..])
+            + self.rows.len() * hashed::<[usize; 4]>()
+            + self.row_cache.len() * hashed::<[u64; 5]>()
+            + self.location_cache.len() * hashed::<[u64; 2]>()
+            + self.tables.memory()
     }
 
     /// Writes the profile. The samples go last, so that a truncated file can still be read.

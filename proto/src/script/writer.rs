@@ -6,6 +6,7 @@ use std::io::{self, BufWriter, Write};
 use foldhash::HashMap;
 
 use super::{INLINED, UNKNOWN};
+use crate::memory::hashed;
 use crate::text::one_line;
 use crate::{Event, Header, Sample, Stack, Thread, Writer};
 
@@ -35,7 +36,7 @@ impl Texts {
         }
         self.by_id.entry(id).or_insert_with(|| {
             let text = format();
-            self.size += 64 + text.len();
+            self.size += hashed::<(u64, Box<str>)>() + text.len();
             text.into()
         })
     }
@@ -102,11 +103,16 @@ impl<W: Write> Writer for ScriptWriter<W> {
     }
 
     fn flush(&mut self) -> io::Result<()> {
+        self.texts = Texts::default();
         self.out.flush()
     }
 
     fn size(&self) -> u64 {
         self.size
+    }
+
+    fn memory(&self) -> usize {
+        self.texts.size
     }
 
     fn finish(&mut self) -> io::Result<()> {

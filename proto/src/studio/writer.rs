@@ -4,9 +4,10 @@ use std::io::{self, Write};
 
 use foldhash::HashMap;
 
-use super::report::{IndexSet, Kind, Report, ThreadEvent};
+use super::report::{CallChain, IndexSet, Kind, Report, ThreadEvent};
 use super::schema::{self, CallChainEntry};
 use super::translate;
+use crate::memory::{NAMED_ENTRY, hashed};
 use crate::{Event, Frame, Header, Loss, OffCpu, Sample, Shared, Stack, Thread, Writer};
 
 /// The stack cache is cleared at this size, because a reader may keep making new `Shared` ids.
@@ -22,6 +23,8 @@ pub struct StudioWriter<W> {
     symbols: Vec<IndexSet<String>>,
     /// The stack cache: an index into `report.chains` for each stack id.
     chains: HashMap<u64, usize>,
+    /// The total number of entries in `report.chains`.
+    chain_entries: usize,
     /// The latest snapshot of each thread, by tid.
     threads: HashMap<u32, Shared<Thread>>,
     /// Each thread's latest off-CPU interval, by tid.
@@ -54,6 +57,7 @@ impl<W: Write> StudioWriter<W> {
             paths: Default::default(),
             symbols: Default::default(),
             chains: Default::default(),
+            chain_entries: 0,
             threads: Default::default(),
             intervals: Default::default(),
         }
@@ -92,7 +96,9 @@ impl<W: Write> StudioWriter<W> {
         }
         let mut entries = Vec::new();
         stack.frames.iter().for_each(|frame| self.add_entries(frame, &mut entries));
+        let next = self.report.chains.len();
         let chain = self.report.chain(&entries, translate::unwinding_result(stack.verdict));
+        self.chain_entries += if chain == next { entries.len() } else { 0 };
         self.chains.insert(stack.id(), chain);
         chain
     }
@@ -162,6 +168,15 @@ impl<W: Write> Writer for StudioWriter<W> {
 
     fn size(&self) -> u64 {
         0
+    }
+
+    fn memory(&self) -> usize {
+        // Sorting the events needs room for a copy of them.
+        2 * size_of_val(&self.report.thread_events[..])
+            + self.chain_entries * size_of::<u32>()
+            + self.report.chains.len() * hashed::<CallChain>()
+            + self.chains.len() * hashed::<[u64; 2]>()
+            + (self.report.entries.len() + self.threads.len()) * NAMED_ENTRY
     }
 
     fn finish(&mut self) -> io::Result<()> {

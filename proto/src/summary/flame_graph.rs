@@ -7,8 +7,8 @@ use std::cell::OnceCell;
 use std::io::{self, Write};
 
 use foldhash::HashMap;
-use quick_xml::escape::escape;
-use serde_json::{Value, json};
+use quick_xml::escape::{escape, partial_escape};
+use serde_json::json;
 
 use super::{CallTree, Kind, Measure, Sum, grouped, percent, printable, shortened};
 
@@ -111,8 +111,7 @@ pub fn write_flame_graph(
     }
     writeln!(out, "</g>")?;
     graph.write_header(out, &frames, omitted)?;
-    let data = graph.data(&frames, omitted).to_string();
-    writeln!(out, r#"<metadata id="data">{}</metadata>"#, quick_xml::escape::partial_escape(data))?;
+    graph.write_data(out, &frames, omitted)?;
     writeln!(out, "<script><![CDATA[\n{}]]></script>\n</svg>", include_str!("flame_graph.js"))
 }
 
@@ -244,21 +243,23 @@ impl FlameGraph<'_> {
         writeln!(out, "</g></g>")
     }
 
-    /// The JSON for `flame_graph.js`, which unpacks each row of `frames` in the same order.
-    fn data(&self, frames: &[Placed], omitted: usize) -> Value {
+    /// Writes the JSON for `flame_graph.js`, which unpacks each row of `frames` in the same order.
+    /// The rows are not collected first, because they would take more memory than the tree.
+    fn write_data(&self, out: &mut dyn Write, frames: &[Placed], omitted: usize) -> io::Result<()> {
         let (mut places, mut fills) = (Table::default(), Table::default());
-        let rows = frames.iter().map(|&Placed { node, start }| {
+        write!(out, r#"<metadata id="data">{{"frames":["#)?;
+        for (index, &Placed { node, start }) in frames.iter().enumerate() {
             let it = &self.tree.nodes[node];
             let (place, fill) = (places.index(it.place), fills.index(self.fill(node)));
             let Sum { weight, samples, base, .. } = it.total;
-            json!([it.depth, place, fill, start, weight, it.own.weight, samples, base])
-        });
-        let rows: Vec<_> = rows.collect();
+            let row = json!([it.depth, place, fill, start, weight, it.own.weight, samples, base]);
+            write!(out, "{}{row}", if index > 0 { "," } else { "" })?;
+        }
         let places = places
             .items
             .iter()
             .map(|&it| (self.name(it), printable(&self.tree.places[it].library)));
-        json!({
+        let others = json!({
             "layout": {"margin": MARGIN, "top": TOP, "row": ROW, "character": CHARACTER},
             "steps": self.measure.steps(),
             "noun": printable(&self.measure.noun()),
@@ -267,8 +268,9 @@ impl FlameGraph<'_> {
             "isWhole": omitted == 0,
             "places": places.collect::<Vec<_>>(),
             "fills": fills.items,
-            "frames": rows,
-        })
+        });
+        // They go on in the same object, so their opening brace is left out.
+        writeln!(out, "],{}</metadata>", partial_escape(&others.to_string()[1..]))
     }
 }
 

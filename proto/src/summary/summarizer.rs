@@ -5,6 +5,7 @@ use std::io;
 use foldhash::HashMap;
 
 use super::{CallTree, Kind, Node, Place, Sum};
+use crate::memory::{NAMED_ENTRY, hashed};
 use crate::{Frame, Sample, Shared, Stack, Thread};
 
 /// The limit for the nodes of a tree, which is the number of distinct call paths.
@@ -57,8 +58,9 @@ pub struct Summarizer {
     places: Vec<Place>,
     place_indexes: HashMap<Place, usize>,
     nodes: Vec<Node>,
-    /// The index of each node, by its parent and its place.
-    children: HashMap<(usize, usize), usize>,
+    /// The index of each node, by its parent and its place. There are too few of either to need
+    /// more bits.
+    children: HashMap<(u32, u32), u32>,
     /// For each thread id, the node that its stacks start from.
     threads: HashMap<u64, usize>,
     /// For each such node and stack id, the leaf node.
@@ -101,6 +103,14 @@ impl Summarizer {
             )));
         }
         Ok(())
+    }
+
+    /// An upper estimate of the bytes that it takes. Drawing the tree takes no more than that.
+    pub fn memory(&self) -> usize {
+        self.nodes.len() * (size_of::<Node>() + hashed::<[u32; 3]>())
+            + self.places.len() * NAMED_ENTRY
+            + (self.stacks.len() + self.threads.len()) * hashed::<[u64; 3]>()
+            + self.frames.len() * hashed::<[u64; 5]>()
     }
 
     /// Computes the inclusive totals, and returns the tree.
@@ -169,11 +179,12 @@ impl Summarizer {
     }
 
     fn child(&mut self, parent: usize, place: usize) -> usize {
-        *self.children.entry((parent, place)).or_insert_with(|| {
+        let child = self.children.entry((parent as u32, place as u32)).or_insert_with(|| {
             let depth = self.nodes[parent].depth + 1;
             self.nodes.push(Node { place, parent, depth, ..Node::default() });
-            self.nodes.len() - 1
-        })
+            self.nodes.len() as u32 - 1
+        });
+        *child as usize
     }
 }
 

@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+mod allocator;
 pub mod bpf;
 mod bpf_ring;
 mod fork;
@@ -18,6 +19,7 @@ mod sigbus;
 mod sigbus_tests;
 mod vdso;
 
+pub use allocator::release_free_memory;
 pub use bpf_ring::BpfRing;
 pub use fork::{Forked, fork_held, is_ignored, reap, signal_when_parent_ends};
 pub use mapped_file::{map_file, release_mapped_pages};

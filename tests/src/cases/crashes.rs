@@ -12,6 +12,7 @@ cases![
     a_partial_file_can_be_cut_anywhere,
     a_full_disk_stops_the_recording_and_not_the_command,
     converted_outputs_share_one_trace_and_each_is_recovered,
+    a_format_that_was_named_is_recovered,
     an_output_on_another_file_system_gets_its_own_trace,
     a_shared_trace_leaves_separate_outputs,
     an_unfinished_recording_is_never_overwritten;
@@ -152,6 +153,22 @@ fn converted_outputs_share_one_trace_and_each_is_recovered(it: &Sandbox) {
     it.read(Reader::Perfetto, "p.pftrace").assert_chain(CHAIN);
     it.read(Reader::Simpleperf, "p.data").assert_chain(CHAIN);
     assert!(it.text("p.svg").contains("middle"));
+}
+
+/// The second recording moves the first one's `plain.partial` aside.
+fn a_format_that_was_named_is_recovered(it: &Sandbox) {
+    it.build("chain");
+    let outputs = "-o folded:plain -o firefox:p.svg -o perfetto:p.json";
+    it.run(&format!("./ringtap record -f 100 {outputs} {KILLED}"));
+    it.ok("./ringtap record -o svg:plain true");
+    for partial in ["plain.1", "p.svg", "p.json"] {
+        it.ok(&format!("./ringtap recover {partial}.partial"));
+    }
+    assert_eq!(it.files("*.partial*"), [""; 0]);
+    it.read(Reader::Folded, "plain.1").assert_chain(CHAIN);
+    it.read(Reader::Firefox, "p.svg").assert_chain(CHAIN);
+    it.ok("mv p.json p.pftrace");
+    it.read(Reader::Perfetto, "p.pftrace").assert_chain(CHAIN);
 }
 
 fn an_output_on_another_file_system_gets_its_own_trace(it: &Sandbox) {

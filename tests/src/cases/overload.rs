@@ -5,12 +5,14 @@ use nix::sys::signal::Signal;
 use super::CHAIN;
 use super::stress::record_stopped;
 use crate::harness::{
-    Cgroup, Sandbox, assert_timing, cases, count_in_perfetto, number, wait_until,
+    Cgroup, Reader, Sandbox, assert_timing, cases, count_in_perfetto, number, wait_until,
 };
 
 cases![
     loss_is_counted_once_and_stored_in_both_formats,
     a_small_ring_costs_samples_and_no_thread,
+    the_ceiling_covers_the_making_of_every_output,
+    outputs_that_fit_under_the_ceiling_are_whole,
     a_control_groups_limit_on_memory_is_respected;
     alone:
     memory_stays_under_its_ceiling,
@@ -78,6 +80,47 @@ fn memory_stays_under_its_ceiling(it: &Sandbox) {
     assert!(peak_kb("--last 60 --max-memory 20M") < 14 << 10, "the rings take the rest");
     assert_timing!(it.stat("/samples") > 30_000, "{}", it.stats());
     it.run("./ringtap record --max-memory 1M true").exits(2).says("at least 12M");
+}
+
+const CONVERTED: [&str; 7] = ["svg", "dot", "json", "pb.gz", "trace", "folded", "txt"];
+
+fn converted_outputs() -> String {
+    CONVERTED.map(|extension| format!("-o p.{extension}")).join(" ")
+}
+
+/// A call tree of these stacks has half a million nodes, and takes 60 MB. The peak includes the pages
+/// of the program itself, which the ceiling does not.
+fn the_ceiling_covers_the_making_of_every_output(it: &Sandbox) {
+    it.build("maze");
+    it.build("peak");
+    let record = |options: &str| {
+        let options = format!("-f 500 --max-memory 32M --stats stats.json {options}");
+        it.ok(&format!("./peak ./ringtap record {options}"))
+    };
+    let idle_kb: u64 = record("-m 32 true").stdout.trim().parse().unwrap();
+    let run = record(&format!("{} ./maze 1000 1000", converted_outputs()));
+    let peak_kb: u64 = run.stdout.trim().parse().unwrap();
+    assert!(peak_kb < idle_kb + (30 << 10), "{peak_kb} KB, and {idle_kb} KB when idle");
+
+    let run = run.says("p.json has one sample in").says("`ringtap recover p.json.partial`");
+    assert!(!run.stderr.contains("p.folded has"), "{}", run.stderr);
+    let samples = it.stat("/samples");
+    assert_eq!(it.read(Reader::Folded, "p.folded").samples.len(), samples);
+    let fewer = it.read(Reader::Firefox, "p.json");
+    assert_eq!(fewer.samples.iter().map(|it| it.weight).sum::<f64>(), samples as f64);
+    it.ok(
+        "./ringtap recover p.json.partial -o all.folded; cmp <(sort all.folded) <(sort p.folded)",
+    );
+}
+
+fn outputs_that_fit_under_the_ceiling_are_whole(it: &Sandbox) {
+    it.build("chain");
+    let run = it.record(&format!("--max-memory 24M {} ./chain", converted_outputs()));
+    assert!(!run.stderr.contains("ceiling"), "{}", run.stderr);
+    assert_eq!(it.files("*.partial*"), [""; 0]);
+    for file in CONVERTED.map(|extension| format!("p.{extension}")) {
+        it.ok(&format!("./ringtap convert p.pftrace -o again.{file}; cmp {file} again.{file}"));
+    }
 }
 
 fn a_control_groups_limit_on_memory_is_respected(it: &Sandbox) {

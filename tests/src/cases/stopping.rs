@@ -11,7 +11,11 @@ cases![
     duration_ends_the_command,
     signals_finish_the_files,
     nohup_is_respected,
-    a_second_interrupt_leaves_nothing_that_looks_finished,
+    the_ceiling_on_memory_stops_the_recording_and_not_the_command,
+    duration_and_signals_end_a_command_that_has_outlived_its_recording,
+    a_command_outlives_its_target_and_ringtaps_parent,
+    an_unread_pipe_holds_up_nothing_else,
+    a_second_interrupt_gives_up_an_unread_pipe,
 ];
 
 /// A command that works for 200 ms, creates the file `ready`, and works on for a minute.
@@ -83,20 +87,85 @@ fn nohup_is_respected(it: &Sandbox) {
     it.read(Reader::Simpleperf, "perf.data").assert_chain(CHAIN);
 }
 
-/// Finishing cannot end, because nobody reads the pipe that the first output goes to.
-fn a_second_interrupt_leaves_nothing_that_looks_finished(it: &Sandbox) {
-    it.build("chain");
-    it.ok("mkfifo pipe; echo earlier >p.data");
-    let mut job = it.start(&format!(
-        "exec 3<>pipe; exec ./ringtap record -f 8000 -o perf:pipe -o p.data {LONG}"
+/// The start of a command line whose recording stops at once: the preloaded library takes all of its memory.
+fn with_ballast(it: &Sandbox) -> &'static str {
+    it.compile("gcc", "-shared -fPIC $W/ballast.c -o ballast.so");
+    "env LD_PRELOAD=$PWD/ballast.so ./ringtap record --max-memory 16M"
+}
+
+/// A command that runs until the file `go` appears.
+const GATE: &str = "until [ -e go ]; do sleep 0.02; done";
+
+fn the_ceiling_on_memory_stops_the_recording_and_not_the_command(it: &Sandbox) {
+    let record = with_ballast(it);
+    for (own, expected) in [(0, 1), (3, 3)] {
+        let mut job = it.start(&format!("exec {record} sh -c '{GATE}; touch done; exit {own}'"));
+        job.wait_for_stderr("waiting for the command");
+        it.ok("test -s perf.data; touch go");
+        let run = job.wait().exits(expected).says("ceiling on memory; raise --max-memory");
+        assert!(!run.stderr.contains("control group"), "{}", run.stderr);
+        it.ok("rm done go perf.data");
+    }
+}
+
+fn duration_and_signals_end_a_command_that_has_outlived_its_recording(it: &Sandbox) {
+    let record = with_ballast(it);
+    let command = format!("sh -c 'echo $$ >pid; {GATE}'");
+    it.run(&format!("{record} --duration 2 {command}")).exits(1).says("ceiling on memory");
+    it.run("kill -0 $(cat pid)").exits(1);
+
+    let mut job = it.start(&format!("exec {record} {command}"));
+    job.wait_for_stderr("waiting for the command");
+    job.signal(Signal::SIGTERM);
+    job.wait().exits(143);
+}
+
+fn a_command_outlives_its_target_and_ringtaps_parent(it: &Sandbox) {
+    let mut target = it.start("exec sleep 1000");
+    let mut job = it.start_recording(&format!("-p {} sh -c '{GATE}; exit 3'", target.pid()));
+    target.signal(Signal::SIGKILL);
+    target.wait();
+    job.wait_for_stderr("waiting for the command");
+    it.ok("touch go");
+    job.wait().exits(3);
+
+    let mut parent = it.start(&format!(
+        "rm go; ./ringtap record --exit-with-parent sh -c 'touch ready; {GATE}; touch done' 2>log &
+        until [ -e ready ]; do sleep 0.02; done"
     ));
+    parent.wait();
+    wait_until("ringtap to end", || it.text("log").contains("still running"));
+    it.ok("test -s perf.data; touch go");
+    it.wait_for("done");
+}
+
+/// Nobody has opened the first pipe, and the second is too small for its output. The last pipe is
+/// read first.
+fn an_unread_pipe_holds_up_nothing_else(it: &Sandbox) {
+    it.build("chain");
+    it.ok("mkfifo unopened full last");
+    let mut job = it.start(
+        "exec 3<>full; exec ./ringtap record -f 8000 -o perfetto:unopened -o script:full \
+        -o folded:last -o p.folded -o p.data --stats stats.json ./chain",
+    );
+    job.wait_for_stderr("waiting for unopened to be read");
+    it.read(Reader::Simpleperf, "p.data").assert_chain(CHAIN);
+    assert!(it.stat("/samples") > 0);
+    assert_eq!(it.ok("cat last").stdout, it.text("p.folded"));
+    it.ok("cat unopened >p.pftrace");
+    let _reader = it.start("exec cat full >p.txt");
+    job.wait().exits(0);
+    it.read(Reader::Perfetto, "p.pftrace").assert_chain(CHAIN);
+}
+
+fn a_second_interrupt_gives_up_an_unread_pipe(it: &Sandbox) {
+    it.build("chain");
+    it.ok("mkfifo pipe");
+    let mut job = it.start(&format!("exec ./ringtap record -o perf:pipe -o p.data {LONG}"));
     it.wait_for("ready");
     job.signal(Signal::SIGINT);
-    wait_until("the command to end", || {
-        it.run(&format!("pgrep -P {} -r R,S", job.pid())).status == 1
-    });
-    std::thread::sleep(std::time::Duration::from_millis(300));
+    job.wait_for_stderr("waiting for pipe to be read");
     job.signal(Signal::SIGINT);
-    job.wait().exits(130).says("not finished");
-    assert_eq!(it.text("p.data"), "earlier\n");
+    job.wait().exits(130).says("pipe was not finished");
+    it.read(Reader::Simpleperf, "p.data").assert_chain(CHAIN);
 }

@@ -1,6 +1,5 @@
 //! `ringtap recover`.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -9,6 +8,7 @@ use ringtap_profile::Conversion;
 use ringtap_profile::input::{Input, InputFormat};
 use ringtap_profile::output::{
     AtomicFile, Destination, OutputFormat, WrittenFile, is_being_written, journal_path,
+    noted_format, remove_partial,
 };
 use ringtap_profile::symbols::keep_names;
 use ringtap_profile::text::cannot_read;
@@ -86,8 +86,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         export.write(diagnostics)?;
     }
     if output.is_none() {
-        fs::remove_file(partial).with_context(|| format!("cannot remove {name}"))?;
-        let _ = fs::remove_file(journal); // a trace has none
+        remove_partial(partial).with_context(|| format!("cannot remove {name}"))?;
     }
     terminal::say(format_args!("recovered {}", statistics::samples(samples)));
     WrittenFile::new(destination, samples).announce(diagnostics);
@@ -101,7 +100,8 @@ fn original_destination(partial: &Path, format: OutputFormat) -> Destination {
     let stem = partial.with_extension("");
     let was_moved = stem.extension().and_then(|it| it.to_str()?.parse::<u64>().ok()).is_some();
     let path = if was_moved { stem.with_extension("") } else { stem };
-    let named = OutputFormat::from_file_name(&path).filter(|it| it.recording_format() == format);
+    let named = noted_format(partial).or(OutputFormat::from_file_name(&path));
+    let named = named.filter(|it| it.recording_format() == format);
     let original = Destination::new(named.unwrap_or(format), path);
     if !was_moved {
         return original;

@@ -55,10 +55,9 @@ pub fn json(stats: &Stats) -> Value {
     })
 }
 
-/// Adds the list of files to `summary`, which must be a JSON object, and writes it.
-pub fn write(mut file: AtomicFile, mut summary: Value, written: &[WrittenFile]) -> io::Result<()> {
+/// Adds the list of files to `summary`, which must be a JSON object, and writes it into `file`.
+pub fn write(file: &AtomicFile, mut summary: Value, written: &[WrittenFile]) -> io::Result<()> {
     let entry = |it: &WrittenFile| json!({"path": it.destination.path.to_string_lossy(), "samples": it.samples});
     summary["files"] = written.iter().map(entry).collect();
-    file.append(format!("{summary:#}\n").as_bytes())?;
-    file.commit(None)
+    file.append(format!("{summary:#}\n").as_bytes())
 }

@@ -128,9 +128,10 @@ impl Delivery {
             conversion.for_each_event(&inputs, |event| export.add(event))?;
             export.write(terminal::diagnostics())?;
         }
-        if let Some(file) = self.stats {
+        if let Some(mut file) = self.stats {
             summary["route"] = route.map(Route::name).into();
-            statistics::write(file, summary, &written)?;
+            statistics::write(&file, summary, &written)?;
+            file.commit(None)?;
         }
         Ok(())
     }

@@ -4,8 +4,8 @@
 //! converted from a trace at the end. They all share one trace, which has a hard link named
 //! `OUT.partial` for each of them, so that `ringtap recover` can make each one after a crash.
 
-use std::fs::File;
 use std::io;
+use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use ringtap_profile::Conversion;
@@ -14,8 +14,10 @@ use ringtap_profile::output::{AtomicFile, Destination, OutputFormat, WrittenFile
 use ringtap_profile::symbols::keep_names;
 use ringtap_proto::folded::Weight;
 use ringtap_proto::{Event, Header, Writer};
+use ringtap_recorder::Budget;
 use ringtap_unwinder::SymbolOptions;
 
+use super::streams::Streams;
 use crate::args::input_options;
 use crate::terminal;
 
@@ -27,17 +29,15 @@ pub struct OutputPlan {
     pub finishing: Option<SymbolOptions>,
     /// Its clocks are kept up to date, for files that start later.
     pub header: Header,
-    /// How many bytes all writers together may use.
-    pub memory: usize,
+    pub budget: Budget,
+    pub streams: Streams,
 }
 
 /// Creates `OUT.partial` for each destination.
 pub fn create_files(destinations: &[Destination]) -> io::Result<Vec<AtomicFile>> {
     destinations
         .iter()
-        .map(|destination| {
-            AtomicFile::create_recoverable(&destination.path, terminal::diagnostics())
-        })
+        .map(|destination| AtomicFile::create_recoverable(destination, terminal::diagnostics()))
         .collect()
 }
 
@@ -63,7 +63,7 @@ impl OutputPlan {
         let outputs =
             outputs.map(|(index, (destination, file))| Output { index, destination, file });
         let groups = group_by_content(outputs.collect());
-        let memory = self.memory / groups.len();
+        let memory = self.budget.writers / groups.len();
         let mut encoders = Vec::new();
         for outputs in groups {
             let format = outputs.owner.destination.format.recording_format();
@@ -74,6 +74,8 @@ impl OutputPlan {
             encoders,
             weight: self.weight,
             finishing: self.finishing.clone(),
+            budget: self.budget,
+            streams: self.streams.clone(),
             start: time,
             samples: 0,
         })
@@ -138,6 +140,8 @@ pub struct FileSet {
     encoders: Vec<Encoder>,
     weight: Weight,
     finishing: Option<SymbolOptions>,
+    budget: Budget,
+    streams: Streams,
     /// The time at which its events begin.
     pub start: u64,
     samples: u64,
@@ -215,7 +219,7 @@ impl FileSet {
 
     fn commit(
         &self,
-        mut output: Output,
+        output: Output,
         renamed: Option<&Destination>,
         system_trace: Option<&Input>,
     ) -> io::Result<WrittenFile> {
@@ -226,32 +230,60 @@ impl FileSet {
             append().map_err(|error| output.file.add_context(error))?;
         }
         let other_name = renamed.map(|it| it.path.as_path());
+        let destination = renamed.unwrap_or(&output.destination).clone();
         if output.is_converted() || self.finishing.is_some() {
-            let convert =
-                |recording, file: &AtomicFile| self.convert(recording, &output.destination, file);
-            output.file.commit_converted(other_name, convert)?;
+            self.commit_converted(output, other_name)?;
         } else {
-            output.file.commit(other_name)?;
+            self.streams.commit(output.file, other_name)?;
         }
-        Ok(WrittenFile::new(renamed.cloned().unwrap_or(output.destination), self.samples))
+        Ok(WrittenFile::new(destination, self.samples))
     }
 
-    /// Writes `recording`, which is in the recording format of `destination`, into `file`.
-    fn convert(
-        &self,
-        recording: File,
-        destination: &Destination,
-        file: &AtomicFile,
-    ) -> io::Result<()> {
-        let recorded_as = match destination.format {
+    /// Converts the output's partial file, which stays if the result lacks some of its samples. With
+    /// `other_name`, it cannot: the next set of files needs its name.
+    fn commit_converted(&self, mut output: Output, other_name: Option<&Path>) -> io::Result<()> {
+        let converted = output.file.replacement(other_name)?;
+        let (name, remedy) = (converted.name().display().to_string(), self.budget.remedy());
+        let recovery = output.file.recovery_command();
+        let or_recover = |command: Option<String>| {
+            command.map_or(String::new(), |it| format!(", or make it from all samples with {it}"))
+        };
+        let Some(stride) = self.convert(&output, &converted).map_err(to_io_error)? else {
+            return Err(io::Error::other(format!(
+                "cannot make {name} under the ceiling on memory; {remedy}{}",
+                or_recover(recovery)
+            )));
+        };
+        self.streams.commit(converted, None)?;
+        let recovery = recovery.filter(|_| stride > 1 && other_name.is_none());
+        if recovery.is_none() {
+            output.file.discard();
+        }
+        if stride > 1 {
+            terminal::warn(format_args!(
+                "{name} has one sample in {stride}, each with the weight of {stride}, because all \
+                 would exceed the ceiling on memory; {remedy}{}",
+                or_recover(recovery)
+            ));
+        }
+        Ok(())
+    }
+
+    /// Writes the output's partial file into `file`. See [`Conversion::write_within`] for the result.
+    fn convert(&self, output: &Output, file: &AtomicFile) -> anyhow::Result<Option<u64>> {
+        let Destination { format, path, .. } = &output.destination;
+        let recorded_as = match format {
             OutputFormat::PerfData => InputFormat::PerfData,
             _ => InputFormat::Perfetto,
         };
-        let input = input_options().adopt(destination.path.clone(), recorded_as, recording);
+        let inputs = [input_options().adopt(path.clone(), recorded_as, output.file.handle()?)];
         let symbol_options = self.finishing.clone().unwrap_or_else(keep_names);
         let mut conversion = Conversion::new(symbol_options, terminal::diagnostics().clone());
         conversion.weight = self.weight;
-        conversion.write(&[input], destination.format, file).map(drop).map_err(to_io_error)
+        match self.budget.for_conversion() {
+            Some(bytes) => conversion.write_within(bytes, &inputs, *format, file),
+            None => conversion.write(&inputs, *format, file).map(|_| Some(1)),
+        }
     }
 }
 

@@ -75,8 +75,9 @@ impl FlightRecorder {
             self.evicted_at.map(|time| now.saturating_sub(time)).filter(|&held| held < self.length)
         {
             terminal::warn(format_args!(
-                "the window's memory held only the last {:.1} s; raise --max-memory",
-                held as f64 / 1e9
+                "the window's memory held only the last {:.1} s; {}",
+                held as f64 / 1e9,
+                self.plan.budget.remedy()
             ));
         }
         let start = now.saturating_sub(self.length).max(self.plan.header.start.monotonic);

@@ -7,6 +7,7 @@ mod flight_recorder;
 mod request;
 mod rotation;
 mod sink;
+mod streams;
 mod summary;
 mod system_trace;
 
@@ -19,13 +20,14 @@ use nix::unistd::{Pid, geteuid};
 use ringtap_android::{App, Link, Phone, Tuned};
 use ringtap_profile::output::AtomicFile;
 use ringtap_proto::Header;
-use ringtap_recorder::{Session, Warning, is_android};
+use ringtap_recorder::{Session, Stop, Warning, is_android};
 
 use self::failed_stacks::FailedStacks;
 use self::files::OutputPlan;
 use self::flight_recorder::FlightRecorder;
 use self::rotation::Rotation;
 use self::sink::{Extras, RecordingSink, Store};
+use self::streams::Streams;
 use self::system_trace::SystemTrace;
 use crate::error::{exit_status, usage};
 use crate::record_args::RecordArgs;
@@ -84,12 +86,14 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
     let session = Session::open(options)?;
     session.warnings().iter().for_each(|warning| warn(warning, arguments));
     let (header, budget) = (session.header().clone(), session.budget());
+    let streams = Streams::default();
     let plan = OutputPlan {
         destinations,
         weight: arguments.weight.weight(),
         finishing,
         header,
-        memory: budget.writers,
+        budget,
+        streams: streams.clone(),
     };
     let store: Box<dyn Store> = match arguments.last {
         Some(length) => Box::new(FlightRecorder::new(plan, empty_files, length, budget.window)),
@@ -122,11 +126,14 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
             stragglers: outcome.out_of_order,
             copied_deep: outcome.deep_copy,
             workers: outcome.workers,
+            budget,
         };
         summary.print(arguments);
         export.map_or(Ok(()), |export| export.write(terminal::diagnostics()))?;
-        stats_file
-            .map_or(Ok(()), |file| statistics::write(file, summary.json(), &summary.written))?;
+        if let Some(file) = stats_file {
+            statistics::write(&file, summary.json(), &summary.written)?;
+            streams.commit(file, None)?;
+        }
         missed_app.map_or(Ok(()), |app| {
             bail!(
                 "the recording lacks the main process of {}; start it while recording",
@@ -136,7 +143,12 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
     });
     // The error is told now, since the command may run on for long.
     let failure = finished.err().inspect(|error| terminal::error(format_args!("{error:#}")));
-    let status = outcome.child.exit_status().unwrap_or_else(|pid| {
+    let mut child = outcome.child;
+    let failure = failure.as_ref().map(exit_status).or(streams.wait(&mut child));
+    if child.runs_on() {
+        terminal::say("waiting for the command, which runs on without being recorded");
+    }
+    let status = child.exit_status().unwrap_or_else(|pid| {
         terminal::warn(format_args!("the command is still running; `kill -9 {pid}` ends it"));
         0
     });
@@ -145,7 +157,8 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
         SigSet::all().thread_unblock()?;
         arguments.viewer.show_recording(&file, arguments.weight.weight());
     }
-    Ok(failure.as_ref().map_or(status, exit_status).into())
+    let is_cut_short = outcome.stop == Stop::Memory;
+    Ok(failure.unwrap_or(if status == 0 && is_cut_short { 1 } else { status }).into())
 }
 
 fn warn(warning: &Warning, arguments: &RecordArgs) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ringtap_profile::output::WrittenFile;
 use ringtap_profile::text::counted;
 use ringtap_proto::Stats;
-use ringtap_recorder::{DeepCopyStats, Stop};
+use ringtap_recorder::{Budget, DeepCopyStats, Stop};
 use serde_json::{Value, json};
 
 use super::advice::RecordingSetup;
@@ -22,6 +22,7 @@ pub struct Summary {
     /// See [`ringtap_recorder::Recorded::deep_copy`].
     pub copied_deep: Option<DeepCopyStats>,
     pub workers: usize,
+    pub budget: Budget,
 }
 
 impl Summary {
@@ -40,9 +41,10 @@ impl Summary {
         let (stats, seconds) = (&self.stats, self.elapsed.as_secs_f64());
         match self.stop {
             Stop::Sink => say("stopped at the --size-limit"),
-            Stop::Memory => warn(
-                "stopped early, at the ceiling on memory; raise --max-memory, or the control group's limit",
-            ),
+            Stop::Memory => warn(format_args!(
+                "stopped early, at the ceiling on memory; {}",
+                self.budget.remedy()
+            )),
             Stop::Ended | Stop::Duration | Stop::Signal => {}
         }
         let setup = RecordingSetup::new(arguments, self.copied_deep.is_some());
