@@ -18,6 +18,7 @@
 mod conversion;
 mod diagnostics;
 mod error;
+mod hybrid;
 pub mod input;
 mod merged;
 mod network;

@@ -189,6 +189,9 @@ impl EventType {
     /// The name of [`Self::off_cpu`].
     pub(crate) const OFF_CPU: &str = "sched:sched_switch";
 
+    /// perf's name for [`Self::is_off_cpu_total`].
+    pub(crate) const OFF_CPU_TOTAL: &str = "offcpu-time";
+
     /// Makes the event for a file that gives only a name and the unit of its periods.
     ///
     /// The unit `nanoseconds` makes a CPU clock, and `cycles` the hardware cycle counter. `count`
@@ -271,7 +274,9 @@ impl EventType {
     pub fn period_unit(&self) -> &str {
         match &self.unit {
             Some(unit) => unit,
-            None if self.is_clock() || self.is_off_cpu() => "nanoseconds",
+            None if self.is_clock() || self.is_off_cpu() || self.is_off_cpu_total() => {
+                "nanoseconds"
+            }
             None if (self.source, self.config) == (source::HARDWARE, 0) => "cycles",
             None => "count",
         }
@@ -288,6 +293,12 @@ impl EventType {
     /// Whether this is [`Self::off_cpu`].
     pub fn is_off_cpu(&self) -> bool {
         self.source == source::SOFTWARE && self.name == Self::OFF_CPU
+    }
+
+    /// Whether its samples are totals of the time off the CPU, as `perf record --off-cpu` writes
+    /// them, and not intervals.
+    pub fn is_off_cpu_total(&self) -> bool {
+        self.name.split(':').next() == Some(Self::OFF_CPU_TOTAL)
     }
 
     /// Whether the event is `cpu-clock` or `task-clock`, which count nanoseconds on a CPU.

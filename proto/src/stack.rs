@@ -25,19 +25,20 @@ impl Stack {
     /// It has one frame, `[no stack]`, because other tools drop a sample without frames, or add its
     /// time to the thread's previous stack.
     pub fn not_sampled() -> Self {
-        /// An address that is too low for any real mapping.
-        const ADDRESS: u64 = 0x100;
-        let name = "[no stack]".to_owned();
+        Self { verdict: Verdict::Cut(Cut::NotSampled), ..Self::placeholder(0, "[no stack]") }
+    }
+
+    /// A stack of one frame, which stands for code that cannot be seen. Each `slot` has addresses
+    /// of its own, which are too low for any real mapping.
+    pub(crate) fn placeholder(slot: u8, name: &str) -> Self {
+        const SIZE: u64 = 0x200;
+        let (start, name) = (u64::from(slot) * SIZE, name.to_owned());
         let image =
             Shared::new(Image { path: name.clone(), build_id: Vec::new(), kind: ImageKind::Elf });
-        let mapping = Mapping { start: 0, end: 2 * ADDRESS, file_offset: 0, image_start: 0, image };
-        let function = Function { name, start: ADDRESS, size: 1 };
-        let frame = Frame::new(ADDRESS, Some(Shared::new(mapping)), Some(Shared::new(function)));
-        Self {
-            frames: [Shared::new(frame)].into(),
-            kernel_frames: 0,
-            verdict: Verdict::Cut(Cut::NotSampled),
-        }
+        let mapping = Mapping { start, end: start + SIZE, file_offset: 0, image_start: 0, image };
+        let function = Shared::new(Function { name, start: SIZE / 2, size: 1 });
+        let frame = Frame::new(start + SIZE / 2, Some(Shared::new(mapping)), Some(function));
+        Self { frames: [Shared::new(frame)].into(), kernel_frames: 0, verdict: Verdict::Whole }
     }
 }
 

@@ -39,7 +39,8 @@ fn totals(totals: &Totals) -> Value {
         "total": totals.sum.weight,
         "off_cpu": totals.sum.off_cpu,
         "samples": totals.sum.samples,
-        "cut_stacks": totals.cut,
+        "cut_stacks": totals.cut.samples,
+        "cut_weight": totals.cut.weight,
         "lost_samples": totals.lost,
         "filtered_samples": totals.filtered,
     })

@@ -123,7 +123,7 @@ impl ReportReader {
 
         let mut stats = Stats::default();
         let mut total = Sum::default();
-        let mut cut = 0_u64;
+        let mut cut = Sum::default();
         while let Some(event) = merged.read()? {
             stats.add(&event);
             visit(&event);
@@ -131,7 +131,7 @@ impl ReportReader {
             let Some(sum) = measure.of(&sample) else { continue };
             total += sum;
             if sample.stack.verdict.is_cut() {
-                cut = cut.saturating_add(sum.samples);
+                cut += sum;
             }
             let sum = match role {
                 Role::Base { .. } => Sum { base: sum.weight, ..Sum::default() },

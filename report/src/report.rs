@@ -18,8 +18,8 @@ pub(crate) struct Totals {
     pub name: String,
     pub measure: Measure,
     pub sum: Sum,
-    /// How many samples of the measured event have truncated stacks.
-    pub cut: u64,
+    /// The part of `sum` that has truncated stacks.
+    pub cut: Sum,
     /// How many samples of any event passed the selection.
     pub selected: u64,
     /// How many did not.

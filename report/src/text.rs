@@ -105,11 +105,17 @@ fn describe(role: &str, totals: &Totals) -> Vec<String> {
             counted(read, "sample", "samples")
         ));
     }
-    let faults =
-        [("cut stacks", *cut, sum.samples), ("lost samples", *lost, lost.saturating_add(read))];
-    facts.extend(faults.into_iter().filter_map(|(what, part, whole)| match part {
+    let cut_share = match (percent(cut.samples, sum.samples), percent(cut.weight, sum.weight)) {
+        (by_count, by_weight) if by_count == by_weight => by_count,
+        (by_count, by_weight) => format!("{by_count} of samples, {by_weight} by weight"),
+    };
+    let faults = [
+        ("cut stacks", cut.samples, cut_share),
+        ("lost samples", *lost, percent(*lost, lost.saturating_add(read))),
+    ];
+    facts.extend(faults.into_iter().filter_map(|(what, count, share)| match count {
         0 => records_losses.then(|| format!("{what}: none")),
-        _ => Some(format!("{what}: {} ({})", grouped(part), percent(part, whole))),
+        _ => Some(format!("{what}: {} ({share})", grouped(count))),
     }));
     let total = match *sum == Sum::default() {
         true => format!("{role}{name}: no samples of {}", measure.event),

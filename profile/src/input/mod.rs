@@ -210,6 +210,13 @@ impl Input {
         self.findings.counts.get_or_init(|| counts);
     }
 
+    /// Sends a note only once, however often the input is read.
+    pub(crate) fn note(&self, note: &str) {
+        if self.options.diagnostics.is_first(note) {
+            self.options.diagnostics.note(note);
+        }
+    }
+
     /// Warns only once, however often the input is read.
     pub(crate) fn warn_of_truncation(&self) {
         self.findings.truncation_warning.get_or_init(|| {

@@ -9,6 +9,7 @@ mod omissions;
 mod partial;
 mod per_process;
 mod pictures;
+mod skew;
 mod stream;
 mod timeline;
 

@@ -1,10 +1,14 @@
 //! Telling the user what an output format cannot store.
 
-use ringtap_proto::folded::Weight;
+use ringtap_proto::folded::{Weight, has_fractions};
 use ringtap_proto::{ArtPart, Event, Header, pprof};
 
 use super::format::OutputFormat;
+use super::skew::Skew;
 use crate::Diagnostics;
+
+/// From this difference between a share of the samples and of the periods, counting misleads.
+const MISLEADING_SKEW: f64 = 0.1;
 
 /// Which kinds of data a stream of events has had so far.
 #[derive(Default)]
@@ -17,6 +21,8 @@ pub struct StreamContents {
     has_lines: bool,
     /// Lines of Java frames do not count here, because perf.data can store them.
     has_native_lines: bool,
+    /// Of the first event.
+    skew: Skew,
 }
 
 impl StreamContents {
@@ -29,6 +35,9 @@ impl StreamContents {
         let Event::Sample(sample) = event else { return };
         self.samples = self.samples.saturating_add(sample.count);
         self.sampled.get_mut(sample.event).into_iter().for_each(|it| *it = true);
+        if sample.event == 0 {
+            self.skew.add(sample);
+        }
         self.has_labels |= sample.labels.iter().any(|it| !it.iter().all(pprof::describes_thread));
         // Only one frame is checked: checking all would cost as much as some writers do.
         let innermost = sample.stack.frames.get(sample.stack.kernel_frames);
@@ -39,7 +48,7 @@ impl StreamContents {
         }
     }
 
-    /// Sends one note, and never the same one twice: a recording may write many files.
+    /// Sends the notes for one output, and never the same one twice: a recording may write many files.
     pub fn note_omissions(
         &self,
         format: OutputFormat,
@@ -51,6 +60,18 @@ impl StreamContents {
             && diagnostics.is_first(&note)
         {
             diagnostics.note(note);
+        }
+        if (format, weight) == (OutputFormat::Folded, Weight::Samples)
+            && !has_fractions(header)
+            && let Some(event) = header.events.first()
+            && let skew @ MISLEADING_SKEW.. = self.skew.greatest()
+            && diagnostics.is_first("uneven periods")
+        {
+            diagnostics.note(format_args!(
+                "folded text counts samples, but those of {} have unequal periods, so a share can be off by {:.0} percentage points; --weight period adds up the periods",
+                event.name,
+                100.0 * skew
+            ));
         }
     }
 

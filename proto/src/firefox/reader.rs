@@ -6,7 +6,7 @@ use memchr::memmem;
 use super::json::Json;
 use super::libraries::LibraryList;
 use super::tables::{ReadContext, Tables};
-use super::{OFF_CPU, PRODUCT};
+use super::{OFF_CPU, PRODUCT, USUAL_INTERVAL};
 use crate::{
     Event, EventType, Header, OffCpu, Rate, ReadError, Reader, Sample, Shared, Source, Thread,
     decode_limits,
@@ -93,12 +93,16 @@ struct Import {
     interval: f64,
     /// The name of the sampled event, if ringtap wrote the file and the event is not a clock.
     counted: Option<String>,
+    /// The unit of that event's periods, if those are the weights.
+    unit: Option<String>,
     off_cpu_category: Option<usize>,
 }
 
 impl Import {
     fn new(meta: &Json) -> Self {
         let ours = meta.get("product").text().strip_prefix(PRODUCT);
+        let event = ours.and_then(|it| it.strip_prefix(": "));
+        let with_unit = event.and_then(|it| it.strip_suffix(')')?.rsplit_once(" ("));
         let start = meta.get("startTime").number().unwrap_or(0.0);
         let mut header = Header { is_imported: ours.is_none(), cpus: 1, ..Header::default() };
         header.start.realtime = nanoseconds(start);
@@ -111,7 +115,8 @@ impl Import {
             context: ReadContext::default(),
             start,
             interval: meta.get("interval").number().filter(|&it| it > 0.0).unwrap_or(1.0),
-            counted: ours.and_then(|it| it.strip_prefix(": ")).map(str::to_owned),
+            counted: with_unit.map(|it| it.0).or(event).map(str::to_owned),
+            unit: with_unit.map(|it| it.1.to_owned()),
             off_cpu_category: ours.and(categories.position(|it| it.get("name").text() == OFF_CPU)),
         }
     }
@@ -156,7 +161,9 @@ impl Import {
         match (weight_type, self.counted.as_deref()) {
             ("bytes", name) => (EventType::imported(name.unwrap_or("size"), "bytes"), 1.0),
             ("tracing-ms", _) => (clock, 1e6),
-            (_, Some(name)) => (EventType::imported(name, "count"), 1.0),
+            (_, Some(name)) => {
+                (EventType::imported(name, self.unit.as_deref().unwrap_or("count")), 1.0)
+            }
             _ => (clock, self.interval * 1e6),
         }
     }
@@ -169,8 +176,9 @@ impl Import {
         tables: &mut Tables<'_>,
         list: &LibraryList,
     ) -> Result<(), ReadError> {
-        let [stacks, times, deltas, weights] =
-            ["stack", "time", "timeDeltas", "weight"].map(|name| samples.column(name));
+        let [stacks, times, deltas, weights, busy] =
+            ["stack", "time", "timeDeltas", "weight", "threadCPUDelta"]
+                .map(|name| samples.column(name));
         if stacks.len() == 0 {
             return Ok(());
         }
@@ -197,6 +205,9 @@ impl Import {
             if self.off_cpu_category.is_some_and(|it| tables.category(index) == Some(it)) {
                 sample.event = self.header.add_event(&EventType::off_cpu());
                 sample.off_cpu = Some(OffCpu { preempted: false, continues: false });
+            } else if self.unit.is_some() {
+                let microseconds = busy.at(row).unsigned().unwrap_or(0);
+                sample.count = (microseconds / (USUAL_INTERVAL / 1000)).max(1);
             } else {
                 sample.count = ((period / each).round() as u64).max(1);
             }

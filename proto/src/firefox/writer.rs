@@ -12,21 +12,20 @@ use fxprof_processed_profile::{
     ThreadHandle, Timestamp, WeightType,
 };
 
-use super::PRODUCT;
 use super::frame_interner::{self, FrameInterner};
+use super::{PRODUCT, USUAL_INTERVAL};
+use crate::folded::has_fractions;
 use crate::memory::{NAMED_ENTRY, hashed};
-use crate::{Change, Event, EventType, Header, Loss, Sample, Shared, Stack, Thread, Writer};
+use crate::{Change, Event, Header, Loss, Sample, Shared, Stack, Thread, Writer};
 
-/// The time between samples if it is not known, in nanoseconds.
-const USUAL_INTERVAL: u64 = 1_000_000;
 /// A weight has 31 bits, so a heavier sample is split into several, up to this many.
-const MAX_PIECES: u64 = 1024;
+const MAX_PIECES: u64 = 4096;
 
 /// Writes a Firefox Profiler profile of the recording's first event. Nothing is written until
 /// [`Writer::finish`].
 ///
 /// If the event is a clock, an off-CPU interval counts as the samples that would have been taken
-/// during it.
+/// during it. The samples of any other event weigh their periods.
 pub struct FirefoxWriter<W> {
     out: W,
     compresses: bool,
@@ -96,7 +95,11 @@ impl<W: Write> FirefoxWriter<W> {
     pub fn new(out: W, header: &Header, compresses: bool) -> Self {
         let event = header.events.first();
         let counted = event.filter(|it| it.period_unit() != "nanoseconds");
-        let product = counted.map_or(PRODUCT.to_owned(), |it| format!("{PRODUCT}: {}", it.name));
+        let product = match counted {
+            None => PRODUCT.to_owned(),
+            Some(event) if has_fractions(header) => format!("{PRODUCT}: {}", event.name),
+            Some(event) => format!("{PRODUCT}: {} ({})", event.name, event.period_unit()),
+        };
         let interval = SamplingInterval::from_nanos(USUAL_INTERVAL);
         let mut profile = Profile::new(&product, std::time::UNIX_EPOCH.into(), interval);
         profile.set_symbolicated(true);
@@ -112,10 +115,10 @@ impl<W: Write> FirefoxWriter<W> {
             is_time: counted.is_none(),
             is_bytes: event.is_some_and(|it| it.period_unit() == "bytes"),
             origin: None,
-            interval: event
-                .filter(|it| it.is_clock())
-                .map(EventType::usual_period)
-                .filter(|&it| it > 1),
+            interval: match event {
+                Some(event) if event.is_clock() => Some(event.usual_period()).filter(|&it| it > 1),
+                _ => Some(USUAL_INTERVAL),
+            },
             processes: HashMap::default(),
             threads: HashMap::default(),
             tracks: HashMap::default(),
@@ -211,8 +214,13 @@ impl<W: Write> FirefoxWriter<W> {
         }
         let track = self.track(&sample.thread, time);
         let (time, stack) = (self.timestamp(time), self.stack(track, sample));
-        for piece in 0..weight.div_ceil(HEAVIEST) {
+        let pieces = weight.div_ceil(HEAVIEST);
+        for piece in 0..pieces {
             let weight = (weight - piece * HEAVIEST).min(HEAVIEST) as i32;
+            let busy = match piece {
+                0 => busy.saturating_sub((pieces - 1) * USUAL_INTERVAL),
+                _ => busy.min(USUAL_INTERVAL),
+            };
             self.profile.add_sample(track, time, stack, CpuDelta::from_nanos(busy), weight);
             self.rows += 1;
         }
@@ -249,8 +257,8 @@ impl<W: Write> FirefoxWriter<W> {
             let weight = if is_usual { count } else { self.intervals_in(sample, interval) };
             self.add(sample, time, weight, period)
         } else {
-            // Claim some CPU time, because the timeline draws nothing for a thread that used none.
-            self.add(sample, time, if self.is_bytes { period } else { count }, USUAL_INTERVAL)
+            let weight = if has_fractions(&self.header) { count } else { period };
+            self.add(sample, time, weight, count.saturating_mul(USUAL_INTERVAL))
         }
     }
 

@@ -77,6 +77,11 @@ impl EventTable {
         (index, layout(&self.attributes[index]))
     }
 
+    /// The index in the header of the attribute's event. `None` for a dummy event.
+    pub fn header_index(&self, index: usize) -> Option<usize> {
+        self.header_indexes[index]
+    }
+
     /// The weight of a sample that has no counter values. `None` for a dummy event.
     #[inline]
     pub fn weight(&self, index: usize, period: Option<u64>) -> Option<Weight> {

@@ -173,6 +173,9 @@ impl Attribute {
         let mut fields = Cursor(attribute);
         let (source, _size, config, rate) =
             (fields.u32()?, fields.u32()?, fields.u64()?, fields.u64()?);
+        // On a hybrid CPU, the upper half of a generic event's number names the kind of core.
+        let is_generic = matches!(source, source::HARDWARE | source::CACHE);
+        let config = if is_generic { config & u64::from(u32::MAX) } else { config };
         let (sample_type, read_format, flags) = (fields.u64()?, fields.u64()?, fields.u64()?);
         let at = |offset: usize| Cursor(attribute.get(offset..).unwrap_or_default());
         let clock = at(CLOCK_OFFSET).u32().filter(|_| flags & flag::USE_CLOCKID != 0);

@@ -11,13 +11,13 @@ use super::record_reader::{MAX_RECORD_SIZE, RawRecord, RecordReader, user_kind};
 use super::rounds::Rounds;
 use super::sections::{Dialect, Sections};
 use super::simpleperf::{self, Listing};
-use crate::record::{Body, Cursor, Record, UserState, field, kind, misc};
-use crate::{Arch, Function, Header, ReadError};
+use crate::record::{Body, Cursor, Record, UserState, field, is_dummy_time, kind, misc};
+use crate::{Arch, EventType, Function, Header, ReadError};
 
 /// One record of a [`ForeignFile`], decoded.
 pub enum Entry<'a> {
     /// A sample, with its weight for each event. In an event group, one sample can count for
-    /// several.
+    /// several. Its time is 0 if the file has none, or only a dummy.
     Sample(Record<'a>, &'a [Weight]),
     /// Any other record from the kernel, such as MMAP, COMM, FORK or EXIT.
     SideBand(Record<'a>),
@@ -194,7 +194,16 @@ impl<R: Read + Seek> ForeignFile<R> {
             }
             ..user_kind::START => {
                 let (index, layout) = self.events.find(&record.bytes);
-                let decoded = layout.decode(&record.bytes).map_err(|_| record.damaged())?;
+                let mut decoded = layout.decode(&record.bytes).map_err(|_| record.damaged())?;
+                if is_dummy_time(decoded.time) {
+                    decoded.time = 0;
+                }
+                if !decoded.raw_data.is_empty()
+                    && let Some(event) = self.events.header_index(index)
+                    && self.header.events.get(event).is_some_and(EventType::is_off_cpu_total)
+                {
+                    decoded.unpack_off_cpu_data().ok_or_else(|| record.damaged())?;
+                }
                 Some(match &decoded.body {
                     Body::Sample(sample) => {
                         self.has_samples = true;

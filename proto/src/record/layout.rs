@@ -1,7 +1,9 @@
 //! Decoding records, whose fields depend on the attributes of their event.
 
 use super::cursor::Cursor;
-use super::{Body, Mmap, RawSample, Record, UserState, Words, context, field, kind, misc};
+use super::{
+    Body, Mmap, RawSample, Record, UserState, Words, context, field, is_guest, kind, misc,
+};
 
 /// The size of `perf_event_header`.
 pub const RECORD_HEADER_SIZE: usize = 8;
@@ -122,8 +124,8 @@ impl Layout {
             (halves(word(field::TID)?), word(field::TIME)?, word(field::ADDR)?);
         let (id, _) = (word(field::ID)? | identifier, word(field::STREAM_ID)?);
         let (cpu, reserved) = halves(word(field::CPU)?);
-        let in_kernel = flags & misc::MODE != misc::USER;
-        let mut sample = RawSample { ip, in_kernel, ..RawSample::default() };
+        let (mode, mut raw_data) = (flags & misc::MODE, &[][..]);
+        let mut sample = RawSample { ip, in_kernel: mode != misc::USER, ..RawSample::default() };
         if self.has(field::PERIOD) {
             sample.period = Some(fields.u64()?);
         }
@@ -138,7 +140,7 @@ impl Layout {
         }
         if self.has(field::RAW) {
             let size = fields.u32()?;
-            fields.bytes(size.into())?;
+            raw_data = fields.bytes(size.into())?;
         }
         let branches = self.word(field::BRANCH_STACK, fields)?;
         fields.words(branches.checked_mul(3)?)?;
@@ -153,7 +155,12 @@ impl Layout {
         };
         sample.user = self.with_stack(user, fields)?;
         sample.cgroup = self.word(field::CGROUP, fields)?;
-        Some(Record { pid, tid, time, cpu, id, reserved, body: Body::Sample(sample) })
+        if is_guest(mode) {
+            sample =
+                RawSample { period: sample.period, cgroup: sample.cgroup, ..RawSample::default() };
+        }
+        let body = Body::Sample(sample);
+        Some(Record { pid, tid, time, cpu, id, reserved, mode, raw_data, body })
     }
 
     fn side_band<'a>(&self, kind: u32, flags: u16, payload: &'a [u8]) -> Option<Record<'a>> {
@@ -165,7 +172,29 @@ impl Layout {
         let (id, _) = (word(field::ID)?, word(field::STREAM_ID)?);
         let ((cpu, reserved), id) = (halves(word(field::CPU)?), word(field::IDENTIFIER)? | id);
         let ((pid, tid), body) = subject_and_body(kind, flags, running, Cursor(fields))?;
-        Some(Record { pid, tid, time, cpu, id, reserved, body })
+        // `perf kvm` describes a guest's kernel under the pid of the host's process.
+        let mode = flags & misc::MODE;
+        let body = if is_guest(mode) && matches!(body, Body::Mmap(_)) { Body::Other } else { body };
+        Some(Record { pid, tid, time, cpu, id, reserved, mode, raw_data: &[], body })
+    }
+}
+
+impl Record<'_> {
+    /// Completes a sample of `perf record --off-cpu`. Since perf 6.16, a BPF program writes those
+    /// while another thread runs, and puts the thread, the period and the stack into the raw data.
+    pub(crate) fn unpack_off_cpu_data(&mut self) -> Option<()> {
+        let mut fields = Cursor(self.raw_data);
+        ((self.pid, self.tid), self.mode) = (halves(fields.u64()?), misc::USER);
+        let (period, length) = (fields.u64()?, fields.u64()?);
+        let user_chain = part_of_chain(fields.words(length)?, context::USER);
+        self.body = Body::Sample(RawSample {
+            ip: user_chain.get(0).unwrap_or(0),
+            period: Some(period),
+            user_chain,
+            cgroup: fields.u64()?,
+            ..RawSample::default()
+        });
+        Some(())
     }
 }
 

@@ -7,6 +7,7 @@ mod options;
 mod peek;
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 pub(crate) use abi::{context, kind, misc};
 pub use abi::{field, software, source};
@@ -15,6 +16,8 @@ pub use cursor::Words;
 pub(crate) use layout::is_sample;
 pub use layout::{Layout, Malformed, RECORD_HEADER_SIZE, record_size};
 pub use options::{CallGraph, MAX_STACK_COPY, parse_cpu_list};
+
+use crate::{Shared, Stack};
 
 /// A decoded record, which borrows from its bytes.
 #[derive(Clone, Debug)]
@@ -31,8 +34,35 @@ pub struct Record<'a> {
     pub id: u64,
     /// The `res` field after the CPU number. The kernel leaves it 0, and ringtap's files use it.
     pub(crate) reserved: u32,
+    /// The CPU's mode, from the record's header.
+    pub(crate) mode: u16,
+    /// A sample's `PERF_SAMPLE_RAW` field.
+    pub(crate) raw_data: &'a [u8],
     /// The fields that depend on the record's type.
     pub body: Body<'a>,
+}
+
+impl Record<'_> {
+    /// If the sample was taken in a virtual machine or in a hypervisor, the one frame that stands
+    /// for its stack. Its addresses mean nothing on the host, so its [`RawSample`] has none.
+    #[inline]
+    pub fn guest_stack(&self) -> Option<Shared<Stack>> {
+        static STACKS: LazyLock<[Shared<Stack>; 3]> = LazyLock::new(|| {
+            [(1, "[hypervisor]"), (2, "[guest kernel]"), (3, "[guest user]")]
+                .map(|(slot, name)| Shared::new(Stack::placeholder(slot, name)))
+        });
+        is_guest(self.mode).then(|| STACKS[usize::from(self.mode - misc::HYPERVISOR)].clone())
+    }
+}
+
+fn is_guest(mode: u16) -> bool {
+    matches!(mode, misc::HYPERVISOR | misc::GUEST_KERNEL | misc::GUEST_USER)
+}
+
+/// Whether `time` is no reading of a clock. `perf record --off-cpu` gives its totals times from
+/// 2⁶⁴−2³² on, so that they sort last. A real clock needs 292 years to get half as far.
+pub(crate) fn is_dummy_time(time: u64) -> bool {
+    time >= 1 << 63
 }
 
 /// The content of a [`Record`], by its type.

@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 use super::heading::Heading;
 use super::paragraphs::{Paragraph, Paragraphs};
 use super::{UNKNOWN, frames};
+use crate::record::is_dummy_time;
 use crate::text::Lines;
 use crate::{
     Clocks, Event, EventType, Header, OffCpu, ReadError, Reader, Sample, Shared, Source, Stack,
@@ -109,7 +110,9 @@ struct FirstPass {
     /// either.
     lacks_tids: bool,
     last_cpu: u32,
+    /// The earliest and the latest time of a sample.
     start: Option<u64>,
+    end: Option<u64>,
 }
 
 impl FirstPass {
@@ -132,7 +135,8 @@ impl FirstPass {
             );
             return Err(ReadError::Line { line: paragraph.line, cause });
         }
-        self.start = self.start.into_iter().chain(heading.time).min();
+        let time = heading.time.filter(|&it| !is_dummy_time(it));
+        (self.start, self.end) = (self.start.into_iter().chain(time).min(), self.end.max(time));
         self.lacks_tids |= heading.tid.is_none();
 
         let Some(tid @ 1..) = heading.tid else { return Ok(()) };
@@ -216,8 +220,12 @@ impl Reader for ScriptReader {
         let Some(paragraph) = self.paragraphs.next()? else { return Ok(None) };
         let heading = Heading::parse(&paragraph.heading);
         let event = self.events.get(heading.event.unwrap_or(UNNAMED_EVENT)).copied().unwrap_or(0);
+        let time = match heading.time {
+            Some(time) if is_dummy_time(time) => self.first_pass.end,
+            time => time.or(self.first_pass.start),
+        };
         let sample = Sample::new(
-            heading.time.or(self.first_pass.start).unwrap_or(0),
+            time.unwrap_or(0),
             heading.cpu.unwrap_or(0),
             event,
             heading.period.unwrap_or(1),

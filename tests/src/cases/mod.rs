@@ -26,6 +26,7 @@ mod oracle;
 mod origins;
 mod overload;
 mod perf_files;
+mod periods;
 mod permissions;
 mod pictures;
 mod pprof;
@@ -68,6 +69,7 @@ pub fn all() -> Vec<crate::harness::Case> {
         imports::cases,
         text_formats::cases,
         apple_formats::cases,
+        periods::cases,
         pprof::cases,
         firefox::cases,
         perf_files::cases,

@@ -18,6 +18,7 @@ pub const TIERS: Tiers = Tiers {
         "frames",
         "generated_code",
         "long_runs",
+        "periods",
         "permissions",
         "processes",
         "released",

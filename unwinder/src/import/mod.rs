@@ -54,10 +54,11 @@ struct Survey {
 }
 
 impl Survey {
-    /// Also completes the file's count of CPUs and its build ids.
+    /// Also completes the file's count of CPUs, its build ids, and whether it has times.
     fn make(file: &mut ForeignFile<impl Read + Seek>) -> Result<Self, ReadError> {
-        let mut survey = Self::default();
-        while !(file.describes_first && survey.first_time.is_some())
+        let (mut survey, mut has_samples) = (Self::default(), false);
+        let has_times = !file.header.is_untimed;
+        while !(file.describes_first && has_samples && (survey.first_time.is_some() || !has_times))
             && let Some(entry) = file.read()?
         {
             match entry {
@@ -66,7 +67,8 @@ impl Survey {
                     .mappings
                     .push(Mmap { path: mmap.path.into_owned().into(), ..mmap }),
                 Entry::Sample(Record { time, cpu, body: Body::Sample(sample), .. }, _) => {
-                    survey.first_time.get_or_insert(time);
+                    has_samples = true;
+                    survey.first_time = survey.first_time.or((time != 0).then_some(time));
                     survey.has_raw_stacks |= sample.user.is_some();
                     if sample.in_kernel {
                         survey.kernel.highest_sampled =
@@ -81,6 +83,7 @@ impl Survey {
                 _ => {}
             }
         }
+        file.header.is_untimed |= has_samples && survey.first_time.is_none();
         file.rewind()?;
         Ok(survey)
     }

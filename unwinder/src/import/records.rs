@@ -25,6 +25,8 @@ pub struct RecordFeed {
     clock_offset: u64,
     tracker: Tracker<RecordedSystem>,
     swept_at: u64,
+    /// perf's off-CPU totals come last, and need the mappings of threads that ended long before.
+    keeps_exited_threads: bool,
     unwinder: Unwinder,
     /// For a file of perf's.
     build_ids: Option<ListedBuildIds>,
@@ -68,6 +70,7 @@ impl RecordFeed {
             clock_offset,
             tracker,
             swept_at: 0,
+            keeps_exited_threads: header.events.iter().any(EventType::is_off_cpu_total),
             unwinder,
             build_ids,
             has_unwinding_failed: false,
@@ -105,7 +108,7 @@ impl RecordFeed {
     pub fn end_chunk(&mut self, is_last: bool) {
         let time = self.time;
         self.tracker.settle(time, &mut self.batch);
-        if time - self.swept_at >= SWEEP_INTERVAL_NS {
+        if time - self.swept_at >= SWEEP_INTERVAL_NS && !self.keeps_exited_threads {
             self.tracker.sweep(time, &mut self.batch);
             self.swept_at = time;
         }
@@ -119,7 +122,7 @@ impl RecordFeed {
     }
 
     /// Moves on to `record`, and gives its monotonic time. What ran before the recording began is
-    /// described at time 0.
+    /// described at time 0, and a sample without a time of its own has that too.
     fn advance_to(&mut self, record: &Record<'_>) -> u64 {
         if record.time == 0 {
             return self.time;

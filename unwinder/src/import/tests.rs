@@ -264,6 +264,65 @@ fn kernel_names_need_the_same_build_and_follow_its_relocation() {
 }
 
 #[test]
+fn a_guests_samples_and_mappings_are_not_the_hosts() {
+    let kernel = 0xffff_ffff_8100_0000;
+    let build_id = [vec![0xff; 4], vec![1; 20], vec![20, 0, 0, 0], text("[kernel.kallsyms]")];
+    let in_mode = |mode: u8, mut record: Vec<u8>| {
+        record[4] = mode;
+        record
+    };
+    let in_kernel = |time| sample(time, &[IN_KERNEL, kernel + 0x110, IN_USER, CODE]);
+    let file = usual(&[
+        mmap(NO_PID, [kernel, 0x300, kernel], "[kernel.kallsyms]_text", 0),
+        record(67, 1 << 15 | 1, &build_id),
+        program("/qemu", 0),
+        in_mode(5, program("/in-guest", 0)),
+        in_kernel(1),
+        in_mode(3, in_kernel(2)),
+        in_mode(4, in_kernel(3)),
+        in_mode(5, leaf(4)),
+    ]);
+    assert_eq!(stacks(&file), ["first qemu+0x0", "[hypervisor]", "[guest kernel]", "[guest user]"]);
+}
+
+/// The time that `perf record --off-cpu` gives to its first total.
+const DUMMY_TIME: u64 = !0 << 32;
+
+/// The record that names a piped file's only event.
+fn event_name(name: &str) -> Vec<u8> {
+    let name = text(name);
+    record(80, 0, &[words(&[12, 1, (name.len() as u64) << 32]), name])
+}
+
+#[test]
+fn an_off_cpu_total_has_no_time_and_the_names_of_its_exited_thread() {
+    let other = |time| records::sample(8 | 8 << 32, time, &[IN_USER, CODE], &[]);
+    let later: Vec<_> = (1..=3000).flat_map(|it| other(it * 100_000_000)).collect();
+    let total = leaf(DUMMY_TIME);
+    let start = [event_name("offcpu-time"), program("/a", 0)].concat();
+    let file = usual(&[start.clone(), leaf(5), records::exit(PID, 6), later, total.clone()]);
+    let last = samples(&file).pop().unwrap();
+    assert_eq!((last.time, &*last.stack.frames[0].name()), (300_000_000_000, "a+0x10"));
+    let header = open(&file).unwrap().header().clone();
+    assert_eq!((header.is_untimed, header.events[0].period_unit()), (false, "nanoseconds"));
+    assert!(open(&usual(&[start, total])).unwrap().header().is_untimed);
+}
+
+#[test]
+fn a_newer_perfs_off_cpu_sample_is_in_its_raw_data() {
+    let data = words(&[PID, 700, 3, IN_USER, CODE + 8, CODE + 0x21, 0]);
+    let raw = [&60_u32.to_le_bytes()[..], &data, &[0; 4]].concat();
+    let file = piped(&[
+        attribute((1, 10), IP | TID | TIME | RAW, SAMPLE_ID_ALL, 1),
+        event_name("offcpu-time"),
+        program("/a", 0),
+        record(9, 1, &[words(&[1 << 63, 0, 9]), raw]),
+    ]);
+    assert!(samples(&file).iter().map(|it| (it.thread.tid, it.period)).eq([(7, 700)]));
+    assert_eq!(stacks(&file), ["a+0x8 a+0x20"]);
+}
+
+#[test]
 fn a_debug_file_is_placed_as_its_image_would_be() {
     // As lld lays it out, the code lies a page further from the base than it does in the file.
     let header =

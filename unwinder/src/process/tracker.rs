@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ringtap_proto::record::{Body, Record, Words};
-use ringtap_proto::{Arch, Process, Shared, Thread};
+use ringtap_proto::{Arch, Event, Process, Sample, Shared, Thread};
 
 use super::listed_modules::ListedModules;
 use super::module_cache::ModuleCache;
@@ -76,6 +76,10 @@ impl<S: System> Tracker<S> {
         let log = &mut EventLog { time, batch, filter: &self.filter };
         let sampled = self.table.sampled((pid, tid), raw.cgroup, log);
         let (thread, space) = sampled.filter(|it| (self.filter)(&it.0))?;
+        if let Some(stack) = record.guest_stack() {
+            batch.push(Event::Sample(Sample::new(time, cpu, event, period, thread, stack)));
+            return None;
+        }
         let state = self.table.tasks.processes.get_mut(&pid);
         let verified_stacks = state.as_ref().and_then(|state| state.jit.verified_stacks.clone());
         if let Some(state) = state.filter(|it| it.is_loading) {
