@@ -1,4 +1,4 @@
-// frames KIND [DEPTH]: works in `inner`, under a kind of frame that unwinders get wrong.
+// frames KIND [DEPTH]: works in `inner` for $MS milliseconds, under a kind of frame that unwinders get wrong.
 #define _GNU_SOURCE
 #include "spin.h"
 #include <pthread.h>
@@ -20,6 +20,7 @@ NOINLINE void handler(int number) { inner(); STAY; }
 NOINLINE void interrupted(void) { raise(SIGUSR1); STAY; }
 // Most of its frame is never touched, and the kernel's copy stops at the first such page.
 NOINLINE void untouched(void) { char pad[100000]; __asm__ volatile("" :: "r"(pad)); plain(); STAY; }
+NOINLINE void untouched_leaf(void) { char pad[100000]; __asm__ volatile("" :: "r"(pad)); burn(ms); }
 NOINLINE void nested(int depth) { volatile char pad[100]; pad[0] = 0; if (depth > 1) nested(depth - 1); else inner(); STAY; }
 NOINLINE void *in_thread(void *depth) { nested((long)depth); return 0; }
 NOINLINE void spawns(void) {
@@ -48,9 +49,11 @@ int main(int argc, char **argv) {
   sigaltstack(&(stack_t){mmap(0, 1 << 16, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 0, 1 << 16}, 0);
   sigaction(SIGUSR1, &action, 0);
   pthread_t thread;
+  if (getenv("MS")) ms = atoi(getenv("MS"));
   if (IS("realigned")) realigned(argc * 100);
   if (IS("signal") || IS("altstack")) interrupted();
   if (IS("untouched")) untouched();
+  if (IS("untouched-leaf")) untouched_leaf();
   if (IS("nested")) nested(number);
   if (IS("thread")) pthread_create(&thread, 0, in_thread, (void *)number), pthread_join(thread, 0);
   if (IS("vfork")) spawns();

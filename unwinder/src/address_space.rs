@@ -85,6 +85,7 @@ pub struct AddressSpace {
     regions: Arc<Vec<Region>>,
     version: u64,
     needs_all_registers: bool,
+    has_generated_code: bool,
 }
 
 impl AddressSpace {
@@ -107,6 +108,11 @@ impl AddressSpace {
         self.needs_all_registers
     }
 
+    /// Whether it has ever had any.
+    pub fn has_generated_code(&self) -> bool {
+        self.has_generated_code
+    }
+
     /// How many bytes a change would have to copy, because a clone shares the regions.
     pub fn shared_size(&self) -> usize {
         if Arc::strong_count(&self.regions) > 1 { size_of_val(self.regions()) } else { 0 }
@@ -127,6 +133,7 @@ impl AddressSpace {
             return;
         }
         self.version = VERSIONS.fetch_add(1, Ordering::Relaxed);
+        self.has_generated_code |= new.module.is_generated();
         if let Some(RuntimeModule { runtime, role: Role::Library }) = new.runtime {
             self.needs_all_registers |= runtime.needs_all_registers();
         }

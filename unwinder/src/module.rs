@@ -154,6 +154,19 @@ impl Module {
         Some((self.parsed.symbols.get_or_init(|| SymbolTable::load(elf)), elf))
     }
 
+    /// Where the function around `address` starts, if its symbol has a size.
+    pub fn function_start(
+        &self,
+        address: u64,
+        mode: BlockingMode,
+    ) -> Result<Option<u64>, WouldBlock> {
+        if mode == BlockingMode::NonBlocking && self.parsed.symbols.get().is_none() {
+            return Err(WouldBlock);
+        }
+        let symbol = self.symbols().and_then(|(table, _)| table.find(address));
+        Ok(symbol.filter(|(_, is_sized)| *is_sized).map(|(range, _)| range.start))
+    }
+
     /// The symbols of its debug file, and that file.
     pub fn debug_symbols(&self) -> Option<(&SymbolTable, &Elf)> {
         let elf = self.debug_file()?;

@@ -57,6 +57,12 @@ impl Abi {
         }
     }
 
+    /// The registers that a function must restore, other than the stack pointer.
+    pub fn callee_saved(&self) -> impl Iterator<Item = Register> {
+        let registers = (0..32).map(Register);
+        registers.filter(|&it| it == self.fp || self.callee_saved >> it.0 & 1 == 1)
+    }
+
     pub fn perf_number(&self, register: Register) -> Option<u32> {
         self.perf_numbers.get(usize::from(register.0)).copied()
     }

@@ -14,6 +14,7 @@ cases![
     alone:
     joining_hardly_ever_takes_the_wrong_caller,
     an_ordinary_user_gets_joined_stacks,
+    joining_passes_untouched_pages_and_leaves_a_signal_stack,
 ];
 
 const NO_COPY_OR_JOIN: &str = "--no-deep-copy --no-join";
@@ -114,6 +115,26 @@ fn an_ordinary_user_gets_joined_stacks(it: &Sandbox) {
     }
     let query = "select count(*) from perf_sample where unwind_error = 'none'";
     assert_eq!(sql(&it.path("p.pftrace"), query), [[joined.to_string()]]);
+}
+
+fn joining_passes_untouched_pages_and_leaves_a_signal_stack(it: &Sandbox) {
+    it.compile("gcc", "-static $W/frames.c -o frames");
+    let kinds = [
+        ("untouched", &["inner", "plain", "untouched", "main"][..]),
+        ("untouched-leaf", &["untouched_leaf", "main"]),
+        ("altstack", &["inner", "handler", "interrupted", "main"]),
+    ];
+    for (kind, chain) in kinds {
+        let profile = it.fold(&format!("--no-deep-copy env MS=600 ./frames {kind}"));
+        let samples = profile.in_leaf(chain[0]);
+        let joined: Vec<_> = samples.iter().filter(|it| !it.has("[truncated]")).collect();
+        for sample in &joined {
+            let own = sample.user.iter().filter(|name| chain.contains(&name.as_str()));
+            assert!(own.eq(chain), "{sample:?}");
+        }
+        assert!(!joined.is_empty(), "{kind}: {}", it.stats());
+        assert_timing!(joined.len() * 10 > samples.len() * 9, "{kind}: {}", it.stats());
+    }
 }
 
 fn recording_goes_on_where_bpf_is_refused(it: &Sandbox) {

@@ -102,9 +102,9 @@ fn a_32_bit_process_gets_its_leaf_and_a_reason(it: &Sandbox) {
 }
 
 fn failures_are_kept_and_can_be_replayed(it: &Sandbox) {
-    it.compile("gcc", "-fno-asynchronous-unwind-tables $W/chain.c -o chain");
-    it.record("--keep-failed kept -e cpu-clock:u ./chain").says("they hold stack memory");
-    assert_eq!(it.ok("rm chain; stat -c %a kept kept/* | uniq").stdout, "700\n600\n");
+    super::no_tables::build(it, "gcc", "-s");
+    it.record("--keep-failed kept -e cpu-clock:u ./no_tables").says("they hold stack memory");
+    assert_eq!(it.ok("rm no_tables bare.so; stat -c %a kept kept/* | uniq").stdout, "700\n600\n");
     let failures = it.files("kept/*no_frame_pointer.json");
     assert_eq!(failures.len(), 3);
     for name in failures {

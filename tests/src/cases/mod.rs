@@ -20,6 +20,7 @@ mod imports;
 mod java_names;
 mod long_runs;
 mod names;
+mod no_tables;
 mod off_cpu;
 mod opening;
 mod oracle;
@@ -54,6 +55,7 @@ pub fn all() -> Vec<crate::harness::Case> {
         formats::cases,
         stacks::cases,
         frames::cases,
+        no_tables::cases,
         oracle::cases,
         deep_stacks::cases,
         names::cases,

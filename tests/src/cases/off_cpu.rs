@@ -7,6 +7,7 @@ use crate::harness::{
 
 cases![
     a_thread_that_never_wakes_has_its_stack,
+    a_blocked_thread_is_unwound_without_its_frame_pointer,
     without_the_kernel_no_stack_is_borrowed;
     alone:
     every_reader_finds_the_true_times,
@@ -84,6 +85,23 @@ fn a_thread_that_never_wakes_has_its_stack(it: &Sandbox) {
             assert_timing!(slept >= 0.97 * recorded, "it slept for {slept} of {recorded} ms");
         }
     }
+}
+
+/// procfs gives only the stack pointer and the pc, and these functions' tables need rbp.
+fn a_blocked_thread_is_unwound_without_its_frame_pointer(it: &Sandbox) {
+    need_root();
+    it.compile("gcc", "-fno-omit-frame-pointer $W/blocked.c -o blocked");
+    let attached = it.start("exec ./blocked");
+    wait_until("it to sleep", || {
+        it.path("ready").exists() && attached.proc("stat").contains(") S ")
+    });
+    it.record(&format!("--trace-offcpu --duration 0.2 -p {}", attached.pid()));
+    let samples = it.read(Reader::Perf, "p.data").samples;
+    assert!(!samples.is_empty());
+    for sample in samples {
+        assert_eq!(sample.user[..5], ["epoll_wait", "waits", "chooses", "outer", "main"]);
+    }
+    it.assert_whole(1.0);
 }
 
 /// Two busy programs share one CPU. Each is preempted for its wall-clock time less its CPU time.

@@ -1,8 +1,10 @@
 //! gdb stops real programs at arbitrary instructions, and we unwind the same registers and memory.
 
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 
 use ringtap_proto::Verdict;
+use ringtap_unwinder::replay;
 use serde_json::{Value, json};
 
 use crate::harness::{Sandbox, cases, tool};
@@ -96,8 +98,34 @@ fn mappings(log: &str) -> Vec<Value> {
     log.lines().filter_map(mapping).collect()
 }
 
+/// An ELF file with no way to find its unwind tables.
+fn without_tables(mut file: Vec<u8>) -> Vec<u8> {
+    const PT_GNU_EH_FRAME: [u8; 4] = 0x6474_e550u32.to_le_bytes();
+    if !file.starts_with(b"\x7fELF") {
+        return file;
+    }
+    let field = |at: usize, size: usize| {
+        file[at..][..size].iter().rev().fold(0, |sum, &it| sum << 8 | usize::from(it))
+    };
+    let (program_headers, count) = (field(0x20, 8), field(0x38, 2));
+    let names_header = field(0x28, 8) + 64 * field(0x3e, 2);
+    let names = field(names_header + 0x18, 8)
+        ..field(names_header + 0x18, 8) + field(names_header + 0x20, 8);
+    for header in file[program_headers..].chunks_mut(56).take(count) {
+        if header.starts_with(&PT_GNU_EH_FRAME) {
+            header[..4].fill(0);
+        }
+    }
+    let renamed = String::from_utf8_lossy(&file[names.clone()]).replace("_frame", "_gone_");
+    file[names].copy_from_slice(renamed.as_bytes());
+    file
+}
+
+/// Every frame must be gdb's, both with the unwind tables and from the instructions alone.
 fn compare(it: &Sandbox, build: &str, arch: &str, log: &str, stops: usize) {
-    let (mappings, mut whole, mut addresses) = (mappings(log), 0, std::collections::HashSet::new());
+    let (mappings, mut addresses, mut bare_files) = (mappings(log), HashSet::new(), HashMap::new());
+    let (mut whole, mut reach_main_without_tables) = (0, 0);
+    let read = |name: &str| std::fs::read(it.path(name)).ok();
     for (stop, text) in log.split("STOP ").skip(1).enumerate() {
         let (sp, registers) = text.lines().next().unwrap().split_once(' ').unwrap();
         let description = json!({
@@ -106,24 +134,39 @@ fn compare(it: &Sandbox, build: &str, arch: &str, log: &str, stops: usize) {
             "memory": [{"address": sp.parse::<u64>().unwrap(), "file": format!("{stop}.bin")}],
             "mappings": mappings,
         });
-        let read = |name: &str| std::fs::read(it.path(name)).ok().map(Into::into);
-        let (ours, verdict) =
-            ringtap_unwinder::replay(description.to_string().as_bytes(), read).unwrap();
+        let description = description.to_string().into_bytes();
         let theirs: Vec<u64> =
             text.lines().filter_map(|it| it.strip_prefix("FRAME ")?.parse().ok()).collect();
-        // Ours lie inside each call, and gdb's after it.
-        let agree = ours.len() <= theirs.len()
-            && ours.iter().zip(&theirs).all(|(ours, theirs)| theirs.wrapping_sub(*ours) <= 1);
-        assert!(
-            agree && (verdict != Verdict::Whole || ours.len() == theirs.len()),
-            "{build}, stop {stop}: {verdict:?} {ours:x?}, and not {theirs:x?}"
-        );
-        whole += usize::from(verdict == Verdict::Whole);
-        addresses.insert(ours[0]);
+        let check = |how: &str, (ours, verdict): &(Vec<u64>, Verdict)| {
+            // Ours lie inside each call, and gdb's after it.
+            let agree = ours.len() <= theirs.len()
+                && ours.iter().zip(&theirs).all(|(ours, theirs)| theirs.wrapping_sub(*ours) <= 1);
+            assert!(
+                agree && (*verdict != Verdict::Whole || ours.len() == theirs.len()),
+                "{build}, {how} tables, stop {stop}: {verdict:?} {ours:x?}, and not {theirs:x?}"
+            );
+        };
+        let ours = replay(&description, |name| read(name).map(Into::into)).unwrap();
+        check("with", &ours);
+        whole += usize::from(ours.1 == Verdict::Whole);
+        addresses.insert(ours.0[0]);
+
+        let inferred = replay(&description, |name| {
+            let load = || read(name).map(|file| without_tables(file).into());
+            Option::clone(bare_files.entry(name.to_owned()).or_insert_with(load))
+        });
+        let inferred = inferred.unwrap();
+        check("without", &inferred);
+        // glibc's start-up code has three frames.
+        reach_main_without_tables += usize::from(inferred.0.len() + 3 >= theirs.len());
     }
     assert!(
         whole * 100 >= stops * 99 && addresses.len() > stops / 3,
         "{build}: {whole} whole, at {} addresses",
         addresses.len()
     );
+    // Instructions do not show the caller of a function that keeps its old stack pointer in memory or
+    // in rbx. `realigned` is one, and lazy binding spends most of its steps below another.
+    let least = if build.contains("lazy") { stops / 3 } else { stops * 3 / 4 };
+    assert!(reach_main_without_tables >= least, "{build}: {reach_main_without_tables}");
 }

@@ -19,6 +19,7 @@ pub const TIERS: Tiers = Tiers {
         "generated_code",
         "long_runs",
         "periods",
+        "no_tables",
         "permissions",
         "processes",
         "released",

@@ -81,6 +81,11 @@ impl OrdinaryRow {
         is_ordinary.then_some(Self { cfa, saved })
     }
 
+    /// Whether it is the row of a function that has not touched the stack.
+    pub fn is_frameless(self) -> bool {
+        matches!((self.cfa, self.saved), (Cfa::FromSp(0 | 8), [None | Some(-8), None]))
+    }
+
     /// The rule that has framehop follow this row, which its table has at `address`.
     pub fn at(self, address: u32) -> FramehopRule {
         FramehopRule { address, cfa: self.cfa }

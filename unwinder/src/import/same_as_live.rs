@@ -184,3 +184,17 @@ fn a_ring_and_a_file_give_the_same_events() {
         assert_eq!(every_field(imported), every_field(live));
     }
 }
+
+#[test]
+fn a_sample_without_user_registers_is_whole_only_deep_in_the_kernel() {
+    let without_registers = |time, depth| {
+        sample(PARENT, time, &[vec![IN_KERNEL], vec![KERNEL + 1; depth]].concat(), &[0, 0])
+    };
+    let records =
+        [mmap2(PARENT, PROGRAM, 1, "/sh", 1), without_registers(2, 1), without_registers(3, 4)];
+    let events: Vec<_> = live(&records).iter().map(describe).collect();
+    assert_eq!(
+        events[1..],
+        ["2: 10 kernel Cut(StackUnreadable)", "3: 10 kernel kernel kernel kernel Whole"]
+    );
+}

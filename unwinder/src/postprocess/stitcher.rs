@@ -170,7 +170,7 @@ fn history(
             _ => walked.callers(cut, walker),
         };
         // A frame that throws is always brief, so a snapshot that lacks it shows nothing.
-        if callers.is_some() || !cut.point.has_faulted() {
+        if callers.is_some() || !cut.point.is_throwing() {
             history.push((walked.snapshot.time, callers));
         }
         earlier = Some((&walked.snapshot, callers));

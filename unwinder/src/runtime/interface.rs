@@ -24,7 +24,8 @@ pub enum Role {
 /// How to unwind code that no table describes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fallback {
-    FramePointer,
+    /// As any other code: by its instructions, or else by the frame pointer.
+    Native,
     /// The code has no frame: its return address is where the call left it.
     Frameless,
     /// The caller cannot be found.
@@ -68,7 +69,7 @@ pub trait Runtime: Sync {
         address: Option<u64>,
         mode: BlockingMode,
     ) -> Result<Fallback, WouldBlock> {
-        Ok(Fallback::FramePointer)
+        Ok(Fallback::Native)
     }
 
     /// Whether a frame that faulted at `pc` has gone on to throw an exception, given the word below

@@ -49,9 +49,14 @@ pub const fn function(index: u64) -> u64 {
     0x800 + 0x100 * index
 }
 
-/// A file with a function of 256 bytes for each list of call frame instructions.
+/// A file with a function of 256 bytes for each list of call frame instructions. All of its code is
+/// indirect calls, so that any aligned address can be a return address.
 pub fn with_functions(arch: Arch, functions: &[&[u8]]) -> Vec<u8> {
     let entries =
         (0..).zip(functions).map(|(index, it)| (function(index) as u32, 0x100, it.to_vec()));
-    with_entries(arch, Vec::new(), &entries.collect::<Vec<_>>()).0
+    let calls = match arch {
+        Arch::X86_64 => [0xff, 0xd0, 0xff, 0xd0],
+        Arch::Arm64 => 0xd63f_0000u32.to_le_bytes(),
+    };
+    with_entries(arch, calls.repeat(FILE_SIZE as usize / 4), &entries.collect::<Vec<_>>()).0
 }

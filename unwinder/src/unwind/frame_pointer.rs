@@ -1,11 +1,9 @@
-//! Stepping through code that no table covers.
+//! Following the chain of frame pointers.
 
 use ringtap_proto::{Arch, Cut};
 
 use super::evaluator::{self, StepError};
-use super::instructions::calls_frameless;
 use super::memory::StackReader;
-use crate::address_space::Region;
 use crate::cfi::{Framehop, UnwindRow};
 use crate::registers::{RegisterFile, UnwindRegs, untagged};
 
@@ -41,23 +39,4 @@ fn evaluate_frame_record(
         Err(StepError::Cut(reason @ Cut::StackCopyExhausted)) => Err(reason),
         Err(_) => Err(Cut::NoFramePointer),
     }
-}
-
-/// Small functions set up no frame, even where others do. The frame pointer is then their caller's.
-pub fn caller_of_frameless(
-    arch: Arch,
-    regs: &UnwindRegs,
-    region: &Region,
-    stack: &mut StackReader<'_>,
-) -> Option<UnwindRegs> {
-    let UnwindRegs { sp, fp, lr, .. } = *regs;
-    let caller = match arch {
-        _ if !regs.is_interrupted => return None,
-        Arch::X86_64 => UnwindRegs::caller(stack.read(sp).ok()?, sp.checked_add(8)?, fp),
-        Arch::Arm64 => UnwindRegs { is_sp_exact: false, ..UnwindRegs::caller(lr, sp, fp) },
-    };
-    let [return_address, pc] = [caller.pc, regs.pc].map(|it| region.mapping.image_address(it));
-    let is_caller = region.mapping.contains(caller.pc)
-        && calls_frameless(arch, &region.module, return_address, pc);
-    is_caller.then_some(caller)
 }

@@ -56,6 +56,11 @@ impl<'a> StackMemory<'a> {
         untagged(address).wrapping_sub(self.start) as usize
     }
 
+    /// Whether the kernel's copy has stopped early: at the end of the stack, or at an untouched page.
+    pub fn is_short(&self) -> bool {
+        !self.is_full
+    }
+
     pub fn is_in_kernels_copy(&self, address: u64) -> bool {
         word_in(self.start, self.bytes, untagged(address)).is_some()
     }

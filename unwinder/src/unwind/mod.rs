@@ -10,6 +10,7 @@ mod previous_stack;
 mod recorded_chain;
 mod rule;
 mod stack_frame;
+mod stack_search;
 mod stitch_point;
 #[cfg(test)]
 mod tests;

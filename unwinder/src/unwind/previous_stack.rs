@@ -80,10 +80,8 @@ impl PreviousStack {
     ) {
         let dropped_words: usize = self.frames.drain(kept..).map(|frame| frame.words_read).sum();
         self.words.truncate(self.words.len() - dropped_words);
-        // The root has no caller, so any words that were read in search of one are of no use.
-        let used_words = frames.iter().map(|frame| frame.words_read).sum();
         self.frames.extend(frames.iter().rev());
-        self.words.extend(words[..used_words].iter().rev());
+        self.words.extend(words.iter().rev());
         self.version = version;
     }
 

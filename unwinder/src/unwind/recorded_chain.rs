@@ -70,7 +70,14 @@ impl Producer {
             last = region.map(|region| (region, address));
         }
         let depth = chain.user_addresses().len();
+        let is_entering_kernel =
+            !space.regions().is_empty() && (1..=2).contains(&sample.kernel_chain.0.len());
         match (self, last) {
+            // An NMI that comes while a system call is being entered gets no user registers. A thread
+            // that has none because it is exiting, or in `execve`, is deep in the kernel.
+            (Self::Live, _) if depth == 0 && is_entering_kernel => {
+                Verdict::Cut(Cut::StackUnreadable)
+            }
             (Self::Live, _) if depth == 0 => Verdict::Whole, // the thread has no user mode
             (Self::Live, _) if sample.user_chain.0.is_empty() => Verdict::Cut(Cut::StackUnreadable),
             (Self::Live, None) => Verdict::Cut(Cut::UnmappedAddress),

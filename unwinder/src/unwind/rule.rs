@@ -4,7 +4,8 @@ use foldhash::HashMap;
 use gimli::UnwindContext;
 use ringtap_proto::{Arch, Cut};
 
-use super::instructions;
+use super::instructions::{self, Code};
+use crate::address_space::Region;
 use crate::blocking::{BlockingMode, WouldBlock};
 use crate::cfi::{Fde, FramehopRule, OrdinaryRow, TableKind, UnwindRow};
 use crate::elf::GoFrame;
@@ -24,16 +25,30 @@ const LONGEST_TRAMPOLINE: u64 = 64;
 pub enum Rule {
     /// There is no caller.
     Root,
+    /// The same, and no call has led to the address: it is where a fiber ends.
+    FiberRoot,
     /// framehop finds the caller, in this table of the module.
     Ordinary(TableKind, FramehopRule),
     /// The evaluator finds the caller, by the row with this index. That is valid until the next lookup.
     Row(u32),
-    /// Nothing is known of the address.
+    /// The same, with a row that was worked out from the instructions.
+    InferredRow(u32),
+    /// The address is in generated code, which mostly keeps a frame pointer.
     FramePointer,
+    /// The address is in a file, and nothing shows whether its function keeps a frame pointer.
+    Unknown,
     /// The function has left its caller's stack, and only the frame pointer leads back.
     OtherStack,
     /// The caller cannot be found.
     Stop(Cut),
+}
+
+impl Rule {
+    /// Whether it finds the caller without an unwind table.
+    #[inline(always)]
+    pub fn is_inferred(self) -> bool {
+        matches!(self, Self::InferredRow(_) | Self::FramePointer | Self::Unknown)
+    }
 }
 
 /// A frame whose rule is wanted.
@@ -48,7 +63,15 @@ pub struct Lookup<'a> {
     pub allows_framehop: bool,
 }
 
-impl Lookup<'_> {
+impl<'a> Lookup<'a> {
+    /// For a frame that is executing the instruction at `address` in `region`.
+    #[inline(always)]
+    pub fn new(region: &'a Region, address: u64, is_interrupted: bool) -> Self {
+        let (module, runtime) = (&*region.module, region.runtime);
+        let address = region.mapping.image_address(address);
+        Self { module, runtime, address, is_interrupted, allows_framehop: true }
+    }
+
     #[inline(always)]
     fn key(&self) -> (u64, u64) {
         let flags = u64::from(self.is_interrupted) << 1 | u64::from(self.allows_framehop);
@@ -113,15 +136,15 @@ impl RuleCache {
     fn classify(&mut self, lookup: Lookup<'_>, mode: BlockingMode) -> Result<Rule, WouldBlock> {
         let Lookup { module, address, is_interrupted, .. } = lookup;
         let (arch, pc) = (self.arch, lookup.pc());
-        let from_instructions = || {
-            instructions::signal_frame(arch, module, pc, is_interrupted)
-                .or_else(|| instructions::frame_edge(arch, module, pc, is_interrupted))
-        };
+        let code = Code { arch, module };
         let entry_point = match module.elf() {
             Some(elf) if elf.arch == Some(arch) => elf.entry,
             Some(_) => return Ok(Rule::Stop(Cut::Process32Bit)),
             None if module.is_generated() => {
-                return Ok(from_instructions().map_or(Rule::FramePointer, |row| self.add(row)));
+                let signal = instructions::signal_frame(arch, module, pc, is_interrupted);
+                let rule =
+                    signal.map(|row| self.add(row)).or_else(|| self.rule_from_return(lookup));
+                return Ok(rule.unwrap_or(Rule::FramePointer));
             }
             None => return Ok(Rule::Stop(Cut::ImageUnreadable)),
         };
@@ -141,8 +164,8 @@ impl RuleCache {
         match module.go_table().and_then(|table| table.frame(address)) {
             Some(GoFrame::Root) => return Ok(Rule::Root),
             Some(GoFrame::SwitchesStack) => {
-                let row = is_interrupted.then(from_instructions).flatten();
-                return Ok(row.map_or(Rule::OtherStack, |row| self.add(row)));
+                let rule = is_interrupted.then(|| self.rule_from_return(lookup)).flatten();
+                return Ok(rule.unwrap_or(Rule::OtherStack));
             }
             Some(GoFrame::Size(size)) => return Ok(self.add(UnwindRow::of_go_frame(arch, size))),
             None => {}
@@ -153,7 +176,8 @@ impl RuleCache {
         if entry_point.is_some_and(|entry| address.wrapping_sub(entry) < ENTRY_CODE_SIZE) {
             return Ok(Rule::Root);
         }
-        if let Some(row) = from_instructions() {
+        let signal = instructions::signal_frame(arch, module, pc, is_interrupted);
+        if let Some(row) = signal.or_else(|| code.row_in_plt(pc).filter(|_| is_interrupted)) {
             return Ok(self.add(row));
         }
         match module.fde(TableKind::SeparateDebugFrame, address, mode)? {
@@ -171,9 +195,16 @@ impl RuleCache {
         {
             return self.add(row);
         }
+        let ordinary = fde.ordinary_row(self.arch, address, &mut self.context);
+        // A call seldom ends its function, or comes before the function has a frame.
+        let is_unlike_call =
+            !fde.range().contains(&lookup.pc()) || ordinary.is_some_and(OrdinaryRow::is_frameless);
+        if is_unlike_call && self.starts_fiber(lookup) {
+            return Rule::FiberRoot;
+        }
         if lookup.allows_framehop
             && let Ok(short_address) = u32::try_from(address)
-            && let Some(row) = fde.ordinary_row(self.arch, address, &mut self.context)
+            && let Some(row) = ordinary
         {
             let key = (module.image.id(), fde.table.kind, row);
             let rule = self.ordinary_rows.entry(key).or_insert_with(|| row.at(short_address));
@@ -190,22 +221,59 @@ impl RuleCache {
         }
     }
 
-    /// For an address that nothing describes.
+    /// For an address that no table describes.
     fn fallback(&mut self, lookup: Lookup<'_>, mode: BlockingMode) -> Result<Rule, WouldBlock> {
-        let Some(RuntimeModule { runtime, role }) = lookup.runtime else {
-            return Ok(Rule::FramePointer);
+        let is_elf = lookup.module.elf().is_some();
+        let address = (is_elf && lookup.is_interrupted).then_some(lookup.address);
+        let fallback = match lookup.runtime {
+            Some(it) => it.runtime.fallback(it.role, lookup.module, address, mode)?,
+            None => Fallback::Native,
         };
-        let has_address = lookup.is_interrupted && lookup.module.elf().is_some();
-        let address = has_address.then_some(lookup.address);
-        Ok(match runtime.fallback(role, lookup.module, address, mode)? {
-            Fallback::FramePointer => Rule::FramePointer,
+        Ok(match fallback {
+            Fallback::Native if is_elf => self.rule_from_instructions(lookup, mode)?,
+            Fallback::Native => Rule::FramePointer,
             Fallback::Frameless => self.add(UnwindRow::of_plain_frame(self.arch, 0)),
             Fallback::Stop => Rule::Stop(Cut::NoFramePointer),
         })
     }
 
+    fn rule_from_instructions(
+        &mut self,
+        lookup: Lookup<'_>,
+        mode: BlockingMode,
+    ) -> Result<Rule, WouldBlock> {
+        let (code, pc) = (Code { arch: self.arch, module: lookup.module }, lookup.pc());
+        if !lookup.is_interrupted && code.starts_thread(pc) {
+            return Ok(Rule::Root);
+        } else if self.starts_fiber(lookup) {
+            return Ok(Rule::FiberRoot);
+        } else if let Some(rule) = self.rule_from_return(lookup) {
+            return Ok(rule);
+        }
+        let row = match lookup.module.function_start(lookup.address, mode)? {
+            Some(start) => code.row_from_start(start, pc, false),
+            None => code.row_from_prologue(pc),
+        };
+        Ok(row.map_or(Rule::Unknown, |row| Rule::InferredRow(self.keep(row))))
+    }
+
+    fn rule_from_return(&mut self, lookup: Lookup<'_>) -> Option<Rule> {
+        let code = Code { arch: self.arch, module: lookup.module };
+        let row = code.row_from_return(lookup.pc(), lookup.is_interrupted)?;
+        Some(Rule::InferredRow(self.keep(row)))
+    }
+
+    fn starts_fiber(&self, lookup: Lookup<'_>) -> bool {
+        let code = Code { arch: self.arch, module: lookup.module };
+        !lookup.is_interrupted && lookup.runtime.is_none() && code.starts_fiber(lookup.pc())
+    }
+
     fn add(&mut self, row: UnwindRow) -> Rule {
+        Rule::Row(self.keep(row))
+    }
+
+    fn keep(&mut self, row: UnwindRow) -> u32 {
         self.rows.push(row);
-        Rule::Row(self.rows.len() as u32 - 1)
+        self.rows.len() as u32 - 1
     }
 }

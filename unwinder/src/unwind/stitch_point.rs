@@ -1,8 +1,9 @@
 //! Where a walk ran out of stack, so that another can go on from there in a snapshot of that stack.
 
-use ringtap_proto::Cut;
+use ringtap_proto::{Arch, Cut};
 
-use super::memory::StackMemory;
+use super::instructions::Code;
+use super::walk::WalkContext;
 use crate::address_space::AddressSpace;
 use crate::registers::{RegisterFile, UnwindRegs};
 use crate::runtime::Runtime;
@@ -13,46 +14,79 @@ const LARGEST_SIGNAL_FRAME: u64 = 64 << 10;
 /// The last frames of a stack that is cut.
 #[derive(Clone)]
 pub struct StitchPoint {
-    /// The first frame that a snapshot must have: normally the callee of [`Self::last`], so that the
-    /// step between the two can be checked.
+    /// The frame from which a snapshot is unwound.
     pub start: RegisterFile,
     /// The last frame of the stack.
     pub last: UnwindRegs,
-    /// The runtime, if `last` is one of its frames that has faulted. The callee is then on a signal
-    /// stack, of which there are no snapshots, so `start` is the last frame too.
-    faulted_in: Option<&'static dyn Runtime>,
+    proof: Proof,
+}
+
+/// How a snapshot shows that it has the last frame, and not another function's in its place.
+#[derive(Clone, Copy)]
+enum Proof {
+    /// The start is the last frame's callee, and unwinding that leads to the last frame.
+    Callee,
+    /// The start is the last frame, which is the leaf or was interrupted by a handler on a signal
+    /// stack. Its caller calls that very function.
+    Caller(Arch),
+    /// The same, but it has faulted in this runtime, and has gone on to throw an exception.
+    Throwing(&'static dyn Runtime),
 }
 
 impl StitchPoint {
     /// `None` if more stack would not have helped.
     pub(super) fn new(
+        arch: Arch,
         reason: Cut,
-        callee: RegisterFile,
+        callee: Option<RegisterFile>,
         last: RegisterFile,
-        space: &AddressSpace,
+        context: &WalkContext<'_>,
     ) -> Option<Self> {
         let regs = last.regs;
-        let has_changed_stack =
-            regs.is_interrupted && regs.sp.wrapping_sub(callee.regs.sp) > LARGEST_SIGNAL_FRAME;
-        let region = has_changed_stack.then(|| space.find(regs.pc)).flatten();
-        let faulted_in = region.and_then(|it| Some(it.runtime?.runtime));
-        let start = match reason {
-            Cut::StackCopyExhausted | Cut::StackUnreadable if faulted_in.is_some() => last,
-            Cut::StackCopyExhausted => callee,
-            _ => return None,
+        let is_on_same_stack = |callee: &RegisterFile| {
+            !regs.is_interrupted || regs.sp.wrapping_sub(callee.regs.sp) <= LARGEST_SIGNAL_FRAME
         };
-        Some(Self { start, last: regs, faulted_in })
+        let has_left_signal_stack = callee.as_ref().is_some_and(|it| !is_on_same_stack(it));
+        match reason {
+            Cut::StackCopyExhausted => {}
+            Cut::StackUnreadable if has_left_signal_stack || context.memory.is_short() => {}
+            _ => return None,
+        }
+        let runtime = context.space.find(regs.address()).and_then(|region| region.runtime);
+        let (start, proof) = match (callee.filter(is_on_same_stack), runtime) {
+            (Some(callee), _) => (callee, Proof::Callee),
+            (None, Some(it)) if has_left_signal_stack => (last, Proof::Throwing(it.runtime)),
+            (None, _) => (last, Proof::Caller(arch)),
+        };
+        Some(Self { start, last: regs, proof })
     }
 
-    pub fn has_faulted(&self) -> bool {
-        self.faulted_in.is_some()
+    pub(super) fn starts_at_callee(&self) -> bool {
+        matches!(self.proof, Proof::Callee)
     }
 
-    /// A frame that has faulted is in `memory` only if it has gone on to throw an exception there.
-    pub(super) fn may_be_in(&self, memory: &StackMemory<'_>) -> bool {
-        self.faulted_in.is_none_or(|runtime| {
-            let word_below = memory.read(self.last.sp.wrapping_sub(8));
-            word_below.is_ok_and(|word| runtime.is_throwing(self.last.pc, word))
-        })
+    pub fn is_throwing(&self) -> bool {
+        matches!(self.proof, Proof::Throwing(_))
     }
+
+    /// Whether the snapshot in `context` has the last frame, given the `caller` that it has for the start.
+    pub(super) fn is_confirmed_by(&self, caller: &UnwindRegs, context: &WalkContext<'_>) -> bool {
+        let UnwindRegs { sp, pc, .. } = self.last;
+        match self.proof {
+            Proof::Callee => (caller.sp, caller.pc) == (sp, pc),
+            Proof::Caller(arch) => calls(arch, context.space, caller.pc, pc) == Some(true),
+            Proof::Throwing(runtime) => context
+                .memory
+                .read(sp.wrapping_sub(8))
+                .is_ok_and(|word| runtime.is_throwing(pc, word)),
+        }
+    }
+}
+
+/// Whether the call before `return_address` leads to the function around `pc`, if that can be told.
+fn calls(arch: Arch, space: &AddressSpace, return_address: u64, pc: u64) -> Option<bool> {
+    let region = space.find(pc).filter(|it| it.mapping.contains(return_address))?;
+    let [return_address, pc] = [return_address, pc].map(|it| region.mapping.image_address(it));
+    let code = Code { arch, module: &region.module };
+    Some(code.leads_into(code.call_target(return_address)?, region.module.fde_range(pc)?))
 }

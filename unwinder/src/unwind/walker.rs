@@ -117,14 +117,15 @@ impl Walker {
         start: RegisterFile,
         previous: &PreviousStack,
     ) -> Attempt {
+        let arch = self.arch();
         let mut candidates = previous.candidates(context.space.version());
         let mut walk = Walk::new(&mut self.0, context, start);
         let end = walk.run(|regs, depth| {
             candidates.are_callers_of(regs, MAX_DEPTH.saturating_sub(depth), &context.memory)
         });
-        let stitch_point = match (end, walk.callee) {
-            (Err(Stop::Cut(reason)), Some(callee)) => {
-                StitchPoint::new(reason, callee, walk.current, context.space).map(Box::new)
+        let stitch_point = match end {
+            Err(Stop::Cut(reason)) => {
+                StitchPoint::new(arch, reason, walk.callee, walk.current, context).map(Box::new)
             }
             _ => None,
         };
@@ -153,16 +154,16 @@ impl Walker {
         start: RegisterFile,
         is_known: &impl Fn(&UnwindRegs) -> bool,
     ) -> Result<UnwindRegs, Stop> {
-        let mut walk = Walk::new(&mut self.0, context, start);
-        let first_step = if point.has_faulted() { Ok(()) } else { walk.step() };
+        let mut walk = Walk::new(&mut self.0, context, start.clone());
+        let first_step = walk.step();
+        let caller = walk.current.regs;
+        if !point.starts_at_callee() {
+            walk = Walk::new(&mut self.0, context, start);
+        }
         walk.forget_frames();
-        let UnwindRegs { sp, pc, .. } = walk.current.regs;
         match first_step {
             Err(Stop::UnknownRegister) => Err(Stop::UnknownRegister),
-            Ok(())
-                if (sp, pc) == (point.last.sp, point.last.pc)
-                    && point.may_be_in(&context.memory) =>
-            {
+            Ok(()) if point.is_confirmed_by(&caller, context) => {
                 walk.run(|regs, _| is_known(regs)).map(|()| walk.current.regs)
             }
             _ => Err(Cut::NoProgress.into()),
@@ -177,14 +178,11 @@ impl Walker {
 
     /// Whether a call chain is complete if its outermost frame is at `address`.
     pub fn is_root(&mut self, region: &Region, address: u64, is_interrupted: bool) -> bool {
-        let lookup = Lookup {
-            module: &region.module,
-            runtime: region.runtime,
-            address: region.mapping.image_address(address),
-            is_interrupted,
-            allows_framehop: true,
-        };
-        matches!(self.0.rules.get(lookup, BlockingMode::NonBlocking), Ok(Rule::Root))
+        let lookup = Lookup::new(region, address, is_interrupted);
+        matches!(
+            self.0.rules.get(lookup, BlockingMode::NonBlocking),
+            Ok(Rule::Root | Rule::FiberRoot)
+        )
     }
 }
 

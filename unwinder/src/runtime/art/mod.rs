@@ -84,7 +84,7 @@ impl Runtime for Art {
             (Role::CompiledAhead, Some(_)) if mode == BlockingMode::NonBlocking => Err(WouldBlock),
             (Role::CompiledAhead, Some(it)) if is_thunk(module, it) => Ok(Fallback::Frameless),
             (Role::CompiledAhead | Role::JitCache, _) => Ok(Fallback::Stop),
-            (Role::Library | Role::Bytecode, _) => Ok(Fallback::FramePointer),
+            (Role::Library | Role::Bytecode, _) => Ok(Fallback::Native),
         }
     }
 

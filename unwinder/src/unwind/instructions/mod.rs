@@ -1,19 +1,21 @@
-//! What the instructions show about code that no table covers: signal trampolines, PLT stubs, and
-//! the places in a function where a frame pointer would skip the caller.
+//! What the instructions show about code that no table covers, and about the start of a stack.
 
+mod analysis;
 mod arm64;
+mod effect;
 mod x86_64;
 
 use gimli::Register;
 use ringtap_proto::Arch;
 
+pub use self::analysis::Code;
 pub use self::x86_64::bionic_memmove;
 use crate::cfi::{UnwindRow, ValueRule};
 use crate::module::Module;
 use crate::registers::Abi;
 
-/// Further than this from the place that is called, an address is likely to be in another function.
-const LONGEST_LEAF: u64 = 1024;
+/// How far before an address the prologue of its function is sought.
+const LONGEST_FUNCTION: u64 = 16 << 10;
 
 /// If a signal trampoline starts at `pc` or, when it `may_be_inside`, a little before.
 pub fn signal_frame(
@@ -47,29 +49,64 @@ pub fn signal_frame(
     })
 }
 
-/// If the code at `pc` will return, jump on, or set up its frame, without using a frame of its own.
-pub fn frame_edge(arch: Arch, module: &Module, pc: u64, is_interrupted: bool) -> Option<UnwindRow> {
-    match arch {
-        Arch::X86_64 => x86_64::frame_edge(module, pc, is_interrupted),
-        Arch::Arm64 if is_interrupted => arm64::frame_edge(module, pc),
-        Arch::Arm64 => None,
+impl Code<'_> {
+    /// The row at `pc`, if that is in a PLT stub. Those jump on with words of their own on the stack.
+    pub fn row_in_plt(self, pc: u64) -> Option<UnwindRow> {
+        let pushed = match self.arch {
+            Arch::X86_64 => x86_64::pushed_in_plt(self.module, pc),
+            Arch::Arm64 => arm64::pushed_in_plt(self.module, pc),
+        };
+        Some(UnwindRow::of_plain_frame(self.arch, pushed?))
     }
-}
 
-/// Whether the instruction before `return_address` calls the function that `pc` is in, and that
-/// has no frame pointer of its own by then.
-pub fn calls_frameless(arch: Arch, module: &Module, return_address: u64, pc: u64) -> bool {
-    let distance = match arch {
-        Arch::X86_64 => x86_64::call_target(module, return_address),
-        Arch::Arm64 => arm64::call_target(module, return_address),
-    };
-    let code_before_pc = distance.and_then(|distance| {
-        let start = return_address.wrapping_add_signed(distance);
-        let length = pc.checked_sub(start).filter(|&length| length < LONGEST_LEAF)?;
-        module.bytes_at(start).get(..length as usize)
-    });
-    code_before_pc.is_some_and(|code| match arch {
-        Arch::X86_64 => !x86_64::sets_frame_pointer(code),
-        Arch::Arm64 => !arm64::sets_frame_pointer(code),
-    })
+    /// The row at `pc`, if the nearest prologue before it that sets up a frame pointer leads there.
+    pub fn row_from_prologue(self, pc: u64) -> Option<UnwindRow> {
+        let starts_prologue = |address: &u64| {
+            let code = self.module.bytes_at(*address);
+            match self.arch {
+                Arch::X86_64 => code.starts_with(&x86_64::PROLOGUE),
+                Arch::Arm64 => address.is_multiple_of(4) && arm64::starts_prologue(code),
+            }
+        };
+        let start = (pc.saturating_sub(LONGEST_FUNCTION)..pc).rev().find(starts_prologue)?;
+        self.row_from_start(start, pc, true)
+    }
+
+    /// Where the call before `return_address` leads, if it is a direct one.
+    pub fn call_target(self, return_address: u64) -> Option<u64> {
+        match self.arch {
+            Arch::X86_64 => x86_64::call_target(self.module, return_address),
+            Arch::Arm64 => arm64::call_target(self.module, return_address),
+        }
+    }
+
+    fn follows_indirect_call(self, address: u64) -> bool {
+        match self.arch {
+            Arch::X86_64 => x86_64::follows_indirect_call(self.module, address),
+            Arch::Arm64 => arm64::follows_indirect_call(self.module, address),
+        }
+    }
+
+    /// Whether a call can have made `address` a return address. It can if the code is not at hand.
+    pub fn may_follow_call(self, address: u64) -> bool {
+        self.module.bytes_at(address.wrapping_sub(1)).is_empty()
+            || self.call_target(address).is_some()
+            || self.follows_indirect_call(address)
+    }
+
+    /// Whether `return_address` is in the part of `clone` that calls a new thread's function.
+    pub fn starts_thread(self, return_address: u64) -> bool {
+        self.follows_indirect_call(return_address)
+            && match self.arch {
+                Arch::X86_64 => x86_64::exits_thread(self.module, return_address),
+                Arch::Arm64 => arm64::exits_thread(self.module, return_address),
+            }
+    }
+
+    /// Whether `return_address` was put on a new stack, as `makecontext` does. No call has led there,
+    /// and the code there has nowhere to return to.
+    pub fn starts_fiber(self, return_address: u64) -> bool {
+        !self.may_follow_call(return_address)
+            && self.row_from_return(return_address, true).is_none()
+    }
 }

@@ -1,76 +1,148 @@
-//! What x86-64 instructions show about a frame.
+//! x86-64's instructions.
 
 use gimli::X86_64;
+use iced_x86::{
+    Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, InstructionInfoOptions, Mnemonic,
+    OpAccess, OpKind, Register,
+};
 use ringtap_proto::Arch;
 
+use super::effect::{Effect, Flow, Instruction, Operand, RegisterNumber};
 use crate::cfi::{UnwindRow, ValueRule};
 use crate::module::Module;
 
-/// How many instructions are followed.
-const LOOKAHEAD: usize = 8;
+const RBP: RegisterNumber = X86_64::RBP.0 as u8;
+const RSP: RegisterNumber = X86_64::RSP.0 as u8;
 
-/// Where the call before `return_address` leads, as a distance from that address.
-pub fn call_target(module: &Module, return_address: u64) -> Option<i64> {
-    match *module.bytes_at(return_address.wrapping_sub(5)) {
-        [0xe8, a, b, c, d, ..] => Some(i32::from_le_bytes([a, b, c, d]).into()),
-        _ => None,
-    }
+/// `push rbp; mov rbp, rsp`
+pub const PROLOGUE: [u8; 4] = [0x55, 0x48, 0x89, 0xe5];
+
+/// The DWARF number of a general register of 64 bits.
+fn number(register: Register) -> Option<RegisterNumber> {
+    const IN_ENCODING_ORDER: [u8; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
+    register.is_gpr64().then(|| IN_ENCODING_ORDER[register.number()])
 }
 
-/// Whether `code` has a `mov rbp, rsp`.
-pub fn sets_frame_pointer(code: &[u8]) -> bool {
-    code.windows(3).any(|bytes| bytes == [0x48, 0x89, 0xe5])
+pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
+    let decoded = Decoder::try_with_ip(64, bytes, address, DecoderOptions::NONE).ok()?.decode();
+    let flow = match decoded.flow_control() {
+        _ if matches!(decoded.mnemonic(), Mnemonic::Hlt | Mnemonic::Int3) => Flow::Trap,
+        FlowControl::Call | FlowControl::IndirectCall if decoded.mnemonic() == Mnemonic::Call => {
+            Flow::Call
+        }
+        FlowControl::UnconditionalBranch => Flow::Jump(decoded.near_branch_target()),
+        FlowControl::ConditionalBranch => Flow::Branch(decoded.near_branch_target()),
+        FlowControl::IndirectBranch if decoded.is_ip_rel_memory_operand() => Flow::Return,
+        FlowControl::IndirectBranch => Flow::IndirectJump,
+        FlowControl::Return => Flow::Return,
+        FlowControl::Exception => Flow::Trap,
+        _ => Flow::Next,
+    };
+    let effects = match flow {
+        Flow::Next => followed_effects(&decoded).unwrap_or_else(|| clobbered(&decoded)),
+        _ => Vec::new(),
+    };
+    Some(Instruction { length: decoded.len() as u64, flow, effects })
 }
 
-pub fn frame_edge(module: &Module, pc: u64, is_interrupted: bool) -> Option<UnwindRow> {
+/// Those of the instructions that move whole registers, or add constants to them.
+fn followed_effects(decoded: &iced_x86::Instruction) -> Option<Vec<Effect>> {
+    use Effect::*;
+    let [first, second] = [decoded.op0_register(), decoded.op1_register()].map(number);
+    let memory = || -> Option<Operand> {
+        let is_plain = decoded.memory_index() == Register::None && !decoded.has_segment_prefix();
+        let base = number(decoded.memory_base()).filter(|_| is_plain)?;
+        Some((base, decoded.memory_displacement64() as i64))
+    };
+    let constant = || Some(decoded.try_immediate(1).ok()? as i64);
+    Some(match decoded.mnemonic() {
+        Mnemonic::Push if decoded.stack_pointer_increment() == -8 => {
+            vec![Store(first, (RSP, -8)), Set(RSP, (RSP, -8))]
+        }
+        Mnemonic::Pop if first != Some(RSP) => vec![Load(first?, (RSP, 0)), Set(RSP, (RSP, 8))],
+        Mnemonic::Leave => vec![Set(RSP, (RBP, 8)), Load(RBP, (RBP, 0))],
+        Mnemonic::Add => vec![Set(first?, (first?, constant()?))],
+        Mnemonic::Sub => vec![Set(first?, (first?, constant()?.wrapping_neg()))],
+        Mnemonic::Lea => vec![Set(first?, memory()?)],
+        Mnemonic::Mov => match (decoded.op0_kind(), decoded.op1_kind()) {
+            (OpKind::Memory, _) => vec![Store(second, memory()?)],
+            (_, OpKind::Memory) => vec![Load(first?, memory()?)],
+            _ => vec![Set(first?, (second?, 0))],
+        },
+        _ => return None,
+    })
+}
+
+fn clobbered(decoded: &iced_x86::Instruction) -> Vec<Effect> {
+    let mut factory = InstructionInfoFactory::new();
+    let used =
+        factory.info_options(decoded, InstructionInfoOptions::NO_MEMORY_USAGE).used_registers();
+    let written =
+        used.iter().filter(|it| !matches!(it.access(), OpAccess::Read | OpAccess::CondRead));
+    written.filter_map(|it| number(it.register().full_register())).map(Effect::Clobber).collect()
+}
+
+/// Where the call before `return_address` leads, if it is a direct one.
+pub fn call_target(module: &Module, return_address: u64) -> Option<u64> {
+    let [0xe8, a, b, c, d, ..] = *module.bytes_at(return_address.wrapping_sub(5)) else {
+        return None;
+    };
+    Some(return_address.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()))
+}
+
+pub fn follows_indirect_call(module: &Module, return_address: u64) -> bool {
+    // The opcode, then a ModRM byte, and then whatever that asks for.
+    let ends_there = |length: u64| match *module.bytes_at(return_address.wrapping_sub(length)) {
+        [0xff, modrm, ref rest @ ..] if modrm >> 3 & 7 == 2 => {
+            let has_sib = modrm >> 6 != 3 && modrm & 7 == 4;
+            let base = if has_sib { rest.first().map_or(0, |sib| sib & 7) } else { modrm & 7 };
+            let displacement = match modrm >> 6 {
+                0 if base == 5 => 4,
+                1 => 1,
+                2 => 4,
+                _ => 0,
+            };
+            length == 2 + u64::from(has_sib) + displacement
+        }
+        _ => false,
+    };
+    (2..=7).any(ends_there)
+}
+
+/// Whether the code at `pc` makes the system call `exit` at once.
+pub fn exits_thread(module: &Module, pc: u64) -> bool {
+    let code = module.bytes_at(pc);
+    let code = &code[..code.len().min(20)];
+    // `mov al, 60` or `mov eax, 60`, and `syscall`
+    [&b"\xb0\x3c\x0f\x05"[..], b"\x3c\0\0\0\x0f\x05"]
+        .into_iter()
+        .any(|exit| code.windows(exit.len()).any(|bytes| bytes == exit))
+}
+
+/// If `pc` is in a PLT, on the way to the dynamic linker: how many bytes have been pushed. An entry
+/// pushes one word before it goes to the head of the PLT, and the head pushes another.
+pub fn pushed_in_plt(module: &Module, pc: u64) -> Option<i64> {
     let follows =
         |back: u64, start: &[u8]| module.bytes_at(pc.wrapping_sub(back)).starts_with(start);
-    let (mut rest, mut popped, mut fp_slot) = (module.bytes_at(pc), 0, None);
-    let size = (0..LOOKAHEAD).find_map(|_| {
-        let (length, pops) = match *rest {
-            [0xc2 | 0xc3, ..] => return Some(Some(popped)), // ret
-            [0x48, 0x83, 0xc4, bytes, ..] => (4, (bytes as i8).into()), // add rsp
-            [0x5d, ..] => {
-                fp_slot = Some(popped); // pop rbp
-                (1, 8)
-            }
-            // After a call that does not return, the next function may begin.
-            _ if !is_interrupted => return Some(None),
-            [0x48, 0x83, 0xec, bytes, ..] => (4, -i64::from(bytes as i8)), // sub rsp
-            [0x55, 0x48, 0x89, 0xe5, ..] => return Some(Some(popped)),     // push rbp; mov rbp, rsp
-            [0x48, 0x89, 0xe5, ..] if follows(1, &[0x55]) => return Some(Some(8)),
-            [0xf3, 0x0f, 0x1e, 0xfa, ..] => (4, 0), // endbr64
-            [0xff, 0xd0..=0xd7, ..] => (2, 0),      // call a register
-            // The rest are PLTs. An entry pushes one word before it goes to the head, and that another.
-            [0xff, 0x25, ..] if follows(6, &[0xff, 0x35]) => return Some(Some(16)),
-            [0xff, 0x25, ..] | [0xf2, 0xff, 0x25, ..] | [0x68, _, _, _, _, 0xe9, ..] => {
-                return Some(Some(popped));
-            }
-            [0xff, 0x35, _, _, _, _, 0xff, 0x25, ..] => return Some(Some(popped + 8)),
-            [0xe9, ..] if follows(5, &[0x68]) && follows(11, &[0xff, 0x25]) => {
-                return Some(Some(8));
-            }
-            [0x41, 0xbb, _, _, _, _, ..] => (6, 0), // mov r11d
-            [0x41, 0x53, ..] => (2, -8),            // push r11
-            _ => return Some(None),
-        };
-        (rest, popped) = (&rest[length..], popped + pops);
-        None
-    });
-    let size = size.flatten().filter(|&size| size >= 0)?;
-    let saved = fp_slot.map(|slot| (X86_64::RBP, ValueRule::Offset(slot - size - 8)));
-    Some(UnwindRow {
-        saved: saved.into_iter().collect(),
-        ..UnwindRow::of_plain_frame(Arch::X86_64, size)
-    })
+    match *module.bytes_at(pc) {
+        [0xff, 0x25, ..] | [0xf2, 0xff, 0x25, ..] if follows(6, &[0xff, 0x35]) => Some(16),
+        [0xff, 0x25, ..] | [0xf2, 0xff, 0x25, ..] | [0x68, _, _, _, _, 0xe9, ..] => Some(0),
+        [0xff, 0x35, _, _, _, _, 0xff, 0x25, ..] => Some(8),
+        [0xe9, ..] if follows(5, &[0x68]) && follows(11, &[0xff, 0x25]) => Some(8),
+        // mold's head: `push r11`, and then as above.
+        [0x41, 0x53, 0xff, 0x35, ..] | [0xf3, 0x0f, 0x1e, 0xfa, 0x41, 0x53, 0xff, 0x35, ..] => {
+            Some(0)
+        }
+        _ => None,
+    }
 }
 
 /// x86-64 bionic's `memmove`, which is also its `memcpy`, pushes rbx until it returns, and its table
 /// does not say so. This is the true rule at `pc`, if the function at `start` is that one.
 pub fn bionic_memmove(module: &Module, start: u64, pc: u64) -> Option<UnwindRow> {
-    const PROLOGUE: &[u8] = b"\x53\x48\x89\xf8"; // push rbx; mov rax, rdi
+    const START: &[u8] = b"\x53\x48\x89\xf8"; // push rbx; mov rax, rdi
     let has_pushed = pc > start
-        && module.bytes_at(start).starts_with(PROLOGUE)
+        && module.bytes_at(start).starts_with(START)
         && !module.bytes_at(pc).starts_with(&[0xc3]); // ret
     has_pushed.then(|| UnwindRow {
         saved: vec![(X86_64::RBX, ValueRule::Offset(-16))],

@@ -88,7 +88,7 @@ impl Thread {
     }
 
     fn is_for_framehop(&self, function: &[u8]) -> bool {
-        let (module, address) = (&*self.space.regions()[0].module, self.at(function) - CODE);
+        let (module, address) = (&*self.space.regions()[0].module, self.at(function) - CODE - 1);
         let lookup =
             Lookup { module, runtime: None, address, is_interrupted: false, allows_framehop: true };
         let rule = RuleCache::new(self.walker.arch()).get(lookup, BlockingMode::NonBlocking);
@@ -172,6 +172,25 @@ fn arm64_code_without_a_table_keeps_its_caller_with_or_without_a_frame() {
         let expected = (vec![pc, caller, root], Verdict::Whole);
         assert_eq!(thread.sample(&arm_registers(fp, caller, pc), stack), expected, "{index}");
     }
+}
+
+#[test]
+fn generated_code_that_keeps_no_frame_pointer_does_not_skip_its_caller() {
+    const GENERATED: u64 = 0x20_0000;
+    // The root calls the function with a frame pointer directly, just before its usual address.
+    let mut file = elf::with_functions(Arch::X86_64, &X86);
+    let after_call = elf::function(0) + 0x40;
+    let call = [&[0xe8][..], &((elf::function(2) - after_call) as u32).to_le_bytes()].concat();
+    file[after_call as usize - 5..][..5].copy_from_slice(&call);
+    let mut thread = Thread { space: space_of(file), ..Thread::new(Arch::X86_64) };
+    let module = Arc::new(Module::new("//anon".to_owned(), Content::Generated(None)));
+    thread.space.insert(Region::at(&module, GENERATED..GENERATED + 0x100, 0, GENERATED));
+    let [caller, root] = [X86_FRAME_POINTER, X86_ROOT].map(|it| thread.at(it));
+    let stack = [STACK + 16, caller, 0, root];
+    let with_frame = thread.sample(&x86_registers(STACK, STACK, GENERATED), &stack);
+    assert_eq!(with_frame, (vec![GENERATED, caller, root], Verdict::Whole));
+    let without = thread.sample(&x86_registers(STACK + 16, STACK, GENERATED), &stack);
+    assert_eq!(without, (vec![GENERATED], Verdict::Cut(Cut::NoFramePointer)));
 }
 
 #[test]

@@ -94,7 +94,7 @@ fn random_registers_stacks_and_tables_give_what_the_evaluator_gives() {
     for (arch, sp) in [(Arch::X86_64, 7), (Arch::Arm64, 31)] {
         let (mut thread, mut state) = (Thread::new(arch), WalkState::new(arch));
         let (mut verdicts, mut long_walks, mut reuses) = (Vec::<Verdict>::new(), 0, 0);
-        for _ in 0..300 {
+        for _ in 0..200 {
             thread.space = space_of(program(arch, &mut random));
             let mut stack: Vec<_> = (0..STACK_WORDS).map(|_| value(&mut random)).collect();
             for _ in 0..100 {

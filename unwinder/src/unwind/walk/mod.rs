@@ -1,15 +1,16 @@
 //! One walk up a stack, a frame at a time.
 
+mod inference;
+
 use ringtap_proto::{Arch, Cut};
 
 use super::evaluator::{self, Step, StepError};
-use super::frame_pointer;
 use super::memory::{StackMemory, StackReader, StackWord};
 use super::rule::{Lookup, Rule, RuleCache};
 use super::stack_frame::{Location, StackFrame};
 use crate::address_space::{AddressSpace, Region};
 use crate::blocking::{BlockingMode, WouldBlock};
-use crate::cfi::Framehop;
+use crate::cfi::{Framehop, UnwindRow};
 use crate::generated_code::GeneratedCode;
 use crate::registers::{RegisterFile, UnwindRegs};
 use crate::runtime::Role;
@@ -79,6 +80,8 @@ pub struct Walk<'a> {
     /// The frame that is to be unwound next, and the region of its code.
     pub current: RegisterFile,
     region: Option<&'a Region>,
+    /// Whether it was found without an unwind table, and so must be checked.
+    is_inferred: bool,
     /// The frame before it.
     pub callee: Option<RegisterFile>,
     /// arm64 signs return addresses in the bits that no address of the process has.
@@ -98,7 +101,7 @@ impl<'a> Walk<'a> {
             Arch::X86_64 => u64::MAX,
         };
         let region = context.space.find(start.regs.address());
-        Self { state, context, current: start, region, callee: None, pc_mask }
+        Self { state, context, current: start, region, is_inferred: false, callee: None, pc_mask }
     }
 
     /// Unwinds frames until there is a reason to stop, or `is_known` says that the rest of the stack
@@ -125,27 +128,23 @@ impl<'a> Walk<'a> {
             return Err(Cut::UnmappedAddress.into());
         };
         let rule = self.rule(region, regs.is_sp_exact && !self.current.tracks_all())?;
-        // A signal trampoline is returned to without having called.
-        let is_signal = matches!(rule, Rule::Row(index) if self.state.rules.row(index).is_signal);
-        let address = if is_signal { regs.pc } else { regs.address() };
+        let is_trampoline = match rule {
+            Rule::Row(index) => self.state.rules.row(index).is_signal,
+            rule => matches!(rule, Rule::FiberRoot),
+        };
+        if self.is_inferred && !is_trampoline && !self.may_follow_call(region) {
+            return Err(Cut::NoFramePointer.into());
+        }
+        // A trampoline is returned to without having called.
+        let address = if is_trampoline { regs.pc } else { regs.address() };
         self.push(regs, Location::new(address, Some(region)));
 
         let words_before = self.state.words.len();
-        let (step, next_region) = match self.apply(rule, region) {
-            Err(Stop::UnknownRegister) if self.current.tracks_all() && region.runtime.is_some() => {
-                self.apply_within_runtime(rule, region)?
-            }
-            step => {
-                let is_inferred = matches!(rule, Rule::FramePointer);
-                let reason = if is_inferred { Cut::NoFramePointer } else { Cut::UnmappedAddress };
-                let step = step?;
-                let next_region = self.code_at(step.caller.regs.address(), region).ok_or(reason)?;
-                (step, next_region)
-            }
-        };
+        let found = self.find_caller(rule, region);
         if let Some(frame) = self.state.frames.last_mut() {
             frame.words_read = self.state.words.len() - words_before;
         }
+        let (step, next_region) = found?;
         // An interpreted method lies between its interpreter and that one's caller.
         if let Some(pc) = step.bytecode_address {
             let regs = UnwindRegs { pc, sp: regs.sp.wrapping_add(1), ..regs };
@@ -153,7 +152,23 @@ impl<'a> Walk<'a> {
         }
         self.callee = Some(std::mem::replace(&mut self.current, step.caller));
         self.region = Some(next_region);
+        self.is_inferred = rule.is_inferred();
         Ok(())
+    }
+
+    /// The caller of the current frame, and the region of its code.
+    #[inline(always)]
+    fn find_caller(&mut self, rule: Rule, region: &'a Region) -> Result<(Step, &'a Region), Stop> {
+        let step = match self.apply(rule, region) {
+            Err(Stop::UnknownRegister) if self.current.tracks_all() && region.runtime.is_some() => {
+                return self.apply_within_runtime(rule, region);
+            }
+            step => step?,
+        };
+        match self.code_at(step.caller.regs.address(), region) {
+            Some(next_region) => Ok((step, next_region)),
+            None => Err(self.why_no_caller(rule, &step.caller.regs)),
+        }
     }
 
     pub fn forget_frames(&mut self) {
@@ -178,13 +193,8 @@ impl<'a> Walk<'a> {
     #[inline(always)]
     fn rule(&mut self, region: &Region, allows_framehop: bool) -> Result<Rule, WouldBlock> {
         let (regs, mode) = (&self.current.regs, self.context.mode);
-        let mut lookup = Lookup {
-            module: &region.module,
-            runtime: region.runtime,
-            address: region.mapping.image_address(regs.address()),
-            is_interrupted: regs.is_interrupted,
-            allows_framehop,
-        };
+        let mut lookup =
+            Lookup { allows_framehop, ..Lookup::new(region, regs.address(), regs.is_interrupted) };
         if region.role() == Some(Role::JitCache) && region.module.is_generated() {
             let (runtime, address) = (self.context.generated.map(|it| &it.runtime), regs.address());
             match runtime.and_then(|runtime| runtime.as_ref()?.jit_module(address)) {
@@ -224,27 +234,34 @@ impl<'a> Walk<'a> {
     fn apply_otherwise(&mut self, rule: Rule, region: &Region) -> Result<Step, Stop> {
         // framehop does not say why it has given up, and the evaluator does.
         let rule = if let Rule::Ordinary(..) = rule { self.rule(region, false)? } else { rule };
-        let WalkState { arch, rules, framehop, words, .. } = &mut *self.state;
-        let stack = &mut StackReader { memory: self.context.memory, words };
-        let (current, regs) = (&self.current, &self.current.regs);
+        let address = self.current.regs.address();
+        let jit_row = || self.context.generated.and_then(|it| it.jit.row(address));
         let caller = match rule {
-            Rule::Root => return Err(Stop::Root),
+            Rule::Root | Rule::FiberRoot => return Err(Stop::Root),
             Rule::Stop(reason) => return Err(reason.into()),
             Rule::Ordinary(..) => return Err(Cut::UnsupportedRule.into()),
-            Rule::Row(index) => return Ok(evaluator::step(rules.row(index), current, stack)?),
-            Rule::OtherStack => frame_pointer::caller(*arch, framehop, regs, 0, stack)?,
-            Rule::FramePointer => {
-                if let Some(row) = self.context.generated.and_then(|it| it.jit.row(regs.address()))
-                {
-                    return Ok(evaluator::step(&row, current, stack)?);
-                }
-                match frame_pointer::caller_of_frameless(*arch, regs, region, stack) {
-                    Some(caller) => caller,
-                    None => frame_pointer::caller(*arch, framehop, regs, regs.sp, stack)?,
-                }
-            }
+            Rule::Row(index) | Rule::InferredRow(index) => return self.evaluate_row(index, region),
+            Rule::OtherStack => self.caller_by_frame_pointer(0)?,
+            Rule::FramePointer => match jit_row() {
+                Some(row) => return self.evaluate(&row),
+                None => self.caller_of_generated_code()?,
+            },
+            Rule::Unknown => self.caller_of_unknown_code(region)?,
         };
-        Ok(current.caller_with_unknown(caller).into())
+        Ok(self.current.caller_with_unknown(caller).into())
+    }
+
+    fn evaluate(&mut self, row: &UnwindRow) -> Result<Step, Stop> {
+        let stack = &mut StackReader { memory: self.context.memory, words: &mut self.state.words };
+        Ok(evaluator::step(row, &self.current, stack)?)
+    }
+
+    fn evaluate_row(&mut self, index: u32, region: &Region) -> Result<Step, Stop> {
+        if let Some(row) = self.row_without_frame_pointer(self.state.rules.row(index), region) {
+            return self.evaluate(&row);
+        }
+        let stack = &mut StackReader { memory: self.context.memory, words: &mut self.state.words };
+        Ok(evaluator::step(self.state.rules.row(index), &self.current, stack)?)
     }
 
     /// A runtime's frames need callee-saved registers, which a frame-pointer step does not restore.
