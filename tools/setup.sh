@@ -94,8 +94,19 @@ need_peers() {
 need_runtimes() {
   need_packages node:nodejs javac:default-jdk-headless && conda_env runtimes python=3.13 go-nocgo &&
     ln -sf ../runtimes/bin/{python3.13,go} "$RINGTAP_CACHE/bin/" &&
-    go tool -n pprof >/dev/null # it is compiled when first used
+    go tool -n pprof >/dev/null && go tool -n addr2line >/dev/null && # they are compiled when first used
+    need_go 1.20
 }
+
+# need_go VERSION...: older releases of Go, each as the command goVERSION.
+need_go() {
+  local version
+  for version; do
+    conda_env "go$version" "go-nocgo=$version" && ln -sf "../go$version/bin/go" "$RINGTAP_CACHE/bin/go$version" || return
+  done
+}
+
+need_other_go_releases() { need_go 1.{21..25}; }
 
 need_perfetto() {
   need_packages node:nodejs && need_python && "$root/tools/perfetto-sql" --install

@@ -167,7 +167,8 @@ impl Mapping {
 pub struct Image {
     /// Its path, or a name such as `[vdso]`.
     pub path: String,
-    /// The GNU build id. Empty if there is none, or if it is not known.
+    /// The GNU build id or, in a Go program without one, the text of Go's build id. Empty if there
+    /// is neither, or if it is not known.
     pub build_id: Vec<u8>,
     /// The kind of code that it holds.
     pub kind: ImageKind,
@@ -180,6 +181,14 @@ impl Image {
     /// The path of the single image that stands for all kernel modules at addresses below the
     /// kernel.
     pub const MODULES: &str = "[kernel.modules]";
+
+    /// A build id of more bytes than this is Go's.
+    pub const LONGEST_GNU_BUILD_ID: usize = 64;
+
+    /// Its build id, if that is Go's. perf and simpleperf do not know that kind.
+    pub(crate) fn go_build_id(&self) -> Option<&[u8]> {
+        Some(&self.build_id[..]).filter(|id| id.len() > Self::LONGEST_GNU_BUILD_ID)
+    }
 
     /// The image for the JIT code of the process `pid`. Its path is that of the process's perf map,
     /// where perf looks for its symbols.

@@ -91,6 +91,7 @@ impl Dso {
             elf_file,
             kernel_module,
             lines: Vec::new(),
+            go_build_id: self.mapping.image.go_build_id().map(Vec::from),
         })
     }
 }

@@ -95,6 +95,8 @@ impl Features {
         let id = match &image.build_id[..image.build_id.len().min(20)] {
             [] if file.name == Image::KERNEL => &UNKNOWN_KERNEL,
             [] => return,
+            // perf would refuse the file, in which it finds no such id.
+            _ if image.go_build_id().is_some() => return,
             id => id,
         };
         let mut body = NO_PID.to_le_bytes().to_vec();

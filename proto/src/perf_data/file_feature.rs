@@ -26,9 +26,11 @@ pub struct FileFeature {
     pub elf_file: Option<ElfFile>,
     #[prost(message, optional, tag = 7)]
     pub kernel_module: Option<KernelModule>,
-    /// ringtap's own addition to the message.
+    /// ringtap's own additions to the message.
     #[prost(message, repeated, tag = 1000)]
     pub lines: Vec<FrameLines>,
+    #[prost(bytes = "vec", optional, tag = 1001)]
+    pub go_build_id: Option<Vec<u8>>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

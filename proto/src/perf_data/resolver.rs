@@ -38,6 +38,7 @@ impl FrameResolver {
                 KIND_DEX => ImageKind::Dex,
                 _ => ImageKind::Elf,
             };
+            resolver.build_ids.extend(file.go_build_id.map(|id| (file.path.clone(), id)));
             let offset = file.elf_file.map_or(0, |elf| elf.file_offset_of_min_vaddr);
             let bias = file.min_vaddr.wrapping_sub(offset);
             let image = resolver.image(&file.path, kind, bias).0.id();

@@ -14,6 +14,7 @@ mod firefox;
 mod formats;
 mod frames;
 mod generated_code;
+mod go;
 mod guest;
 mod guides;
 mod imports;
@@ -62,6 +63,7 @@ pub fn all() -> Vec<crate::harness::Case> {
         stripped::cases,
         generated_code::cases,
         runtimes::cases,
+        go::cases,
         processes::cases,
         attaching::cases,
         containers::cases,

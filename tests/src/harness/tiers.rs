@@ -48,6 +48,8 @@ pub const TIERS: Tiers = Tiers {
         "real_art::the_jit_follows_the_call_graph",
         "real_art::the_jit_follows_the_call_graph_on_arm64",
         "real_art::thunks_lead_to_their_callers",
+        // Each release of Go compiles its runtime anew.
+        "go::the_releases_between_have_names_and_lines",
         // Other kernels.
         "android::larger_pages_and_a_bare_root_adbd_need_nothing_else",
         "android_releases::root_names_kernel_frames_without_bpf",

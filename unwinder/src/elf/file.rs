@@ -1,10 +1,12 @@
-//! The layout of an ELF file. Parsing reads only its program headers, as the loader does.
+//! The layout of an ELF file. Parsing needs only its program headers, as the loader does.
 
 use bytes::Bytes;
 use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader};
 use object::{CompressionFormat, LittleEndian as LE, Object, ObjectSection};
 use ringtap_proto::Arch;
+
+use super::build_id;
 
 /// No section is decompressed to more than this.
 pub const MAX_DECOMPRESSED: u64 = 512 << 20;
@@ -53,7 +55,7 @@ impl Elf {
                 elf::EM_AARCH64 if header.is_class_64() => Some(Arch::Arm64),
                 _ => None,
             },
-            build_id: Vec::new(),
+            build_id: build_id::find(header, bytes).unwrap_or_default().to_vec(),
             entry: None,
             eh_frame_hdr: None,
             segments: Vec::new(),
@@ -72,9 +74,6 @@ impl Elf {
                     let content = segment.data(LE, bytes).ok();
                     image.eh_frame_hdr =
                         content.map(|content| Section { address, data: data.slice_ref(content) });
-                }
-                elf::PT_NOTE if image.build_id.is_empty() => {
-                    image.build_id.extend(build_id(segment, bytes).unwrap_or_default())
                 }
                 elf::PT_INTERP => has_interpreter = true,
                 elf::PT_DYNAMIC => {
@@ -156,10 +155,4 @@ impl Elf {
         };
         Some(Section { address: section.address(), data })
     }
-}
-
-fn build_id<'a>(segment: &impl ProgramHeader<Endian = LE>, file: &'a [u8]) -> Option<&'a [u8]> {
-    let mut notes = segment.notes(LE, file).ok()??.map_while(Result::ok);
-    let note = notes.find(|it| it.name() == b"GNU" && it.n_type(LE) == elf::NT_GNU_BUILD_ID)?;
-    Some(note.desc()).filter(|id| id.len() <= 64)
 }

@@ -1,6 +1,7 @@
 //! Parsing files of code, and finding the debug files that belong to them.
 
 pub mod apk;
+mod build_id;
 mod debug_file;
 mod file;
 mod go;
@@ -12,7 +13,7 @@ pub use self::debug_file::{
     DebugFileSearch, SymbolPaths, file_name, find_debug_file, hex, is_build, unpadded,
 };
 pub use self::file::{Elf, Section};
-pub use self::go::{GoFrame, GoTable};
+pub use self::go::GoTable;
 pub use self::layout::{Layout, bias_without_elf};
 pub use self::plt::{Plt, PltTarget};
 pub use self::symbol_table::SymbolTable;

@@ -41,8 +41,9 @@ pub fn find(module: &Module, address: u64) -> Option<FoundFunction<'_>> {
         return Some(found(range, NameSource::Symbol(name.as_bytes())));
     }
     let in_go_table = || {
-        let (range, name) = module.go_table()?.function(address)?;
-        Some(found(range, NameSource::Symbol(name)))
+        let function = module.go_table()?.function(address)?;
+        let name = NameSource::Symbol(function.name()?);
+        Some(found(function.range, name))
     };
     let in_plt = || {
         let (range, target) = module.plt()?.find(address)?;

@@ -8,6 +8,7 @@ pub mod breakpad;
 mod demangle;
 mod dwarf;
 pub mod functions;
+mod go;
 pub mod java;
 mod kallsyms;
 mod kernel;

@@ -8,6 +8,7 @@ use object::Object;
 use super::breakpad::{self, Breakpad};
 use super::dwarf::Dwarf;
 use super::functions;
+use super::go::GoLines;
 use super::resolved::Resolved;
 use crate::elf::{Elf, Layout, is_build};
 use crate::module::{Content, Module};
@@ -66,6 +67,7 @@ pub(super) enum Kind {
 pub(super) struct ElfFile {
     module: Module,
     pub layout: Layout,
+    go_lines: GoLines,
     /// Absent until it is needed, and then if it is damaged.
     pub dwarf: Option<Option<Dwarf>>,
 }
@@ -95,7 +97,8 @@ impl SymbolFile {
         }
         let has_debug_info = elf.section_size(".debug_info").is_some_and(|size| size > 0);
         let module = Module::new(place.clone(), Content::Elf(elf));
-        let kind = Kind::Elf(Box::new(ElfFile { module, layout, dwarf: None }));
+        let go_lines = GoLines::default();
+        let kind = Kind::Elf(Box::new(ElfFile { module, layout, go_lines, dwarf: None }));
         Ok(Self { place, has_debug_info, kind })
     }
 
@@ -150,12 +153,15 @@ impl SymbolFile {
 
     /// `address` is in the file's own terms.
     pub(super) fn find(&mut self, address: u64, wants_lines: bool) -> Resolved {
-        let ElfFile { module, dwarf, .. } = match &mut self.kind {
+        let ElfFile { module, go_lines, dwarf, .. } = match &mut self.kind {
             Kind::Breakpad(symbols) => return symbols.find(address, wants_lines),
             Kind::Elf(file) => &mut **file,
         };
         let Some(found) = functions::find(module, address) else { return Resolved::default() };
         let name = found.name().map(Into::into);
+        if wants_lines && let Some(lines) = go_lines.at(module, address) {
+            return Resolved { function: name.map(|name| (found.range, name)), lines };
+        }
         let dwarf = dwarf.as_mut().and_then(Option::as_mut);
         let dwarf = dwarf.filter(|_| wants_lines || name.is_none());
         let lines = dwarf.map(|it| it.lines(address)).unwrap_or_default();

@@ -4,6 +4,7 @@
 mod callchain;
 mod evaluator;
 mod frame_pointer;
+mod go;
 mod instructions;
 mod memory;
 mod previous_stack;

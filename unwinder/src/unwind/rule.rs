@@ -4,11 +4,11 @@ use foldhash::HashMap;
 use gimli::UnwindContext;
 use ringtap_proto::{Arch, Cut};
 
+use super::go::GoFrame;
 use super::instructions::{self, Code};
 use crate::address_space::Region;
 use crate::blocking::{BlockingMode, WouldBlock};
 use crate::cfi::{Fde, FramehopRule, OrdinaryRow, TableKind, UnwindRow};
-use crate::elf::GoFrame;
 use crate::module::{Content, Module};
 use crate::runtime::{Fallback, RuntimeModule};
 
@@ -161,7 +161,7 @@ impl RuleCache {
         if let Some(fde) = fde {
             return Ok(self.rule_in(&fde, lookup));
         }
-        match module.go_table().and_then(|table| table.frame(address)) {
+        match GoFrame::at(module, address) {
             Some(GoFrame::Root) => return Ok(Rule::Root),
             Some(GoFrame::SwitchesStack) => {
                 let rule = is_interrupted.then(|| self.rule_from_return(lookup)).flatten();
