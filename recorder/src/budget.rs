@@ -5,6 +5,7 @@ use procfs::process::{StatM, Status};
 use procfs::{Current, FromRead};
 
 use crate::error::Error;
+use crate::privilege::{Capability, Privilege};
 use crate::{cgroup, machine, sys};
 
 const MB: usize = 1 << 20;
@@ -121,9 +122,8 @@ impl Resident {
 /// The kernel charges rings to the user's `perf_event_mlock_kb` for each CPU, and the rest to the
 /// process's `RLIMIT_MEMLOCK`. Half of what remains of that is left to the host and its other sessions.
 pub(crate) fn embedded_ring_limit(cpus: usize) -> Option<usize> {
-    const CAP_IPC_LOCK: u64 = 1 << 14;
     let status = Status::from_file("/proc/self/status").ok()?;
-    if status.capeff & CAP_IPC_LOCK != 0 || machine::sysctl("perf_event_paranoid")? < 0 {
+    if Privilege::own().has(Capability::IpcLock) || machine::sysctl("perf_event_paranoid")? < 0 {
         return None;
     }
     let (limit, _) = getrlimit(Resource::RLIMIT_MEMLOCK).ok()?;

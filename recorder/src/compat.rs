@@ -10,6 +10,7 @@ use std::{fmt, io};
 use ringtap_proto::Event;
 use ringtap_unwinder::Failure;
 
+use crate::sizing::MAX_TIMER_RATE;
 use crate::{ChildHandle, DeepCopyStats, Error, Mark, Session, Sink, Stop, Warning};
 
 /// The former name of [`ChildHandle`].
@@ -42,6 +43,7 @@ macro_rules! notices {
         fn notices(warnings: &[Warning]) -> Vec<Notice> {
             let notice = |warning: Warning| match warning {
                 $(Warning::$name $({ $($field),* })? => Some(Notice::$name $({ $($field),* })?),)*
+                Warning::ClockRateLowered { asked } => Some(Notice::RateLowered { asked, limit: MAX_TIMER_RATE }),
                 _ => None,
             };
             warnings.iter().cloned().filter_map(notice).collect()

@@ -4,12 +4,11 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use ringtap_proto::EventType;
 
 use crate::attributes::{self, Attributes};
-use crate::bpf::{self, DeepCopy};
-use crate::error::open_remedy;
+use crate::bpf::{DeepCopy, Obstacle};
 use crate::events::{self, tracepoints};
+use crate::privilege::{Capability, Privilege};
 use crate::sys::{PerfEvent, Subject};
-use crate::warning::kernel_names_remedy;
-use crate::{cgroup, cpus, kernel, machine, sizing};
+use crate::{cgroup, cpus, kernel, machine, remedy, sizing};
 
 /// The result of one check of the machine.
 #[derive(Debug)]
@@ -36,36 +35,24 @@ pub fn diagnose() -> Vec<Finding> {
         let attributes = Attributes { read_format: 0, ..attributes::sampler(&event, 0) };
         let errno =
             PerfEvent::open(&attributes, subject, cpus.first().copied().unwrap_or(0)).err()?;
-        Some(open_remedy(errno, !matches!(subject, Subject::Task(_))))
+        Some(remedy::open(errno, None, !matches!(subject, Subject::Task(_))))
     };
-    let unless = |works: bool, remedy: &str| (!works).then(|| remedy.to_owned());
+    let [own, own_kernel] = [false, true].map(|kernel| try_clock(kernel, Subject::Task(0)));
     let cpu_wide = try_clock(false, Subject::Everything);
     let has_cgroups = cgroup::of_process(std::process::id()).is_ok();
     vec![
-        yes_or_no("record your own programs", try_clock(false, Subject::Task(0))),
-        yes_or_no(
-            "kernel frames, and stacks for --trace-offcpu",
-            try_clock(true, Subject::Task(0)),
-        ),
+        yes_or_no("record your own programs", own.clone()),
+        yes_or_no("kernel frames, and stacks for --trace-offcpu", own_kernel.clone()),
         kernel_names(),
         yes_or_no("the whole machine (-a)", cpu_wide.clone()),
         yes_or_no(
             "control groups (--cgroup)",
-            cpu_wide.or(unless(has_cgroups, "`sudo mount -t cgroup2 none /sys/fs/cgroup`")),
+            cpu_wide.or((!has_cgroups).then(|| remedy::mount("cgroup2", "/sys/fs/cgroup"))),
         ),
-        yes_or_no(
-            "hardware events (cpu-cycles)",
-            unless(
-                events::can_sample("cpu-cycles"),
-                "use cpu-clock, or have the hypervisor pass the counters through",
-            ),
-        ),
+        yes_or_no("hardware events (cpu-cycles)", own.or_else(hardware_remedy)),
         yes_or_no(
             "tracepoints",
-            unless(
-                tracepoints::directory().is_some(),
-                "run as root, after `sudo mount -t tracefs none /sys/kernel/tracing`",
-            ),
+            tracepoints::directory().is_none().then(remedy::tracefs).or(own_kernel),
         ),
         yes_or_no("exact copies of deep stacks", deep_copy_remedy()),
         highest_rate(),
@@ -73,9 +60,21 @@ pub fn diagnose() -> Vec<Finding> {
     ]
 }
 
+fn hardware_remedy() -> Option<String> {
+    if events::can_sample("cpu-cycles") {
+        return None;
+    }
+    let cpus = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    Some(if cpus.split_whitespace().any(|flag| flag == "hypervisor") {
+        "this is a virtual machine: use cpu-clock, or have the hypervisor pass the counters through"
+    } else {
+        "the kernel offers no counter that can be sampled: use cpu-clock"
+    }.to_owned())
+}
+
 fn kernel_names() -> Finding {
     let mut warnings = Vec::new();
-    let remedy = kernel::find(&mut warnings).is_none().then(|| kernel_names_remedy().to_owned());
+    let remedy = kernel::find(&mut warnings).is_none().then(remedy::kernel_names);
     let mut finding = yes_or_no("names of kernel functions", remedy);
     finding.state.extend(warnings.iter().map(|warning| format!("; {warning}")));
     finding
@@ -83,42 +82,41 @@ fn kernel_names() -> Finding {
 
 fn deep_copy_remedy() -> Option<String> {
     const SMALL_RING: usize = 256 << 10;
-    if let Some(cause) = bpf::deadlock_risk() {
-        return Some(format!("{cause}; 6.1.36, 6.3.10, and 6.4 or later are safe"));
-    }
-    let is_root = nix::unistd::geteuid().is_root();
-    let remedy = if is_root { "allow BPF" } else { "run as root" };
-    let loaded = DeepCopy::load(SMALL_RING, sizing::DEFAULT_STACK_COPY);
-    loaded.is_err().then(|| format!("{remedy}, on Linux 5.15 or later with BTF"))
+    let obstacle = DeepCopy::load(SMALL_RING, sizing::DEFAULT_STACK_COPY).err()?;
+    let cause =
+        if let Obstacle::Unsafe(cause) = &obstacle { format!("{cause}; ") } else { String::new() };
+    Some(format!("{cause}they need {}", obstacle.need()))
 }
 
 fn highest_rate() -> Finding {
-    let rate = machine::sysctl("perf_event_max_sample_rate").unwrap_or(0);
-    let who = if machine::is_android() { "" } else { " as root" };
-    let remedy = format!(
-        "{}, or --tune{who}",
-        machine::sysctl_command("perf_event_max_sample_rate", 100_000)
-    );
+    let (topic, privilege) = ("highest rate", Privilege::own());
+    let Some(rate) = machine::sysctl("perf_event_max_sample_rate") else {
+        return Finding { topic, state: "unknown".to_owned(), remedy: None };
+    };
+    let or_tune = match privilege.is_root {
+        _ if machine::is_android() || privilege.can_change_settings() => ", or --tune",
+        false => ", or --tune as root",
+        true => "",
+    };
+    let sysctl = machine::sysctl_command("perf_event_max_sample_rate", sizing::MAX_TIMER_RATE);
     Finding {
-        topic: "highest rate",
+        topic,
         state: format!("{rate} Hz"),
-        remedy: (rate < 20_000).then_some(remedy),
+        remedy: (rate < 20_000).then(|| sysctl + or_tune),
     }
 }
 
 fn locked_memory(cpus: u64) -> Finding {
-    /// The default rings, with their control pages.
-    const WANTED_KB: u64 = 4096 + 256 + 128;
     let topic = "locked memory for each CPU's rings";
     let limit = getrlimit(Resource::RLIMIT_MEMLOCK).map_or(0, |it| it.0);
-    let is_exempt =
-        nix::unistd::geteuid().is_root() || machine::sysctl("perf_event_paranoid") == Some(-1);
+    let is_exempt = Privilege::own().has(Capability::IpcLock)
+        || machine::sysctl("perf_event_paranoid") == Some(-1);
     if is_exempt || limit == RLIM_INFINITY {
         return Finding { topic, state: "unlimited".to_owned(), remedy: None };
     }
     let kilobytes =
         machine::sysctl("perf_event_mlock_kb").unwrap_or(0) as u64 + limit / 1024 / cpus.max(1);
-    let remedy =
-        (kilobytes < WANTED_KB).then(|| machine::sysctl_command("perf_event_mlock_kb", WANTED_KB));
+    let is_short = kilobytes <= sizing::DEFAULT_RINGS_KB as u64;
+    let remedy = is_short.then(|| remedy::locked_memory(sizing::DEFAULT_RINGS_KB));
     Finding { topic, state: format!("{kilobytes} KB"), remedy }
 }

@@ -10,6 +10,7 @@ use ringtap_proto::record::{Layout, source};
 use ringtap_proto::{EventType, Rate};
 
 use crate::attributes::{self, Attributes};
+use crate::bpf::Obstacle;
 use crate::error::Error;
 use crate::events::pmu::Pmus;
 use crate::machine;
@@ -33,6 +34,8 @@ pub enum Role {
 struct Sampler {
     event: EventType,
     attributes: Attributes,
+    /// Whether the BPF program may be attached to it.
+    runs_program: bool,
     is_open_anywhere: bool,
     /// The CPUs that cannot sample it, and why.
     refusals: HashMap<u32, Errno>,
@@ -112,7 +115,13 @@ impl EventSet {
             attributes.set_enable_on_exec(samples_from_exec.into());
             attributes.set_exclude_idle((!is_per_thread && event.is_clock()).into());
             let refusals = HashMap::default();
-            Sampler { event: event.clone(), attributes, is_open_anywhere: false, refusals }
+            Sampler {
+                event: event.clone(),
+                runs_program: Obstacle::of_event(event).is_none(),
+                attributes,
+                is_open_anywhere: false,
+                refusals,
+            }
         });
         let samplers = Samplers {
             all: samplers.collect(),
@@ -157,23 +166,19 @@ impl EventSet {
     pub fn open(&mut self, subject: Subject<'_>, cpu: u32, role: Role) -> Result<(), Error> {
         let tid = if let Subject::Task(tid) = subject { Some(tid) } else { None };
         let is_cpu_wide = tid.is_none();
-        let mut open_one = |attributes: &mut Attributes, kind: RingKind| {
+        let mut open_one = |attributes: &mut Attributes, kind: RingKind, runs_program: bool| {
             let (fd, ring) = (open_with_fallbacks(attributes, subject, cpu)?, RingId { cpu, kind });
             if let Some(owner) = self.rings.owner(ring) {
                 fd.set_output(owner)?;
             }
-            // A tracepoint would need another type of program.
-            if let Some(program) = &self.program
-                && kind == RingKind::Samples
-                && attributes.type_ != source::TRACEPOINT
-            {
+            if let Some(program) = self.program.as_ref().filter(|_| runs_program) {
                 let _ = fd.set_bpf(program); // without it, deep stacks are joined or counted as cut
             }
             let id = fd.id()?;
             self.open.push(OpenEvent { tid, ring, fd });
             Ok(id)
         };
-        match open_one(&mut self.side_band, RingKind::SideBand) {
+        match open_one(&mut self.side_band, RingKind::SideBand, false) {
             Ok(_) => self.samplers.may_be_duplicated |= role != Role::Sampled,
             Err(Errno::ENODEV) => return Ok(()), // the CPU is offline
             Err(errno) => return Err(Error::Open { event: None, errno, is_cpu_wide }),
@@ -182,7 +187,7 @@ impl EventSet {
             return Ok(());
         }
         for (index, sampler) in self.samplers.all.iter_mut().enumerate() {
-            match open_one(&mut sampler.attributes, RingKind::Samples) {
+            match open_one(&mut sampler.attributes, RingKind::Samples, sampler.runs_program) {
                 Ok(id) => {
                     sampler.is_open_anywhere = true;
                     self.samplers.index_by_id.insert(id, index);
@@ -206,7 +211,7 @@ impl EventSet {
     /// asked for. It is an error if one could not be opened on any CPU.
     pub fn granted(&self, warnings: &mut Vec<Warning>) -> Result<Vec<EventType>, Error> {
         let mut granted = Vec::new();
-        for Sampler { event, attributes, is_open_anywhere, refusals } in &self.samplers.all {
+        for Sampler { event, attributes, is_open_anywhere, refusals, .. } in &self.samplers.all {
             let mut event = event.clone();
             if !is_open_anywhere {
                 let errno = refusals.values().next().copied().unwrap_or(Errno::ENODEV);

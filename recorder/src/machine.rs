@@ -10,6 +10,8 @@ use nix::sys::utsname::uname;
 use nix::time::ClockId;
 use ringtap_proto::{Arch, Clock, Clocks, Header};
 
+use crate::privilege::Privilege;
+
 pub const ARCH: Arch = if cfg!(target_arch = "aarch64") { Arch::Arm64 } else { Arch::X86_64 };
 
 /// The value of the numeric setting `/proc/sys/kernel/NAME`.
@@ -40,7 +42,9 @@ pub fn is_android() -> bool {
 pub fn sysctl_command(name: &str, value: impl Display) -> String {
     const APPLY: &str = "setprop security.perf_harden 0";
     match name {
-        _ if !is_android() => format!("`sudo sysctl kernel.{name}={value}`"),
+        _ if !is_android() => {
+            Privilege::own().as_administrator(&format!("sysctl kernel.{name}={value}"))
+        }
         "perf_event_paranoid" => format!("`{APPLY}`"),
         _ => format!("`setprop debug.{name} {value}; {APPLY}`"),
     }

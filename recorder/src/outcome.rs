@@ -35,6 +35,13 @@ pub struct Recorded<S> {
     pub out_of_order: u64,
     /// What [`Options::deep_copy`](crate::Options) achieved, if the kernel allowed it.
     pub deep_copy: Option<DeepCopyStats>,
+    /// How many of its copies were left out, because they would have taken more than half of a CPU,
+    /// or found their ring full.
+    pub skipped_copies: u64,
+    /// If it was wanted, and some event had to do without it: what it needs, such as `root`.
+    pub deep_copy_needs: Option<String>,
+    /// How many bytes of the stack the kernel copied with each sample.
+    pub stack_copy: u32,
     /// How many threads unwound stacks.
     pub workers: usize,
     /// The warnings that arose while recording, after those of

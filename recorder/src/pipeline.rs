@@ -55,6 +55,7 @@ pub struct Drained {
     pub time: u64,
     pub out_of_order: u64,
     pub deep_copy: Option<DeepCopyStats>,
+    pub skipped_copies: u64,
     pub workers: usize,
 }
 
@@ -238,6 +239,7 @@ impl Pipeline {
             queue: self.queue,
             time: self.time,
             out_of_order: self.out_of_order,
+            skipped_copies: self.deep_copy.as_ref().map_or(0, DeepCopy::skipped_copies),
             deep_copy: self.deep_copy.map(|it| DeepCopyStats { stacks, bytes: it.bytes_written() }),
             workers: self.workers.count(),
         }

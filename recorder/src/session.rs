@@ -9,7 +9,7 @@ use ringtap_proto::{Header, Thread};
 use ringtap_unwinder::{Filter, Kernel, PostProcessor, Tracker, UnwindOptions};
 
 use crate::attacher::Attacher;
-use crate::bpf::{DeepCopy, LoadError};
+use crate::bpf::{DeepCopy, Obstacle};
 use crate::budget::{Budget, embedded_ring_limit};
 use crate::child::ChildHandle;
 use crate::command::Command;
@@ -25,11 +25,12 @@ use crate::options::Options;
 use crate::outcome::{Recorded, Stop};
 use crate::output::OutputThread;
 use crate::pipeline::Pipeline;
+use crate::privilege::{Capability, Privilege};
 use crate::rings::Rings;
 use crate::scope::Scope;
 use crate::sink::{Mark, Sink};
 use crate::sys::bpf::Program;
-use crate::tune::Tuning;
+use crate::tune::{RateLimit, Tuning};
 use crate::warning::Warning;
 use crate::watcher::Watcher;
 use crate::workers::Workers;
@@ -45,6 +46,8 @@ pub struct Session {
     scope: Scope,
     events: EventSet,
     deep_copy: Option<DeepCopy>,
+    /// Why some event does without the deep copy, although it is wanted.
+    obstacle: Option<Obstacle>,
     host: Host,
     /// It comes last, because it must be dropped after the events.
     tuning: Tuning,
@@ -106,8 +109,20 @@ impl Session {
         };
         warnings.extend(options.events.iter_mut().filter_map(sizing::limit_rate));
 
-        let (rings, deep_copy) = map_rings(&options, &budget, host.is_embedded, &mut warnings)?;
-        let (deep_copy, program) = deep_copy.unzip();
+        let rings = map_rings(&options, &budget, host.is_embedded, &mut warnings)?;
+        let loaded = (options.deep_copy && rings.stack_copy() > 0)
+            .then(|| load_deep_copy(&options, &budget, rings.cpus().count(), rings.stack_copy()));
+        let obstacle = loaded.as_ref().and_then(|loaded| {
+            let of_events = || options.events.iter().find_map(Obstacle::of_event);
+            loaded.as_ref().err().cloned().or_else(of_events)
+        });
+        // Only a user who may use BPF at all is warned of the risk.
+        if let Some(Obstacle::Unsafe(cause)) = &obstacle
+            && Privilege::own().has(Capability::Bpf)
+        {
+            warnings.push(Warning::DeepCopyUnsafe { cause: cause.clone() });
+        }
+        let (deep_copy, program) = loaded.and_then(Result::ok).unzip();
         budget.mapped_rings = rings.bytes() + deep_copy.as_ref().map_or(0, DeepCopy::ring_size);
         let mut events = EventSet::new(&options, rings, program);
         scope.open_events(&mut events)?;
@@ -134,6 +149,7 @@ impl Session {
             scope,
             events,
             deep_copy,
+            obstacle,
             host,
             tuning,
         })
@@ -159,7 +175,9 @@ impl Session {
         // The tuning stays in `self`, so that an early return drops it after the events.
         let Self { header, budget, options, kernel, scope, events, deep_copy, mut host, .. } = self;
         let descriptor_shortage = DescriptorShortage::from_now();
-        let stitches_stacks = options.join && events.rings().stack_copy() > 0;
+        let rate_limit = RateLimit::now(&header.events);
+        let stack_copy = events.rings().stack_copy();
+        let stitches_stacks = options.join && stack_copy > 0;
         let unwind = unwind_options(&options, stitches_stacks, deep_copy.is_some());
 
         let workers =
@@ -192,6 +210,7 @@ impl Session {
         if descriptor_shortage.has_occurred() {
             warnings.push(Warning::NoDescriptors);
         }
+        warnings.extend(rate_limit.and_then(RateLimit::warn_if_lowered));
         warnings.extend(self.tuning.restore());
 
         let mut child = ChildHandle::new(host.command, host.control, deadline);
@@ -213,6 +232,9 @@ impl Session {
             elapsed,
             out_of_order: drained.out_of_order,
             deep_copy: drained.deep_copy,
+            skipped_copies: drained.skipped_copies,
+            deep_copy_needs: self.obstacle.map(|it| it.need()),
+            stack_copy,
             workers: drained.workers,
             warnings,
             child,
@@ -229,19 +251,20 @@ fn check_options(options: &Options) -> Result<Budget, Error> {
     Ok(budget)
 }
 
-/// Maps the largest rings that the limits allow, and loads the deep copy if it is wanted and allowed.
+/// Maps the largest rings that the limits allow.
 fn map_rings(
     options: &Options,
     budget: &Budget,
     is_embedded: bool,
     warnings: &mut Vec<Warning>,
-) -> Result<(Rings, Option<(DeepCopy, Program)>), Error> {
+) -> Result<Rings, Error> {
     let online = cpus::online()?;
-    let bpf_ring_size = sizing::deep_copy_ring(online.len(), budget).filter(|_| options.deep_copy);
     // Java's stacks are deep, and joining cannot follow an interpreter. So on Android, without a
     // deep copy, the kernel copies as much of each stack as it can.
-    let lacks_deep_copy =
-        || bpf_ring_size.is_none_or(|it| DeepCopy::load(it, sizing::DEFAULT_STACK_COPY).is_err());
+    let lacks_deep_copy = || {
+        !options.deep_copy
+            || load_deep_copy(options, budget, online.len(), sizing::DEFAULT_STACK_COPY).is_err()
+    };
     let best_stack_copy = if machine::is_android() && lacks_deep_copy() {
         MAX_STACK_COPY
     } else {
@@ -249,16 +272,21 @@ fn map_rings(
     };
     let candidates = sizing::candidates(options, online.len(), budget, best_stack_copy)?;
     let limit = is_embedded.then(|| embedded_ring_limit(online.len())).flatten();
-    let rings = Rings::map(&online, options.cpus.as_deref(), &candidates, limit, warnings)?;
+    Rings::map(&online, options.cpus.as_deref(), &candidates, limit, warnings)
+}
 
-    let Some(bpf_ring_size) = bpf_ring_size.filter(|_| rings.stack_copy() > 0) else {
-        return Ok((rings, None));
-    };
-    let deep_copy = DeepCopy::load(bpf_ring_size, rings.stack_copy());
-    if let Err(LoadError::Unsafe(cause)) = &deep_copy {
-        warnings.push(Warning::DeepCopyUnsafe { cause: cause.clone() });
+/// Loads the deep copy, if any of the events can have it.
+fn load_deep_copy(
+    options: &Options,
+    budget: &Budget,
+    cpus: usize,
+    stack_copy: u32,
+) -> Result<(DeepCopy, Program), Obstacle> {
+    let of_all_events: Option<Vec<_>> = options.events.iter().map(Obstacle::of_event).collect();
+    if let Some(obstacle) = of_all_events.and_then(|it| it.into_iter().next()) {
+        return Err(obstacle);
     }
-    Ok((rings, deep_copy.ok()))
+    DeepCopy::load(sizing::deep_copy_ring(cpus, budget).ok_or(Obstacle::LowCeiling)?, stack_copy)
 }
 
 fn find_kernel(warnings: &mut Vec<Warning>) -> Kernel {

@@ -14,12 +14,14 @@ use crate::warning::Warning;
 
 const NS_PER_SECOND: u64 = 1_000_000_000;
 /// The clock events' timer never fires more often.
-const MAX_TIMER_RATE: u64 = 100_000;
+pub const MAX_TIMER_RATE: u64 = 100_000;
 pub const DEFAULT_STACK_COPY: u32 = 32 << 10;
 /// About what a sample takes without its stack copy.
 const SAMPLE_OVERHEAD: usize = 512;
 const SMALLEST_RING: usize = 64 << 10;
 const LARGEST_RING: usize = 8 << 20;
+/// The size of one CPU's rings at the default rate.
+pub const DEFAULT_RINGS_KB: usize = 4096 + 256;
 
 /// How long the draining thread may have to wait for a CPU.
 const LATENCY_MS: usize = 12;
@@ -80,7 +82,10 @@ pub fn limit_rate(event: &mut EventType) -> Option<Warning> {
         Rate::Frequency(_) => Rate::Frequency(limit),
         Rate::Period(_) => Rate::Period(NS_PER_SECOND.div_ceil(limit)),
     };
-    Some(Warning::RateLowered { asked, limit })
+    Some(match limit {
+        MAX_TIMER_RATE if event.is_clock() => Warning::ClockRateLowered { asked },
+        _ => Warning::RateLowered { asked, limit },
+    })
 }
 
 /// How many samples a second the event gives on one busy CPU, if that can be known.

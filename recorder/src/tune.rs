@@ -1,6 +1,9 @@
-//! Loosening the kernel's settings for one recording.
+//! Loosening the kernel's settings for one recording, and noticing when it tightens one by itself.
 
 use std::fs;
+
+use ringtap_proto::EventType;
+use ringtap_proto::record::source;
 
 use crate::error::Error;
 use crate::machine;
@@ -69,5 +72,27 @@ impl Tuning {
 impl Drop for Tuning {
     fn drop(&mut self) {
         self.restore();
+    }
+}
+
+/// `perf_event_max_sample_rate` at the start of a recording. Even without the deep copy, a hardware
+/// event's interrupts can take long enough for the kernel to lower it.
+pub struct RateLimit(i64);
+
+impl RateLimit {
+    /// `None` if none of the `events` can have that effect.
+    pub fn now(events: &[EventType]) -> Option<Self> {
+        let is_hardware =
+            |it: &EventType| !matches!(it.source, source::SOFTWARE | source::TRACEPOINT);
+        events.iter().any(is_hardware).then(Self::read).flatten().map(Self)
+    }
+
+    fn read() -> Option<i64> {
+        machine::sysctl("perf_event_max_sample_rate")
+    }
+
+    pub fn warn_if_lowered(self) -> Option<Warning> {
+        let limit = Self::read().filter(|&it| it < self.0)?;
+        Some(Warning::RateLimitLowered { earlier: self.0, limit })
     }
 }

@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use crate::machine;
+use nix::errno::Errno;
+
+use crate::privilege::Privilege;
+use crate::{machine, remedy, sizing};
 
 /// Something that the user should know, and that does not stop the recording.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -10,6 +13,8 @@ use crate::machine;
 #[non_exhaustive]
 pub enum Warning {
     RateLowered { asked: u64, limit: u64 },
+    ClockRateLowered { asked: u64 },
+    RateLimitLowered { earlier: i64, limit: i64 },
     KernelForbidden { paranoid: Option<i64> },
     KernelUnnamed,
     KptrRestrictLowered,
@@ -36,22 +41,29 @@ impl fmt::Display for Warning {
                 "{asked} Hz is above the kernel's limit, so the rate is {limit} Hz; {} raises the limit",
                 machine::sysctl_command("perf_event_max_sample_rate", asked)
             ),
-            Self::KernelForbidden { paranoid: Some(level @ 2..) } if !machine::is_android() => write!(
+            Self::ClockRateLowered { asked } => write!(
                 out,
-                "only user mode is sampled, because kernel.perf_event_paranoid is {level}; \
-                 for the kernel too, run as root or `sudo sysctl kernel.perf_event_paranoid=1`"
+                "{asked} Hz is more than the kernel's timer can do, so the rate is {} Hz",
+                sizing::MAX_TIMER_RATE
             ),
-            Self::KernelForbidden { .. } if machine::is_android() => {
+            Self::RateLimitLowered { earlier, limit } => write!(
+                out,
+                "the kernel has lowered its highest rate to {limit} Hz, because the interrupts of \
+                 hardware events took long; {} restores it, and -e cpu-clock never lowers it",
+                machine::sysctl_command("perf_event_max_sample_rate", earlier)
+            ),
+            Self::KernelForbidden { .. } if machine::is_android() && !Privilege::own().is_root => {
                 out.write_str("only user mode is sampled, because this Android allows no more without root")
             }
-            Self::KernelForbidden { .. } => out.write_str(
-                "only user mode is sampled, because a security policy forbids more; \
-                 for the kernel too, run as root",
+            Self::KernelForbidden { .. } => write!(
+                out,
+                "only user mode is sampled, because {}",
+                remedy::permission(Errno::EACCES, false)
             ),
             Self::KernelUnnamed => write!(
                 out,
                 "kernel frames have no names, because /proc/kallsyms shows no addresses; {}",
-                kernel_names_remedy()
+                remedy::kernel_names()
             ),
             Self::KptrRestrictLowered => out.write_str(
                 "kernel.kptr_restrict was lowered from 2 for a moment, to read the names of the kernel's functions",
@@ -60,9 +72,11 @@ impl fmt::Display for Warning {
                 "time off the CPU is recorded without stacks, because threads block in the kernel, \
                  which only root and the system's simpleperf may sample on this Android",
             ),
-            Self::NoBlockingStacks => out.write_str(
+            Self::NoBlockingStacks => write!(
+                out,
                 "time off the CPU is recorded without stacks, because threads block in the kernel, \
-                 which may not be sampled; `ringtap doctor` says how to allow it",
+                 which may not be sampled; {}",
+                remedy::permission(Errno::EACCES, false)
             ),
             Self::NotOnAllCpus { event, cpus } => write!(
                 out,
@@ -72,52 +86,49 @@ impl fmt::Display for Warning {
             Self::NotAdopted { pid, cause } => write!(out, "process {pid} was not recorded in full: {cause}"),
             Self::ForeignProcfs => out.write_str(
                 "/proc shows another pid namespace than ours, so deleted files and control groups \
-                 cannot be found; mount a new one",
+                 cannot be found; mount a new one, as `unshare --mount-proc` does",
             ),
             Self::DescendantsRemain => out.write_str(
                 "the command has ended, but processes that it started run on; with --duration, they \
                  are recorded until they end or the time is up",
             ),
             Self::Tuned { name, earlier, value } => write!(out, "kernel.{name} is {value} until the recording ends, and was {earlier}"),
-            Self::NotTuned { name, cause } => write!(out, "--tune cannot change kernel.{name}: {cause}"),
+            Self::NotTuned { name, cause } => {
+                write!(out, "--tune cannot change kernel.{name}: {cause}")?;
+                let is_locked_out = !Privilege::own().can_change_settings() && !machine::is_android();
+                out.write_str(if is_locked_out { "; only the host can change its settings" } else { "" })
+            }
             Self::NotRestored { name, earlier } if machine::is_android() => write!(
                 out,
                 "a setting could not be restored; as root, `echo {earlier} >/proc/sys/kernel/{name}` does it"
             ),
             Self::NotRestored { name, earlier } => write!(
                 out,
-                "a setting could not be restored; `sudo sysctl kernel.{name}={earlier}` does it, once no other profiler runs"
+                "a setting could not be restored; {} does it, once no other profiler runs",
+                machine::sysctl_command(name, earlier)
             ),
             Self::RingsShrunk { ring_size, stack_copy } => {
                 write!(out, "locked memory is short, so the rings are {} KB", ring_size >> 10)?;
                 if *stack_copy > 0 {
                     write!(out, " and stacks are copied {} KB deep", stack_copy >> 10)?;
                 }
-                out.write_str(if machine::is_android() { "" } else { "; raise `ulimit -l` for more" })
+                if machine::is_android() {
+                    return Ok(());
+                }
+                write!(out, "; {}", remedy::locked_memory(sizing::DEFAULT_RINGS_KB))
             }
             Self::DeepCopyUnsafe { cause } => {
                 write!(out, "deep stacks are not copied exactly, because {cause}")
             }
-            Self::NoDescriptors => out.write_str(
-                "ringtap ran out of file descriptors, so some programs lack stacks and names; \
-                 raise `ulimit -Hn`",
+            Self::NoDescriptors => write!(
+                out,
+                "ringtap ran out of file descriptors, so some programs lack stacks and names; {}",
+                remedy::descriptors()
             ),
             Self::LossUnknown => out.write_str(
                 "a ring was full at the end, and this kernel cannot say how many samples that \
                  cost; lower -f or raise -m",
             ),
         }
-    }
-}
-
-/// What the user can do so that the kernel's functions get names.
-pub fn kernel_names_remedy() -> &'static str {
-    match (machine::is_android(), nix::unistd::geteuid().is_root()) {
-        (true, false) => "Android shows them only to root",
-        (true, true) => "SELinux may keep them from this su; `adb root` sees them",
-        (false, false) => {
-            "run as root, or `sudo sysctl kernel.kptr_restrict=0 kernel.perf_event_paranoid=1`"
-        }
-        (false, true) => "allow BPF, or `sysctl kernel.kptr_restrict=1`",
     }
 }

@@ -2,8 +2,6 @@
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
-use crate::sys::bpf::Global;
-
 // The parts of an opcode, from <linux/bpf.h>.
 const BPF_LD: u8 = 0x00;
 const BPF_LDX: u8 = 0x01;
@@ -16,6 +14,7 @@ const BPF_IMM: u8 = 0x00;
 const BPF_MEM: u8 = 0x60;
 const BPF_ADD: u8 = 0x00;
 const BPF_SUB: u8 = 0x10;
+const BPF_MUL: u8 = 0x20;
 const BPF_AND: u8 = 0x50;
 const BPF_RSH: u8 = 0x70;
 const BPF_MOV: u8 = 0xb0;
@@ -126,6 +125,10 @@ impl Assembler {
         self.binary(BPF_ALU64 | BPF_SUB, dst, value.into())
     }
 
+    pub fn mul(&mut self, dst: Register, value: impl Into<Operand>) -> &mut Self {
+        self.binary(BPF_ALU64 | BPF_MUL, dst, value.into())
+    }
+
     pub fn and(&mut self, dst: Register, value: impl Into<Operand>) -> &mut Self {
         self.binary(BPF_ALU64 | BPF_AND, dst, value.into())
     }
@@ -171,8 +174,8 @@ impl Assembler {
         self.load_pseudo(dst, BPF_PSEUDO_MAP_FD, map)
     }
 
-    /// `dst = &global`
-    pub fn address_of(&mut self, dst: Register, global: &Global) -> &mut Self {
+    /// `dst = &global`, for a [`Global`](crate::sys::bpf::Global)
+    pub fn address_of(&mut self, dst: Register, global: impl AsFd) -> &mut Self {
         self.load_pseudo(dst, BPF_PSEUDO_MAP_VALUE, global.as_fd())
     }
 

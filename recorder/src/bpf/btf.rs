@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use crate::sys;
 
-const PATH: &str = "/sys/kernel/btf/vmlinux";
+pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 
 const MAGIC_AND_VERSION: u32 = 0x0001_eb9f;
 const BTF_KIND_STRUCT: u32 = 4;

@@ -1,11 +1,11 @@
 //! The BPF program that runs at each sample, and copies the pages of the user stack that lie beyond
 //! the kernel's own copy.
 //!
-//! It has five parts, which follow each other in the order of this file. Each is given as pseudocode,
+//! It has seven parts, which follow each other in the order of this file. Each is given as pseudocode,
 //! in which comparisons are unsigned, and `read(address, &word)` is `bpf_probe_read_user` of 8 bytes.
 //! The parts share the variables `next` and `end`, which bound what is still to be copied.
 
-use std::os::fd::AsFd;
+use std::os::fd::BorrowedFd;
 
 use ringtap_proto::Arch;
 
@@ -14,8 +14,6 @@ use super::assembler::Register::{self, *};
 use super::assembler::{Assembler, Helper};
 use super::btf::Btf;
 use crate::machine::ARCH;
-use crate::sys::BpfRing;
-use crate::sys::bpf::Global;
 
 /// How many bytes of stack a record holds, whatever the machine's page size.
 pub const PAGE: i32 = 4096;
@@ -31,6 +29,21 @@ pub type Slot = [u64; 8];
 const SLOT_START: i16 = 0;
 const SLOT_END: i16 = 8;
 const SLOT_GUARDS: [i16; 2] = [16, 32];
+
+/// `struct cpu { u64 resume_time, skipped_copies, padding[6]; }`, which fills a cache line.
+pub type Cpu = [u64; 8];
+const CPU_RESUME_TIME: i16 = 0;
+pub const CPU_SKIPPED_COPIES: i16 = 8;
+
+/// Each copy delays the next by this many times its own duration. So copies take at most half of a
+/// CPU, however often samples come. At 1 kHz, that is enough for the deepest stacks.
+const TIME_FACTOR: i32 = 2;
+/// Time in which a CPU has not copied is saved up for a burst, to this many nanoseconds.
+const MAX_CREDIT: i32 = 100_000_000;
+/// A copy that seems to have taken longer was interrupted, as by a hypervisor.
+const MAX_DURATION: i32 = 4_000_000;
+/// One for each page of the deepest stack, and some to spare. Each costs the verifier time.
+const MAX_RESERVATIONS: i32 = MAX_DEPTH / PAGE + 32;
 
 /// If a stack seems deeper than this, the thread is more likely on a stack that we do not know.
 const MAX_DEPTH: i32 = 1 << 20;
@@ -60,6 +73,18 @@ const SIGNATURE: i16 = -24;
 const WORD: i16 = -32;
 const SKIP_START: i16 = -40;
 const SKIP_END: i16 = -48;
+const STATE: i16 = -56;
+
+/// The maps that the program uses.
+pub struct Maps<'a> {
+    pub ring: BorrowedFd<'a>,
+    pub ring_size: usize,
+    /// A global array of [`SLOTS`] of [`Slot`].
+    pub slots: BorrowedFd<'a>,
+    /// A global array of `cpu_count` of [`Cpu`]. That count is a power of two.
+    pub cpus: BorrowedFd<'a>,
+    pub cpu_count: usize,
+}
 
 /// The registers whose sum pairs a copy with its sample: each one's number in perf, and its offset in
 /// `struct pt_regs`. On x86-64, a sample taken in the kernel may lack the other user registers.
@@ -114,16 +139,18 @@ impl Offsets {
     }
 }
 
-/// Assembles the program, which writes to `ring`. The kernel itself copies `stack_copy` bytes.
+/// Assembles the program. The kernel itself copies `stack_copy` bytes.
 /// Returns `None` if the kernel has no BTF.
-pub fn assemble(ring: &BpfRing, slots: &Global, stack_copy: u32) -> Option<Vec<u64>> {
+pub fn assemble(maps: &Maps<'_>, stack_copy: u32) -> Option<Vec<u64>> {
     let offsets = Offsets::of_kernel()?;
     let mut asm = Assembler::default();
     find_end_of_stack(&mut asm, &offsets);
     pass_copied_pages(&mut asm, stack_copy);
     find_other_stack(&mut asm, &offsets);
-    find_skipped_range(&mut asm, slots, &offsets);
-    copy_pages(&mut asm, ring);
+    find_skipped_range(&mut asm, maps.slots, &offsets);
+    check_time(&mut asm, maps);
+    copy_pages(&mut asm, maps);
+    finish_copy(&mut asm, maps);
     // Returning 1 makes the kernel write the sample as usual.
     Some(asm.label("done").finish(1))
 }
@@ -243,7 +270,7 @@ fn find_other_stack(asm: &mut Assembler, offsets: &Offsets) {
 ///         || read(slot->guards[1].address, &word) || word != slot->guards[1].value)
 ///         skip_end = skip_start;
 /// ```
-fn find_skipped_range(asm: &mut Assembler, slots: &Global, offsets: &Offsets) {
+fn find_skipped_range(asm: &mut Assembler, slots: BorrowedFd<'_>, offsets: &Offsets) {
     const SLOT: Register = COUNT;
     const PAGE_TO_SLOT_SHIFT: u32 = (PAGE as usize / size_of::<Slot>()).ilog2();
     asm.label("copy");
@@ -259,53 +286,77 @@ fn find_skipped_range(asm: &mut Assembler, slots: &Global, offsets: &Offsets) {
         asm.load(R1, R10, WORD).load(R2, SLOT, guard + 8);
         asm.jump_if(R1, NotEqual, R2, "skip_nothing");
     }
-    asm.jump("header");
+    asm.jump("check_time");
     // With a constant here, the verifier would check the loop that follows once for each branch.
     asm.label("skip_nothing");
     asm.load(R1, R10, SKIP_START).store(R10, SKIP_END, R1);
 }
 
-/// Writes a record for each page. The samples normally wake the reader, so the program does that only
-/// when its ring is a quarter full.
+/// Skips the copy if earlier ones have used up this CPU's time. A part of a copy would be of no use.
 ///
 /// ```c
 ///     time = bpf_ktime_get_ns();
 ///     cpu = bpf_get_smp_processor_id();
+///     state = &cpus[cpu % CPU_COUNT];
+///     if (time < state->resume_time) {
+///         state->skipped_copies++;
+///         goto done;
+///     }
+/// ```
+fn check_time(asm: &mut Assembler, maps: &Maps<'_>) {
+    asm.label("check_time");
+    asm.call(Helper::KtimeGetNs).store(R10, TIME, R0);
+    asm.call(Helper::GetSmpProcessorId).store(R10, CPU, R0);
+    asm.and(R0, maps.cpu_count as i32 - 1).mul(R0, size_of::<Cpu>() as i32);
+    asm.address_of(R1, maps.cpus).add(R1, R0).store(R10, STATE, R1);
+    asm.load(R2, R10, TIME).load(R3, R1, CPU_RESUME_TIME).jump_if(R2, AtLeast, R3, "sign");
+    count_skipped_copy(asm).jump("done");
+}
+
+/// `state->skipped_copies++;`
+fn count_skipped_copy(asm: &mut Assembler) -> &mut Assembler {
+    asm.load(R1, R10, STATE).load(R2, R1, CPU_SKIPPED_COPIES);
+    asm.add(R2, 1).store(R1, CPU_SKIPPED_COPIES, R2)
+}
+
+/// Writes a record for each page. All CPUs share the ring, and in an NMI the kernel only tries its
+/// lock. So a reservation can fail although there is room, and is then made again.
+///
+/// ```c
 ///     signature = regs->ax + regs->cx + ...;
-///     count = MAX_DEPTH / PAGE + 1;
+///     count = MAX_RESERVATIONS;
 ///     do {
 ///         if (next >= skip_start && next < skip_end) next = skip_end;
 ///         record = bpf_ringbuf_reserve(&ring, RECORD_HEADER + PAGE, 0);
-///         if (!record) break;
+///         if (!record) {
+///             if (bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) >= RING_SIZE - 2 * PAGE) break;
+///             continue;
+///         }
 ///         record->header = { time, cpu, signature, next };
 ///         if (bpf_probe_read_user(record->page, PAGE, next))
 ///             bpf_ringbuf_discard(record, BPF_RB_NO_WAKEUP);
 ///         else
 ///             bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
 ///         next += PAGE;
-///     } while (--count != 0 && next < end);
-///
-///     if (bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) >= RING_SIZE / 4
-///         && (record = bpf_ringbuf_reserve(&ring, 8, 0)))
-///         bpf_ringbuf_discard(record, BPF_RB_FORCE_WAKEUP);
+///         if (next >= end) goto finish;
+///     } while (--count != 0);
+///     state->skipped_copies++;
 /// ```
-fn copy_pages(asm: &mut Assembler, ring: &BpfRing) {
-    asm.label("header");
-    asm.call(Helper::KtimeGetNs).store(R10, TIME, R0);
-    asm.call(Helper::GetSmpProcessorId).store(R10, CPU, R0);
+fn copy_pages(asm: &mut Assembler, maps: &Maps<'_>) {
+    asm.label("sign");
     asm.mov(R0, 0);
     for (_, offset) in signature_registers() {
         asm.load(R1, REGS, offset).add(R0, R1);
     }
     asm.store(R10, SIGNATURE, R0);
-    asm.mov(COUNT, MAX_DEPTH / PAGE + 1);
+    asm.mov(COUNT, MAX_RESERVATIONS);
 
     asm.label("page");
     asm.load(R1, R10, SKIP_START).load(R2, R10, SKIP_END);
     asm.jump_if(NEXT, Below, R1, "reserve").jump_if(NEXT, AtLeast, R2, "reserve").mov(NEXT, R2);
     asm.label("reserve");
-    asm.map(R1, ring.as_fd()).mov(R2, RECORD_HEADER + PAGE).mov(R3, 0).call(Helper::RingbufReserve);
-    asm.jump_if(R0, Equal, 0, "wake").mov(RECORD, R0);
+    asm.map(R1, maps.ring).mov(R2, RECORD_HEADER + PAGE).mov(R3, 0).call(Helper::RingbufReserve);
+    asm.jump_if(R0, Equal, 0, "not_reserved").mov(RECORD, R0);
     for (variable, field) in [(TIME, 0), (CPU, 8), (SIGNATURE, 16)] {
         asm.load(R1, R10, variable).store(RECORD, field, R1);
     }
@@ -317,13 +368,45 @@ fn copy_pages(asm: &mut Assembler, ring: &BpfRing) {
     asm.label("submit");
     asm.call(Helper::RingbufSubmit);
     asm.label("next_page");
-    asm.add(NEXT, PAGE).add(COUNT, -1);
-    asm.jump_if(COUNT, Equal, 0, "wake").jump_if(NEXT, Below, END, "page");
+    asm.add(NEXT, PAGE).jump_if(NEXT, AtLeast, END, "finish").jump("continue");
+    asm.label("not_reserved");
+    asm.map(R1, maps.ring).mov(R2, BPF_RB_AVAIL_DATA).call(Helper::RingbufQuery);
+    asm.jump_if(R0, AtLeast, maps.ring_size as i32 - 2 * PAGE, "give_up");
+    asm.label("continue");
+    asm.add(COUNT, -1).jump_if(COUNT, NotEqual, 0, "page");
+    count_skipped_copy(asm.label("give_up"));
+}
 
-    asm.label("wake");
-    asm.map(R1, ring.as_fd()).mov(R2, BPF_RB_AVAIL_DATA).call(Helper::RingbufQuery);
-    asm.jump_if(R0, Below, ring.size() as i32 / 4, "done");
-    asm.map(R1, ring.as_fd()).mov(R2, 8).mov(R3, 0).call(Helper::RingbufReserve);
+/// Charges the copy's time to this CPU. The samples normally wake the reader, so the program does
+/// that only when its ring is a quarter full.
+///
+/// ```c
+/// finish:
+///     delay = min(bpf_ktime_get_ns() - time, MAX_DURATION) * TIME_FACTOR;
+///     state->resume_time = max(state->resume_time, time - MAX_CREDIT) + delay;
+///
+///     if (bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) >= RING_SIZE / 4
+///         && (record = bpf_ringbuf_reserve(&ring, 8, 0)))
+///         bpf_ringbuf_discard(record, BPF_RB_FORCE_WAKEUP);
+/// ```
+fn finish_copy(asm: &mut Assembler, maps: &Maps<'_>) {
+    asm.label("finish");
+    asm.call(Helper::KtimeGetNs).load(R2, R10, TIME).sub(R0, R2);
+    asm.jump_if(R0, Below, MAX_DURATION, "delay").mov(R0, MAX_DURATION);
+    asm.label("delay");
+    asm.mul(R0, TIME_FACTOR).sub(R2, MAX_CREDIT);
+    asm.load(R1, R10, STATE).load(R3, R1, CPU_RESUME_TIME);
+    asm.jump_if(R3, AtLeast, R2, "charge").mov(R3, R2);
+    asm.label("charge");
+    asm.add(R3, R0).store(R1, CPU_RESUME_TIME, R3);
+
+    asm.map(R1, maps.ring).mov(R2, BPF_RB_AVAIL_DATA).call(Helper::RingbufQuery);
+    asm.jump_if(R0, Below, maps.ring_size as i32 / 4, "done");
+    asm.map(R1, maps.ring).mov(R2, 8).mov(R3, 0).call(Helper::RingbufReserve);
     asm.jump_if(R0, Equal, 0, "done");
     asm.mov(R1, R0).mov(R2, BPF_RB_FORCE_WAKEUP).call(Helper::RingbufDiscard);
 }
+
+#[cfg(test)]
+#[path = "copy_program_tests.rs"]
+mod tests;

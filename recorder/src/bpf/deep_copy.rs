@@ -13,11 +13,15 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use ringtap_proto::record::UserState;
 use ringtap_unwinder::Job;
 
-use super::copy_program::{self, PAGE, RECORD_HEADER, signature_registers};
+use super::copy_program::{
+    self, CPU_SKIPPED_COPIES, Cpu, Maps, PAGE, RECORD_HEADER, signature_registers,
+};
+use super::obstacle::Obstacle;
 use super::skipped_ranges::SkippedRanges;
 use super::usercopy;
+use crate::cpus;
 use crate::sys::BpfRing;
-use crate::sys::bpf::Program;
+use crate::sys::bpf::{Global, Program};
 
 const BPF_PROG_TYPE_PERF_EVENT: u32 = 7;
 /// How far the time of a copy may be from that of its sample. Each reads the clock for itself, and
@@ -27,6 +31,8 @@ const MAX_TIME_DIFFERENCE_NS: u64 = 2_000_000;
 pub struct DeepCopy {
     ring: BpfRing,
     skipped_ranges: SkippedRanges,
+    /// The program's state for each CPU.
+    cpus: Global,
     /// An edge-triggered poll of the ring, so that only the program's wake-ups count. The ring itself
     /// is readable whenever it is not empty.
     wakeups: Epoll,
@@ -55,34 +61,34 @@ pub struct DeepCopyStats {
     pub bytes: u64,
 }
 
-/// Why there is no deep copy.
-pub enum LoadError {
-    /// It needs privilege, and Linux 5.15 with BTF.
-    Unavailable,
-    /// The program could freeze this kernel, for this reason.
-    Unsafe(String),
-}
-
 impl DeepCopy {
     /// Also returns the program, which is to be attached to each sampling event. The kernel itself
     /// copies `stack_copy` bytes of each stack.
-    pub fn load(ring_size: usize, stack_copy: u32) -> Result<(Self, Program), LoadError> {
-        // The ring comes first, so that only a user who may use BPF at all is warned of the risk.
-        let ring = BpfRing::create(ring_size, (RECORD_HEADER + PAGE) as usize)
-            .map_err(|_| LoadError::Unavailable)?;
-        match usercopy::deadlock_risk() {
-            Some(cause) => Err(LoadError::Unsafe(cause)),
-            None => Self::with_ring(ring, stack_copy).ok_or(LoadError::Unavailable),
-        }
+    pub fn load(ring_size: usize, stack_copy: u32) -> Result<(Self, Program), Obstacle> {
+        let is_safe = usercopy::deadlock_risk().is_none();
+        is_safe
+            .then(|| Self::try_load(ring_size, stack_copy))
+            .flatten()
+            .ok_or_else(Obstacle::of_machine)
     }
 
-    fn with_ring(ring: BpfRing, stack_copy: u32) -> Option<(Self, Program)> {
+    fn try_load(ring_size: usize, stack_copy: u32) -> Option<(Self, Program)> {
+        let ring = BpfRing::create(ring_size, (RECORD_HEADER + PAGE) as usize).ok()?;
         let skipped_ranges = SkippedRanges::new().ok()?;
-        let instructions = copy_program::assemble(&ring, skipped_ranges.table(), stack_copy)?;
+        let cpu_count = (cpus::present().ok()?.into_iter().max()? as usize + 1).next_power_of_two();
+        let cpus = Global::zeroed(cpu_count * size_of::<Cpu>()).ok()?;
+        let maps = Maps {
+            ring: ring.as_fd(),
+            ring_size,
+            slots: skipped_ranges.table().as_fd(),
+            cpus: cpus.as_fd(),
+            cpu_count,
+        };
+        let instructions = copy_program::assemble(&maps, stack_copy)?;
         let program = Program::load(BPF_PROG_TYPE_PERF_EVENT, 0, &instructions).ok()?;
         let wakeups = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).ok()?;
         wakeups.add(&ring, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0)).ok()?;
-        Some((Self { ring, skipped_ranges, wakeups, copies: HashMap::default() }, program))
+        Some((Self { ring, skipped_ranges, cpus, wakeups, copies: HashMap::default() }, program))
     }
 
     pub fn ring_size(&self) -> usize {
@@ -92,6 +98,13 @@ impl DeepCopy {
     /// How many bytes the program has written so far.
     pub fn bytes_written(&self) -> u64 {
         self.ring.read_position()
+    }
+
+    /// How many copies the program has left out or broken off, for lack of time or of room.
+    pub fn skipped_copies(&self) -> u64 {
+        let states = self.cpus.get().unwrap_or_default();
+        let states = states.chunks_exact(size_of::<Cpu>());
+        states.map(|state| (&state[CPU_SKIPPED_COPIES as usize..]).get_u64_ne()).sum()
     }
 
     /// Makes the descriptor unreadable, until the program next asks for a wake-up.

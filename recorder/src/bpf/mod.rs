@@ -6,9 +6,10 @@ mod btf;
 mod copy_program;
 mod deep_copy;
 mod kernel_names;
+mod obstacle;
 mod skipped_ranges;
 mod usercopy;
 
-pub use deep_copy::{DeepCopy, DeepCopyStats, LoadError};
+pub use deep_copy::{DeepCopy, DeepCopyStats};
 pub use kernel_names::KernelNames;
-pub use usercopy::deadlock_risk;
+pub use obstacle::Obstacle;

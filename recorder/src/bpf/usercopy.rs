@@ -14,6 +14,13 @@ pub fn deadlock_risk() -> Option<String> {
     risk(&release.to_string_lossy(), &build.to_string_lossy())
 }
 
+/// The running kernel's major and minor version.
+pub fn kernel_version() -> [u32; 2] {
+    let release = uname().map(|it| it.release().to_string_lossy().into_owned()).unwrap_or_default();
+    let [major, minor, _] = versions(&release).next().unwrap_or_default();
+    [major, minor]
+}
+
 /// `release` and `build` are what `uname -r` and `uname -v` print.
 fn risk(release: &str, build: &str) -> Option<String> {
     let [major, minor, patch] = versions(release).next().unwrap_or_default();

@@ -7,6 +7,7 @@ cases![
     the_exact_copy_passes_pages_that_were_never_touched,
     the_exact_copy_skips_the_inside_of_a_huge_frame,
     the_exact_copy_never_takes_the_wrong_caller,
+    copies_that_would_stall_the_program_are_skipped_and_counted,
     recording_goes_on_where_bpf_is_refused,
     no_program_reads_user_memory_on_a_kernel_that_it_could_freeze,
     without_copy_or_join_a_deep_stack_is_marked_cut,
@@ -84,6 +85,20 @@ fn the_exact_copy_never_takes_the_wrong_caller(it: &Sandbox) {
         all > 2000 && wrong == 0 && right * 1000 >= all * 999,
         "{right} right and {wrong} wrong of {all}"
     );
+}
+
+/// A copy of these 750 KB takes longer than the period.
+fn copies_that_would_stall_the_program_are_skipped_and_counted(it: &Sandbox) {
+    need_exact_copy(it);
+    it.build("frames");
+    let run = it.ok("./ringtap record -f 40000 --no-join --stats stats.json ./frames nested 6000");
+    run.says("copies were skipped").says("lower -f");
+    assert!(it.stat("/deep_copy/stacks") > 0, "{}", it.stats());
+    let cut = it.stat("/cut_reasons/stack_copy_exhausted");
+    assert!(it.stat("/deep_copy/skipped") * 10 >= cut * 9, "{}", it.stats());
+
+    let run = it.ok("./ringtap record -f 20 --no-join --stats stats.json ./frames nested 1000");
+    assert!(it.stat("/deep_copy/skipped") == 0 && !run.stderr.contains("skipped"), "{run:?}");
 }
 
 fn joining_hardly_ever_takes_the_wrong_caller(it: &Sandbox) {

@@ -1,3 +1,4 @@
+mod advice;
 mod android;
 mod android_input;
 mod android_releases;
@@ -90,6 +91,7 @@ pub fn all() -> Vec<crate::harness::Case> {
         stress::cases,
         stopping::cases,
         permissions::cases,
+        advice::cases,
         bad_input::cases,
         guest::cases,
         art::cases,

@@ -148,7 +148,7 @@ fn an_unread_pipe_holds_up_nothing_else(it: &Sandbox) {
         "exec 3<>full; exec ./ringtap record -f 8000 -o perfetto:unopened -o script:full \
         -o folded:last -o p.folded -o p.data --stats stats.json ./chain",
     );
-    job.wait_for_stderr("waiting for unopened to be read");
+    job.wait_for_stderr("to be read");
     it.read(Reader::Simpleperf, "p.data").assert_chain(CHAIN);
     assert!(it.stat("/samples") > 0);
     assert_eq!(it.ok("cat last").stdout, it.text("p.folded"));

@@ -7,6 +7,7 @@ use std::fmt;
 pub const TIERS: Tiers = Tiers {
     // These need no emulator, browser, JVM, Go or ART, and take a few seconds each.
     quick: &[
+        "advice",
         "apple_formats",
         "attaching",
         "bad_input",

@@ -38,7 +38,9 @@ pub fn list(words: &[String]) -> ExitCode {
         }
     }
     if is_empty {
-        terminal::say("no such event can be sampled here; `ringtap doctor` says why");
+        terminal::say(
+            "none of the events that can be sampled here matches; `ringtap doctor` says which kinds are missing",
+        );
     }
     ExitCode::SUCCESS
 }

@@ -1,6 +1,7 @@
 //! `ringtap record`.
 
 mod advice;
+mod cut_sites;
 mod failed_stacks;
 mod files;
 mod flight_recorder;
@@ -22,6 +23,7 @@ use ringtap_profile::output::AtomicFile;
 use ringtap_proto::Header;
 use ringtap_recorder::{Session, Stop, Warning, is_android};
 
+use self::advice::RecordingSetup;
 use self::failed_stacks::FailedStacks;
 use self::files::OutputPlan;
 use self::flight_recorder::FlightRecorder;
@@ -86,6 +88,7 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
     let session = Session::open(options)?;
     session.warnings().iter().for_each(|warning| warn(warning, arguments));
     let (header, budget) = (session.header().clone(), session.budget());
+    let events = header.events.clone();
     let streams = Streams::default();
     let plan = OutputPlan {
         destinations,
@@ -115,16 +118,20 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
     tuned.as_mut().map_or(Ok(()), Tuned::restore).unwrap_or_else(terminal::warn);
 
     outcome.warnings.iter().for_each(terminal::warn);
+    let setup = RecordingSetup::new(arguments, &events, &outcome);
     let finished = outcome.sink.map_err(anyhow::Error::from).and_then(|recording| {
         let missed_app = recording.missed_app().filter(|_| !arguments.driven);
-        let (stats, written, export) = recording.into_results();
+        let (stats, cut_sites, written, export) = recording.into_results();
         let summary = summary::Summary {
             stats,
+            cut_sites,
+            setup,
             written,
             stop: outcome.stop,
             elapsed: outcome.elapsed,
             stragglers: outcome.out_of_order,
             copied_deep: outcome.deep_copy,
+            skipped_copies: outcome.skipped_copies,
             workers: outcome.workers,
             budget,
         };

@@ -10,6 +10,7 @@ use ringtap_proto::{Event, Stats};
 use ringtap_recorder::{Mark, Sink};
 use ringtap_unwinder::{Failure, FrameRewriter, SymbolOptions};
 
+use super::cut_sites::CutSites;
 use super::failed_stacks::FailedStacks;
 use crate::record_args::RecordArgs;
 use crate::terminal::{self, StatusLine};
@@ -45,6 +46,7 @@ pub struct RecordingSink {
     failures: Option<FailedStacks>,
     export: Option<SymbolExport>,
     stats: Stats,
+    cut_sites: CutSites,
     written: Vec<WrittenFile>,
     status: StatusLine,
     /// What to say when sampling has begun.
@@ -67,6 +69,7 @@ impl RecordingSink {
             store,
             failures,
             stats: Stats::default(),
+            cut_sites: CutSites::new(),
             written: Vec::new(),
             status: StatusLine::default(),
             missed_app: app.clone(),
@@ -88,8 +91,8 @@ impl RecordingSink {
         self.missed_app.clone()
     }
 
-    pub fn into_results(self) -> (Stats, Vec<WrittenFile>, Option<SymbolExport>) {
-        (self.stats, self.written, self.export)
+    pub fn into_results(self) -> (Stats, CutSites, Vec<WrittenFile>, Option<SymbolExport>) {
+        (self.stats, self.cut_sites, self.written, self.export)
     }
 
     fn keep(&mut self, event: &Event) -> io::Result<()> {
@@ -102,6 +105,9 @@ impl RecordingSink {
             self.missed_app.take_if(|app| app.is_main(&thread.process));
         }
         self.stats.add(event);
+        if let Event::Sample(sample) = event {
+            self.cut_sites.add(sample);
+        }
         self.export.iter_mut().for_each(|export| export.add(event));
         self.store.write(event)
     }

@@ -9,18 +9,22 @@ use ringtap_recorder::{Budget, DeepCopyStats, Stop};
 use serde_json::{Value, json};
 
 use super::advice::RecordingSetup;
+use super::cut_sites::CutSites;
 use crate::record_args::RecordArgs;
 use crate::statistics::{self, samples, share};
 use crate::terminal::{self, say, warn};
 
 pub struct Summary {
     pub stats: Stats,
+    pub cut_sites: CutSites,
+    pub setup: RecordingSetup,
     pub written: Vec<WrittenFile>,
     pub stop: Stop,
     pub elapsed: Duration,
     pub stragglers: u64,
     /// See [`ringtap_recorder::Recorded::deep_copy`].
     pub copied_deep: Option<DeepCopyStats>,
+    pub skipped_copies: u64,
     pub workers: usize,
     pub budget: Budget,
 }
@@ -32,6 +36,7 @@ impl Summary {
         let DeepCopyStats { stacks, bytes } = self.copied_deep.unwrap_or_default();
         json["deep_copy"] =
             json!({"allowed": self.copied_deep.is_some(), "stacks": stacks, "bytes": bytes});
+        json["deep_copy"]["skipped"] = self.skipped_copies.into();
         json["workers"] = self.workers.into();
         json["stragglers"] = self.stragglers.into();
         json
@@ -47,19 +52,12 @@ impl Summary {
             )),
             Stop::Ended | Stop::Duration | Stop::Signal => {}
         }
-        let setup = RecordingSetup::new(arguments, self.copied_deep.is_some());
+        let setup = &self.setup;
         if let Some(package) = arguments.app.as_ref().filter(|_| stats.processes == 0) {
             warn(format_args!("no samples, because {package} never ran"));
         } else if stats.samples == 0 {
-            let or = if arguments.trace_offcpu {
-                ""
-            } else {
-                ", or add --trace-offcpu to see where it waits"
-            };
-            warn(format_args!(
-                "no samples in {seconds:.2} s: the target slept, ended too soon or passed no filter, or \
-             the event never happened; raise -f{or}"
-            ));
+            let why = setup.explain_absence(arguments, stats, self.elapsed);
+            warn(format_args!("no samples in {seconds:.2} s: {why}"));
         } else {
             say(statistics::headline(stats, Some(self.elapsed)));
         }
@@ -68,8 +66,8 @@ impl Summary {
             say(format_args!("{} copied exactly, by BPF", stacks(count)));
         }
         if stats.joined > 0 {
-            let better =
-                if setup.would_root_copy_exactly() { "; root gets exact copies" } else { "" };
+            let why = setup.why_not_exact(stats.joined);
+            let better = why.map_or(String::new(), |it| format!("; {it}"));
             say(format_args!(
                 "{} joined to stack snapshots from just before and after{better}",
                 stacks(stats.joined)
@@ -82,7 +80,7 @@ impl Summary {
                 "threads slept for {sleeping:.2} s in all, and were preempted for {preempted:.2} s"
             ));
         }
-        warn_of_missing_data(stats, setup);
+        warn_of_missing_data(stats, &self.cut_sites, setup);
         // A desktop that drives the recording reports the files that it makes from ours.
         if !arguments.driven {
             self.print_files(arguments);
@@ -107,14 +105,15 @@ impl Summary {
     }
 }
 
-fn warn_of_missing_data(stats: &Stats, setup: RecordingSetup) {
+fn warn_of_missing_data(stats: &Stats, cut_sites: &CutSites, setup: &RecordingSetup) {
+    let slower = setup.slower();
     for (&reason, &count) in
         stats.cut.iter().filter(|(_, count)| **count > 2.max(stats.samples / 100))
     {
         warn(format_args!(
             "{} of stacks are cut: {}",
             share(count, stats.samples),
-            setup.explain(reason)
+            setup.explain(reason, count, &cut_sites.commonest(reason))
         ));
     }
     if stats.unparsed > 0 {
@@ -125,13 +124,13 @@ fn warn_of_missing_data(stats: &Stats, setup: RecordingSetup) {
     }
     if stats.ring_full > 0 {
         warn(format_args!(
-            "{} did not fit into the rings; raise -m or lower -f",
+            "{} did not fit into the rings; raise -m or {slower}",
             samples(stats.ring_full)
         ));
     }
     if stats.shed > 0 {
         warn(format_args!(
-            "{} came faster than they could be written; lower -f, or use a faster disk",
+            "{} came faster than they could be written; {slower}, or use a faster disk",
             samples(stats.shed)
         ));
     }
@@ -143,13 +142,13 @@ fn warn_of_missing_data(stats: &Stats, setup: RecordingSetup) {
     }
     if stats.missed > stats.samples / 100 {
         warn(format_args!(
-            "the kernel could not keep up, and did not take {}; lower -f",
+            "the kernel could not keep up, and did not take {}; {slower}",
             samples(stats.missed)
         ));
     }
     if stats.throttled > 0 {
         warn(format_args!(
-            "the kernel throttled sampling {}; lower -f",
+            "the kernel throttled sampling {}; {slower}",
             counted(stats.throttled, "time", "times")
         ));
     }

@@ -65,10 +65,13 @@ impl SystemTrace {
         let first_line =
             trace.supervisor.stdout.take().and_then(|out| BufReader::new(out).lines().next());
         if first_line.is_none() {
-            bail!(
-                "--with-trace cannot start perfetto: {}; it needs `perfetto` on the PATH, and traced and traced_probes running",
-                trace.log()
-            );
+            let path = env::var_os("PATH").unwrap_or_default();
+            let remedy = if env::split_paths(&path).any(|it| it.join("perfetto").is_file()) {
+                "check its configuration, and that traced and traced_probes are running"
+            } else {
+                "put `perfetto` on the PATH"
+            };
+            bail!("--with-trace cannot start perfetto: {}; {remedy}", trace.log());
         }
         Ok(trace)
     }

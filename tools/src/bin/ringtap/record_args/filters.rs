@@ -44,6 +44,24 @@ fn passes<T>(included: &[T], excluded: &[T], matches: impl Fn(&T) -> bool) -> bo
 }
 
 impl Filters {
+    pub fn is_given(&self) -> bool {
+        let names = [
+            &self.include_process_name,
+            &self.exclude_process_name,
+            &self.include_thread_name,
+            &self.exclude_thread_name,
+        ];
+        let ids = [
+            &self.include_uid,
+            &self.exclude_uid,
+            &self.include_pid,
+            &self.exclude_pid,
+            &self.include_tid,
+            &self.exclude_tid,
+        ];
+        names.iter().any(|it| !it.is_empty()) || ids.iter().any(|it| !it.is_empty())
+    }
+
     pub fn pass(&self, thread: &Thread) -> bool {
         let process = &thread.process;
         passes(&self.include_pid, &self.exclude_pid, |&pid| pid == process.pid)
