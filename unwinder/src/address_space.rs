@@ -89,6 +89,7 @@ pub struct AddressSpace {
 }
 
 impl AddressSpace {
+    #[inline]
     pub fn find(&self, address: u64) -> Option<&Region> {
         let index = self.regions.partition_point(|region| region.mapping.end <= address);
         self.regions.get(index).filter(|region| region.mapping.contains(address))

@@ -11,6 +11,7 @@ pub fn register_mask(arch: Arch) -> u64 {
 }
 
 /// A data address without its top byte. arm64 ignores that byte, and programs keep tags in it.
+#[inline]
 pub fn untagged(address: u64) -> u64 {
     address & u64::MAX >> 8
 }
@@ -100,8 +101,15 @@ impl UnwindRegs {
     }
 
     /// Those of a frame that has made a call, and will go on at the return address `pc`.
+    #[inline]
     pub fn caller(pc: u64, sp: u64, fp: u64) -> Self {
         Self { pc, sp, fp, lr: 0, is_interrupted: false, is_sp_exact: true }
+    }
+
+    /// Whether they are like those of [`Self::caller`].
+    #[inline]
+    pub fn is_plain_caller(&self) -> bool {
+        !self.is_interrupted && self.is_sp_exact && self.lr == 0
     }
 
     /// An address within the instruction that the frame is executing. For a caller, that is its call.

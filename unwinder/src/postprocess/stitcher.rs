@@ -50,7 +50,7 @@ impl CutStack<'_> {
     ) -> Option<Vec<u64>> {
         let outer = self.walk(snapshot, walker, |_| false);
         let added = outer.frames.get(1..).filter(|_| outer.has_reached_root)?;
-        Some(added.iter().map(|frame| frame.location.address).collect())
+        Some(added.iter().map(|frame| frame.address).collect())
     }
 
     fn walk<'w>(
@@ -69,7 +69,7 @@ impl CutStack<'_> {
 /// A snapshot, and what walks through it have found.
 struct Walked {
     snapshot: StackSnapshot,
-    /// By stack pointer: the pc of some of its frames, and their callers.
+    /// By stack pointer: the address of some of its frames, and their callers.
     frames: HashMap<u64, (u64, Callers)>,
 }
 
@@ -81,7 +81,7 @@ impl Walked {
     /// Those that this snapshot has from the last frame of `cut` outwards.
     fn callers(&mut self, cut: CutStack<'_>, walker: &mut Walker) -> Callers {
         let known = |regs: &UnwindRegs| {
-            self.frames.get(&regs.sp).filter(|frame| frame.0 == regs.pc).map(|frame| frame.1)
+            self.frames.get(&regs.sp).filter(|frame| frame.0 == regs.address()).map(|frame| frame.1)
         };
         if let Some(callers) = known(&cut.point.last) {
             return callers;
@@ -92,9 +92,9 @@ impl Walked {
             None => outer.has_reached_root.then_some(0),
         };
         for (depth, frame) in outer.frames.iter().enumerate().rev() {
-            callers = callers.map(|it| FixedState::with_seed(2).hash_one((frame.regs.pc, it)));
+            callers = callers.map(|it| FixedState::with_seed(2).hash_one((frame.address, it)));
             if depth.is_multiple_of(FRAME_STRIDE) {
-                self.frames.insert(frame.regs.sp, (frame.regs.pc, callers));
+                self.frames.insert(frame.sp, (frame.address, callers));
             }
         }
         callers

@@ -71,6 +71,7 @@ impl<'a> StackMemory<'a> {
         word_in(self.start, self.bytes, address).map_or_else(|| self.read_pages(address), Ok)
     }
 
+    #[inline(never)]
     fn read_pages(&self, address: u64) -> Result<u64, Cut> {
         let is_deeper = self.is_full && address.wrapping_sub(self.start) < LARGEST_STACK;
         let reason = if is_deeper { Cut::StackCopyExhausted } else { Cut::StackUnreadable };
@@ -80,7 +81,7 @@ impl<'a> StackMemory<'a> {
 
 /// Reads a stack, and keeps each word that it has read.
 pub struct StackReader<'a> {
-    pub memory: StackMemory<'a>,
+    pub memory: &'a StackMemory<'a>,
     pub words: &'a mut Vec<StackWord>,
 }
 

@@ -78,7 +78,8 @@ impl PreviousStack {
         words: &[StackWord],
         version: Option<u64>,
     ) {
-        let dropped_words: usize = self.frames.drain(kept..).map(|frame| frame.words_read).sum();
+        let dropped_words: usize =
+            self.frames.drain(kept..).map(|frame| frame.words_read as usize).sum();
         self.words.truncate(self.words.len() - dropped_words);
         self.frames.extend(frames.iter().rev());
         self.words.extend(words.iter().rev());
@@ -87,7 +88,7 @@ impl PreviousStack {
 
     /// Leaf first.
     pub(super) fn locations(&self) -> impl Iterator<Item = Location> {
-        self.frames.iter().rev().map(|frame| frame.location)
+        self.frames.iter().rev().map(|frame| frame.location())
     }
 
     /// The address of the outermost word that was read.
@@ -101,7 +102,7 @@ impl PreviousStack {
         let mut words = &self.words[..];
         // A frame's return address lies above all else that it has saved.
         let mut return_addresses = self.frames.iter().filter_map(|frame| {
-            words.split_off(..frame.words_read)?.iter().copied().max_by_key(|word| word.0)
+            words.split_off(..frame.words_read as usize)?.iter().copied().max_by_key(|word| word.0)
         });
         let mut outer = return_addresses.next()?;
         let ranges = return_addresses
@@ -130,11 +131,11 @@ impl Candidates<'_> {
         room: usize,
         memory: &StackMemory<'_>,
     ) -> bool {
-        while self.frames.last().is_some_and(|frame| frame.regs.sp < regs.sp) {
+        while self.frames.last().is_some_and(|frame| frame.sp < regs.sp) {
             self.drop_innermost();
         }
         self.frames.len() <= room
-            && self.frames.last().is_some_and(|frame| frame.regs == *regs)
+            && self.frames.last().is_some_and(|frame| frame.has_regs(regs))
             && self.are_unchanged(memory)
     }
 
@@ -151,7 +152,7 @@ impl Candidates<'_> {
     #[inline(always)]
     fn drop_innermost(&mut self) {
         if let Some(frame) = self.frames.split_off_last() {
-            self.words = &self.words[..self.words.len() - frame.words_read];
+            self.words = &self.words[..self.words.len() - frame.words_read as usize];
         }
     }
 }

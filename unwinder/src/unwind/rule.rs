@@ -15,6 +15,7 @@ use crate::runtime::{Fallback, RuntimeModule};
 /// Past this many addresses or rows, all are forgotten.
 const MAX_RULES: usize = 200_000;
 const MAX_ROWS: usize = 50_000;
+const RECENT_BITS: u32 = 12;
 /// Start-up code that has no unwind table, as the loader's often has not, ends within this many
 /// bytes of the entry point.
 const ENTRY_CODE_SIZE: u64 = 96;
@@ -84,9 +85,18 @@ impl<'a> Lookup<'a> {
     }
 }
 
+#[derive(Clone, Copy)]
+struct RecentRule {
+    key: (u64, u64),
+    table: TableKind,
+    rule: FramehopRule,
+}
+
 pub struct RuleCache {
     arch: Arch,
     rules: HashMap<(u64, u64), Rule>,
+    /// The ordinary rules of the latest calls. Each call has one place, which is quicker than a map.
+    recent: Box<[Option<RecentRule>; 1 << RECENT_BITS]>,
     rows: Vec<UnwindRow>,
     /// By image id. framehop is always asked about the first address at which a row was seen, so a
     /// module's few distinct rows stay in its caches, and it parses each only once.
@@ -97,7 +107,8 @@ pub struct RuleCache {
 impl RuleCache {
     pub fn new(arch: Arch) -> Self {
         let (rules, rows, ordinary_rows) = Default::default();
-        Self { arch, rules, rows, ordinary_rows, context: UnwindContext::new() }
+        let recent = Box::new([None; 1 << RECENT_BITS]);
+        Self { arch, rules, recent, rows, ordinary_rows, context: UnwindContext::new() }
     }
 
     #[inline(always)]
@@ -106,6 +117,23 @@ impl RuleCache {
             Some(&rule) => Ok(rule),
             None => self.classify_and_keep(lookup, mode),
         }
+    }
+
+    /// The rule of the frame, if it is [`Rule::Ordinary`].
+    #[inline(always)]
+    pub fn get_ordinary(
+        &mut self,
+        lookup: Lookup<'_>,
+        mode: BlockingMode,
+    ) -> Option<(TableKind, FramehopRule)> {
+        let key = lookup.key();
+        let place = (key.1.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS)) as usize;
+        if let Some(recent) = self.recent[place].as_ref().filter(|recent| recent.key == key) {
+            return Some((recent.table, recent.rule));
+        }
+        let Ok(Rule::Ordinary(table, rule)) = self.get(lookup, mode) else { return None };
+        self.recent[place] = Some(RecentRule { key, table, rule });
+        Some((table, rule))
     }
 
     pub fn row(&self, index: u32) -> &UnwindRow {
@@ -129,6 +157,9 @@ impl RuleCache {
         }
         let rule = self.classify(lookup, mode)?;
         self.rules.insert(lookup.key(), rule);
+        if lookup.allows_framehop && !matches!(rule, Rule::Ordinary(..)) {
+            self.rules.insert(Lookup { allows_framehop: false, ..lookup }.key(), rule);
+        }
         Ok(rule)
     }
 

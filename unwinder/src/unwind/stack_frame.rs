@@ -24,10 +24,47 @@ impl Location {
     }
 }
 
+/// There is one for every frame of every sample, so it is kept small.
 #[derive(Clone, Copy)]
 pub struct StackFrame {
-    pub location: Location,
-    pub regs: UnwindRegs,
+    pub address: u64,
+    pub sp: u64,
+    fp: u64,
+    mapping: u64,
     /// How many words of the stack were read to get from this frame to its caller.
-    pub words_read: usize,
+    pub words_read: u32,
+    is_generated: bool,
+    /// Whether it has made a call, so that `address`, `sp` and `fp` are all of its unwind registers.
+    is_plain_caller: bool,
+}
+
+impl StackFrame {
+    #[inline(always)]
+    pub fn new(regs: &UnwindRegs, location: Location, words_read: usize) -> Self {
+        let Location { address, mapping, is_generated } = location;
+        let is_plain_caller = regs.is_plain_caller() && address == regs.address();
+        let words_read = words_read as u32;
+        Self {
+            address,
+            sp: regs.sp,
+            fp: regs.fp,
+            mapping,
+            words_read,
+            is_generated,
+            is_plain_caller,
+        }
+    }
+
+    #[inline(always)]
+    pub fn location(&self) -> Location {
+        Location { address: self.address, mapping: self.mapping, is_generated: self.is_generated }
+    }
+
+    /// Whether unwinding from `regs` starts as it did from this frame.
+    #[inline(always)]
+    pub fn has_regs(&self, regs: &UnwindRegs) -> bool {
+        (self.sp, self.address, self.fp) == (regs.sp, regs.address(), regs.fp)
+            && self.is_plain_caller
+            && regs.is_plain_caller()
+    }
 }

@@ -91,7 +91,7 @@ impl Walker {
             previous.replace_inner(attempt.end.unwrap_or(0), frames, words, version);
             previous.locations().for_each(|location| chain.push(location));
         } else {
-            frames.iter().for_each(|frame| chain.push(frame.location));
+            frames.iter().for_each(|frame| chain.push(frame.location()));
         }
         Ok(WalkResult { verdict, stitch_point: attempt.stitch_point })
     }

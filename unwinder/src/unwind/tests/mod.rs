@@ -205,7 +205,7 @@ fn outer_frames_are_reused_only_while_the_stack_and_the_mappings_are_the_same() 
     let pcs = vec![plain + 9, plain + 1, plain + 2, plain + 3, root];
     assert_eq!(sample(&mut thread, &stack), (pcs.clone(), 5));
     stack[3] = 77; // a local variable
-    assert_eq!(sample(&mut thread, &stack), (pcs, 0));
+    assert_eq!(sample(&mut thread, &stack), (pcs, 1));
     stack[5] = plain + 4; // the same inner frames have been called from another place
     let pcs = vec![plain + 9, plain + 1, plain + 4, plain + 3, root];
     assert_eq!(sample(&mut thread, &stack), (pcs.clone(), 3));

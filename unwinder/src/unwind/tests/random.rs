@@ -83,8 +83,7 @@ fn evaluated(
             Err(Stop::Cut(reason)) => Verdict::Cut(reason),
             _ => Verdict::Cut(Cut::UnsupportedRule),
         };
-    let pcs =
-        state.frames.iter().zip(0..).map(|(it, depth)| it.location.address + u64::from(depth > 0));
+    let pcs = state.frames.iter().zip(0..).map(|(it, depth)| it.address + u64::from(depth > 0));
     (pcs.collect(), verdict)
 }
 

@@ -17,7 +17,7 @@ use crate::unwind::stack_search::StackSearch;
 
 impl Walk<'_> {
     fn search(&mut self) -> StackSearch<'_> {
-        let stack = StackReader { memory: self.context.memory, words: &mut self.state.words };
+        let stack = StackReader { memory: &self.context.memory, words: &mut self.state.words };
         StackSearch { arch: self.state.arch, space: self.context.space, stack }
     }
 
@@ -57,7 +57,7 @@ impl Walk<'_> {
 
     pub(super) fn caller_by_frame_pointer(&mut self, lowest: u64) -> Result<UnwindRegs, Cut> {
         let WalkState { arch, framehop, words, .. } = &mut *self.state;
-        let stack = &mut StackReader { memory: self.context.memory, words };
+        let stack = &mut StackReader { memory: &self.context.memory, words };
         frame_pointer::caller(*arch, framehop, &self.current.regs, lowest, stack)
     }
 

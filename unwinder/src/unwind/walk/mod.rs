@@ -111,7 +111,7 @@ impl<'a> Walk<'a> {
         &mut self,
         mut is_known: impl FnMut(&UnwindRegs, usize) -> bool,
     ) -> Result<(), Stop> {
-        while !is_known(&self.current.regs, self.state.frames.len()) {
+        while !self.run_framehop(&mut is_known) {
             if self.state.frames.len() >= MAX_DEPTH {
                 return Err(Cut::TooDeep.into());
             }
@@ -120,14 +120,67 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    /// Adds the current frame to the state's, and moves to its caller.
+    /// Has framehop unwind frames for as long as it can, and tells whether it has come to a known one.
+    /// Nearly all frames pass through this loop.
+    #[inline(always)]
+    fn run_framehop(&mut self, is_known: &mut impl FnMut(&UnwindRegs, usize) -> bool) -> bool {
+        let (mut regs, mut callee) = (self.current.regs, None);
+        let is_possible = |region: &&Region| {
+            regs.is_sp_exact
+                && !self.current.tracks_all()
+                && (!self.is_inferred || self.may_follow_call(region))
+        };
+        let Some(mut region) = self.region.filter(is_possible) else {
+            return is_known(&regs, self.state.frames.len());
+        };
+        let has_come_to_known = loop {
+            if is_known(&regs, self.state.frames.len()) {
+                break true;
+            }
+            let words_before = self.state.words.len();
+            let Some((caller, next_region)) = self.caller_by_framehop(&regs, region) else {
+                self.state.words.truncate(words_before);
+                break false;
+            };
+            let location = Location::new(regs.address(), Some(region));
+            self.push(&regs, location, words_before);
+            (callee, regs, region) = (Some(regs), caller, next_region);
+        };
+        if let Some(callee) = callee {
+            self.callee = Some(self.current.caller_with_unknown(callee));
+            (self.current.regs, self.region, self.is_inferred) = (regs, Some(region), false);
+        }
+        has_come_to_known
+    }
+
+    /// `None` if anything is unusual. framehop does not say why it gives up, and [`Self::step`] does.
+    #[inline(always)]
+    fn caller_by_framehop(
+        &mut self,
+        regs: &UnwindRegs,
+        region: &'a Region,
+    ) -> Option<(UnwindRegs, &'a Region)> {
+        let WalkState { rules, framehop, frames, words, .. } = &mut *self.state;
+        let lookup = Lookup::new(region, regs.address(), regs.is_interrupted);
+        let (table, rule) =
+            rules.get_ordinary(lookup, self.context.mode).filter(|_| frames.len() < MAX_DEPTH)?;
+        let table = region.module.unwind_table(table)?.framehop.as_ref()?;
+        let mut stack = StackReader { memory: &self.context.memory, words };
+        let mut read = |address| stack.read(address).map_err(drop);
+        let mut caller =
+            framehop.step(table, rule, regs, &mut read).filter(|it| has_risen(regs, it))?;
+        caller.pc &= self.pc_mask;
+        Some((caller, self.code_at(caller.address(), region)?))
+    }
+
+    /// Adds the current frame to the state's and moves to its caller, without framehop's tables.
     pub fn step(&mut self) -> Result<(), Stop> {
         let regs = self.current.regs;
         let Some(region) = self.region else {
-            self.push(regs, Location::new(regs.address(), None));
+            self.push(&regs, Location::new(regs.address(), None), self.state.words.len());
             return Err(Cut::UnmappedAddress.into());
         };
-        let rule = self.rule(region, regs.is_sp_exact && !self.current.tracks_all())?;
+        let rule = self.rule(region)?;
         let is_trampoline = match rule {
             Rule::Row(index) => self.state.rules.row(index).is_signal,
             rule => matches!(rule, Rule::FiberRoot),
@@ -137,18 +190,14 @@ impl<'a> Walk<'a> {
         }
         // A trampoline is returned to without having called.
         let address = if is_trampoline { regs.pc } else { regs.address() };
-        self.push(regs, Location::new(address, Some(region)));
-
         let words_before = self.state.words.len();
         let found = self.find_caller(rule, region);
-        if let Some(frame) = self.state.frames.last_mut() {
-            frame.words_read = self.state.words.len() - words_before;
-        }
+        self.push(&regs, Location::new(address, Some(region)), words_before);
         let (step, next_region) = found?;
         // An interpreted method lies between its interpreter and that one's caller.
         if let Some(pc) = step.bytecode_address {
             let regs = UnwindRegs { pc, sp: regs.sp.wrapping_add(1), ..regs };
-            self.push(regs, Location::new(pc, None));
+            self.push(&regs, Location::new(pc, None), self.state.words.len());
         }
         self.callee = Some(std::mem::replace(&mut self.current, step.caller));
         self.region = Some(next_region);
@@ -157,7 +206,6 @@ impl<'a> Walk<'a> {
     }
 
     /// The caller of the current frame, and the region of its code.
-    #[inline(always)]
     fn find_caller(&mut self, rule: Rule, region: &'a Region) -> Result<(Step, &'a Region), Stop> {
         let step = match self.apply(rule, region) {
             Err(Stop::UnknownRegister) if self.current.tracks_all() && region.runtime.is_some() => {
@@ -176,9 +224,11 @@ impl<'a> Walk<'a> {
         self.state.words.clear();
     }
 
+    /// Adds a frame, for which the words after the first `words_before` have been read.
     #[inline(always)]
-    fn push(&mut self, regs: UnwindRegs, location: Location) {
-        self.state.frames.push(StackFrame { location, regs, words_read: 0 });
+    fn push(&mut self, regs: &UnwindRegs, location: Location, words_before: usize) {
+        let words_read = self.state.words.len() - words_before;
+        self.state.frames.push(StackFrame::new(regs, location, words_read));
     }
 
     /// The region with the code at `address`, which is most often the `callee`'s.
@@ -190,17 +240,16 @@ impl<'a> Walk<'a> {
         }
     }
 
-    #[inline(always)]
-    fn rule(&mut self, region: &Region, allows_framehop: bool) -> Result<Rule, WouldBlock> {
+    fn rule(&mut self, region: &Region) -> Result<Rule, WouldBlock> {
         let (regs, mode) = (&self.current.regs, self.context.mode);
-        let mut lookup =
-            Lookup { allows_framehop, ..Lookup::new(region, regs.address(), regs.is_interrupted) };
+        let mut lookup = Lookup {
+            allows_framehop: false,
+            ..Lookup::new(region, regs.address(), regs.is_interrupted)
+        };
         if region.role() == Some(Role::JitCache) && region.module.is_generated() {
             let (runtime, address) = (self.context.generated.map(|it| &it.runtime), regs.address());
             match runtime.and_then(|runtime| runtime.as_ref()?.jit_module(address)) {
-                Some(module) => {
-                    lookup = Lookup { module, address, allows_framehop: false, ..lookup }
-                }
+                Some(module) => lookup = Lookup { module, address, ..lookup },
                 None if mode == BlockingMode::NonBlocking => return Err(WouldBlock),
                 None => {}
             }
@@ -209,12 +258,8 @@ impl<'a> Walk<'a> {
     }
 
     /// Finds the caller of the current frame.
-    #[inline(always)]
     fn apply(&mut self, rule: Rule, region: &Region) -> Result<Step, Stop> {
-        let mut step = match self.apply_with_framehop(rule, region) {
-            Some(caller) => self.current.caller_with_unknown(caller).into(),
-            None => self.apply_otherwise(rule, region)?,
-        };
+        let mut step = self.apply_unchecked(rule, region)?;
         if !matches!(rule, Rule::OtherStack) && !has_risen(&self.current.regs, &step.caller.regs) {
             return Err(Cut::NoProgress.into());
         }
@@ -222,18 +267,7 @@ impl<'a> Walk<'a> {
         Ok(step)
     }
 
-    #[inline(always)]
-    fn apply_with_framehop(&mut self, rule: Rule, region: &Region) -> Option<UnwindRegs> {
-        let Rule::Ordinary(kind, rule) = rule else { return None };
-        let table = region.module.unwind_table(kind)?.framehop.as_ref()?;
-        let mut stack = StackReader { memory: self.context.memory, words: &mut self.state.words };
-        let mut read = |address| stack.read(address).map_err(drop);
-        self.state.framehop.step(table, rule, &self.current.regs, &mut read)
-    }
-
-    fn apply_otherwise(&mut self, rule: Rule, region: &Region) -> Result<Step, Stop> {
-        // framehop does not say why it has given up, and the evaluator does.
-        let rule = if let Rule::Ordinary(..) = rule { self.rule(region, false)? } else { rule };
+    fn apply_unchecked(&mut self, rule: Rule, region: &Region) -> Result<Step, Stop> {
         let address = self.current.regs.address();
         let jit_row = || self.context.generated.and_then(|it| it.jit.row(address));
         let caller = match rule {
@@ -252,7 +286,7 @@ impl<'a> Walk<'a> {
     }
 
     fn evaluate(&mut self, row: &UnwindRow) -> Result<Step, Stop> {
-        let stack = &mut StackReader { memory: self.context.memory, words: &mut self.state.words };
+        let stack = &mut StackReader { memory: &self.context.memory, words: &mut self.state.words };
         Ok(evaluator::step(row, &self.current, stack)?)
     }
 
@@ -260,7 +294,7 @@ impl<'a> Walk<'a> {
         if let Some(row) = self.row_without_frame_pointer(self.state.rules.row(index), region) {
             return self.evaluate(&row);
         }
-        let stack = &mut StackReader { memory: self.context.memory, words: &mut self.state.words };
+        let stack = &mut StackReader { memory: &self.context.memory, words: &mut self.state.words };
         Ok(evaluator::step(self.state.rules.row(index), &self.current, stack)?)
     }
 
