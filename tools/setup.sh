@@ -108,6 +108,10 @@ need_go() {
 
 need_other_go_releases() { need_go 1.{21..25}; }
 
+need_ruby_and_dotnet() {
+  conda_env jits ruby dotnet-sdk=10 && ln -sf ../jits/{bin/ruby,lib/dotnet/dotnet} "$RINGTAP_CACHE/bin/"
+}
+
 need_perfetto() {
   need_packages node:nodejs && need_python && "$root/tools/perfetto-sql" --install
 }

@@ -10,6 +10,7 @@ use ringtap_unwinder::{FrameRewriter, SymbolOptions};
 use crate::hybrid;
 use crate::input::{Input, SampleCounts, merged_name};
 use crate::selection::{Filter, Selection};
+use crate::symbols::local_perf_maps;
 use crate::text::cannot_read;
 
 /// How many events are kept while a sample of the first event type is looked for. If that takes
@@ -117,7 +118,8 @@ impl MergedReader {
             let events = hybrid::with_common_names(&own.events, chosen_events);
             let mut source = Source {
                 input: input.clone(),
-                rewriter: FrameRewriter::of_file(symbol_options, own),
+                rewriter: FrameRewriter::of_file(symbol_options, own)
+                    .with_perf_maps(local_perf_maps(own, &symbol_options.read)),
                 event_indexes: events.iter().map(|event| header.add_event(event)).collect(),
                 reader,
                 next: None,

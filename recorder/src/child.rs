@@ -26,11 +26,20 @@ pub struct ChildHandle {
     terminated_at: Option<Instant>,
     /// Whether we sent it SIGTERM of our own accord, rather than passing on the user's signal.
     is_terminated_by_us: bool,
+    /// Whether [`Self::wait_if_ending`] has waited for it already.
+    was_awaited: bool,
 }
 
 impl ChildHandle {
     pub(crate) fn new(command: Option<Command>, control: Control, deadline: u64) -> Self {
-        Self { command, control, deadline, terminated_at: None, is_terminated_by_us: false }
+        Self {
+            command,
+            control,
+            deadline,
+            terminated_at: None,
+            is_terminated_by_us: false,
+            was_awaited: false,
+        }
     }
 
     /// Ends the command if the user has sent a signal or the duration is over. Returns whether the
@@ -57,6 +66,20 @@ impl ChildHandle {
     fn signal(&mut self, signal: Signal) -> bool {
         self.terminated_at = Some(Instant::now());
         self.command.as_mut().is_some_and(|command| command.signal(signal))
+    }
+
+    /// Gives a command that has been asked to end its grace period now. A second signal ends only
+    /// this wait, and not the writing of the files that follows.
+    pub(crate) fn wait_if_ending(&mut self) {
+        let Some(since) = self.terminated_at else { return };
+        while self.command.as_mut().is_some_and(|command| command.status().is_none())
+            && since.elapsed() < GRACE_PERIOD
+            && !self.poll()
+        {
+            self.control.wait(CHECK_INTERVAL);
+        }
+        self.control.forget_repeated_stop();
+        self.was_awaited = true;
     }
 
     /// Whether there is a command that still runs, and that nothing has asked to end.
@@ -88,6 +111,7 @@ impl ChildHandle {
         let start = Instant::now();
         loop {
             let gives_up = self.poll()
+                || self.was_awaited
                 || matches!(self.control.stop_request(), Some(StopRequest::ParentEnded))
                 || self.terminated_at.is_some_and(|it| it.max(start).elapsed() > GRACE_PERIOD);
             let Some(command) = &mut self.command else { return Ok(0) };

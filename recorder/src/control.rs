@@ -141,6 +141,13 @@ impl Control {
     pub fn is_stop_repeated(&self) -> bool {
         self.is_stop_repeated
     }
+
+    /// Makes a second signal to stop count as the first.
+    pub fn forget_repeated_stop(&mut self) {
+        if std::mem::take(&mut self.is_stop_repeated) {
+            self.stop = self.stop.map(|(request, _)| (request, Instant::now()));
+        }
+    }
 }
 
 impl AsFd for Control {

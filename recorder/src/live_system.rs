@@ -38,6 +38,10 @@ impl System for LiveSystem {
         Some(Box::new(PerfMap::of(pid).filter(|_| self.has_procfs)?))
     }
 
+    fn forked_from(&mut self, pid: u32) -> Option<u32> {
+        processes::forked_from(pid).filter(|_| self.has_procfs)
+    }
+
     fn read_memory(&mut self, tid: u32, mmap: &Mmap<'_>) -> Option<Bytes> {
         let mut code = vec![0; usize::try_from(mmap.end.checked_sub(mmap.start)?).ok()?];
         (processes::read_memory(tid, mmap.start, &mut code) == code.len()).then(|| code.into())

@@ -57,6 +57,8 @@ pub struct Drained {
     pub deep_copy: Option<DeepCopyStats>,
     pub skipped_copies: u64,
     pub workers: usize,
+    /// Whether a process that still runs has generated code.
+    pub has_generated_code: bool,
 }
 
 impl Pipeline {
@@ -242,6 +244,7 @@ impl Pipeline {
             skipped_copies: self.deep_copy.as_ref().map_or(0, DeepCopy::skipped_copies),
             deep_copy: self.deep_copy.map(|it| DeepCopyStats { stacks, bytes: it.bytes_written() }),
             workers: self.workers.count(),
+            has_generated_code: self.tracker.has_generated_code(),
         }
     }
 

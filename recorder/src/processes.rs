@@ -96,6 +96,15 @@ pub fn process_of(tid: u32) -> Option<u32> {
     status(tid, "Tgid")?.pop()
 }
 
+/// The parent of a process, if neither has called `exec` since the fork. An orphan has none.
+pub fn forked_from(pid: u32) -> Option<u32> {
+    const PF_FORKNOEXEC: u32 = 0x40;
+    let child = stat(pid, pid).filter(|it| it.flags & PF_FORKNOEXEC != 0 && it.startstack != 0)?;
+    let ppid = child.ppid as u32;
+    let parent = stat(ppid, ppid)?;
+    ((parent.startcode, parent.startstack) == (child.startcode, child.startstack)).then_some(ppid)
+}
+
 /// How long ago a process began.
 pub fn age(pid: u32) -> Option<Duration> {
     let start = Duration::from_millis(

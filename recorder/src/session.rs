@@ -214,7 +214,14 @@ impl Session {
         warnings.extend(self.tuning.restore());
 
         let mut child = ChildHandle::new(host.command, host.control, deadline);
-        let sink = finish_output(&output, drained.queue, drained.time, stop, &mut child);
+        let sink = finish_output(
+            &output,
+            drained.queue,
+            drained.time,
+            stop,
+            drained.has_generated_code,
+            &mut child,
+        );
         if host.is_embedded {
             output.join();
         }
@@ -323,10 +330,15 @@ fn finish_output<S: Sink>(
     mut queue: queue::Producer,
     time: u64,
     stop: Option<Stop>,
+    has_generated_code: bool,
     child: &mut ChildHandle,
 ) -> Result<S, Error> {
     let Some(stop) = stop else { return output.finish(queue, time, || false) };
     child.poll();
+    // A JVM writes its perf map as it exits.
+    if has_generated_code {
+        child.wait_if_ending();
+    }
     queue.mark(Mark::Finished);
     let sink = output.finish(queue, time, || child.poll());
     // A sink that has had enough ends the command. One that failed, as on a full disk, does not.

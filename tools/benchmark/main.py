@@ -157,6 +157,17 @@ def forky(options: argparse.Namespace) -> None:
     compare("`forky`, 4000 Hz", [build("forky")], 4000, recorders, COSTS, options.rounds)
 
 
+def mappings(options: argparse.Namespace) -> None:
+    """the cost of an executable mapping, among 6,000 and among 60,000"""
+    program = build("mappings")
+    print("\n| `mappings`, 4000 Hz | CPU ms | CPU µs a mapping | Peak MB |\n|---|---|---|---|")
+    for count in (6_000, 60_000):
+        workload = [program, str(count)]
+        runs = [measure(Ringtap(), 4000, workload, False) for _ in range(options.rounds)]
+        cpu, memory = (median(run[key] for run in runs) for key in ("total_cpu", "memory"))
+        print(f"| {count:,} | {cpu * 1e3:.0f} | {cpu * 1e6 / count:.1f} | {memory:.0f} |")
+
+
 def cargo(options: argparse.Namespace) -> None:
     """a real build on two jobs, of one of our crates with its dependencies"""
     columns = ["cpu", "lost", "memory", "exit"]
@@ -263,7 +274,7 @@ def convert(options: argparse.Namespace) -> None:
 SCENARIOS: dict[str, Callable[[argparse.Namespace], None]] = {
     it.__name__: it
     for it in (mixed, slowdown, lasting, forky, node, cargo, true, attach, stacks, guest, convert)
-} | {"released": released}
+} | {"mappings": mappings, "released": released}
 
 
 def main() -> None:

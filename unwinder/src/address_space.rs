@@ -9,6 +9,7 @@ use ringtap_proto::{Mapping, Shared};
 
 use crate::elf::Layout;
 use crate::module::{Content, Module};
+use crate::range_map::{RangeMap, Ranged};
 use crate::runtime::{self, Role, RuntimeModule};
 
 /// A mapping, and the module in it.
@@ -18,6 +19,8 @@ pub struct Region {
     pub module: Arc<Module>,
     /// If the module belongs to a language runtime.
     pub runtime: Option<RuntimeModule>,
+    /// Whether other code has been at its addresses before.
+    pub is_reused: bool,
 }
 
 impl Region {
@@ -49,24 +52,17 @@ impl Region {
         let Range { start, end } = addresses;
         let mapping = Mapping { start, end, file_offset, image_start, image: module.image.clone() };
         let runtime = runtime::recognize(&module.image);
-        Self { mapping: Shared::new(mapping), module: Arc::clone(module), runtime }
+        Self {
+            mapping: Shared::new(mapping),
+            module: Arc::clone(module),
+            runtime,
+            is_reused: false,
+        }
     }
 
     /// What the module is to its language runtime.
     pub fn role(&self) -> Option<Role> {
         self.runtime.map(|it| it.role)
-    }
-
-    fn part(&self, start: u64, end: u64) -> Self {
-        let skipped = start - self.mapping.start;
-        let mapping = Mapping {
-            start,
-            end,
-            file_offset: self.mapping.file_offset.wrapping_add(skipped),
-            image_start: self.mapping.image_address(start),
-            image: self.mapping.image.clone(),
-        };
-        Self { mapping: Shared::new(mapping), ..self.clone() }
     }
 
     /// Whether `other`, which starts inside this region, maps only what this maps already.
@@ -78,11 +74,30 @@ impl Region {
     }
 }
 
-/// Sorted regions that do not overlap. A clone shares them until either side changes: a sample
-/// keeps the mappings of its own time that way, and a forked child its parent's.
+impl Ranged for Region {
+    #[inline]
+    fn range(&self) -> Range<u64> {
+        self.mapping.start..self.mapping.end
+    }
+
+    fn part(&self, Range { start, end }: Range<u64>) -> Self {
+        let skipped = start - self.mapping.start;
+        let mapping = Mapping {
+            start,
+            end,
+            file_offset: self.mapping.file_offset.wrapping_add(skipped),
+            image_start: self.mapping.image_address(start),
+            image: self.mapping.image.clone(),
+        };
+        Self { mapping: Shared::new(mapping), ..self.clone() }
+    }
+}
+
+/// Regions that do not overlap. A clone shares all that neither side changes: a sample keeps the
+/// mappings of its own time that way, and a forked child its parent's.
 #[derive(Clone, Default)]
 pub struct AddressSpace {
-    regions: Arc<Vec<Region>>,
+    regions: RangeMap<Region>,
     version: u64,
     needs_all_registers: bool,
     has_generated_code: bool,
@@ -91,12 +106,25 @@ pub struct AddressSpace {
 impl AddressSpace {
     #[inline]
     pub fn find(&self, address: u64) -> Option<&Region> {
-        let index = self.regions.partition_point(|region| region.mapping.end <= address);
-        self.regions.get(index).filter(|region| region.mapping.contains(address))
+        self.regions.find(address)
     }
 
-    pub fn regions(&self) -> &[Region] {
-        &self.regions
+    /// In the order of their addresses.
+    pub fn regions(&self) -> impl Iterator<Item = &Region> {
+        self.regions.overlapping(0..u64::MAX)
+    }
+
+    /// The addresses between the two regions that `address` lies between.
+    pub fn gap(&self, address: u64) -> Range<u64> {
+        let next = self.regions.first_from(address);
+        let end = next.map_or(address.saturating_add(1), |it| it.mapping.start);
+        self.regions.end_before(address).unwrap_or(address)..end
+    }
+
+    /// Whether any code but that of `new` has been at its addresses.
+    pub fn is_reused_by(&self, new: &Region) -> bool {
+        let mut replaced = self.regions.overlapping(new.range());
+        replaced.any(|it| it.is_reused || !Arc::ptr_eq(&it.module, &new.module))
     }
 
     /// Two address spaces with the same version have the same regions.
@@ -114,39 +142,25 @@ impl AddressSpace {
         self.has_generated_code
     }
 
-    /// How many bytes a change would have to copy, because a clone shares the regions.
-    pub fn shared_size(&self) -> usize {
-        if Arc::strong_count(&self.regions) > 1 { size_of_val(self.regions()) } else { 0 }
-    }
-
     /// The bits that an address of code can have.
     pub fn address_mask(&self) -> u64 {
-        self.regions
-            .last()
-            .map_or(u64::MAX, |last| u64::MAX >> (last.mapping.end - 1).max(1).leading_zeros())
+        u64::MAX >> self.regions.end().wrapping_sub(1).max(1).leading_zeros()
     }
 
     /// The kernel does not report `munmap`, so a new region replaces or splits what it overlaps.
-    pub fn insert(&mut self, new: Region) {
+    /// Returns how many bytes were copied because a clone shares them.
+    pub fn insert(&mut self, new: Region) -> usize {
         static VERSIONS: AtomicU64 = AtomicU64::new(1);
         let Mapping { start, end, .. } = *new.mapping;
         if start >= end || self.find(start).is_some_and(|known| known.covers(&new)) {
-            return;
+            return 0;
         }
         self.version = VERSIONS.fetch_add(1, Ordering::Relaxed);
         self.has_generated_code |= new.module.is_generated();
         if let Some(RuntimeModule { runtime, role: Role::Library }) = new.runtime {
             self.needs_all_registers |= runtime.needs_all_registers();
         }
-        let regions = Arc::make_mut(&mut self.regions);
-        let first = regions.partition_point(|region| region.mapping.end <= start);
-        let last = regions.partition_point(|region| region.mapping.start < end);
-        let overlapped = &regions[first..last];
-        let before = overlapped.first().filter(|region| region.mapping.start < start);
-        let before = before.map(|region| region.part(region.mapping.start, start));
-        let after = overlapped.last().filter(|region| region.mapping.end > end);
-        let after = after.map(|region| region.part(end, region.mapping.end));
-        regions.splice(first..last, [before, Some(new), after].into_iter().flatten());
+        self.regions.insert(new)
     }
 }
 

@@ -70,21 +70,19 @@ impl Failure {
             json!({"address": address, "file": file})
         });
         let memory: Vec<_> = memory.collect();
-        let mappings =
-            self.space.regions().iter().map(|region @ Region { mapping, module, .. }| {
-                let (kind, data) = content(region);
-                let data = data.filter(|_| self.addresses.iter().any(|&it| mapping.contains(it)));
-                let file =
-                    data.map(|data| keep(format!("{:08x}.code", crc32fast::hash(&data)), data));
-                json!({
-                    "start": mapping.start,
-                    "end": mapping.end,
-                    "offset": mapping.file_offset,
-                    "path": module.image.path,
-                    "kind": kind,
-                    "file": file,
-                })
-            });
+        let mappings = self.space.regions().map(|region @ Region { mapping, module, .. }| {
+            let (kind, data) = content(region);
+            let data = data.filter(|_| self.addresses.iter().any(|&it| mapping.contains(it)));
+            let file = data.map(|data| keep(format!("{:08x}.code", crc32fast::hash(&data)), data));
+            json!({
+                "start": mapping.start,
+                "end": mapping.end,
+                "offset": mapping.file_offset,
+                "path": module.image.path,
+                "kind": kind,
+                "file": file,
+            })
+        });
         let registers = (0..64).filter_map(|number| Some((number, user.register(number)?)));
         let description = json!({
             "arch": self.arch.name(),

@@ -29,6 +29,7 @@ mod module;
 mod options;
 mod postprocess;
 mod process;
+mod range_map;
 mod registers;
 mod runtime;
 mod stack_snapshot;

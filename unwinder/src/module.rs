@@ -87,6 +87,10 @@ impl Module {
         matches!(self.content, Content::Generated(_))
     }
 
+    pub fn is_foreign(&self) -> bool {
+        matches!(self.content, Content::Foreign)
+    }
+
     /// The ELF file, unless it has been overwritten since it was mapped.
     pub fn elf(&self) -> Option<&Elf> {
         match &self.content {

@@ -41,6 +41,11 @@ pub trait System {
         None
     }
 
+    /// The running process's parent, if both still run the program that they had at the fork.
+    fn forked_from(&mut self, pid: u32) -> Option<u32> {
+        None
+    }
+
     /// The present content of `mmap`, in the thread's memory.
     fn read_memory(&mut self, tid: u32, mmap: &Mmap<'_>) -> Option<Bytes> {
         None

@@ -146,6 +146,10 @@ fn explain(image: Option<&Image>, symbolizer: &Symbolizer) -> String {
     };
     let why = match image.kind {
         ImageKind::Kernel => "the kernel's functions can be named only while recording".to_owned(),
+        ImageKind::Generated if image.art_part().is_none() => format!(
+            "no perf map names this code; have the runtime write one, and give it to --symbol-paths as {}",
+            image.file_name()
+        ),
         ImageKind::Generated | ImageKind::Dex => {
             "a runtime's code can be named only while recording".to_owned()
         }

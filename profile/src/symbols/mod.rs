@@ -5,6 +5,7 @@
 mod cache;
 mod directories;
 mod missing;
+mod perf_maps;
 mod reading;
 mod servers;
 
@@ -20,6 +21,7 @@ use walkdir::WalkDir;
 use self::cache::Cache;
 use self::directories::{Directories, debug_id};
 pub use self::missing::MissingSymbols;
+pub(crate) use self::perf_maps::local_perf_maps;
 pub use self::servers::is_url;
 use self::servers::{Protocol, Servers};
 use crate::text::{cannot_read, decoded};

@@ -8,6 +8,14 @@ cases![
     a_map_that_is_stale_foreign_or_no_file_is_not_read,
     a_jitdump_follows_moves_reuse_and_unwind_records,
     a_jitdump_names_the_code_whose_mapping_simpleperf_leaves_out,
+    a_later_line_replaces_only_the_bytes_that_it_covers,
+    a_map_names_what_a_dead_jitdump_does_not,
+    a_forked_child_has_its_parents_entries_as_they_were,
+    a_child_that_was_forked_before_the_attach_has_them_too,
+    both_files_name_code_in_a_mapped_file,
+    a_map_is_awaited_from_a_command_that_the_duration_ends,
+    symbolize_takes_a_map_that_was_written_afterwards,
+    every_one_of_many_mappings_is_unwound_through,
     markers_become_slices_on_their_thread,
 ];
 
@@ -98,6 +106,94 @@ fn a_jitdump_names_the_code_whose_mapping_simpleperf_leaves_out(it: &Sandbox) {
     {
         let samples: Vec<_> = profile.samples.iter().filter(|it| it.has(function)).collect();
         assert!(samples.len() > 10 && samples.iter().all(|it| it.has(name)), "{function}");
+    }
+}
+
+/// Records `generator`, and checks that each of its working functions has that generated caller.
+fn assert_callers(it: &Sandbox, arguments: &str, callers: &[(&str, &str)]) {
+    it.build("generator");
+    for pid in it.record(arguments).stdout.lines() {
+        it.ok(&format!("rm -f /tmp/perf-{pid}.map"));
+    }
+    for profile in it.both_formats() {
+        for (leaf, caller) in callers {
+            profile.assert_chain(&[leaf, caller, "run", "main"]);
+        }
+    }
+}
+
+fn a_later_line_replaces_only_the_bytes_that_it_covers(it: &Sandbox) {
+    let callers = [("first", "outer"), ("second", "inner"), ("third", "outer")];
+    assert_callers(it, "./generator overlap", &callers);
+}
+
+fn a_map_names_what_a_dead_jitdump_does_not(it: &Sandbox) {
+    let callers = [("first", "dumped"), ("second", "mapped"), ("third", "successor")];
+    assert_callers(it, "./generator dead-dump", &callers);
+}
+
+fn a_forked_child_has_its_parents_entries_as_they_were(it: &Sandbox) {
+    let callers = [
+        ("first", "inherited"),
+        ("second", "the child's"),
+        ("third", "the parent's"),
+        ("fourth", "replaced in the child"),
+    ];
+    assert_callers(it, "./generator fork dump", &callers);
+    assert_callers(it, "./generator fork map", &callers);
+}
+
+fn a_child_that_was_forked_before_the_attach_has_them_too(it: &Sandbox) {
+    it.build("generator");
+    let parent = it.start("exec ./generator worker");
+    it.wait_for("worker");
+    it.mark_counts_as_timing();
+    let profile = it.fold(&format!("-p {} --duration 0.3", it.text("worker")));
+    it.ok(&format!("rm /tmp/perf-{}.map", parent.pid()));
+    profile.assert_chain(&["first", "inherited", "run", "main"]);
+}
+
+fn both_files_name_code_in_a_mapped_file(it: &Sandbox) {
+    it.write("code.bin", [0; 4096]);
+    for kind in ["map", "dump"] {
+        assert_callers(it, &format!("./generator file {kind}"), &[("first", "precompiled")]);
+        it.ok("./ringtap convert p.data -o p.folded");
+        it.read(Reader::Folded, "p.folded").assert_chain(&["second", "code.bin+0x15", "run"]);
+    }
+}
+
+fn a_map_is_awaited_from_a_command_that_the_duration_ends(it: &Sandbox) {
+    it.mark_counts_as_timing();
+    assert_callers(it, "--duration 0.4 ./generator at-exit", &[("first", "written at exit")]);
+}
+
+fn symbolize_takes_a_map_that_was_written_afterwards(it: &Sandbox) {
+    it.build("generator");
+    let map = format!("perf-{}.map", it.record("./generator silent").stdout.trim());
+    let placings = [
+        (format!("cp names /tmp/{map}"), "", true),
+        (format!("cp names /tmp/{map}; touch -d yesterday /tmp/{map}"), "", false),
+        (format!("ln -s $PWD/names /tmp/{map}"), "", false),
+        (format!("mkdir -p maps; cp names maps/{map}"), "--symbol-paths maps", true),
+        (format!("mkdir -p root/tmp; cp names root/tmp/{map}"), "--symfs root", true),
+    ];
+    for (placing, options, is_read) in placings {
+        for input in ["p.data", "p.pftrace"] {
+            let run = it.ok(&format!(
+                "{placing}; ./ringtap symbolize {input} {options} -o p.folded; rm -f /tmp/{map}"
+            ));
+            let profile = it.read(Reader::Folded, "p.folded");
+            let is_named = profile.in_leaf("first").iter().all(|it| it.has("written afterwards"));
+            assert_eq!(is_named, is_read, "{placing}, {input}");
+            assert_eq!(run.stderr.contains("no perf map names this code"), !is_read, "{run:?}");
+        }
+    }
+}
+
+fn every_one_of_many_mappings_is_unwound_through(it: &Sandbox) {
+    it.build("mappings");
+    for sample in it.fold("./mappings 6000").in_leaf("work") {
+        assert!(sample.user[1].starts_with("perf-") && sample.user[2] == "main", "{sample:?}");
     }
 }
 

@@ -36,6 +36,7 @@ mod pprof;
 mod processes;
 mod real_art;
 mod released;
+mod remapped_code;
 mod reports;
 mod runtimes;
 mod stacks;
@@ -63,6 +64,7 @@ pub fn all() -> Vec<crate::harness::Case> {
         names::cases,
         stripped::cases,
         generated_code::cases,
+        remapped_code::cases,
         runtimes::cases,
         go::cases,
         processes::cases,

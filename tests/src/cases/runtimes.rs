@@ -1,11 +1,15 @@
 //! Real language runtimes: their own functions and native frames, in one stack.
 
+use serde_json::json;
+
 use crate::harness::{Sandbox, cases, tool};
 
 cases![
     node_names_its_functions_both_ways,
     python_names_its_functions_both_ways,
     java_is_named_from_the_map_that_it_writes_at_exit,
+    ruby_names_what_yjit_compiles_in_a_forked_child_too,
+    dotnet_names_compiled_and_precompiled_methods,
     stripped_go_has_names_and_whole_stacks
 ];
 
@@ -69,6 +73,50 @@ fn java_is_named_from_the_map_that_it_writes_at_exit(it: &Sandbox) {
             "{}",
             profile.source
         );
+    }
+}
+
+fn ruby_names_what_yjit_compiles_in_a_forked_child_too(it: &Sandbox) {
+    record(it, "ruby", "--yjit-perf $W/busy.rb");
+    it.assert_whole(0.97);
+    for profile in it.both_formats() {
+        let samples = profile.assert_within(&["[JIT] leaf@", "ruby_run_node", "_start"]);
+        let in_child = samples.iter().filter(|it| it.has("rb_f_fork")).count();
+        assert!(in_child > 250 && samples.len() - in_child > 250, "{}", profile.source);
+    }
+}
+
+fn dotnet_names_compiled_and_precompiled_methods(it: &Sandbox) {
+    // The compiler is run directly, because `dotnet build` would ask a package server.
+    it.ok(&format!(
+        r#"home=$(dirname "$(readlink -f {})")
+           libraries=("$home"/packs/Microsoft.NETCore.App.Ref/*/ref/*/System.Runtime.dll)
+           DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 "$home"/dotnet "$home"/sdk/*/Roslyn/bincore/csc.dll \
+             -nologo -optimize -r:"$libraries" -out:Busy.dll $W/Busy.cs"#,
+        tool("dotnet").display()
+    ));
+    let framework = json!({"name": "Microsoft.NETCore.App", "version": "10.0.0"});
+    // Without tiers, the class library's precompiled code stays in use.
+    let properties =
+        json!({"System.Globalization.Invariant": true, "System.Runtime.TieredCompilation": false});
+    let options = json!({"framework": framework, "configProperties": properties});
+    it.write("Busy.runtimeconfig.json", json!({"runtimeOptions": options}).to_string());
+
+    // By default, .NET 10 abandons its jitdump at the first block of stubs. Only that file names
+    // precompiled methods.
+    for (stubs, precompiled) in [(0, "System.Private.CoreLib.dll"), (2, "System.Number::")] {
+        let variables =
+            format!("DOTNET_PerfMapEnabled=1 DOTNET_PerfMapStubGranularity={stubs} DOTNET_LTTNG=0");
+        record(it, "env", &format!("{variables} dotnet Busy.dll"));
+        it.assert_whole(0.97);
+        for profile in it.both_formats() {
+            let leaf = ["Busy::Leaf", "Busy::Middle", "Busy::Main", "coreclr_execute_assembly"];
+            assert!(profile.assert_within(&leaf).len() > 100);
+            let formatting = profile.assert_within(&["Busy::Format", "Busy::Main"]);
+            let named =
+                formatting.iter().filter(|it| it.user.iter().any(|it| it.contains(precompiled)));
+            assert!(named.count() > formatting.len() / 2, "{}: {precompiled}", profile.source);
+        }
     }
 }
 

@@ -24,6 +24,7 @@ pub const TIERS: Tiers = Tiers {
         "permissions",
         "processes",
         "released",
+        "remapped_code",
         "stacks",
         "stopping",
         "stripped",
@@ -51,6 +52,9 @@ pub const TIERS: Tiers = Tiers {
         "real_art::thunks_lead_to_their_callers",
         // Each release of Go compiles its runtime anew.
         "go::the_releases_between_have_names_and_lines",
+        // Runtimes that take 800 MB.
+        "runtimes::dotnet_names_compiled_and_precompiled_methods",
+        "runtimes::ruby_names_what_yjit_compiles_in_a_forked_child_too",
         // Other kernels.
         "android::larger_pages_and_a_bare_root_adbd_need_nothing_else",
         "android_releases::root_names_kernel_frames_without_bpf",

@@ -70,6 +70,13 @@ impl DebugFileSearch {
         places.collect()
     }
 
+    /// Where the user has put a file that was recorded at `path`, and that no build id identifies.
+    pub fn given_places(&self, path: &str) -> Vec<PathBuf> {
+        let by_name = self.paths.by_name.get(file_name(path)).into_iter().flatten().cloned();
+        let in_roots = self.paths.roots.iter().map(|it| it.join(path.trim_start_matches('/')));
+        by_name.chain(in_roots).collect()
+    }
+
     /// The file at `place` or, if that is an APK, those in it that may be the image at `path`.
     pub fn images_at(&self, place: &Path, path: &str) -> Vec<Bytes> {
         let (name, is_archive) = (file_name(path), !path.contains('!'));

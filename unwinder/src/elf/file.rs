@@ -1,5 +1,7 @@
 //! The layout of an ELF file. Parsing needs only its program headers, as the loader does.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader};
@@ -107,6 +109,22 @@ impl Elf {
         let candidates = self.segments.iter().filter(|segment| overlap(segment) > 0);
         let best = candidates.max_by_key(|segment| (segment.executable, overlap(segment)));
         best.map_or(offset, |it| offset.wrapping_add(it.address).wrapping_sub(it.offset))
+    }
+
+    /// The image's address for the start of a mapping of the file that is not executable.
+    pub fn address_of_data(&self, offset: u64, length: u64) -> Option<u64> {
+        let shown = offset..offset.saturating_add(length);
+        let segment =
+            self.segments.iter().find(|it| !it.executable && shown.contains(&it.offset))?;
+        Some(offset.wrapping_add(segment.address).wrapping_sub(segment.offset))
+    }
+
+    /// The addresses of each executable segment, and its offset in the file.
+    pub fn code_segments(&self) -> impl Iterator<Item = (Range<u64>, u64)> {
+        /// Linkers make one, and post-link optimizers add a few.
+        const MOST: usize = 16;
+        let code = self.segments.iter().filter(|it| it.executable).take(MOST);
+        code.map(|it| (it.address..it.address.saturating_add(it.size), it.offset))
     }
 
     /// Whether it is more than a debug file.

@@ -362,12 +362,13 @@ fn reading_ahead_holds_few_versions_of_many_mappings() {
     let records: Vec<_> = (0..4000).flat_map(|at| [function(at), leaf(at + 1)]).collect();
     let (mut importer, mut count) = (open(&usual(&records)).unwrap(), 0);
     while let Ok(chunk) = importer.chunks.next() {
-        let sizes = chunk.batch.items.iter().filter_map(|item| match item {
-            Item::Sample(sample) => Some(size_of_val(sample.space.regions())),
-            _ => None,
-        });
-        count += sizes.clone().count();
-        assert!(sizes.sum::<usize>() < 2 << 20);
+        let samples = chunk.batch.items.iter().filter(|it| matches!(it, Item::Sample(_))).count();
+        // Each sample keeps the nodes alive that the next mapping changes, but not all 4,000 regions.
+        assert!(
+            (samples.saturating_sub(1) * 100..=samples * 8000).contains(&chunk.batch.held_bytes)
+        );
+        assert!(chunk.batch.size() < 2 << 20);
+        count += samples;
     }
     assert_eq!(count, 4000);
 }

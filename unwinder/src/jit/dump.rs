@@ -20,7 +20,7 @@ pub enum Change {
         eh_frame: Option<Bytes>,
     },
     Move {
-        from: u64,
+        from: Range<u64>,
         to: u64,
     },
     /// Nothing that we use.
@@ -33,6 +33,8 @@ pub struct Dump {
     state: State,
     /// It belongs to the next load.
     eh_frame: Option<Bytes>,
+    /// Whether [`Self::next`] has stopped at a record of a later time.
+    pub is_ahead: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -47,7 +49,7 @@ enum State {
 
 impl Dump {
     pub fn new(tail: Tail) -> Self {
-        Self { tail, state: State::AtHeader, eh_frame: None }
+        Self { tail, state: State::AtHeader, eh_frame: None, is_ahead: false }
     }
 
     pub fn is_half_written(&self) -> bool {
@@ -56,6 +58,7 @@ impl Dump {
 
     /// The next change and its time, if that is not after `now`.
     pub fn next(&mut self, now: u64) -> Option<(u64, Change)> {
+        self.is_ahead = false;
         let is_timed = match self.state {
             State::AtHeader => return self.read_header(),
             State::AtRecord { is_timed } => is_timed,
@@ -64,9 +67,17 @@ impl Dump {
         let mut header = self.tail.peek(RECORD_HEADER_SIZE)?;
         let (kind, size, time) =
             (header.get_u32_le(), header.get_u32_le() as usize, header.get_u64_le());
-        let time = Some(if is_timed { time } else { 0 }).filter(|&time| time <= now)?;
+        // A forked child that closes the file writes what its parent has buffered, the header too.
+        if kind == MAGIC {
+            return self.read_header();
+        }
         if !(RECORD_HEADER_SIZE..MAX_RECORD_SIZE).contains(&size) {
             return self.give_up();
+        }
+        let time = if is_timed { time } else { 0 };
+        if time > now {
+            self.is_ahead = true;
+            return None;
         }
         let change = decode(kind, &self.tail.peek(size)?[RECORD_HEADER_SIZE..], &mut self.eh_frame);
         self.tail.skip(size);
@@ -109,8 +120,8 @@ fn decode(kind: u32, mut body: &[u8], eh_frame: &mut Option<Bytes>) -> Option<Ch
             })
         }
         MOVE => {
-            let (_ids, _vma, from, to) = (word()?, word()?, word()?, word()?);
-            Some(Change::Move { from, to })
+            let (_ids, _vma, from, to, size) = (word()?, word()?, word()?, word()?, word()?);
+            Some(Change::Move { from: from..from.checked_add(size)?, to })
         }
         UNWINDING_INFO => {
             // The table comes first, and then an index to it.

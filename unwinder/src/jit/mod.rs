@@ -1,6 +1,7 @@
 //! What a process says about the code that it generates, and about its own time.
 
 mod dump;
+mod functions;
 mod lines;
 mod tail;
 #[cfg(test)]
@@ -14,19 +15,23 @@ use bytes::Bytes;
 use ringtap_proto::{Event, Frame, Function, Image, Loss, Shared, Thread};
 
 use self::dump::{Change, Dump};
+pub use self::functions::Functions;
+use self::functions::{JitFunction, Source};
 use self::tail::Tail;
 pub use self::verified::VerifiedStacks;
-use crate::cfi::{UnwindRow, row_of_sole_function};
+use crate::cfi::UnwindRow;
 use crate::symbols::demangle;
 use crate::system::GrowingFile;
 
 /// How much of each file is read in one round, and in the last or when no recording waits.
 const ROUND_SIZE: usize = 32 << 20;
 const LAST_ROUND_SIZE: usize = 2 << 30;
-/// About how many bytes one process's functions may take.
-const MAX_SIZE: usize = 256 << 20;
 
 const MAX_UNNAMED: usize = 200_000;
+/// A process inherits functions from this many ancestors that have any.
+const MAX_ANCESTORS: usize = 16;
+/// Each runtime in a process has its own.
+const MAX_DUMPS: usize = 16;
 const MAX_MARKER_FILES: usize = 1024;
 const MAX_MARKERS_IN_ROUND: usize = 200_000;
 const MAX_MARKERS_AT_END: usize = 2_000_000;
@@ -47,11 +52,11 @@ pub struct JitCode {
     are_files_complete: bool,
     /// How often `functions` has changed.
     changes: u64,
-    /// By start. They do not overlap.
-    functions: BTreeMap<u64, JitFunction>,
-    size: usize,
+    functions: Functions,
+    /// Those of its parent at the fork, and then of earlier ancestors. Its own come first.
+    inherited: Vec<Functions>,
     map: Option<Tail>,
-    dump: Option<Dump>,
+    dumps: Vec<Dump>,
     markers: Vec<(Shared<Thread>, Tail)>,
     time: u64,
     /// Runtimes buffer their files, or write them only at exit. These addresses had no name when
@@ -62,24 +67,9 @@ pub struct JitCode {
     unparsed: u64,
 }
 
-struct JitFunction {
-    function: Shared<Function>,
-    eh_frame: Option<Bytes>,
-}
-
-impl JitFunction {
-    fn end(&self) -> u64 {
-        self.function.start + self.function.size
-    }
-
-    fn size(&self) -> usize {
-        160 + self.function.name.len() + self.eh_frame.as_ref().map_or(0, Bytes::len)
-    }
-}
-
 impl JitCode {
     pub fn new(pid: u32) -> Self {
-        let (functions, size, map, dump, markers, time, unnamed, named, unparsed) =
+        let (functions, inherited, map, dumps, markers, time, unnamed, named, unparsed) =
             Default::default();
         Self {
             image: Shared::new(Image::generated(pid)),
@@ -87,9 +77,9 @@ impl JitCode {
             are_files_complete: false,
             changes: 0,
             functions,
-            size,
+            inherited,
             map,
-            dump,
+            dumps,
             markers,
             time,
             unnamed,
@@ -98,19 +88,47 @@ impl JitCode {
         }
     }
 
+    /// All that a complete perf map names.
+    pub fn functions_of_map(file: GrowingFile) -> Functions {
+        let mut code = Self::new(0);
+        code.follow(JitFileKind::PerfMap, file, true);
+        code.advance(0);
+        code.functions
+    }
+
+    /// What a child that is forked at `time` can [`inherit`](Self::inherit).
+    pub fn functions_at(&mut self, time: u64) -> Vec<Functions> {
+        self.advance(time);
+        self.layers().filter(|it| !it.is_empty()).take(MAX_ANCESTORS).cloned().collect()
+    }
+
+    pub fn inherit(&mut self, functions: Vec<Functions>) {
+        self.inherited = functions;
+        self.changes += 1;
+    }
+
+    fn layers(&self) -> impl Iterator<Item = &Functions> {
+        [&self.functions].into_iter().chain(&self.inherited)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.layers().all(Functions::is_empty)
+    }
+
     /// Starts to read `file`. If it `is_complete`, there is no limit on how much is read at once.
     pub fn follow(&mut self, kind: JitFileKind, file: GrowingFile, is_complete: bool) {
         self.are_files_complete = is_complete;
         let mut tail = Tail::new(file);
         tail.allowance = self.round_size(false);
         match kind {
-            // A jitdump says all that a map does, and when.
-            JitFileKind::Jitdump => (self.map, self.dump) = (None, Some(Dump::new(tail))),
-            JitFileKind::PerfMap if self.dump.is_none() => self.map = Some(tail),
+            JitFileKind::Jitdump if self.dumps.len() < MAX_DUMPS => {
+                self.dumps.push(Dump::new(tail))
+            }
+            JitFileKind::PerfMap if self.map.is_none() => self.map = Some(tail),
             JitFileKind::Markers(thread) if self.markers.len() < MAX_MARKER_FILES => {
                 self.markers.push((thread, tail))
             }
-            JitFileKind::PerfMap | JitFileKind::Markers(_) => {}
+            JitFileKind::Jitdump | JitFileKind::PerfMap | JitFileKind::Markers(_) => {}
         }
     }
 
@@ -120,7 +138,7 @@ impl JitCode {
 
     fn renew_allowances(&mut self, is_last: bool) {
         let size = self.round_size(is_last);
-        let tails = self.map.iter_mut().chain(self.dump.iter_mut().map(|dump| &mut dump.tail));
+        let tails = self.map.iter_mut().chain(self.dumps.iter_mut().map(|dump| &mut dump.tail));
         tails
             .chain(self.markers.iter_mut().map(|it| &mut it.1))
             .for_each(|tail| tail.allowance = size);
@@ -131,28 +149,41 @@ impl JitCode {
         self.time = time;
         while let Some(line) = self.map.as_mut().and_then(Tail::line) {
             match lines::function(&line) {
-                Some((range, name)) => self.load(0, range, demangle(name.as_bytes()), None),
+                Some((range, name)) => {
+                    self.load(Source::PerfMap, 0, range, demangle(name.as_bytes()), None)
+                }
                 None => self.unparsed += 1,
             }
         }
-        while let Some((time, change)) = self.dump.as_mut().and_then(|dump| dump.next(time)) {
-            match change {
-                Change::Load { range, name, eh_frame } => {
-                    self.load(time, range, demangle(&name), eh_frame)
-                }
-                Change::Move { from, to } => {
-                    if let Some(JitFunction { function, eh_frame }) = self.unload(from) {
-                        self.load(
-                            time,
-                            to..to.saturating_add(function.size),
-                            function.name.clone(),
-                            eh_frame,
-                        );
-                    }
-                }
-                Change::Damaged => self.unparsed += 1,
-                Change::Other => {}
+        for index in 0..self.dumps.len() {
+            while let Some((time, change)) = self.dumps[index].next(time) {
+                self.apply(time, change);
             }
+        }
+        let is_dump_ahead = self.dumps.iter().any(|dump| dump.is_ahead);
+        self.changes += u64::from(is_dump_ahead != self.functions.is_dump_ahead);
+        self.functions.is_dump_ahead = is_dump_ahead;
+    }
+
+    fn apply(&mut self, time: u64, change: Change) {
+        match change {
+            Change::Load { range, name, eh_frame } => {
+                self.load(Source::Jitdump, time, range, demangle(&name), eh_frame)
+            }
+            Change::Move { from, to } => {
+                let moved = self.functions.from_dump.find(from.start);
+                if let Some(JitFunction { function, eh_frame, .. }) =
+                    moved.filter(|it| it.entry_start == from.start).cloned()
+                {
+                    let size = function.size.max(from.end - from.start);
+                    let [from, to] = [from.start, to].map(|it| it..it.saturating_add(size));
+                    self.note_change(from.clone(), false);
+                    self.functions.from_dump.remove(from);
+                    self.load(Source::Jitdump, time, to, function.name.clone(), eh_frame);
+                }
+            }
+            Change::Damaged => self.unparsed += 1,
+            Change::Other => {}
         }
     }
 
@@ -161,51 +192,46 @@ impl JitCode {
         (self.image.id(), self.changes)
     }
 
-    fn unload(&mut self, start: u64) -> Option<JitFunction> {
+    /// Call it before the functions in `range` are replaced.
+    fn note_change(&mut self, range: Range<u64>, adds_table: bool) {
         self.changes += 1;
-        let loaded = self.functions.remove(&start)?;
-        self.size -= loaded.size();
-        if loaded.eh_frame.is_some() {
+        if adds_table || self.functions.from_dump.overlapping(range).any(|it| it.eh_frame.is_some())
+        {
             self.verified_stacks.clear();
         }
-        Some(loaded)
     }
 
-    fn load(&mut self, time: u64, range: Range<u64>, name: String, eh_frame: Option<Bytes>) {
+    fn load(
+        &mut self,
+        source: Source,
+        time: u64,
+        range: Range<u64>,
+        name: String,
+        eh_frame: Option<Bytes>,
+    ) {
         if range.is_empty() {
             return;
         }
-        while let Some((&start, last)) = self.functions.range(..range.end).next_back()
-            && last.end() > range.start
-        {
-            self.unload(start);
-        }
-        if self.size > MAX_SIZE {
+        self.note_change(range.clone(), eh_frame.is_some());
+        let Some(function) = self.functions.load(source, range.clone(), name, eh_frame) else {
             self.unparsed += 1;
             return;
-        }
-        let function =
-            Shared::new(Function { name, start: range.start, size: range.end - range.start });
-        let waiting = self.unnamed.range(range.clone()).filter(|(_, sampled)| time <= **sampled);
+        };
+        let waiting = self.unnamed.range(range).filter(|(_, sampled)| time <= **sampled);
         self.named.extend(waiting.map(|(&address, _)| (address, function.clone())));
-        self.changes += 1;
-        if eh_frame.is_some() {
-            self.verified_stacks.clear();
-        }
-
-        let loaded = JitFunction { function, eh_frame };
-        self.size += loaded.size();
-        self.functions.insert(range.start, loaded);
     }
 
     fn find(&self, address: u64) -> Option<&JitFunction> {
-        Some(self.functions.range(..=address).next_back()?.1)
-            .filter(|loaded| address < loaded.end())
+        self.layers().find_map(|functions| functions.find(address))
+    }
+
+    pub fn known_function(&self, address: u64) -> Option<&Shared<Function>> {
+        Some(&self.find(address)?.function)
     }
 
     /// If there is none yet, its name may still come as [`Self::take_late_events`].
     pub fn function(&mut self, address: u64) -> Option<Shared<Function>> {
-        let function = self.find(address).map(|loaded| loaded.function.clone());
+        let function = self.known_function(address).cloned();
         if function.is_none() && self.unnamed.len() < MAX_UNNAMED {
             self.unnamed.entry(address).or_insert(self.time);
         }
@@ -214,8 +240,7 @@ impl JitCode {
 
     /// The row of the unwind table that the jitdump has for the function at `address`.
     pub fn row(&self, address: u64) -> Option<UnwindRow> {
-        let loaded = self.find(address)?;
-        row_of_sole_function(loaded.eh_frame.as_ref()?, address - loaded.function.start)
+        self.find(address)?.row(address)
     }
 
     /// The names that have come for earlier samples, and a count of damaged entries.
@@ -255,11 +280,9 @@ impl JitCode {
             self.unparsed += u64::from(is_last && tail.has_remainder());
         }
         if is_last && !self.unnamed.is_empty() {
-            let half_written = [
-                self.map.as_ref().is_some_and(Tail::has_remainder),
-                self.dump.as_ref().is_some_and(Dump::is_half_written),
-            ];
-            self.unparsed += half_written.map(u64::from).iter().sum::<u64>();
+            let dumps = self.dumps.iter().filter(|dump| dump.is_half_written()).count();
+            self.unparsed +=
+                dumps as u64 + u64::from(self.map.as_ref().is_some_and(Tail::has_remainder));
         }
         self.renew_allowances(false);
         self.take_late_events(time).chain(events).collect()

@@ -58,12 +58,12 @@ fn unparsed(events: &[Event]) -> u64 {
 }
 
 #[test]
-fn a_later_line_of_a_map_replaces_all_that_it_overlaps() {
+fn a_later_line_of_a_map_replaces_only_the_bytes_that_it_covers() {
     let map = "\u{feff}100 10 first\r\n\r\n0x110 0x10 two words\r\n130 10 third\r\nnonsense\r\n108 10 new\r\n";
     let (mut jit, _) = following(JitFileKind::PerfMap, map.as_bytes());
     assert_eq!(
         names(&mut jit, 0, [0x100, 0x108, 0x117, 0x118, 0x13f, 0x140]),
-        "-,new,new,-,third,-"
+        "first,new,new,two words,third,-"
     );
     assert_eq!(unparsed(&jit.poll(0, true)), 1);
 }
@@ -87,6 +87,45 @@ fn a_jitdump_names_an_address_as_of_the_time_of_the_sample() {
     let seen = [9, 10, 19, 20, 30].map(|time| names(&mut jit, time, [0x108, 0x208]));
     assert_eq!(seen, ["-,-", "old,-", "old,-", "new,-", "-,new"]);
     assert!(jit.poll(40, true).is_empty(), "code that came later names no earlier sample");
+}
+
+#[test]
+fn the_rest_of_a_function_keeps_its_name_on_both_sides_of_a_later_one() {
+    let records = [load(1, 0x100, 0x30, "outer"), load(2, 0x110, 0x10, "inner")];
+    let (mut jit, _) = following(JitFileKind::Jitdump, &dump(&records));
+    assert_eq!(names(&mut jit, 2, [0x10f, 0x110, 0x11f, 0x120]), "outer,inner,inner,outer");
+    assert_eq!(jit.find(0x120).unwrap().entry_start, 0x100);
+}
+
+#[test]
+fn a_map_overrules_a_jitdump_only_once_that_has_fallen_behind() {
+    let records = [load(10, 0x100, 0x10, "1st"), load(20, 0x100, 0x10, "2nd")];
+    for (map, last) in [("first second", "2nd"), ("first second third", "third")] {
+        let (mut jit, _) = following(JitFileKind::Jitdump, &dump(&records));
+        let lines: String = map.split(' ').map(|name| format!("100 10 {name}\n")).collect();
+        jit.follow(JitFileKind::PerfMap, Box::new(std::io::Cursor::new(lines)), false);
+        assert_eq!([15, 25].map(|time| names(&mut jit, time, [0x100])), ["1st", last]);
+    }
+}
+
+#[test]
+fn a_child_keeps_the_functions_of_the_time_of_its_fork() {
+    let records = [load(10, 0x100, 0x20, "before"), load(30, 0x100, 0x30, "after")];
+    let (mut parent, _) = following(JitFileKind::Jitdump, &dump(&records));
+    let (mut child, _) = following(JitFileKind::PerfMap, b"110 8 own\n");
+    child.inherit(parent.functions_at(20));
+    let mut grandchild = JitCode::new(3);
+    grandchild.inherit(child.functions_at(25));
+    let seen = [parent, child, grandchild].map(|mut it| names(&mut it, 40, [0x100, 0x110, 0x120]));
+    assert_eq!(seen, ["after,after,after", "before,own,-", "before,own,-"]);
+}
+
+#[test]
+fn a_jitdump_goes_on_after_a_child_has_written_its_start_again() {
+    let buffered = dump(&[load(1, 0x100, 0x10, "first")]);
+    let bytes = [&buffered[..], &buffered, &load(2, 0x200, 0x10, "second")].concat();
+    let (mut jit, _) = following(JitFileKind::Jitdump, &bytes);
+    assert_eq!(names(&mut jit, 9, [0x100, 0x200]), "first,second");
 }
 
 #[test]

@@ -39,6 +39,30 @@ impl GeneratedCodeTable {
         ended.or(self.by_pid.get_mut(&pid))
     }
 
+    /// Gives the process `pid` the functions that its `parent` has at `time`.
+    pub fn inherit(&mut self, pid: u32, parent: u32, time: u64) {
+        if let Some(functions) = self.get(parent).map(|code| code.jit.functions_at(time)) {
+            self.get_or_add(pid).jit.inherit(functions);
+        }
+    }
+
+    /// That which may name a stack of the process, brought to the `time` of the stack. A perf map or a
+    /// jitdump can also name code in files, so the stack need not have any that `is_generated`.
+    pub fn for_stack(
+        &mut self,
+        pid: u32,
+        time: u64,
+        is_generated: bool,
+    ) -> Option<&mut GeneratedCode> {
+        let code = if is_generated { self.get_or_add(pid) } else { self.get(pid)? };
+        code.jit.advance(time);
+        if !is_generated && code.jit.is_empty() {
+            return None;
+        }
+        code.advance(time);
+        Some(code)
+    }
+
     /// Begins to follow the runtime whose `library` the process has loaded.
     pub fn attach_runtime(&mut self, pid: u32, library: Region) {
         let Some(runtime) = library.runtime.map(|it| it.runtime) else { return };

@@ -82,6 +82,7 @@ impl PostProcessor {
                 Item::JitFile { pid, kind, file, is_complete } => {
                     self.generated.get_or_add(pid).jit.follow(kind, file, is_complete);
                 }
+                Item::JitFork { time, pid, parent } => self.generated.inherit(pid, parent, time),
                 Item::VerifiedStacks { pid, stacks } => {
                     self.generated.get_or_add(pid).jit.verified_stacks = stacks;
                 }
@@ -162,9 +163,8 @@ impl PostProcessor {
             }
         };
         let Unwound { hash, has_generated_code, verdict, stitch_point } = unwound;
-        let mut generated = has_generated_code.then(|| self.generated.get_or_add(pid));
+        let mut generated = self.generated.for_stack(pid, time, has_generated_code);
         if let Some(code) = &mut generated {
-            code.advance(time);
             self.pending.extend(code.jit.take_late_events(time).map(Pending::Event));
         }
         let key = stack_key(hash, generated.as_deref());

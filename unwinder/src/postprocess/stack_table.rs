@@ -9,6 +9,7 @@ use ringtap_proto::{Frame, Function, Line, Shared, Stack, Verdict};
 
 use crate::address_space::{AddressSpace, Region};
 use crate::generated_code::GeneratedCode;
+use crate::jit::JitCode;
 use crate::module::Module;
 use crate::runtime::{Role, RuntimeProcess};
 use crate::symbols::{Kernel, demangle, functions};
@@ -27,7 +28,7 @@ pub struct UnnamedStack<'a> {
     pub kernel_frames: usize,
     pub space: &'a AddressSpace,
     pub verdict: Verdict,
-    /// The code that its process has generated, if the stack runs through any.
+    /// The code that its process has generated, if that may name any of its frames.
     pub generated: Option<&'a mut GeneratedCode>,
 }
 
@@ -174,19 +175,36 @@ impl Cache {
             }
             (Some(region), Some(GeneratedCode { jit, .. })) if region.module.is_generated() => {
                 let function = jit.function(address);
-                let id = function.as_ref().map_or(jit.image.id(), Shared::id);
-                self.frame((id, address), |_| {
-                    Frame::generated(address, jit.image.clone(), function)
-                })
+                self.jit_frame(address, jit, function)
             }
-            (Some(region @ Region { mapping, module, .. }), _) => {
+            (Some(region @ Region { mapping, module, .. }), generated) => {
                 let methods = (region.role() == Some(Role::CompiledAhead)).then_some(&**module);
-                self.compiled_frame((mapping.id(), address), region, methods, callees, |cache| {
+                let key = (mapping.id(), address);
+                let frame = self.compiled_frame(key, region, methods, callees, |cache| {
                     let function = cache.user_function(module, mapping.image_address(address));
                     Frame::new(address, Some(mapping.clone()), function)
-                })
+                });
+                // Entries outlive their code, so where a library has taken its place, they are stale.
+                let jit = generated.map(|it| &it.jit);
+                let jit = jit.filter(|_| module.is_foreign() || !region.is_reused);
+                match jit.and_then(|jit| Some((jit, jit.known_function(address)?))) {
+                    Some((jit, function)) if !frame.is_named() => {
+                        self.jit_frame(address, jit, Some(function.clone()))
+                    }
+                    _ => frame,
+                }
             }
         }
+    }
+
+    fn jit_frame(
+        &mut self,
+        address: u64,
+        jit: &JitCode,
+        function: Option<Shared<Function>>,
+    ) -> Shared<Frame> {
+        let id = function.as_ref().map_or(jit.image.id(), Shared::id);
+        self.frame((id, address), |_| Frame::generated(address, jit.image.clone(), function))
     }
 
     /// As [`Self::frame`]. If a runtime has compiled `methods` there, the frame may get a line from it.

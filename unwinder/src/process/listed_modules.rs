@@ -9,7 +9,7 @@ use ringtap_proto::record::Mmap;
 use ringtap_proto::{Image, ImageKind, Shared};
 
 use super::tasks::ProcessState;
-use crate::address_space::{AddressSpace, Region};
+use crate::address_space::Region;
 use crate::batch::Batch;
 use crate::elf::{DebugFileSearch, apk};
 use crate::function_list::FunctionList;
@@ -83,7 +83,7 @@ impl ListedModules {
             });
             let (module, range) = match (state.space.find(address), listed) {
                 // No code runs in data, so that was unmapped, and its place has been used again.
-                (Some(Region { mapping, module, runtime: None }), None)
+                (Some(Region { mapping, module, runtime: None, .. }), None)
                     if has_jitdump && module.is_data() =>
                 {
                     (self.module(ANONYMOUS, false), mapping.start..mapping.end)
@@ -91,7 +91,7 @@ impl ListedModules {
                 (Some(region), _) if !region.module.is_generated() => continue,
                 (_, Some(listed)) => listed,
                 (None, None) if has_jitdump => {
-                    (self.module(ANONYMOUS, false), gap(&state.space, address))
+                    (self.module(ANONYMOUS, false), state.space.gap(address))
                 }
                 (_, None) => continue,
             };
@@ -155,12 +155,4 @@ impl ListedModules {
 fn at_own_addresses(module: &Arc<Module>, addresses: Range<u64>) -> Region {
     let start = addresses.start;
     Region::at(module, addresses, start, start)
-}
-
-/// The addresses between the two regions that `address` lies between.
-fn gap(space: &AddressSpace, address: u64) -> Range<u64> {
-    let regions = space.regions();
-    let (before, after) = regions.split_at(regions.partition_point(|it| it.mapping.end <= address));
-    let end = after.first().map_or(address.saturating_add(1), |it| it.mapping.start);
-    before.last().map_or(address, |it| it.mapping.end)..end
 }

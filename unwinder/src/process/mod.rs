@@ -2,6 +2,7 @@
 
 mod listed_modules;
 mod module_cache;
+mod remapped_code;
 mod table;
 mod tasks;
 #[cfg(test)]

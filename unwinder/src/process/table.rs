@@ -12,12 +12,14 @@ use ringtap_proto::{Change, Process, Shared, Thread};
 
 use super::listed_modules::ListedModules;
 use super::module_cache::ModuleCache;
+use super::remapped_code::neighbours_of_memory;
 use super::tasks::{EventLog, ProcessState, Tasks};
 use crate::address_space::{AddressSpace, Region};
 use crate::batch::Item;
 use crate::elf::Section;
 use crate::jit::JitFileKind;
 use crate::module::{Content, Module};
+use crate::range_map::Ranged;
 use crate::runtime::Role;
 use crate::system::{GrowingFile, System};
 
@@ -31,6 +33,9 @@ const INHERITED_FOR_NS: u64 = 3_000_000;
 /// How much generated code is copied from one mapping, and from one process.
 const MAX_CODE_COPY: u64 = 1 << 20;
 const MAX_CODE_COPIES: u64 = 8 << 20;
+
+/// Through how many generations a process that was running already inherits generated code.
+const MAX_ANCESTORS: usize = 4;
 
 /// Where the module of a mapping comes from.
 pub enum Modules {
@@ -137,7 +142,14 @@ impl<S: System> ProcessTable<S> {
         cgroup: u64,
         log: &mut EventLog<'_>,
     ) -> Option<(Shared<Thread>, AddressSpace)> {
-        self.update_details(pid, log);
+        if let Some(state) =
+            self.tasks.processes.get_mut(&pid).filter(|it| it.details_due <= log.time)
+        {
+            for copy in state.file_code.late_copies(tid, &mut self.system) {
+                state.map(copy, log.batch);
+            }
+            self.update_details(pid, log);
+        }
         let (mut thread, space) = self.tasks.sampled(pid, tid).or_else(|| {
             self.meet_thread(pid, tid, log);
             self.tasks.sampled(pid, tid)
@@ -156,21 +168,50 @@ impl<S: System> ProcessTable<S> {
         {
             return self.follow_jit_file(pid, kind, mmap, log);
         }
-        let mut region = match &mut self.modules {
-            Modules::Files(_) if mmap.is_data => return,
+        if mmap.is_data && matches!(self.modules, Modules::Files(_)) {
+            return;
+        }
+        let mut region = self.region(pid, mmap, time);
+        let Some(state) = self.tasks.processes.get_mut(&pid) else { return };
+        region.is_reused = state.space.is_reused_by(&region);
+        state.file_code.add(&region, mmap.is_data);
+        let copies = match region.module.content {
+            Content::Elf(_) | Content::Data => Vec::new(),
+            _ => state.file_code.copies(mmap, tid, &mut self.system),
+        };
+        let is_all_copied = copies.iter().any(|copy| copy.range() == region.range());
+        let own = (!is_all_copied).then(|| self.follow_code((pid, tid), mmap, region, log));
+        if let Some(state) = self.tasks.processes.get_mut(&pid) {
+            own.into_iter().chain(copies).for_each(|region| state.map(region, log.batch));
+        }
+    }
+
+    /// Begins to follow whatever can tell more about the code in a new `region`.
+    fn follow_code(
+        &mut self,
+        (pid, tid): (u32, u32),
+        mmap: &Mmap<'_>,
+        region: Region,
+        log: &mut EventLog<'_>,
+    ) -> Region {
+        if may_have_generated_code(&region.module, mmap) {
+            self.follow_perf_map(pid, log);
+        }
+        if region.module.is_generated() {
+            return self.copy_fixed_code((pid, tid), mmap, &region.module).unwrap_or(region);
+        }
+        if region.role() == Some(Role::Library) {
+            self.follow_runtime(pid, region.clone(), log);
+        }
+        region
+    }
+
+    fn region(&mut self, pid: u32, mmap: &Mmap<'_>, time: u64) -> Region {
+        match &mut self.modules {
             Modules::Files(cache) => {
                 cache.region(mmap, self.system.find_file(mmap, time, &self.tasks.lineage(pid)))
             }
             Modules::Listed(listed) => listed.region(mmap),
-        };
-        if region.module.is_generated() {
-            region = self.copy_fixed_code((pid, tid), mmap, &region.module).unwrap_or(region);
-            self.follow_perf_map(pid, log);
-        } else if region.role() == Some(Role::Library) {
-            self.follow_runtime(pid, region.clone(), log);
-        }
-        if let Some(state) = self.tasks.processes.get_mut(&pid) {
-            state.map(region, log.batch);
         }
     }
 
@@ -196,13 +237,30 @@ impl<S: System> ProcessTable<S> {
     }
 
     fn inherit_generated_code(&mut self, pid: u32, parent: u32, log: &mut EventLog<'_>) {
-        let Some(parent) = self.tasks.processes.get(&parent) else { return };
-        let has_generated_code = parent.jit.has_generated_code;
-        if let Some(library) = parent.jit.runtime.clone() {
+        let Some(ProcessState { jit, .. }) = self.tasks.processes.get(&parent) else { return };
+        let (has_generated_code, has_jitdump) =
+            (jit.has_generated_code, jit.verified_stacks.is_some());
+        if let Some(library) = jit.runtime.clone() {
             self.follow_runtime(pid, library, log);
         }
-        if has_generated_code {
+        if has_generated_code || has_jitdump {
+            log.batch.items.push(Item::JitFork { time: log.time, pid, parent });
             self.follow_perf_map(pid, log);
+        }
+        if has_jitdump {
+            self.expect_jitdump_tables(pid, log);
+        }
+    }
+
+    /// For a process that was forked before the recording. Its ancestors need not be recorded.
+    fn inherit_perf_maps(&mut self, pid: u32, log: &mut EventLog<'_>) {
+        let lineage = std::iter::successors(Some(pid), |&pid| self.system.forked_from(pid));
+        let lineage: Vec<_> = lineage.take(1 + MAX_ANCESTORS).collect();
+        for (&pid, &parent) in lineage.iter().zip(&lineage[1..]).rev() {
+            if let Some(file) = self.system.perf_map(parent) {
+                self.report_jit_file(parent, JitFileKind::PerfMap, file, log);
+                log.batch.items.push(Item::JitFork { time: log.time, pid, parent });
+            }
         }
     }
 
@@ -240,15 +298,20 @@ impl<S: System> ProcessTable<S> {
         {
             jit.followed.push(id);
             if matches!(kind, JitFileKind::Jitdump) {
-                let stacks = jit.verified_stacks.get_or_insert_default().clone();
-                // Which stacks have been verified depends on how far ahead the unwinders are. A file
-                // must give the same result each time, so none of its stacks ever is.
-                log.batch
-                    .items
-                    .extend(self.system.is_live().then_some(Item::VerifiedStacks { pid, stacks }));
+                self.expect_jitdump_tables(pid, log);
             }
             self.report_jit_file(pid, kind, file, log);
         }
+    }
+
+    fn expect_jitdump_tables(&mut self, pid: u32, log: &mut EventLog<'_>) {
+        let Some(ProcessState { jit, .. }) = self.tasks.processes.get_mut(&pid) else { return };
+        let stacks = jit.verified_stacks.get_or_insert_default().clone();
+        // Which stacks have been verified depends on how far ahead the unwinders are. A file must
+        // give the same result each time, so none of its stacks ever is.
+        log.batch
+            .items
+            .extend(self.system.is_live().then_some(Item::VerifiedStacks { pid, stacks }));
     }
 
     fn report_jit_file(
@@ -318,10 +381,28 @@ impl<S: System> ProcessTable<S> {
             };
             state.set_thread(tid, name, Change::Described, log);
         }
+        let had_generated_code = state.jit.has_generated_code;
+        for mmap in neighbours_of_memory(&snapshot.mappings) {
+            let region = self.region(pid, mmap, u64::MAX);
+            let Some(state) = self.tasks.processes.get_mut(&pid) else { return };
+            state.file_code.add(&region, mmap.is_data);
+        }
         for mmap in &snapshot.mappings {
             self.map((pid, reader), mmap, u64::MAX, log);
         }
+        if !had_generated_code
+            && self.tasks.processes.get(&pid).is_some_and(|it| it.jit.has_generated_code)
+        {
+            self.inherit_perf_maps(pid, log);
+        }
     }
+}
+
+/// Whether a perf map is worth seeking for the sake of `mmap`, which shows `module`.
+fn may_have_generated_code(module: &Module, mmap: &Mmap<'_>) -> bool {
+    // The kernel's own code, such as `[vsyscall]`, is foreign too.
+    let is_foreign_file = module.is_foreign() && !mmap.path.starts_with(b"[");
+    !mmap.is_data && (module.is_generated() || is_foreign_file || mmap.is_writable)
 }
 
 /// A process announces a jitdump or a marker file by mapping it: as code or, on Android, as data.

@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 use ringtap_proto::{Change, Event, Process, Shared, Thread};
 
+use super::remapped_code::FileCode;
 use crate::address_space::{AddressSpace, Region};
 use crate::batch::Batch;
 use crate::jit::VerifiedStacks;
@@ -14,6 +15,7 @@ const KEPT_AFTER_EXIT_NS: u64 = 2_000_000_000;
 pub struct ProcessState {
     pub process: Shared<Process>,
     pub space: AddressSpace,
+    pub file_code: FileCode,
     /// The living ones, which need not include the leader.
     pub threads: HashMap<u32, Shared<Thread>>,
     /// From `exec` until the new program is first seen, the user registers are the old one's.
@@ -117,11 +119,7 @@ impl ProcessState {
 
     /// Adds a mapping. Samples that are still in the batch keep the mappings as they were.
     pub fn map(&mut self, region: Region, batch: &mut Batch) {
-        let (version, shared_size) = (self.space.version(), self.space.shared_size());
-        self.space.insert(region);
-        if self.space.version() != version {
-            batch.held_bytes += shared_size;
-        }
+        batch.held_bytes += self.space.insert(region);
     }
 
     /// The leader always has its process's name.
@@ -147,6 +145,7 @@ impl Tasks {
         self.processes.entry(process.pid).or_insert_with(|| ProcessState {
             process: Shared::new(process),
             space: AddressSpace::default(),
+            file_code: FileCode::default(),
             threads: HashMap::default(),
             is_loading: false,
             jit: JitState::default(),
@@ -167,17 +166,17 @@ impl Tasks {
         self.exited.remove(&tid);
         let Some(creator) = self.processes.get(&parent.0) else { return };
         let name = creator.threads.get(&parent.1).map_or(&creator.process.name, |it| &it.name);
-        let (name, space, inherited) =
-            (name.clone(), creator.space.clone(), creator.process.clone());
+        let (name, inherited) = (name.clone(), creator.process.clone());
+        let mappings = (creator.space.clone(), creator.file_code.clone());
         if pid == tid {
             self.end_process(pid, log); // its pid is being reused, and its exit was lost
-            self.add(Process {
+            let child = self.add(Process {
                 pid,
                 parent: parent.0,
                 name: name.clone(),
                 ..Process::clone(&inherited)
-            })
-            .space = space;
+            });
+            (child.space, child.file_code) = mappings;
         }
         if let Some(state) = self.processes.get_mut(&pid) {
             state.set_thread(tid, name, Change::Started, log);
@@ -189,7 +188,7 @@ impl Tasks {
         self.exited.remove(&pid);
         let state = self.add(Process { pid, ..Process::default() });
         state.end_other_threads(log);
-        state.space = AddressSpace::default();
+        (state.space, state.file_code) = Default::default();
         state.is_loading = true;
         state.jit = JitState::default();
         state.set_thread(pid, name, Change::Executed, log);

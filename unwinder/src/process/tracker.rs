@@ -186,6 +186,11 @@ impl<S: System> Tracker<S> {
         self.table.tasks.processes.values().any(|state| test(&state.process))
     }
 
+    /// Whether any of those has generated code, whose names it may write only when it exits.
+    pub fn has_generated_code(&self) -> bool {
+        self.table.tasks.processes.values().any(|state| state.jit.has_generated_code)
+    }
+
     /// Reads the details of new processes, while they still run. Call it after each run of records.
     pub fn settle(&mut self, time: u64, batch: &mut Batch) {
         self.table.settle(&mut EventLog { time, batch, filter: &self.filter });

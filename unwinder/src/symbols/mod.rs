@@ -15,6 +15,7 @@ mod kernel;
 mod library;
 mod mapped_reader;
 mod options;
+mod perf_maps;
 mod resolved;
 mod rewriter;
 mod source;

@@ -8,9 +8,11 @@ use ringtap_proto::{Event, Frame, Function, Header, Sample, Shared, Stack};
 use super::demangle::{demangle, without_unique_suffix};
 use super::java::{self, Retracer};
 use super::options::SymbolOptions;
+use super::perf_maps::PerfMaps;
 use super::resolved::Resolved;
 use super::symbolizer::Symbolizer;
 use crate::elf::DebugFileSearch;
+use crate::system::ReadFiles;
 
 /// Past this many stacks or frames, all are forgotten.
 const MAX_KNOWN: usize = 100_000;
@@ -18,6 +20,7 @@ const MAX_KNOWN: usize = 100_000;
 /// Applies [`SymbolOptions`] to a stream of events.
 pub struct FrameRewriter {
     symbolizer: Option<(Arc<Symbolizer>, DebugFileSearch)>,
+    perf_maps: PerfMaps,
     /// For native names that another program has written.
     respell: Option<fn(&str) -> String>,
     shows_art_frames: bool,
@@ -37,6 +40,7 @@ impl FrameRewriter {
         let (symbolizer, respell, expects_art, stacks, frames, functions) = Default::default();
         Self {
             symbolizer,
+            perf_maps: PerfMaps::default(),
             respell,
             shows_art_frames: options.show_art_frames,
             expects_art,
@@ -71,6 +75,13 @@ impl FrameRewriter {
             expects_art: header.is_imported,
             ..Self::live(options)
         }
+    }
+
+    /// Lets it name generated code from the perf maps that `read` gives for their recorded paths, and
+    /// not only from those in the user's [`SymbolOptions::paths`].
+    pub fn with_perf_maps(mut self, read: ReadFiles) -> Self {
+        self.perf_maps.read_in_place = Some(read);
+        self
     }
 
     fn names_frames(&self) -> bool {
@@ -176,9 +187,13 @@ impl FrameRewriter {
         Some(frame)
     }
 
-    fn resolve(&self, frame: &Frame) -> Option<Resolved> {
+    fn resolve(&mut self, frame: &Frame) -> Option<Resolved> {
         let ((symbolizer, search), mapping) =
             self.symbolizer.as_ref().zip(frame.mapping.as_ref())?;
+        if PerfMaps::may_name(&mapping.image) {
+            return (!frame.is_named())
+                .then(|| self.perf_maps.resolve(search, mapping, frame.address))?;
+        }
         // A compiled method's line table is right only at some addresses: see `runtime::art::call_sites`.
         let takes_lines = !java::is_method(frame);
         let lacks_name = !frame.is_named();

@@ -71,7 +71,7 @@ impl Producer {
         }
         let depth = chain.user_addresses().len();
         let is_entering_kernel =
-            !space.regions().is_empty() && (1..=2).contains(&sample.kernel_chain.0.len());
+            space.regions().next().is_some() && (1..=2).contains(&sample.kernel_chain.0.len());
         match (self, last) {
             // An NMI that comes while a system call is being entered gets no user registers. A thread
             // that has none because it is exiting, or in `execve`, is deep in the kernel.

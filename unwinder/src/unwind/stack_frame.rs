@@ -10,7 +10,7 @@ pub struct Location {
     pub address: u64,
     /// The id of the mapping, or 0 if there is none.
     pub mapping: u64,
-    /// Whether the code is generated or interpreted, so that its name also depends on the time.
+    /// Whether the code may be generated or interpreted, so that its name also depends on the time.
     pub is_generated: bool,
 }
 
@@ -20,7 +20,8 @@ impl Location {
         Self {
             address,
             mapping: region.map_or(0, |it| it.mapping.id()),
-            is_generated: region.is_none_or(|it| it.module.is_generated()),
+            is_generated: region
+                .is_none_or(|it| it.module.is_generated() || it.module.is_foreign()),
         }
     }
 }

@@ -86,7 +86,8 @@ impl Thread {
     }
 
     fn is_for_framehop(&self, function: &[u8]) -> bool {
-        let (module, address) = (&*self.space.regions()[0].module, self.at(function) - CODE - 1);
+        let (module, address) =
+            (&*self.space.find(CODE).unwrap().module, self.at(function) - CODE - 1);
         let lookup =
             Lookup { module, runtime: None, address, is_interrupted: false, allows_framehop: true };
         let rule = RuleCache::new(self.walker.arch()).get(lookup, BlockingMode::NonBlocking);
