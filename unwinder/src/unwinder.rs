@@ -14,7 +14,8 @@ use crate::options::UnwindOptions;
 use crate::stack_snapshot::StackPage;
 use crate::system::Inspector;
 use crate::unwind::{
-    Callchain, Producer, SkippedRange, StackMemory, UserCopy, WalkContext, WalkResult, Walker,
+    Callchain, PreviousStacks, Producer, SkippedRange, StackMemory, UserCopy, WalkContext,
+    WalkResult, Walker,
 };
 
 /// A sample that has a place in a [`Batch`], and is still in its ring.
@@ -75,6 +76,7 @@ impl<'a> Job<'a> {
 /// One thread's means to do [`Job`]s.
 pub struct Unwinder {
     walker: Walker,
+    previous_stacks: PreviousStacks,
     producer: Producer,
     /// Whether the samples are of an architecture that can be unwound.
     knows_arch: bool,
@@ -93,6 +95,7 @@ impl Unwinder {
     pub fn with_options(arch: Arch, options: &UnwindOptions) -> Self {
         Self {
             walker: Walker::new(arch),
+            previous_stacks: PreviousStacks::default(),
             producer: Producer::Live,
             knows_arch: true,
             stack_watcher: options.stack_watcher(),
@@ -181,12 +184,18 @@ impl Unwinder {
         let pages = &job.pages[..];
         let memory = StackMemory::new(self.walker.arch(), user, &pages);
         let context = WalkContext { space: &job.sample.space, memory, generated: None, mode };
-        let result = self.walker.walk(&context, user, chain)?;
-        self.reach = result.root_sp.map_or(usize::MAX, |sp| memory.offset_of(sp));
-        let is_beyond_copy = |sp: u64| !memory.is_in_kernels_copy(sp.wrapping_sub(8));
-        if !pages.is_empty() && result.root_sp.is_some_and(is_beyond_copy) {
+        let (result, outermost, skipped) =
+            self.previous_stacks.with(job.sample.thread.tid, |stack| {
+                let result = self.walker.walk(&context, user, stack, chain)?;
+                let outermost =
+                    stack.outermost_address().filter(|_| result.verdict == Verdict::Whole);
+                let has_used_pages = outermost.is_some_and(|it| !memory.is_in_kernels_copy(it));
+                Ok((result, outermost, has_used_pages.then(|| stack.widest_skipped_range(&memory))))
+            })?;
+        self.reach = outermost.map_or(usize::MAX, |address| memory.offset_of(address));
+        if let Some(range) = skipped {
             self.completed_by_pages += 1;
-            job.set_skipped_range(self.walker.widest_skipped_range(&memory));
+            job.set_skipped_range(range);
         }
         Ok(result)
     }

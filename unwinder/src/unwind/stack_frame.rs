@@ -1,6 +1,5 @@
 //! A frame as a walk finds it, before it has a name.
 
-use super::memory::StackWord;
 use crate::address_space::Region;
 use crate::registers::UnwindRegs;
 
@@ -69,15 +68,4 @@ impl StackFrame {
             && self.is_plain_caller
             && regs.is_plain_caller()
     }
-}
-
-/// Each of the `frames`, with its share of the `words` that were read for them.
-#[inline(always)]
-pub fn with_words<'a>(
-    frames: &'a [StackFrame],
-    mut words: &'a [StackWord],
-) -> impl Iterator<Item = (&'a StackFrame, &'a [StackWord])> {
-    frames
-        .iter()
-        .map_while(move |frame| Some((frame, words.split_off(..frame.words_read as usize)?)))
 }

@@ -7,11 +7,10 @@ use ringtap_proto::record::UserState;
 use ringtap_proto::{Arch, Cut, Verdict};
 
 use super::callchain::Callchain;
-use super::known_frames::{FrameId, KnownFrames};
 use super::memory::StackMemory;
+use super::previous_stack::PreviousStack;
 use super::rule::{Lookup, Rule};
-use super::skipped_range::SkippedRange;
-use super::stack_frame::{Location, StackFrame, with_words};
+use super::stack_frame::{Location, StackFrame};
 use super::stitch_point::StitchPoint;
 use super::walk::{MAX_DEPTH, Stop, Walk, WalkContext, WalkState};
 use crate::address_space::{AddressSpace, Region};
@@ -25,13 +24,11 @@ pub struct WalkResult {
     pub verdict: Verdict,
     /// If it ran out of stack.
     pub stitch_point: Option<Box<StitchPoint>>,
-    /// The stack pointer of the root, if the walk has reached one.
-    pub root_sp: Option<u64>,
 }
 
 impl From<Verdict> for WalkResult {
     fn from(verdict: Verdict) -> Self {
-        Self { verdict, stitch_point: None, root_sp: None }
+        Self { verdict, stitch_point: None }
     }
 }
 
@@ -44,35 +41,32 @@ pub struct OuterFrames<'a> {
     pub has_reached_root: bool,
 }
 
-/// Unwinds stacks, and remembers the rules and the frames that it has met.
-pub struct Walker {
-    state: WalkState,
-    known: KnownFrames,
-    /// The known frame that the latest walk has ended at.
-    reused: Option<FrameId>,
-}
+/// Unwinds stacks, and remembers the rules that it has met.
+pub struct Walker(WalkState);
 
 /// How one attempt at a stack ended.
 struct Attempt {
-    /// Why the walk stopped, unless it has come to a known frame.
-    end: Result<(), Stop>,
+    /// How many outer frames of the previous stack complete this one, or why the walk stopped.
+    end: Result<usize, Stop>,
     stitch_point: Option<Box<StitchPoint>>,
 }
 
 impl Walker {
     pub fn new(arch: Arch) -> Self {
-        Self { state: WalkState::new(arch), known: KnownFrames::default(), reused: None }
+        Self(WalkState::new(arch))
     }
 
     pub fn arch(&self) -> Arch {
-        self.state.arch
+        self.0.arch
     }
 
-    /// Unwinds from a sample's registers into `chain`.
+    /// Unwinds from a sample's registers into `chain`. The outer frames come from `previous` where
+    /// they are unchanged, and if the stack is complete, it becomes the new `previous`.
     pub fn walk(
         &mut self,
         context: &WalkContext<'_>,
         user: &UserState<'_>,
+        previous: &mut PreviousStack,
         chain: &mut Callchain<'_>,
     ) -> Result<WalkResult, WouldBlock> {
         let (arch, space) = (self.arch(), context.space);
@@ -81,32 +75,28 @@ impl Walker {
             chain.push(Location::new(regs.pc, space.find(regs.pc)));
             return Ok(Verdict::Cut(Cut::Process32Bit).into());
         }
-        self.known.make_room();
-        let mut attempt = self.attempt(context, RegisterFile::minimal(arch, regs));
-        if matches!(attempt.end, Err(Stop::UnknownRegister))
-            || attempt.stitch_point.is_some() && space.needs_all_registers()
-        {
-            attempt = self.attempt(context, RegisterFile::complete(arch, user));
+        let mut attempt = self.attempt(context, RegisterFile::minimal(arch, regs), previous);
+        let needs_all_registers = matches!(attempt.end, Err(Stop::UnknownRegister))
+            || attempt.stitch_point.is_some() && space.needs_all_registers();
+        if needs_all_registers {
+            let registers = RegisterFile::complete(arch, user);
+            attempt = self.attempt(context, registers, &PreviousStack::default());
         }
-        let verdict = attempt.end.map_or_else(verdict_of, |()| Ok(Verdict::Whole))?;
-        let mut last_sp = 0;
-        let reused = self.known.from(self.reused).map(|it| it.0);
-        self.state.frames.iter().chain(reused).for_each(|frame| {
-            chain.push(frame.location());
-            last_sp = frame.sp;
-        });
-        let root_sp = (verdict == Verdict::Whole).then_some(last_sp);
-        Ok(WalkResult { verdict, stitch_point: attempt.stitch_point, root_sp })
+        let WalkState { frames, words, .. } = &self.0;
+        let verdict = attempt.end.map_or_else(verdict_of, |_| Ok(Verdict::Whole))?;
+        if verdict == Verdict::Whole {
+            // These frames depend on more than the mappings, the unwind registers and the stack.
+            let is_reusable = !needs_all_registers && context.generated.is_none();
+            let version = is_reusable.then_some(space.version());
+            previous.replace_inner(attempt.end.unwrap_or(0), frames, words, version);
+            previous.locations().for_each(|location| chain.push(location));
+        } else {
+            frames.iter().for_each(|frame| chain.push(frame.location()));
+        }
+        Ok(WalkResult { verdict, stitch_point: attempt.stitch_point })
     }
 
-    /// The widest range beyond the kernel's copy that the latest walk has passed over.
-    pub fn widest_skipped_range(&self, memory: &StackMemory<'_>) -> Option<SkippedRange> {
-        let frames =
-            with_words(&self.state.frames, &self.state.words).chain(self.known.from(self.reused));
-        SkippedRange::widest(frames.map(|it| it.1), memory)
-    }
-
-    /// As [`Self::walk`], for a thread that may wait for any table.
+    /// As [`Self::walk`], for a thread that may wait for any table, and has no previous stack.
     pub fn walk_blocking(
         &mut self,
         space: &AddressSpace,
@@ -117,20 +107,21 @@ impl Walker {
     ) -> WalkResult {
         let memory = StackMemory::new(self.arch(), user, &pages);
         let context = WalkContext { space, memory, generated, mode: BlockingMode::Blocking };
-        let result = self.walk(&context, user, chain);
+        let result = self.walk(&context, user, &mut PreviousStack::default(), chain);
         result.unwrap_or(Verdict::Cut(Cut::ImageUnreadable).into())
     }
 
-    fn attempt(&mut self, context: &WalkContext<'_>, start: RegisterFile) -> Attempt {
-        let (arch, version, mut reused) = (self.arch(), context.space.version(), None);
-        // Otherwise frames depend on more than the mappings, the unwind registers and the stack.
-        let can_reuse = !start.tracks_all() && context.generated.is_none();
-        let mut matcher = self.known.matcher(version, &context.memory);
-        let mut walk = Walk::new(&mut self.state, context, start);
+    fn attempt(
+        &mut self,
+        context: &WalkContext<'_>,
+        start: RegisterFile,
+        previous: &PreviousStack,
+    ) -> Attempt {
+        let arch = self.arch();
+        let mut candidates = previous.candidates(context.space.version());
+        let mut walk = Walk::new(&mut self.0, context, start);
         let end = walk.run(|regs, depth| {
-            reused =
-                if can_reuse { matcher.find(regs, MAX_DEPTH.saturating_sub(depth)) } else { None };
-            reused.is_some()
+            candidates.are_callers_of(regs, MAX_DEPTH.saturating_sub(depth), &context.memory)
         });
         let stitch_point = match end {
             Err(Stop::Cut(reason)) => {
@@ -138,11 +129,7 @@ impl Walker {
             }
             _ => None,
         };
-        if can_reuse && matches!(end, Ok(()) | Err(Stop::Root)) {
-            self.known.add(version, &self.state.frames, &self.state.words, reused);
-        }
-        self.reused = reused;
-        Attempt { end, stitch_point }
+        Attempt { end: end.map(|()| candidates.len()), stitch_point }
     }
 
     /// Unwinds a snapshot from `point` outwards, to the end of the stack or to a frame that `is_known`.
@@ -157,7 +144,7 @@ impl Walker {
             end = self.attempt_from(context, point, point.start.clone().tracking_all(), &is_known);
         }
         let has_reached_root = matches!(end, Err(Stop::Root));
-        OuterFrames { frames: &self.state.frames, known: end.ok(), has_reached_root }
+        OuterFrames { frames: &self.0.frames, known: end.ok(), has_reached_root }
     }
 
     fn attempt_from(
@@ -167,11 +154,11 @@ impl Walker {
         start: RegisterFile,
         is_known: &impl Fn(&UnwindRegs) -> bool,
     ) -> Result<UnwindRegs, Stop> {
-        let mut walk = Walk::new(&mut self.state, context, start.clone());
+        let mut walk = Walk::new(&mut self.0, context, start.clone());
         let first_step = walk.step();
         let caller = walk.current.regs;
         if !point.starts_at_callee() {
-            walk = Walk::new(&mut self.state, context, start);
+            walk = Walk::new(&mut self.0, context, start);
         }
         walk.forget_frames();
         match first_step {
@@ -186,14 +173,14 @@ impl Walker {
     /// How many frames the latest walk has unwound, and not reused.
     #[cfg(test)]
     pub fn frames_unwound(&self) -> usize {
-        self.state.frames.len()
+        self.0.frames.len()
     }
 
     /// Whether a call chain is complete if its outermost frame is at `address`.
     pub fn is_root(&mut self, region: &Region, address: u64, is_interrupted: bool) -> bool {
         let lookup = Lookup::new(region, address, is_interrupted);
         matches!(
-            self.state.rules.get(lookup, BlockingMode::NonBlocking),
+            self.0.rules.get(lookup, BlockingMode::NonBlocking),
             Ok(Rule::Root | Rule::FiberRoot)
         )
     }

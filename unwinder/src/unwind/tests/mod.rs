@@ -7,6 +7,7 @@ use std::sync::Arc;
 use ringtap_proto::record::Mmap;
 use ringtap_proto::{Arch, Cut, Verdict};
 
+use super::previous_stack::PreviousStack;
 use super::rule::{Lookup, Rule, RuleCache};
 use super::{Callchain, MAX_DEPTH, StackMemory, UserCopy, WalkContext, Walker};
 use crate::address_space::{AddressSpace, Region};
@@ -56,13 +57,14 @@ struct Thread {
     functions: &'static [&'static [u8]],
     space: AddressSpace,
     walker: Walker,
+    previous: PreviousStack,
 }
 
 impl Thread {
     fn new(arch: Arch) -> Self {
         let functions: &[_] = if arch == Arch::X86_64 { &X86 } else { &ARM };
         let space = space_of(elf::with_functions(arch, functions));
-        Self { functions, space, walker: Walker::new(arch) }
+        Self { functions, space, walker: Walker::new(arch), previous: PreviousStack::default() }
     }
 
     /// An address in the middle of a function.
@@ -80,7 +82,7 @@ impl Thread {
         let context = WalkContext { space, memory, generated: None, mode };
         let mut addresses = Vec::new();
         let chain = &mut Callchain::new(&mut addresses, [].into_iter());
-        let result = self.walker.walk(&context, &user, chain).unwrap();
+        let result = self.walker.walk(&context, &user, &mut self.previous, chain).unwrap();
         addresses[1..].iter_mut().for_each(|address| *address += 1);
         (addresses, result.verdict)
     }
@@ -208,10 +210,6 @@ fn outer_frames_are_reused_only_while_the_stack_and_the_mappings_are_the_same() 
     stack[5] = plain + 4; // the same inner frames have been called from another place
     let pcs = vec![plain + 9, plain + 1, plain + 4, plain + 3, root];
     assert_eq!(sample(&mut thread, &stack), (pcs.clone(), 3));
-    // An older stack is known too, from its first frame that has not been replaced.
-    stack[5] = plain + 2;
-    assert_eq!(sample(&mut thread, &stack).1, 2);
-    stack[5] = plain + 4;
     thread.space = Thread::new(Arch::X86_64).space;
     assert_eq!(sample(&mut thread, &stack), (pcs, 5));
 }
@@ -240,7 +238,7 @@ fn the_inside_of_a_huge_frame_is_skipped_between_two_return_addresses() {
         let copy = UserCopy::from_parts(&registers, vec![0; copied], true);
         let (user, pages) = (copy.state(), &copy.pages[..]);
         let range =
-            thread.walker.widest_skipped_range(&StackMemory::new(Arch::X86_64, &user, &pages));
+            thread.previous.widest_skipped_range(&StackMemory::new(Arch::X86_64, &user, &pages));
         range.map(|it| (it.inner, it.outer))
     };
     assert_eq!(skipped(0x1000), Some(((STACK + 16, pcs[1]), (STACK + 0x4010, pcs[2]))));
