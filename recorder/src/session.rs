@@ -6,7 +6,7 @@ use std::sync::Arc;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use ringtap_proto::record::MAX_STACK_COPY;
 use ringtap_proto::{Header, Thread};
-use ringtap_unwinder::{Filter, Kernel, PostProcessor, Tracker, UnwindOptions};
+use ringtap_unwinder::{Filter, Kernel, PostProcessor, Stepper, Tracker, UnwindOptions};
 
 use crate::attacher::Attacher;
 use crate::bpf::{DeepCopy, Obstacle};
@@ -48,6 +48,7 @@ pub struct Session {
     deep_copy: Option<DeepCopy>,
     /// Why some event does without the deep copy, although it is wanted.
     obstacle: Option<Obstacle>,
+    stepper: Stepper,
     host: Host,
     /// It comes last, because it must be dropped after the events.
     tuning: Tuning,
@@ -150,6 +151,7 @@ impl Session {
             events,
             deep_copy,
             obstacle,
+            stepper: Stepper::default(),
             host,
             tuning,
         })
@@ -170,6 +172,11 @@ impl Session {
         self.budget
     }
 
+    /// Chooses what takes the ordinary steps of unwinding. By default, that is framehop.
+    pub fn set_stepper(&mut self, stepper: Stepper) {
+        self.stepper = stepper;
+    }
+
     /// Starts the command, and records on this thread until there is a reason to [`Stop`].
     pub fn record<S: Sink>(mut self, sink: S) -> Result<Recorded<S>, Error> {
         // The tuning stays in `self`, so that an early return drops it after the events.
@@ -178,7 +185,8 @@ impl Session {
         let rate_limit = RateLimit::now(&header.events);
         let stack_copy = events.rings().stack_copy();
         let stitches_stacks = options.join && stack_copy > 0;
-        let unwind = unwind_options(&options, stitches_stacks, deep_copy.is_some());
+        let mut unwind = unwind_options(&options, stitches_stacks, deep_copy.is_some());
+        unwind.stepper = self.stepper;
 
         let workers =
             Workers::start(sizing::workers(&options, events.rings().cpus().count()), &unwind)?;

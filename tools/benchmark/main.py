@@ -187,7 +187,8 @@ def released(options: argparse.Namespace) -> None:
     """today's recorder against the last release's, on `mixed`, one compile and a build"""
     workloads = {name: PAIRED_WORKLOADS[name]() for name in options.workloads}
     today, last_release = options.binaries
-    paired.run(today, last_release, workloads, options.rounds)
+    own_options = ["--unwinder", options.unwinder] if options.unwinder else []
+    paired.run((today, own_options), last_release, workloads, options.rounds)
 
 
 def stacks(_: argparse.Namespace) -> None:
@@ -291,6 +292,7 @@ def main() -> None:
         default=list(PAIRED_WORKLOADS),
         help="for `released`",
     )
+    parser.add_argument("--unwinder", help="for `released`: the --unwinder of today's recorder")
     parser.add_argument(
         "--binaries",
         nargs=2,

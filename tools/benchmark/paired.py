@@ -11,6 +11,7 @@ from recorders import Ringtap
 
 # Student's t for a two-sided 95% interval, by degrees of freedom.
 T_95 = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 7: 2.36, 9: 2.26, 11: 2.20, 19: 2.09}
+Side = tuple[Path, list[str]]  # a recorder, and its options
 COLUMNS = [
     "Today / released",
     "CPU a sample (95%)",
@@ -38,22 +39,23 @@ def _copy(binary: Path) -> Path:
     return Path(shutil.copy(binary, f"{tempfile.mkdtemp(dir=Path.cwd())}/ringtap"))
 
 
-def _measure(binary: Path, rate: int, workload: list[str], judge_stacks: bool) -> Figures:
+def _measure(side: Side, rate: int, workload: list[str], judge_stacks: bool) -> Figures:
     """Runs a fresh copy, so that where its pages lie in memory cannot favour one side throughout."""
+    binary, options = side
     copy = _copy(binary)
-    figures = measure(Ringtap(str(copy)), rate, workload, judge_stacks)
+    figures = measure(Ringtap(str(copy), options), rate, workload, judge_stacks)
     shutil.rmtree(copy.parent)
     return figures
 
 
-def _row(binaries: list[Path], rate: int, workload: list[str], rounds: int) -> list[str]:
+def _row(sides: list[Side], rate: int, workload: list[str], rounds: int) -> list[str]:
     # Judging stacks disturbs the next run, so it is done in a first round, which also fills the
     # page cache. That round's costs are left out.
-    judged = [_measure(binary, rate, workload, judge_stacks=True) for binary in binaries]
+    judged = [_measure(side, rate, workload, judge_stacks=True) for side in sides]
     runs: list[list[Figures]] = [[], []]
     for turn in range(rounds):
         for side in (1, 0) if turn % 2 else (0, 1):
-            runs[side].append(_measure(binaries[side], rate, workload, judge_stacks=False))
+            runs[side].append(_measure(sides[side], rate, workload, judge_stacks=False))
     pairs = list(zip(*runs, strict=True))
     return [
         ratio([(today["cpu"], released["cpu"]) for today, released in pairs]),
@@ -66,12 +68,13 @@ def _row(binaries: list[Path], rate: int, workload: list[str], rounds: int) -> l
 
 
 def run(
-    today: Path, released: Path, workloads: dict[str, tuple[int, list[str]]], rounds: int
+    today: Side, released: Path, workloads: dict[str, tuple[int, list[str]]], rounds: int
 ) -> None:
     """`workloads` holds a rate and a command under each name."""
-    binaries = [_copy(today), _copy(released)]  # a build meanwhile cannot replace these
-    print(f"\nToday is {today}, and released is {released}. Rounds: {rounds}.")
+    # A build meanwhile cannot replace these copies.
+    sides: list[Side] = [(_copy(today[0]), today[1]), (_copy(released), [])]
+    print(f"\nToday is {today[0]}, and released is {released}. Rounds: {rounds}.")
     print("\n| " + " | ".join(COLUMNS) + " |\n" + "|---" * len(COLUMNS) + "|", flush=True)
     for name, (rate, workload) in workloads.items():
-        cells = [f"`{name}`, {rate} Hz", *_row(binaries, rate, workload, rounds)]
+        cells = [f"`{name}`, {rate} Hz", *_row(sides, rate, workload, rounds)]
         print("| " + " | ".join(cells) + " |", flush=True)

@@ -4,7 +4,7 @@ import gzip
 import json
 import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from roots import is_root, load_address
@@ -63,12 +63,12 @@ class Recorder:
 class Ringtap(Recorder):
     name = "ringtap"
 
-    def __init__(self, program: str = "ringtap") -> None:
-        self.program = program
+    def __init__(self, program: str = "ringtap", options: Sequence[str] = ()) -> None:
+        self.program, self.options = program, options
 
     def command(self, rate: int) -> list[str]:
         options = ["-f", str(rate), "-o", self.output, "--stats", "stats.json"]
-        return [self.program, "record", *options]
+        return [self.program, "record", *self.options, *options]
 
     def kept_and_lost(self, log: str) -> tuple[int, int]:
         stats = json.loads(Path("stats.json").read_text())

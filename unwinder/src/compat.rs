@@ -102,6 +102,7 @@ impl Settings {
             stitch_stacks: self.watcher.is_some(),
             keep_failed: self.keep_failed,
             only_watches: self.inspector.is_none(),
+            ..UnwindOptions::default()
         }
     }
 }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::address_space::{AddressSpace, Region};
 use crate::elf::Section;
 use crate::module::{Content, Module};
-use crate::options::UnwindOptions;
+use crate::options::{Stepper, UnwindOptions};
 use crate::registers::UnwindRegs;
 use crate::stack_snapshot::StackPage;
 use crate::unwind::{Callchain, UserCopy, Walker};
@@ -159,6 +159,7 @@ pub fn replay(
     let user = UserState { is_32_bit: description["is_32_bit"] == true, ..copy.state() };
     let mut addresses = Vec::new();
     let chain = &mut Callchain::new(&mut addresses, [].into_iter());
-    let result = Walker::new(arch).walk_blocking(&space, None, &user, pages, chain);
+    let result =
+        Walker::new(arch, Stepper::default()).walk_blocking(&space, None, &user, pages, chain);
     Some((addresses, result.verdict))
 }

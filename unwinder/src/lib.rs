@@ -49,7 +49,7 @@ pub use compat::{
 pub use elf::SymbolPaths;
 pub use failure::{Failure, replay};
 pub use import::{Host, Identity, Importer};
-pub use options::UnwindOptions;
+pub use options::{Stepper, UnwindOptions};
 pub use postprocess::PostProcessor;
 pub use process::{Filter, Tracker};
 pub use registers::register_mask;

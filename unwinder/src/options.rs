@@ -5,6 +5,17 @@ use std::sync::Arc;
 use crate::elf::SymbolPaths;
 use crate::system::Inspector;
 
+/// What takes the steps that need only the stack pointer, the frame pointer and the return address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stepper {
+    /// The framehop library.
+    #[default]
+    Framehop,
+    /// ringtap's own code. It finds the same frames, and costs less where few stacks are alike.
+    Builtin,
+}
+
 /// What the stages of one pipeline must agree on.
 #[derive(Clone, Default)]
 #[non_exhaustive]
@@ -17,6 +28,8 @@ pub struct UnwindOptions {
     pub stitch_stacks: bool,
     /// Whether to keep a few [`Failure`](crate::Failure)s.
     pub keep_failed: bool,
+    /// What takes the ordinary steps.
+    pub stepper: Stepper,
     /// Whether the inspector does nothing but take snapshots.
     pub(crate) only_watches: bool,
 }

@@ -94,7 +94,7 @@ impl Unwinder {
     /// One for a live recording.
     pub fn with_options(arch: Arch, options: &UnwindOptions) -> Self {
         Self {
-            walker: Walker::new(arch),
+            walker: Walker::new(arch, options.stepper),
             previous_stacks: PreviousStacks::default(),
             producer: Producer::Live,
             knows_arch: true,

@@ -10,6 +10,7 @@ cases![
     work_of_three_to_one_measures_so,
     a_fixed_period_gives_its_rate,
     debug_frame_alone_is_enough,
+    the_builtin_stepper_finds_the_same_frames,
     a_large_table_loads_without_losing_stacks,
     frame_pointers_stand_in_for_tables,
     the_kernel_can_walk_frame_pointers,
@@ -89,6 +90,12 @@ fn debug_frame_alone_is_enough(it: &Sandbox) {
     it.compile("gcc", "-g -gz -fno-asynchronous-unwind-tables $W/chain.c -o chain");
     it.ok("readelf -S chain | grep -q debug_frame");
     it.record("./chain");
+    assert_whole_chain(it);
+}
+
+fn the_builtin_stepper_finds_the_same_frames(it: &Sandbox) {
+    it.build("chain");
+    it.record("--unwinder builtin ./chain");
     assert_whole_chain(it);
 }
 

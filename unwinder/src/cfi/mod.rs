@@ -1,9 +1,11 @@
 //! Call frame information: a module's unwind tables, their rows, and framehop's view of them.
 
 mod framehop;
+mod ordinary_row;
 mod row;
 mod table;
 
-pub use self::framehop::{Framehop, FramehopRule, OrdinaryRow};
+pub use self::framehop::Framehop;
+pub use self::ordinary_row::{OrdinaryRow, OrdinaryRule};
 pub use self::row::{UnwindRow, ValueRule};
 pub use self::table::{Fde, Table, TableKind, row_of_sole_function};

@@ -11,7 +11,8 @@ use gimli::{
 };
 use ringtap_proto::Arch;
 
-use super::framehop::{FramehopTable, OrdinaryRow};
+use super::framehop::FramehopTable;
+use super::ordinary_row::OrdinaryRow;
 use super::row::UnwindRow;
 use crate::elf::{Elf, Section};
 

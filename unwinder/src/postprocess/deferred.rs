@@ -23,7 +23,7 @@ pub struct DeferredUnwinder {
 impl DeferredUnwinder {
     pub fn new(arch: Arch, options: &UnwindOptions) -> Self {
         Self {
-            walker: Walker::new(arch),
+            walker: Walker::new(arch, options.stepper),
             stack_watcher: options.stack_watcher(),
             failure_quota: FailureQuota::new(options),
             failures: Vec::new(),

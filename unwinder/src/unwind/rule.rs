@@ -8,7 +8,7 @@ use super::go::GoFrame;
 use super::instructions::{self, Code};
 use crate::address_space::Region;
 use crate::blocking::{BlockingMode, WouldBlock};
-use crate::cfi::{Fde, FramehopRule, OrdinaryRow, TableKind, UnwindRow};
+use crate::cfi::{Fde, OrdinaryRow, OrdinaryRule, TableKind, UnwindRow};
 use crate::module::{Content, Module};
 use crate::runtime::{Fallback, RuntimeModule};
 
@@ -29,7 +29,7 @@ pub enum Rule {
     /// The same, and no call has led to the address: it is where a fiber ends.
     FiberRoot,
     /// framehop finds the caller, in this table of the module.
-    Ordinary(TableKind, FramehopRule),
+    Ordinary(TableKind, OrdinaryRule),
     /// The evaluator finds the caller, by the row with this index. That is valid until the next lookup.
     Row(u32),
     /// The same, with a row that was worked out from the instructions.
@@ -87,9 +87,11 @@ impl<'a> Lookup<'a> {
 
 #[derive(Clone, Copy)]
 struct RecentRule {
-    key: (u64, u64),
+    /// The two parts of its [`Lookup::key`]. The address of an ordinary rule has 32 bits.
+    image: u64,
+    address: u32,
     table: TableKind,
-    rule: FramehopRule,
+    rule: OrdinaryRule,
 }
 
 pub struct RuleCache {
@@ -100,7 +102,7 @@ pub struct RuleCache {
     rows: Vec<UnwindRow>,
     /// By image id. framehop is always asked about the first address at which a row was seen, so a
     /// module's few distinct rows stay in its caches, and it parses each only once.
-    ordinary_rows: HashMap<(u64, TableKind, OrdinaryRow), FramehopRule>,
+    ordinary_rows: HashMap<(u64, TableKind, OrdinaryRow), OrdinaryRule>,
     context: UnwindContext<usize>,
 }
 
@@ -125,14 +127,16 @@ impl RuleCache {
         &mut self,
         lookup: Lookup<'_>,
         mode: BlockingMode,
-    ) -> Option<(TableKind, FramehopRule)> {
+    ) -> Option<(TableKind, OrdinaryRule)> {
         let key = lookup.key();
         let place = (key.1.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS)) as usize;
-        if let Some(recent) = self.recent[place].as_ref().filter(|recent| recent.key == key) {
+        if let Some(recent) =
+            self.recent[place].as_ref().filter(|it| (it.image, it.address.into()) == key)
+        {
             return Some((recent.table, recent.rule));
         }
         let Ok(Rule::Ordinary(table, rule)) = self.get(lookup, mode) else { return None };
-        self.recent[place] = Some(RecentRule { key, table, rule });
+        self.recent[place] = Some(RecentRule { image: key.0, address: key.1 as u32, table, rule });
         Some((table, rule))
     }
 

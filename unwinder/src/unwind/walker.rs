@@ -16,6 +16,7 @@ use super::walk::{MAX_DEPTH, Stop, Walk, WalkContext, WalkState};
 use crate::address_space::{AddressSpace, Region};
 use crate::blocking::{BlockingMode, WouldBlock};
 use crate::generated_code::GeneratedCode;
+use crate::options::Stepper;
 use crate::registers::{RegisterFile, UnwindRegs};
 use crate::stack_snapshot::StackPage;
 
@@ -52,8 +53,8 @@ struct Attempt {
 }
 
 impl Walker {
-    pub fn new(arch: Arch) -> Self {
-        Self(WalkState::new(arch))
+    pub fn new(arch: Arch, stepper: Stepper) -> Self {
+        Self(WalkState::new(arch, stepper))
     }
 
     pub fn arch(&self) -> Arch {

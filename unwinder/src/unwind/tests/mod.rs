@@ -13,6 +13,7 @@ use super::{Callchain, MAX_DEPTH, StackMemory, UserCopy, WalkContext, Walker};
 use crate::address_space::{AddressSpace, Region};
 use crate::blocking::BlockingMode;
 use crate::module::{Content, Module};
+use crate::options::Stepper;
 use crate::test_bytes::elf::{self, FILE_SIZE};
 use crate::test_bytes::words;
 
@@ -64,7 +65,12 @@ impl Thread {
     fn new(arch: Arch) -> Self {
         let functions: &[_] = if arch == Arch::X86_64 { &X86 } else { &ARM };
         let space = space_of(elf::with_functions(arch, functions));
-        Self { functions, space, walker: Walker::new(arch), previous: PreviousStack::default() }
+        Self {
+            functions,
+            space,
+            walker: Walker::new(arch, Stepper::Framehop),
+            previous: PreviousStack::default(),
+        }
     }
 
     /// An address in the middle of a function.

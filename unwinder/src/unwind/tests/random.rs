@@ -1,15 +1,16 @@
 //! Whatever the registers, the stack and the tables hold, a walk ends within its limit, and neither
-//! framehop nor the reuse of frames changes its result.
+//! the stepper nor the reuse of frames changes its result.
 
 use ringtap_proto::{Arch, Cut, Verdict};
 
 use super::{CODE, STACK, Thread, space_of};
 use crate::blocking::BlockingMode;
+use crate::options::Stepper;
 use crate::registers::{RegisterFile, register_mask};
 use crate::test_bytes::elf::{self, FILE_SIZE};
 use crate::test_bytes::words;
 use crate::unwind::walk::{Stop, Walk, WalkState};
-use crate::unwind::{MAX_DEPTH, StackMemory, UserCopy, WalkContext};
+use crate::unwind::{MAX_DEPTH, StackMemory, UserCopy, WalkContext, Walker};
 
 const STACK_WORDS: u64 = 256;
 
@@ -91,10 +92,13 @@ fn evaluated(
 fn random_registers_stacks_and_tables_give_what_the_evaluator_gives() {
     let mut random = fastrand::Rng::with_seed(4);
     for (arch, sp) in [(Arch::X86_64, 7), (Arch::Arm64, 31)] {
-        let (mut thread, mut state) = (Thread::new(arch), WalkState::new(arch));
+        let (mut thread, mut state) = (Thread::new(arch), WalkState::new(arch, Stepper::Framehop));
+        let mut builtin =
+            Thread { walker: Walker::new(arch, Stepper::Builtin), ..Thread::new(arch) };
         let (mut verdicts, mut long_walks, mut reuses) = (Vec::<Verdict>::new(), 0, 0);
         for _ in 0..200 {
             thread.space = space_of(program(arch, &mut random));
+            builtin.space = thread.space.clone();
             let mut stack: Vec<_> = (0..STACK_WORDS).map(|_| value(&mut random)).collect();
             for _ in 0..100 {
                 let numbers = (0..64).filter(|number| register_mask(arch) >> number & 1 == 1);
@@ -108,6 +112,7 @@ fn random_registers_stacks_and_tables_give_what_the_evaluator_gives() {
                     (pcs.clone(), verdict),
                     evaluated(&thread, &mut state, &registers, &stack)
                 );
+                assert_eq!((pcs.clone(), verdict), builtin.sample(&registers, &stack));
                 assert!((1..=MAX_DEPTH).contains(&pcs.len()));
                 assert!(pcs[1..].iter().all(|pc| thread.space.find(pc - 1).is_some()), "{pcs:x?}");
                 long_walks += usize::from(pcs.len() > 3);

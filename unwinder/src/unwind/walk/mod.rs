@@ -12,6 +12,7 @@ use crate::address_space::{AddressSpace, Region};
 use crate::blocking::{BlockingMode, WouldBlock};
 use crate::cfi::{Framehop, UnwindRow};
 use crate::generated_code::GeneratedCode;
+use crate::options::Stepper;
 use crate::registers::{RegisterFile, UnwindRegs};
 use crate::runtime::Role;
 
@@ -61,6 +62,7 @@ impl From<WouldBlock> for Stop {
 pub struct WalkState {
     pub arch: Arch,
     pub rules: RuleCache,
+    stepper: Stepper,
     framehop: Framehop,
     /// Those that the latest walk has unwound, leaf first, and the words that it read for them.
     pub frames: Vec<StackFrame>,
@@ -68,9 +70,9 @@ pub struct WalkState {
 }
 
 impl WalkState {
-    pub fn new(arch: Arch) -> Self {
+    pub fn new(arch: Arch, stepper: Stepper) -> Self {
         let (rules, framehop) = (RuleCache::new(arch), Framehop::new(arch));
-        Self { arch, rules, framehop, frames: Vec::new(), words: Vec::new() }
+        Self { arch, rules, stepper, framehop, frames: Vec::new(), words: Vec::new() }
     }
 }
 
@@ -111,7 +113,7 @@ impl<'a> Walk<'a> {
         &mut self,
         mut is_known: impl FnMut(&UnwindRegs, usize) -> bool,
     ) -> Result<(), Stop> {
-        while !self.run_framehop(&mut is_known) {
+        while !self.run_ordinary(&mut is_known) {
             if self.state.frames.len() >= MAX_DEPTH {
                 return Err(Cut::TooDeep.into());
             }
@@ -120,10 +122,10 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    /// Has framehop unwind frames for as long as it can, and tells whether it has come to a known one.
+    /// Unwinds frames for as long as they are ordinary, and tells whether it has come to a known one.
     /// Nearly all frames pass through this loop.
     #[inline(always)]
-    fn run_framehop(&mut self, is_known: &mut impl FnMut(&UnwindRegs, usize) -> bool) -> bool {
+    fn run_ordinary(&mut self, is_known: &mut impl FnMut(&UnwindRegs, usize) -> bool) -> bool {
         let (mut regs, mut callee) = (self.current.regs, None);
         let is_possible = |region: &&Region| {
             regs.is_sp_exact
@@ -138,7 +140,7 @@ impl<'a> Walk<'a> {
                 break true;
             }
             let words_before = self.state.words.len();
-            let Some((caller, next_region)) = self.caller_by_framehop(&regs, region) else {
+            let Some((caller, next_region)) = self.ordinary_caller(&regs, region) else {
                 self.state.words.truncate(words_before);
                 break false;
             };
@@ -155,25 +157,30 @@ impl<'a> Walk<'a> {
 
     /// `None` if anything is unusual. framehop does not say why it gives up, and [`Self::step`] does.
     #[inline(always)]
-    fn caller_by_framehop(
+    fn ordinary_caller(
         &mut self,
         regs: &UnwindRegs,
         region: &'a Region,
     ) -> Option<(UnwindRegs, &'a Region)> {
-        let WalkState { rules, framehop, frames, words, .. } = &mut *self.state;
+        let WalkState { rules, stepper, framehop, frames, words, .. } = &mut *self.state;
         let lookup = Lookup::new(region, regs.address(), regs.is_interrupted);
         let (table, rule) =
             rules.get_ordinary(lookup, self.context.mode).filter(|_| frames.len() < MAX_DEPTH)?;
-        let table = region.module.unwind_table(table)?.framehop.as_ref()?;
         let mut stack = StackReader { memory: &self.context.memory, words };
         let mut read = |address| stack.read(address).map_err(drop);
-        let mut caller =
-            framehop.step(table, rule, regs, &mut read).filter(|it| has_risen(regs, it))?;
+        let caller = match stepper {
+            Stepper::Framehop => {
+                let table = region.module.unwind_table(table)?.framehop.as_ref()?;
+                framehop.step(table, rule, regs, &mut read)
+            }
+            Stepper::Builtin => rule.row.step(regs, &mut read),
+        };
+        let mut caller = caller.filter(|it| has_risen(regs, it))?;
         caller.pc &= self.pc_mask;
         Some((caller, self.code_at(caller.address(), region)?))
     }
 
-    /// Adds the current frame to the state's and moves to its caller, without framehop's tables.
+    /// Adds the current frame to the state's and moves to its caller, by any rule but an ordinary one.
     pub fn step(&mut self) -> Result<(), Stop> {
         let regs = self.current.regs;
         let Some(region) = self.region else {

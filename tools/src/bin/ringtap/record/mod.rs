@@ -85,7 +85,8 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
         .map(|config| SystemTrace::start(config.as_deref()))
         .transpose()?;
 
-    let session = Session::open(options)?;
+    let mut session = Session::open(options)?;
+    session.set_stepper(arguments.unwinder.unwrap_or_default());
     session.warnings().iter().for_each(|warning| warn(warning, arguments));
     let (header, budget) = (session.header().clone(), session.budget());
     let events = header.events.clone();

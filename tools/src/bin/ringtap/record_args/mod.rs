@@ -15,6 +15,7 @@ use clap::{ArgGroup, Args};
 use ringtap_profile::output::{Destination, OutputFormat};
 use ringtap_proto::Clock;
 use ringtap_proto::record::CallGraph;
+use ringtap_unwinder::Stepper;
 
 use self::filters::Filters;
 use self::simpleperf::SimpleperfOptions;
@@ -90,6 +91,9 @@ pub struct RecordArgs {
     /// Do not complete such a stack from snapshots taken just before and after it
     #[arg(long, alias = "no-callchain-joiner", help_heading = SAMPLING)]
     pub no_join: bool,
+    /// What takes the ordinary steps of DWARF unwinding; both find the same frames [default: framehop]
+    #[arg(long, value_name = "framehop|builtin", value_parser = values::stepper, help_heading = SAMPLING)]
+    pub unwinder: Option<Stepper>,
     /// Also record where threads sleep or are preempted, and for how long
     #[arg(long, help_heading = SAMPLING)]
     pub trace_offcpu: bool,

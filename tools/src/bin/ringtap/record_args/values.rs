@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use ringtap_proto::Clock;
 use ringtap_proto::record::{CallGraph, MAX_STACK_COPY, parse_cpu_list};
+use ringtap_unwinder::Stepper;
 
 pub fn positive(text: &str) -> Result<u64, &'static str> {
     let number = text.parse().ok().filter(|number| (1..=i64::MAX as u64).contains(number));
@@ -66,6 +67,14 @@ pub struct CpuList(pub Vec<u32>);
 
 pub fn cpus(text: &str) -> Result<CpuList, &'static str> {
     parse_cpu_list(text).map(CpuList).ok_or("give CPU numbers and ranges, such as 0,2-3")
+}
+
+pub fn stepper(text: &str) -> Result<Stepper, &'static str> {
+    match text {
+        "framehop" => Ok(Stepper::Framehop),
+        "builtin" => Ok(Stepper::Builtin),
+        _ => Err("choose framehop or builtin"),
+    }
 }
 
 pub fn clock(text: &str) -> Result<Clock, &'static str> {
