@@ -126,11 +126,19 @@ pub fn descriptors() -> &'static str {
 pub fn locked_memory(kilobytes: usize) -> String {
     /// Each ring has a control page, of at most this size.
     const CONTROL_KB: usize = 2 * 64;
-    let sysctl = machine::sysctl_command("perf_event_mlock_kb", kilobytes + CONTROL_KB);
-    if is_at_hard_limit(Resource::RLIMIT_MEMLOCK) {
-        format!("`ulimit -l` is at its hard limit, but {sysctl} allows more")
+    let wanted = kilobytes + CONTROL_KB;
+    let allowance = machine::sysctl("perf_event_mlock_kb").map_or(0, |it| it as usize);
+    let sysctl = |value| machine::sysctl_command("perf_event_mlock_kb", value);
+    // All processes of a user share the allowance. If it would suffice, it is in use.
+    if allowance >= wanted {
+        format!(
+            "other recordings of this user hold its locked memory: wait for them, or {}",
+            sysctl(allowance + wanted)
+        )
+    } else if is_at_hard_limit(Resource::RLIMIT_MEMLOCK) {
+        format!("`ulimit -l` is at its hard limit, but {} allows more", sysctl(wanted))
     } else {
-        format!("raise `ulimit -l`, or {sysctl}")
+        format!("raise `ulimit -l`, or {}", sysctl(wanted))
     }
 }
 

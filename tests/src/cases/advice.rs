@@ -91,22 +91,21 @@ fn tracefs_is_mounted_only_where_it_is_missing(it: &Sandbox) {
 
 fn locked_memory_is_raised_where_it_can_be(it: &Sandbox) {
     need_root();
-    let run = |limits: &str, prefix: &str, command: &str| {
-        it.ok(&format!("prlimit --memlock={limits} {prefix} ./ringtap {command}"))
+    // All processes of a user share one allowance, so this user must be the case's own.
+    let user = format!("setpriv --reuid={}", fastrand::u32(1 << 20..1 << 30));
+    let line = |limits: &str, prefix: &str, command: &str| {
+        format!("prlimit --memlock={limits} {prefix} ./ringtap {command}")
     };
     for command in ["record true", "doctor"] {
-        assert_advice(
-            run("0:0", WITHOUT_CAPABILITIES, command),
-            &["at its hard limit", "mlock_kb=4480"],
-            &[],
-        );
-        assert_advice(
-            run("0:", WITHOUT_CAPABILITIES, command),
-            &["raise `ulimit -l`"],
-            &["hard limit"],
-        );
-        assert_advice(run("0:0", "", command), &[], &["ulimit", "mlock_kb"]);
+        let run =
+            |limits, prefix| it.ok(&format!("rm -f perf.data; {}", line(limits, prefix, command)));
+        assert_advice(run("0:0", &user), &["at its hard limit", "mlock_kb=4480"], &["other rec"]);
+        assert_advice(run("0:", &user), &["raise `ulimit -l`"], &["hard limit"]);
+        assert_advice(run("0:0", ""), &[], &["ulimit", "mlock_kb"]);
     }
+    let _other = it.start_sampling(&user, "-o other.data sleep 1000");
+    let run = it.run(&line("0:0", &user, "record -o second.data true")).exits(1);
+    assert_advice(run, &["other recordings of this user"], &["ulimit"]);
 }
 
 fn a_hidden_symbol_list_is_not_blamed_on_the_settings(it: &Sandbox) {
