@@ -167,6 +167,7 @@ fn tuning_is_undone_and_throttling_is_told(it: &Sandbox) {
         ./ringtap record -c 500000 -e cpu-cycles -o p.data -o p.pftrace --stats stats.json ./chain 500",
     );
     assert_eq!(run.says("the kernel throttled").stdout, "1500\n0\n500\n25\n");
+    assert_eq!(it.stats()["deep_copy"]["allowed"], false, "the kernel times these interrupts");
     let throttled = it.stat("/throttled");
     assert_eq!(it.perf("script -i p.data -D").matches(": PERF_RECORD_THROTTLE").count(), throttled);
     let marks =
