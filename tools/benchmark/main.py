@@ -13,6 +13,7 @@ from statistics import median
 
 import converting
 import paired
+import programs
 import steady
 from measure import Figures, measure, start_to_exit, unprofiled_seconds
 from recorders import (
@@ -272,10 +273,15 @@ def convert(options: argparse.Namespace) -> None:
     converting.run(deep, shallow, options.samples, options.rounds)
 
 
+def real_programs(_: argparse.Namespace) -> None:
+    """how many stacks are complete and named, on ten of Debian's programs"""
+    programs.run("ringtap")
+
+
 SCENARIOS: dict[str, Callable[[argparse.Namespace], None]] = {
     it.__name__: it
     for it in (mixed, slowdown, lasting, forky, node, cargo, true, attach, stacks, guest, convert)
-} | {"mappings": mappings, "released": released}
+} | {"mappings": mappings, "programs": real_programs, "released": released}
 
 
 def main() -> None:
