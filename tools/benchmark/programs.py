@@ -14,7 +14,10 @@ PROGRAMS = {
         " create index x on t(a)'",
     ),
     "Perl": ("C", "perl -e '$h{$_ % 99991} .= sprintf(q(%x), $_) =~ s/a/b/r for 1..2000000'"),
-    "PHP": ("C", "php -r 'for ($i = 0; $i < 2500000; $i++) json_decode(json_encode([$i, md5($i)]));'"),
+    "PHP": (
+        "C",
+        "php -r 'for ($i = 0; $i < 2500000; $i++) json_decode(json_encode([$i, md5($i)]));'",
+    ),
     "CMake": ("C++", "cmake -P loop.cmake"),
     "ripgrep": ("Rust", r"rg -c '\w+_\w{5}\(' /usr/include /usr/lib/python3 /usr/share/perl"),
     "shfmt": ("Go", "shfmt long.sh"),
@@ -42,7 +45,9 @@ def _write_inputs() -> None:
         "loop.cmake": 'foreach(i RANGE 60000)\nstring(REGEX REPLACE "1+" "x" out "${i}")\nendforeach()\n',
         "long.sh": each(shell, 40_000),
         "short.sh": "#!/bin/sh\n" + each(shell, 300),
-        "long.ml": each("let f@ l = List.fold_left (fun a x -> if x > @ then a + x else a) 0 l\n", 1500),
+        "long.ml": each(
+            "let f@ l = List.fold_left (fun a x -> if x > @ then a + x else a) 0 l\n", 1500
+        ),
         "long.pas": "program long;\n" + each(pascal, 4000) + "begin end.\n",
     }
     for name, text in files.items():
@@ -75,5 +80,10 @@ def run(recorder: str) -> None:
         Path("stats.json").unlink()
         complete = 100 * (1 - stats["stacks"]["cut"] / stats["samples"])
         stacks, frames = _named_shares(folded.read_text())
-        cells = [name, language, f"{stats['samples']:,}", *(f"{it:.1f}" for it in (complete, stacks, frames))]
+        cells = [
+            name,
+            language,
+            f"{stats['samples']:,}",
+            *(f"{it:.1f}" for it in (complete, stacks, frames)),
+        ]
         print("| " + " | ".join(cells) + " |", flush=True)
