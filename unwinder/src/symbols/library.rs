@@ -7,6 +7,7 @@ use foldhash::{HashMap, HashSet};
 use object::Object;
 use ringtap_proto::Mapping;
 
+use super::dwarf::SplitDwarf;
 use super::resolved::Resolved;
 use super::source::{SymbolSource, Wanted};
 use super::symbol_file::{Kind, Miss, SymbolFile};
@@ -26,6 +27,8 @@ pub struct Library {
     asked: usize,
     files: Vec<SymbolFile>,
     misses: Vec<Miss>,
+    /// The path of dwz's file, if there should be one and none was found.
+    missing_supplement: Option<String>,
     /// By a file's index, and an address in its terms.
     resolved_addresses: HashMap<(usize, u64), Resolved>,
 }
@@ -55,8 +58,11 @@ impl Library {
             if !lacks_name && (!self.wants_lines || !resolved.lines.is_empty()) {
                 return resolved;
             } else if let Some(file) = self.files.iter_mut().find(|it| it.awaits_dwarf()) {
-                let supplement = supplement(file, search, sources);
-                file.load_dwarf(supplement.as_ref().and_then(|it| Some(it.elf()?.0)));
+                let link = supplement_link(file);
+                let supplement = link.as_ref().and_then(|it| supplement(it, search, sources));
+                self.missing_supplement = link.filter(|_| supplement.is_none()).map(|it| it.0);
+                let split = SplitDwarf::new(search.clone(), [path.clone(), file.place.clone()]);
+                file.load_dwarf(supplement.as_ref().and_then(|it| Some(it.elf()?.0)), split);
                 self.resolved_addresses.clear();
             } else if !self.has_lines()
                 && let Some(source) = sources.get_mut(self.asked)
@@ -147,6 +153,12 @@ impl Library {
         resolved
     }
 
+    /// A file that its DWARF refers to and that could not be had, and why.
+    pub fn missing_dwarf(&self) -> Option<(String, Miss)> {
+        let supplement = self.missing_supplement.clone().map(|path| (path, Miss::NoFile));
+        supplement.or_else(|| self.files.iter().find_map(SymbolFile::missing_split_dwarf))
+    }
+
     /// What this machine has comes first, and then what the sources have said.
     pub fn misses(&self) -> Vec<Miss> {
         if let Some(file) = self.files.iter().find(|it| it.has_lines()) {
@@ -168,16 +180,19 @@ fn debug_link(file: &SymbolFile) -> Option<String> {
     Some(copy_text(link.0))
 }
 
-/// The file to which dwz has moved the names that `file` shares with others.
+/// The path and build id of the file to which dwz has moved the names that `file` shares with others.
+fn supplement_link(file: &SymbolFile) -> Option<(String, Vec<u8>)> {
+    let (link, build_id) = file.elf()?.0.object()?.gnu_debugaltlink().ok()??;
+    let path = Path::new(&file.place).parent()?.join(copy_text(link));
+    Some((path.to_string_lossy().into_owned(), build_id.to_vec()))
+}
+
 fn supplement(
-    file: &SymbolFile,
+    (path, build_id): &(String, Vec<u8>),
     search: &DebugFileSearch,
     sources: &mut Sources,
 ) -> Option<SymbolFile> {
-    let (link, build_id) = file.elf()?.0.object()?.gnu_debugaltlink().ok()??;
-    let directory = Path::new(&file.place).parent()?;
-    let path = directory.join(copy_text(link));
-    let places = search.places(&path.to_string_lossy(), build_id, None);
+    let places = search.places(path, build_id, None);
     let mut files = places.iter().flat_map(|place| (search.read)(place));
     let wanted = Wanted { build_id, name: None, takes_stripped: false };
     files.find_map(|data| SymbolFile::parse(data, build_id, "").ok()).or_else(|| {

@@ -13,7 +13,6 @@ pub mod java;
 mod kallsyms;
 mod kernel;
 mod library;
-mod mapped_reader;
 mod options;
 mod perf_maps;
 mod resolved;

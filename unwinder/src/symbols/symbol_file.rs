@@ -3,10 +3,9 @@
 use std::fmt;
 
 use bytes::Bytes;
-use object::Object;
 
 use super::breakpad::{self, Breakpad};
-use super::dwarf::Dwarf;
+use super::dwarf::{Dwarf, SplitDwarf};
 use super::functions;
 use super::go::GoLines;
 use super::resolved::Resolved;
@@ -69,7 +68,7 @@ pub(super) struct ElfFile {
     pub layout: Layout,
     go_lines: GoLines,
     /// Absent until it is needed, and then if it is damaged.
-    pub dwarf: Option<Option<Dwarf>>,
+    dwarf: Option<Option<(Dwarf, SplitDwarf)>>,
 }
 
 impl SymbolFile {
@@ -90,9 +89,7 @@ impl SymbolFile {
         else {
             return Err(Miss::Damaged(place));
         };
-        // dwz's files have no program headers, so only a section tells.
-        let in_section = elf.object().and_then(|it| it.build_id().ok()?);
-        if !is_build(in_section.unwrap_or(&elf.build_id), build_id) {
+        if !is_build(&elf.build_id, build_id) {
             return Err(Miss::OtherBuild(place));
         }
         let has_debug_info = elf.section_size(".debug_info").is_some_and(|size| size > 0);
@@ -143,12 +140,18 @@ impl SymbolFile {
         self.has_debug_info && matches!(&self.kind, Kind::Elf(file) if file.dwarf.is_none())
     }
 
-    pub(super) fn load_dwarf(&mut self, supplement: Option<&Elf>) {
+    pub(super) fn load_dwarf(&mut self, supplement: Option<&Elf>, split: SplitDwarf) {
         if let Kind::Elf(file) = &mut self.kind {
             let dwarf = file.module.elf().and_then(|elf| Dwarf::load(elf, supplement));
             self.has_debug_info = dwarf.is_some();
-            file.dwarf = Some(dwarf);
+            file.dwarf = Some(dwarf.zip(Some(split)));
         }
+    }
+
+    /// A file of split DWARF that was needed and could not be had, and why.
+    pub(super) fn missing_split_dwarf(&self) -> Option<(String, Miss)> {
+        let Kind::Elf(file) = &self.kind else { return None };
+        file.dwarf.as_ref()?.as_ref()?.1.missing.clone()
     }
 
     /// `address` is in the file's own terms.
@@ -164,7 +167,7 @@ impl SymbolFile {
         }
         let dwarf = dwarf.as_mut().and_then(Option::as_mut);
         let dwarf = dwarf.filter(|_| wants_lines || name.is_none());
-        let lines = dwarf.map(|it| it.lines(address)).unwrap_or_default();
+        let lines = dwarf.map(|(dwarf, split)| dwarf.lines(address, split)).unwrap_or_default();
         let name =
             name.or_else(|| Some(lines.last()?.function.clone()).filter(|it| !it.is_empty()));
         let lines = if wants_lines { lines } else { Vec::new() };

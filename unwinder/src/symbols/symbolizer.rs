@@ -48,6 +48,12 @@ impl Symbolizer {
         }
     }
 
+    /// A file that the DWARF of `image` refers to and that could not be had, and why. It is a `.dwo`
+    /// file, or the supplementary file of dwz. Without it, inlined functions are missing.
+    pub fn missing_dwarf(&self, image: &Image) -> Option<(String, Miss)> {
+        self.state().libraries.get(unpadded(&image.build_id))?.missing_dwarf()
+    }
+
     /// `address` is the process's. The result's are those of [`Mapping::image_address`].
     pub(crate) fn resolve(
         &self,
