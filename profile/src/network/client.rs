@@ -6,13 +6,14 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use ureq::http::header::RETRY_AFTER;
 use ureq::http::{Response, StatusCode, Uri};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::unversioned::resolver::DefaultResolver;
 use ureq::unversioned::transport::{ConnectProxyConnector, Connector, TcpConnector};
 use ureq::{Agent, Body, Error, Proxy, Timeout};
 
-use super::download::{Download, Refusal, recording_seconds};
+use super::download::{Busy, Download, Refusal, recording_seconds};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// The default read timeout, in seconds. It leaves room for Go's server, which records for 30.
@@ -36,7 +37,17 @@ pub fn get(url: &str) -> Result<Option<Download>> {
             let body = Box::new(Explained { body: response.into_body().into_reader(), timeout });
             Ok(Some(Download { body, size }))
         }
-        status => bail!(Refusal(format!("the server answered {status}{}", explanation(response)))),
+        status => {
+            let seconds =
+                response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+            let text = format!("the server answered {status}{}", explanation(response));
+            if status.is_server_error()
+                || [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status)
+            {
+                bail!(Busy { text, retry_after: seconds.map(Duration::from_secs) });
+            }
+            bail!(Refusal(text))
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a request can result in. Builds without the HTTP client have these types too.
 
 use std::io::Read;
+use std::time::Duration;
 
 /// A successful response.
 pub struct Download {
@@ -14,6 +15,15 @@ pub struct Download {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Refusal(pub String);
+
+/// The server has answered that it cannot serve a request now, with a status such as 429 or 503.
+#[derive(Debug, thiserror::Error)]
+#[error("{text}")]
+pub struct Busy {
+    pub text: String,
+    /// How long it has asked its clients to wait.
+    pub retry_after: Option<Duration>,
+}
 
 /// The `seconds` parameter of `url`. A server such as Go's records for that long before it answers.
 pub fn recording_seconds(url: &str) -> Option<u32> {

@@ -6,7 +6,7 @@ mod download;
 
 #[cfg(feature = "network")]
 pub use self::client::get;
-pub use self::download::{Refusal, recording_seconds};
+pub use self::download::{Busy, Refusal, recording_seconds};
 
 #[cfg(not(feature = "network"))]
 pub fn get(_url: &str) -> anyhow::Result<Option<download::Download>> {

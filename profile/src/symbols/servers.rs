@@ -1,8 +1,9 @@
 //! debuginfod and Breakpad servers.
 
 use std::io::{BufRead, BufReader, Read};
+use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
 use flate2::bufread::MultiGzDecoder;
 use ringtap_unwinder::{Miss, SymbolFile, SymbolSource, Wanted};
@@ -10,13 +11,26 @@ use ringtap_unwinder::{Miss, SymbolFile, SymbolSource, Wanted};
 use super::cache::Cache;
 use super::directories::breakpad_paths;
 use crate::diagnostics::ProgressReader;
-use crate::network::{self, Refusal};
+use crate::network::{self, Busy, Refusal};
 use crate::{Activity, Diagnostics};
 
 /// No download may be larger, before or after it is decompressed.
 const MAX_DOWNLOAD: u64 = 4 << 30;
 /// The longest build id that is asked for, in bytes. Linkers make none that is longer.
 const MAX_BUILD_ID: usize = 64;
+/// How long to wait before each retry of a request, unless the server asks for longer.
+const PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
+const MAX_PAUSE: Duration = Duration::from_secs(30);
+/// A server is given up once this many requests in a row have failed, with all their retries.
+/// For one that has never answered, the first is enough.
+const MAX_FAILED_REQUESTS: u32 = 3;
+
+/// A file with its bytes, or why the server has none.
+type Answer = Result<(SymbolFile, Bytes), Miss>;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the download for {0} broke off")]
+struct BrokenDownload(String);
 
 #[derive(Clone, Copy)]
 pub enum Protocol {
@@ -32,14 +46,16 @@ pub struct Servers {
     diagnostics: Diagnostics,
 }
 
+#[derive(Default)]
 struct Server {
     url: String,
     /// The URL without a user and a password, for messages.
     shown: String,
     /// Whether a failure has been reported. Only the first is.
-    has_failed: bool,
-    /// Whether it could not be reached. It is then not asked again.
-    is_dead: bool,
+    has_warned: bool,
+    has_answered: bool,
+    /// Since the last one that was answered.
+    failed_requests: u32,
 }
 
 /// Whether `text` can be the address of a symbol server.
@@ -59,7 +75,7 @@ impl Servers {
             let (scheme, rest) = url.split_once("://").unwrap_or_default();
             let user = rest.split('/').next().and_then(|it| it.rfind('@')).map_or(0, |at| at + 1);
             let shown = format!("{scheme}://{}", &rest[user..]);
-            Server { url: url.to_owned(), shown, has_failed: false, is_dead: false }
+            Server { url: url.to_owned(), shown, ..Server::default() }
         });
         Self { protocol, servers: servers.collect(), cache, diagnostics }
     }
@@ -89,13 +105,10 @@ impl SymbolSource for Servers {
                 return Ok(file);
             }
             for server in &mut self.servers {
-                let name = wanted.name.unwrap_or("shared debug information");
-                let found = server.get(&path, name, &self.diagnostics).and_then(|data| {
-                    Ok((SymbolFile::parse(data.clone(), wanted.build_id, &server.shown)?, data))
-                });
-                match found {
+                match server.get(&path, wanted, &self.diagnostics) {
                     Ok((file, data)) => {
-                        let (size, server) = (decimal_size(data.len()), &server.shown);
+                        let (name, size, server) =
+                            (name_of(wanted), decimal_size(data.len()), &server.shown);
                         self.diagnostics.info(format_args!(
                             "fetched symbols for {name} ({size}) from {server}"
                         ));
@@ -113,24 +126,72 @@ impl SymbolSource for Servers {
 }
 
 impl Server {
-    /// A server that answers with an error is still asked for other files, because some stores
-    /// answer 403 for a file that they do not have.
-    fn get(&mut self, path: &str, name: &str, diagnostics: &Diagnostics) -> Result<Bytes, Miss> {
-        if self.is_dead {
+    /// A server that refuses a file is still asked for others, because some stores answer 403 for
+    /// one that they do not have.
+    fn get(&mut self, path: &str, wanted: &Wanted<'_>, diagnostics: &Diagnostics) -> Answer {
+        if self.failed_requests >= MAX_FAILED_REQUESTS {
             return Err(Miss::Unreachable(self.shown.clone()));
         }
-        let error = match download(&format!("{}/{path}", self.url), name, diagnostics) {
-            Ok(data) => return data.ok_or_else(|| Miss::NotOnServer(self.shown.clone())),
-            Err(error) => error,
+        let mut pauses = PAUSES.into_iter();
+        let (miss, error) = loop {
+            let (miss, error) = match self.attempt(path, wanted, diagnostics) {
+                Ok(answer) => {
+                    (self.has_answered, self.failed_requests) = (true, 0);
+                    return answer;
+                }
+                Err(fault) => fault,
+            };
+            self.has_answered |= !matches!(miss, Miss::Unreachable(_));
+            let Some(pause) = pauses.next() else { break (miss, error) };
+            let asked = error.downcast_ref::<Busy>().and_then(|it| it.retry_after);
+            std::thread::sleep(asked.unwrap_or_default().clamp(pause, MAX_PAUSE));
         };
-        self.is_dead = !error.is::<Refusal>();
-        let server = self.shown.clone();
-        if !std::mem::replace(&mut self.has_failed, true) {
-            let error = format!("{error:#}").replace(&self.url, &self.shown);
-            diagnostics.warn(format_args!("cannot get symbols from {server}: {error}"));
-        }
-        Err(if self.is_dead { Miss::Unreachable(server) } else { Miss::Refused(server) })
+        self.failed_requests += if self.has_answered { 1 } else { MAX_FAILED_REQUESTS };
+        let remedy = match miss {
+            Miss::Unreachable(_) if !self.has_answered => "",
+            _ => "; try again later, or name another server",
+        };
+        self.warn(&format!("{error:#} (tried {} times){remedy}", PAUSES.len() + 1), diagnostics);
+        Err(miss)
     }
+
+    /// The server's answer, or else a fault that may pass, as a miss and in full.
+    fn attempt(
+        &mut self,
+        path: &str,
+        wanted: &Wanted<'_>,
+        diagnostics: &Diagnostics,
+    ) -> Result<Answer, (Miss, anyhow::Error)> {
+        let (server, name) = (self.shown.clone(), name_of(wanted));
+        match download(&format!("{}/{path}", self.url), name, diagnostics) {
+            Ok(None) => Ok(Err(Miss::NotOnServer(server))),
+            Ok(Some(data)) => match SymbolFile::parse(data.clone(), wanted.build_id, &server) {
+                // Without a Content-Length, nothing else shows that the connection broke.
+                Err(miss @ Miss::Damaged(_)) if data.starts_with(b"\x7fELF") || data.is_empty() => {
+                    Err((miss, anyhow!("its file for {name} is incomplete")))
+                }
+                parsed => Ok(parsed.map(|file| (file, data))),
+            },
+            Err(error) if error.is::<Refusal>() => {
+                self.warn(&format!("{error:#}"), diagnostics);
+                Ok(Err(Miss::Refused(server)))
+            }
+            Err(error) if error.is::<Busy>() => Err((Miss::Refused(server), error)),
+            Err(error) if error.is::<BrokenDownload>() => Err((Miss::Damaged(server), error)),
+            Err(error) => Err((Miss::Unreachable(server), error)),
+        }
+    }
+
+    fn warn(&mut self, cause: &str, diagnostics: &Diagnostics) {
+        if !std::mem::replace(&mut self.has_warned, true) {
+            let cause = cause.replace(&self.url, &self.shown);
+            diagnostics.warn(format_args!("cannot get symbols from {}: {cause}", self.shown));
+        }
+    }
+}
+
+fn name_of<'a>(wanted: &Wanted<'a>) -> &'a str {
+    wanted.name.unwrap_or("shared debug information")
 }
 
 /// Breakpad's stores hold their files gzipped, and send them so to every client.
@@ -145,12 +206,14 @@ fn download(url: &str, name: &str, diagnostics: &Diagnostics) -> Result<Option<B
     let body =
         ProgressReader { source: download.body, progress: progress("fetching", download.size) };
     let mut body = BufReader::with_capacity(1 << 18, body);
-    let is_gzipped = body.fill_buf()?.starts_with(b"\x1f\x8b");
+    let broken = || BrokenDownload(name.to_owned());
+    let is_gzipped = body.fill_buf().with_context(broken)?.starts_with(b"\x1f\x8b");
     let body: Box<dyn Read> =
         if is_gzipped { Box::new(MultiGzDecoder::new(body)) } else { Box::new(body) };
     let mut data = Vec::new();
     if download.size > Some(MAX_DOWNLOAD)
-        || body.take(MAX_DOWNLOAD + 1).read_to_end(&mut data)? as u64 > MAX_DOWNLOAD
+        || body.take(MAX_DOWNLOAD + 1).read_to_end(&mut data).with_context(broken)? as u64
+            > MAX_DOWNLOAD
     {
         bail!(Refusal(format!(
             "its file for {name} is over {} GB; download that by hand, for --symbol-paths",

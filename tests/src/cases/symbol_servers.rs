@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::fs::{self, File};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime};
 
 use super::symbolizing::{assert_agrees, assert_inlined, build};
@@ -12,6 +13,8 @@ cases![
     breakpad_symbols_come_from_a_server_or_a_directory,
     only_a_server_that_was_named_is_asked,
     a_bad_server_costs_one_warning_and_leaves_nothing_in_the_cache,
+    a_passing_fault_is_retried,
+    a_file_that_keeps_failing_does_not_cost_the_others,
     the_cache_drops_what_was_used_longest_ago,
 ];
 
@@ -155,14 +158,15 @@ fn a_bad_server_costs_one_warning_and_leaves_nothing_in_the_cache(it: &Sandbox) 
     let [right, other] = ["full/app", "other"].map(|name| fs::read(it.path(name)).unwrap());
     let whole = |content: &[u8]| SymbolServer::response(Some(content));
     let answers = [
-        (Vec::new(), "server unreachable"),
-        (b"HTTP/1.1 403 Forbidden\r\nConnection: close\r\n\r\n".to_vec(), "refused by the server"),
-        (whole(&right)[..5000].to_vec(), "server unreachable"),
-        (whole(&right[..5000]), "a damaged file at"),
-        (whole(b"<html>Please log in</html>"), "a damaged file at"),
-        (whole(&other), "a file with another build id at"),
+        (Vec::new(), "server unreachable", 3, 1),
+        (status("403 Forbidden"), "refused by the server", 1, 1),
+        (status("503 Unavailable"), "refused by the server", 3, 1),
+        (whole(&right)[..5000].to_vec(), "a damaged file at", 3, 1),
+        (whole(&right[..5000]), "a damaged file at", 3, 1),
+        (whole(b"<html>Please log in</html>"), "a damaged file at", 1, 0),
+        (whole(&other), "a file with another build id at", 1, 0),
     ];
-    for (answer, reason) in answers {
+    for (answer, reason, attempts, warnings) in answers {
         let is_dead = answer.is_empty();
         let server = SymbolServer::start(move |path| {
             if is_dead || path == debuginfod_path() {
@@ -176,14 +180,51 @@ fn a_bad_server_costs_one_warning_and_leaves_nothing_in_the_cache(it: &Sandbox) 
             .ok(&format!("{SYMBOLIZE} --debuginfod {url} -o p.folded -o p.txt"))
             .says(reason)
             .stderr;
-        assert_eq!(
-            said.matches("warning").count(),
-            usize::from(reason.contains("server")),
-            "{said}"
-        );
+        assert_eq!(said.matches("warning").count(), warnings, "{said}");
         assert!(!said.contains("secret") && it.files("cache/*").is_empty(), "{said}");
-        assert!(!is_dead || server.requests().len() == 1);
+        let mut requests = server.requests();
+        requests.retain(|path| is_dead || *path == debuginfod_path());
+        assert_eq!(requests.len(), attempts, "{said}");
     }
+}
+
+fn status(line: &str) -> Vec<u8> {
+    format!("HTTP/1.1 {line}\r\nConnection: close\r\n\r\n").into()
+}
+
+fn a_passing_fault_is_retried(it: &Sandbox) {
+    record(it);
+    let file = fs::read(it.path("full/app")).unwrap();
+    let whole = SymbolServer::response(Some(&file));
+    let without_length = [&status("200 OK"), &file[..5000]].concat();
+    for faults in [
+        vec![Vec::new(), whole[..5000].to_vec()],
+        vec![without_length, status("502 Bad Gateway")],
+        vec![status("429 Too Many Requests\r\nRetry-After: 1")],
+    ] {
+        let (whole, asked) = (whole.clone(), AtomicUsize::new(0));
+        let server = SymbolServer::start(move |path| match path == debuginfod_path() {
+            true => faults.get(asked.fetch_add(1, Ordering::Relaxed)).unwrap_or(&whole).clone(),
+            false => SymbolServer::response(None),
+        });
+        let said =
+            assert_inlined(it, &format!("rm -rf cache; {SYMBOLIZE} --debuginfod {}", server.url));
+        assert!(!said.contains("warning"), "{said}");
+    }
+}
+
+fn a_file_that_keeps_failing_does_not_cost_the_others(it: &Sandbox) {
+    build(it, &format!("-static -Wl,--build-id=0x{BUILD_ID}"));
+    it.compile("gcc", "-static -s -Wl,--build-id=0x0123456789abcdef $W/chain.c -o chain");
+    it.record("sh -c './chain 20; ./app'");
+    let whole = SymbolServer::response(Some(&fs::read(it.path("full/app")).unwrap()));
+    let server = SymbolServer::start(move |path| match path {
+        "/buildid/0123456789abcdef/debuginfo" => whole[..5000].to_vec(),
+        _ if path == debuginfod_path() => whole.clone(),
+        _ => SymbolServer::response(None),
+    });
+    let said = assert_inlined(it, &format!("{SYMBOLIZE} --debuginfod {}", server.url));
+    assert!(said.contains("the download for chain broke off"), "{said}");
 }
 
 fn the_cache_drops_what_was_used_longest_ago(it: &Sandbox) {
