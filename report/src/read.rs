@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use ringtap_profile::MergedReader;
 use ringtap_profile::input::{InputFormat, InputOptions, display_name, loss_warning};
 use ringtap_profile::selection::Selection;
+use ringtap_profile::symbols::SymbolAdvice;
 use ringtap_proto::summary::{Measure, Sum, Summarizer};
 use ringtap_proto::{Event, Stats};
 use ringtap_unwinder::SymbolOptions;
@@ -66,6 +67,13 @@ impl ReportReader {
         let has_base = !base.is_empty();
         let mut summarizer = Summarizer::new(self.options.shape(has_base));
         let role = if has_base { Role::ComparedWithBase } else { Role::Only };
+        let mut advice = SymbolAdvice::default();
+        let visit = &mut |event: &Event| {
+            if let Event::Sample(sample) = event {
+                advice.add(sample);
+            }
+            visit(event);
+        };
         let main = self.add(main, role, &mut summarizer, visit)?;
         let base = has_base
             .then(|| self.add(base, Role::Base { main: &main.measure }, &mut summarizer, visit))
@@ -88,11 +96,10 @@ impl ReportReader {
             && main.sum.samples > 0
             && tree.places.iter().all(|it| it.line.is_none())
         {
-            diagnostics.warn(
-                "no source lines were found; build with -g, and name the debug files with --symbol-paths",
-            );
+            diagnostics.warn(format_args!("no source lines were found; {}", advice.on_lines()));
         }
-        Ok(Report { options: self.options, tree, main, base })
+        let advice = advice.on_names(&self.symbol_options).collect();
+        Ok(Report { options: self.options, tree, main, base, advice })
     }
 
     fn add(

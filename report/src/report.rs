@@ -1,5 +1,7 @@
 //! The sums that a report is made from.
 
+use std::collections::HashMap;
+
 use ringtap_profile::Diagnostics;
 use ringtap_proto::summary::{CallTree, Kind, Measure, Sum, percent};
 
@@ -11,6 +13,8 @@ pub struct Report {
     pub(crate) tree: CallTree,
     pub(crate) main: Totals,
     pub(crate) base: Option<Totals>,
+    /// What would name the unnamed code of each library.
+    pub(crate) advice: HashMap<String, String>,
 }
 
 /// The totals of one of a report's profiles, which its heading shows.
@@ -55,11 +59,9 @@ impl Report {
         });
         let whole = self.tree.total().weight;
         let worst = unnamed.into_iter().map(|(library, it)| (it.own.weight, library)).max();
-        if let Some((weight, library)) = worst.filter(|it| it.0 > whole / 4) {
-            let advice = match library.starts_with("perf-") && library.ends_with(".map") {
-                true => "generated code that has no names; record Node with --perf-prof, or Java with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit".to_owned(),
-                false => format!("code of {library} that has no names; install its debug package, or name its debug file with --symbol-paths or a server with --debuginfod"),
-            };
+        if let Some((weight, library)) = worst.filter(|it| it.0 > whole / 4)
+            && let Some(advice) = self.advice.get(library)
+        {
             diagnostics.note(format_args!("{} is in {advice}", percent(weight, whole)));
         }
     }

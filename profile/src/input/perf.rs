@@ -68,6 +68,21 @@ struct ThisMachine {
     diagnostics: Diagnostics,
 }
 
+impl ThisMachine {
+    /// `difference` is said of a file that has not been written since: the recorded one may have been
+    /// in a container.
+    fn warn_of_file(&self, path: &Path, difference: &str, remedy: &str) {
+        let modified = path.metadata().and_then(|it| it.modified());
+        let is_newer = modified.is_ok_and(|it| it > self.recorded);
+        let cause = if is_newer { "has changed since perf recorded it" } else { difference };
+        if self.diagnostics.is_first("changed binary") {
+            let path = path.display();
+            self.diagnostics
+                .warn(format_args!("{path} {cause}, so frames in it have no names; {remedy}"));
+        }
+    }
+}
+
 impl Host for ThisMachine {
     fn identity(&self) -> Identity {
         /// The header of an ELF note: its sizes (4 and 20 bytes), type (build id) and owner.
@@ -99,12 +114,13 @@ impl Host for ThisMachine {
     }
 
     fn note_change(&self, path: &Path) {
-        if self.diagnostics.is_first("changed binary") {
-            self.diagnostics.warn(format_args!(
-                "{} has changed since perf recorded it, so frames in it have no names; record again, or give the old file with --symbol-paths",
-                path.display()
-            ));
-        }
+        let remedy = "record again, or give the recorded build with --symbol-paths";
+        self.warn_of_file(path, "is another build than the one that perf recorded", remedy);
+    }
+
+    fn note_unverified(&self, path: &Path) {
+        let remedy = "the recording has no build id by which to find it, so record again, with `perf record --buildid-mmap`";
+        self.warn_of_file(path, "is not the inode that perf recorded", remedy);
     }
 
     fn cached(&self, build_id: &[u8], name: &str) -> Option<Bytes> {

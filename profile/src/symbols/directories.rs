@@ -1,11 +1,14 @@
 //! Searching the user's directories for ELF and Breakpad files by build id, whatever their names.
 
+use std::fmt;
 use std::fs::File;
 use std::io::Read;
+use std::panic::AssertUnwindSafe;
 use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
-use ringtap_unwinder::{Miss, ReadFiles, SymbolFile, SymbolSource, Wanted};
+use ringtap_unwinder::{BuildIdIndex, Miss, ReadFiles, SymbolFile, SymbolSource, Wanted};
 use walkdir::WalkDir;
 
 use super::reading::regular_size;
@@ -17,16 +20,41 @@ const MAX_INDEXED: usize = 100_000;
 const START_SIZE: u64 = 4096;
 
 pub struct Directories {
-    roots: Vec<PathBuf>,
+    index: Arc<Index>,
     read: ReadFiles,
-    /// The files' paths by debug id. It is built when a file is first not found by its name.
-    index: Option<HashMap<String, Vec<PathBuf>>>,
-    diagnostics: Diagnostics,
+}
+
+/// The files below some directories.
+pub struct Index {
+    roots: Vec<PathBuf>,
+    /// Their paths by debug id. It is built when a file is first not found by its name.
+    paths: OnceLock<HashMap<String, Vec<PathBuf>>>,
+    diagnostics: AssertUnwindSafe<Diagnostics>,
+}
+
+impl Index {
+    pub fn new(roots: Vec<PathBuf>, diagnostics: Diagnostics) -> Self {
+        Self { roots, paths: OnceLock::new(), diagnostics: AssertUnwindSafe(diagnostics) }
+    }
+}
+
+impl BuildIdIndex for Index {
+    fn paths(&self, build_id: &[u8]) -> Vec<PathBuf> {
+        let paths = self.paths.get_or_init(|| index(&self.roots, &self.diagnostics));
+        let ids = Wanted { build_id, name: None, takes_stripped: true }.debug_ids();
+        ids.iter().filter_map(|id| paths.get(id)).flatten().cloned().collect()
+    }
+}
+
+impl fmt::Debug for Index {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.roots.fmt(out)
+    }
 }
 
 impl Directories {
-    pub fn new(roots: Vec<PathBuf>, read: ReadFiles, diagnostics: Diagnostics) -> Self {
-        Self { roots, read, index: None, diagnostics }
+    pub fn new(index: Arc<Index>, read: ReadFiles) -> Self {
+        Self { index, read }
     }
 
     /// The first file with debug information, or else the first with the right build id.
@@ -47,13 +75,10 @@ impl Directories {
 impl SymbolSource for Directories {
     fn find(&mut self, wanted: &Wanted<'_>) -> Result<SymbolFile, Miss> {
         let stored = breakpad_paths(wanted).into_iter().flat_map(|parts| {
-            self.roots.iter().map(move |root| root.join(PathBuf::from_iter(&parts)))
+            self.index.roots.iter().map(move |root| root.join(PathBuf::from_iter(&parts)))
         });
         self.best(&stored.collect::<Vec<_>>(), wanted).or_else(|miss| {
-            let index = self.index.get_or_insert_with(|| index(&self.roots, &self.diagnostics));
-            let ids = wanted.debug_ids();
-            let paths: Vec<_> =
-                ids.iter().filter_map(|id| index.get(id)).flatten().cloned().collect();
+            let paths = self.index.paths(wanted.build_id);
             if paths.is_empty() { Err(miss) } else { self.best(&paths, wanted) }
         })
     }

@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::Path;
 
 use foldhash::HashMap;
 use ringtap_proto::{ArtPart, Event, Frame, Image, ImageKind, Shared, Stack, Synthesizer};
@@ -82,15 +84,32 @@ impl MissingSymbols {
             symbolizer,
             diagnostics,
         );
+        self.list_missing_dwarf(symbolizer, diagnostics);
         if unnamed.is_empty() && self.samples > 0 {
             diagnostics.info("every frame has a name");
         }
         let images = without_lines.iter().chain(&unnamed).filter_map(|it| it.1.image.as_ref());
-        let mut misses = images.filter(|it| is_file(it)).flat_map(|it| symbolizer.misses(it));
-        if misses.any(|it| !matches!(it, Miss::NoBuildId | Miss::NotCovered(_))) {
+        let files = images.filter(|it| is_file(it) && !is_java(it));
+        let misses: Vec<_> = files.flat_map(|it| symbolizer.misses(it)).collect();
+        if misses.contains(&Miss::NoBuildId) {
+            diagnostics.info(
+                "no symbol file can be matched without a build id; link with one, and record again",
+            );
+        }
+        if misses.iter().any(|it| !matches!(it, Miss::NoBuildId | Miss::NotCovered(_))) {
             diagnostics.info(
                 "for more, give unstripped files or their directories to --symbol-paths, or a server to --debuginfod or --breakpad-symbol-server",
             );
+        }
+    }
+
+    fn list_missing_dwarf(&self, symbolizer: &Symbolizer, diagnostics: &Diagnostics) {
+        let images = self.libraries.values().filter_map(|it| it.image.as_ref());
+        let missing = images.filter_map(|it| Some((&it.path, symbolizer.missing_dwarf(it)?)));
+        for (library, (file, miss)) in missing.take(MAX_LISTED) {
+            diagnostics.note(format_args!(
+                "{library} lacks inlined functions, which its debug information leaves to {file}: {miss}; give that file of this build, or its directory, to --symbol-paths"
+            ));
         }
     }
 
@@ -137,6 +156,17 @@ fn key(image: &Option<Shared<Image>>) -> (&str, &[u8]) {
     image.as_ref().map_or(("", &[]), |it| (&it.path, &it.build_id))
 }
 
+/// The search passes over a file that it cannot open, as if there were none.
+fn describe(miss: &Miss, image: &Image) -> String {
+    let path = Path::new(&image.path);
+    // On Windows, a path with two slashes in front is on another machine.
+    let is_local = image.path.starts_with('/') && !image.path[1..].starts_with(['/', '\\']);
+    match (*miss == Miss::NoFile && is_local && path.is_file()).then(|| File::open(path)) {
+        Some(Err(error)) => format!("the file cannot be read: {error}"),
+        _ => miss.to_string(),
+    }
+}
+
 fn explain(image: Option<&Image>, symbolizer: &Symbolizer) -> String {
     let Some(image) = image else {
         return format!(
@@ -154,7 +184,8 @@ fn explain(image: Option<&Image>, symbolizer: &Symbolizer) -> String {
             "a runtime's code can be named only while recording".to_owned()
         }
         ImageKind::Elf | ImageKind::Opaque => {
-            let misses: Vec<_> = symbolizer.misses(image).iter().map(Miss::to_string).collect();
+            let misses: Vec<_> =
+                symbolizer.misses(image).iter().map(|it| describe(it, image)).collect();
             let own = format!(" in {}", image.path);
             let misses: Vec<_> =
                 misses.iter().map(|it| it.strip_suffix(&own).unwrap_or(it)).collect();

@@ -2,6 +2,7 @@
 //!
 //! Reading symbols out of those files is the job of `ringtap-unwinder`.
 
+mod advice;
 mod cache;
 mod directories;
 mod missing;
@@ -18,8 +19,9 @@ use anyhow::{Context, Result, bail};
 use ringtap_unwinder::{Proguard, ReadFiles, SymbolOptions, SymbolPaths, SymbolSource, Symbolizer};
 use walkdir::WalkDir;
 
+pub use self::advice::SymbolAdvice;
 use self::cache::Cache;
-use self::directories::{Directories, debug_id};
+use self::directories::{Directories, Index, debug_id};
 pub use self::missing::MissingSymbols;
 pub(crate) use self::perf_maps::local_perf_maps;
 pub use self::servers::is_url;
@@ -58,9 +60,13 @@ impl SymbolSources {
     pub fn load(&self, diagnostics: &Diagnostics) -> Result<SymbolOptions> {
         let proguard = self.load_proguard()?;
         let read = reading::shared_files(diagnostics.clone());
-        let symbolizer = Symbolizer::new(self.sources(&read, diagnostics)?, self.source_lines);
+        let index = self.index(diagnostics)?;
+        let sources = self.sources(index.clone(), &read, diagnostics);
+        let symbolizer = Symbolizer::new(sources, self.source_lines);
+        let mut paths = self.list_files(diagnostics)?;
+        index.into_iter().for_each(|index| paths.set_index(index));
         Ok(SymbolOptions {
-            paths: Arc::new(self.list_files(diagnostics)?),
+            paths: Arc::new(paths),
             read,
             symbolizer: Some(Arc::new(symbolizer)),
             proguard: Arc::new(proguard),
@@ -81,22 +87,31 @@ impl SymbolSources {
         Ok(proguard)
     }
 
+    /// That of all local directories, if there are any.
+    fn index(&self, diagnostics: &Diagnostics) -> Result<Option<Arc<Index>>> {
+        let mut roots = self
+            .paths
+            .iter()
+            .map(|it| existing("--symbol-paths", it))
+            .collect::<Result<Vec<_>, _>>()?;
+        for store in self.breakpad.iter().filter(|it| !is_url(it)) {
+            let store = store.strip_prefix("file://").unwrap_or(store);
+            roots.push(existing("--breakpad-symbol-server", store.as_ref())?);
+        }
+        Ok((!roots.is_empty()).then(|| Arc::new(Index::new(roots, diagnostics.clone()))))
+    }
+
     /// The sources in the order in which they are asked: local directories, and then servers.
     fn sources(
         &self,
+        index: Option<Arc<Index>>,
         read: &ReadFiles,
         diagnostics: &Diagnostics,
-    ) -> Result<Vec<Box<dyn SymbolSource>>> {
-        let (breakpad, stores): (Vec<_>, Vec<_>) =
-            self.breakpad.iter().cloned().partition(|it| is_url(it));
-        let mut roots = self.paths.clone();
-        for store in stores {
-            let store = store.strip_prefix("file://").unwrap_or(&store);
-            roots.push(existing("--breakpad-symbol-server", store.as_ref())?);
-        }
+    ) -> Vec<Box<dyn SymbolSource>> {
+        let breakpad: Vec<_> = self.breakpad.iter().filter(|it| is_url(it)).cloned().collect();
         let mut sources: Vec<Box<dyn SymbolSource>> = Vec::new();
-        if !roots.is_empty() {
-            sources.push(Box::new(Directories::new(roots, Arc::clone(read), diagnostics.clone())));
+        if let Some(index) = index {
+            sources.push(Box::new(Directories::new(index, Arc::clone(read))));
         }
         let cache = Cache::new(self.cache.clone(), diagnostics.clone());
         for (protocol, urls) in
@@ -111,7 +126,7 @@ impl SymbolSources {
                 )));
             }
         }
-        Ok(sources)
+        sources
     }
 
     fn list_files(&self, diagnostics: &Diagnostics) -> Result<SymbolPaths> {

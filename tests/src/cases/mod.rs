@@ -9,6 +9,7 @@ mod bad_input;
 mod containers;
 mod converting;
 mod crashes;
+mod debug_info;
 mod deep_stacks;
 mod events;
 mod firefox;
@@ -44,6 +45,7 @@ mod stopping;
 mod stress;
 mod stripped;
 mod studio;
+mod symbol_advice;
 mod symbol_servers;
 mod symbolizing;
 mod text_formats;
@@ -84,6 +86,8 @@ pub fn all() -> Vec<crate::harness::Case> {
         reports::cases,
         pictures::cases,
         symbolizing::cases,
+        debug_info::cases,
+        symbol_advice::cases,
         symbol_servers::cases,
         origins::cases,
         opening::cases,

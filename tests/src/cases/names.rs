@@ -8,6 +8,7 @@ cases![
     rust_is_demangled_in_both_schemes,
     static_functions_lose_their_unique_suffixes,
     dynamic_symbols_serve_without_others,
+    the_dynamic_segment_serves_without_section_headers,
     kernel_frames_have_the_names_that_perf_gives,
     a_reused_address_gets_its_new_name,
     two_files_at_one_path_keep_their_own_names,
@@ -72,6 +73,28 @@ fn dynamic_symbols_serve_without_others(it: &Sandbox) {
     it.record("./chain");
     for profile in it.both_formats() {
         profile.assert_chain(CHAIN);
+    }
+}
+
+fn the_dynamic_segment_serves_without_section_headers(it: &Sandbox) {
+    it.write("calls.c", "int callee(void); int main() { for (int n = 50000000; n--;) callee(); }");
+    it.write("callee.c", "int callee(void) { return 0; }");
+    it.compile("gcc", "-shared -fPIC callee.c -o callee.so");
+    let without_sections = |name: &str| {
+        let mut file = std::fs::read(it.path(name)).unwrap();
+        // e_shoff, and then e_shnum and e_shstrndx.
+        file[0x28..0x30].fill(0);
+        file[0x3c..0x40].fill(0);
+        it.write("edited", file);
+        it.ok(&format!("cp edited {name}"));
+    };
+    for flags in ["-Wl,--hash-style=gnu", "-no-pie -fuse-ld=lld -Wl,--hash-style=sysv"] {
+        it.compile("gcc", &format!("-rdynamic {flags} $W/chain.c -o chain"));
+        without_sections("chain");
+        it.fold("./chain 100").assert_chain(CHAIN);
+        it.compile("gcc", &format!("-rdynamic {flags} calls.c $PWD/callee.so -o calls"));
+        without_sections("calls");
+        it.fold("-f 10000 ./calls").assert_chain(&["callee@plt", "main"]);
     }
 }
 

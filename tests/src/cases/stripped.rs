@@ -51,6 +51,10 @@ fn symbol_paths_and_symfs_are_searched(it: &Sandbox) {
     for options in ["--symbol-paths empty:ids", "--symbol-dir tree", "--symfs root"] {
         it.fold(&format!("{options} ./chain 100")).assert_chain(CHAIN);
     }
+    it.ok("mkdir renamed; cp ids/.build-id/*/* renamed/shop.dbg");
+    for place in ["renamed", "renamed/shop.dbg"] {
+        it.fold(&format!("--symbol-paths {place} ./chain 100")).assert_chain(CHAIN);
+    }
     it.run("./ringtap record --symbol-paths absent true").exits(2).says("absent");
 }
 

@@ -13,6 +13,7 @@ pub const TIERS: Tiers = Tiers {
         "bad_input",
         "containers",
         "converting",
+        "debug_info",
         "events",
         "firefox",
         "formats",

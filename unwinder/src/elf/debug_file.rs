@@ -1,6 +1,8 @@
 //! Finding the file that holds what was stripped from an image.
 
+use std::fmt;
 use std::io::Read;
+use std::panic::RefUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -20,6 +22,13 @@ pub struct SymbolPaths {
     pub roots: Vec<PathBuf>,
     /// Files from anywhere, by their names.
     by_name: HashMap<String, Vec<PathBuf>>,
+    index: Option<Arc<dyn BuildIdIndex>>,
+}
+
+/// Knows the user's files by their build ids, whatever their names.
+pub trait BuildIdIndex: fmt::Debug + Send + Sync + RefUnwindSafe {
+    /// The files that may have this build id. The first call can take long.
+    fn paths(&self, build_id: &[u8]) -> Vec<PathBuf>;
 }
 
 impl SymbolPaths {
@@ -32,6 +41,22 @@ impl SymbolPaths {
     pub fn add_file(&mut self, path: PathBuf) {
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         self.by_name.entry(name).or_default().push(path);
+    }
+
+    /// `index` is asked for each file that is not found by its name.
+    pub fn set_index(&mut self, index: Arc<dyn BuildIdIndex>) {
+        self.index = Some(index);
+    }
+
+    /// Has the index read its files now, so that it will not hold up a recording.
+    pub fn prepare_index(&self) {
+        self.index.iter().for_each(|index| drop(index.paths(&[])));
+    }
+
+    /// The index is not asked until the first of these is needed.
+    fn by_build_id(&self, build_id: &[u8]) -> impl Iterator<Item = PathBuf> {
+        let index = self.index.iter().filter(|_| !build_id.is_empty());
+        index.flat_map(|index| index.paths(unpadded(build_id)))
     }
 }
 
@@ -48,8 +73,9 @@ impl DebugFileSearch {
         if build_id.is_empty() {
             return None;
         }
-        let places = self.places(path, build_id, None);
-        let files = places.iter().flat_map(|place| self.images_at(place, path));
+        let places = self.places(path, build_id, None).into_iter();
+        let places = places.chain(self.paths.by_build_id(build_id));
+        let files = places.flat_map(|place| self.images_at(&place, path));
         let mut copies = files.filter_map(Elf::parse).filter(|it| is_build(&it.build_id, build_id));
         // A debug file has no code and no `.eh_frame`. It is found again for the copy that has.
         let first = copies.next()?;
@@ -132,7 +158,8 @@ pub fn find_debug_file(elf: &Elf, path: &str, search: Option<&DebugFileSearch>) 
     let separate = search.and_then(|search| {
         let link = link.map(|link| copy_text(link.0));
         let paths = candidates(&search.paths, Path::new(path), &elf.build_id, link.as_deref());
-        let mut files = paths.iter().flat_map(|path| (search.read)(path)).filter_map(Elf::parse);
+        let paths = paths.into_iter().chain(search.paths.by_build_id(&elf.build_id));
+        let mut files = paths.flat_map(|path| (search.read)(&path)).filter_map(Elf::parse);
         files.find(|other| adds(other) && belongs(other))
     });
     separate.or_else(|| mini_debug_info(elf))

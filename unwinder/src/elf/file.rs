@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use object::elf::{self, FileHeader32, FileHeader64};
-use object::read::elf::{Dyn, FileHeader, ProgramHeader};
+use object::read::elf::{FileHeader, ProgramHeader};
 use object::{CompressionFormat, LittleEndian as LE, Object, ObjectSection};
 use ringtap_proto::Arch;
 
 use super::build_id;
+use super::dynamic::DynamicSegment;
 
 /// No section is decompressed to more than this.
 pub const MAX_DECOMPRESSED: u64 = 512 << 20;
@@ -23,6 +24,7 @@ pub struct Elf {
     /// Where a process starts, if this is a program or the loader.
     pub entry: Option<u64>,
     pub eh_frame_hdr: Option<Section>,
+    pub(super) dynamic: DynamicSegment,
     segments: Vec<Segment>,
     prefix: Vec<u8>,
 }
@@ -60,10 +62,11 @@ impl Elf {
             build_id: build_id::find(header, bytes).unwrap_or_default().to_vec(),
             entry: None,
             eh_frame_hdr: None,
+            dynamic: DynamicSegment::default(),
             segments: Vec::new(),
             prefix: bytes[..bytes.len().min(PREFIX_SIZE)].to_vec(),
         };
-        let (mut has_interpreter, mut has_dependencies) = (false, false);
+        let mut has_interpreter = false;
         for segment in header.program_headers(LE, bytes).ok()? {
             let address = segment.p_vaddr(LE).into();
             match segment.p_type(LE) {
@@ -80,15 +83,15 @@ impl Elf {
                 elf::PT_INTERP => has_interpreter = true,
                 elf::PT_DYNAMIC => {
                     let entries = segment.dynamic(LE, bytes).ok().flatten().unwrap_or_default();
-                    has_dependencies =
-                        entries.iter().any(|entry| entry.d_tag(LE) == elf::DT_NEEDED);
+                    image.dynamic = DynamicSegment::parse::<Header>(entries);
                 }
                 _ => {}
             }
         }
         // Older linkers give libraries an entry point too: whatever happens to start `.text`.
         let entry: u64 = header.e_entry(LE).into();
-        image.entry = (entry != 0 && (has_interpreter || !has_dependencies)).then_some(entry);
+        let is_program = has_interpreter || !image.dynamic.has_dependencies;
+        image.entry = (entry != 0 && is_program).then_some(entry);
         Some(image)
     }
 
@@ -129,7 +132,10 @@ impl Elf {
 
     /// Whether it is more than a debug file.
     pub fn has_code(&self) -> bool {
-        self.section(".text").is_some_and(|text| !text.data.is_empty())
+        match self.section(".text") {
+            Some(text) => !text.data.is_empty(),
+            None => self.code_segments().any(|(code, _)| self.bytes_at(code.start).is_some()),
+        }
     }
 
     /// Whether it is a debug file whose segment of code has lost its place in the file.

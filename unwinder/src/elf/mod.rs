@@ -3,6 +3,7 @@
 pub mod apk;
 mod build_id;
 mod debug_file;
+mod dynamic;
 mod file;
 mod go;
 mod layout;
@@ -10,7 +11,7 @@ mod plt;
 mod symbol_table;
 
 pub use self::debug_file::{
-    DebugFileSearch, SymbolPaths, file_name, find_debug_file, hex, is_build, unpadded,
+    BuildIdIndex, DebugFileSearch, SymbolPaths, file_name, find_debug_file, hex, is_build, unpadded,
 };
 pub use self::file::{Elf, Section};
 pub use self::go::GoTable;

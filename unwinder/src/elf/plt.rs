@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use foldhash::HashMap;
-use object::{Object, RelocationTarget, SymbolIndex};
+use object::{LittleEndian as LE, Object, RelocationTarget};
 use ringtap_proto::Arch;
 
 use super::file::{Elf, Section};
@@ -19,31 +19,21 @@ pub struct Plt {
 #[derive(Clone, Copy)]
 pub enum PltTarget {
     /// It has this index among the dynamic symbols.
-    Symbol(SymbolIndex),
+    Symbol(u32),
     /// The function at this address chooses it, and has its name.
     Resolver(u64),
 }
 
 impl Plt {
     pub fn load(elf: &Elf) -> Self {
-        let sections = [".plt", ".plt.sec", ".plt.got", ".iplt"]
-            .into_iter()
-            .filter_map(|name| elf.section(name));
-        let slots = sections.flat_map(|section| match elf.arch {
-            Some(Arch::X86_64) => x86_stubs(&section),
-            Some(Arch::Arm64) => arm_stubs(&section),
+        let (code, targets) = by_sections(elf).or_else(|| by_segments(elf)).unwrap_or_default();
+        let slots = code.iter().flat_map(|section| match elf.arch {
+            Some(Arch::X86_64) => x86_stubs(section),
+            Some(Arch::Arm64) => arm_stubs(section),
             None => Vec::new(),
         });
         let slots: HashMap<u64, Range<u64>> = slots.collect();
-        let object = elf.object();
-        let relocations = object.iter().filter_map(|object| object.dynamic_relocations()).flatten();
-        let stubs = relocations.filter_map(|(slot, relocation)| {
-            let target = match relocation.target() {
-                RelocationTarget::Symbol(index) => PltTarget::Symbol(index),
-                _ => PltTarget::Resolver(relocation.addend() as u64),
-            };
-            Some((slots.get(&slot)?.clone(), target))
-        });
+        let stubs = targets.into_iter().filter_map(|it| Some((slots.get(&it.0)?.clone(), it.1)));
         let mut stubs: Vec<_> = stubs.collect();
         stubs.sort_unstable_by_key(|stub| stub.0.start);
         Self { stubs }
@@ -53,6 +43,36 @@ impl Plt {
         let before = &self.stubs[..self.stubs.partition_point(|stub| stub.0.start <= address)];
         before.last().filter(|stub| stub.0.contains(&address)).cloned()
     }
+}
+
+/// The code that holds stubs, and the target of each slot.
+type Tables = (Vec<Section>, Vec<(u64, PltTarget)>);
+
+fn by_sections(elf: &Elf) -> Option<Tables> {
+    let object = elf.object().filter(|it| it.sections().next().is_some())?;
+    let code =
+        [".plt", ".plt.sec", ".plt.got", ".iplt"].into_iter().filter_map(|it| elf.section(it));
+    let targets = object.dynamic_relocations()?.filter_map(|(slot, relocation)| {
+        let target = match relocation.target() {
+            RelocationTarget::Symbol(index) => PltTarget::Symbol(index.0.try_into().ok()?),
+            _ => PltTarget::Resolver(relocation.addend() as u64),
+        };
+        Some((slot, target))
+    });
+    Some((code.collect(), targets.collect()))
+}
+
+/// Without section headers, all code is searched. Only stubs jump through the PLT's own slots.
+fn by_segments(elf: &Elf) -> Option<Tables> {
+    let targets = elf.plt_relocations()?.iter().map(|it| {
+        let target = match it.r_sym(LE, false) {
+            0 => PltTarget::Resolver(it.r_addend.get(LE) as u64),
+            index => PltTarget::Symbol(index),
+        };
+        (it.r_offset.get(LE), target)
+    });
+    let starts = elf.code_segments().filter_map(|(code, _)| code.start.checked_next_multiple_of(8));
+    Some((starts.filter_map(|it| elf.loaded_at(it)).collect(), targets.collect()))
 }
 
 /// Each stub's slot and bounds.

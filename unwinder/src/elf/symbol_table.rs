@@ -1,10 +1,8 @@
-//! An ELF file's `.symtab` and `.dynsym`.
+//! An ELF file's `.symtab`, and its dynamic symbols.
 
 use std::ops::Range;
 
-use object::{
-    Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, SectionFlags, SymbolIndex, SymbolKind,
-};
+use object::{Object, ObjectSection, ObjectSymbol, SectionFlags, SymbolIndex, SymbolKind};
 
 use super::file::Elf;
 
@@ -28,6 +26,10 @@ struct Entry {
 }
 
 impl Entry {
+    fn new(start: u64, size: u64, index: u32, is_dynamic: bool) -> Option<Self> {
+        Some(Self { start, size: size.try_into().ok()?, index, is_dynamic, is_sized: size > 0 })
+    }
+
     fn range(&self) -> Range<u64> {
         self.start..self.start.saturating_add(self.size.into())
     }
@@ -35,20 +37,19 @@ impl Entry {
 
 impl SymbolTable {
     pub fn load(elf: &Elf) -> Self {
-        let Some(object) = elf.object() else { return Self::default() };
+        let object = elf.object();
         // In a debug file these have no content, and only their flags show what they are.
-        let code = object.sections().filter(|section| match section.flags() {
-            SectionFlags::Elf { sh_flags, .. } => sh_flags.contains(object::elf::SHF_EXECINSTR),
-            _ => false,
-        });
+        let code =
+            object.iter().flat_map(|it| it.sections()).filter(|section| match section.flags() {
+                SectionFlags::Elf { sh_flags, .. } => sh_flags.contains(object::elf::SHF_EXECINSTR),
+                _ => false,
+            });
         let code: Vec<_> =
             code.map(|it| it.address()..it.address().saturating_add(it.size())).collect();
         let section_end =
             |address: u64| code.iter().find(|it| it.contains(&address)).map(|it| it.end);
 
-        let symbols = object.symbols().map(|symbol| (symbol, false));
-        let symbols = symbols.chain(object.dynamic_symbols().map(|symbol| (symbol, true)));
-        let symbols = symbols.filter(|(symbol, _)| {
+        let symbols = object.iter().flat_map(|it| it.symbols()).filter(|symbol| {
             symbol.section_index().is_some()
                 && match symbol.kind() {
                     SymbolKind::Text => true,
@@ -59,11 +60,15 @@ impl SymbolTable {
                     _ => false,
                 }
         });
-        let entries = symbols.filter_map(|(symbol, is_dynamic)| {
-            let (size, index) = (symbol.size().try_into().ok()?, symbol.index().0.try_into().ok()?);
-            Some(Entry { start: symbol.address(), size, index, is_dynamic, is_sized: size > 0 })
+        let entries = symbols.filter_map(|symbol| {
+            Entry::new(symbol.address(), symbol.size(), symbol.index().0.try_into().ok()?, false)
         });
-        let mut entries: Vec<_> = entries.collect();
+        let dynamic = (0..elf.dynamic_symbol_count())
+            .map_while(|index| Some((index, elf.dynamic_symbol(index, false)?.code)))
+            .filter_map(|(index, code)| {
+                code.and_then(|it| Entry::new(it.start, it.end - it.start, index, true))
+            });
+        let mut entries: Vec<_> = entries.chain(dynamic).collect();
         entries.sort_unstable_by_key(|entry| (entry.start, u32::MAX - entry.size));
 
         // A symbol without a size, outside all others, runs up to the next. That holds only in
@@ -99,17 +104,18 @@ impl SymbolTable {
 
     /// The plainest of the names of the symbol at `start`: `read` rather than `__libc_read`.
     pub fn name<'a>(&self, elf: &'a Elf, start: u64) -> Option<&'a [u8]> {
-        let object = elf.object()?;
+        let object = elf.object();
         let aliases = &self.entries[self.entries.partition_point(|entry| entry.start < start)..];
         let names = aliases.iter().take_while(|entry| entry.start == start).filter_map(|entry| {
-            let table = if entry.is_dynamic {
-                object.dynamic_symbol_table()
+            let (name, is_local) = if entry.is_dynamic {
+                elf.dynamic_symbol(entry.index, true).map(|it| (it.name, it.is_local))?
             } else {
-                object.symbol_table()
+                let symbol =
+                    object.as_ref()?.symbol_by_index(SymbolIndex(entry.index as usize)).ok()?;
+                (symbol.name_bytes().ok()?, symbol.is_local())
             };
-            let symbol = table?.symbol_by_index(SymbolIndex(entry.index as usize)).ok()?;
-            let unversioned = symbol.name_bytes().ok()?.split(|&byte| byte == b'@').next()?;
-            Some((unversioned, symbol.is_local())).filter(|_| !unversioned.is_empty())
+            let unversioned = name.split(|&byte| byte == b'@').next()?;
+            Some((unversioned, is_local)).filter(|_| !unversioned.is_empty())
         });
         let underscores = |name: &[u8]| name.iter().take_while(|&&byte| byte == b'_').count();
         let best =

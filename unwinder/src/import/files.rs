@@ -14,6 +14,7 @@ use ringtap_proto::record::Mmap;
 use ringtap_proto::{Header, Image};
 
 use super::host::Host;
+use super::rejected::RejectedFiles;
 use crate::elf::{DebugFileSearch, Elf, is_build};
 use crate::system::{FoundFile, GrowingFile, System};
 
@@ -28,6 +29,7 @@ struct Finder {
     dialect: Dialect,
     search: DebugFileSearch,
     host: Arc<dyn Host>,
+    rejected: Arc<RejectedFiles>,
     is_same_machine: bool,
     is_same_kernel: bool,
 }
@@ -38,12 +40,13 @@ impl RecordedSystem {
         dialect: Dialect,
         search: DebugFileSearch,
         host: Arc<dyn Host>,
+        rejected: Arc<RejectedFiles>,
     ) -> Self {
         let identity = host.identity();
         // simpleperf does not name its machine.
         let is_same_machine = dialect == Dialect::Simpleperf || identity.may_have_made(header);
         let is_same_kernel = identity.runs_kernel_of(header);
-        Self(Arc::new(Finder { dialect, search, host, is_same_machine, is_same_kernel }))
+        Self(Arc::new(Finder { dialect, search, host, rejected, is_same_machine, is_same_kernel }))
     }
 }
 
@@ -95,7 +98,7 @@ impl Finder {
                 .or_else(elsewhere)
         };
         if found.is_none() && has_other {
-            host.note_change(path);
+            self.rejected.add(name);
         }
         found
     }

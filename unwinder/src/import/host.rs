@@ -39,8 +39,14 @@ pub trait Host: Send + Sync {
     /// Whether the file at `path` has this inode, and is older than the recording.
     fn is_unchanged(&self, path: &Path, inode: u64) -> bool;
 
-    /// Hears that the file at `path` is no longer the one that was recorded there.
+    /// Hears that a frame has no name, because the file at `path` has another build id than the one
+    /// that was recorded there.
     fn note_change(&self, path: &Path);
+
+    /// The same, for a file that fails [`Self::is_unchanged`] and has no build id in the recording.
+    fn note_unverified(&self, path: &Path) {
+        self.note_change(path);
+    }
 
     /// The `elf`, `vdso` or `kallsyms` that perf has kept for a build id.
     fn cached(&self, build_id: &[u8], name: &str) -> Option<Bytes>;

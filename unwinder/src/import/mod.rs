@@ -5,6 +5,7 @@ mod host;
 mod kernel;
 mod read_ahead;
 mod records;
+mod rejected;
 #[cfg(test)]
 mod same_as_live;
 #[cfg(test)]
@@ -24,6 +25,7 @@ pub use self::host::{Host, Identity};
 use self::kernel::KernelRecords;
 use self::read_ahead::{Chunk, ReadAhead};
 use self::records::{NO_PID, RecordFeed};
+use self::rejected::RejectedFiles;
 use crate::options::UnwindOptions;
 use crate::postprocess::PostProcessor;
 use crate::process::{ListedModules, Tracker};
@@ -39,6 +41,7 @@ pub struct Importer {
     header: Header,
     chunks: ReadAhead,
     post_processor: PostProcessor,
+    rejected: Arc<RejectedFiles>,
     ready: VecDeque<Event>,
     gives_last_departures: bool,
     has_ended: bool,
@@ -112,7 +115,14 @@ impl Importer {
 
         let options =
             UnwindOptions { symbol_paths: Arc::clone(&symbols.paths), ..Default::default() };
-        let system = RecordedSystem::new(header, file.dialect, symbols.search(), Arc::clone(&host));
+        let rejected = Arc::new(RejectedFiles::new(Arc::clone(&host), symbols.clone()));
+        let system = RecordedSystem::new(
+            header,
+            file.dialect,
+            symbols.search(),
+            Arc::clone(&host),
+            Arc::clone(&rejected),
+        );
         let mut tracker = Tracker::with_options(header.arch, system, Box::new(|_| true), &options);
         tracker.knows_arch = file.has_known_arch;
         let (kernel, producer, build_ids) = match file.dialect {
@@ -143,6 +153,7 @@ impl Importer {
             header,
             chunks,
             post_processor,
+            rejected,
             ready,
             gives_last_departures: false,
             has_ended,
@@ -184,6 +195,7 @@ impl Reader for Importer {
             if is_last && self.gives_last_departures {
                 self.add_last_departures();
             }
+            self.rejected.report(&self.ready);
         }
         Ok(self.ready.pop_front())
     }

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use object::{Object, ObjectSymbol, ObjectSymbolTable};
 use ringtap_proto::Function;
 
 use super::demangle::demangle;
@@ -71,11 +70,7 @@ pub fn all(module: &Module) -> impl Iterator<Item = Function> {
 
 fn target_name(target: PltTarget, module: &Module) -> Option<String> {
     match target {
-        PltTarget::Symbol(index) => {
-            let object = module.elf()?.object()?;
-            let symbol = object.dynamic_symbol_table()?.symbol_by_index(index).ok()?;
-            Some(demangle(symbol.name_bytes().ok()?))
-        }
+        PltTarget::Symbol(index) => Some(demangle(module.elf()?.dynamic_symbol(index, true)?.name)),
         PltTarget::Resolver(address) => in_symbol_table(module, module.symbols()?, address)
             .or_else(|| in_symbol_table(module, module.debug_symbols()?, address))?
             .name(),

@@ -58,6 +58,7 @@ impl SymbolArgs {
     /// is applied to its finished files if a [slow option](Self::slow_option) was given.
     pub fn recording_symbol_options(&self) -> Result<(SymbolOptions, Option<SymbolOptions>)> {
         let live = self.symbol_options_with(self.source_lines, &self.debuginfod)?;
+        live.paths.prepare_index();
         let finishing = SymbolOptions { proguard: Arc::default(), ..live.clone() };
         Ok((live, self.slow_option().map(|_| finishing)))
     }
