@@ -212,10 +212,11 @@ pub enum Change {
 pub enum Loss {
     /// The kernel dropped this many samples, because its ring buffer was full.
     RingFull(u64),
-    /// This many samples were dropped in user space, because the output could not keep up.
+    /// This many samples were dropped in user space, because the output could not keep up. A
+    /// [`SideRecord`](crate::SideRecord) may give another reason for some.
     Shed(u64),
     /// The kernel dropped this many side-band records (mappings, names, forks and exits), because
-    /// its ring buffer was full.
+    /// its ring buffer was full. A [`SideRecord`](crate::SideRecord) may give another reason for some.
     SideBand(u64),
     /// The kernel did not take this many samples, although the ring buffer had room. Recent kernels
     /// count one for each period that passes while the sampling timer is late.

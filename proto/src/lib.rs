@@ -25,6 +25,7 @@ mod reader;
 pub mod record;
 pub mod script;
 mod shared;
+mod side_record;
 mod stack;
 mod stats;
 pub mod studio;
@@ -38,6 +39,7 @@ pub use event::{Change, Event, Label, Loss, OffCpu, Process, Sample, Thread, Wri
 pub use header::{Arch, Clock, Clocks, EventType, Header, Rate};
 pub use reader::{ReadError, Reader, Source};
 pub use shared::Shared;
+pub use side_record::{SideRecord, Unsampled};
 pub use stack::{ArtPart, Cut, Frame, Function, Image, ImageKind, Line, Mapping, Stack, Verdict};
 pub use stats::Stats;
 pub use synthetic::Synthesizer;

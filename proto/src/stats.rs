@@ -1,10 +1,10 @@
 //! Counts the samples and the losses in a stream of events.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashSet;
 
-use crate::{Change, Cut, Event, Loss, OffCpu, Thread, Verdict};
+use crate::{Change, Cut, Event, Loss, OffCpu, SideRecord, Thread, Unsampled, Verdict};
 
 /// Totals over a stream of events.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +35,18 @@ pub struct Stats {
     pub preempted_ns: u64,
     /// The number of processes seen, with or without samples.
     pub processes: u64,
+    /// The target's CPU time in nanoseconds, if it was told: [`SideRecord::CpuTime`].
+    pub cpu_ns: Option<u64>,
+    /// The nanoseconds of that time which have no samples, for each reason.
+    pub unsampled_ns: BTreeMap<Unsampled, u64>,
+    /// The names in [`SideRecord::PrivilegedProgram`].
+    pub privileged_programs: BTreeSet<String>,
+    /// The part of `shed` that could not be decoded.
+    pub undecodable: u64,
+    /// The part of `side_band_lost` that could not be decoded.
+    pub side_band_undecodable: u64,
+    /// The part of `side_band_lost` that was dropped because the output was too slow.
+    pub side_band_shed: u64,
     /// The pids of the processes that are counted and have not ended.
     living: HashSet<u32>,
 }
@@ -42,7 +54,6 @@ pub struct Stats {
 impl Stats {
     /// Counts one event.
     pub fn add(&mut self, event: &Event) {
-        let add = |total: &mut u64, count: u64| *total = total.saturating_add(count);
         match event {
             Event::Sample(sample) => {
                 add(&mut self.samples, sample.count);
@@ -72,6 +83,24 @@ impl Stats {
         }
     }
 
+    /// Counts one side record.
+    pub fn add_side_record(&mut self, record: &SideRecord) {
+        match *record {
+            SideRecord::CpuTime { nanoseconds } => add(self.cpu_ns.get_or_insert(0), nanoseconds),
+            SideRecord::UnsampledTime { reason, nanoseconds } => {
+                add(self.unsampled_ns.entry(reason).or_default(), nanoseconds);
+            }
+            SideRecord::PrivilegedProgram { ref name } => {
+                self.privileged_programs.insert(name.clone());
+            }
+            SideRecord::Undecodable { samples, side_band } => {
+                add(&mut self.undecodable, samples);
+                add(&mut self.side_band_undecodable, side_band);
+            }
+            SideRecord::SideBandShed { count } => add(&mut self.side_band_shed, count),
+        }
+    }
+
     /// The number of samples that were taken and then lost: `ring_full` plus `shed`.
     pub fn lost(&self) -> u64 {
         self.ring_full.saturating_add(self.shed)
@@ -84,4 +113,8 @@ impl Stats {
             self.living.remove(&thread.process.pid);
         }
     }
+}
+
+fn add(total: &mut u64, count: u64) {
+    *total = total.saturating_add(count);
 }

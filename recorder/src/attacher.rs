@@ -2,13 +2,12 @@
 //! and CPUs come online.
 
 use std::mem::{replace, take};
-use std::os::fd::{AsFd, BorrowedFd};
 
 use ringtap_proto::{EventType, Header};
 
 use crate::error::Error;
 use crate::event_set::{EventSet, Role};
-use crate::hotplug::Hotplug;
+use crate::hotplug::{CpuProbes, Hotplug};
 use crate::pipeline::Pipeline;
 use crate::process_poller::ProcessPoller;
 use crate::rings::RingKind;
@@ -32,7 +31,9 @@ pub struct Attacher {
     /// Our own pid, unless the target names it.
     skipped_pid: Option<u32>,
     online_cpus: Vec<u32>,
-    hotplug: Option<Hotplug>,
+    hotplug: Hotplug,
+    /// There are none for per-thread events, which survive while a CPU is offline.
+    probes: CpuProbes,
     /// Only for [`Scope::User`].
     poller: Option<ProcessPoller>,
     /// Whether a CPU has come online, on which side-band records went unseen until we noticed.
@@ -45,12 +46,17 @@ pub struct Attacher {
 impl Attacher {
     pub fn new(scope: Scope, header: &Header, events: &EventSet, include_self: bool) -> Self {
         let may_name_self = include_self && matches!(scope, Scope::Tasks(_));
+        let mut probes = CpuProbes::default();
+        if scope.cpu_wide_subject().is_some() {
+            events.rings().cpus().for_each(|cpu| probes.open(cpu));
+        }
         Self {
             is_sampling: false,
             off_cpu_event: header.events.iter().position(EventType::is_off_cpu),
             skipped_pid: (!may_name_self).then(std::process::id),
             online_cpus: events.rings().cpus().collect(),
             hotplug: Hotplug::listen(),
+            probes,
             poller: matches!(scope, Scope::User).then(ProcessPoller::new),
             has_new_cpu: false,
             stale_pids: Vec::new(),
@@ -67,9 +73,14 @@ impl Attacher {
         self.is_sampling
     }
 
-    /// Becomes readable when a device is added, which may be a CPU. `None` if we may not listen.
-    pub fn hotplug_fd(&self) -> Option<BorrowedFd<'_>> {
-        self.hotplug.as_ref().map(AsFd::as_fd)
+    pub fn hotplug(&self) -> &Hotplug {
+        &self.hotplug
+    }
+
+    /// Whether a CPU may have come online although no descriptor has said so. That happens after a
+    /// suspend that was given up, since the clock then does not jump.
+    pub fn may_have_missed_cpus(&self) -> bool {
+        !self.hotplug.gets_uevents() || self.probes.has_last_been_offline()
     }
 
     pub fn into_warnings(self) -> Vec<Warning> {
@@ -182,11 +193,11 @@ impl Attacher {
 
     /// Begins to record on the CPUs that have come online.
     pub fn attach_new_cpus(&mut self, events: &mut EventSet) {
-        let announced = self.hotplug.as_ref().map(Hotplug::new_cpus).unwrap_or_default();
         let Ok(online) = cpus::online() else { return };
         let earlier = replace(&mut self.online_cpus, online.clone());
+        self.probes.close_offline(&online);
         for cpu in online {
-            if earlier.contains(&cpu) && !announced.contains(&cpu) {
+            if earlier.contains(&cpu) && !self.probes.has_been_offline(cpu) {
                 continue;
             }
             self.has_new_cpu = true;
@@ -196,10 +207,11 @@ impl Attacher {
         }
     }
 
-    fn attach_cpu(&self, cpu: u32, events: &mut EventSet) -> Result<(), Error> {
+    fn attach_cpu(&mut self, cpu: u32, events: &mut EventSet) -> Result<(), Error> {
         events.map_rings(cpu)?;
         // Per-thread events survive while a CPU is offline. CPU-wide ones must be opened again.
         let Some(subject) = self.scope.cpu_wide_subject() else { return Ok(()) };
+        self.probes.open(cpu);
         events.close_cpu(cpu);
         let first = events.count();
         events.open(subject, cpu, Role::Sampled)?;

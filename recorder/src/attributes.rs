@@ -1,6 +1,6 @@
 //! The `perf_event_attr` of each kind of event that a recording opens.
 
-use perf_event_open_sys::bindings::PERF_FORMAT_LOST;
+use perf_event_open_sys::bindings::{PERF_FORMAT_LOST, PERF_FORMAT_TOTAL_TIME_ENABLED};
 use ringtap_proto::record::{Layout, field, software, source};
 use ringtap_proto::{EventType, Rate};
 
@@ -37,6 +37,14 @@ pub fn ring_owner(watermark: usize) -> Attributes {
     attributes
 }
 
+/// An event that only tells for how long it has been enabled, which it is from the start.
+pub fn cpu_probe() -> Attributes {
+    let mut attributes = dummy();
+    attributes.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED.into();
+    attributes.set_disabled(0);
+    attributes
+}
+
 /// The event that reports executable mappings, names, forks and exits.
 pub fn side_band() -> Attributes {
     let mut attributes = dummy();
@@ -48,6 +56,14 @@ pub fn side_band() -> Attributes {
     attributes.set_comm(1);
     attributes.set_comm_exec(1);
     attributes.set_task(1);
+    attributes
+}
+
+/// An event that reports all of a thread's mappings, executable or not.
+pub fn own_mappings() -> Attributes {
+    let mut attributes = dummy();
+    attributes.set_mmap2(1);
+    attributes.set_mmap_data(1);
     attributes
 }
 
@@ -63,8 +79,14 @@ pub fn sampler(event: &EventType, stack_copy: u32) -> Attributes {
             attributes.sample_freq = frequency;
             attributes.sample_type |= field::PERIOD;
         }
-        // Asking for the period too would make most software events sample every occurrence.
-        Rate::Period(period) => attributes.sample_period = period,
+        Rate::Period(period) => {
+            attributes.sample_period = period;
+            // Some tracepoints count nanoseconds or bytes. Asking for the period gives one sample
+            // for each hit, in place of one for each unit. It would override any longer period.
+            if period == 1 && event.source == source::TRACEPOINT {
+                attributes.sample_type |= field::PERIOD;
+            }
+        }
     }
     if stack_copy > 0 {
         attributes.sample_type |= field::REGS_USER | field::STACK_USER;
@@ -72,6 +94,7 @@ pub fn sampler(event: &EventType, stack_copy: u32) -> Attributes {
         attributes.sample_stack_user = stack_copy;
         attributes.set_exclude_callchain_user(1); // the walk is costly, and we would not use it
     }
+    attributes.set_exclude_guest(1); // a virtual machine's addresses mean nothing on its host
     attributes.set_context_switch(event.is_off_cpu().into());
     attributes.set_exclude_user((!event.user).into());
     if !event.kernel {

@@ -27,6 +27,8 @@ pub struct Budget {
     pub(crate) queue: usize,
     /// The cache of symbolized stacks.
     pub(crate) stacks: usize,
+    /// Copies of programs that may be overwritten.
+    pub(crate) file_copies: usize,
     /// The tables of all writers together.
     pub writers: usize,
     /// The events that a flight recorder (`--last`) keeps.
@@ -59,6 +61,7 @@ impl Budget {
             rings: share(30, max_rings),
             queue: share(5, 16 * MB),
             stacks: share(12, 24 * MB),
+            file_copies: share(5, 32 * MB),
             writers: share(8, 16 * MB),
             window: share(20, if asked.is_some() { usize::MAX } else { 256 * MB }),
             ceiling,

@@ -137,9 +137,11 @@ impl EventLoop {
 
             let is_in_burst = has_side_band || is_rereading;
             let had_records = self.pipeline.records() > records_before;
-            let wake_time = self.wake_time(now, is_in_burst, had_records);
+            let next_poll = self.poll_cpu_time(now);
+            let wake_time = self.wake_time(now, is_in_burst, had_records).min(next_poll);
             let readable = self.sleep(control, wake_time, is_in_burst)?;
             if readable.hotplug {
+                self.attacher.hotplug().clear();
                 self.attacher.attach_new_cpus(&mut self.events);
             }
             if readable.control {
@@ -169,7 +171,7 @@ impl EventLoop {
             warnings.push(Warning::DescendantsRemain);
         }
         warnings.dedup();
-        (self.pipeline.finish(), warnings)
+        (self.pipeline.finish(&self.events), warnings)
     }
 
     /// Starts sampling once the delay is over, and attaches to new processes. The duration does not
@@ -185,6 +187,12 @@ impl EventLoop {
             self.schedule.awaited.take_if(|test| self.pipeline.has_process(&**test));
             self.start = now;
         }
+    }
+
+    /// Returns when to call it again. Time that is used during the delay does not count.
+    fn poll_cpu_time(&mut self, now: u64) -> u64 {
+        let next = self.attacher.is_sampling().then(|| self.pipeline.poll_cpu_time(now));
+        next.flatten().unwrap_or(u64::MAX)
     }
 
     /// When the duration is over.
@@ -204,7 +212,7 @@ impl EventLoop {
     }
 
     fn tick(&mut self, now: u64) {
-        if self.attacher.hotplug_fd().is_none() || self.ticks.is_multiple_of(TICKS_PER_CPU_CHECK) {
+        if self.ticks.is_multiple_of(TICKS_PER_CPU_CHECK) || self.attacher.may_have_missed_cpus() {
             self.attacher.attach_new_cpus(&mut self.events);
         }
         self.ticks += 1;
@@ -265,7 +273,7 @@ impl EventLoop {
         };
         let deep_copy = self.pipeline.deep_copy();
         let control_index = watch(control.as_fd());
-        let hotplug_index = self.attacher.hotplug_fd().map(&mut watch);
+        let hotplug_indices: Vec<_> = self.attacher.hotplug().fds().map(&mut watch).collect();
         let deep_copy_index = deep_copy.map(|it| watch(it.as_fd()));
         for fd in self.events.rings().fds(ignore_side_band) {
             watch(fd);
@@ -289,7 +297,7 @@ impl EventLoop {
         }
         Ok(Readable {
             control: is_readable(control_index),
-            hotplug: hotplug_index.is_some_and(is_readable),
+            hotplug: hotplug_indices.into_iter().any(is_readable),
         })
     }
 }

@@ -6,19 +6,18 @@ use std::os::fd::AsFd;
 use foldhash::{HashMap, HashSet};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use ringtap_proto::record::{Layout, source};
+use ringtap_proto::record::Layout;
 use ringtap_proto::{EventType, Rate};
 
 use crate::attributes::{self, Attributes};
 use crate::bpf::Obstacle;
 use crate::error::Error;
-use crate::events::pmu::Pmus;
-use crate::machine;
 use crate::options::{Options, Target};
 use crate::rings::{RingId, RingKind, Rings};
 use crate::sys::bpf::Program;
 use crate::sys::{PerfEvent, Subject};
 use crate::warning::Warning;
+use crate::{fallbacks, machine};
 
 /// Which events a thread gets.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -76,10 +75,40 @@ struct OpenEvent {
     /// The thread that it was opened on, or `None` if it is CPU-wide.
     tid: Option<u32>,
     ring: RingId,
+    /// Its index in the header, unless it is the side-band event.
+    sampler: Option<usize>,
     fd: PerfEvent,
 }
 
+/// What some events have counted, with those that were inherited from them.
+#[derive(Clone, Copy)]
+pub struct Totals {
+    /// How many events were opened.
+    pub events: u64,
+    /// For a clock, in nanoseconds.
+    pub count: u64,
+    /// The records that did not reach a ring. `None` before Linux 6.0, which added `PERF_FORMAT_LOST`.
+    pub lost: Option<u64>,
+}
+
+impl Totals {
+    const ZERO: Self = Self { events: 0, count: 0, lost: Some(0) };
+
+    fn plus(self, other: Self) -> Self {
+        Self {
+            events: self.events + other.events,
+            count: self.count.saturating_add(other.count),
+            lost: self.lost.zip(other.lost).map(|(own, other)| own.saturating_add(other)),
+        }
+    }
+}
+
 impl OpenEvent {
+    fn totals(&self) -> Totals {
+        let (count, lost) = self.fd.read().unwrap_or_default();
+        Totals { events: 1, count, lost }
+    }
+
     /// `POLLHUP` means that the thread has exited, with all that inherited the event from it. The
     /// kernel also reports it for an event that has no ring yet, because its CPU is offline.
     fn has_hung_up(&self) -> bool {
@@ -98,16 +127,19 @@ pub struct EventSet {
     samples_from_exec: bool,
     /// How many events at the start of `open` are known to have no sampled thread left.
     hung_up: usize,
-    /// How many records the events that are now closed had lost.
-    lost_by_closed: HashMap<RingId, u64>,
+    /// The totals of the events that are now closed, by their ring and their sampler.
+    closed: HashMap<(RingId, Option<usize>), Totals>,
 }
 
 impl EventSet {
     /// Makes a set in which no event is open yet.
-    pub fn new(options: &Options, rings: Rings, program: Option<Program>) -> Self {
+    pub fn new(
+        options: &Options,
+        is_per_thread: bool,
+        rings: Rings,
+        program: Option<Program>,
+    ) -> Self {
         let is_command = options.target == Target::Command;
-        let is_per_thread =
-            is_command || matches!(options.target, Target::Tasks { .. } | Target::User);
         let samples_from_exec = is_command && options.delay.is_zero();
         let samplers = options.events.iter().map(|event| {
             let mut attributes = attributes::sampler(event, rings.stack_copy());
@@ -139,7 +171,7 @@ impl EventSet {
             program,
             samples_from_exec,
             hung_up: 0,
-            lost_by_closed: HashMap::default(),
+            closed: HashMap::default(),
         }
     }
 
@@ -166,19 +198,21 @@ impl EventSet {
     pub fn open(&mut self, subject: Subject<'_>, cpu: u32, role: Role) -> Result<(), Error> {
         let tid = if let Subject::Task(tid) = subject { Some(tid) } else { None };
         let is_cpu_wide = tid.is_none();
-        let mut open_one = |attributes: &mut Attributes, kind: RingKind, runs_program: bool| {
-            let (fd, ring) = (open_with_fallbacks(attributes, subject, cpu)?, RingId { cpu, kind });
-            if let Some(owner) = self.rings.owner(ring) {
-                fd.set_output(owner)?;
-            }
-            if let Some(program) = self.program.as_ref().filter(|_| runs_program) {
-                let _ = fd.set_bpf(program); // without it, deep stacks are joined or counted as cut
-            }
-            let id = fd.id()?;
-            self.open.push(OpenEvent { tid, ring, fd });
-            Ok(id)
-        };
-        match open_one(&mut self.side_band, RingKind::SideBand, false) {
+        let mut open_one =
+            |attributes: &mut Attributes, sampler: Option<usize>, runs_program: bool| {
+                let kind = if sampler.is_some() { RingKind::Samples } else { RingKind::SideBand };
+                let (fd, ring) = (fallbacks::open(attributes, subject, cpu)?, RingId { cpu, kind });
+                if let Some(owner) = self.rings.owner(ring) {
+                    fd.set_output(owner)?;
+                }
+                if let Some(program) = self.program.as_ref().filter(|_| runs_program) {
+                    let _ = fd.set_bpf(program); // without it, deep stacks are joined or counted as cut
+                }
+                let id = fd.id()?;
+                self.open.push(OpenEvent { tid, ring, sampler, fd });
+                Ok(id)
+            };
+        match open_one(&mut self.side_band, None, false) {
             Ok(_) => self.samplers.may_be_duplicated |= role != Role::Sampled,
             Err(Errno::ENODEV) => return Ok(()), // the CPU is offline
             Err(errno) => return Err(Error::Open { event: None, errno, is_cpu_wide }),
@@ -187,7 +221,7 @@ impl EventSet {
             return Ok(());
         }
         for (index, sampler) in self.samplers.all.iter_mut().enumerate() {
-            match open_one(&mut sampler.attributes, RingKind::Samples, sampler.runs_program) {
+            match open_one(&mut sampler.attributes, Some(index), sampler.runs_program) {
                 Ok(id) => {
                     sampler.is_open_anywhere = true;
                     self.samplers.index_by_id.insert(id, index);
@@ -284,7 +318,8 @@ impl EventSet {
     fn close_where(&mut self, test: impl Fn(&OpenEvent, &Rings) -> bool) {
         self.hung_up = 0; // the indices change
         for event in self.open.extract_if(.., |event| test(event, &self.rings)) {
-            *self.lost_by_closed.entry(event.ring).or_default() += event.fd.lost().unwrap_or(0);
+            let totals = self.closed.entry((event.ring, event.sampler)).or_insert(Totals::ZERO);
+            *totals = totals.plus(event.totals());
         }
     }
 
@@ -297,50 +332,20 @@ impl EventSet {
         self.hung_up >= self.open.len()
     }
 
-    /// How many records did not reach `ring`. `None` before Linux 6.0, which added `PERF_FORMAT_LOST`.
-    pub fn lost_records(&self, ring: RingId) -> Option<u64> {
-        let events = self.open.iter().filter(|event| event.ring == ring);
-        let lost_by_open: Option<u64> = events.map(|event| event.fd.lost()).sum();
-        Some(lost_by_open? + self.lost_by_closed.get(&ring).copied().unwrap_or(0))
+    /// The totals of all events that write or wrote to `ring`.
+    pub fn totals_of_ring(&self, ring: RingId) -> Totals {
+        self.totals_where(|it, _| it == ring)
     }
-}
 
-/// Opens an event, asking for less each time that the kernel refuses it. Too many settings and
-/// capabilities bear on that to predict it. What had to be given up is also removed from
-/// `attributes`, so that the next event opens at the first attempt.
-fn open_with_fallbacks(
-    attributes: &mut Attributes,
-    subject: Subject<'_>,
-    cpu: u32,
-) -> nix::Result<PerfEvent> {
-    let mut attempt = *attributes;
-    let is_generic = matches!(attempt.type_, source::HARDWARE | source::CACHE);
-    loop {
-        match PerfEvent::open(&attempt, subject, cpu) {
-            Ok(event) => {
-                // A PMU type in `config` is right for this CPU only.
-                *attributes = Attributes { config: attributes.config, ..attempt };
-                return Ok(event);
-            }
-            // The kernel is too old for `PERF_FORMAT_LOST`.
-            Err(Errno::EINVAL) if attempt.read_format != 0 => attempt.read_format = 0,
-            // We may sample only user mode. That is no use for a tracepoint, which fires in the kernel.
-            Err(Errno::EACCES)
-                if attempt.exclude_kernel() == 0
-                    && attempt.exclude_user() == 0
-                    && attempt.type_ != source::TRACEPOINT =>
-            {
-                attributes::exclude_kernel(&mut attempt);
-            }
-            // On Intel's hybrid CPUs, a generic event means the P-cores' unless the upper half of
-            // `config` names a PMU.
-            Err(Errno::ENOENT) if is_generic && attempt.config >> 32 == 0 => {
-                let pmu =
-                    Pmus::system().of_cpu(cpu).filter(|&pmu| pmu != 0).ok_or(Errno::ENOENT)?;
-                attempt.config |= u64::from(pmu) << 32;
-            }
-            Err(errno) => return Err(errno),
-        }
+    /// The totals of the header's event number `index`.
+    pub fn totals_of_sampler(&self, index: usize) -> Totals {
+        self.totals_where(|_, it| it == Some(index))
+    }
+
+    fn totals_where(&self, test: impl Fn(RingId, Option<usize>) -> bool) -> Totals {
+        let open = self.open.iter().filter(|it| test(it.ring, it.sampler)).map(OpenEvent::totals);
+        let closed = self.closed.iter().filter(|((ring, sampler), _)| test(*ring, *sampler));
+        open.chain(closed.map(|(_, totals)| *totals)).fold(Totals::ZERO, Totals::plus)
     }
 }
 
@@ -358,7 +363,7 @@ mod tests {
         let sizes =
             Sizes { sample_ring: 64 << 10, side_band_ring: 64 << 10, watermark: 1, stack_copy: 0 };
         let rings = Rings::map(&[first], None, &[sizes], None, &mut Vec::new()).unwrap();
-        let mut events = EventSet::new(&Options::new(Target::User), rings, None);
+        let mut events = EventSet::new(&Options::new(Target::User), true, rings, None);
         let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
         for cpu in [first, last] {
             events.open(Subject::Task(child.id()), cpu, Role::SideBandOnly).unwrap();

@@ -12,14 +12,14 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 use nix::sys::statfs::fstatfs;
 use ringtap_proto::record::Mmap;
 use ringtap_unwinder::{FoundFile, ReadFiles};
 
-use crate::{machine, sys};
+use crate::file_versions::{self, FileReader};
+use crate::{machine, overlay, processes, sys};
 
 /// Each cached file takes a descriptor, so the cache is emptied when it has this many.
 const MAX_CACHED: usize = 48;
@@ -54,6 +54,7 @@ fn open(path: &Path, flags: i32) -> Option<File> {
 /// Finds mapped files, and caches the latest, since most programs map the same few.
 pub struct FileFinder {
     cache: HashMap<Identity, Arc<RegularFile>>,
+    reader: FileReader,
     shortage: DescriptorShortage,
 }
 
@@ -61,8 +62,9 @@ pub struct FileFinder {
 type Identity = ((u32, u32), u64, Vec<u8>);
 
 impl FileFinder {
-    pub fn new() -> Self {
-        Self { cache: HashMap::default(), shortage: DescriptorShortage::from_now() }
+    pub fn new(copy_budget: usize) -> Self {
+        let reader = FileReader::new(copy_budget);
+        Self { cache: HashMap::default(), reader, shortage: DescriptorShortage::from_now() }
     }
 
     /// See [`ringtap_unwinder::System::find_file`].
@@ -89,17 +91,25 @@ impl FileFinder {
                 (Arc::clone(file), file.metadata.clone())
             }
         };
-        if was_rewritten_after(&metadata, time) && !mmap.path.starts_with(b"/memfd:") {
-            return None;
+        let pid = lineage.first().copied();
+        let read_others = reader(pid);
+        let is_memory = mmap.path.starts_with(b"/memfd:");
+        let version = file_versions::version(&metadata);
+        // No other mapping has a version with these upper bits, so no reading of the file is shared.
+        let unique_version = || u128::from(machine::now()) << 64 | u128::from(version);
+        if !is_memory && file.has_other_content(&metadata, mmap, time, pid) {
+            let read = Box::new(|| None);
+            return Some(FoundFile { version: unique_version(), read, read_others });
         }
-        let modified = (metadata.mtime() as u128) << 30 | metadata.mtime_nsec() as u128;
-        let version = modified << 64 | u128::from(metadata.len());
-        let read = move || sys::map_file(&file.open()?);
-        Some(FoundFile {
-            version,
-            read: Box::new(read),
-            read_others: reader(lineage.first().copied()),
-        })
+        let has_changed = file_versions::version(&file.metadata) != version;
+        let is_unsettled = !is_memory && file_versions::may_change_unseen(&metadata);
+        let version = if is_unsettled { unique_version() } else { version.into() };
+        let reader = self.reader.clone();
+        let read = move || match file.open()? {
+            file if is_memory => sys::map_file(&file),
+            file => reader.read(&file, &metadata, has_changed),
+        };
+        Some(FoundFile { version, read: Box::new(read), read_others })
     }
 }
 
@@ -160,17 +170,48 @@ impl RegularFile {
         open(&fd_path(&self.fd), libc::O_NONBLOCK)
     }
 
+    fn file_system(&self) -> Option<u32> {
+        Some(fstatfs(&self.fd).ok()?.filesystem_type().0 as u32)
+    }
+
     fn is_mapped_by(&self, mmap: &Mmap<'_>) -> bool {
+        const BTRFS: u32 = 0x9123_683e;
+        const BCACHEFS: u32 = 0xca45_1a4e;
+        let inode = self.metadata.ino();
+        if (self.metadata.dev(), inode) == (libc::makedev(mmap.device.0, mmap.device.1), mmap.inode)
+        {
+            return true;
+        }
         // On these, `stat` gives a device of its own to each subvolume or layer.
-        const BTRFS_OVERLAYFS_AND_BCACHEFS: [u32; 3] = [0x9123_683e, 0x794c_7630, 0xca45_1a4e];
-        let has_virtual_devices = || {
-            fstatfs(&self.fd).is_ok_and(|it| {
-                BTRFS_OVERLAYFS_AND_BCACHEFS.contains(&(it.filesystem_type().0 as u32))
-            })
+        match self.file_system() {
+            Some(BTRFS | BCACHEFS) => inode == mmap.inode,
+            Some(overlay::MAGIC) => {
+                let backing_inode = || overlay::backing_inode(&self.open()?);
+                [inode, overlay::without_layer(inode)].contains(&mmap.inode)
+                    || backing_inode() == Some((mmap.device, mmap.inode))
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether the file, whose present state is `metadata`, no longer holds what `pid` mapped at
+    /// `time`. That is `u64::MAX` for a mapping that procfs has just listed.
+    fn has_other_content(
+        &self,
+        metadata: &Metadata,
+        mmap: &Mmap<'_>,
+        time: u64,
+        pid: Option<u32>,
+    ) -> bool {
+        if time != u64::MAX {
+            let has_exited = || pid.is_some_and(|pid| !processes::is_running(pid));
+            return file_versions::was_rewritten_after(metadata, time, has_exited);
+        }
+        let Some(pid) = pid.filter(|_| self.file_system() == Some(overlay::MAGIC)) else {
+            return false;
         };
-        let device = libc::makedev(mmap.device.0, mmap.device.1);
-        self.metadata.ino() == mmap.inode
-            && (self.metadata.dev() == device || has_virtual_devices())
+        file_versions::age(metadata.ctime(), metadata.ctime_nsec()) < processes::age(pid)
+            && self.open().is_some_and(|file| overlay::differs_from_memory(&file, mmap, pid))
     }
 }
 
@@ -189,20 +230,12 @@ fn candidates(mmap: &Mmap<'_>, lineage: &[u32]) -> impl Iterator<Item = PathBuf>
             .into_iter()
             .chain(open_files.take(1024).map(|it| it.path()))
     });
+    let in_overlays = lineage.iter().take(2).map(u32::to_string).chain(["self".to_owned()]);
+    let in_overlays = in_overlays.flat_map(move |process| overlay::mounted_paths(&process, path));
     own.iter()
         .map(in_root)
         .chain([path.to_owned()])
         .chain(deleted)
         .chain(ancestors.iter().map(in_root))
-}
-
-/// Whether the file was modified after the monotonic `time` at which it was mapped. The inode does
-/// not tell: a file that is deleted and made again often gets the same one.
-fn was_rewritten_after(metadata: &Metadata, time: u64) -> bool {
-    let age_of_mapping = Duration::from_nanos(machine::now().saturating_sub(time));
-    let age = metadata
-        .modified()
-        .ok()
-        .and_then(|modified| SystemTime::now().duration_since(modified).ok());
-    age.is_some_and(|age| age < age_of_mapping)
+        .chain(in_overlays)
 }

@@ -15,8 +15,9 @@ pub struct LiveSystem {
 }
 
 impl LiveSystem {
-    pub fn new() -> Self {
-        Self { has_procfs: processes::procfs_is_ours(), finder: FileFinder::new() }
+    /// Copies of files take at most `copy_budget` bytes.
+    pub fn new(copy_budget: usize) -> Self {
+        Self { has_procfs: processes::procfs_is_ours(), finder: FileFinder::new(copy_budget) }
     }
 
     /// Those of `pids` that may be looked up in `/proc`.

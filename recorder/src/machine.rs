@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use nix::sys::utsname::uname;
 use nix::time::ClockId;
+use procfs::process::MountInfo;
 use ringtap_proto::{Arch, Clock, Clocks, Header};
 
 use crate::privilege::Privilege;
@@ -26,6 +27,14 @@ pub fn entries(directory: impl AsRef<Path>) -> Vec<String> {
         entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect();
     names.sort();
     names
+}
+
+/// The mounts of a process, which is a pid or `self`.
+pub fn mounts(process: impl Display) -> Vec<MountInfo> {
+    // The procfs crate would reject the whole file for one mount that it cannot read.
+    let listing = fs::read(format!("/proc/{process}/mountinfo")).unwrap_or_default();
+    let listing = String::from_utf8_lossy(&listing);
+    listing.lines().filter_map(|it| MountInfo::from_line(it).ok()).collect()
 }
 
 /// Whether we run on Android. It is found at run time, because phones run the static Linux binary.

@@ -81,10 +81,11 @@ fn serve(
     post_processor: &mut PostProcessor,
     sink: &mut impl Sink,
 ) -> io::Result<Option<u64>> {
-    while let Some(Message { mut batch, time, marks, losses }) = queue.receive() {
+    while let Some(Message { mut batch, time, marks, losses, side_records }) = queue.receive() {
         for loss in losses {
             batch.push(Event::Loss { time, cpu: 0, loss });
         }
+        side_records.iter().for_each(|record| sink.side_record(record));
         let has_ended = marks.contains(&Mark::Finished);
         post_processor.take(&mut batch, time, has_ended);
         queue.recycle(batch);

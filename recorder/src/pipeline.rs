@@ -9,6 +9,7 @@ use ringtap_proto::{Clocks, Event, Loss, Process};
 use ringtap_unwinder::{Job, Tracker};
 
 use crate::bpf::{DeepCopy, DeepCopyStats};
+use crate::cpu_time::CpuTime;
 use crate::duplicates::DuplicateFilter;
 use crate::event_set::{EventSet, Samplers};
 use crate::live_system::LiveSystem;
@@ -28,6 +29,7 @@ pub struct Pipeline {
     queue: Producer,
     deep_copy: Option<DeepCopy>,
     duplicates: DuplicateFilter,
+    cpu_time: CpuTime,
     /// Our own pid, unless we are to be recorded.
     excluded_pid: Option<u32>,
     /// The time up to which records have been processed. It never goes back.
@@ -67,6 +69,7 @@ impl Pipeline {
         workers: Workers,
         queue: Producer,
         deep_copy: Option<DeepCopy>,
+        cpu_time: CpuTime,
         include_self: bool,
     ) -> Self {
         Self {
@@ -75,6 +78,7 @@ impl Pipeline {
             queue,
             deep_copy,
             duplicates: DuplicateFilter::default(),
+            cpu_time,
             excluded_pid: (!include_self).then(std::process::id),
             time: 0,
             records: 0,
@@ -138,9 +142,11 @@ impl Pipeline {
         self.side_band_records += u64::from(ring.kind == RingKind::SideBand);
         let sampler = Layout::id(bytes).and_then(|id| samplers.index_of(id));
         let Ok(mut record) = samplers.layout(sampler).decode(bytes) else {
-            self.report_loss(ring, 1);
+            self.queue.count_undecodable(ring.kind);
+            self.has_missed_side_band |= ring.kind == RingKind::SideBand;
             return None;
         };
+        self.cpu_time.observe(&record, sampler);
         if samplers.may_be_duplicated() {
             let running_tid = Layout::running_tid(bytes).unwrap_or(0);
             if !self.duplicates.keeps(&record, running_tid, sampler) {
@@ -217,7 +223,7 @@ impl Pipeline {
         let mut is_all_counted = true;
         for ring in events.rings().ids() {
             let was_full = events.rings().was_full(ring);
-            let Some(total) = events.lost_records(ring) else {
+            let Some(total) = events.totals_of_ring(ring).lost else {
                 is_all_counted &= !was_full;
                 continue;
             };
@@ -235,7 +241,11 @@ impl Pipeline {
         is_all_counted
     }
 
-    pub fn finish(self) -> Drained {
+    /// Call it after [`Self::drain_last`].
+    pub fn finish(mut self, events: &EventSet) -> Drained {
+        let of_samples = self.reported_loss.iter().filter(|it| it.0.kind == RingKind::Samples);
+        let lost_samples = of_samples.map(|(_, count)| count).sum();
+        self.queue.add_side_records(self.cpu_time.finish(events, lost_samples));
         let stacks = self.workers.completed_by_deep_copy();
         Drained {
             queue: self.queue,
@@ -246,6 +256,11 @@ impl Pipeline {
             workers: self.workers.count(),
             has_generated_code: self.tracker.has_generated_code(),
         }
+    }
+
+    /// See [`CpuTime::poll`].
+    pub fn poll_cpu_time(&mut self, now: u64) -> Option<u64> {
+        self.cpu_time.poll(now)
     }
 
     /// The time up to which records have been processed.

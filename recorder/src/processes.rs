@@ -105,6 +105,31 @@ pub fn forked_from(pid: u32) -> Option<u32> {
     ((parent.startcode, parent.startstack) == (child.startcode, child.startstack)).then_some(ppid)
 }
 
+pub fn parent(pid: u32) -> Option<u32> {
+    Some(stat(pid, pid)?.ppid as u32)
+}
+
+/// What any user can learn about the time of a process.
+pub struct Usage {
+    /// In clock ticks since the boot.
+    pub start_time: u64,
+    /// The CPU time of all its threads, and of the children that it has waited for.
+    pub cpu_ns: u64,
+}
+
+pub fn usage(pid: u32) -> Option<Usage> {
+    let stat: procfs::process::Stat =
+        procfs::FromRead::from_file(format!("/proc/{pid}/stat")).ok()?;
+    let ticks = stat.utime + stat.stime + (stat.cutime + stat.cstime) as u64;
+    let cpu_ns = ticks.saturating_mul(1_000_000_000 / procfs::ticks_per_second());
+    Some(Usage { start_time: stat.starttime, cpu_ns })
+}
+
+/// Whether any thread of a process has not exited.
+pub fn is_running(pid: u32) -> bool {
+    threads(pid).any(|tid| stat(pid, tid).is_some_and(|it| is_alive(&it)))
+}
+
 /// How long ago a process began.
 pub fn age(pid: u32) -> Option<Duration> {
     let start = Duration::from_millis(

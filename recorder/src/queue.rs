@@ -9,9 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
-use ringtap_proto::Loss;
+use ringtap_proto::{Loss, SideRecord};
 use ringtap_unwinder::Batch;
 
+use crate::rings::RingKind;
 use crate::sink::Mark;
 
 /// A batch is sent as soon as it holds this many bytes.
@@ -23,8 +24,9 @@ pub struct Message {
     /// This message and the earlier ones hold every event up to this time.
     pub time: u64,
     pub marks: Vec<Mark>,
-    /// What was dropped after the events in the batch, because the queue was full.
+    /// What was dropped since the last message, because the queue was full or it was undecodable.
     pub losses: Vec<Loss>,
+    pub side_records: Vec<SideRecord>,
 }
 
 /// What the consumer tells the producer.
@@ -55,10 +57,13 @@ pub fn queue(max_bytes: usize) -> (Producer, Consumer) {
         max_bytes,
         batch: Batch::default(),
         marks: Vec::new(),
+        side_records: Vec::new(),
         is_stalled: false,
         accepts_samples: true,
         shed_samples: 0,
         dropped_side_band: 0,
+        undecodable_samples: 0,
+        undecodable_side_band: 0,
     };
     (producer, Consumer { receiver, recycler, status })
 }
@@ -73,11 +78,14 @@ pub struct Producer {
     /// The contents of the next message.
     batch: Batch,
     marks: Vec<Mark>,
+    side_records: Vec<SideRecord>,
     /// Whether the last attempt to send found the queue full.
     is_stalled: bool,
     accepts_samples: bool,
     shed_samples: u64,
     dropped_side_band: u64,
+    undecodable_samples: u64,
+    undecodable_side_band: u64,
 }
 
 impl Producer {
@@ -89,6 +97,19 @@ impl Producer {
     /// Adds a mark to the next message.
     pub fn mark(&mut self, mark: Mark) {
         self.marks.push(mark);
+    }
+
+    /// Adds side records to the next message.
+    pub fn add_side_records(&mut self, records: Vec<SideRecord>) {
+        self.side_records.extend(records);
+    }
+
+    /// Counts a record from a ring of this `kind` that could not be decoded.
+    pub fn count_undecodable(&mut self, kind: RingKind) {
+        match kind {
+            RingKind::Samples => self.undecodable_samples += 1,
+            RingKind::SideBand => self.undecodable_side_band += 1,
+        }
     }
 
     /// Whether a mark is waiting to be sent.
@@ -134,18 +155,28 @@ impl Producer {
         if self.is_stalled {
             return false;
         }
-        let mut losses = Vec::new();
-        if self.shed_samples > 0 {
-            losses.push(Loss::Shed(take(&mut self.shed_samples)));
-        }
-        if self.dropped_side_band > 0 {
-            losses.push(Loss::SideBand(take(&mut self.dropped_side_band)));
-        }
+        let losses = self.take_losses();
         let batch = replace(&mut self.batch, self.recycled.try_recv().unwrap_or_default());
         self.status.queued_bytes.fetch_add(cost(&batch), Relaxed);
+        let (marks, side_records) = (take(&mut self.marks), take(&mut self.side_records));
         // There is no other producer to fill the channel, so this fails only if the queue is closed.
-        let _ = self.sender.try_send(Message { batch, time, marks: take(&mut self.marks), losses });
+        let _ = self.sender.try_send(Message { batch, time, marks, losses, side_records });
         true
+    }
+
+    /// Takes the counted losses, and adds a side record for each reason that [`Loss`] lacks.
+    fn take_losses(&mut self) -> Vec<Loss> {
+        let (shed, dropped) = (take(&mut self.shed_samples), take(&mut self.dropped_side_band));
+        let samples = take(&mut self.undecodable_samples);
+        let side_band = take(&mut self.undecodable_side_band);
+        if dropped > 0 {
+            self.side_records.push(SideRecord::SideBandShed { count: dropped });
+        }
+        if samples + side_band > 0 {
+            self.side_records.push(SideRecord::Undecodable { samples, side_band });
+        }
+        let losses = [Loss::Shed(shed + samples), Loss::SideBand(dropped + side_band)];
+        losses.into_iter().filter(|it| !matches!(it, Loss::Shed(0) | Loss::SideBand(0))).collect()
     }
 }
 
@@ -220,9 +251,22 @@ mod tests {
         assert!(producer.admit_sample());
         let late = consumer.receive().unwrap();
         assert_eq!(late.losses, [Loss::Shed(2), Loss::SideBand(1)]);
+        assert_eq!(late.side_records, [SideRecord::SideBandShed { count: 1 }]);
         assert_eq!(late.marks, [Mark::Snapshot]);
         assert!(producer.try_send(0));
         assert_eq!(consumer.receive().unwrap().losses, []);
+    }
+
+    #[test]
+    fn undecodable_records_are_lost_for_that_reason() {
+        let (mut producer, consumer) = queue(MAX_BYTES);
+        for kind in [RingKind::Samples, RingKind::Samples, RingKind::SideBand] {
+            producer.count_undecodable(kind);
+        }
+        assert!(producer.try_send(0));
+        let message = consumer.receive().unwrap();
+        assert_eq!(message.losses, [Loss::Shed(2), Loss::SideBand(1)]);
+        assert_eq!(message.side_records, [SideRecord::Undecodable { samples: 2, side_band: 1 }]);
     }
 
     #[test]

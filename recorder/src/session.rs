@@ -14,6 +14,7 @@ use crate::budget::{Budget, embedded_ring_limit};
 use crate::child::ChildHandle;
 use crate::command::Command;
 use crate::control::{Control, StopHandle};
+use crate::cpu_time::CpuTime;
 use crate::error::Error;
 use crate::event_loop::{EventLoop, Schedule};
 use crate::event_set::EventSet;
@@ -101,7 +102,8 @@ impl Session {
 
     fn open_in(host: Host, mut options: Options, mut budget: Budget) -> Result<Self, Error> {
         let mut warnings = Vec::new();
-        let scope = Scope::resolve(&options.target, host.command.as_ref().map(Command::pid))?;
+        let command_pid = host.command.as_ref().map(Command::pid);
+        let mut scope = Scope::resolve(&options.target, command_pid, &mut warnings)?;
         let tuning = if options.tune {
             let rates = options.events.iter().filter_map(sizing::samples_per_second);
             Tuning::apply(rates.max().unwrap_or(0), &mut warnings)?
@@ -125,8 +127,9 @@ impl Session {
         }
         let (deep_copy, program) = loaded.and_then(Result::ok).unzip();
         budget.mapped_rings = rings.bytes() + deep_copy.as_ref().map_or(0, DeepCopy::ring_size);
-        let mut events = EventSet::new(&options, rings, program);
-        scope.open_events(&mut events)?;
+        let mut events =
+            EventSet::new(&options, scope.cpu_wide_subject().is_none(), rings, program);
+        scope.open_events(&mut events, &mut warnings)?;
         let granted = events.granted(&mut warnings)?;
 
         let samples_kernel = granted.iter().any(|event| event.kernel);
@@ -155,6 +158,18 @@ impl Session {
             host,
             tuning,
         })
+    }
+
+    /// The pids of the descendants of a [`Target::Tasks`](crate::Target::Tasks)'s processes that are
+    /// running already, and will not be recorded.
+    pub fn unrecorded_descendants(&self) -> Vec<u32> {
+        self.scope.unchosen_descendants()
+    }
+
+    /// Adds those descendants to the target. Any that cannot be added are in [`Self::warnings`].
+    pub fn attach_descendants(&mut self) {
+        let failures = self.scope.attach_listed(Scope::unchosen_descendants, &mut self.events);
+        self.warnings.extend(Warning::not_attached(&failures));
     }
 
     /// The header of the recording that will be made.
@@ -194,6 +209,7 @@ impl Session {
         let post_processor = PostProcessor::new(&header, kernel, &unwind, budget.stacks);
         let output = OutputThread::spawn(consumer, post_processor, sink, budget.ceiling.is_some())?;
 
+        let cpu_time = CpuTime::new(&options, &scope, &header.events);
         let schedule = Schedule {
             delay: options.delay,
             duration: options.duration,
@@ -206,8 +222,10 @@ impl Session {
         } else {
             existing_threads_only(options.filter, &scope)
         };
-        let tracker = Tracker::with_options(ARCH, LiveSystem::new(), filter, &unwind);
-        let pipeline = Pipeline::new(tracker, workers, producer, deep_copy, options.include_self);
+        let system = LiveSystem::new(budget.file_copies);
+        let tracker = Tracker::with_options(ARCH, system, filter, &unwind);
+        let pipeline =
+            Pipeline::new(tracker, workers, producer, deep_copy, cpu_time, options.include_self);
         let attacher = Attacher::new(scope, &header, &events, options.include_self);
         let mut event_loop = EventLoop::new(events, pipeline, attacher, &header, schedule);
 

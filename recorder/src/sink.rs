@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::ControlFlow;
 
-use ringtap_proto::Event;
+use ringtap_proto::{Event, SideRecord};
 use ringtap_unwinder::Failure;
 
 /// Receives a recording's events, in time order. All methods are called on the output thread.
@@ -12,6 +12,12 @@ use ringtap_unwinder::Failure;
 pub trait Sink: Send + 'static {
     /// Takes the next event.
     fn event(&mut self, event: &Event) -> io::Result<()>;
+
+    /// Takes a fact for which there is no event. It may come before the events that it is about.
+    /// The CPU time comes just before [`Mark::Finished`], unless the sink has ended the recording.
+    fn side_record(&mut self, record: &SideRecord) {
+        let _ = record;
+    }
 
     /// Takes one of the few cut stacks that [`Options::keep_failed`](crate::Options) asks for.
     fn failure(&mut self, failure: &Failure);

@@ -1,9 +1,11 @@
 //! The ways in which a recording can fall short without failing.
 
 use std::fmt;
+use std::path::PathBuf;
 
 use nix::errno::Errno;
 
+use crate::error::Error;
 use crate::privilege::Privilege;
 use crate::{machine, remedy, sizing};
 
@@ -26,11 +28,24 @@ pub enum Warning {
     NotOnAllCpus { event: String, cpus: Vec<u32> },
     CpuNotRecorded { cpu: u32, cause: String },
     NotAdopted { pid: u32, cause: String },
+    NotAttached { count: usize, first_cause: String },
+    InRootCgroup { pid: u32 },
+    CgroupWithoutPerfEvent { directory: PathBuf },
     ForeignProcfs,
     DescendantsRemain,
     Tuned { name: &'static str, earlier: i64, value: i64 },
     NotTuned { name: &'static str, cause: String },
     NotRestored { name: &'static str, earlier: i64 },
+}
+
+impl Warning {
+    /// One warning for all the processes that could not be attached to, if there are any.
+    pub(crate) fn not_attached(failures: &[Error]) -> Option<Self> {
+        Some(Self::NotAttached {
+            count: failures.len(),
+            first_cause: failures.first()?.to_string(),
+        })
+    }
 }
 
 impl fmt::Display for Warning {
@@ -84,6 +99,20 @@ impl fmt::Display for Warning {
             ),
             Self::CpuNotRecorded { cpu, cause } => write!(out, "CPU {cpu} came online and was not recorded: {cause}"),
             Self::NotAdopted { pid, cause } => write!(out, "process {pid} was not recorded in full: {cause}"),
+            Self::NotAttached { count, first_cause } => {
+                write!(out, "{count} of the processes cannot be recorded in full: {first_cause}")
+            }
+            Self::InRootCgroup { pid } => write!(
+                out,
+                "process {pid} is in the root control group, so the whole machine is recorded; \
+                 for less, use -p {pid} --children"
+            ),
+            Self::CgroupWithoutPerfEvent { directory } => write!(
+                out,
+                "{} lacks the perf_event controller, so ringtap attaches to the processes that it \
+                 has now, and follows their children; -a would also record those that join it later",
+                directory.display()
+            ),
             Self::ForeignProcfs => out.write_str(
                 "/proc shows another pid namespace than ours, so deleted files and control groups \
                  cannot be found; mount a new one, as `unshare --mount-proc` does",

@@ -10,8 +10,8 @@ use ringtap_proto::{EventType, Rate};
 
 use self::pmu::Pmus;
 use crate::error::Error;
-use crate::sys::PerfEvent;
-use crate::{attributes, cpus};
+use crate::sys::Subject;
+use crate::{attributes, cpus, fallbacks};
 
 const DEFAULT_RATE: Rate = Rate::Frequency(1000);
 
@@ -82,19 +82,11 @@ pub fn available_events() -> Vec<(&'static str, Vec<String>)> {
     ]
 }
 
-/// Whether the first or the last CPU can sample the event. It is tried with and without the kernel,
-/// because some PMUs cannot exclude that, and some users must.
+/// Whether the first or the last CPU can sample the event.
 pub fn can_sample(name: &str) -> bool {
     let Ok(event) = find_event(name, None) else { return false };
     let cpus = cpus::online().unwrap_or_default();
-    [false, true].into_iter().any(|kernel| {
-        let attributes = attributes::Attributes {
-            read_format: 0,
-            ..attributes::sampler(&EventType { kernel, ..event.clone() }, 0)
-        };
-        [cpus.first(), cpus.last()]
-            .into_iter()
-            .flatten()
-            .any(|&cpu| PerfEvent::open(&attributes, crate::sys::Subject::Task(0), cpu).is_ok())
+    [cpus.first(), cpus.last()].into_iter().flatten().any(|&cpu| {
+        fallbacks::open(&mut attributes::sampler(&event, 0), Subject::Task(0), cpu).is_ok()
     })
 }

@@ -23,7 +23,7 @@ pub use allocator::release_free_memory;
 pub use bpf_ring::BpfRing;
 pub use fork::{Forked, fork_held, is_ignored, reap, signal_when_parent_ends};
 pub use mapped_file::{map_file, release_mapped_pages};
-pub use perf_event::{Attributes, PerfEvent, Subject};
+pub use perf_event::{ANY_CPU, Attributes, PerfEvent, Subject};
 pub use prefetch::prefetch;
 pub use ring::Ring;
 pub use scheduler::prefer_prompt_wakeups;

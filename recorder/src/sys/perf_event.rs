@@ -11,6 +11,9 @@ use perf_event_open_sys::{ioctls, perf_event_open};
 
 use super::bpf::Program;
 
+/// The CPU of an event that follows its thread everywhere.
+pub const ANY_CPU: u32 = u32::MAX;
+
 /// What an event measures on its CPU: the `pid` argument of `perf_event_open`.
 #[derive(Clone, Copy)]
 pub enum Subject<'a> {
@@ -88,11 +91,13 @@ impl PerfEvent {
         Errno::result(unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
-    /// How many records found the ring full, if the event has `PERF_FORMAT_LOST`.
-    pub fn lost(&self) -> Option<u64> {
+    /// The event's count, with those of the events inherited from it, and the one other value that
+    /// its `read_format` may ask for.
+    pub fn read(&self) -> Option<(u64, Option<u64>)> {
         let mut words = [[0; 8]; 2];
-        let size = (&self.0).read(words.as_flattened_mut()).ok()?;
-        (size == size_of_val(&words)).then(|| u64::from_ne_bytes(words[1]))
+        let size = (&self.0).read(words.as_flattened_mut()).ok().filter(|&size| size > 0)?;
+        let [count, other] = words.map(u64::from_ne_bytes);
+        Some((count, (size == size_of_val(&words)).then_some(other)))
     }
 }
 

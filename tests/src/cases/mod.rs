@@ -21,6 +21,7 @@ mod guest;
 mod guides;
 mod imports;
 mod java_names;
+mod kernels;
 mod long_runs;
 mod names;
 mod no_tables;
@@ -29,6 +30,7 @@ mod opening;
 mod oracle;
 mod origins;
 mod overload;
+mod overwritten;
 mod perf_files;
 mod periods;
 mod permissions;
@@ -49,6 +51,7 @@ mod symbol_advice;
 mod symbol_servers;
 mod symbolizing;
 mod text_formats;
+mod unsampled;
 
 pub fn all() -> Vec<crate::harness::Case> {
     let modules = [
@@ -72,6 +75,8 @@ pub fn all() -> Vec<crate::harness::Case> {
         processes::cases,
         attaching::cases,
         containers::cases,
+        overwritten::cases,
+        unsampled::cases,
         events::cases,
         off_cpu::cases,
         converting::cases,
@@ -100,6 +105,7 @@ pub fn all() -> Vec<crate::harness::Case> {
         advice::cases,
         bad_input::cases,
         guest::cases,
+        kernels::cases,
         art::cases,
         real_art::cases,
         java_names::cases,

@@ -52,12 +52,26 @@ impl Sandbox {
 
     /// The same, with other settings of `tools/guest`.
     pub fn in_guest_with(&self, settings: &str, script: &str) -> Run {
+        self.boot(settings, script).exits(0)
+    }
+
+    /// Runs a script that breaks the guest's shared folders, as a suspend does, in a copy of the
+    /// `files`. Returns the last 30 lines that it printed.
+    pub fn in_guest_on_console(&self, files: &str, script: &str) -> String {
+        self.write("detached", format!("trap 'poweroff -nf' EXIT\n{script}"));
+        let start = format!(
+            "cp ringtap detached {files} /tmp; cd /tmp; exec sh -e detached >/dev/console 2>&1"
+        );
+        self.boot("", &start).exits(125).stderr.replace('\r', "")
+    }
+
+    fn boot(&self, settings: &str, script: &str) -> Run {
         tool("qemu-system-aarch64");
         self.mark_counts_as_timing();
         self.ok("mv ringtap host-ringtap");
         self.install_device_binary("arm64");
         self.write("script", format!("PATH=/share/bin:$PATH\n{script}"));
-        let run = self.ok(&format!(
+        let run = self.run(&format!(
             "GUEST_TIMEOUT=380 {settings} {} run . -- sh -e script",
             tool("guest").display()
         ));

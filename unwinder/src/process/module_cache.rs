@@ -6,9 +6,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::HashMap;
 use ringtap_proto::record::Mmap;
+use ringtap_proto::{Image, Shared};
 
 use crate::address_space::Region;
-use crate::elf::{DebugFileSearch, SymbolPaths, apk};
+use crate::elf::{DebugFileSearch, Elf, SymbolPaths, apk};
 use crate::module::{Content, Module};
 use crate::system::FoundFile;
 
@@ -35,6 +36,8 @@ struct Key {
 
 struct Entry {
     version: Option<u128>,
+    /// Whether the file has had another version before.
+    has_changed: bool,
     module: Arc<Module>,
     /// The file, if it may be an archive.
     archive: Bytes,
@@ -79,7 +82,8 @@ impl ModuleCache {
         Self { symbol_paths, entries: HashMap::default(), entries_after_sweep: 0 }
     }
 
-    /// What `mmap` shows. If its file cannot be found now, an earlier reading stands.
+    /// What `mmap` shows. If its file cannot be found now, an earlier reading stands, unless the
+    /// file is one that gets overwritten.
     pub fn region(&mut self, mmap: &Mmap<'_>, found: Option<FoundFile>) -> Region {
         let path = mmap.plain_path();
         let path = String::from_utf8_lossy(path).into_owned();
@@ -87,7 +91,7 @@ impl ModuleCache {
             Key { device: mmap.device, inode: mmap.inode, path, build_id: mmap.build_id.clone() };
         let version = found.as_ref().map(|file| file.version);
         if let Some(entry) = self.entries.get_mut(&key)
-            && (version.is_none() || version == entry.version)
+            && (version == entry.version || version.is_none() && !entry.has_changed)
         {
             return entry.region(mmap);
         }
@@ -105,13 +109,35 @@ impl ModuleCache {
         let archive = data.filter(|_| matches!(content, Content::Foreign)).unwrap_or_default();
         let mut module = Module::with_build_id(key.path.clone(), &mmap.build_id, content);
         module.search = search;
+        if self.is_build_id_ambiguous(&module) {
+            let (path, kind) = (key.path.clone(), module.image.kind);
+            module.image = Shared::new(Image { path, build_id: Vec::new(), kind });
+        }
         let module = Arc::new(module);
-        let entry = Entry { version, module, archive, members: Vec::new() };
+        let has_changed =
+            self.entries.get(&key).is_some_and(|it| it.has_changed || it.version.is_some());
+        let entry = Entry { version, has_changed, module, archive, members: Vec::new() };
         if self.entries.len() >= self.entries_after_sweep + MAX_UNUSED {
             self.entries.retain(|_, entry| entry.is_used());
             self.entries_after_sweep = self.entries.len();
         }
         self.entries.entry(key).insert_entry(entry).into_mut().region(mmap)
+    }
+
+    /// Whether a file with other symbols has had the same path and build id. GNU ld leaves symbols
+    /// out of the build id, but profiles keep one table of them for each path and build id.
+    fn is_build_id_ambiguous(&self, module: &Module) -> bool {
+        let Content::Elf(elf) = &module.content else { return false };
+        let names = |elf: &Elf| elf.section(".strtab").map(|section| section.data);
+        self.entries.values().any(|Entry { module: earlier, .. }| match &earlier.content {
+            Content::Elf(other)
+                if other.build_id == elf.build_id && earlier.image.path == module.image.path =>
+            {
+                earlier.image.build_id.is_empty()
+                    || names(other).zip(names(elf)).is_some_and(|(its, own)| its != own)
+            }
+            _ => false,
+        })
     }
 }
 

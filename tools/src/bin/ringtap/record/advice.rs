@@ -54,8 +54,16 @@ impl RecordingSetup {
 
     /// What makes samples come less often.
     pub fn slower(&self) -> &'static str {
-        let has_period = self.events.iter().any(|it| matches!(it.rate, Rate::Period(_)));
-        if has_period { "raise -c" } else { "lower -f" }
+        if self.has_period() { "raise -c" } else { "lower -f" }
+    }
+
+    /// What makes samples come more often.
+    pub fn faster(&self) -> &'static str {
+        if self.has_period() { "lower -c" } else { "raise -f" }
+    }
+
+    fn has_period(&self) -> bool {
+        self.events.iter().any(|it| matches!(it.rate, Rate::Period(_)))
     }
 
     /// Why `count` deep stacks were not copied exactly, if the user can do anything about it.
@@ -193,7 +201,7 @@ impl RecordingSetup {
         elapsed: Duration,
     ) -> String {
         let names: Vec<_> = self.events.iter().map(|it| it.name.as_str()).collect();
-        let faster = if self.slower() == "raise -c" { "lower -c" } else { "raise -f" };
+        let faster = self.faster();
         if elapsed.is_zero() && arguments.delay.is_some() {
             "the recording ended before its --delay was over; shorten that".to_owned()
         } else if stats.lost() > 0 {

@@ -11,6 +11,7 @@ mod sink;
 mod streams;
 mod summary;
 mod system_trace;
+mod unsampled;
 
 use std::process::ExitCode;
 
@@ -20,6 +21,7 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{Pid, geteuid};
 use ringtap_android::{App, Link, Phone, Tuned};
 use ringtap_profile::output::AtomicFile;
+use ringtap_profile::text::counted;
 use ringtap_proto::Header;
 use ringtap_recorder::{Session, Stop, Warning, is_android};
 
@@ -87,6 +89,11 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
 
     let mut session = Session::open(options)?;
     session.set_stepper(arguments.unwinder.unwrap_or_default());
+    if arguments.children {
+        session.attach_descendants();
+    } else if !arguments.pids.is_empty() && !arguments.no_inherit {
+        note_descendants(session.unrecorded_descendants().len());
+    }
     session.warnings().iter().for_each(|warning| warn(warning, arguments));
     let (header, budget) = (session.header().clone(), session.budget());
     let events = header.events.clone();
@@ -175,5 +182,14 @@ fn warn(warning: &Warning, arguments: &RecordArgs) {
             terminal::warn(format_args!("{warning}; --tune allows more"))
         }
         _ => terminal::warn(warning),
+    }
+}
+
+fn note_descendants(count: usize) {
+    if count > 0 {
+        let descendants = counted(count as u64, "descendant that is", "descendants that are");
+        terminal::note(format_args!(
+            "-p leaves out {descendants} running already; --children records descendants too"
+        ));
     }
 }

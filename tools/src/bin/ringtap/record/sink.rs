@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 
 use ringtap_android::{App, AppFilter, messages};
 use ringtap_profile::output::{SymbolExport, WrittenFile};
-use ringtap_proto::{Event, Stats};
+use ringtap_proto::{Event, SideRecord, Stats};
 use ringtap_recorder::{Mark, Sink};
 use ringtap_unwinder::{Failure, FrameRewriter, SymbolOptions};
 
@@ -142,6 +142,10 @@ impl Sink for RecordingSink {
         let Some(gate) = &mut self.gate else { return self.keep(event) };
         gate.push(event.clone());
         self.open_gate(event.time()).map(drop)
+    }
+
+    fn side_record(&mut self, record: &SideRecord) {
+        self.stats.add_side_record(record);
     }
 
     fn failure(&mut self, failure: &Failure) {

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::advice::RecordingSetup;
 use super::cut_sites::CutSites;
+use super::unsampled;
 use crate::record_args::RecordArgs;
 use crate::statistics::{self, samples, share};
 use crate::terminal::{self, say, warn};
@@ -55,7 +56,7 @@ impl Summary {
         let setup = &self.setup;
         if let Some(package) = arguments.app.as_ref().filter(|_| stats.processes == 0) {
             warn(format_args!("no samples, because {package} never ran"));
-        } else if stats.samples == 0 {
+        } else if stats.samples == 0 && !unsampled::explains_absence(stats) {
             let why = setup.explain_absence(arguments, stats, self.elapsed);
             warn(format_args!("no samples in {seconds:.2} s: {why}"));
         } else {
@@ -80,6 +81,7 @@ impl Summary {
                 "threads slept for {sleeping:.2} s in all, and were preempted for {preempted:.2} s"
             ));
         }
+        unsampled::explain(stats, arguments, setup);
         warn_of_missing_data(stats, &self.cut_sites, setup);
         // A desktop that drives the recording reports the files that it makes from ours.
         if !arguments.driven {
@@ -128,16 +130,26 @@ fn warn_of_missing_data(stats: &Stats, cut_sites: &CutSites, setup: &RecordingSe
             samples(stats.ring_full)
         ));
     }
-    if stats.shed > 0 {
+    if statistics::stalled_samples(stats) > 0 {
         warn(format_args!(
             "{} came faster than they could be written; {slower}, or use a faster disk",
-            samples(stats.shed)
+            samples(statistics::stalled_samples(stats))
         ));
     }
-    if stats.side_band_lost > 0 {
-        let records = counted(stats.side_band_lost, "record", "records");
+    let side_band_losses = [
+        (statistics::side_band_ring_full(stats), "did not fit into the rings", "raise -m"),
+        (stats.side_band_shed, "came faster than they could be written", "use a faster disk"),
+    ];
+    for (count, cause, remedy) in side_band_losses.into_iter().filter(|it| it.0 > 0) {
+        let records = counted(count, "record", "records");
         warn(format_args!(
-            "{records} of mappings and threads did not fit into the rings, so some names may be missing; raise -m"
+            "{records} of mappings and threads {cause}, so some names may be missing; {remedy}"
+        ));
+    }
+    if let count @ 1.. = stats.undecodable + stats.side_band_undecodable {
+        warn(format_args!(
+            "{} from the kernel could not be decoded; please report that, with `uname -a`",
+            counted(count, "record", "records")
         ));
     }
     if stats.missed > stats.samples / 100 {

@@ -39,6 +39,9 @@ pub struct RecordArgs {
     /// Running processes, by id or by a regular expression for their name
     #[arg(short, long = "pid", value_delimiter = ',', help_heading = TARGET)]
     pub pids: Vec<String>,
+    /// With -p, also their descendants that are running already, such as a server's workers
+    #[arg(long, requires = "pids", help_heading = TARGET)]
+    pub children: bool,
     /// Running threads
     #[arg(short, long = "tid", value_delimiter = ',', value_parser = values::id, help_heading = TARGET)]
     pub tids: Vec<u32>,

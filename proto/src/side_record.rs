@@ -1,0 +1,70 @@
+//! Facts about a recording for which [`Event`](crate::Event) has no variant.
+
+/// A fact that travels beside the events. More kinds will be added, so ignore those that you do not
+/// know. Amounts add up over the records of a stream.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SideRecord {
+    /// The target used this much CPU time, whether it was sampled or not.
+    CpuTime {
+        /// The time, or 0 if it cannot be measured.
+        nanoseconds: u64,
+    },
+    /// Part of that time has no samples, neither kept nor lost.
+    UnsampledTime {
+        /// Why it has none.
+        reason: Unsampled,
+        /// The size of that part.
+        nanoseconds: u64,
+    },
+    /// The kernel removed a process's events when it ran this program: [`Unsampled::Privileged`].
+    PrivilegedProgram {
+        /// The program's name (`comm`).
+        name: String,
+    },
+    /// Some of what [`Loss`](crate::Loss) events count was lost because it could not be decoded.
+    Undecodable {
+        /// A part of [`Loss::Shed`](crate::Loss::Shed).
+        samples: u64,
+        /// A part of [`Loss::SideBand`](crate::Loss::SideBand).
+        side_band: u64,
+    },
+    /// Some of [`Loss::SideBand`](crate::Loss::SideBand) was dropped in user space, because the
+    /// output could not keep up.
+    SideBandShed {
+        /// The number of records.
+        count: u64,
+    },
+}
+
+/// Why CPU time has no samples.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Unsampled {
+    /// Threads ended, or the recording did, before their sampling period was over.
+    ShortThreads,
+    /// Threads were starting or exiting, and so had no events.
+    StartAndExit,
+    /// Processes ran programs that are setuid, have capabilities, or may not be read.
+    Privileged,
+    /// The event leaves out the kernel, or user mode.
+    ExcludedMode,
+    /// The kernel throttled sampling.
+    Throttled,
+    /// The sampling timer fired late, as when a hypervisor has taken the CPU away.
+    LateTimer,
+}
+
+impl Unsampled {
+    /// Its key in `--stats`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ShortThreads => "short_threads",
+            Self::StartAndExit => "start_and_exit",
+            Self::Privileged => "privileged_programs",
+            Self::ExcludedMode => "excluded_mode",
+            Self::Throttled => "throttled",
+            Self::LateTimer => "late_timer",
+        }
+    }
+}
