@@ -2,7 +2,9 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Seek, Write};
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
+use std::thread;
 
 use super::destination::Destination;
 use super::format::OutputFormat;
@@ -191,6 +193,19 @@ impl AtomicFile {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
             committed => committed,
         }
+    }
+
+    /// Calls `commit` for each of `files`. The streams go last and side by side, so that one whose
+    /// reader is slow or absent holds up no other file.
+    pub fn commit_all(files: Vec<Self>, commit: fn(&mut Self) -> io::Result<()>) -> io::Result<()> {
+        let (streams, plain): (Vec<_>, Vec<_>) = files.into_iter().partition(Self::is_stream);
+        plain.into_iter().try_for_each(|mut file| commit(&mut file))?;
+        thread::scope(|scope| {
+            let start =
+                |mut file| thread::Builder::new().spawn_scoped(scope, move || commit(&mut file));
+            let copies: Vec<_> = streams.into_iter().map(start).collect();
+            copies.into_iter().try_for_each(|it| it?.join().unwrap_or_else(|it| resume_unwind(it)))
+        })
     }
 
     /// Adds the file's name and a remedy to an error.

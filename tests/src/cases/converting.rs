@@ -13,6 +13,7 @@ cases![
     an_empty_recording_converts_to_valid_files,
     sums_become_single_samples_with_times,
     all_outputs_come_from_one_command,
+    an_unread_pipe_holds_up_no_other_output,
     rotated_files_keep_both_extensions,
 ];
 
@@ -159,6 +160,15 @@ fn sums_become_single_samples_with_times(it: &Sandbox) {
     }
     it.ok("./ringtap convert huge -o p.json");
     assert_eq!(it.read(Reader::Firefox, "p.json").weight_of("main"), 5e9);
+}
+
+fn an_unread_pipe_holds_up_no_other_output(it: &Sandbox) {
+    it.ok("echo 'main;work 3' >in.folded; mkfifo first second");
+    let mut job =
+        it.start("exec ./ringtap convert in.folded -o folded:first -o folded:second -o out.folded");
+    it.wait_for("out.folded");
+    assert_eq!(it.ok("cat second first").stdout, it.text("in.folded").repeat(2));
+    job.wait().exits(0);
 }
 
 fn all_outputs_come_from_one_command(it: &Sandbox) {

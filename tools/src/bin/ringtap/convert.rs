@@ -92,11 +92,11 @@ pub fn run_with(
     }
     check_empty_outputs(&inputs, &outputs, &samples)?;
 
-    for ((destination, mut file), samples) in outputs.into_iter().zip(files).zip(samples) {
-        if !is_split(&destination) {
-            file.commit_ignoring_broken_pipe()?;
-            WrittenFile::new(destination, samples.unwrap_or(0)).announce(diagnostics);
-        }
+    let whole = outputs.into_iter().zip(samples).zip(files).filter(|it| !is_split(&it.0.0));
+    let (written, files): (Vec<_>, Vec<_>) = whole.unzip();
+    AtomicFile::commit_all(files, AtomicFile::commit_ignoring_broken_pipe)?;
+    for (destination, samples) in written {
+        WrittenFile::new(destination, samples.unwrap_or(0)).announce(diagnostics);
     }
     if let Some(export) = export {
         export.write(diagnostics)?;

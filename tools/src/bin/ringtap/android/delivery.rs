@@ -118,20 +118,19 @@ impl Delivery {
             print_summary(stats);
         }
         let mut summary = summary.unwrap_or_else(|| statistics::json(stats));
-        let (mut written, samples) = (Vec::new(), summary["samples"].as_u64().unwrap_or(0));
-        for (destination, mut file) in self.outputs {
-            file.commit(None)?;
-            written.push(WrittenFile::new(destination, samples));
+        let samples = summary["samples"].as_u64().unwrap_or(0);
+        let outputs = self.outputs.into_iter().map(|it| (WrittenFile::new(it.0, samples), it.1));
+        let (written, mut files): (Vec<_>, Vec<_>) = outputs.unzip();
+        if let Some(file) = self.stats {
+            summary["route"] = route.map(Route::name).into();
+            statistics::write(&file, summary, &written)?;
+            files.push(file);
         }
+        AtomicFile::commit_all(files, |file| file.commit(None))?;
         written.iter().for_each(|it| it.announce(terminal::diagnostics()));
         if let Some(mut export) = self.export {
             conversion.for_each_event(&inputs, |event| export.add(event))?;
             export.write(terminal::diagnostics())?;
-        }
-        if let Some(mut file) = self.stats {
-            summary["route"] = route.map(Route::name).into();
-            statistics::write(&file, summary, &written)?;
-            file.commit(None)?;
         }
         Ok(())
     }
