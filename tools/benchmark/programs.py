@@ -9,9 +9,11 @@ from pathlib import Path
 PROGRAMS = {
     "SQLite": (
         "C",
-        "sqlite3 :memory: 'create table t as with recursive n(i) as (select 1 union all"
-        " select i + 1 from n where i < 600000) select hex(randomblob(8)) a from n;"
-        " create index x on t(a)'",
+        (
+            "sqlite3 :memory: 'create table t as with recursive n(i) as (select 1 union all"
+            " select i + 1 from n where i < 600000) select hex(randomblob(8)) a from n;"
+            " create index x on t(a)'"
+        ),
     ),
     "Perl": ("C", "perl -e '$h{$_ % 99991} .= sprintf(q(%x), $_) =~ s/a/b/r for 1..2000000'"),
     "PHP": (
@@ -25,8 +27,10 @@ PROGRAMS = {
     "Free Pascal": ("Pascal", "fpc -O2 -Cn long.pas"),
     "Erlang": (
         "C and a JIT",
-        "erl +JPperf true -noshell -eval"
-        " '[lists:sort([rand:uniform() || _ <- lists:seq(1, 20000)]) || _ <- lists:seq(1, 25)], halt().'",
+        (
+            "erl +JPperf true -noshell -eval"
+            " '[lists:sort([rand:uniform() || _ <- lists:seq(1, 20000)]) || _ <- lists:seq(1, 25)], halt().'"
+        ),
     ),
     "ShellCheck": ("Haskell", "shellcheck short.sh"),
 }
