@@ -175,6 +175,12 @@ impl EventSet {
         }
     }
 
+    /// Asks the kernel to follow frame pointers too, in the events that are yet to be opened. Only
+    /// that, or the deep copy, leads from Go's system stack to the goroutine's.
+    pub fn include_user_chains(&mut self) {
+        self.samplers.all.iter_mut().for_each(|it| it.attributes.set_exclude_callchain_user(0));
+    }
+
     pub fn rings(&self) -> &Rings {
         &self.rings
     }

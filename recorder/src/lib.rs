@@ -34,6 +34,7 @@ mod events;
 mod fallbacks;
 mod file_versions;
 mod files;
+mod go;
 mod hotplug;
 mod inspector;
 mod kernel;

@@ -35,7 +35,7 @@ use crate::tune::{RateLimit, Tuning};
 use crate::warning::Warning;
 use crate::watcher::Watcher;
 use crate::workers::Workers;
-use crate::{cpus, kernel, processes, queue, sizing};
+use crate::{cpus, go, kernel, processes, queue, sizing};
 
 /// A recording whose events are open but not yet enabled, and whose command has not started.
 pub struct Session {
@@ -129,6 +129,10 @@ impl Session {
         budget.mapped_rings = rings.bytes() + deep_copy.as_ref().map_or(0, DeepCopy::ring_size);
         let mut events =
             EventSet::new(&options, scope.cpu_wide_subject().is_none(), rings, program);
+        let lacks_deep_copy = deep_copy.is_none() || obstacle.is_some();
+        if lacks_deep_copy && go::is_target(&options.command, &scope) {
+            events.include_user_chains();
+        }
         scope.open_events(&mut events, &mut warnings)?;
         let granted = events.granted(&mut warnings)?;
 

@@ -147,7 +147,10 @@ impl Unwound {
     pub const EMPTY: Self =
         Self { hash: 0, has_generated_code: false, verdict: Verdict::Whole, stitch_point: None };
 
-    pub fn new(chain: &Callchain<'_>, WalkResult { verdict, stitch_point }: WalkResult) -> Self {
+    pub fn new(
+        chain: &Callchain<'_>,
+        WalkResult { verdict, stitch_point, .. }: WalkResult,
+    ) -> Self {
         let has_generated_code = chain.has_generated_code;
         Self { hash: chain.hash(), has_generated_code, verdict, stitch_point }
     }

@@ -46,7 +46,7 @@ pub use batch::Batch;
 pub use compat::{
     Hollow, KernelLookup, Namer, Naming, Polisher, Settings, StackReading, StackWatcher,
 };
-pub use elf::{BuildIdIndex, SymbolPaths};
+pub use elf::{BuildIdIndex, SymbolPaths, is_go_program};
 pub use failure::{Failure, replay};
 pub use import::{Host, Identity, Importer};
 pub use options::{Stepper, UnwindOptions};

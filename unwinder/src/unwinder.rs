@@ -14,8 +14,8 @@ use crate::options::UnwindOptions;
 use crate::stack_snapshot::StackPage;
 use crate::system::Inspector;
 use crate::unwind::{
-    Callchain, PreviousStacks, Producer, SkippedRange, StackMemory, UserCopy, WalkContext,
-    WalkResult, Walker,
+    Callchain, GOROUTINE, PreviousStacks, Producer, SkippedRange, StackMemory, UserCopy,
+    WalkContext, WalkResult, Walker,
 };
 
 /// A sample that has a place in a [`Batch`], and is still in its ring.
@@ -39,6 +39,10 @@ pub struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
+    /// If the thread runs a goroutine, [`Self::pages`] may start with two words at this address: the
+    /// end of the goroutine's stack, and the stack pointer that it has saved, or 0.
+    pub const GOROUTINE_ADDRESS: u64 = GOROUTINE;
+
     /// Keeps a place in `batch` for it.
     #[expect(deprecated)]
     pub(crate) fn new(
@@ -155,7 +159,10 @@ impl Unwinder {
     ) -> Result<WalkResult, WouldBlock> {
         if let Some(user) = job.raw.user.filter(|_| self.knows_arch) {
             let result = self.walk(job, &user, chain)?;
-            if chain.user_addresses().len() >= self.producer.user_frames(&job.raw).count() {
+            // A live chain is there only for Go's sake. Elsewhere it may lack callers.
+            if self.producer == Producer::Live
+                || chain.user_addresses().len() >= self.producer.user_frames(&job.raw).count()
+            {
                 return self.unless_deferred(job, chain, result);
             }
             chain.clear_user_frames();
@@ -193,6 +200,14 @@ impl Unwinder {
                 Ok((result, outermost, has_used_pages.then(|| stack.widest_skipped_range(&memory))))
             })?;
         self.reach = outermost.map_or(usize::MAX, |address| memory.offset_of(address));
+        let return_addresses = self.producer.user_frames(&job.raw).skip(1);
+        if let Some(last) = result.cut_at
+            && !job.raw.user_chain.0.is_empty()
+            && let Some(verdict) =
+                self.walker.follow_goroutine(&context, user, last, return_addresses, chain)
+        {
+            return Ok(verdict.into());
+        }
         if let Some(range) = skipped {
             self.completed_by_pages += 1;
             job.set_skipped_range(range);

@@ -1,9 +1,12 @@
 //! The BPF program that runs at each sample, and copies the pages of the user stack that lie beyond
 //! the kernel's own copy.
 //!
-//! It has seven parts, which follow each other in the order of this file. Each is given as pseudocode,
+//! Its parts follow each other in the order of this file, after one for [Go](goroutine). Each is given as pseudocode,
 //! in which comparisons are unsigned, and `read(address, &word)` is `bpf_probe_read_user` of 8 bytes.
-//! The parts share the variables `next` and `end`, which bound what is still to be copied.
+//! The parts share the variables `next` and `end`, which bound what is still to be copied, and `other`,
+//! which bounds a second stack.
+
+mod goroutine;
 
 use std::os::fd::BorrowedFd;
 
@@ -18,8 +21,9 @@ use crate::machine::ARCH;
 /// How many bytes of stack a record holds, whatever the machine's page size.
 pub const PAGE: i32 = 4096;
 /// Before them come four words: the time, the CPU, the sum of the [`signature_registers`], and the
-/// page's address.
-pub const RECORD_HEADER: i32 = 32;
+/// page's address. Then come the two of `Job::GOROUTINE_ADDRESS`, which are 0 without a goroutine.
+pub const RECORD_HEADER: i32 = 48;
+pub const RECORD_GOROUTINE: i16 = 32;
 
 /// The table of skipped ranges has this many slots. A stack uses the one that the low bits of the
 /// number of its last page select.
@@ -59,9 +63,11 @@ const BPF_RB_NO_WAKEUP: i32 = 1;
 const BPF_RB_FORCE_WAKEUP: i32 = 2;
 const BPF_RB_AVAIL_DATA: i32 = 0;
 
-// The variables that live in callee-saved registers. `record` takes the place of `regs`.
+// The variables that live in callee-saved registers. `count` takes the place of `task`, and `record`
+// that of `regs`.
 const NEXT: Register = R6;
 const END: Register = R7;
+const TASK: Register = R8;
 const COUNT: Register = R8;
 const REGS: Register = R9;
 const RECORD: Register = R9;
@@ -74,6 +80,10 @@ const WORD: i16 = -32;
 const SKIP_START: i16 = -40;
 const SKIP_END: i16 = -48;
 const STATE: i16 = -56;
+const GOROUTINE_STACK_END: i16 = -64;
+const GOROUTINE_SAVED_SP: i16 = -72;
+const OTHER_START: i16 = -80;
+const OTHER_END: i16 = -88;
 
 /// The maps that the program uses.
 pub struct Maps<'a> {
@@ -144,6 +154,10 @@ impl Offsets {
 pub fn assemble(maps: &Maps<'_>, stack_copy: u32) -> Option<Vec<u64>> {
     let offsets = Offsets::of_kernel()?;
     let mut asm = Assembler::default();
+    asm.call(Helper::GetCurrentTaskBtf).mov(TASK, R0);
+    // In a system call, the sample's own registers are the kernel's.
+    asm.mov(R1, TASK).call(Helper::TaskPtRegs).mov(REGS, R0);
+    goroutine::find(&mut asm, &offsets);
     find_end_of_stack(&mut asm, &offsets);
     pass_copied_pages(&mut asm, stack_copy);
     find_other_stack(&mut asm, &offsets);
@@ -165,8 +179,6 @@ fn read_word(asm: &mut Assembler, on_error: &'static str) {
 /// stack. The main thread's is elsewhere, but the kernel knows where that stack starts.
 ///
 /// ```c
-///     task = bpf_get_current_task_btf();
-///     regs = bpf_task_pt_regs(task);  // in a system call, the sample's own are the kernel's
 ///     next = regs->sp;
 ///     end = task->thread.fsbase;      // tp_value on arm64
 ///     if (end - next <= MAX_DEPTH) {
@@ -178,9 +190,6 @@ fn read_word(asm: &mut Assembler, on_error: &'static str) {
 ///     if (end - next > MAX_DEPTH) goto other_stack;
 /// ```
 fn find_end_of_stack(asm: &mut Assembler, offsets: &Offsets) {
-    const TASK: Register = COUNT;
-    asm.call(Helper::GetCurrentTaskBtf).mov(TASK, R0);
-    asm.mov(R1, TASK).call(Helper::TaskPtRegs).mov(REGS, R0);
     asm.load(NEXT, REGS, offsets.sp);
     asm.load(END, TASK, offsets.thread_pointer);
     asm.mov(R1, END).sub(R1, NEXT).jump_if(R1, Above, MAX_DEPTH, "main_thread");
@@ -216,11 +225,18 @@ fn pass_copied_pages(asm: &mut Assembler, stack_copy: u32) {
     asm.add(NEXT, PAGE).add(COUNT, -1).jump("probe");
 }
 
-/// Go runs part of its runtime on a second stack, from which frame pointers lead back to the
-/// goroutine's. If they lead to another stack, that one is copied.
+/// `next = other.start; end = other.end; other.end = other.start; if (next < end) goto label;`
+fn take_other_stack(asm: &mut Assembler, label: &'static str) {
+    asm.load(NEXT, R10, OTHER_START).load(END, R10, OTHER_END).store(R10, OTHER_END, NEXT);
+    asm.jump_if(NEXT, Below, END, label);
+}
+
+/// If no second stack is known, but frame pointers lead to one, that one is copied. They do from the
+/// vDSO to the goroutine that has called it.
 ///
 /// ```c
 /// other_stack:
+///     take_other_stack(copy);
 ///     end = regs->sp;
 ///     next = regs->fp;
 ///     if (next - end > MAX_FRAME) goto done;
@@ -239,7 +255,7 @@ fn find_other_stack(asm: &mut Assembler, offsets: &Offsets) {
     let jump_if_far = |asm: &mut Assembler, upper: Register, lower: Register, label| {
         asm.mov(R2, upper).sub(R2, lower).jump_if(R2, Above, MAX_FRAME, label);
     };
-    asm.label("other_stack");
+    take_other_stack(asm.label("other_stack"), "copy");
     asm.load(END, REGS, offsets.sp).load(NEXT, REGS, offsets.fp);
     jump_if_far(asm, NEXT, END, "done");
     asm.mov(COUNT, MAX_LINKS);
@@ -332,13 +348,13 @@ fn count_skipped_copy(asm: &mut Assembler) -> &mut Assembler {
 ///             if (bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) >= RING_SIZE - 2 * PAGE) break;
 ///             continue;
 ///         }
-///         record->header = { time, cpu, signature, next };
+///         record->header = { time, cpu, signature, next, goroutine };
 ///         if (bpf_probe_read_user(record->page, PAGE, next))
 ///             bpf_ringbuf_discard(record, BPF_RB_NO_WAKEUP);
 ///         else
 ///             bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
 ///         next += PAGE;
-///         if (next >= end) goto finish;
+///         if (next >= end && !take_other_stack()) goto finish;
 ///     } while (--count != 0);
 ///     state->skipped_copies++;
 /// ```
@@ -361,6 +377,8 @@ fn copy_pages(asm: &mut Assembler, maps: &Maps<'_>) {
         asm.load(R1, R10, variable).store(RECORD, field, R1);
     }
     asm.store(RECORD, 24, NEXT);
+    asm.load(R1, R10, GOROUTINE_STACK_END).store(RECORD, RECORD_GOROUTINE, R1);
+    asm.load(R1, R10, GOROUTINE_SAVED_SP).store(RECORD, RECORD_GOROUTINE + 8, R1);
     asm.mov(R1, RECORD).add(R1, RECORD_HEADER).mov(R2, PAGE).mov(R3, NEXT);
     asm.call(Helper::ProbeReadUser);
     asm.mov(R1, RECORD).mov(R2, BPF_RB_NO_WAKEUP).jump_if(R0, Equal, 0, "submit");
@@ -368,7 +386,9 @@ fn copy_pages(asm: &mut Assembler, maps: &Maps<'_>) {
     asm.label("submit");
     asm.call(Helper::RingbufSubmit);
     asm.label("next_page");
-    asm.add(NEXT, PAGE).jump_if(NEXT, AtLeast, END, "finish").jump("continue");
+    asm.add(NEXT, PAGE).jump_if(NEXT, Below, END, "continue");
+    take_other_stack(asm, "continue");
+    asm.jump("finish");
     asm.label("not_reserved");
     asm.map(R1, maps.ring).mov(R2, BPF_RB_AVAIL_DATA).call(Helper::RingbufQuery);
     asm.jump_if(R0, AtLeast, maps.ring_size as i32 - 2 * PAGE, "give_up");

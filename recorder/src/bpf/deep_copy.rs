@@ -14,7 +14,7 @@ use ringtap_proto::record::UserState;
 use ringtap_unwinder::Job;
 
 use super::copy_program::{
-    self, CPU_SKIPPED_COPIES, Cpu, Maps, PAGE, RECORD_HEADER, signature_registers,
+    self, CPU_SKIPPED_COPIES, Cpu, Maps, PAGE, RECORD_GOROUTINE, RECORD_HEADER, signature_registers,
 };
 use super::obstacle::Obstacle;
 use super::skipped_ranges::SkippedRanges;
@@ -146,11 +146,17 @@ impl DeepCopy {
                 && let Some(user) = &job.raw.user
                 && let Some(copy) = take_copy(copies, time, user)
             {
-                job.pages.reserve(copy.pages.len());
+                job.pages.reserve(copy.pages.len() + 1);
+                let first = copy.pages.first().and_then(|page| ring.get(page.ring_position));
+                let goroutine =
+                    first.and_then(|it| it.get(RECORD_GOROUTINE as usize..RECORD_HEADER as usize));
+                let goroutine = goroutine.filter(|words| words.iter().any(|&byte| byte != 0));
+                job.pages.extend(goroutine.map(|words| (Job::GOROUTINE_ADDRESS, words)));
                 job.pages.extend(copy.pages.iter().filter_map(|page| {
                     let record = ring.get(page.ring_position)?;
                     Some((page.address, record.get(RECORD_HEADER as usize..)?))
                 }));
+                job.pages.sort_unstable_by_key(|page| page.0); // they may be of two stacks
             }
         }
         &mut self.skipped_ranges

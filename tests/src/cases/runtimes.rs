@@ -126,7 +126,7 @@ fn stripped_go_has_names_and_whole_stacks(it: &Sandbox) {
         tool("go").display()
     ));
     it.record("./trees 1000");
-    it.assert_whole(if it.stats()["deep_copy"]["allowed"] == true { 0.99 } else { 0.3 });
+    it.assert_whole(if it.stats()["deep_copy"]["allowed"] == true { 0.99 } else { 0.97 });
     for profile in it.both_formats() {
         profile.assert_chain(&["main.inner", "main.middle", "main.outer"]);
     }

@@ -30,7 +30,7 @@ pub use profile::{Profile, Sample, without_art_beside_oat};
 pub use readers::{Reader, count_in_perfetto, number, sql};
 pub(crate) use runner::assert_timing;
 pub use runner::skip;
-pub use sandbox::{Job, Run, Sandbox};
+pub use sandbox::{Job, OUTPUTS, Run, Sandbox};
 pub use symbol_server::SymbolServer;
 pub use targets::Mode;
 pub use traced_perf::{bytes as field, number as varint_field, traced_perf_trace};

@@ -54,6 +54,8 @@ pub const TIERS: Tiers = Tiers {
         "real_art::the_jit_follows_the_call_graph_on_arm64",
         "real_art::thunks_lead_to_their_callers",
         // Each release of Go compiles its runtime anew.
+        "go::go_and_c_call_each_other_in_the_releases_between",
+        "go::go_and_c_call_each_other_on_arm64",
         "go::the_releases_between_have_names_and_lines",
         // Runtimes that take 800 MB.
         "runtimes::dotnet_names_compiled_and_precompiled_methods",

@@ -100,22 +100,6 @@ impl UnwindRow {
         }
     }
 
-    /// For a Go function with a frame of `size` bytes.
-    pub fn of_go_frame(arch: Arch, size: i64) -> Self {
-        let mut row = Self::of_plain_frame(arch, size);
-        if size > 0 {
-            let fp_offset = match arch {
-                Arch::X86_64 => -16,
-                Arch::Arm64 => {
-                    row.return_address = ValueRule::Offset(-size);
-                    -size - 8
-                }
-            };
-            row.saved.push((Abi::of(arch).fp, ValueRule::Offset(fp_offset)));
-        }
-        row
-    }
-
     /// The rule for `register`, if the frame has saved it.
     pub fn rule_of(&self, register: Register) -> Option<&ValueRule> {
         self.saved.iter().find(|it| it.0 == register).map(|it| &it.1)

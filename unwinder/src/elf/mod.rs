@@ -14,7 +14,7 @@ pub use self::debug_file::{
     BuildIdIndex, DebugFileSearch, SymbolPaths, file_name, find_debug_file, hex, is_build, unpadded,
 };
 pub use self::file::{Elf, Section};
-pub use self::go::GoTable;
+pub use self::go::{GoFunction, GoTable, is_go_program};
 pub use self::layout::{Layout, bias_without_elf};
 pub use self::plt::{Plt, PltTarget};
 pub use self::symbol_table::SymbolTable;

@@ -7,16 +7,15 @@ use super::memory::StackReader;
 use crate::cfi::{Framehop, UnwindRow};
 use crate::registers::{RegisterFile, UnwindRegs, untagged};
 
-/// The caller, by the frame record that the frame pointer points at. That must lie at `lowest` or above.
+/// The caller, by the frame record that the frame pointer points at.
 pub fn caller(
     arch: Arch,
     framehop: &mut Framehop,
     regs: &UnwindRegs,
-    lowest: u64,
     stack: &mut StackReader<'_>,
 ) -> Result<UnwindRegs, Cut> {
     let record = untagged(regs.fp);
-    if record < lowest || !record.is_multiple_of(8) {
+    if record < regs.sp || !record.is_multiple_of(8) {
         return Err(Cut::NoFramePointer);
     }
     let caller = match framehop.step_by_frame_pointer(regs, &mut |at| stack.read(at).map_err(drop))

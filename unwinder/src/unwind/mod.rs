@@ -20,6 +20,7 @@ mod walk;
 mod walker;
 
 pub use self::callchain::Callchain;
+pub use self::go::GOROUTINE;
 pub use self::memory::StackMemory;
 pub use self::previous_stack::{PreviousStacks, SkippedRange};
 pub use self::recorded_chain::Producer;

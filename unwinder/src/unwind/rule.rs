@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use gimli::UnwindContext;
 use ringtap_proto::{Arch, Cut};
 
-use super::go::GoFrame;
+use super::go::{GoFrame, StackSwitch};
 use super::instructions::{self, Code};
 use crate::address_space::Region;
 use crate::blocking::{BlockingMode, WouldBlock};
@@ -38,8 +38,8 @@ pub enum Rule {
     FramePointer,
     /// The address is in a file, and nothing shows whether its function keeps a frame pointer.
     Unknown,
-    /// The function has left its caller's stack, and only the frame pointer leads back.
-    OtherStack,
+    /// The function has left its caller's stack.
+    OtherStack(StackSwitch),
     /// The caller cannot be found.
     Stop(Cut),
 }
@@ -196,13 +196,10 @@ impl RuleCache {
         if let Some(fde) = fde {
             return Ok(self.rule_in(&fde, lookup));
         }
-        match GoFrame::at(module, address) {
+        match GoFrame::at(code, address, is_interrupted) {
             Some(GoFrame::Root) => return Ok(Rule::Root),
-            Some(GoFrame::SwitchesStack) => {
-                let rule = is_interrupted.then(|| self.rule_from_return(lookup)).flatten();
-                return Ok(rule.unwrap_or(Rule::OtherStack));
-            }
-            Some(GoFrame::Size(size)) => return Ok(self.add(UnwindRow::of_go_frame(arch, size))),
+            Some(GoFrame::Row(row)) => return Ok(self.add(row)),
+            Some(GoFrame::Switched(switch)) => return Ok(Rule::OtherStack(switch)),
             None => {}
         }
         if let Some(fde) = module.fde(TableKind::DebugFrame, address, mode)? {

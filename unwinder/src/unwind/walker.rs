@@ -15,9 +15,10 @@ use super::stitch_point::StitchPoint;
 use super::walk::{MAX_DEPTH, Stop, Walk, WalkContext, WalkState};
 use crate::address_space::{AddressSpace, Region};
 use crate::blocking::{BlockingMode, WouldBlock};
+use crate::cfi::UnwindRow;
 use crate::generated_code::GeneratedCode;
 use crate::options::Stepper;
-use crate::registers::{RegisterFile, UnwindRegs};
+use crate::registers::{Abi, RegisterFile, UnwindRegs};
 use crate::stack_snapshot::StackPage;
 
 /// How a walk ended.
@@ -25,11 +26,13 @@ pub struct WalkResult {
     pub verdict: Verdict,
     /// If it ran out of stack.
     pub stitch_point: Option<Box<StitchPoint>>,
+    /// The last frame, if it was cut.
+    pub cut_at: Option<UnwindRegs>,
 }
 
 impl From<Verdict> for WalkResult {
     fn from(verdict: Verdict) -> Self {
-        Self { verdict, stitch_point: None }
+        Self { verdict, stitch_point: None, cut_at: None }
     }
 }
 
@@ -49,6 +52,7 @@ pub struct Walker(WalkState);
 struct Attempt {
     /// How many outer frames of the previous stack complete this one, or why the walk stopped.
     end: Result<usize, Stop>,
+    cut_at: Option<UnwindRegs>,
     stitch_point: Option<Box<StitchPoint>>,
 }
 
@@ -94,7 +98,7 @@ impl Walker {
         } else {
             frames.iter().for_each(|frame| chain.push(frame.location()));
         }
-        Ok(WalkResult { verdict, stitch_point: attempt.stitch_point })
+        Ok(WalkResult { verdict, stitch_point: attempt.stitch_point, cut_at: attempt.cut_at })
     }
 
     /// As [`Self::walk`], for a thread that may wait for any table, and has no previous stack.
@@ -124,13 +128,14 @@ impl Walker {
         let end = walk.run(|regs, depth| {
             candidates.are_callers_of(regs, MAX_DEPTH.saturating_sub(depth), &context.memory)
         });
+        let cut_at = matches!(end, Err(Stop::Cut(_))).then_some(walk.current.regs);
         let stitch_point = match end {
             Err(Stop::Cut(reason)) => {
                 StitchPoint::new(arch, reason, walk.callee, walk.current, context).map(Box::new)
             }
             _ => None,
         };
-        Attempt { end: end.map(|()| candidates.len()), stitch_point }
+        Attempt { end: end.map(|()| candidates.len()), cut_at, stitch_point }
     }
 
     /// Unwinds a snapshot from `point` outwards, to the end of the stack or to a frame that `is_known`.
@@ -169,6 +174,38 @@ impl Walker {
             }
             _ => Err(Cut::NoProgress.into()),
         }
+    }
+
+    /// Goes on from the `last` frame of a stack that is cut, if its callers are on a goroutine's
+    /// stack. They come from `return_addresses`, which the kernel has found by frame pointers. Those
+    /// are right from that frame's own record on, if they pass it, because Go's functions keep theirs.
+    pub fn follow_goroutine(
+        &mut self,
+        context: &WalkContext<'_>,
+        user: &UserState<'_>,
+        last: UnwindRegs,
+        mut return_addresses: impl Iterator<Item = u64>,
+        chain: &mut Callchain<'_>,
+    ) -> Option<Verdict> {
+        let WalkState { arch, rules, .. } = &mut self.0;
+        let region = context.space.find(last.address())?;
+        let lookup = Lookup::new(region, last.address(), last.is_interrupted);
+        let Ok(Rule::OtherStack(switch)) = rules.get(lookup, context.mode) else { return None };
+        let mut fp = switch.leads_to_goroutine().then(|| UnwindRegs::sampled(*arch, user).fp)?;
+        while fp != last.fp {
+            fp = return_addresses.next().and(context.memory.read(fp).ok())?;
+        }
+        for address in return_addresses.take_while(|&it| region.mapping.contains(it)) {
+            chain.push(Location::new(address, Some(region)));
+            let has_record =
+                |row: &UnwindRow| !row.is_signal && row.rule_of(Abi::of(*arch).fp).is_some();
+            match rules.get(Lookup::new(region, address, false), context.mode) {
+                Ok(Rule::Root) => return Some(Verdict::Whole),
+                Ok(Rule::Row(index)) if has_record(rules.row(index)) => {}
+                _ => break,
+            }
+        }
+        Some(Verdict::Cut(Cut::StackUnreadable))
     }
 
     /// How many frames the latest walk has unwound, and not reused.

@@ -6,9 +6,11 @@ mod module_data;
 #[cfg(test)]
 mod tests;
 
+use std::sync::OnceLock;
+
 use bytes::Bytes;
 
-use self::function::GoFunction;
+pub use self::function::GoFunction;
 use self::module_data::ModuleData;
 use super::file::Elf;
 
@@ -44,6 +46,7 @@ pub struct GoTable {
     records: Bytes,
     /// `gofunc`, which holds the trees of inlined calls.
     funcdata: Bytes,
+    has_callbacks: OnceLock<bool>,
 }
 
 fn array<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
@@ -52,6 +55,11 @@ fn array<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
 
 fn number(bytes: &[u8], offset: usize) -> Option<usize> {
     Some(u32::from_le_bytes(array(bytes, offset)?) as usize)
+}
+
+/// Whether `file` is an ELF file with Go's runtime in it.
+pub fn is_go_program(file: Bytes) -> bool {
+    Elf::parse(file).is_some_and(|elf| GoTable::find(&elf).is_some())
 }
 
 impl GoTable {
@@ -94,7 +102,15 @@ impl GoTable {
             index: slice(module_data::INDEX, 8)?,
             records: slice(module_data::RECORDS, 1)?,
             funcdata: funcdata.and_then(|it| Some(elf.loaded_at(it)?.data)).unwrap_or_default(),
+            has_callbacks: OnceLock::new(),
         })
+    }
+
+    /// Whether it has functions for C to call: those that cgo exports, or purego's.
+    pub fn has_callbacks(&self) -> bool {
+        let is_callback =
+            |name: &[u8]| name.starts_with(b"_cgoexp_") || name.ends_with(b"callbackasm");
+        *self.has_callbacks.get_or_init(|| self.names.split(|&byte| byte == 0).any(is_callback))
     }
 
     /// The function around `address`.

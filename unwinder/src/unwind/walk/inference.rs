@@ -55,17 +55,17 @@ impl Walk<'_> {
         Stop::Cut(if rule.is_inferred() { Cut::NoFramePointer } else { Cut::UnmappedAddress })
     }
 
-    pub(super) fn caller_by_frame_pointer(&mut self, lowest: u64) -> Result<UnwindRegs, Cut> {
+    fn caller_by_frame_pointer(&mut self) -> Result<UnwindRegs, Cut> {
         let WalkState { arch, framehop, words, .. } = &mut *self.state;
         let stack = &mut StackReader { memory: &self.context.memory, words };
-        frame_pointer::caller(*arch, framehop, &self.current.regs, lowest, stack)
+        frame_pointer::caller(*arch, framehop, &self.current.regs, stack)
     }
 
     /// Its instructions are seldom at hand, so its frame pointer is followed unless the stack shows
     /// that it is a caller's. Where a runtime has stacks of its own, their roots have a frame pointer of 0.
     pub(super) fn caller_of_generated_code(&mut self) -> Result<UnwindRegs, Stop> {
         let (UnwindRegs { sp, fp, .. }, pc_mask) = (self.current.regs, self.pc_mask);
-        let caller = self.caller_by_frame_pointer(sp);
+        let caller = self.caller_by_frame_pointer();
         match caller {
             Ok(caller)
                 if self

@@ -267,7 +267,8 @@ impl<'a> Walk<'a> {
     /// Finds the caller of the current frame.
     fn apply(&mut self, rule: Rule, region: &Region) -> Result<Step, Stop> {
         let mut step = self.apply_unchecked(rule, region)?;
-        if !matches!(rule, Rule::OtherStack) && !has_risen(&self.current.regs, &step.caller.regs) {
+        if !matches!(rule, Rule::OtherStack(_)) && !has_risen(&self.current.regs, &step.caller.regs)
+        {
             return Err(Cut::NoProgress.into());
         }
         step.caller.regs.pc &= self.pc_mask;
@@ -282,7 +283,11 @@ impl<'a> Walk<'a> {
             Rule::Stop(reason) => return Err(reason.into()),
             Rule::Ordinary(..) => return Err(Cut::UnsupportedRule.into()),
             Rule::Row(index) | Rule::InferredRow(index) => return self.evaluate_row(index, region),
-            Rule::OtherStack => self.caller_by_frame_pointer(0)?,
+            Rule::OtherStack(switch) => {
+                let WalkState { arch, words, .. } = &mut *self.state;
+                let stack = &mut StackReader { memory: &self.context.memory, words };
+                switch.caller(*arch, &self.current.regs, stack)?
+            }
             Rule::FramePointer => match jit_row() {
                 Some(row) => return self.evaluate(&row),
                 None => self.caller_of_generated_code()?,
