@@ -191,12 +191,12 @@ fn a_damaged_file_costs_only_its_own_frames(it: &Sandbox) {
 
 fn a_file_that_shrinks_costs_only_its_own_frames(it: &Sandbox) {
     it.build("host");
-    // Its headers and code stay, so it still runs. Its tables and symbols go.
+    // Its program headers, dynamic symbols and code stay, so it still runs. Its tables and sections go.
     it.ok("printf 'void run(int ms) { for (volatile long n = 1000000L * ms; n--;); }' >bare.c");
     it.compile("gcc", "-shared -fPIC -nostartfiles bare.c -o x.so");
     it.record("./host +./x.so '!sleep 0.1; truncate -s 8192 x.so' run work");
-    assert!(it.stat("/stacks/cut") > 10, "{}", it.stats());
     for profile in it.both_formats() {
+        profile.assert_chain(&["run", "main"]);
         profile.assert_chain(&["host_work", "main"]);
     }
 }

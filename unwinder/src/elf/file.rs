@@ -24,7 +24,7 @@ pub struct Elf {
     /// Where a process starts, if this is a program or the loader.
     pub entry: Option<u64>,
     pub eh_frame_hdr: Option<Section>,
-    pub(super) dynamic: DynamicSegment,
+    pub(super) dynamic: Box<DynamicSegment>,
     segments: Vec<Segment>,
     prefix: Vec<u8>,
 }
@@ -62,7 +62,7 @@ impl Elf {
             build_id: build_id::find(header, bytes).unwrap_or_default().to_vec(),
             entry: None,
             eh_frame_hdr: None,
-            dynamic: DynamicSegment::default(),
+            dynamic: Box::default(),
             segments: Vec::new(),
             prefix: bytes[..bytes.len().min(PREFIX_SIZE)].to_vec(),
         };
@@ -83,7 +83,7 @@ impl Elf {
                 elf::PT_INTERP => has_interpreter = true,
                 elf::PT_DYNAMIC => {
                     let entries = segment.dynamic(LE, bytes).ok().flatten().unwrap_or_default();
-                    image.dynamic = DynamicSegment::parse::<Header>(entries);
+                    *image.dynamic = DynamicSegment::parse::<Header>(entries);
                 }
                 _ => {}
             }
