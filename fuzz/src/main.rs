@@ -10,7 +10,7 @@ mod records;
 
 use std::sync::LazyLock;
 
-use ringtap_proto::{apple, firefox, folded, pprof, script, studio};
+use ringtap_proto::{apple, firefox, folded, pprof, script, stack_list, studio};
 use ringtap_unwinder::fuzzing;
 
 static PARSER: LazyLock<fn(&[u8])> =
@@ -27,6 +27,7 @@ static PARSER: LazyLock<fn(&[u8])> =
         "firefox" => |bytes| files::text(bytes, firefox::recognizes, firefox::open),
         "script" => |bytes| files::text(bytes, script::recognizes, script::open),
         "folded" => |bytes| files::text(bytes, folded::recognizes, folded::open),
+        "stacks" => |bytes| files::text(bytes, stack_list::recognizes, stack_list::open),
         "instruments" => {
             |bytes| files::text(bytes, apple::deep_copy::recognizes, apple::deep_copy::open)
         }

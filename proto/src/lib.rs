@@ -27,6 +27,7 @@ pub mod script;
 mod shared;
 mod side_record;
 mod stack;
+pub mod stack_list;
 mod stats;
 pub mod studio;
 pub mod summary;

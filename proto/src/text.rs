@@ -14,6 +14,8 @@ pub const MAX_TITLE_LINES: usize = 50;
 /// The number 1, in the billionths that [`billionths`] returns.
 pub const ONE: u128 = 1_000_000_000;
 
+const FENCE: &str = "```";
+
 /// Reads a text line by line. A line may end in LF, CRLF or CR.
 pub struct Lines<'a> {
     input: Box<dyn BufRead + 'a>,
@@ -59,7 +61,7 @@ impl<'a> Lines<'a> {
     /// a blank line.
     pub fn text(&self) -> &str {
         let text = self.line.trim_start_matches('\u{feff}').trim_end();
-        if text.starts_with("```") { "" } else { text }
+        if text.starts_with(FENCE) { "" } else { text }
     }
 
     /// The number of the current line, counted from 1.
@@ -101,6 +103,15 @@ pub fn any_early_line(start: &[u8], test: impl Fn(&str) -> bool) -> bool {
 /// Replaces the control characters in `name` with spaces, for formats that have no escapes.
 pub fn one_line(name: &str) -> String {
     name.replace(char::is_control, " ")
+}
+
+/// Puts a backslash before a line that is to be written, if readers would skip it or its start: if
+/// it `is_comment`, is indented, or starts as [`Lines::text`] does not allow.
+pub fn protect_start(line: &mut String, is_comment: bool) {
+    let is_dropped = |it: char| it.is_whitespace() || it == '\u{feff}';
+    if is_comment || line.starts_with(is_dropped) || line.starts_with(FENCE) {
+        line.insert(0, '\\');
+    }
 }
 
 /// The message for a `line` that is not the `expected` thing.

@@ -4,8 +4,9 @@ use std::cell::LazyCell;
 use std::io::Read;
 
 use ringtap_proto::perf_data::Dialect;
-use ringtap_proto::{apple, firefox, folded, perfetto, pprof, script, studio};
+use ringtap_proto::{apple, firefox, folded, perfetto, pprof, script, stack_list, studio};
 
+use super::foreign;
 use crate::text::decoded;
 
 /// How many bytes from the start of a file are looked at to recognise its format.
@@ -31,6 +32,8 @@ pub enum InputFormat {
     Instruments,
     /// The text of Apple's `sample`.
     Sample,
+    /// The lists of stacks that bpftrace, bcc and DTrace print.
+    StackList,
     /// The text of `perf script`.
     Script,
     /// Folded stacks, as flamegraph.pl takes them.
@@ -48,6 +51,7 @@ impl InputFormat {
         Self::Xctrace,
         Self::Instruments,
         Self::Sample,
+        Self::StackList,
         Self::Script,
         Self::Folded,
     ];
@@ -63,6 +67,7 @@ impl InputFormat {
             Self::Xctrace => &["xctrace"],
             Self::Instruments => &["instruments"],
             Self::Sample => &["sample"],
+            Self::StackList => &["stacks", "bpftrace", "bcc", "dtrace"],
             Self::Script => &["script", "txt"],
             Self::Folded => &["folded"],
         }
@@ -70,25 +75,31 @@ impl InputFormat {
 
     /// The format of a file that begins with `start`.
     pub(super) fn recognize(start: &[u8]) -> Option<Self> {
-        let text = LazyCell::new(|| {
-            let mut text = Vec::new();
-            let _ = decoded(start).read_to_end(&mut text); // a slice cannot fail
-            text
-        });
+        let text = LazyCell::new(|| as_text(start));
         // Text can parse as protobuf, whose first byte is often a line feed. But every real message
         // has other control characters, and no text has a NUL.
         let may_be_protobuf = || text.iter().any(|&it| it < 0x1b && !it.is_ascii_whitespace());
-        let may_be_text = || !text.iter().take(4096).any(|&it| it == 0);
+        let may_be_text = !as_text(&start[..start.len().min(4096)]).contains(&0);
+        // Names can be anything, another format's magic number included. So the two forms in which
+        // we write text are looked for first.
+        if may_be_text && script::starts_with_sample(&text) {
+            return Some(Self::Script);
+        } else if may_be_text && folded::has_only_stacks(&text) {
+            return Some(Self::Folded);
+        }
+        let is_foreign = LazyCell::new(|| foreign::describe(start, &text).is_some());
         Self::ALL.iter().copied().find(|format| match format {
             Self::PerfData => Dialect::of(start).is_some(),
             Self::Studio => studio::recognizes(start),
             Self::Pprof => may_be_protobuf() && pprof::recognizes(start),
             Self::Perfetto => may_be_protobuf() && perfetto::is_trace(start),
-            _ if !may_be_text() || is_method_trace(start) => false,
+            _ if !may_be_text => false,
             Self::Firefox => firefox::recognizes(&text),
             Self::Xctrace => apple::xctrace::recognizes(&text),
+            _ if *is_foreign => false,
             Self::Instruments => apple::deep_copy::recognizes(&text),
             Self::Sample => apple::sample::recognizes(&text),
+            Self::StackList => stack_list::recognizes(&text),
             Self::Script => script::recognizes(&text),
             Self::Folded => folded::recognizes(&text),
         })
@@ -102,14 +113,17 @@ pub fn is_svg(start: &[u8]) -> bool {
         && start.contains("<svg")
 }
 
-/// Whether it is a method trace from ART's own profiler. Those end in `.trace`, as Studio's samples
-/// do. One starts with a text header or, if it was streamed, with a magic number and a version.
-fn is_method_trace(start: &[u8]) -> bool {
-    start.starts_with(b"*version\n") || matches!(start, [b'S', b'L', b'O', b'W', _, 0, ..])
+fn as_text(start: &[u8]) -> Vec<u8> {
+    let mut text = Vec::new();
+    let _ = decoded(start).read_to_end(&mut text); // a slice cannot fail
+    text
 }
 
 /// Why a file that begins with `start` cannot be read as a profile, and what to do.
 pub(super) fn why_unrecognized(start: &[u8]) -> &'static str {
+    if let Some(cause) = foreign::describe(start, &as_text(start)) {
+        return cause;
+    }
     match start {
         [0x7f, b'E', b'L', b'F', ..] => {
             "it is a program or a library, not a profile; profile a program with ringtap record"
@@ -121,9 +135,6 @@ pub(super) fn why_unrecognized(start: &[u8]) -> &'static str {
         | [b'B', b'Z', b'h', ..]
         | [0x28, 0xb5, 0x2f, 0xfd, ..] => {
             "it is compressed, but not with gzip or zip; decompress it into a pipe"
-        }
-        _ if is_method_trace(start) => {
-            "it is a method trace of Android's runtime, not simpleperf's samples; open it in Android Studio, or record with ringtap android"
         }
         _ if start.get(257..262) == Some(b"ustar") => {
             "it is a tar archive; unpack it, and name the profiles"
@@ -144,7 +155,18 @@ mod tests {
     #[test]
     fn a_refusal_says_what_the_file_is() {
         let tar = [&[0; 257][..], b"ustar"].concat();
-        let cases: [(&[u8], _); 6] = [
+        let cases: [(&[u8], _); _] = [
+            (b"FLR\0\0\x02\0\x01", "JFR"),
+            (br#"{"nodes":[{"id":1,"callFrame":{"functionName":"stackTable"}}]}"#, ".cpuprofile"),
+            (b"{\n \"nodes\": [{\n \"callFrame\": {},\n \"children\": [\n  2\n", ".cpuprofile"),
+            (br#"{"$schema":"https://www.speedscope.app/file-format-schema.json","name":"meta","x":["threads"]}"#, "speedscope"),
+            (br#"{"traceEvents":[{"args":{"callFrame":1}}]}"#, "Chrome's JSON"),
+            (br#"[{"ph":"X"}]"#, "it is JSON"),
+            (b"# callgrind format\nfn=a;b 1\n16 20\n", "Callgrind"),
+            (b"# tracer: nop\n  sh-1  [000] 1.5: sched_switch: prev_pid=1\n", "ftrace"),
+            (b"# ========\n#\n# Total Lost Samples: 0\n", "perf report"),
+            (b"    target:          a\n    ffffffff810df082 f\n    waker:           b\n        4\n", "wakeuptime"),
+            (b"Notes\n  see page\n                 12\n", "does not start as"),
             (b"\xfd7zXZ\0", "compressed"),
             (&tar, "tar archive"),
             (b"*version\n3\nclock=dual\n*threads\n1\tmain 2\n", "method trace"),

@@ -1,9 +1,12 @@
 //! The files that are read. Their format is recognised by their content.
 
 mod file;
+mod foreign;
 mod format;
 mod location;
 mod perf;
+#[cfg(test)]
+mod round_trip_tests;
 mod unpack;
 
 use std::fs::File;
@@ -16,7 +19,7 @@ use ringtap_android::App;
 use ringtap_proto::perf_data::Dialect;
 use ringtap_proto::perfetto::{self, PerfettoReader, Skipped};
 use ringtap_proto::summary::percent;
-use ringtap_proto::{Clocks, Reader, apple, firefox, folded, pprof, script, studio};
+use ringtap_proto::{Clocks, Reader, apple, firefox, folded, pprof, script, stack_list, studio};
 use ringtap_unwinder::SymbolOptions;
 
 use self::file::FileCursor;
@@ -91,10 +94,11 @@ impl InputOptions {
         if start.len() < PROBE_SIZE as usize && start.trim_ascii().is_empty() {
             bail!("it is empty; record or copy the profile again");
         }
-        let Some(format) = self.format.or_else(|| InputFormat::recognize(&start)) else {
+        let recognized = InputFormat::recognize(&start);
+        let Some(format) = self.format.or(recognized) else {
             bail!(why_unrecognized(&start));
         };
-        if format != InputFormat::PerfData && Dialect::of(&start).is_some() {
+        if format != InputFormat::PerfData && recognized == Some(InputFormat::PerfData) {
             bail!(
                 "it is perf.data, whatever --input-format or --format says; -o FORMAT:FILE chooses an output's format"
             );
@@ -166,6 +170,7 @@ impl Input {
                 InputFormat::Xctrace => apple::xctrace::open(&text)?,
                 InputFormat::Instruments => apple::deep_copy::open(&text)?,
                 InputFormat::Sample => apple::sample::open(&text)?,
+                InputFormat::StackList => stack_list::open(&text)?,
                 InputFormat::Script => script::open(&text)?,
                 InputFormat::Folded => folded::open(&text)?,
             })
@@ -190,7 +195,8 @@ impl Input {
 
     /// Whether it knows only one clock, and so needs another file's clocks to be merged with it.
     pub(crate) fn lacks_clocks(&self) -> bool {
-        self.perf_data().dialect().is_some_and(|it| it != Dialect::Ringtap)
+        self.format == InputFormat::PerfData
+            && self.perf_data().dialect().is_some_and(|it| it != Dialect::Ringtap)
     }
 
     /// Copies every packet of a Perfetto trace. Returns whether the trace was truncated.

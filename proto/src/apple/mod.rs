@@ -11,7 +11,7 @@ use crate::{Frame, Line, Shared, Synthesizer};
 
 /// Finishes demangling a legacy Rust symbol. Apple's tools demangle it as C++, which leaves its
 /// `$LT$` escapes and its hash.
-fn demangled(name: &str) -> Cow<'_, str> {
+pub(crate) fn demangled(name: &str) -> Cow<'_, str> {
     let path = name.split_once(" (.llvm.").map_or(name, |it| it.0);
     let is_hash = |it: &str| it.len() == 16 && it.bytes().all(|it| it.is_ascii_hexdigit());
     if !path.rsplit_once("::h").is_some_and(|it| is_hash(it.1)) {

@@ -14,7 +14,11 @@ use crate::{
 
 /// Whether `start`, the first bytes of a file, looks like a Firefox Profiler profile.
 pub fn recognizes(start: &[u8]) -> bool {
-    let has = |key: &str| memmem::find(start, format!("\"{key}\"").as_bytes()).is_some();
+    let has = |key: &str| {
+        let key = format!("\"{key}\"");
+        memmem::find_iter(start, &key)
+            .any(|at| start[at + key.len()..].trim_ascii_start().starts_with(b":"))
+    };
     start.trim_ascii_start().starts_with(b"{")
         && (["preprocessedProfileVersion", "stackTable", "frameTable"].into_iter().any(has)
             || has("meta") && (has("threads") || has("libs")))

@@ -3,7 +3,7 @@
 mod reader;
 mod writer;
 
-pub use reader::{open, recognizes};
+pub use reader::{has_only_stacks, open, recognizes};
 pub use writer::{FoldedWriter, Weight};
 
 use crate::Header;

@@ -28,6 +28,22 @@ pub fn recognizes(start: &[u8]) -> bool {
     stacks > 0 && (others == 0 || has_callers && others <= 3 * stacks)
 }
 
+/// Whether every line of `start` is a stack, a space and a count, and nothing else. No other format
+/// is like that, although a name in such a file may look like another format's heading.
+pub fn has_only_stacks(start: &[u8]) -> bool {
+    let (mut lines, mut has_stacks) = (Lines::new(start), false);
+    while lines.advance().unwrap_or(false) {
+        let line = lines.text();
+        let is_plain = !line.starts_with(char::is_whitespace) && !line.contains(char::is_control);
+        if is_plain && split(line).is_some() {
+            has_stacks = true;
+        } else {
+            return has_stacks && lines.is_unfinished();
+        }
+    }
+    has_stacks
+}
+
 /// Reads the whole file once, to check it and to learn its number format, and returns a reader.
 pub fn open(source: Source<'_>) -> Result<Box<dyn Reader>, ReadError> {
     let (comma, is_fractional) = first_pass(Stacks::new(source)?)?;
@@ -61,7 +77,7 @@ fn joins_names(text: &str) -> bool {
     text.split(';').skip(1).any(|name| name.starts_with(|it| it != ' '))
 }
 
-fn is_blank_or_comment(line: &str) -> bool {
+pub(super) fn is_blank_or_comment(line: &str) -> bool {
     let line = line.trim_start();
     let comment = line.strip_prefix('#').or(line.strip_prefix("//"));
     line.is_empty() || comment.is_some_and(|it| it.starts_with(' ') || !joins_names(it))

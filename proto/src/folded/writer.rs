@@ -7,6 +7,8 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use super::has_fractions;
+use super::reader::is_blank_or_comment;
+use crate::text::protect_start;
 use crate::{Event, Frame, Header, Sample, Shared, Stack, Thread, Writer};
 
 /// What the number at the end of a line adds up.
@@ -203,6 +205,8 @@ impl<W: Write> Writer for FoldedWriter<W> {
             text.extend(numbers.iter().flat_map(|&it| [names[it as usize].as_str(), ";"]));
             text.pop();
             text.extend([" ", &self.format_weight(weight), "\n"]);
+            let is_comment = is_blank_or_comment(&text);
+            protect_start(&mut text, is_comment);
             self.out.write_all(text.as_bytes())?;
             self.size += text.len() as u64;
         }

@@ -20,6 +20,8 @@ pub fn is_address(word: &str) -> bool {
 struct FrameLine<'a> {
     address: u64,
     function: &'a str,
+    /// Whether the function has an offset, and so is a name whatever it looks like.
+    has_offset: bool,
     file: &'a str,
     is_inlined: bool,
     source: Option<(&'a str, u32)>,
@@ -37,7 +39,14 @@ fn split_file(text: &str) -> (&str, &str) {
             && rest.starts_with(['/', '['])
             && !rest.starts_with("[]")
     };
-    let start = text.rmatch_indices('(').map(|it| it.0).find(opens_path).or_else(|| {
+    let follows_offset = |at: &usize| {
+        let before = text[..*at].strip_suffix(' ').unwrap_or_default();
+        let digits = before.bytes().rev().take(16).take_while(u8::is_ascii_hexdigit).count();
+        digits > 0 && before[..before.len() - digits].ends_with("+0x") && text.ends_with(')')
+    };
+    let mut brackets = text.rmatch_indices('(').map(|it| it.0);
+    let start = brackets.clone().find(follows_offset).or_else(|| brackets.find(opens_path));
+    let start = start.or_else(|| {
         let last = text.rfind(" (").map(|at| at + 1).or(text.starts_with('(').then_some(0));
         last.filter(|&at| text[at..].find(')') == Some(text.len() - at - 1))
     });
@@ -52,6 +61,7 @@ impl<'a> FrameLine<'a> {
         Self {
             address: u64::from_str_radix(address.trim_start_matches("0x"), 16).unwrap_or(0),
             function: without_offset(function),
+            has_offset: without_offset(function).len() < function.len(),
             file: if file == INLINED { "" } else { without_offset(file) },
             is_inlined: file == INLINED,
             source: None,
@@ -77,7 +87,9 @@ impl<'a> FrameLine<'a> {
     /// The function's name. A frame without a symbol is named `FILE+0xADDRESS`, as in other
     /// formats.
     fn name(&self) -> Cow<'a, str> {
-        if let Some((file, offset)) = self.function.split_once("[+")
+        if self.has_offset && !self.function.is_empty() {
+            return self.function.into();
+        } else if let Some((file, offset)) = self.function.split_once("[+")
             && let Some(offset) = offset.strip_suffix(']').filter(|it| is_address(it))
         {
             return format!("{file}+0x{offset}").into(); // simpleperf's spelling

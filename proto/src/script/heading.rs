@@ -61,6 +61,18 @@ fn time(word: &str) -> Option<u64> {
     time.filter(|_| is_digits(fraction))?.try_into().ok()
 }
 
+/// The index of the word that is the time. A thread's name and a tracepoint's fields can look like
+/// one too, so the words around it decide.
+fn find_time(words: &[Word<'_>]) -> Option<usize> {
+    let times = (0..words.len()).filter(|&at| time(words[at].text).is_some());
+    let follows_id = |&at: &usize| {
+        words[..at].last().is_some_and(|it| cpu(it.text).is_some() || ids(it.text).is_some())
+    };
+    let precedes_event = |&at: &usize| matches!(&words[at + 1..], [period, event] if is_digits(period.text) && event.text.ends_with(':'));
+    let mut after_ids = times.clone().filter(follows_id);
+    after_ids.clone().find(precedes_event).or_else(|| after_ids.next()).or_else(|| times.min())
+}
+
 fn cpu(word: &str) -> Option<u32> {
     id(word.strip_prefix('[')?.strip_suffix(']')?)
 }
@@ -91,7 +103,7 @@ impl<'a> Heading<'a> {
     /// Parses a line. It never fails: at worst, the whole line is taken as the thread's name.
     pub fn parse(line: &'a str) -> Self {
         let (words, mut heading) = (words(line), Self::default());
-        let mut rest = match words.iter().position(|it| time(it.text).is_some()) {
+        let mut rest = match find_time(&words) {
             Some(at) => {
                 heading.time = time(words[at].text);
                 heading.read_thread(line, &words[..at]);
@@ -101,7 +113,9 @@ impl<'a> Heading<'a> {
             }
             None => heading.read_untimed(line, &words),
         };
-        heading.is_side_band = words.iter().any(|it| it.text.starts_with("PERF_RECORD_"));
+        let kind = if heading.time.is_some() { rest } else { &words };
+        heading.is_side_band = heading.time.and(heading.period).is_none()
+            && kind.iter().any(|it| it.text.starts_with("PERF_RECORD_"));
         heading.event = rest.first().and_then(|it| it.text.strip_suffix(':'));
         rest = &rest[usize::from(heading.event.is_some())..];
         heading.has_details = !rest.is_empty();

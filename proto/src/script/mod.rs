@@ -7,7 +7,7 @@ mod paragraphs;
 mod reader;
 mod writer;
 
-pub use reader::{open, recognizes};
+pub use reader::{open, recognizes, starts_with_sample};
 pub use writer::ScriptWriter;
 
 /// What perf prints for an unknown thread, function or file.

@@ -7,7 +7,7 @@ use super::heading::Heading;
 use super::paragraphs::{Paragraph, Paragraphs};
 use super::{UNKNOWN, frames};
 use crate::record::is_dummy_time;
-use crate::text::Lines;
+use crate::text::{Lines, is_digits};
 use crate::{
     Clocks, Event, EventType, Header, OffCpu, ReadError, Reader, Sample, Shared, Source, Stack,
     Synthesizer, Thread,
@@ -26,11 +26,27 @@ pub fn recognizes(start: &[u8]) -> bool {
     let mut paragraphs = Paragraphs::new(Lines::new(start));
     let is_sample = |it: Paragraph| {
         let heading = Heading::parse(&it.heading);
-        !it.chain.is_empty() || heading.tid.is_some() && heading.event.is_some()
+        // Other tools print a count on a line of its own, where it looks like an address.
+        let has_frames = it.chain.lines().any(|it| heading.time.is_some() || !is_digits(it));
+        has_frames || heading.tid.is_some() && heading.event.is_some()
     };
     let first = std::iter::from_fn(|| paragraphs.next().ok()?).take(10).any(is_sample);
     // Also accept a text that is damaged early on, so that the reader can report the line.
     first || paragraphs.is_within_sample() || start.starts_with(b"# ========")
+}
+
+/// Whether the very first lines of `start` are a complete heading and a frame. No other format
+/// starts like that, although a name in such a file may look like another format's heading.
+pub fn starts_with_sample(start: &[u8]) -> bool {
+    let mut lines = Lines::new(start);
+    let mut next_is =
+        |test: fn(&str) -> bool| lines.advance().unwrap_or(false) && test(lines.text());
+    next_is(|line| {
+        let Heading { tid, time, event, .. } = Heading::parse(line);
+        tid.is_some() && time.is_some() && event.is_some()
+    }) && next_is(|line| {
+        line.starts_with('\t') && line.split_whitespace().next().is_some_and(frames::is_address)
+    })
 }
 
 /// Reads the whole file once, to check it and to find its events, and returns a reader.

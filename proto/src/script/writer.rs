@@ -7,11 +7,13 @@ use foldhash::HashMap;
 
 use super::{INLINED, UNKNOWN};
 use crate::memory::hashed;
-use crate::text::one_line;
+use crate::text::{one_line, protect_start};
 use crate::{Event, Header, Sample, Stack, Thread, Writer};
 
 /// The text cache is cleared when it takes this many bytes.
 const MAX_REMEMBERED: usize = 32 << 20;
+/// The most bytes of a thread's name that are written. Only so many words of a heading are read.
+const MAX_THREAD_NAME: usize = 256;
 
 /// Writes samples as `perf script` prints them. A sample that stands for several is written once,
 /// with their total period.
@@ -43,9 +45,12 @@ impl Texts {
 }
 
 fn thread_text(thread: &Thread) -> String {
-    let name = one_line(&thread.name);
+    let name = one_line(&thread.name[..thread.name.floor_char_boundary(MAX_THREAD_NAME)]);
     let name = Some(name.trim()).filter(|it| !it.is_empty()).unwrap_or(UNKNOWN);
-    format!("{name} {}/{}", thread.process.pid, thread.tid)
+    let mut text = format!("{name} {}/{}", thread.process.pid, thread.tid);
+    let is_comment = text.starts_with("# ");
+    protect_start(&mut text, is_comment);
+    text
 }
 
 fn stack_text(stack: &Stack) -> String {

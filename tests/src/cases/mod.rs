@@ -42,6 +42,7 @@ mod released;
 mod remapped_code;
 mod reports;
 mod runtimes;
+mod stack_lists;
 mod stacks;
 mod stopping;
 mod stress;
@@ -82,6 +83,7 @@ pub fn all() -> Vec<crate::harness::Case> {
         converting::cases,
         imports::cases,
         text_formats::cases,
+        stack_lists::cases,
         apple_formats::cases,
         periods::cases,
         pprof::cases,

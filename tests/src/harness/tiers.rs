@@ -27,6 +27,7 @@ pub const TIERS: Tiers = Tiers {
         "processes",
         "released",
         "remapped_code",
+        "stack_lists",
         "stacks",
         "stopping",
         "stripped",
