@@ -268,6 +268,7 @@ impl Conversion {
         (format, file): Output<'_>,
         header: &Header,
         inputs: &[Input],
+        added: u128,
     ) -> Result<Box<dyn Writer>> {
         let diagnostics = self.diagnostics.clone();
         let limited = |writer: Box<dyn Writer>| match self.limit {
@@ -278,7 +279,7 @@ impl Conversion {
             // A writer's tables may double as they grow.
             let memory = self.limit.map_or(WRITER_MEMORY, |it| WRITER_MEMORY.min(it.bytes / 2));
             let writer = limited(format.writer(file, header, self.weight, memory)?);
-            return Ok(TimelineAdapter::wrap(writer, format, header, diagnostics));
+            return Ok(TimelineAdapter::wrap(writer, format, header, added, diagnostics));
         }
         let roots = self.pprof.roots(inputs);
         if self.pprof.per_process {
@@ -294,6 +295,23 @@ impl Conversion {
         Ok(limited(Box::new(PprofWriter::new(file.handle()?, header, roots))))
     }
 
+    /// How many more samples there would be if the sums in `inputs` were split for `outputs`.
+    fn added_by_splitting(&self, inputs: &[Input], outputs: &[Output<'_>]) -> Result<u128> {
+        let mut added = 0;
+        if outputs.iter().any(|it| it.0.splits_sums())
+            && inputs.iter().any(|it| it.format.has_sums())
+        {
+            let mut merged =
+                MergedReader::open(inputs, &self.symbol_options, None, &self.selection)?;
+            while let Some(event) = merged.read()? {
+                if let Event::Sample(Sample { count, off_cpu: None, .. }) = event {
+                    added += u128::from(count.saturating_sub(1));
+                }
+            }
+        }
+        Ok(added)
+    }
+
     /// Runs one pass. Returns the number of samples.
     fn write_events(
         &self,
@@ -307,9 +325,9 @@ impl Conversion {
         if let Some(app) = &self.app {
             header.metadata.push((Header::PACKAGE_KEY.to_owned(), app.package.clone()));
         }
-        let mut writers = Vec::new();
+        let (mut writers, added) = (Vec::new(), self.added_by_splitting(inputs, outputs)?);
         for &output in outputs {
-            writers.push((self.writer(output, &header, inputs)?, output.1));
+            writers.push((self.writer(output, &header, inputs, added)?, output.1));
         }
         let mut contents = StreamContents::new(&header);
         let mut unused_tags: BTreeSet<_> = self.pprof.tags.iter().map(|tag| tag.0).collect();

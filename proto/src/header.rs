@@ -284,7 +284,7 @@ impl EventType {
 
     /// Whether the two events measure the same thing, so that their periods can be added. pprof's
     /// name for `cpu-clock` is `cpu`.
-    fn adds_to(&self, other: &Self) -> bool {
+    pub(crate) fn adds_to(&self, other: &Self) -> bool {
         let alike = |a: &str, b: &str, pair: [&str; 2]| a == b || [a, b] == pair || [b, a] == pair;
         alike(&self.name, &other.name, ["cpu", "cpu-clock"])
             && alike(self.period_unit(), other.period_unit(), ["cycles", "count"])

@@ -73,6 +73,14 @@ impl InputFormat {
         }
     }
 
+    /// Whether one of its samples may stand for several.
+    pub(crate) fn has_sums(self) -> bool {
+        !matches!(
+            self,
+            Self::PerfData | Self::Studio | Self::Perfetto | Self::Xctrace | Self::Script
+        )
+    }
+
     /// The format of a file that begins with `start`.
     pub(super) fn recognize(start: &[u8]) -> Option<Self> {
         let text = LazyCell::new(|| as_text(start));

@@ -103,6 +103,11 @@ impl OutputFormat {
         )
     }
 
+    /// Whether it needs samples one by one, so that an input's sums must be split.
+    pub(crate) fn splits_sums(self) -> bool {
+        self.has_times() && self != Self::Firefox
+    }
+
     /// What a message calls it.
     pub(crate) fn title(self) -> &'static str {
         match self {

@@ -5,14 +5,15 @@
 use std::io;
 
 use foldhash::HashMap;
+use ringtap_proto::summary::grouped;
 use ringtap_proto::{Event, Header, Process, Sample, Shared, Thread, Writer};
 
 use super::format::OutputFormat;
 use crate::Diagnostics;
-use crate::text::counted;
 
-/// How many samples may be added by splitting aggregated ones.
-const MAX_ADDED_SAMPLES: u64 = 20_000_000;
+/// About how many samples may be added by splitting aggregated ones. Counts can be far higher, as
+/// when folded stacks count nanoseconds.
+const MAX_ADDED_SAMPLES: u128 = 1_000_000;
 /// The nanoseconds between samples of an event that is not a clock.
 const DEFAULT_STEP: u64 = 1_000_000;
 /// `perf script` text has no finer times.
@@ -29,17 +30,18 @@ pub struct TimelineAdapter {
     clock: Option<u64>,
     /// The synthetic thread that replaces each thread without a tid, by its `Shared::id`.
     threads: HashMap<u64, Shared<Thread>>,
-    /// How many samples splitting has added.
-    added: u64,
+    /// How many of the input's samples each one that is split off stands for.
+    scale: u64,
     diagnostics: Diagnostics,
 }
 
 impl TimelineAdapter {
-    /// Wraps `writer`, which writes `format`.
+    /// Wraps `writer`, which writes `format`. Splitting all sums in full would add `added` samples.
     pub fn wrap(
         writer: Box<dyn Writer>,
         format: OutputFormat,
         header: &Header,
+        added: u128,
         diagnostics: Diagnostics,
     ) -> Box<dyn Writer> {
         Box::new(Self {
@@ -50,7 +52,7 @@ impl TimelineAdapter {
             clock: (header.is_untimed && format.has_times())
                 .then(|| header.start.monotonic.max(DEFAULT_STEP)),
             threads: HashMap::default(),
-            added: 0,
+            scale: u64::try_from(added.div_ceil(MAX_ADDED_SAMPLES)).unwrap_or(u64::MAX).max(1),
             diagnostics,
         })
     }
@@ -87,18 +89,8 @@ impl TimelineAdapter {
     }
 
     fn split(&mut self, sample: Sample) -> io::Result<()> {
-        let count = if sample.off_cpu.is_some() { 1 } else { sample.count };
-        self.added = self.added.saturating_add(count.saturating_sub(1));
-        if self.added > MAX_ADDED_SAMPLES {
-            return Err(io::Error::new(
-                io::ErrorKind::Unsupported,
-                format!(
-                    "{} holds samples one by one, and the input's sums come to more than the limit of {}; write a .pb.gz, .json, .folded or .svg",
-                    self.format.title(),
-                    counted(MAX_ADDED_SAMPLES, "sample", "samples")
-                ),
-            ));
-        }
+        let rounded = sample.count.saturating_add(self.scale / 2) / self.scale;
+        let count = if sample.off_cpu.is_some() { 1 } else { rounded.max(1).min(sample.count) };
         (0..count).try_for_each(|index| {
             let period = sample.period / count + u64::from(index < sample.period % count);
             self.write_timed(Sample { count: 1, period, ..sample.clone() })
@@ -121,11 +113,7 @@ impl Writer for TimelineAdapter {
         if self.clock.is_some() {
             sample.thread = self.with_tid(&sample.thread);
         }
-        if self.format == OutputFormat::Firefox {
-            self.write_timed(sample)
-        } else {
-            self.split(sample)
-        }
+        if self.format.splits_sums() { self.split(sample) } else { self.write_timed(sample) }
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -141,6 +129,13 @@ impl Writer for TimelineAdapter {
             self.diagnostics.note(format_args!(
                 "an input has no times, so those in {} are made up: evenly spaced, in no real order",
                 self.format.title()
+            ));
+        }
+        if self.scale > 1 && self.format.splits_sums() {
+            self.diagnostics.note(format_args!(
+                "{} holds samples one by one, so each stands for about {} of the input's, and has their total period; a .pb.gz, .json or .folded keeps the counts",
+                self.format.title(),
+                grouped(self.scale)
             ));
         }
         self.writer.finish()

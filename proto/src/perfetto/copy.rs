@@ -4,9 +4,10 @@
 use std::io::{BufRead, Write};
 
 use foldhash::HashSet;
-use prost::encoding::bytes;
+use prost::encoding::{DecodeContext, bytes, decode_key, skip_field};
 
 use super::packets::{PACKET_FIELD, PacketReader, PacketWriter, RawPackets};
+use super::schema::STACK_SAMPLE_FIELD;
 use super::translate;
 use crate::ReadError;
 
@@ -41,9 +42,28 @@ pub fn copy_all_but_samples(input: impl BufRead, out: impl Write) -> Result<bool
             || packet.track_event.is_some_and(|event| translate::is_ours(&event));
         if !is_read {
             has_other_frames |= packet.interned_data.is_some_and(|it| !it.frames.is_empty());
-            out.push_encoded(&bytes)?;
+            // Other packets of a `StackSample`'s sequence may need what is interned beside it.
+            let has_sample = packet.stack_sample.is_some();
+            out.push_encoded(&if has_sample {
+                without_field(&bytes, STACK_SAMPLE_FIELD)
+            } else {
+                bytes
+            })?;
         }
     }
     out.flush()?;
     Ok(packets.is_truncated())
+}
+
+fn without_field(mut message: &[u8], unwanted: u32) -> Vec<u8> {
+    let mut kept = Vec::new();
+    loop {
+        let start = message;
+        let Ok((number, wire_type)) = decode_key(&mut message) else { return kept };
+        if skip_field(wire_type, number, &mut message, DecodeContext::default()).is_err() {
+            return kept;
+        } else if number != unwanted {
+            kept.extend_from_slice(&start[..start.len() - message.len()]);
+        }
+    }
 }

@@ -10,6 +10,7 @@ mod packets;
 mod reader;
 mod schema;
 mod skipped;
+mod stack_samples;
 mod translate;
 mod writer;
 

@@ -1,4 +1,5 @@
-//! Reads the CPU samples of a Perfetto trace, whether ringtap or traced_perf wrote it.
+//! Reads the CPU samples of a Perfetto trace, whether ringtap, traced_perf or another profiler
+//! wrote it.
 
 use std::collections::VecDeque;
 use std::io::{BufRead, Seek};
@@ -7,13 +8,19 @@ use foldhash::{HashMap, HashSet};
 
 use super::incremental_state::{IncrementalState, TraceImages};
 use super::packets::PacketReader;
-use super::schema::{self, PerfSample, TracePacket};
+use super::schema::{self, PerfSample, StackSample, TracePacket};
 use super::skipped::{Skipped, Skips};
+use super::stack_samples::{self, Contexts};
 use super::translate::{self, text};
 use crate::{
     Change, Clock, Clocks, Cut, Event, EventType, Header, Loss, OffCpu, Process, ReadError, Reader,
-    Sample, Shared, Stack, Thread, Verdict,
+    Sample, Shared, Stack, Synthesizer, Thread, Verdict,
 };
+
+/// Counters beyond this many are not read.
+const MAX_EVENTS: usize = 4096;
+/// The ids of the clocks that a sequence defines for itself, and that are not read.
+const SEQUENCE_CLOCKS: std::ops::Range<u32> = 64..128;
 
 /// Reads the CPU samples of a Perfetto trace, and skips everything else in it.
 pub struct PerfettoReader<R> {
@@ -40,19 +47,31 @@ struct Decoder {
     /// `Event::Thread`.
     introduced: HashSet<u64>,
     skips: Skips,
+    synthesizer: Synthesizer,
     /// The events that are decoded and not yet returned.
     ready: VecDeque<Event>,
 }
 
 #[derive(Default)]
 struct Sequence {
-    /// The index of the sequence's event in the header.
-    event: usize,
+    /// The index in the header of the event of its `PerfSample`s, if it has those.
+    event: Option<usize>,
     /// Perfetto's id of the clock for packets that do not name one.
     clock_id: u32,
     state: IncrementalState,
+    contexts: Contexts,
     /// The latest `timebase_count`, which is a running total, for each CPU.
     totals: HashMap<u32, u64>,
+}
+
+impl Sequence {
+    /// Follows what both passes need.
+    fn update(&mut self, packet: &TracePacket) {
+        self.contexts.update(packet);
+        if let Some(defaults) = &packet.trace_packet_defaults {
+            self.clock_id = defaults.timestamp_clock_id;
+        }
+    }
 }
 
 fn event_type(packet: &TracePacket) -> Option<EventType> {
@@ -114,10 +133,10 @@ impl Decoder {
         self.snapshots.extend(clocks(&packet));
         if let Some(event) = event_type(&packet) {
             let (id, event) = (packet.trusted_packet_sequence_id, self.header.add_event(&event));
-            let clock_id = packet.trace_packet_defaults.map_or(0, |it| it.timestamp_clock_id);
             self.header.is_imported |= id < translate::OWN_SEQUENCES.start;
-            self.sequences.insert(id, Sequence { event, clock_id, ..Sequence::default() });
+            self.sequences.entry(id).or_default().event = Some(event);
         }
+        self.scan_stack_sample(&packet);
         if packet.trusted_packet_sequence_id < translate::OWN_SEQUENCES.start {
             packet.perf_sample.iter().for_each(|sample| self.skips.add(sample));
         }
@@ -133,7 +152,30 @@ impl Decoder {
         self.ready.clear();
     }
 
+    fn scan_stack_sample(&mut self, packet: &TracePacket) {
+        let id = packet.trusted_packet_sequence_id;
+        if stack_samples::is_concerned(packet) {
+            self.sequences.entry(id).or_default();
+        }
+        let Some(sequence) = self.sequences.get_mut(&id) else { return };
+        sequence.update(packet);
+        let Some(sample) = &packet.stack_sample else { return };
+        self.header.is_imported = true;
+        let clock_id = if packet.timestamp_clock_id == 0 {
+            sequence.clock_id
+        } else {
+            packet.timestamp_clock_id
+        };
+        self.header.is_untimed |= SEQUENCE_CLOCKS.contains(&clock_id);
+        for (event, _) in sequence.contexts.weights(sample) {
+            if self.header.events.len() < MAX_EVENTS {
+                self.header.add_event(&event);
+            }
+        }
+    }
+
     fn end_first_pass(&mut self) {
+        self.sequences.values_mut().for_each(|it| it.contexts = Contexts::default());
         self.header.start = self.snapshots.first().copied().unwrap_or_default();
         self.boottime_offset = self.header.start.offset(Clock::Boottime);
         self.snapshots.sort_by_key(|clocks| clocks.boottime);
@@ -166,30 +208,35 @@ impl Decoder {
                 (clocks.monotonic > self.header.start.monotonic).then_some(Event::Clocks(clocks)),
             );
         }
+        if let Some(sequence) = self.sequences.get_mut(&packet.trusted_packet_sequence_id) {
+            sequence.update(&packet);
+        }
         let time = self.monotonic_time(&packet);
         if let Some(tree) = packet.process_tree.as_ref().filter(|_| !self.header.is_imported) {
             self.describe(tree, time);
         }
-        if let Some(event) = packet.track_event.filter(|event| translate::is_ours(event)) {
-            self.track_event(&event, time);
+        if let Some(event) = packet.track_event.as_ref().filter(|it| translate::is_ours(it)) {
+            self.track_event(event, time);
         }
         let Some(sequence) = self.sequences.get_mut(&packet.trusted_packet_sequence_id) else {
             return;
         };
-        if packet.sequence_flags & schema::SEQ_INCREMENTAL_STATE_CLEARED != 0
-            || packet.incremental_state_cleared
-        {
+        if packet.clears_state() {
             sequence.state = IncrementalState::default();
         }
         if let Some(data) = packet.interned_data {
             sequence.state.add(*data, &mut self.trace);
         }
-        let (id, Some(sample)) = (packet.trusted_packet_sequence_id, packet.perf_sample) else {
-            return;
-        };
+        let id = packet.trusted_packet_sequence_id;
+        if let Some(sample) = packet.stack_sample {
+            return self.stack_sample(id, &sample, time);
+        }
+        let Some((index, sample)) = sequence.event.zip(packet.perf_sample) else { return };
         let loss = |loss: Loss| Event::Loss { time, cpu: sample.cpu, loss };
         let event = match sample {
-            PerfSample { callstack_iid: 1.., .. } => Event::Sample(self.sample(id, &sample, time)),
+            PerfSample { callstack_iid: 1.., .. } => {
+                Event::Sample(self.sample(id, index, &sample, time))
+            }
             _ if id >= translate::OWN_SEQUENCES.start => return, // a mark says it too
             PerfSample { kernel_records_lost: count @ 1.., .. } => loss(Loss::RingFull(count)),
             _ if self.skips.is_lost(&sample) => loss(Loss::Shed(1)),
@@ -251,15 +298,41 @@ impl Decoder {
         }
     }
 
-    fn sample(&mut self, id: u32, sample: &PerfSample, end: u64) -> Sample {
-        let thread = self.thread(sample.pid, sample.tid, None);
+    /// The thread of a sample at `time`. In an imported trace, its first sample describes it.
+    fn sampled_thread(&mut self, pid: u32, tid: u32, time: u64) -> Shared<Thread> {
+        let thread = self.thread(pid, tid, None);
         if self.header.is_imported && self.introduced.insert(thread.id()) {
             self.ready.push_back(Event::Thread {
-                time: end,
+                time,
                 thread: thread.clone(),
                 change: Change::Described,
             });
         }
+        thread
+    }
+
+    fn stack_sample(&mut self, id: u32, sample: &StackSample, time: u64) {
+        let Sequence { contexts, state, .. } = self.sequences.entry(id).or_default();
+        let stack = stack_samples::stack(sample, state, &mut self.synthesizer);
+        let (cpu, weights) = (contexts.cpu(sample), contexts.weights(sample));
+        let (pid, tid) = match contexts.task(sample) {
+            (0, tid) => (self.threads.get(&tid).map_or(tid, |it| it.process.pid), tid),
+            (pid, 0) => (pid, pid),
+            ids => ids,
+        };
+        let thread = self.sampled_thread(pid, tid, time);
+        for (event, period) in weights {
+            let Some(event) = self.header.events.iter().position(|it| it.adds_to(&event)) else {
+                continue;
+            };
+            let sample = Sample::new(time, cpu, event, period, thread.clone(), stack.clone());
+            self.ready.push_back(Event::Sample(sample));
+        }
+    }
+
+    /// `index` is that of its event in the header.
+    fn sample(&mut self, id: u32, index: usize, sample: &PerfSample, end: u64) -> Sample {
+        let thread = self.sampled_thread(sample.pid, sample.tid, end);
         let sequence = self.sequences.entry(id).or_default();
         let stack =
             sequence.state.stack(sample.callstack_iid, translate::verdict(sample.unwind_error));
@@ -269,8 +342,7 @@ impl Decoder {
                 ..Stack::not_sampled()
             })
         });
-        let (total, event) =
-            (sample.timebase_count.unwrap_or(0), &self.header.events[sequence.event]);
+        let (total, event) = (sample.timebase_count.unwrap_or(0), &self.header.events[index]);
         // Only ringtap's totals give the period. traced_perf's also grow with the samples of
         // processes that it leaves out.
         let period = if id >= translate::OWN_SEQUENCES.start {
@@ -281,7 +353,7 @@ impl Decoder {
         let is_off_cpu = event.is_off_cpu();
         let off_cpu = self.off_cpu.get(&sample.tid).copied().filter(|_| is_off_cpu);
         let time = end.saturating_sub(off_cpu.map_or(0, |_| period));
-        Sample { off_cpu, ..Sample::new(time, sample.cpu, sequence.event, period, thread, stack) }
+        Sample { off_cpu, ..Sample::new(time, sample.cpu, index, period, thread, stack) }
     }
 }
 

@@ -9,6 +9,11 @@ pub const TYPE_SLICE_END: u32 = 2;
 pub const TYPE_INSTANT: u32 = 3;
 pub const MODE_KERNEL: u32 = 1;
 pub const MODE_USER: u32 = 2;
+pub const UNIT_NANOSECONDS: u32 = 1;
+pub const UNIT_CPU_CYCLES: u32 = 2;
+pub const UNIT_BYTES: u32 = 4;
+/// The field number of `TracePacket.stack_sample`.
+pub const STACK_SAMPLE_FIELD: u32 = 135;
 pub const PROFILER_SKIP_UNWIND_ENQUEUE: u32 = 3;
 pub const PROFILER_SKIP_NOT_IN_SCOPE: u32 = 4;
 
@@ -30,6 +35,8 @@ pub struct TracePacket {
     pub interned_data: Option<Box<InternedData>>,
     #[prost(message, optional, tag = 66)]
     pub perf_sample: Option<PerfSample>,
+    #[prost(message, optional, boxed, tag = 135)]
+    pub stack_sample: Option<Box<StackSample>>,
     #[prost(message, optional, tag = 2)]
     pub process_tree: Option<ProcessTree>,
     #[prost(message, optional, tag = 6)]
@@ -50,12 +57,21 @@ pub struct TracePacket {
     pub zstd_compressed_packets: Vec<u8>,
 }
 
+impl TracePacket {
+    /// Whether its sequence's interned data ends here.
+    pub fn clears_state(&self) -> bool {
+        self.sequence_flags & SEQ_INCREMENTAL_STATE_CLEARED != 0 || self.incremental_state_cleared
+    }
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub struct TracePacketDefaults {
     #[prost(uint32, tag = 58)]
     pub timestamp_clock_id: u32,
     #[prost(message, optional, tag = 12)]
     pub perf_sample_defaults: Option<PerfSampleDefaults>,
+    #[prost(message, optional, tag = 100)]
+    pub stack_sample_defaults: Option<StackSampleDefaults>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -110,6 +126,12 @@ pub struct InternedData {
     pub source_paths: Vec<InternedString>,
     #[prost(message, repeated, tag = 19)]
     pub mappings: Vec<Mapping>,
+    #[prost(message, repeated, tag = 48)]
+    pub stack_sample_task_contexts: Vec<TaskContext>,
+    #[prost(message, repeated, tag = 49)]
+    pub stack_sample_execution_contexts: Vec<ExecutionContext>,
+    #[prost(message, repeated, tag = 50)]
+    pub stack_sample_counter_descriptors: Vec<CounterDescriptor>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -186,6 +208,94 @@ pub struct PerfSample {
     pub kernel_records_lost: u64,
     #[prost(uint32, tag = 18)]
     pub sample_skipped_reason: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct StackSample {
+    #[prost(message, optional, tag = 1)]
+    pub task_context: Option<TaskContext>,
+    #[prost(uint64, tag = 2)]
+    pub task_context_iid: u64,
+    #[prost(message, optional, tag = 3)]
+    pub execution_context: Option<ExecutionContext>,
+    #[prost(uint64, tag = 4)]
+    pub execution_context_iid: u64,
+    #[prost(message, optional, tag = 5)]
+    pub callstack: Option<InlineCallstack>,
+    #[prost(uint64, tag = 6)]
+    pub callstack_iid: u64,
+    #[prost(bytes, tag = 7)]
+    pub unwind_error: Vec<u8>,
+    #[prost(uint64, tag = 8)]
+    pub unwind_error_iid: u64,
+    #[prost(message, optional, tag = 9)]
+    pub primary_descriptor: Option<CounterDescriptor>,
+    #[prost(uint64, tag = 10)]
+    pub primary_descriptor_iid: u64,
+    #[prost(uint64, optional, tag = 11)]
+    pub primary_weight: Option<u64>,
+    #[prost(message, repeated, tag = 12)]
+    pub follower_descriptors: Vec<CounterDescriptor>,
+    #[prost(uint64, repeated, tag = 13)]
+    pub follower_descriptor_iids: Vec<u64>,
+    #[prost(uint64, repeated, tag = 14)]
+    pub follower_weights: Vec<u64>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct StackSampleDefaults {
+    #[prost(message, optional, tag = 2)]
+    pub primary_descriptor: Option<CounterDescriptor>,
+    #[prost(message, repeated, tag = 3)]
+    pub follower_descriptors: Vec<CounterDescriptor>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct TaskContext {
+    #[prost(uint64, tag = 1)]
+    pub iid: u64,
+    #[prost(uint32, tag = 2)]
+    pub pid: u32,
+    #[prost(uint32, tag = 3)]
+    pub tid: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ExecutionContext {
+    #[prost(uint64, tag = 1)]
+    pub iid: u64,
+    #[prost(uint32, tag = 2)]
+    pub cpu: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct CounterDescriptor {
+    #[prost(uint64, tag = 1)]
+    pub iid: u64,
+    #[prost(bytes, tag = 2)]
+    pub name: Vec<u8>,
+    #[prost(uint32, tag = 3)]
+    pub unit: u32,
+    #[prost(bytes, tag = 4)]
+    pub unit_str: Vec<u8>,
+    #[prost(uint64, tag = 5)]
+    pub unit_multiplier: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct InlineCallstack {
+    #[prost(message, repeated, tag = 1)]
+    pub frames: Vec<InlineFrame>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct InlineFrame {
+    #[prost(bytes, tag = 1)]
+    pub function_name: Vec<u8>,
+    #[prost(bytes, tag = 2)]
+    pub source_file: Vec<u8>,
+    #[prost(uint32, tag = 3)]
+    pub line_number: u32,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -152,12 +152,11 @@ fn sums_become_single_samples_with_times(it: &Sandbox) {
     assert_eq!(number(&it.path("p.txt"), "select count(*) from cpu_profile_stack_sample"), 42.0);
     assert_eq!(it.read(Reader::Firefox, "p.json").weight_of("parse"), 30.0);
 
-    it.write("huge", "main 5000000000\n");
-    for output in ["perf.data", "huge.txt"] {
-        super::bad_input::refused(it, &format!("./ringtap convert huge -o {output}"))
-            .exits(1)
-            .says("limit of 20,000,000 samples; write a .pb.gz");
-    }
+    it.write("huge", "main 4999999999\nmain;rare 1\n");
+    it.ok("./ringtap convert huge -o huge.data").says("each stands for about 5,000 of the input's");
+    assert!(it.path("huge.data").metadata().unwrap().len() < 100 << 20);
+    let periods = it.ok("./ringtap convert huge.data --weight period -o folded:-").stdout;
+    assert_eq!(periods, "[unknown];main 4999999999\n[unknown];main;rare 1\n");
     it.ok("./ringtap convert huge -o p.json");
     assert_eq!(it.read(Reader::Firefox, "p.json").weight_of("main"), 5e9);
 }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::text_formats::{fold, weights};
-use crate::harness::{Reader, Sandbox, cases};
+use crate::harness::{Reader, Sandbox, cases, field, varint_field};
 
 cases![
     firefox_json_weighs_samples_by_their_periods,
@@ -12,6 +12,7 @@ cases![
     the_cores_of_a_hybrid_cpu_are_one_measure,
     the_first_event_with_samples_is_shown,
     a_dummy_time_in_perfs_text_is_no_time,
+    perfettos_stack_samples_have_their_weights,
 ];
 
 /// `perf script` text with `count` samples in `function`.
@@ -107,4 +108,56 @@ fn a_dummy_time_in_perfs_text_is_no_time(it: &Sandbox) {
     assert_eq!(report(it, "p.txt --event offcpu-time")["unit"], "nanoseconds");
     it.write("only.txt", total);
     it.run("./ringtap report only.txt --time 0..1").exits(1).says("without times");
+}
+
+/// The field numbers are those of Perfetto's `stack_sample.proto`.
+fn perfettos_stack_samples_have_their_weights(it: &Sandbox) {
+    let number = varint_field;
+    let message = |tag, parts: &[Vec<u8>]| field(tag, parts.concat());
+    let packet =
+        |time, parts: &[Vec<u8>]| message(1, &[number(8, time), number(10, 1), parts.concat()]);
+    let wall = message(2, &[field(2, "wall"), number(3, 1)]);
+    let defaults = field(59, message(100, &[wall, field(3, field(2, "instructions"))]));
+    // Both frames have a library, and neither has an address.
+    let frame = |iid, name: &str| {
+        let frame = message(6, &[number(1, iid), number(2, iid), number(3, 1)]);
+        [message(5, &[number(1, iid), field(2, name)]), frame].concat()
+    };
+    let interned = [
+        message(17, &[number(1, 1), field(2, "app")]),
+        message(19, &[number(1, 1), number(7, 1)]),
+        frame(1, "main"),
+        frame(2, "work"),
+        message(7, &[number(1, 1), number(2, 1), number(2, 2)]),
+        message(48, &[number(1, 1), number(2, 7), number(3, 8)]),
+        message(50, &[number(1, 1), field(2, "heap"), number(3, 4), number(5, 1024)]),
+    ];
+    let inline = message(5, &["outer", "inner"].map(|name| field(1, field(1, name))));
+    let trace = [
+        packet(0, &[field(2, message(1, &[number(1, 7), field(3, "app")]))]),
+        packet(0, &[number(13, 1), defaults]),
+        packet(
+            10,
+            &[
+                message(12, &interned),
+                message(135, &[number(2, 1), number(6, 1), number(11, 300), number(14, 5)]),
+            ],
+        ),
+        packet(
+            20,
+            &[message(
+                135,
+                &[field(1, number(2, 7)), inline, field(7, "too deep"), number(11, 100)],
+            )],
+        ),
+        packet(30, &[message(135, &[number(2, 1), number(6, 1), number(10, 1), number(11, 2)])]),
+    ];
+    it.write("p.pftrace", trace.concat());
+    it.ok("./ringtap convert p.pftrace -o p.data; ./ringtap convert p.pftrace --process app -o copy.pftrace");
+    for file in ["p.pftrace", "p.data", "copy.pftrace"] {
+        let folded = |options: &str| fold(it, &format!("{file} --weight period {options}"));
+        assert_eq!(folded(""), "app;[truncated];outer;inner 100\napp;main;work 300\n", "{file}");
+        assert_eq!(folded("--event instructions"), "app;main;work 5\n", "{file}");
+        assert_eq!(folded("--event heap"), "app;main;work 2048\n", "{file}");
+    }
 }

@@ -222,6 +222,9 @@ fn other_files_called_trace_are_refused_by_name(it: &Sandbox) {
         "*version\n3\nclock=dual\n*threads\n1\tmain\n*methods\n*end\nSLOW\x03\0\x20\0",
     );
     it.ok("mkdir bundle.trace; touch bundle.trace/form.template; ./ringtap convert p.folded -o p.trace");
+    it.ok("echo 'a;b 99' | ./ringtap convert -o whole.trace; head -c 100 whole.trace >start.trace");
+    it.run("./ringtap recover start.trace").exits(1).says("cut short before its names");
+    it.run("./ringtap recover whole.trace").exits(1).says("`ringtap convert` reads what it holds");
     it.run("./ringtap report methods.trace").exits(1).says("method trace of Android's runtime");
     it.run("./ringtap report bundle.trace").exits(1).says("document of Instruments");
     let run = it.run("./ringtap convert p.folded -o bundle.trace").says("document of Instruments");

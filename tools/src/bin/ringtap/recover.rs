@@ -50,7 +50,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let format = match input.format {
         InputFormat::PerfData => OutputFormat::PerfData,
         InputFormat::Perfetto => OutputFormat::Perfetto,
-        _ => bail!("{name} is not an unfinished recording; `ringtap convert` reads it"),
+        _ => {
+            // If nothing can read it, that is the error to give.
+            count_samples(&input)?;
+            bail!("{name} is not a recording's partial file; `ringtap convert` reads what it holds")
+        }
     };
     let destination = match output {
         Some(destination) => destination.clone(),
