@@ -47,8 +47,16 @@ pub struct Stats {
     pub side_band_undecodable: u64,
     /// The part of `side_band_lost` that was dropped because the output was too slow.
     pub side_band_shed: u64,
+    /// The periods of the first event's samples, and then the time off the CPU.
+    weights: [Weights; 2],
     /// The pids of the processes that are counted and have not ended.
     living: HashSet<u32>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Weights {
+    all: u64,
+    cut: BTreeMap<Cut, u64>,
 }
 
 impl Stats {
@@ -63,6 +71,13 @@ impl Stats {
                     }
                     Some(_) => add(&mut self.sleeping_ns, sample.period),
                     None => {}
+                }
+                if sample.event == 0 || sample.off_cpu.is_some() {
+                    let weights = &mut self.weights[usize::from(sample.off_cpu.is_some())];
+                    add(&mut weights.all, sample.period);
+                    if let Verdict::Cut(reason) = sample.stack.verdict {
+                        add(weights.cut.entry(reason).or_default(), sample.period);
+                    }
                 }
                 match sample.stack.verdict {
                     Verdict::Whole => add(&mut self.whole, sample.count),
@@ -104,6 +119,13 @@ impl Stats {
     /// The number of samples that were taken and then lost: `ring_full` plus `shed`.
     pub fn lost(&self) -> u64 {
         self.ring_full.saturating_add(self.shed)
+    }
+
+    /// The weight of the stacks that are cut for `reason`, and that of all stacks: in nanoseconds
+    /// `off_cpu`, or else in periods of the first event.
+    pub fn cut_weight(&self, reason: Cut, off_cpu: bool) -> (u64, u64) {
+        let weights = &self.weights[usize::from(off_cpu)];
+        (weights.cut.get(&reason).copied().unwrap_or(0), weights.all)
     }
 
     fn add_change(&mut self, thread: &Thread, change: Change) {

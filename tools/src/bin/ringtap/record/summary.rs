@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ringtap_profile::output::WrittenFile;
 use ringtap_profile::text::counted;
-use ringtap_proto::Stats;
+use ringtap_proto::{Cut, Stats};
 use ringtap_recorder::{Budget, DeepCopyStats, Stop};
 use serde_json::{Value, json};
 
@@ -14,6 +14,9 @@ use super::unsampled;
 use crate::record_args::RecordArgs;
 use crate::statistics::{self, samples, share};
 use crate::terminal::{self, say, warn};
+
+/// If the share of cut stacks by weight is this much above their share by count, both are given.
+const MISLEADING_GAP: f64 = 0.1;
 
 pub struct Summary {
     pub stats: Stats,
@@ -107,16 +110,26 @@ impl Summary {
     }
 }
 
+/// How much is cut for `reason`, if that is worth a warning. A few stacks can have much of the weight.
+fn extent_of_cuts(stats: &Stats, reason: Cut, count: u64) -> Option<String> {
+    let fraction = |part: u64, all: u64| part as f64 / all.max(1) as f64;
+    let by_count = format!("{} of stacks are cut", share(count, stats.samples));
+    for (off_cpu, what) in [(true, "the time off the CPU"), (false, "the weight")] {
+        let (cut, all) = stats.cut_weight(reason, off_cpu);
+        if fraction(cut, all) >= fraction(count, stats.samples) + MISLEADING_GAP {
+            return Some(format!("{by_count}, with {} of {what}", share(cut, all)));
+        }
+    }
+    (count > 2.max(stats.samples / 100)).then_some(by_count)
+}
+
 fn warn_of_missing_data(stats: &Stats, cut_sites: &CutSites, setup: &RecordingSetup) {
     let slower = setup.slower();
-    for (&reason, &count) in
-        stats.cut.iter().filter(|(_, count)| **count > 2.max(stats.samples / 100))
-    {
-        warn(format_args!(
-            "{} of stacks are cut: {}",
-            share(count, stats.samples),
-            setup.explain(reason, count, &cut_sites.commonest(reason))
-        ));
+    for (&reason, &count) in &stats.cut {
+        if let Some(extent) = extent_of_cuts(stats, reason, count) {
+            let why = setup.explain(reason, count, &cut_sites.commonest(reason));
+            warn(format_args!("{extent}: {why}"));
+        }
     }
     if stats.unparsed > 0 {
         let entries = counted(stats.unparsed, "entry", "entries");
@@ -164,4 +177,28 @@ fn warn_of_missing_data(stats: &Stats, cut_sites: &CutSites, setup: &RecordingSe
             counted(stats.throttled, "time", "times")
         ));
     }
+}
+
+#[test]
+fn a_few_cut_stacks_get_a_warning_only_if_they_are_heavy() {
+    use ringtap_proto::{Event, OffCpu, Sample, Stack, Synthesizer};
+
+    let extent = |cut_period, off_cpu| {
+        let (mut synthesizer, mut stats) = (Synthesizer::default(), Stats::default());
+        let frames = ["f", Stack::TRUNCATED].map(|name| synthesizer.frame("", name));
+        for (length, count, period) in [(1, 999, 3000), (2, 1, cut_period)] {
+            let (thread, stack) =
+                (synthesizer.thread(1, "", 1, ""), synthesizer.stack(&frames[..length]));
+            stats.add(&Event::Sample(Sample {
+                count,
+                off_cpu,
+                ..Sample::new(0, 0, 0, period, thread, stack)
+            }));
+        }
+        extent_of_cuts(&stats, Cut::Unexplained, 1)
+    };
+    assert_eq!(extent(3, None), None);
+    assert_eq!(extent(1000, None).unwrap(), "0.1% of stacks are cut, with 25.0% of the weight");
+    let asleep = Some(OffCpu { preempted: false, continues: false });
+    assert!(extent(1000, asleep).unwrap().ends_with("25.0% of the time off the CPU"));
 }
