@@ -147,6 +147,11 @@ pub(super) fn why_unrecognized(start: &[u8]) -> &'static str {
         _ if start.get(257..262) == Some(b"ustar") => {
             "it is a tar archive; unpack it, and name the profiles"
         }
+        _ if matches!(start.iter().filter(|&&it| it == 0).count(), 1..4)
+            && str::from_utf8(start).is_ok() =>
+        {
+            "it is text with a NUL byte in it; remove that, or name its kind with --input-format"
+        }
         _ if is_svg(start) || start.starts_with(b"digraph") => {
             "it is a picture; name the profile that it was drawn from"
         }
@@ -177,6 +182,7 @@ mod tests {
             (b"Notes\n  see page\n                 12\n", "does not start as"),
             (b"\xfd7zXZ\0", "compressed"),
             (&tar, "tar archive"),
+            (b"    a`f\0\n      2\n", "NUL byte"),
             (b"*version\n3\nclock=dual\n*threads\n1\tmain 2\n", "method trace"),
             (b"SLOW\xf3\0\x20\0", "method trace"),
             (b"<?xml version=\"1.0\"?>\n<svg>", "picture"),

@@ -114,7 +114,8 @@ impl Parser {
     }
 
     fn read_title(&mut self, line: &str) {
-        self.is_certain |= line.ends_with("Hit Ctrl-C to end.") || line.ends_with(" secs.");
+        self.is_certain |= (line.starts_with("Tracing ") || line.starts_with("Sampling at "))
+            && (line.ends_with("Hit Ctrl-C to end.") || line.ends_with(" secs."));
         if line.starts_with("Tracing off-CPU time (us)") {
             self.event = EventType::OFF_CPU_TOTAL;
         } else if line.starts_with("Sampling at ") {

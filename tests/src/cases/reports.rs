@@ -166,7 +166,7 @@ fn the_heading_has_units_cuts_and_losses(it: &Sandbox) {
     shop(it);
     let expected = [
         "shop.pftrace: 140 ms (100 ms on the CPU, 40.0 ms off) in 101 samples",
-        "cut stacks: 5 (5.0%); lost samples: 35 (25.0%)",
+        "cut stacks: 5 (5.0% of samples, 3.6% by weight); lost samples: 35 (25.0%)",
         "",
         "Self % Total % Library Function",
         "50.0 ms 35.7% 50.0 ms 35.7% shop parse",
