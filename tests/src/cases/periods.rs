@@ -25,8 +25,8 @@ fn report(it: &Sandbox, arguments: &str) -> Value {
 }
 
 fn firefox_json_weighs_samples_by_their_periods(it: &Sandbox) {
-    it.build("faults");
-    it.record("-f 1000 -e page-faults -o p.json ./faults");
+    it.build("bursty");
+    it.record("-f 1000 -e page-faults -o p.json ./bursty");
     let (json, perf) = (it.read(Reader::Firefox, "p.json"), it.read(Reader::Perf, "p.data"));
     for function in ["burst", "trickle"] {
         assert_eq!(json.weight_of(function), perf.weight_of(function), "{function}");
@@ -83,10 +83,10 @@ fn the_cores_of_a_hybrid_cpu_are_one_measure(it: &Sandbox) {
 }
 
 fn the_first_event_with_samples_is_shown(it: &Sandbox) {
-    it.build("faults");
+    it.build("bursty");
     // The second recording has more samples than are kept while the first event is looked for.
     for period in [1000, 8] {
-        it.record(&format!("-m 4096 -c {period} -e alignment-faults -e page-faults ./faults"));
+        it.record(&format!("-m 4096 -c {period} -e alignment-faults -e page-faults ./bursty"));
         let expected = it.read(Reader::Perf, "p.data").samples.len() as u64;
         assert!(expected > 0);
         for file in ["p.data", "p.pftrace"] {
