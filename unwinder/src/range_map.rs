@@ -169,8 +169,8 @@ impl<T: Ranged> Node<T> {
         let end = value.range().end;
         match Self::make_mut(node, copied) {
             Self::Leaf(values) => {
-                values.insert(index(values, end), (end, value));
-                split(values).map(Self::Leaf)
+                let at = index(values, end);
+                insert_entry(values, at, (end, value)).map(Self::Leaf)
             }
             Self::Branch(children) => {
                 let at = index(children, end).min(children.len() - 1);
@@ -178,8 +178,7 @@ impl<T: Ranged> Node<T> {
                 let upper = Self::add(child, value, copied);
                 *key = child.end();
                 let upper = upper?;
-                children.insert(at + 1, (upper.end(), Arc::new(upper)));
-                split(children).map(Self::Branch)
+                insert_entry(children, at + 1, (upper.end(), Arc::new(upper))).map(Self::Branch)
             }
         }
     }
@@ -210,7 +209,11 @@ fn index<T>(entries: &[(u64, T)], address: u64) -> usize {
     entries.partition_point(|entry| entry.0 <= address)
 }
 
-fn split<T>(entries: &mut Vec<T>) -> Option<Vec<T>> {
+/// Returns the upper half of the entries, if there are too many now. They get no spare room, because
+/// clones may keep many versions of them alive.
+fn insert_entry<T>(entries: &mut Vec<T>, at: usize, entry: T) -> Option<Vec<T>> {
+    entries.reserve_exact(1);
+    entries.insert(at, entry);
     let upper = (entries.len() > MAX_WIDTH).then(|| entries.split_off(MAX_WIDTH / 2))?;
     entries.shrink_to_fit();
     Some(upper)

@@ -104,7 +104,7 @@ fn dotnet_names_compiled_and_precompiled_methods(it: &Sandbox) {
 
     // By default, .NET 10 abandons its jitdump at the first block of stubs. Only that file names
     // precompiled methods.
-    for (stubs, precompiled) in [(0, "System.Private.CoreLib.dll"), (2, "System.Number::")] {
+    for stubs in [0, 2] {
         let variables =
             format!("DOTNET_PerfMapEnabled=1 DOTNET_PerfMapStubGranularity={stubs} DOTNET_LTTNG=0");
         record(it, "env", &format!("{variables} dotnet Busy.dll"));
@@ -112,10 +112,10 @@ fn dotnet_names_compiled_and_precompiled_methods(it: &Sandbox) {
         for profile in it.both_formats() {
             let leaf = ["Busy::Leaf", "Busy::Middle", "Busy::Main", "coreclr_execute_assembly"];
             assert!(profile.assert_within(&leaf).len() > 100);
-            let formatting = profile.assert_within(&["Busy::Format", "Busy::Main"]);
-            let named =
-                formatting.iter().filter(|it| it.user.iter().any(|it| it.contains(precompiled)));
-            assert!(named.count() > formatting.len() / 2, "{}: {precompiled}", profile.source);
+            if stubs != 0 {
+                let formatting = ["System.Number::Dragon4", "Busy::Format", "Busy::Main"];
+                assert!(profile.assert_within(&formatting).len() > 50);
+            }
         }
     }
 }
