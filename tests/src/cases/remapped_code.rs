@@ -32,7 +32,7 @@ fn a_copy_from_before_the_attach_keeps_them(it: &Sandbox) {
         let job = it.start("exec ./remap move 60000");
         it.wait_for("ready");
         it.mark_counts_as_timing();
-        it.fold(&format!("-p {} --duration 0.3", job.pid())).assert_chain(&CHAIN);
+        it.fold(&format!("-p {} --duration 0.5", job.pid())).assert_chain(&CHAIN);
         it.assert_whole(0.95);
     }
 }

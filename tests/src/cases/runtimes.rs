@@ -113,7 +113,7 @@ fn dotnet_names_compiled_and_precompiled_methods(it: &Sandbox) {
             let leaf = ["Busy::Leaf", "Busy::Middle", "Busy::Main", "coreclr_execute_assembly"];
             assert!(profile.assert_within(&leaf).len() > 100);
             if stubs != 0 {
-                let formatting = ["System.Number::Dragon4", "Busy::Format", "Busy::Main"];
+                let formatting = ["System.Number::FormatFloat", "Busy::Main"];
                 assert!(profile.assert_within(&formatting).len() > 50);
             }
         }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use ringtap_proto::record::Mmap;
 use ringtap_proto::{Image, Shared};
 
@@ -20,6 +20,8 @@ const MAX_UNUSED: usize = 256;
 pub struct ModuleCache {
     symbol_paths: Arc<SymbolPaths>,
     entries: HashMap<Key, Entry>,
+    /// The paths of the entries, so that a file with a new one need not be compared with them all.
+    paths: HashSet<String>,
     entries_after_sweep: usize,
 }
 
@@ -79,7 +81,12 @@ impl Entry {
 
 impl ModuleCache {
     pub fn new(symbol_paths: Arc<SymbolPaths>) -> Self {
-        Self { symbol_paths, entries: HashMap::default(), entries_after_sweep: 0 }
+        Self {
+            symbol_paths,
+            entries: HashMap::default(),
+            paths: HashSet::default(),
+            entries_after_sweep: 0,
+        }
     }
 
     /// What `mmap` shows. If its file cannot be found now, an earlier reading stands, unless the
@@ -109,7 +116,7 @@ impl ModuleCache {
         let archive = data.filter(|_| matches!(content, Content::Foreign)).unwrap_or_default();
         let mut module = Module::with_build_id(key.path.clone(), &mmap.build_id, content);
         module.search = search;
-        if self.is_build_id_ambiguous(&module) {
+        if self.paths.contains(&key.path) && self.is_build_id_ambiguous(&module) {
             let (path, kind) = (key.path.clone(), module.image.kind);
             module.image = Shared::new(Image { path, build_id: Vec::new(), kind });
         }
@@ -117,10 +124,14 @@ impl ModuleCache {
         let has_changed =
             self.entries.get(&key).is_some_and(|it| it.has_changed || it.version.is_some());
         let entry = Entry { version, has_changed, module, archive, members: Vec::new() };
-        if self.entries.len() >= self.entries_after_sweep + MAX_UNUSED {
+        // A sweep visits every entry, so the more there are, the rarer it must be.
+        let room = MAX_UNUSED.max(self.entries_after_sweep / 8);
+        if self.entries.len() >= self.entries_after_sweep + room {
             self.entries.retain(|_, entry| entry.is_used());
+            self.paths = self.entries.keys().map(|key| key.path.clone()).collect();
             self.entries_after_sweep = self.entries.len();
         }
+        self.paths.insert(key.path.clone());
         self.entries.entry(key).insert_entry(entry).into_mut().region(mmap)
     }
 
