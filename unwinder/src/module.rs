@@ -158,17 +158,21 @@ impl Module {
         Some((self.parsed.symbols.get_or_init(|| SymbolTable::load(elf)), elf))
     }
 
-    /// Where the function around `address` starts, if its symbol has a size.
-    pub fn function_start(
+    /// The bounds of the function around `address`, if its symbol has a size. The part of a function
+    /// that a compiler has set aside as cold has a symbol too, but is not where the function starts.
+    pub fn symbol_range(
         &self,
         address: u64,
         mode: BlockingMode,
-    ) -> Result<Option<u64>, WouldBlock> {
+    ) -> Result<Option<Range<u64>>, WouldBlock> {
         if mode == BlockingMode::NonBlocking && self.parsed.symbols.get().is_none() {
             return Err(WouldBlock);
         }
-        let symbol = self.symbols().and_then(|(table, _)| table.find(address));
-        Ok(symbol.filter(|(_, is_sized)| *is_sized).map(|(range, _)| range.start))
+        Ok(self.symbols().and_then(|(table, elf)| {
+            let (range, is_sized) = table.find(address)?;
+            let is_cold = table.name(elf, range.start)?.windows(5).any(|part| part == b".cold");
+            (is_sized && !is_cold).then_some(range)
+        }))
     }
 
     /// The symbols of its debug file, and that file.

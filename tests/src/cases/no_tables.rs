@@ -5,6 +5,7 @@ use crate::harness::{Profile, Sandbox, cases};
 cases![
     code_without_tables_or_frame_pointers_keeps_every_caller,
     a_frame_that_nothing_describes_cuts_the_stack,
+    loops_and_calls_that_never_return_give_no_wrong_frame,
     a_fiber_is_whole_and_has_no_callers,
     the_stacks_of_a_libc_without_tables_are_whole,
 ];
@@ -40,6 +41,14 @@ fn a_frame_that_nothing_describes_cuts_the_stack(it: &Sandbox) {
             .all(|it| !it.has("main") || it.has("via_never_returns") || it.has("via_entry"))
     );
     assert!(it.stat("/cut_reasons/no_frame_pointer") >= 10, "{}", it.stats());
+}
+
+fn loops_and_calls_that_never_return_give_no_wrong_frame(it: &Sandbox) {
+    it.compile("gcc", "-Os -fno-asynchronous-unwind-tables -fstack-clash-protection $W/misleading.c -o misleading");
+    it.fold("./misleading pushes").assert_chain(&["inner", "dies", "pushes", "main"]);
+    for sample in it.fold("./misleading probes").assert_chain(&["inner", "probes"]) {
+        assert!(["main", "[truncated]"].contains(&sample.user[2].as_str()), "{sample:?}");
+    }
 }
 
 /// Checks that each stack in `inner` is `chain`, and then at most `start_up` frames of the C library.

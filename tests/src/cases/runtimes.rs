@@ -6,6 +6,7 @@ use crate::harness::{Sandbox, cases, tool};
 
 cases![
     node_names_its_functions_both_ways,
+    stacks_through_v8s_builtins_are_whole,
     python_names_its_functions_both_ways,
     java_is_named_from_the_map_that_it_writes_at_exit,
     ruby_names_what_yjit_compiles_in_a_forked_child_too,
@@ -34,6 +35,11 @@ fn node_names_its_functions_both_ways(it: &Sandbox) {
             );
         }
     }
+}
+
+fn stacks_through_v8s_builtins_are_whole(it: &Sandbox) {
+    record(it, "node", "--perf-basic-prof $W/builtins.js");
+    it.assert_whole(0.98);
 }
 
 fn python_names_its_functions_both_ways(it: &Sandbox) {

@@ -8,7 +8,7 @@ use gimli::AArch64;
 use ringtap_proto::{Arch, Cut};
 
 use super::evaluator::{self, StepError};
-use super::instructions::Code;
+use super::instructions::{CfaBase, Code};
 use super::memory::StackReader;
 use crate::cfi::{UnwindRow, ValueRule};
 use crate::elf::GoFunction;
@@ -65,7 +65,12 @@ impl GoFrame {
                 Self::of_switch(code, &function, size, pc, is_interrupted)?
             }
             // C calls it, and it lays out its frame as C would.
-            b"crosscall2" => Self::Row(code.row_from_start(function.range.start, pc, true)?),
+            b"crosscall2" => Self::Row(code.row_from_start(
+                function.range.start,
+                pc,
+                true,
+                CfaBase::StackPointer,
+            )?),
             b"runtime.asyncPreempt" | b"runtime.sigpanic" => {
                 Self::Row(injected_row(code.arch, size.into()))
             }
@@ -83,7 +88,7 @@ impl GoFrame {
     ) -> Option<Self> {
         let abi = Abi::of(code.arch);
         let is_based_on = |row: &UnwindRow, register| matches!(row.cfa, ValueRule::Register(base, _) if base == register);
-        let from_start = code.row_from_start(function.range.start, pc, true);
+        let from_start = code.row_from_start(function.range.start, pc, true, CfaBase::StackPointer);
         let mut has_frame_pointer = from_start.as_ref().is_some_and(|it| is_based_on(it, abi.fp));
         let unswitched = from_start.filter(|it| is_based_on(it, abi.sp));
         let switched_back = || is_interrupted.then(|| code.row_from_return(pc, true)).flatten();

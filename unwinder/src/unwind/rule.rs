@@ -1,15 +1,18 @@
 //! Deciding, once for each code address, how to get from there to the caller.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 use gimli::UnwindContext;
 use ringtap_proto::{Arch, Cut};
 
 use super::go::{GoFrame, StackSwitch};
-use super::instructions::{self, Code};
+use super::instructions::{self, CfaBase, Code};
 use crate::address_space::Region;
 use crate::blocking::{BlockingMode, WouldBlock};
-use crate::cfi::{Fde, OrdinaryRow, OrdinaryRule, TableKind, UnwindRow};
+use crate::cfi::{Fde, OrdinaryRow, OrdinaryRule, TableKind, UnwindRow, ValueRule};
 use crate::module::{Content, Module};
+use crate::registers::Abi;
 use crate::runtime::{Fallback, RuntimeModule};
 
 /// Past this many addresses or rows, all are forgotten.
@@ -205,7 +208,9 @@ impl RuleCache {
         if let Some(fde) = module.fde(TableKind::DebugFrame, address, mode)? {
             return Ok(self.rule_in(&fde, lookup));
         }
-        if entry_point.is_some_and(|entry| address.wrapping_sub(entry) < ENTRY_CODE_SIZE) {
+        if entry_point.is_some_and(|entry| address.wrapping_sub(entry) < ENTRY_CODE_SIZE)
+            && code.row_from_return(pc, is_interrupted).is_none()
+        {
             return Ok(Rule::Root);
         }
         let signal = instructions::signal_frame(arch, module, pc, is_interrupted);
@@ -279,12 +284,20 @@ impl RuleCache {
             return Ok(Rule::Root);
         } else if self.starts_fiber(lookup) {
             return Ok(Rule::FiberRoot);
-        } else if let Some(rule) = self.rule_from_return(lookup) {
-            return Ok(rule);
         }
-        let row = match lookup.module.function_start(lookup.address, mode)? {
-            Some(start) => code.row_from_start(start, pc, false),
-            None => code.row_from_prologue(pc),
+        // A path to a return may pass a call that never returns, and end in another frame's epilogue.
+        // That misleads only about the stack pointer.
+        let from_return = code.row_from_return(pc, lookup.is_interrupted);
+        let fp = Abi::of(self.arch).fp;
+        let row = match from_return {
+            Some(row) if matches!(row.cfa, ValueRule::Register(base, _) if base == fp) => Some(row),
+            _ => match lookup.module.symbol_range(lookup.address, mode)? {
+                Some(Range { start, .. }) => code
+                    .row_from_start(start, pc, lookup.is_interrupted, CfaBase::FramePointer)
+                    .or(from_return)
+                    .or_else(|| code.row_at_switch(start, CfaBase::FramePointer)),
+                None => from_return.or_else(|| code.row_from_prologue(pc, lookup.is_interrupted)),
+            },
         };
         Ok(row.map_or(Rule::Unknown, |row| Rule::InferredRow(self.keep(row))))
     }

@@ -5,6 +5,7 @@ use ringtap_proto::{Arch, Cut};
 use super::instructions::Code;
 use super::walk::WalkContext;
 use crate::address_space::AddressSpace;
+use crate::blocking::BlockingMode;
 use crate::registers::{RegisterFile, UnwindRegs};
 use crate::runtime::Runtime;
 
@@ -88,5 +89,7 @@ fn calls(arch: Arch, space: &AddressSpace, return_address: u64, pc: u64) -> Opti
     let region = space.find(pc).filter(|it| it.mapping.contains(return_address))?;
     let [return_address, pc] = [return_address, pc].map(|it| region.mapping.image_address(it));
     let code = Code { arch, module: &region.module };
-    Some(code.leads_into(code.call_target(return_address)?, region.module.fde_range(pc)?))
+    let by_symbol = || region.module.symbol_range(pc, BlockingMode::Blocking).ok()?;
+    let function = region.module.fde_range(pc).or_else(by_symbol)?;
+    Some(code.leads_into(code.call_target(return_address)?, function))
 }

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 use gimli::Register;
 use ringtap_proto::Arch;
 
@@ -22,6 +22,10 @@ use crate::registers::Abi;
 const MAX_TO_RETURN: usize = 1000;
 const MAX_FROM_START: usize = 10_000;
 const MAX_TO_TAIL_CALL: usize = 32;
+/// How many more are followed after a result, in case that lies in a loop which moves the stack pointer.
+const LOOP_SIZE: usize = 16;
+/// How many such loops there may be.
+const MAX_LOOPS: usize = 4;
 /// A path that has stored to more places than this remembers only those that it has stored to first.
 const MAX_STORES: usize = 48;
 
@@ -42,12 +46,13 @@ struct State {
     stores: Vec<(Operand, Value)>,
     /// The highest stack pointer at any call, as an offset from the initial one.
     highest_call: Option<i64>,
+    calls: u32,
 }
 
 impl State {
     fn at(address: u64) -> Self {
         let registers = std::array::from_fn(|number| Value::Initial((number as u8, 0)));
-        Self { address, registers, stores: Vec::new(), highest_call: None }
+        Self { address, registers, stores: Vec::new(), highest_call: None, calls: 0 }
     }
 
     fn get(&self, register: Register) -> Value {
@@ -101,6 +106,14 @@ fn number(register: Register) -> RegisterNumber {
     register.0 as RegisterNumber
 }
 
+/// Which register a row goes by, where either would do.
+#[derive(Clone, Copy, PartialEq)]
+pub enum CfaBase {
+    /// It is the surer one, because some callees, such as V8's, pop their arguments.
+    FramePointer,
+    StackPointer,
+}
+
 /// The code of one module.
 #[derive(Clone, Copy)]
 pub struct Code<'a> {
@@ -126,28 +139,70 @@ impl Code<'_> {
     }
 
     /// Shows `visit` the state before each instruction that `start` leads to, until it has a result.
-    /// Paths with fewer calls come first, because a call that never returns leads into other code.
     fn explore<T>(
         self,
         start: State,
         limit: usize,
-        mut visit: impl FnMut(&State, Flow) -> Option<T>,
+        visit: impl Fn(&State, Flow) -> Option<T>,
     ) -> Option<T> {
-        let (mut paths, mut visited) = (VecDeque::from([start]), HashSet::default());
+        let mut loops = Vec::new();
+        while loops.len() <= MAX_LOOPS {
+            match self.explore_with(&loops, start.clone(), limit, &visit) {
+                Ok(result) => return result,
+                Err(address) => loops.push(address),
+            }
+        }
+        None
+    }
+
+    /// A loop may push, or probe a large frame a page at a time. So the stack pointer is unknown at
+    /// the addresses in `loops`, and the error is the address of another such loop.
+    ///
+    /// Paths with fewer calls come first, because a call that never returns leads into other code.
+    fn explore_with<T>(
+        self,
+        loops: &[u64],
+        start: State,
+        mut limit: usize,
+        visit: &impl Fn(&State, Flow) -> Option<T>,
+    ) -> Result<Option<T>, u64> {
+        let (sp, mut result) = (self.abi().sp, None);
+        let (mut paths, mut visited) = (VecDeque::from([start]), HashMap::default());
         while let Some(mut state) = paths.pop_front() {
-            while visited.len() < limit && visited.insert(state.address) {
+            while visited.len() < limit {
+                let address = state.address;
+                if loops.contains(&address) {
+                    state.apply(Effect::Clobber(number(sp)));
+                }
+                if let Some(&(earlier_sp, calls)) = visited.get(&address) {
+                    let has_moved = matches!((earlier_sp, state.get(sp)),
+                        (Value::Initial(a), Value::Initial(b)) if a.0 == b.0 && a.1 != b.1);
+                    if has_moved && calls == state.calls {
+                        return Err(address);
+                    }
+                    break;
+                }
+                visited.insert(address, (state.get(sp), state.calls));
                 let trap = Instruction { length: 0, flow: Flow::Trap, effects: Vec::new() };
-                let Instruction { length, flow, effects } =
-                    self.decode(state.address).unwrap_or(trap);
-                if let Some(result) = visit(&state, flow) {
-                    return Some(result);
+                let Instruction { length, flow, effects } = self.decode(address).unwrap_or(trap);
+                if result.is_none()
+                    && let Some(found) = visit(&state, flow)
+                {
+                    (result, limit) = (Some(found), visited.len() + LOOP_SIZE);
                 }
                 effects.into_iter().for_each(|effect| state.apply(effect));
-                state.address = state.address.wrapping_add(length);
+                state.address = address.wrapping_add(length);
                 match flow {
                     Flow::Next => {}
                     Flow::Jump(target) => state.address = target,
-                    Flow::Branch(address) => paths.push_front(State { address, ..state.clone() }),
+                    // The lower address comes first, so that a loop is gone round before it is left.
+                    Flow::Branch(target) => {
+                        paths.push_front(State {
+                            address: target.max(state.address),
+                            ..state.clone()
+                        });
+                        state.address = target.min(state.address);
+                    }
                     Flow::Call => {
                         paths.push_back(self.after_call(state));
                         break;
@@ -156,7 +211,7 @@ impl Code<'_> {
                 }
             }
         }
-        None
+        Ok(result)
     }
 
     fn after_call(self, mut state: State) -> State {
@@ -171,7 +226,7 @@ impl Code<'_> {
         {
             state.highest_call = state.highest_call.max(Some(offset));
         }
-        state
+        State { calls: state.calls + 1, ..state }
     }
 
     /// Whether the code at `start` is in `function`, or soon jumps there.
@@ -217,41 +272,69 @@ impl Code<'_> {
         inferred_row((base, cfa), return_address, saved)
     }
 
-    /// The row at `pc`, from a path that leads there from the `start` of its function. If `start` is
-    /// only a guess, the path must be direct. Otherwise `pc` may be in a case of a `switch`.
-    pub fn row_from_start(self, start: u64, pc: u64, is_guess: bool) -> Option<UnwindRow> {
-        let (sp, mut at_switch) = (self.abi().sp, None);
-        let at_pc = self.explore(State::at(start), MAX_FROM_START, |state, flow| {
-            let has_frame = state.get(sp) != Value::Initial((number(sp), 0));
-            if flow == Flow::IndirectJump && has_frame && !is_guess && at_switch.is_none() {
-                at_switch = Some(state.clone());
-            }
-            (state.address == pc).then(|| state.clone())
-        });
-        self.row_after_start(&at_pc.or(at_switch)?)
+    /// The row at `pc`, from a path that leads there from the `start` of its function. A return
+    /// address must be reached through its call: one that never returns has other code after it.
+    pub fn row_from_start(
+        self,
+        start: u64,
+        pc: u64,
+        is_interrupted: bool,
+        base: CfaBase,
+    ) -> Option<UnwindRow> {
+        let is_call_before_pc = |address: u64, flow| {
+            flow == Flow::Call
+                && self.decode(address).is_some_and(|it| address.wrapping_add(it.length) == pc)
+        };
+        let state =
+            self.explore(State::at(start), MAX_FROM_START, |state, flow| match is_interrupted {
+                true => (state.address == pc).then(|| state.clone()),
+                false => {
+                    is_call_before_pc(state.address, flow).then(|| self.after_call(state.clone()))
+                }
+            })?;
+        self.row_after_start(&state, base)
     }
 
-    fn row_after_start(self, state: &State) -> Option<UnwindRow> {
+    /// The row at the first `switch` of the function at `start`. No path can be followed into its
+    /// cases, but they nearly always have the same frame.
+    pub fn row_at_switch(self, start: u64, base: CfaBase) -> Option<UnwindRow> {
+        let sp = self.abi().sp;
+        self.explore(State::at(start), MAX_FROM_START, |state, flow| {
+            let has_frame = state.get(sp) != Value::Initial((number(sp), 0));
+            (flow == Flow::IndirectJump && has_frame).then(|| self.row_after_start(state, base))
+        })?
+    }
+
+    fn row_after_start(self, state: &State, base: CfaBase) -> Option<UnwindRow> {
         let (abi, pushed) = (self.abi(), self.pushed_by_call());
         let cfa_from = |register: Register| match state.get(register) {
-            Value::Initial((base, offset)) if base == number(abi.sp) => {
+            Value::Initial((from, offset)) if from == number(abi.sp) => {
                 Some((number(register), pushed.checked_sub(offset)?))
             }
             _ => None,
         };
+        let has_record =
+            state.slots_of(abi.fp).any(|slot| Value::Initial(slot) == state.get(abi.fp));
+        let first = if base == CfaBase::FramePointer && has_record { abi.fp } else { abi.sp };
+        let cfa = cfa_from(first).or_else(|| cfa_from(abi.fp))?;
         let rule = |register: Register| {
-            let slot = state.slots_of(register).find(|slot| slot.0 == number(abi.sp));
-            match slot {
-                _ if state.get(register) == Value::Initial((number(register), 0)) => {
+            // Another path may have changed the register, so its slot counts for as long as it has one.
+            let is_popped =
+                |offset| matches!(state.get(abi.sp), Value::Initial((_, sp)) if offset < sp);
+            match state
+                .slots_of(register)
+                .find(|slot| slot.0 == number(abi.sp) && !is_popped(slot.1))
+            {
+                Some((_, offset)) => ValueRule::Offset(offset.wrapping_sub(pushed)),
+                None if state.get(register) == Value::Initial((number(register), 0)) => {
                     ValueRule::Register(register, 0)
                 }
-                Some((_, offset)) => ValueRule::Offset(offset.wrapping_sub(pushed)),
                 None => ValueRule::Undefined,
             }
         };
         let return_address = abi.lr.map_or(ValueRule::Offset(-8), rule);
         let saved = abi.callee_saved().map(|register| (register, rule(register)));
-        inferred_row(cfa_from(abi.sp).or_else(|| cfa_from(abi.fp))?, return_address, saved)
+        inferred_row(cfa, return_address, saved)
     }
 }
 

@@ -8,7 +8,7 @@ mod x86_64;
 use gimli::Register;
 use ringtap_proto::Arch;
 
-pub use self::analysis::Code;
+pub use self::analysis::{CfaBase, Code};
 pub use self::x86_64::bionic_memmove;
 use crate::cfi::{UnwindRow, ValueRule};
 use crate::module::Module;
@@ -60,7 +60,7 @@ impl Code<'_> {
     }
 
     /// The row at `pc`, if the nearest prologue before it that sets up a frame pointer leads there.
-    pub fn row_from_prologue(self, pc: u64) -> Option<UnwindRow> {
+    pub fn row_from_prologue(self, pc: u64, is_interrupted: bool) -> Option<UnwindRow> {
         let starts_prologue = |address: &u64| {
             let code = self.module.bytes_at(*address);
             match self.arch {
@@ -69,7 +69,7 @@ impl Code<'_> {
             }
         };
         let start = (pc.saturating_sub(LONGEST_FUNCTION)..pc).rev().find(starts_prologue)?;
-        self.row_from_start(start, pc, true)
+        self.row_from_start(start, pc, is_interrupted, CfaBase::FramePointer)
     }
 
     /// Where the call before `return_address` leads, if it is a direct one.

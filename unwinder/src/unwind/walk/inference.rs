@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ringtap_proto::Cut;
+use ringtap_proto::{Arch, Cut};
 
 use super::{Stop, Walk, WalkState};
 use crate::address_space::Region;
@@ -10,7 +10,7 @@ use crate::blocking::BlockingMode;
 use crate::cfi::{UnwindRow, ValueRule};
 use crate::registers::{RegisterFile, UnwindRegs, untagged};
 use crate::unwind::frame_pointer;
-use crate::unwind::instructions::Code;
+use crate::unwind::instructions::{CfaBase, Code};
 use crate::unwind::memory::StackReader;
 use crate::unwind::rule::{Lookup, Rule};
 use crate::unwind::stack_search::StackSearch;
@@ -35,7 +35,9 @@ impl Walk<'_> {
         }
         let [address, pc] = [regs.address(), regs.pc].map(|it| region.mapping.image_address(it));
         let code = Code { arch: self.state.arch, module: &region.module };
-        code.row_from_start(region.module.fde_range(address)?.start, pc, false)
+        let start = region.module.fde_range(address)?.start;
+        code.row_from_start(start, pc, regs.is_interrupted, CfaBase::StackPointer)
+            .or_else(|| code.row_at_switch(start, CfaBase::StackPointer))
     }
 
     pub(super) fn may_follow_call(&self, region: &Region) -> bool {
@@ -46,7 +48,10 @@ impl Walk<'_> {
     /// Some fibers and C libraries mark the root with a return address of 0.
     #[cold]
     pub(super) fn why_no_caller(&mut self, rule: Rule, caller: &UnwindRegs) -> Stop {
-        let has_row = matches!(rule, Rule::Ordinary(..) | Rule::Row(_) | Rule::InferredRow(_));
+        // arm64's convention ends every chain of frame records so, and musl has no other mark.
+        let ends_records = self.state.arch == Arch::Arm64 && caller.fp == 0;
+        let has_row =
+            matches!(rule, Rule::Row(_)) || matches!(rule, Rule::InferredRow(_)) && ends_records;
         // A link register of 0 is one that is not known.
         let sp = self.current.regs.sp;
         if has_row && caller.sp > sp && caller.pc == 0 && self.search().is_empty_above(sp) {

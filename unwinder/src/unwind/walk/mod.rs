@@ -188,14 +188,12 @@ impl<'a> Walk<'a> {
             return Err(Cut::UnmappedAddress.into());
         };
         let rule = self.rule(region)?;
-        let is_trampoline = match rule {
-            Rule::Row(index) => self.state.rules.row(index).is_signal,
-            rule => matches!(rule, Rule::FiberRoot),
-        };
-        if self.is_inferred && !is_trampoline && !self.may_follow_call(region) {
+        let is_signal = matches!(rule, Rule::Row(index) if self.state.rules.row(index).is_signal);
+        if self.is_inferred && !is_signal && !self.may_follow_call(region) {
             return Err(Cut::NoFramePointer.into());
         }
         // A trampoline is returned to without having called.
+        let is_trampoline = is_signal || matches!(rule, Rule::FiberRoot);
         let address = if is_trampoline { regs.pc } else { regs.address() };
         let words_before = self.state.words.len();
         let found = self.find_caller(rule, region);
