@@ -62,7 +62,12 @@ impl<'a> StackMemory<'a> {
     }
 
     pub fn is_in_kernels_copy(&self, address: u64) -> bool {
-        word_in(self.start, self.bytes, untagged(address)).is_some()
+        self.read_kernels_copy(address).is_some()
+    }
+
+    #[inline(always)]
+    pub fn read_kernels_copy(&self, address: u64) -> Option<u64> {
+        word_in(self.start, self.bytes, untagged(address))
     }
 
     #[inline(always)]

@@ -13,6 +13,9 @@ use crate::registers::UnwindRegs;
 /// Past about this many bytes, the stacks of all threads are forgotten.
 const MAX_SIZE: usize = 2 << 20;
 
+/// Up to this many frames, keeping a stack for reuse costs about as much as it can save.
+pub(super) const SHALLOW_DEPTH: usize = 48;
+
 /// The inside of a huge frame: stack that a walk passes over without reading it. While the words
 /// at its two ends stay as they are, so does the frame, in all likelihood.
 #[derive(Clone, Copy, Debug)]
@@ -53,9 +56,17 @@ pub struct PreviousStack {
     frames: Vec<StackFrame>,
     /// Those that were read for the frames, in the same order.
     words: Vec<StackWord>,
+    /// How many of the thread's next stacks are not expected to be shallow.
+    pub(super) not_shallow_for: u32,
 }
 
 impl PreviousStack {
+    /// Whether the thread's next stack is likely to have only a few ordinary frames.
+    pub(super) fn expects_shallow(&mut self) -> bool {
+        self.not_shallow_for = self.not_shallow_for.saturating_sub(1);
+        self.not_shallow_for == 0 && (1..=SHALLOW_DEPTH).contains(&self.frames.len())
+    }
+
     /// It never shrinks.
     fn size(&self) -> usize {
         self.frames.capacity() * size_of::<StackFrame>()

@@ -8,7 +8,7 @@ use ringtap_proto::{Arch, Cut, Verdict};
 
 use super::callchain::Callchain;
 use super::memory::StackMemory;
-use super::previous_stack::PreviousStack;
+use super::previous_stack::{PreviousStack, SHALLOW_DEPTH};
 use super::rule::{Lookup, Rule};
 use super::stack_frame::{Location, StackFrame};
 use super::stitch_point::StitchPoint;
@@ -20,6 +20,9 @@ use crate::generated_code::GeneratedCode;
 use crate::options::Stepper;
 use crate::registers::{Abi, RegisterFile, UnwindRegs};
 use crate::stack_snapshot::StackPage;
+
+/// After a stack has not been as shallow as expected, so many of its thread's are not expected to be.
+const WALKS_AFTER_MISS: u32 = 32;
 
 /// How a walk ended.
 pub struct WalkResult {
@@ -80,7 +83,15 @@ impl Walker {
             chain.push(Location::new(regs.pc, space.find(regs.pc)));
             return Ok(Verdict::Cut(Cut::Process32Bit).into());
         }
-        let mut attempt = self.attempt(context, RegisterFile::minimal(arch, regs), previous);
+        let start = RegisterFile::minimal(arch, regs);
+        if previous.expects_shallow() {
+            if Walk::new(&mut self.0, context, start.clone()).run_shallow(SHALLOW_DEPTH, chain) {
+                return Ok(Verdict::Whole.into());
+            }
+            chain.clear_user_frames();
+            previous.not_shallow_for = WALKS_AFTER_MISS;
+        }
+        let mut attempt = self.attempt(context, start, previous);
         let needs_all_registers = matches!(attempt.end, Err(Stop::UnknownRegister))
             || attempt.stitch_point.is_some() && space.needs_all_registers();
         if needs_all_registers {

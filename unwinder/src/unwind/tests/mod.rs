@@ -206,6 +206,7 @@ fn outer_frames_are_reused_only_while_the_stack_and_the_mappings_are_the_same() 
     let [plain, root] = [X86_PLAIN, X86_ROOT].map(|it| thread.at(it));
     let mut stack = [0, 0, plain + 1, 0, 0, plain + 2, 0, 0, plain + 3, 0, 0, root];
     let sample = |thread: &mut Thread, stack: &[u64]| {
+        thread.previous.not_shallow_for = 2;
         let pcs = thread.sample(&x86_registers(0, STACK, plain + 9), stack).0;
         (pcs, thread.walker.frames_unwound())
     };

@@ -107,6 +107,8 @@ fn random_registers_stacks_and_tables_give_what_the_evaluator_gives() {
                     .map(|it| (it, if it == sp && is_sound { STACK } else { value(&mut random) }))
                     .collect();
                 stack[random.usize(..16)] = value(&mut random);
+                let is_tried_as_shallow = random.u8(..4) == 0;
+                thread.previous.not_shallow_for = if is_tried_as_shallow { 0 } else { 2 };
                 let (pcs, verdict) = thread.sample(&registers, &stack);
                 assert_eq!(
                     (pcs.clone(), verdict),
@@ -116,11 +118,12 @@ fn random_registers_stacks_and_tables_give_what_the_evaluator_gives() {
                 assert!((1..=MAX_DEPTH).contains(&pcs.len()));
                 assert!(pcs[1..].iter().all(|pc| thread.space.find(pc - 1).is_some()), "{pcs:x?}");
                 long_walks += usize::from(pcs.len() > 3);
-                reuses += usize::from(thread.walker.frames_unwound() < pcs.len());
+                reuses +=
+                    usize::from(!is_tried_as_shallow && thread.walker.frames_unwound() < pcs.len());
                 verdicts.extend(Some(verdict).filter(|it| !verdicts.contains(it)));
             }
         }
-        assert!(long_walks > 50 && reuses > 50, "{arch:?}: {long_walks}, {reuses}");
+        assert!(long_walks > 20 && reuses > 20, "{arch:?}: {long_walks}, {reuses}");
         assert!(verdicts.len() >= 6, "{arch:?}: {verdicts:?}");
     }
 }

@@ -4,6 +4,7 @@ mod inference;
 
 use ringtap_proto::{Arch, Cut};
 
+use super::callchain::Callchain;
 use super::evaluator::{self, Step, StepError};
 use super::memory::{StackMemory, StackReader, StackWord};
 use super::rule::{Lookup, Rule, RuleCache};
@@ -155,27 +156,46 @@ impl<'a> Walk<'a> {
         has_come_to_known
     }
 
-    /// `None` if anything is unusual. framehop does not say why it gives up, and [`Self::step`] does.
+    /// Unwinds a stack of at most `limit` ordinary frames within the kernel's copy, and tells whether
+    /// it was such a one. It keeps nothing for reuse, and so takes about half the time.
+    pub fn run_shallow(self, limit: usize, chain: &mut Callchain<'_>) -> bool {
+        let (mut regs, context) = (self.current.regs, self.context);
+        let Some(mut region) = self.region else { return false };
+        let mut read = |address| context.memory.read_kernels_copy(address).ok_or(());
+        let mut location = Location::new(regs.address(), Some(region));
+        for _ in 0..limit {
+            chain.push(location);
+            let WalkState { rules, stepper, framehop, .. } = &mut *self.state;
+            let Some(caller) =
+                ordinary_step(rules, framehop, *stepper, (&regs, region), context.mode, &mut read)
+            else {
+                let lookup = Lookup::new(region, regs.address(), regs.is_interrupted);
+                return matches!(rules.get(lookup, context.mode), Ok(Rule::Root));
+            };
+            regs = UnwindRegs::caller(caller.pc & self.pc_mask, caller.sp, caller.fp);
+            location.address = regs.address();
+            if !region.mapping.contains(location.address) {
+                let Some(next) = self.code_at(location.address, region) else { return false };
+                (region, location) = (next, Location::new(location.address, Some(next)));
+            }
+        }
+        false
+    }
+
     #[inline(always)]
     fn ordinary_caller(
         &mut self,
         regs: &UnwindRegs,
         region: &'a Region,
     ) -> Option<(UnwindRegs, &'a Region)> {
-        let WalkState { rules, stepper, framehop, frames, words, .. } = &mut *self.state;
-        let lookup = Lookup::new(region, regs.address(), regs.is_interrupted);
-        let (table, rule) =
-            rules.get_ordinary(lookup, self.context.mode).filter(|_| frames.len() < MAX_DEPTH)?;
+        if self.state.frames.len() >= MAX_DEPTH {
+            return None;
+        }
+        let WalkState { rules, stepper, framehop, words, .. } = &mut *self.state;
         let mut stack = StackReader { memory: &self.context.memory, words };
         let mut read = |address| stack.read(address).map_err(drop);
-        let caller = match stepper {
-            Stepper::Framehop => {
-                let table = region.module.unwind_table(table)?.framehop.as_ref()?;
-                framehop.step(table, rule, regs, &mut read)
-            }
-            Stepper::Builtin => rule.row.step(regs, &mut read),
-        };
-        let mut caller = caller.filter(|it| has_risen(regs, it))?;
+        let mut caller =
+            ordinary_step(rules, framehop, *stepper, (regs, region), self.context.mode, &mut read)?;
         caller.pc &= self.pc_mask;
         Some((caller, self.code_at(caller.address(), region)?))
     }
@@ -325,6 +345,29 @@ impl<'a> Walk<'a> {
         let next = self.code_at(step.caller.regs.address(), region);
         Ok((step, next.filter(|it| it.runtime.is_some()).ok_or(Cut::NoFramePointer)?))
     }
+}
+
+/// The caller of the frame with `regs` in `region`, or `None` if anything is unusual. framehop does
+/// not say why it gives up, and [`Walk::step`] does.
+#[inline(always)]
+fn ordinary_step(
+    rules: &mut RuleCache,
+    framehop: &mut Framehop,
+    stepper: Stepper,
+    (regs, region): (&UnwindRegs, &Region),
+    mode: BlockingMode,
+    read: &mut impl FnMut(u64) -> Result<u64, ()>,
+) -> Option<UnwindRegs> {
+    let lookup = Lookup::new(region, regs.address(), regs.is_interrupted);
+    let (table, rule) = rules.get_ordinary(lookup, mode)?;
+    let caller = match stepper {
+        Stepper::Framehop => {
+            let table = region.module.unwind_table(table)?.framehop.as_ref()?;
+            framehop.step(table, rule, regs, read)
+        }
+        Stepper::Builtin => rule.row.step(regs, read),
+    };
+    caller.filter(|it| has_risen(regs, it))
 }
 
 /// Only an interrupted function can have no frame, and only a signal leads down the stack.
