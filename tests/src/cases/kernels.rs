@@ -88,10 +88,11 @@ fn a_suspend_loses_no_cpu(it: &Sandbox) {
         done",
     );
     let console = it.in_guest_on_console(
+        "GUEST_APPEND='init_on_alloc=0'", // hibernation would clear half of the memory
         "chain workload",
         "echo +pids >/sys/fs/cgroup/cgroup.subtree_control; mkdir /sys/fs/cgroup/service
-        ./ringtap record -f 100 -a -o machine.folded \
-            ./ringtap record -f 100 --cgroup service -o service.folded sh -e workload 2>log || cat log
+        record='./ringtap record -f 100 -e cpu-clock:u --no-deep-copy'
+        $record -a -o machine.folded $record --cgroup service -o service.folded sh -e workload 2>log || cat log
         for file in machine service; do for level in processors core; do
             echo $file $level $(grep \"^$level;.*;outer;middle;inner\" $file.folded | awk '{ n += $NF } END { print n + 0 }')
         done; done",
@@ -110,6 +111,7 @@ fn a_tracepoint_that_counts_nanoseconds_gives_one_sample_for_each_hit(it: &Sandb
     );
     let weight = |line: &str| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap();
     let nanoseconds: f64 = it.text("p.folded").lines().map(weight).sum();
-    assert!((250e6..1000e6).contains(&nanoseconds), "{nanoseconds}: {}", it.stats());
+    let elapsed = it.stats()["seconds"].as_f64().unwrap() * 1e9;
+    assert!((290e6..elapsed).contains(&nanoseconds), "{nanoseconds}: {}", it.stats());
     assert_eq!(it.stat("/throttled"), 0);
 }

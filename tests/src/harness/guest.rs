@@ -57,12 +57,15 @@ impl Sandbox {
 
     /// Runs a script that breaks the guest's shared folders, as a suspend does, in a copy of the
     /// `files`. Returns the last 30 lines that it printed.
-    pub fn in_guest_on_console(&self, files: &str, script: &str) -> String {
-        self.write("detached", format!("trap 'poweroff -nf' EXIT\n{script}"));
+    pub fn in_guest_on_console(&self, settings: &str, files: &str, script: &str) -> String {
+        self.write(
+            "detached",
+            format!("PATH=/usr/sbin:/usr/bin; trap 'poweroff -nf' EXIT\n{script}"),
+        );
         let start = format!(
             "cp ringtap detached {files} /tmp; cd /tmp; exec sh -e detached >/dev/console 2>&1"
         );
-        self.boot("", &start).exits(125).stderr.replace('\r', "")
+        self.boot(settings, &start).exits(125).stderr.replace('\r', "")
     }
 
     fn boot(&self, settings: &str, script: &str) -> Run {
