@@ -4,10 +4,12 @@
 mod layouts;
 
 use std::collections::BTreeMap;
+use std::process::Command;
+use std::sync::Mutex;
 
 use self::layouts::*;
 use crate::harness::{
-    Reader, Sandbox, cases, field, number, repository, skip, sql, tool, traced_perf_trace,
+    Reader, Sandbox, cases, field, number, repository, skip, sql, stdout, tool, traced_perf_trace,
     varint_field, without_art_beside_oat,
 };
 
@@ -50,6 +52,16 @@ pub fn need_corpus(it: &Sandbox) {
 /// A name without its templates, parameters and return type, which demanglers spell differently.
 /// We also spell an unnamed place in our own way.
 pub fn bare_name(name: &str) -> String {
+    // Other tools leave a symbol mangled if control flow integrity has added a hash to it.
+    if let Some((symbol, hash)) = name.rsplit_once('$')
+        && symbol.starts_with("_Z")
+        && hash.len() == 32
+    {
+        static KNOWN: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+        let demangle = || stdout(Command::new(tool("c++filt")).arg(symbol));
+        let name = KNOWN.lock().unwrap().entry(symbol.to_owned()).or_insert_with(demangle).clone();
+        return bare_name(name.trim_end());
+    }
     let name = name.replace("(anonymous namespace)", "").replace("[+", "+0x");
     let mut depth = 0;
     let outside_templates = name.chars().filter(|&it| {

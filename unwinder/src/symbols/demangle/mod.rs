@@ -36,6 +36,9 @@ fn cpp(symbol: &str) -> Option<String> {
     symbol.strip_prefix("_Z")?;
     // Other profilers leave a version or `@plt` on it.
     let (symbol, version) = symbol.split_at(symbol.find('@').unwrap_or(symbol.len()));
+    // clang's control flow integrity adds a hash to the symbols of static functions.
+    let is_hash = |it: &str| it.len() == 32 && it.bytes().all(|it| it.is_ascii_hexdigit());
+    let symbol = symbol.rsplit_once('$').filter(|it| is_hash(it.1)).map_or(symbol, |it| it.0);
     let read = |symbol: &str| {
         let parsed = Symbol::new(symbol.as_bytes()).ok()?;
         bounded(|name| parsed.structured_demangle(name, &DemangleOptions::new().no_return_type()))
@@ -130,6 +133,7 @@ mod tests {
             ("_ZL4stepi.__uniq.1124.llvm.284", "step(int)"),
             ("_ZL4stepi.__uniq.1124.cold", "step(int) [clone .cold]"),
             ("__dl__ZL4stepi.__uniq.1124", "[linker]step(int)"),
+            ("_ZL4stepi$c303f2d2360db58ed70a2d0ac7ed911b", "step(int)"),
             ("step.__uniq.1124.cold", "step.cold"),
             ("step(int) [clone .__uniq.1124] [clone .llvm.284]", "step(int)"),
             ("step(int) (.__uniq.1124.llvm.284)", "step(int)"),
