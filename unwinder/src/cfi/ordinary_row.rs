@@ -74,6 +74,11 @@ impl OrdinaryRow {
         matches!((self.cfa, self.saved), (Cfa::FromSp(0 | 8), [None | Some(-1), None]))
     }
 
+    /// Whether it is the row of an x86-64 function that has pushed one word.
+    pub fn has_one_word(self) -> bool {
+        self.cfa == Cfa::FromSp(16)
+    }
+
     /// The caller's stack pointer.
     #[inline(always)]
     pub(super) fn cfa(&self, regs: &UnwindRegs) -> u64 {

@@ -233,6 +233,14 @@ impl RuleCache {
             return self.add(row);
         }
         let ordinary = fde.ordinary_row(self.arch, address, &mut self.context);
+        // With frame pointers, OCaml's tables leave out the `pop rbp` before each `ret`.
+        if self.arch == Arch::X86_64
+            && lookup.is_interrupted
+            && ordinary.is_some_and(OrdinaryRow::has_one_word)
+            && module.bytes_at(address).starts_with(&[0xc3])
+        {
+            return self.add(UnwindRow::of_plain_frame(self.arch, 0));
+        }
         // A call seldom ends its function, or comes before the function has a frame.
         let is_unlike_call =
             !fde.range().contains(&lookup.pc()) || ordinary.is_some_and(OrdinaryRow::is_frameless);

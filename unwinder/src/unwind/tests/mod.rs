@@ -140,6 +140,16 @@ fn a_register_that_framehop_drops_is_restored_where_a_caller_needs_it() {
 }
 
 #[test]
+fn a_table_that_leaves_out_the_last_pop_is_not_followed_at_the_return() {
+    let mut file = elf::with_functions(Arch::X86_64, &X86);
+    file[elf::function(3) as usize + 0x40] = 0xc3;
+    let mut thread = Thread { space: space_of(file), ..Thread::new(Arch::X86_64) };
+    let pcs = [X86_SAVES_RBX, X86_ROOT].map(|it| thread.at(it));
+    let found = thread.sample(&x86_registers(0, STACK, pcs[0]), &[pcs[1], STACK]);
+    assert_eq!(found, (pcs.to_vec(), Verdict::Whole));
+}
+
+#[test]
 fn signed_return_addresses_come_from_the_stack_and_lose_their_signatures() {
     let mut thread = Thread::new(Arch::Arm64);
     let pcs = [ARM_LEAF, ARM_SIGNS, ARM_PLAIN, ARM_SIGNS, ARM_ROOT].map(|it| thread.at(it));
