@@ -78,6 +78,7 @@ pub const TIERS: Tiers = Tiers {
         "guest::hardware_raw_and_tracepoint_events_are_sampled",
         "guest::kernel_modules_have_names",
         "guest::tuning_is_undone_and_throttling_is_told",
+        "kernels::a_suspend_loses_no_cpu",
         "kernels::a_tracepoint_that_counts_nanoseconds_gives_one_sample_for_each_hit",
         "guides::a_rooted_phone_is_profiled",
         "guides::a_server_is_profiled_beside_a_trace",
