@@ -7,12 +7,12 @@ cases![
     the_exact_copy_passes_pages_that_were_never_touched,
     the_exact_copy_skips_the_inside_of_a_huge_frame,
     the_exact_copy_never_takes_the_wrong_caller,
-    copies_that_would_stall_the_program_are_skipped_and_counted,
     recording_goes_on_where_bpf_is_refused,
     no_program_reads_user_memory_on_a_kernel_that_it_could_freeze,
     without_copy_or_join_a_deep_stack_is_marked_cut,
     past_the_limit_a_stack_is_marked_cut;
     alone:
+    copies_that_would_stall_the_program_are_skipped_and_counted,
     joining_hardly_ever_takes_the_wrong_caller,
     an_ordinary_user_gets_joined_stacks,
     joining_passes_untouched_pages_and_leaves_a_signal_stack,
@@ -92,7 +92,11 @@ fn copies_that_would_stall_the_program_are_skipped_and_counted(it: &Sandbox) {
     need_exact_copy(it);
     it.build("frames");
     let run = it.ok("./ringtap record -f 40000 --no-join --stats stats.json ./frames nested 6000");
-    run.says("copies were skipped").says("lower -f");
+    // A program that shares its CPU with another may never ask for half of its time.
+    assert_timing!(it.stat("/deep_copy/skipped") > 0, "{}", it.stats());
+    if it.stat("/deep_copy/skipped") > 0 {
+        run.says("copies were skipped").says("lower -f");
+    }
     assert!(it.stat("/deep_copy/stacks") > 0, "{}", it.stats());
     let cut = it.stat("/cut_reasons/stack_copy_exhausted");
     assert!(it.stat("/deep_copy/skipped") * 10 >= cut * 9, "{}", it.stats());

@@ -43,8 +43,7 @@ impl RecordedSystem {
         rejected: Arc<RejectedFiles>,
     ) -> Self {
         let identity = host.identity();
-        // simpleperf does not name its machine.
-        let is_same_machine = dialect == Dialect::Simpleperf || identity.may_have_made(header);
+        let is_same_machine = identity.may_have_made(header);
         let is_same_kernel = identity.runs_kernel_of(header);
         Self(Arc::new(Finder { dialect, search, host, rejected, is_same_machine, is_same_kernel }))
     }
@@ -106,6 +105,10 @@ impl Finder {
     /// A perf map, jitdump or marker file. Nothing identifies those, so one from another machine
     /// must be under a root that the user has named.
     fn jit_file(&self, path: &str) -> Option<GrowingFile> {
+        // For a phone's recording, the reader of files knows those that were pulled with it.
+        if self.dialect == Dialect::Simpleperf {
+            return Some(Box::new(Cursor::new((self.search.read)(Path::new(path)).pop()?)));
+        }
         let relative = path.trim_start_matches('/');
         let roots = self.search.paths.roots.iter().map(|root| root.as_path());
         let mut roots = roots.chain(self.is_same_machine.then_some(Path::new("/")));
