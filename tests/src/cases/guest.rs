@@ -41,10 +41,11 @@ fn arm64_records_whole_stacks(it: &Sandbox) {
 fn arm64_unwinds_deep_signed_interrupted_and_32_bit_stacks(it: &Sandbox) {
     it.build_for_guest("frames", "-mbranch-protection=pac-ret");
     it.compile("clang", "--target=armv7a-linux-gnueabi -static -nostdlib -fuse-ld=lld -DROUNDS=30000000 $W/bare32.c -o bare32");
+    // Emulated copies are slow. At 100 Hz, none is skipped for the time that they take.
     it.in_guest(
-        "record='./ringtap record -f 300 -e cpu-clock:u --no-join'
-        for kind in realigned signal nested thread; do $record -o $kind.folded ./frames $kind 1000; done
-        $record -o 32.folded ./bare32",
+        "record='./ringtap record -e cpu-clock:u --no-join'
+        for kind in realigned signal nested thread; do MS=600 $record -f 100 -o $kind.folded ./frames $kind 1000; done
+        $record -f 300 -o 32.folded ./bare32",
     )
     .says("copied exactly");
     let read = |kind: &str| it.read(Reader::Folded, &format!("{kind}.folded"));

@@ -237,7 +237,8 @@ fn generated_code_has_names(it: &Sandbox) {
 
 fn a_recording_that_is_cut_short_gives_what_it_holds(it: &Sandbox) {
     build_with_frame_pointers(it, "chain");
-    record(it, "-g", "./chain 100");
+    // perf writes one CPU's records after another's, so the mappings must be on the samples' CPU.
+    it.ok(&format!("taskset -c 0 env {} ./chain 100", perf_record("-N -F 1000 -o in.data -g")));
     let (original, all) =
         (std::fs::read(it.path("in.data")).unwrap(), fold(it, "in.data").samples.len());
     let word = |at: usize| usize::from_le_bytes(original[at..at + 8].try_into().unwrap());

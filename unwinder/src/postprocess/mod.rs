@@ -27,9 +27,6 @@ use crate::options::UnwindOptions;
 use crate::symbols::Kernel;
 use crate::unwind::{Callchain, MAX_DEPTH, StitchPoint};
 
-/// Past this many pending events, a cut stack no longer waits for more snapshots.
-const MAX_PENDING: usize = 100_000;
-
 /// Turns [`Batch`]es into events with names.
 pub struct PostProcessor {
     deferred: DeferredUnwinder,
@@ -39,6 +36,9 @@ pub struct PostProcessor {
     off_cpu: OffCpuTimer,
     /// A stack that may be stitched waits for later snapshots, and all that follows waits behind it.
     pending: VecDeque<Pending>,
+    /// The size of all new stacks so far, and how many bytes may wait behind one sample.
+    stack_bytes: usize,
+    max_pending_bytes: usize,
 }
 
 enum Pending {
@@ -49,13 +49,15 @@ enum Pending {
         thread: Shared<Thread>,
         direction: Switch,
     },
-    Stitchable(Sample, Box<(StitchPoint, AddressSpace)>),
+    /// With what `stack_bytes` was then.
+    Stitchable(Sample, Box<(StitchPoint, AddressSpace)>, usize),
     /// No later sample needs the generated code of the oldest program that has ended.
     EndOfProgram,
 }
 
 impl PostProcessor {
-    /// It uses about `memory` bytes at most to remember stacks, and as many for snapshots of stacks.
+    /// It uses about `memory` bytes at most to remember stacks, as many for snapshots of stacks, and
+    /// as many for the events that wait for snapshots.
     pub fn new(header: &Header, kernel: Kernel, options: &UnwindOptions, memory: usize) -> Self {
         Self {
             deferred: DeferredUnwinder::new(header.arch, options),
@@ -64,6 +66,8 @@ impl PostProcessor {
             stitcher: options.stack_watcher().map(|watcher| Stitcher::new(watcher, memory)),
             off_cpu: OffCpuTimer::new(header),
             pending: VecDeque::new(),
+            stack_bytes: 0,
+            max_pending_bytes: memory,
         }
     }
 
@@ -107,12 +111,13 @@ impl PostProcessor {
             stitcher.update(self.pending.iter().find_map(Pending::stitchable_time).unwrap_or(time));
         }
         loop {
-            if let Some(sampled) = self.pending.front().and_then(Pending::stitchable_time)
-                && time.saturating_sub(sampled) < EVIDENCE_NS
-                && self.pending.len() <= MAX_PENDING
+            if let Some(Pending::Stitchable(sample, _, stack_bytes)) = self.pending.front()
+                && time.saturating_sub(sample.time) < EVIDENCE_NS
+                && self.stack_bytes - stack_bytes + self.pending.len() * size_of::<Pending>()
+                    <= self.max_pending_bytes
                 && !is_urgent
             {
-                return Ok(sampled);
+                return Ok(sample.time);
             }
             let Some(pending) = self.pending.pop_front() else { return Ok(time) };
             self.finish(pending).map_or(Ok(()), &mut emit)?;
@@ -169,13 +174,14 @@ impl PostProcessor {
         }
         let key = stack_key(hash, generated.as_deref());
         let stack = self.stacks.get(key, verdict).unwrap_or_else(|| {
+            self.stack_bytes += size_of::<Stack>() + size_of_val(addresses);
             let (inner, space) = (&[], &space);
             let stack = UnnamedStack { inner, addresses, kernel_frames, space, verdict, generated };
             self.stacks.name(key, stack)
         });
         let sample = Sample::new(time, cpu, event, period, thread, stack);
         self.pending.push_back(match stitch_point.filter(|_| self.stitcher.is_some()) {
-            Some(point) => Pending::Stitchable(sample, Box::new((*point, space))),
+            Some(point) => Pending::Stitchable(sample, Box::new((*point, space)), self.stack_bytes),
             None => Pending::Event(Event::Sample(sample)),
         });
     }
@@ -187,7 +193,7 @@ impl PostProcessor {
             Pending::Switch { time, cpu, thread, direction } => {
                 self.off_cpu.switch(time, cpu, thread, direction)
             }
-            Pending::Stitchable(sample, place) => {
+            Pending::Stitchable(sample, place, _) => {
                 let stack = self.stitch(&sample, &place.0, &place.1).unwrap_or(sample.stack);
                 self.off_cpu.pass(Event::Sample(Sample { stack, ..sample }))
             }
@@ -228,7 +234,7 @@ impl PostProcessor {
 
 impl Pending {
     fn stitchable_time(&self) -> Option<u64> {
-        if let Self::Stitchable(sample, _) = self { Some(sample.time) } else { None }
+        if let Self::Stitchable(sample, ..) = self { Some(sample.time) } else { None }
     }
 }
 
