@@ -6,9 +6,10 @@ use crate::harness::{Reader, Sandbox, cases, need_root, skip};
 cases![
     an_ordinary_user_gets_user_frames_and_one_line_why,
     perfmon_is_enough_for_the_kernel,
-    no_locked_memory_means_smaller_rings,
     hidden_kallsyms_costs_one_warning,
-    bpf_names_the_kernel_where_kallsyms_hides_it,
+    bpf_names_the_kernel_where_kallsyms_hides_it;
+    alone:
+    no_locked_memory_means_smaller_rings, // all cases share one user's locked memory
 ];
 
 pub fn need_paranoid_2() {
