@@ -62,12 +62,7 @@ impl Batch {
 
 pub(crate) enum Item {
     Event(Event),
-    Switch {
-        time: u64,
-        cpu: u32,
-        thread: Shared<Thread>,
-        direction: Switch,
-    },
+    Switch(ContextSwitch),
     /// A file that the process writes for profilers. If it `is_complete`, it grows no more.
     JitFile {
         pid: u32,
@@ -94,6 +89,13 @@ pub(crate) enum Item {
     Sample(UnnamedSample),
     /// The place of a sample that is being unwound.
     Reserved,
+}
+
+pub(crate) struct ContextSwitch {
+    pub time: u64,
+    pub cpu: u32,
+    pub thread: Shared<Thread>,
+    pub direction: Switch,
 }
 
 /// Whether a thread comes onto a CPU or leaves it.
@@ -177,7 +179,12 @@ mod tests {
             batch.push(Event::Thread { time, thread: thread(tid), change });
         }
         batch.items.extend([
-            Item::Switch { time: 7, cpu: 0, thread: thread(1), direction: Switch::In },
+            Item::Switch(ContextSwitch {
+                time: 7,
+                cpu: 0,
+                thread: thread(1),
+                direction: Switch::In,
+            }),
             Item::JitFile {
                 pid: 1,
                 kind: JitFileKind::PerfMap,
@@ -187,7 +194,7 @@ mod tests {
         ]);
         let time = |item: &Item| match item {
             Item::Event(event) => event.time(),
-            Item::Switch { time, .. } => *time,
+            Item::Switch(switch) => switch.time,
             _ => 0,
         };
         (batch.thin_out(1, keeps_needed), batch.items.iter().map(time).collect())

@@ -7,7 +7,7 @@ use ringtap_proto::record::{Body, RawSample, Record};
 use ringtap_proto::{Event, EventType, Header, Loss, Shared, Thread};
 
 use super::files::{ListedBuildIds, RecordedSystem};
-use crate::batch::{Batch, Item, Switch};
+use crate::batch::{Batch, ContextSwitch, Item, Switch};
 use crate::process::Tracker;
 use crate::unwind::{Producer, UserCopy};
 use crate::unwinder::Unwinder;
@@ -52,7 +52,7 @@ struct Departure {
 impl Departure {
     fn into_item(self) -> Item {
         let Self { time, cpu, thread, preempted } = self;
-        Item::Switch { time, cpu, thread, direction: Switch::Out { preempted } }
+        Item::Switch(ContextSwitch { time, cpu, thread, direction: Switch::Out { preempted } })
     }
 }
 
@@ -167,7 +167,12 @@ impl RecordFeed {
         {
             let (cpu, direction) = (departure.cpu, Switch::In);
             self.batch.items.push(Departure { thread: thread.clone(), ..departure }.into_item());
-            self.batch.items.push(Item::Switch { time: now, cpu, thread, direction });
+            self.batch.items.push(Item::Switch(ContextSwitch {
+                time: now,
+                cpu,
+                thread,
+                direction,
+            }));
         }
     }
 

@@ -10,13 +10,14 @@ use ringtap_proto::record::field::{CALLCHAIN, IP, REGS_USER, STACK_USER, TID, TI
 use ringtap_proto::record::{Body, Layout, Mmap};
 use ringtap_proto::{Arch, Event, Frame, Header, Reader};
 
+use super::tests::open_on;
 use crate::test_bytes::elf::{self, function};
 use crate::test_bytes::records::{
     IN_KERNEL, IN_USER, comm, exec, exit, fork, ids, mmap2, piped_file, sample,
 };
 use crate::{
-    Batch, FoundFile, GrowingFile, Host, Identity, Importer, Kernel, PostProcessor, SymbolOptions,
-    System, Tracker, UnwindOptions, Unwinder,
+    Batch, FoundFile, GrowingFile, Host, Identity, Kernel, PostProcessor, System, Tracker,
+    UnwindOptions, Unwinder,
 };
 
 const FIELDS: u64 = IP | TID | TIME | CALLCHAIN | REGS_USER | STACK_USER;
@@ -101,15 +102,8 @@ fn live(records: &[Vec<u8>]) -> Vec<Event> {
 }
 
 fn imported(records: &[Vec<u8>]) -> Vec<Event> {
-    let symbols = SymbolOptions {
-        paths: Arc::default(),
-        read: Arc::new(|_| Vec::new()),
-        symbolizer: None,
-        proguard: Arc::default(),
-        show_art_frames: true,
-    };
-    let file = Cursor::new(piped_file(FIELDS, REGISTERS, records));
-    let mut importer = Importer::open(file, &symbols, Arc::new(Machine), None).unwrap();
+    let file = piped_file(FIELDS, REGISTERS, records);
+    let mut importer = open_on(Arc::new(Machine), file.into()).unwrap();
     std::iter::from_fn(|| importer.read().unwrap()).collect()
 }
 

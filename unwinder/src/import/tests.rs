@@ -103,6 +103,10 @@ fn open(file: &[u8]) -> Result<Importer, ReadError> {
 }
 
 fn open_shared(file: Arc<[u8]>) -> Result<Importer, ReadError> {
+    open_on(Arc::new(Machine), file)
+}
+
+pub(super) fn open_on(host: Arc<dyn Host>, file: Arc<[u8]>) -> Result<Importer, ReadError> {
     let symbols = SymbolOptions {
         paths: Arc::default(),
         read: Arc::new(|_| Vec::new()),
@@ -110,7 +114,7 @@ fn open_shared(file: Arc<[u8]>) -> Result<Importer, ReadError> {
         proguard: Arc::default(),
         show_art_frames: true,
     };
-    Importer::open(Cursor::new(file), &symbols, Arc::new(Machine), None)
+    Importer::open(Cursor::new(file), &symbols, host, None)
 }
 
 /// Also tells whether the file is cut short.

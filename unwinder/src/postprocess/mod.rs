@@ -12,7 +12,7 @@ use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
 use foldhash::quality::FixedState;
-use ringtap_proto::{Change, Event, Header, Sample, Shared, Stack, Thread, Verdict};
+use ringtap_proto::{Change, Event, Header, Sample, Shared, Stack, Verdict};
 
 use self::deferred::DeferredUnwinder;
 use self::generated::GeneratedCodeTable;
@@ -20,7 +20,7 @@ use self::off_cpu::OffCpuTimer;
 use self::stack_table::{StackTable, UnnamedStack};
 use self::stitcher::{CutStack, EVIDENCE_NS, Stitcher};
 use crate::address_space::AddressSpace;
-use crate::batch::{Batch, Item, Switch, UnnamedSample, Unwound, UserStack};
+use crate::batch::{Batch, ContextSwitch, Item, UnnamedSample, Unwound, UserStack};
 use crate::failure::Failure;
 use crate::generated_code::GeneratedCode;
 use crate::options::UnwindOptions;
@@ -43,12 +43,7 @@ pub struct PostProcessor {
 
 enum Pending {
     Event(Event),
-    Switch {
-        time: u64,
-        cpu: u32,
-        thread: Shared<Thread>,
-        direction: Switch,
-    },
+    Switch(ContextSwitch),
     /// With what `stack_bytes` was then.
     Stitchable(Sample, Box<(StitchPoint, AddressSpace)>, usize),
     /// No later sample needs the generated code of the oldest program that has ended.
@@ -80,9 +75,7 @@ impl PostProcessor {
                     let addresses = &batch.addresses[sample.addresses.clone()];
                     self.take_sample(sample, addresses);
                 }
-                Item::Switch { time, cpu, thread, direction } => {
-                    self.pending.push_back(Pending::Switch { time, cpu, thread, direction });
-                }
+                Item::Switch(switch) => self.pending.push_back(Pending::Switch(switch)),
                 Item::JitFile { pid, kind, file, is_complete } => {
                     self.generated.get_or_add(pid).jit.follow(kind, file, is_complete);
                 }
@@ -190,9 +183,7 @@ impl PostProcessor {
     fn finish(&mut self, pending: Pending) -> Option<Event> {
         match pending {
             Pending::Event(event) => self.off_cpu.pass(event),
-            Pending::Switch { time, cpu, thread, direction } => {
-                self.off_cpu.switch(time, cpu, thread, direction)
-            }
+            Pending::Switch(switch) => self.off_cpu.switch(switch),
             Pending::Stitchable(sample, place, _) => {
                 let stack = self.stitch(&sample, &place.0, &place.1).unwrap_or(sample.stack);
                 self.off_cpu.pass(Event::Sample(Sample { stack, ..sample }))

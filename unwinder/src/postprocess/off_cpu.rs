@@ -4,9 +4,9 @@
 //! missing: the sample is not taken where the kernel may not be sampled.
 
 use foldhash::HashMap;
-use ringtap_proto::{Change, Event, EventType, Header, OffCpu, Sample, Shared, Stack, Thread};
+use ringtap_proto::{Change, Event, EventType, Header, OffCpu, Sample, Shared, Stack};
 
-use crate::batch::Switch;
+use crate::batch::{ContextSwitch, Switch};
 
 /// An interval is handed on in pieces of about this length, so that files keep up with it.
 const PIECE_NS: u64 = 1_000_000_000;
@@ -54,13 +54,8 @@ impl OffCpuTimer {
         Some(event)
     }
 
-    pub fn switch(
-        &mut self,
-        time: u64,
-        cpu: u32,
-        thread: Shared<Thread>,
-        direction: Switch,
-    ) -> Option<Event> {
+    pub fn switch(&mut self, switch: ContextSwitch) -> Option<Event> {
+        let ContextSwitch { time, cpu, thread, direction } = switch;
         let (tid, event) = (thread.tid, self.event?);
         let stack = self.leaving.remove(&tid);
         let Switch::Out { preempted } = direction else {

@@ -9,7 +9,7 @@ use super::listed_modules::ListedModules;
 use super::module_cache::ModuleCache;
 use super::table::{Modules, ProcessTable, unknown_process};
 use super::tasks::{EventLog, Filter};
-use crate::batch::{Batch, Item, Switch, UnnamedSample, Unwound, UserStack};
+use crate::batch::{Batch, ContextSwitch, Item, Switch, UnnamedSample, Unwound, UserStack};
 use crate::options::UnwindOptions;
 use crate::registers::UnwindRegs;
 use crate::system::{BlockedThread, System};
@@ -119,12 +119,12 @@ impl<S: System> Tracker<S> {
         if let Some(thread) =
             self.table.tasks.living(record.pid, record.tid).filter(|it| is_wanted(it))
         {
-            batch.items.push(Item::Switch {
+            batch.items.push(Item::Switch(ContextSwitch {
                 time: record.time,
                 cpu: record.cpu,
                 thread: thread.clone(),
                 direction,
-            });
+            }));
         }
     }
 
@@ -158,12 +158,12 @@ impl<S: System> Tracker<S> {
             };
             batch.push_sample(sample);
         }
-        batch.items.push(Item::Switch {
+        batch.items.push(Item::Switch(ContextSwitch {
             time,
             cpu: 0,
             thread,
             direction: Switch::Out { preempted: false },
-        });
+        }));
     }
 
     /// Adds a process that is about to run a program, so that nothing else need be known of it.

@@ -157,7 +157,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Unwinds a stack of at most `limit` ordinary frames within the kernel's copy, and tells whether
-    /// it was such a one. It keeps nothing for reuse, and so takes about half the time.
+    /// it was such a one. It keeps nothing for reuse.
     pub fn run_shallow(self, limit: usize, chain: &mut Callchain<'_>) -> bool {
         let (mut regs, context) = (self.current.regs, self.context);
         let Some(mut region) = self.region else { return false };
