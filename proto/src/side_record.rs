@@ -35,6 +35,16 @@ pub enum SideRecord {
         /// The number of records.
         count: u64,
     },
+    /// A process runs a language runtime, and its stacks lack that language's frames. Each cause is
+    /// told once, for the first process that has it.
+    RuntimeFramesMissing {
+        /// The process.
+        pid: u32,
+        /// The runtime's name, such as `CPython`.
+        runtime: String,
+        /// Why, and what would help.
+        cause: String,
+    },
 }
 
 /// Why CPU time has no samples.

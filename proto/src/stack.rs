@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::Shared;
+use crate::{Language, Shared};
 
 /// A call stack.
 #[derive(Debug)]
@@ -208,7 +208,9 @@ impl Image {
 
     /// Whether `path` is that of an [`ImageKind::Generated`] image.
     pub(crate) fn is_generated(path: &str) -> bool {
-        path.starts_with("/tmp/perf-") && path.ends_with(".map") || path.starts_with(ART_JIT_PREFIX)
+        path.starts_with("/tmp/perf-") && path.ends_with(".map")
+            || path.starts_with(ART_JIT_PREFIX)
+            || Language::of_path(path).is_some()
     }
 
     /// Whether code at `path` can only be dex bytecode.

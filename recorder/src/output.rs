@@ -92,6 +92,9 @@ fn serve(
         for runtime in post_processor.runtimes() {
             sink.runtime_loaded(runtime);
         }
+        for record in post_processor.take_side_records() {
+            sink.side_record(&record);
+        }
         for failure in post_processor.take_failures() {
             sink.failure(&failure);
         }

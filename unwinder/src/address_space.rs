@@ -10,7 +10,7 @@ use ringtap_proto::{Mapping, Shared};
 use crate::elf::Layout;
 use crate::module::{Content, Module};
 use crate::range_map::{RangeMap, Ranged};
-use crate::runtime::{self, Role, RuntimeModule};
+use crate::runtime::{Role, Runtime, RuntimeModule};
 
 /// A mapping, and the module in it.
 #[derive(Clone)]
@@ -51,7 +51,7 @@ impl Region {
     ) -> Self {
         let Range { start, end } = addresses;
         let mapping = Mapping { start, end, file_offset, image_start, image: module.image.clone() };
-        let runtime = runtime::recognize(&module.image);
+        let runtime = module.runtime();
         Self {
             mapping: Shared::new(mapping),
             module: Arc::clone(module),
@@ -63,6 +63,12 @@ impl Region {
     /// What the module is to its language runtime.
     pub fn role(&self) -> Option<Role> {
         self.runtime.map(|it| it.role)
+    }
+
+    /// The address in the process of a symbol that its module exports.
+    pub fn exported_symbol(&self, name: &str) -> Option<u64> {
+        let address = self.module.elf()?.exported_symbol(name)?;
+        Some(address.wrapping_sub(self.mapping.image_start).wrapping_add(self.mapping.start))
     }
 
     /// Whether `other`, which starts inside this region, maps only what this maps already.
@@ -99,7 +105,8 @@ impl Ranged for Region {
 pub struct AddressSpace {
     regions: RangeMap<Region>,
     version: u64,
-    needs_all_registers: bool,
+    /// The first whose library it has mapped.
+    runtime: Option<&'static dyn Runtime>,
     has_generated_code: bool,
 }
 
@@ -134,7 +141,12 @@ impl AddressSpace {
 
     /// Whether it has a language runtime whose frames need more than the unwind registers.
     pub fn needs_all_registers(&self) -> bool {
-        self.needs_all_registers
+        self.runtime.is_some_and(Runtime::needs_all_registers)
+    }
+
+    /// Whether it has a language runtime that adds frames to its stacks.
+    pub fn runtime_adds_frames(&self) -> bool {
+        self.runtime.is_some_and(Runtime::adds_frames)
     }
 
     /// Whether it has ever had any.
@@ -158,7 +170,7 @@ impl AddressSpace {
         self.version = VERSIONS.fetch_add(1, Ordering::Relaxed);
         self.has_generated_code |= new.module.is_generated();
         if let Some(RuntimeModule { runtime, role: Role::Library }) = new.runtime {
-            self.needs_all_registers |= runtime.needs_all_registers();
+            self.runtime.get_or_insert(runtime);
         }
         self.regions.insert(new)
     }

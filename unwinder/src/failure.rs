@@ -14,7 +14,7 @@ use crate::module::{Content, Module};
 use crate::options::{Stepper, UnwindOptions};
 use crate::registers::UnwindRegs;
 use crate::stack_snapshot::StackPage;
-use crate::unwind::{Callchain, UserCopy, Walker};
+use crate::unwind::{StackMemory, UserCopy, Walker};
 
 const KEPT_FOR_EACH_REASON: u8 = 3;
 
@@ -157,9 +157,8 @@ pub fn replay(
     let copy =
         UserCopy::from_parts(&registers, stack.clone(), description["stack_is_full"] == true);
     let user = UserState { is_32_bit: description["is_32_bit"] == true, ..copy.state() };
-    let mut addresses = Vec::new();
-    let chain = &mut Callchain::new(&mut addresses, [].into_iter());
-    let result =
-        Walker::new(arch, Stepper::default()).walk_blocking(&space, None, &user, pages, chain);
-    Some((addresses, result.verdict))
+    let (mut walker, pages) = (Walker::new(arch, Stepper::default()), &pages[..]);
+    let memory = StackMemory::new(arch, &user, &pages);
+    let (frames, result) = walker.walk_blocking(&space, None, &user, memory);
+    Some((frames.iter().map(|frame| frame.address).collect(), result.verdict))
 }

@@ -14,6 +14,7 @@ use crate::blocking::{BlockingMode, WouldBlock};
 use crate::cfi::{Fde, Table, TableKind};
 use crate::elf::{DebugFileSearch, Elf, GoTable, Plt, Section, SymbolTable, find_debug_file};
 use crate::function_list::FunctionList;
+use crate::runtime::{self, RuntimeModule};
 
 pub struct Module {
     /// How profiles describe it.
@@ -47,6 +48,7 @@ struct Parsed {
     symbols: OnceLock<SymbolTable>,
     debug_symbols: OnceLock<SymbolTable>,
     plt: OnceLock<Plt>,
+    runtime: OnceLock<Option<RuntimeModule>>,
     by_runtime: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
@@ -184,6 +186,11 @@ impl Module {
     pub fn plt(&self) -> Option<&Plt> {
         let elf = self.elf()?;
         Some(self.parsed.plt.get_or_init(|| Plt::load(elf)))
+    }
+
+    /// The language runtime that it belongs to.
+    pub fn runtime(&self) -> Option<RuntimeModule> {
+        *self.parsed.runtime.get_or_init(|| runtime::recognize(self))
     }
 
     /// What its language runtime makes of it. `parse` is called once, and there is room for one type.

@@ -85,6 +85,8 @@ pub struct Unwinder {
     /// Whether the samples are of an architecture that can be unwound.
     knows_arch: bool,
     stack_watcher: Option<Arc<dyn Inspector>>,
+    /// Whether the post-processor can ask language runtimes.
+    asks_runtimes: bool,
     failure_quota: FailureQuota,
     /// The stacks of the jobs that are done and not delivered.
     addresses: Vec<u64>,
@@ -103,6 +105,7 @@ impl Unwinder {
             producer: Producer::Live,
             knows_arch: true,
             stack_watcher: options.stack_watcher(),
+            asks_runtimes: options.runtime_inspector().is_some(),
             failure_quota: FailureQuota::new(options),
             addresses: Vec::new(),
             reach: usize::MAX,
@@ -215,7 +218,7 @@ impl Unwinder {
         Ok(result)
     }
 
-    /// Only the post-processor has a jitdump's unwind tables, and only it keeps failures.
+    /// Only the post-processor has a jitdump's unwind tables, asks runtimes, and keeps failures.
     fn unless_deferred(
         &mut self,
         job: &Job<'_>,
@@ -224,7 +227,8 @@ impl Unwinder {
     ) -> Result<WalkResult, WouldBlock> {
         let verified = job.verified_stacks.as_ref().filter(|_| chain.has_generated_code);
         let needs_jitdump = verified.is_some_and(|stacks| !stacks.contains(chain.hash()));
-        if needs_jitdump || self.failure_quota.claim(result.verdict).is_some() {
+        let needs_runtime = self.asks_runtimes && job.sample.space.runtime_adds_frames();
+        if needs_jitdump || needs_runtime || self.failure_quota.claim(result.verdict).is_some() {
             return Err(WouldBlock);
         }
         Ok(result)

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use object::elf::{self, FileHeader32, FileHeader64, Rela64, Sym32, Sym64};
-use object::read::elf::{Dyn, FileHeader, GnuHashTable, HashTable, Sym};
+use object::read::elf::{Dyn, FileHeader, GnuHashTable, HashTable, Sym, VersionTable};
 use object::{LittleEndian as LE, Pod, pod};
 
 use super::file::Elf;
@@ -69,6 +69,23 @@ impl Elf {
             Some(table.ok()?.symbol_table_length())
         };
         by_hash().or_else(by_gnu_hash)
+    }
+
+    /// The address of a symbol that a 64-bit file exports, found by its hash table as the loader would.
+    pub fn exported_symbol(&self, name: &str) -> Option<u64> {
+        let (data, name, versions) = (&self.data[..], name.as_bytes(), VersionTable::default());
+        let sections = FileHeader64::<LE>::parse(data).ok()?.sections(LE, data).ok()?;
+        let symbols = sections.symbols(LE, data, elf::SHT_DYNSYM).ok()?;
+        let (_, symbol) = match sections.gnu_hash(LE, data).ok()? {
+            Some((table, _)) => {
+                table.find(LE, name, elf::gnu_hash(name), None, &symbols, &versions)
+            }
+            None => {
+                let (table, _) = sections.hash(LE, data).ok()??;
+                table.find(LE, name, elf::hash(name), None, &symbols, &versions)
+            }
+        }?;
+        (!symbol.is_undefined(LE)).then(|| symbol.st_value(LE))
     }
 
     /// The name is read only if `with_name`, since the strings take many pages.

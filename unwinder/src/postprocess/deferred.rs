@@ -1,23 +1,28 @@
 //! Unwinding the stacks that the unwinders have left, because a table was slow to load or is known
-//! only to the post-processor.
+//! only to the post-processor, or because a language runtime has frames to add.
 
 use std::sync::Arc;
 
-use ringtap_proto::{Arch, Verdict};
+use foldhash::HashSet;
+use ringtap_proto::{Arch, SideRecord, Thread, Verdict};
 
 use crate::address_space::AddressSpace;
 use crate::batch::Unwound;
 use crate::failure::{Failure, FailureQuota};
 use crate::generated_code::GeneratedCode;
 use crate::options::UnwindOptions;
+use crate::runtime::{MixedStack, NativeStack, SourceFrames};
 use crate::system::Inspector;
-use crate::unwind::{Callchain, UserCopy, Walker};
+use crate::unwind::{Callchain, StackMemory, UserCopy, Walker};
 
 pub struct DeferredUnwinder {
     pub walker: Walker,
     stack_watcher: Option<Arc<dyn Inspector>>,
     failure_quota: FailureQuota,
     pub failures: Vec<Failure>,
+    pub side_records: Vec<SideRecord>,
+    /// Those of the [`SideRecord::RuntimeFramesMissing`] so far.
+    told_causes: HashSet<String>,
 }
 
 impl DeferredUnwinder {
@@ -27,34 +32,69 @@ impl DeferredUnwinder {
             stack_watcher: options.stack_watcher(),
             failure_quota: FailureQuota::new(options),
             failures: Vec::new(),
+            side_records: Vec::new(),
+            told_causes: HashSet::default(),
         }
     }
 
-    /// Adds the user frames of the thread `tid` to `chain`. `generated` is as of the sample's time.
+    /// Adds the user frames of `thread` to `chain`. `generated` is as of the sample's time.
     pub fn unwind(
         &mut self,
-        tid: u32,
+        thread: &Thread,
         copy: UserCopy,
         space: &AddressSpace,
-        generated: Option<&GeneratedCode>,
+        mut generated: Option<&mut GeneratedCode>,
+        source_frames: &mut SourceFrames,
         mut chain: Callchain<'_>,
     ) -> Unwound {
-        let result =
-            self.walker.walk_blocking(space, generated, &copy.state(), &copy.pages, &mut chain);
+        let (arch, tid) = (self.walker.arch(), thread.tid);
+        let (user, pages) = (copy.state(), &copy.pages[..]);
+        let memory = StackMemory::new(arch, &user, &pages);
+        let (frames, mut result) =
+            self.walker.walk_blocking(space, generated.as_deref(), &user, memory);
+        frames.iter().for_each(|frame| chain.push(frame.location()));
+        if result.verdict == Verdict::Whole
+            && copy.earlier_hash == Some(chain.hash())
+            && let Some(generated) = &generated
+        {
+            generated.jit.verified_stacks.insert(chain.hash());
+        }
+        let failure = self
+            .failure_quota
+            .claim(result.verdict)
+            .map(|it| (it, chain.user_addresses().to_vec()));
+
+        if let Some(GeneratedCode { jit, runtime: Some(runtime), kind: Some(kind) }) =
+            &mut generated
+            && kind.adds_frames()
+        {
+            chain.clear_user_frames();
+            source_frames.make_room();
+            let mut mixed =
+                MixedStack { chain: &mut chain, source_frames, verdict: result.verdict };
+            match runtime.add_frames(&NativeStack { tid, frames, memory, space, jit }, &mut mixed) {
+                Ok(()) => (result.verdict, result.stitch_point) = (mixed.verdict, None),
+                Err(cause) => {
+                    chain.clear_user_frames();
+                    frames.iter().for_each(|frame| chain.push(frame.location()));
+                    if self.told_causes.insert(cause.clone()) {
+                        let (pid, runtime) = (thread.process.pid, kind.name().to_owned());
+                        self.side_records.push(SideRecord::RuntimeFramesMissing {
+                            pid,
+                            runtime,
+                            cause,
+                        });
+                    }
+                }
+            }
+        }
+
         if let (Some(watcher), Some(point)) = (&self.stack_watcher, &result.stitch_point) {
             watcher.watch_stack(tid, point.start.regs.sp);
         }
-        let unwound = Unwound::new(&chain, result);
-        if unwound.verdict == Verdict::Whole
-            && copy.earlier_hash == Some(unwound.hash)
-            && let Some(generated) = generated
-        {
-            generated.jit.verified_stacks.insert(unwound.hash);
+        if let Some((reason, addresses)) = failure {
+            self.failures.push(Failure::new(arch, reason, copy, space.clone(), &addresses));
         }
-        if let Some(reason) = self.failure_quota.claim(unwound.verdict) {
-            let (arch, addresses) = (self.walker.arch(), chain.user_addresses());
-            self.failures.push(Failure::new(arch, reason, copy, space.clone(), addresses));
-        }
-        unwound
+        Unwound::new(&chain, result)
     }
 }

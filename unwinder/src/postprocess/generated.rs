@@ -8,6 +8,7 @@ use ringtap_proto::Event;
 
 use crate::address_space::Region;
 use crate::generated_code::GeneratedCode;
+use crate::runtime::ProcessMemory;
 use crate::system::Inspector;
 
 pub struct GeneratedCodeTable {
@@ -69,8 +70,10 @@ impl GeneratedCodeTable {
         if !self.runtimes.contains(&runtime.name()) {
             self.runtimes.push(runtime.name());
         }
-        let attach = |inspector| runtime.attach(pid, library.mapping, library.module, inspector);
-        self.get_or_add(pid).runtime = self.inspector.clone().map(attach);
+        let Some(inspector) = self.inspector.clone() else { return };
+        let code = self.get_or_add(pid);
+        code.runtime = Some(runtime.attach(library, ProcessMemory { pid, inspector }));
+        code.kind = Some(runtime);
     }
 
     /// Notes that the process has exited or runs another program. If it had generated code, this gives

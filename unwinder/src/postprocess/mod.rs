@@ -12,7 +12,7 @@ use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
 use foldhash::quality::FixedState;
-use ringtap_proto::{Change, Event, Header, Sample, Shared, Stack, Verdict};
+use ringtap_proto::{Change, Event, Header, Sample, Shared, SideRecord, Stack, Verdict};
 
 use self::deferred::DeferredUnwinder;
 use self::generated::GeneratedCodeTable;
@@ -128,6 +128,11 @@ impl PostProcessor {
         std::mem::take(&mut self.deferred.failures)
     }
 
+    /// The facts that it has found since the last call.
+    pub fn take_side_records(&mut self) -> Vec<SideRecord> {
+        std::mem::take(&mut self.deferred.side_records)
+    }
+
     /// The names of the language runtimes that any process has loaded so far, such as `ART`.
     pub fn runtimes(&self) -> &[&'static str] {
         &self.generated.runtimes
@@ -155,8 +160,9 @@ impl PostProcessor {
                 let chain = Callchain::new(&mut all_addresses, addresses.iter().copied());
                 let mut generated = self.generated.get(pid);
                 generated.iter_mut().for_each(|code| code.advance(time));
+                let source_frames = &mut self.stacks.source_frames;
                 let unwound =
-                    self.deferred.unwind(thread.tid, *copy, &space, generated.as_deref(), chain);
+                    self.deferred.unwind(&thread, *copy, &space, generated, source_frames, chain);
                 (unwound, &all_addresses[..])
             }
         };

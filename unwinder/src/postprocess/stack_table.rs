@@ -11,7 +11,7 @@ use crate::address_space::{AddressSpace, Region};
 use crate::generated_code::GeneratedCode;
 use crate::jit::JitCode;
 use crate::module::Module;
-use crate::runtime::{Role, RuntimeProcess};
+use crate::runtime::{Role, RuntimeProcess, SourceFrames};
 use crate::symbols::{Kernel, demangle, functions};
 
 /// An allocation's and a table entry's share, beyond the value itself.
@@ -34,6 +34,7 @@ pub struct UnnamedStack<'a> {
 
 pub struct StackTable {
     kernel: Kernel,
+    pub source_frames: SourceFrames,
     cache: Cache,
     /// How many bytes the cache may take.
     memory: usize,
@@ -60,7 +61,7 @@ fn size_of_stack(stack: &Stack) -> usize {
 
 impl StackTable {
     pub fn new(kernel: Kernel, memory: usize) -> Self {
-        Self { kernel, cache: Cache::default(), memory }
+        Self { kernel, source_frames: SourceFrames::default(), cache: Cache::default(), memory }
     }
 
     pub fn get(&mut self, key: Option<u64>, verdict: Verdict) -> Option<Shared<Stack>> {
@@ -84,6 +85,7 @@ impl StackTable {
                 .filter(|it| it.mapping.contains(address))
                 .or_else(|| is_user.then(|| space.find(address))?);
             frames.push(match is_user {
+                true if self.source_frames.contains(address) => self.source_frame(address),
                 true => self.cache.user_frame(address, region, generated.as_deref_mut(), &frames),
                 false => self.kernel_frame(address),
             });
@@ -102,6 +104,12 @@ impl StackTable {
             });
         }
         stack
+    }
+
+    fn source_frame(&mut self, address: u64) -> Shared<Frame> {
+        self.cache.frame((0, address), |_| {
+            self.source_frames.frame(address).unwrap_or_else(|| Frame::new(address, None, None))
+        })
     }
 
     fn kernel_frame(&mut self, address: u64) -> Shared<Frame> {

@@ -14,7 +14,7 @@ use crate::batch::Batch;
 use crate::elf::{DebugFileSearch, apk};
 use crate::function_list::FunctionList;
 use crate::module::{Content, Module};
-use crate::runtime::{self, Role};
+use crate::runtime::Role;
 
 const ANONYMOUS: &str = "//anon";
 
@@ -48,8 +48,7 @@ impl ListedModules {
         let member = (apk::is_archive(&path) && !mmap.is_data).then(|| self.member(&path, mmap));
         let (path, file_offset) = member.flatten().unwrap_or((path, mmap.file_offset));
         let module = self.module(&path, mmap.is_data);
-        let is_jit_cache =
-            runtime::recognize(&module.image).is_some_and(|it| it.role == Role::JitCache);
+        let is_jit_cache = module.runtime().is_some_and(|it| it.role == Role::JitCache);
         match self.listings.get(&path).filter(|it| it.kind.is_some()) {
             _ if is_jit_cache || module.is_generated() => {
                 at_own_addresses(&module, mmap.start..mmap.end)

@@ -1,13 +1,13 @@
 //! All that the rest of the unwinder knows about a language runtime.
 
-use std::sync::Arc;
+use ringtap_proto::{Frame, Line, Shared};
 
-use ringtap_proto::{Frame, Image, Line, Mapping, Shared};
-
+use super::memory::ProcessMemory;
+use super::mixed_stack::{MixedStack, NativeStack};
+use crate::address_space::Region;
 use crate::blocking::{BlockingMode, WouldBlock};
 use crate::cfi::UnwindRow;
 use crate::module::Module;
-use crate::system::Inspector;
 
 /// What a module is to its runtime.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,17 +37,17 @@ pub enum Fallback {
 pub trait Runtime: Sync {
     fn name(&self) -> &'static str;
 
-    /// What `image` is to this runtime, if it is one of its modules.
-    fn role(&self, image: &Image) -> Option<Role>;
+    /// What `module` is to this runtime, if it is one of its modules.
+    fn role(&self, module: &Module) -> Option<Role>;
 
-    /// Begins to follow the process `pid`, which has the runtime's `library` at `mapping`.
-    fn attach(
-        &self,
-        pid: u32,
-        mapping: Shared<Mapping>,
-        library: Arc<Module>,
-        inspector: Arc<dyn Inspector>,
-    ) -> Box<dyn RuntimeProcess>;
+    /// Begins to follow a process that has mapped the runtime's `library`, and may not have run it yet.
+    fn attach(&self, library: Region, memory: ProcessMemory) -> Box<dyn RuntimeProcess>;
+
+    /// Whether its functions come from [`RuntimeProcess::add_frames`]. All stacks of its processes
+    /// are then unwound on the output thread.
+    fn adds_frames(&self) -> bool {
+        false
+    }
 
     /// Whether its unwind tables use callee-saved registers, which a frame-pointer step loses.
     fn needs_all_registers(&self) -> bool {
@@ -91,21 +91,41 @@ pub trait Runtime: Sync {
 
 /// The runtime in one process. Its code comes and goes, so each answer is for the time of the last
 /// [`Self::seek`].
+#[allow(unused_variables)]
 pub trait RuntimeProcess: Send {
     /// Moves to the time of a sample. That may be up to two seconds before an earlier call's.
-    fn seek(&mut self, time: u64);
+    fn seek(&mut self, time: u64) {}
+
+    /// Fills `mixed` with the `native` frames, and with the functions that those are running.
+    /// An error leaves the native frames alone. It says why, and what would help, after "because".
+    fn add_frames(
+        &mut self,
+        native: &NativeStack<'_>,
+        mixed: &mut MixedStack<'_, '_>,
+    ) -> Result<(), String> {
+        native.frames.iter().for_each(|frame| mixed.push_native(frame));
+        Ok(())
+    }
 
     /// The module that describes the method at an address of the [`Role::JitCache`]. Its symbols
     /// and its unwind table have the addresses that the code runs at.
-    fn jit_module(&self, address: u64) -> Option<&Module>;
+    fn jit_module(&self, address: u64) -> Option<&Module> {
+        None
+    }
 
     /// The frame at an address of the [`Role::JitCache`].
-    fn jit_frame(&self, address: u64) -> Frame;
+    fn jit_frame(&self, address: u64) -> Frame {
+        Frame::new(address, None, None)
+    }
 
     /// The frame at an address from [`Runtime::bytecode_address`], if that is in a method.
     /// `callees` are the frames inside it, so the last of them is its interpreter.
-    fn bytecode_frame(&mut self, address: u64, callees: &[Shared<Frame>]) -> Option<Frame>;
+    fn bytecode_frame(&mut self, address: u64, callees: &[Shared<Frame>]) -> Option<Frame> {
+        None
+    }
 
     /// The source line of a frame that [`Self::bytecode_frame`] has given.
-    fn bytecode_line(&self, frame: &Frame) -> Option<Line>;
+    fn bytecode_line(&self, frame: &Frame) -> Option<Line> {
+        None
+    }
 }

@@ -2,12 +2,17 @@
 
 pub mod art;
 mod interface;
-
-use ringtap_proto::Image;
+mod memory;
+mod mixed_stack;
+mod source_frames;
 
 pub use self::interface::{Fallback, Role, Runtime, RuntimeProcess};
+pub use self::memory::ProcessMemory;
+pub use self::mixed_stack::{MixedStack, NativeStack};
+pub use self::source_frames::{SourceFrames, SourceFunction};
+use crate::module::Module;
 
-static RUNTIMES: [&dyn Runtime; 1] = [&art::Art];
+static RUNTIMES: &[&dyn Runtime] = &[&art::Art];
 
 /// The runtime that a module belongs to, and what the module is to it.
 #[derive(Clone, Copy)]
@@ -16,6 +21,8 @@ pub struct RuntimeModule {
     pub role: Role,
 }
 
-pub fn recognize(image: &Image) -> Option<RuntimeModule> {
-    RUNTIMES.iter().find_map(|&runtime| Some(RuntimeModule { runtime, role: runtime.role(image)? }))
+pub fn recognize(module: &Module) -> Option<RuntimeModule> {
+    RUNTIMES
+        .iter()
+        .find_map(|&runtime| Some(RuntimeModule { runtime, role: runtime.role(module)? }))
 }

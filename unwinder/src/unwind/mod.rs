@@ -24,6 +24,7 @@ pub use self::go::GOROUTINE;
 pub use self::memory::StackMemory;
 pub use self::previous_stack::{PreviousStacks, SkippedRange};
 pub use self::recorded_chain::Producer;
+pub use self::stack_frame::{Location, StackFrame};
 pub use self::stitch_point::StitchPoint;
 pub use self::user_copy::UserCopy;
 pub use self::walk::{MAX_DEPTH, WalkContext};

@@ -30,11 +30,13 @@ impl Location {
 pub struct StackFrame {
     pub address: u64,
     pub sp: u64,
-    fp: u64,
+    pub fp: u64,
     mapping: u64,
     /// How many words of the stack were read to get from this frame to its caller.
     pub words_read: u32,
     is_generated: bool,
+    /// Whether `address` is an instruction that was about to run, and not within a call.
+    pub is_interrupted: bool,
     /// Whether it has made a call, so that `address`, `sp` and `fp` are all of its unwind registers.
     is_plain_caller: bool,
 }
@@ -52,6 +54,7 @@ impl StackFrame {
             mapping,
             words_read,
             is_generated,
+            is_interrupted: regs.is_interrupted,
             is_plain_caller,
         }
     }

@@ -19,7 +19,6 @@ use crate::cfi::UnwindRow;
 use crate::generated_code::GeneratedCode;
 use crate::options::Stepper;
 use crate::registers::{Abi, RegisterFile, UnwindRegs};
-use crate::stack_snapshot::StackPage;
 
 /// After a stack has not been as shallow as expected, so many of its thread's are not expected to be.
 const WALKS_AFTER_MISS: u32 = 32;
@@ -91,13 +90,7 @@ impl Walker {
             chain.clear_user_frames();
             previous.not_shallow_for = WALKS_AFTER_MISS;
         }
-        let mut attempt = self.attempt(context, start, previous);
-        let needs_all_registers = matches!(attempt.end, Err(Stop::UnknownRegister))
-            || attempt.stitch_point.is_some() && space.needs_all_registers();
-        if needs_all_registers {
-            let registers = RegisterFile::complete(arch, user);
-            attempt = self.attempt(context, registers, &PreviousStack::default());
-        }
+        let (attempt, needs_all_registers) = self.last_attempt(context, user, start, previous);
         let WalkState { frames, words, .. } = &self.0;
         let verdict = attempt.end.map_or_else(verdict_of, |_| Ok(Verdict::Whole))?;
         if verdict == Verdict::Whole {
@@ -113,18 +106,46 @@ impl Walker {
     }
 
     /// As [`Self::walk`], for a thread that may wait for any table, and has no previous stack.
+    /// The frames are leaf first.
     pub fn walk_blocking(
         &mut self,
         space: &AddressSpace,
         generated: Option<&GeneratedCode>,
         user: &UserState<'_>,
-        pages: &[StackPage<Vec<u8>>],
-        chain: &mut Callchain<'_>,
-    ) -> WalkResult {
-        let memory = StackMemory::new(self.arch(), user, &pages);
+        memory: StackMemory<'_>,
+    ) -> (&[StackFrame], WalkResult) {
+        let regs = UnwindRegs::sampled(self.arch(), user);
+        if user.is_32_bit {
+            let location = Location::new(regs.pc, space.find(regs.pc));
+            self.0.frames = vec![StackFrame::new(&regs, location, 0)];
+            return (&self.0.frames, Verdict::Cut(Cut::Process32Bit).into());
+        }
         let context = WalkContext { space, memory, generated, mode: BlockingMode::Blocking };
-        let result = self.walk(&context, user, &mut PreviousStack::default(), chain);
-        result.unwrap_or(Verdict::Cut(Cut::ImageUnreadable).into())
+        let start = RegisterFile::minimal(self.arch(), regs);
+        let (Attempt { end, cut_at, stitch_point }, _) =
+            self.last_attempt(&context, user, start, &PreviousStack::default());
+        let verdict = end.map_or_else(verdict_of, |_| Ok(Verdict::Whole));
+        let verdict = verdict.unwrap_or(Verdict::Cut(Cut::ImageUnreadable));
+        (&self.0.frames, WalkResult { verdict, stitch_point, cut_at })
+    }
+
+    /// The attempt from `start` or, if that needs them, a second with all registers; and which it is.
+    #[inline(always)]
+    fn last_attempt(
+        &mut self,
+        context: &WalkContext<'_>,
+        user: &UserState<'_>,
+        start: RegisterFile,
+        previous: &PreviousStack,
+    ) -> (Attempt, bool) {
+        let attempt = self.attempt(context, start, previous);
+        let needs_all_registers = matches!(attempt.end, Err(Stop::UnknownRegister))
+            || attempt.stitch_point.is_some() && context.space.needs_all_registers();
+        if !needs_all_registers {
+            return (attempt, false);
+        }
+        let registers = RegisterFile::complete(self.arch(), user);
+        (self.attempt(context, registers, &PreviousStack::default()), true)
     }
 
     fn attempt(

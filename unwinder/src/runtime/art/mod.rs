@@ -8,18 +8,17 @@ pub mod dex;
 pub mod dex_files;
 mod process;
 
-use std::sync::Arc;
-
 use gimli::Register;
-use ringtap_proto::{ArtPart, Frame, Image, Line, Mapping, Shared};
+use ringtap_proto::{ArtPart, Frame, Line, Shared};
 
 use self::process::ArtProcess;
 use super::interface::{Fallback, Role, Runtime, RuntimeProcess};
+use super::memory::ProcessMemory;
+use crate::address_space::Region;
 use crate::blocking::{BlockingMode, WouldBlock};
 use crate::cfi::{UnwindRow, ValueRule};
 use crate::module::Module;
 use crate::symbols::functions;
-use crate::system::Inspector;
 
 /// ART starts an expression by pushing and dropping "DEX1", to say that it gives the dex pc.
 const DEX_PC_MARK: &[u8] = b"\x0cDEX1\x13";
@@ -34,8 +33,8 @@ impl Runtime for Art {
         "ART"
     }
 
-    fn role(&self, image: &Image) -> Option<Role> {
-        Some(match image.art_part()? {
+    fn role(&self, module: &Module) -> Option<Role> {
+        Some(match module.image.art_part()? {
             ArtPart::Runtime => Role::Library,
             ArtPart::Oat => Role::CompiledAhead,
             ArtPart::Jit => Role::JitCache,
@@ -43,14 +42,8 @@ impl Runtime for Art {
         })
     }
 
-    fn attach(
-        &self,
-        pid: u32,
-        mapping: Shared<Mapping>,
-        library: Arc<Module>,
-        inspector: Arc<dyn Inspector>,
-    ) -> Box<dyn RuntimeProcess> {
-        Box::new(ArtProcess::new(pid, mapping, library, inspector))
+    fn attach(&self, library: Region, memory: ProcessMemory) -> Box<dyn RuntimeProcess> {
+        Box::new(ArtProcess::new(memory.pid, library.mapping, library.module, memory.inspector))
     }
 
     /// Its interpreters keep their frame's address and the dex pc in callee-saved registers.

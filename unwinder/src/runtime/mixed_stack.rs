@@ -1,0 +1,39 @@
+//! A stack while its runtime puts its own functions among the native frames.
+
+use ringtap_proto::{Shared, Verdict};
+
+use super::source_frames::{SourceFrames, SourceFunction};
+use crate::address_space::AddressSpace;
+use crate::jit::JitCode;
+use crate::unwind::{Callchain, Location, StackFrame, StackMemory};
+
+/// What the walk has found.
+pub struct NativeStack<'a> {
+    pub tid: u32,
+    /// Leaf first.
+    pub frames: &'a [StackFrame],
+    pub memory: StackMemory<'a>,
+    pub space: &'a AddressSpace,
+    /// What the process has told profilers about its code.
+    pub jit: &'a JitCode,
+}
+
+/// It starts empty, and grows from the leaf outwards.
+pub struct MixedStack<'a, 'chain> {
+    pub chain: &'a mut Callchain<'chain>,
+    pub source_frames: &'a mut SourceFrames,
+    /// That of the walk, unless the runtime finds that frames are missing.
+    pub verdict: Verdict,
+}
+
+impl MixedStack<'_, '_> {
+    pub fn push_native(&mut self, frame: &StackFrame) {
+        self.chain.push(frame.location());
+    }
+
+    /// `line` is 0 if it is not known.
+    pub fn push_source(&mut self, function: &Shared<SourceFunction>, line: u32) {
+        let address = self.source_frames.address(function, line);
+        self.chain.push(Location { address, mapping: 0, is_generated: false });
+    }
+}
