@@ -14,7 +14,7 @@
 #include <unistd.h>
 struct entry { struct entry *next, *previous; const void *file; uint64_t size, time; uint32_t seqlock; };
 struct descriptor { uint32_t version, action; struct entry *relevant, *head; char magic[8]; uint32_t flags, size, entry_size, seqlock; uint64_t time; };
-static char *libart, *apk, *code_cache = (char *)0x50000000;
+static char *libart, *apk, *first_method, *code_cache = (char *)0x50000000;
 static size_t apk_size;
 
 static char *map(const char *path, size_t *size) {
@@ -41,17 +41,34 @@ static void announce(struct descriptor *list, const void *file, size_t size) {
   list->head = entry; list->time = entry->time;
   __sync_synchronize(); list->seqlock++;
 }
-static void compile(const char *path) {
+// The file is announced where it is mapped, and only a reader of the list touches it.
+static char *compile(const char *path) {
   size_t size;
   char *file = map(path, &size);
-  announce((void *)libart + JIT_DESCRIPTOR, memcpy(malloc(size), file, size), size);
+  announce((void *)libart + JIT_DESCRIPTOR, file, size);
+  return file;
+}
+static int has_been_read(const char *file) {
+  uint64_t entry = 0;
+  int pagemap = open("/proc/self/pagemap", O_RDONLY);
+  pread(pagemap, &entry, sizeof entry, (uintptr_t)file / getpagesize() * sizeof entry);
+  close(pagemap);
+  return entry >> 63; // the page is present
+}
+// A method that is gone before anyone has read the list can have no name.
+static void wait_until_read(const char *file) {
+  for (int tries = 3000; tries-- && !has_been_read(file);) usleep(10000);
 }
 static char *in_apk(const char *bytes) { return memmem(apk, apk_size, bytes, 4); }
 
 NOINLINE void before(void) { burn(700); __asm__ volatile("#before"); }
 NOINLINE void after(void) { burn(700); __asm__ volatile("#after"); }
 NOINLINE void script(void) {
-  before(); compile("successor.elf"); after();
+  before();
+  wait_until_read(first_method);
+  char *successor = compile("successor.elf");
+  after();
+  wait_until_read(successor);
   usleep(600000); // its methods can be asked for only while it lives
   _exit(0);
 }
@@ -92,6 +109,6 @@ int main(int count, char **words) {
   char name[64];
   snprintf(name, sizeof name, "/tmp/perf-%d.map", getpid());
   dprintf(creat(name, 0644), "%p 14 checkout.js\n", generated);
-  compile("compiled.elf");
+  first_method = compile("compiled.elf");
   construct(library + strtol(words[3], 0, 16), generated, 76 + count);
 }

@@ -23,8 +23,8 @@ cases![
     cpus_can_be_chosen,
 ];
 
-/// Checks a recording of `forky CHILDREN`. Each child has samples, or is among the `lost` ones.
-pub fn assert_forky(profile: &Profile, children: usize, lost: usize) {
+/// Checks a recording of `forky CHILDREN`. All but `lost` children have samples; returns how many do.
+pub fn assert_forky(profile: &Profile, children: usize, lost: usize) -> usize {
     let leaves = profile.in_leaf("child_leaf");
     let whole =
         leaves.iter().filter(|it| it.user.iter().skip(1).take(2).eq(["child_work", "main"]));
@@ -32,13 +32,14 @@ pub fn assert_forky(profile: &Profile, children: usize, lost: usize) {
     let seen: HashSet<_> = leaves.iter().map(|it| it.tid).collect();
     let expected = children.saturating_sub(lost)..=children;
     assert!(expected.contains(&seen.len()), "{}: {} children", profile.source, seen.len());
+    seen.len()
 }
 
 fn forky_is_whole(it: &Sandbox, mode: Mode) {
     it.build("forky");
     it.record_as(mode, "", "./forky 500");
     let lost = it.stat("/lost");
-    it.both_formats().iter().for_each(|profile| assert_forky(profile, 500, lost));
+    it.both_formats().iter().for_each(|profile| _ = assert_forky(profile, 500, lost));
     assert_timing!(lost == 0, "{lost} samples were lost");
 }
 

@@ -6,7 +6,7 @@ use super::CHAIN;
 use super::attaching::assert_forky;
 use super::deep_stacks::assert_nested;
 use super::processes::{LATE_CHILDREN, assert_late_children};
-use crate::harness::{Reader, Sandbox, assert_timing, cases, number};
+use crate::harness::{Profile, Reader, Sandbox, assert_timing, cases, number};
 
 cases![
     arm64_records_whole_stacks,
@@ -80,6 +80,13 @@ fn the_static_x86_64_binary_records(it: &Sandbox) {
     it.read(Reader::Simpleperf, "p.data").assert_chain(CHAIN);
 }
 
+/// QEMU's timers run in a thread of its own. While that waits for one of the host's CPUs, a child can
+/// do all of its work without an interrupt.
+fn assert_forky_in_guest(profile: &Profile, children: usize) {
+    let sampled = assert_forky(profile, children, children / 10);
+    assert_timing!(sampled == children, "only {sampled} children have samples");
+}
+
 fn the_whole_machine_is_recorded_but_for_idle_and_ringtap(it: &Sandbox) {
     ["forky", "family", "chain"].iter().for_each(|name| it.build_for_guest(name, ""));
     it.write("workload", format!("./forky 100\n{LATE_CHILDREN}\nsleep 1"));
@@ -89,7 +96,7 @@ fn the_whole_machine_is_recorded_but_for_idle_and_ringtap(it: &Sandbox) {
         /share/ringtap record -a --include-self -o /share/self.data ./forky 20",
     );
     for profile in it.both_formats() {
-        assert_forky(&profile, 100, 0);
+        assert_forky_in_guest(&profile, 100);
         assert_late_children(&profile);
         assert!(profile.samples.iter().all(|it| it.tid != 0 && !it.has("do_idle")));
         assert!(!profile.threads().contains(&"ringtap-output"));
@@ -231,7 +238,7 @@ fn the_oldest_debian_kernel_records(it: &Sandbox) {
     );
     assert!(it.text("release").starts_with("5.10."));
     for profile in it.both_formats() {
-        assert_forky(&profile, 30, 0);
+        assert_forky_in_guest(&profile, 30);
         assert!(profile.samples.iter().any(|it| it.kernel.iter().any(|it| it == "el0_sync")));
     }
     assert!(it.stats()["deep_copy"]["allowed"] == false && it.stat("/stacks/joined") > 0);
