@@ -17,6 +17,7 @@ use crate::output::{
     AtomicFile, Downsampler, MemoryLimit, OutputFormat, PerProcessWriter, StreamContents,
     TimelineAdapter,
 };
+use crate::runtime_frames::{FoldingWriter, RuntimeFolder};
 use crate::selection::Selection;
 
 /// How many bytes a writer may use for interning stacks.
@@ -43,6 +44,8 @@ pub struct Conversion {
     pub rewrite: Option<StackRewrite>,
     /// What folded stacks count.
     pub weight: Weight,
+    /// Whether pictures keep the frames that a [`RuntimeFolder`] takes out.
+    pub show_runtime_frames: bool,
     /// The options for pprof outputs.
     pub pprof: PprofOptions,
     /// Receives notes and warnings about the outputs.
@@ -101,6 +104,7 @@ impl Conversion {
             app: None,
             rewrite: None,
             weight: Weight::default(),
+            show_runtime_frames: false,
             pprof: PprofOptions::default(),
             diagnostics,
             limit: None,
@@ -278,7 +282,10 @@ impl Conversion {
         if format != OutputFormat::Pprof {
             // A writer's tables may double as they grow.
             let memory = self.limit.map_or(WRITER_MEMORY, |it| WRITER_MEMORY.min(it.bytes / 2));
-            let writer = limited(format.writer(file, header, self.weight, memory)?);
+            let mut writer = limited(format.writer(file, header, self.weight, memory)?);
+            if format.is_picture() && !self.show_runtime_frames {
+                writer = Box::new(FoldingWriter { writer, folder: RuntimeFolder::default() });
+            }
             return Ok(TimelineAdapter::wrap(writer, format, header, added, diagnostics));
         }
         let roots = self.pprof.roots(inputs);

@@ -213,6 +213,11 @@ impl Image {
             || Language::of_path(path).is_some()
     }
 
+    /// Whether it is that of [`Self::generated`], which a perf map can name.
+    pub fn is_perf_map(&self) -> bool {
+        self.kind == ImageKind::Generated && self.art_part().is_none() && self.language().is_none()
+    }
+
     /// Whether code at `path` can only be dex bytecode.
     pub(crate) fn holds_dex(path: &str) -> bool {
         [".dex", ".vdex", ".jar", ".apk"].iter().any(|it| path.ends_with(it))

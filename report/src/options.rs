@@ -19,6 +19,8 @@ pub struct ReportOptions {
     pub min_percent: f64,
     /// Whether a base profile is scaled to the same total, so that shares are compared.
     pub normalize: bool,
+    /// Whether stacks keep the frames that a [`RuntimeFolder`](ringtap_profile::RuntimeFolder) takes out.
+    pub show_runtime_frames: bool,
 }
 
 /// How the rows of a report are arranged.

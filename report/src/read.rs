@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use ringtap_profile::MergedReader;
 use ringtap_profile::input::{InputFormat, InputOptions, display_name, loss_warning};
 use ringtap_profile::selection::Selection;
 use ringtap_profile::symbols::SymbolAdvice;
+use ringtap_profile::{MergedReader, RuntimeFolder};
 use ringtap_proto::summary::{Measure, Sum, Summarizer};
 use ringtap_proto::{Event, Stats};
 use ringtap_unwinder::SymbolOptions;
@@ -131,10 +131,12 @@ impl ReportReader {
         let mut stats = Stats::default();
         let mut total = Sum::default();
         let mut cut = Sum::default();
+        let mut folder = (!self.options.show_runtime_frames).then(RuntimeFolder::default);
         while let Some(event) = merged.read()? {
             stats.add(&event);
             visit(&event);
-            let Event::Sample(sample) = event else { continue };
+            let Event::Sample(mut sample) = event else { continue };
+            folder.iter_mut().for_each(|it| it.fold(&mut sample));
             let Some(sum) = measure.of(&sample) else { continue };
             total += sum;
             if sample.stack.verdict.is_cut() {

@@ -108,6 +108,11 @@ impl OutputFormat {
         self.has_times() && self != Self::Firefox
     }
 
+    /// Whether it is made for people to look at, and not for a program to read.
+    pub(crate) fn is_picture(self) -> bool {
+        matches!(self, Self::Svg | Self::Dot)
+    }
+
     /// What a message calls it.
     pub(crate) fn title(self) -> &'static str {
         match self {

@@ -162,7 +162,7 @@ impl DsoTable {
         self.files.len() - 1
     }
 
-    /// Adds the frame's function and, for a Java method, its source lines.
+    /// Adds the frame's function and, if they cannot be looked up later, its source lines.
     pub fn add(&mut self, frame: &Frame) {
         let (Some(mapping), Some(function)) = (&frame.mapping, &frame.function) else { return };
         if LineTable::takes(frame) {

@@ -1,4 +1,4 @@
-//! The source lines of Java frames. They are stored because they cannot be looked up again once the
+//! The source lines of Java, Python and JavaScript frames. They are stored because they cannot be looked up again once the
 //! process has exited.
 //!
 //! They go into a field that ringtap adds to simpleperf's `FileFeature`. Other readers skip it.
@@ -48,10 +48,11 @@ pub struct LineTable {
 }
 
 impl LineTable {
-    /// Whether `frame` is in a Java method and has lines to store.
+    /// Whether `frame` is in such a function and has lines to store.
     pub fn takes(frame: &Frame) -> bool {
         let part = || frame.mapping.as_ref()?.image.art_part();
-        !frame.lines.is_empty() && part().is_some_and(|it| it != ArtPart::Runtime)
+        !frame.lines.is_empty()
+            && (frame.language().is_some() || part().is_some_and(|it| it != ArtPart::Runtime))
     }
 
     pub fn add(&mut self, vaddr: u64, lines: &[Line]) {

@@ -37,7 +37,7 @@ impl SymbolFiles {
             match image.kind {
                 _ if symbols.is_empty() => {}
                 ImageKind::Kernel => kernel.extend(symbols),
-                ImageKind::Generated if image.art_part().is_none() => {
+                _ if image.is_perf_map() => {
                     files.push((vec![image.path.clone()], perf_map(&symbols)));
                 }
                 _ => {

@@ -74,6 +74,9 @@ impl IncrementalState {
                 (Image::MODULES, ImageKind::Kernel)
             }
             path if Image::is_generated(path) => (path, ImageKind::Generated),
+            path if path.strip_prefix('/').is_some_and(Image::is_generated) => {
+                (&path[1..], ImageKind::Generated)
+            }
             "" => return None,
             "/anon" => ("//anon", ImageKind::Opaque),
             path => (

@@ -1,7 +1,7 @@
 //! Translates between ringtap's event model and simpleperf's messages, in both directions.
 
 use super::schema::{self, MetaInfo, UnwindingResult};
-use crate::{ArtPart, Cut, EventType, Header, Image, Verdict};
+use crate::{ArtPart, Cut, EventType, Header, Image, Language, Verdict};
 
 /// The path of the addresses that lie in no mapping.
 pub const UNKNOWN_PATH: &str = "unknown";
@@ -64,6 +64,7 @@ pub fn execution_type(image: &Image) -> i32 {
     match image.art_part() {
         Some(ArtPart::Dex) => schema::INTERPRETED_JVM_METHOD,
         Some(ArtPart::Jit) => schema::JIT_JVM_METHOD,
+        _ if image.language() == Some(Language::Java) => schema::JIT_JVM_METHOD,
         _ => schema::NATIVE_METHOD,
     }
 }

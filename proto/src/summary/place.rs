@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{ArtPart, Frame, Image, ImageKind, Synthesizer};
+use crate::{ArtPart, Frame, Image, ImageKind, Language, Synthesizer};
 
 /// What a node of a call tree stands for: a function, a source line, a library, or a group of
 /// threads.
@@ -14,6 +14,7 @@ pub struct Place {
     /// The file name of a function's library. Empty if it is not known.
     pub library: Arc<str>,
     /// With [`Grain::Line`](super::Grain::Line): the source file, and the line number or 0.
+    /// A function of Python or JavaScript always has its file.
     pub line: Option<(Arc<str>, u32)>,
     /// The kind of code, which decides the colour in a flame graph.
     pub kind: Kind,
@@ -53,7 +54,10 @@ impl Place {
             _ if name.ends_with("_[j]") || name.ends_with("_[i]") => Kind::Managed,
             kind => kind,
         };
-        Self { name: name.into(), library, line: None, kind }
+        // Unlike Java's, these names do not say where they are from, and many are alike.
+        let is_local = matches!(frame.language(), Some(Language::Python | Language::JavaScript));
+        let line = frame.lines.last().filter(|_| is_local).map(|it| (it.file.clone(), 0));
+        Self { name: name.into(), library, line, kind }
     }
 
     /// The library that `frame` is in.

@@ -154,7 +154,7 @@ impl Summarizer {
         let places = names.map(|(at, name)| {
             let line = frame.lines.get(at).filter(|_| self.shape.grain == Grain::Line);
             let line = line.filter(|it| !it.file.is_empty()).map(|it| (it.file.clone(), it.number));
-            self.index(Place { name, line, ..function.clone() })
+            self.index(Place { name, line: line.or(function.line.clone()), ..function.clone() })
         });
         let mut places: Vec<_> = places.collect();
         places.reverse();

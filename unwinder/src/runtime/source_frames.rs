@@ -10,10 +10,11 @@ use ringtap_proto::{Frame, Function, Image, Language, Line, Shared};
 
 /// The addresses lie between this and twice as much, so JavaScript's numbers hold them exactly.
 const FIRST_ADDRESS: u64 = 1 << 52;
-/// How many addresses a function has. A later line counts as not known.
-const FUNCTION_SIZE: u64 = 1 << 20;
-/// Past this many functions, all are forgotten.
-const MAX_FUNCTIONS: usize = 100_000;
+/// How many addresses a symbol has. A function with more lines has several symbols. Other readers
+/// keep only 32 bits of an offset, so the symbols must be small.
+const SYMBOL_SIZE: u64 = 64;
+/// Past this many lines, all are forgotten.
+const MAX_LINES: usize = 100_000;
 
 /// A function as its runtime describes it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -24,64 +25,83 @@ pub struct SourceFunction {
     pub file: Arc<str>,
 }
 
+struct Symbol {
+    source: Shared<SourceFunction>,
+    function: Shared<Function>,
+    /// The line at each of its addresses that is in use.
+    lines: Vec<u32>,
+}
+
 /// Those of all processes.
 #[derive(Default)]
 pub struct SourceFrames {
-    functions: Vec<(Shared<SourceFunction>, Shared<Function>)>,
-    /// How many functions have been forgotten. The addresses of the others follow theirs.
+    symbols: Vec<Symbol>,
+    /// How many symbols have been forgotten. The addresses of the others follow theirs.
     forgotten: u64,
-    /// The first address of each function, by its id, which is quicker, and by its value.
-    by_id: HashMap<u64, u64>,
-    by_value: HashMap<SourceFunction, u64>,
+    /// The address for a function's id and a line.
+    addresses: HashMap<(u64, u32), u64>,
+    /// The indexes of each function's symbols. Two processes have equal functions under two ids.
+    by_function: HashMap<SourceFunction, Vec<usize>>,
     images: HashMap<Language, Shared<Image>>,
 }
 
 impl SourceFrames {
     /// Call it between two stacks: earlier addresses may have no frame after it.
     pub fn make_room(&mut self) {
-        if self.by_id.len() >= MAX_FUNCTIONS {
-            self.forgotten += self.functions.len() as u64;
-            (self.functions, self.by_id, self.by_value) = Default::default();
+        if self.addresses.len() >= MAX_LINES {
+            self.forgotten += self.symbols.len() as u64;
+            (self.symbols, self.addresses, self.by_function) = Default::default();
         }
     }
 
     /// `line` is 0 if it is not known.
     pub fn address(&mut self, function: &Shared<SourceFunction>, line: u32) -> u64 {
-        let start = self.by_id.get(&function.id()).copied().unwrap_or_else(|| self.add(function));
-        start + Some(u64::from(line)).filter(|&it| it < FUNCTION_SIZE).unwrap_or(0)
+        let key = (function.id(), line);
+        self.addresses.get(&key).copied().unwrap_or_else(|| {
+            let address = self.find_or_add(function, line);
+            self.addresses.insert(key, address);
+            address
+        })
     }
 
-    fn add(&mut self, source: &Shared<SourceFunction>) -> u64 {
-        let start = *self.by_value.entry(SourceFunction::clone(source)).or_insert_with(|| {
-            let start =
-                FIRST_ADDRESS + (self.forgotten + self.functions.len() as u64) * FUNCTION_SIZE;
-            let function = Function { name: source.name.clone(), start, size: FUNCTION_SIZE };
-            self.functions.push((source.clone(), Shared::new(function)));
-            start
-        });
+    fn find_or_add(&mut self, source: &Shared<SourceFunction>, line: u32) -> u64 {
+        let indexes = self.by_function.entry(SourceFunction::clone(source)).or_default();
+        for &index in &*indexes {
+            let Symbol { function, lines, .. } = &mut self.symbols[index];
+            let offset = lines.iter().position(|&it| it == line).unwrap_or(lines.len());
+            if offset < SYMBOL_SIZE as usize {
+                lines.extend((offset == lines.len()).then_some(line));
+                return function.start + offset as u64;
+            }
+        }
+        let start = FIRST_ADDRESS + (self.forgotten + self.symbols.len() as u64) * SYMBOL_SIZE;
+        let function =
+            Shared::new(Function { name: source.name.clone(), start, size: SYMBOL_SIZE });
+        indexes.push(self.symbols.len());
+        self.symbols.push(Symbol { source: source.clone(), function, lines: vec![line] });
         self.images.entry(source.language).or_insert_with(|| Shared::new(source.language.image()));
-        self.by_id.insert(source.id(), start);
         start
     }
 
-    fn function(&self, address: u64) -> Option<&(Shared<SourceFunction>, Shared<Function>)> {
-        let number = address.checked_sub(FIRST_ADDRESS)? / FUNCTION_SIZE;
-        self.functions.get(usize::try_from(number.checked_sub(self.forgotten)?).ok()?)
+    fn symbol(&self, address: u64) -> Option<&Symbol> {
+        let number = address.checked_sub(FIRST_ADDRESS)? / SYMBOL_SIZE;
+        self.symbols.get(usize::try_from(number.checked_sub(self.forgotten)?).ok()?)
     }
 
-    /// Whether [`Self::address`] has given `address`.
+    /// Whether `address` is among those that [`Self::address`] gives.
     pub fn contains(&self, address: u64) -> bool {
-        self.function(address).is_some()
+        self.symbol(address).is_some()
     }
 
     pub fn frame(&self, address: u64) -> Option<Frame> {
-        let (source, function) = self.function(address)?;
-        let image = self.images.get(&source.language)?.clone();
+        let Symbol { source, function, lines } = self.symbol(address)?;
+        let number = *lines.get((address - function.start) as usize)?;
         let line = (!source.file.is_empty()).then(|| Line {
             function: source.name.as_str().into(),
             file: Arc::clone(&source.file),
-            number: (address - function.start) as u32,
+            number,
         });
+        let image = self.images.get(&source.language)?.clone();
         let frame = Frame::generated(address, image, Some(function.clone()));
         Some(Frame { lines: line.into_iter().collect(), ..frame })
     }
@@ -110,10 +130,19 @@ mod tests {
     }
 
     #[test]
+    fn every_line_of_a_long_function_is_kept() {
+        let (mut frames, long) = (SourceFrames::default(), function("long", "a.py"));
+        for line in (0..200).chain(0..200) {
+            let address = frames.address(&long, line);
+            assert_eq!(frames.frame(address).unwrap().lines[0].number, line);
+        }
+    }
+
+    #[test]
     fn a_forgotten_address_is_not_given_out_again() {
         let mut frames = SourceFrames::default();
         let old = frames.address(&function("old", ""), 0);
-        (0..MAX_FUNCTIONS).for_each(|_| _ = frames.address(&function("same", ""), 0));
+        (0..MAX_LINES).for_each(|_| _ = frames.address(&function("same", ""), 0));
         frames.make_room();
         let new = frames.address(&function("new", ""), u32::MAX);
         assert!(new > old && frames.frame(old).is_none());

@@ -4,7 +4,7 @@ use std::io::Cursor;
 use std::path::Path;
 
 use foldhash::HashMap;
-use ringtap_proto::{Image, ImageKind, Mapping};
+use ringtap_proto::Mapping;
 
 use super::resolved::Resolved;
 use crate::elf::DebugFileSearch;
@@ -21,11 +21,6 @@ pub struct PerfMaps {
 }
 
 impl PerfMaps {
-    /// Whether a perf map could name the code in `image`.
-    pub fn may_name(image: &Image) -> bool {
-        image.kind == ImageKind::Generated && image.art_part().is_none()
-    }
-
     pub fn resolve(
         &mut self,
         search: &DebugFileSearch,

@@ -148,6 +148,9 @@ impl FrameRewriter {
 
     /// The frame with what it lacked, and with our spelling, if that is different.
     fn named(&mut self, frame: &Frame) -> Option<Frame> {
+        if frame.language().is_some() {
+            return None;
+        }
         let Resolved { function: found, mut lines } = self.resolve(frame).unwrap_or_default();
         let spelled = |name: &str| match self.respell {
             _ if java::is_method(frame) => java::short_name(name),
@@ -190,7 +193,7 @@ impl FrameRewriter {
     fn resolve(&mut self, frame: &Frame) -> Option<Resolved> {
         let ((symbolizer, search), mapping) =
             self.symbolizer.as_ref().zip(frame.mapping.as_ref())?;
-        if PerfMaps::may_name(&mapping.image) {
+        if mapping.image.is_perf_map() {
             return (!frame.is_named())
                 .then(|| self.perf_maps.resolve(search, mapping, frame.address))?;
         }

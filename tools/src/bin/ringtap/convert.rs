@@ -12,7 +12,7 @@ use ringtap_proto::Event;
 use ringtap_unwinder::SymbolOptions;
 
 use crate::args::{
-    InputArgs, OUTPUT_HELP, PprofArgs, SelectionArgs, SymbolArgs, WeightArgs, destination_parser,
+    FormatArgs, InputArgs, OUTPUT_HELP, PprofArgs, SelectionArgs, SymbolArgs, destination_parser,
 };
 use crate::error::usage;
 use crate::terminal;
@@ -34,7 +34,7 @@ pub struct Arguments {
     #[arg(short = 'o', long = "output", value_name = "FILE", value_parser = destination_parser(), help = format!("{OUTPUT_HELP}; repeatable [default: {DEFAULT_OUTPUT}]"))]
     outputs: Vec<Destination>,
     #[command(flatten)]
-    weight: WeightArgs,
+    formats: FormatArgs,
     #[command(flatten)]
     pprof: PprofArgs,
     #[command(flatten)]
@@ -60,7 +60,7 @@ pub fn run_with(
         outputs.push(Destination::new(OutputFormat::Pprof, DEFAULT_OUTPUT));
     }
     let mut conversion = Conversion::new(symbol_options, diagnostics.clone());
-    conversion.weight = arguments.weight.weight();
+    arguments.formats.apply(&mut conversion);
     conversion.selection = arguments.selection.selection();
     conversion.pprof = arguments.pprof.options(&outputs)?;
 

@@ -5,7 +5,7 @@ use clap::Args;
 use ringtap_profile::Conversion;
 use ringtap_unwinder::SymbolOptions;
 
-use crate::args::{InputArgs, SelectionArgs, SymbolArgs, WeightArgs};
+use crate::args::{FormatArgs, InputArgs, SelectionArgs, SymbolArgs};
 use crate::error::usage;
 use crate::terminal;
 use crate::viewer::ViewerArgs;
@@ -24,7 +24,7 @@ pub struct Arguments {
     #[command(flatten)]
     viewer: ViewerArgs,
     #[command(flatten)]
-    weight: WeightArgs,
+    formats: FormatArgs,
     #[command(flatten)]
     selection: SelectionArgs,
     #[command(flatten)]
@@ -35,7 +35,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     arguments.viewer.check()?;
     let mut conversion =
         Conversion::new(arguments.symbols.symbol_options()?, terminal::diagnostics().clone());
-    conversion.weight = arguments.weight.weight();
+    arguments.formats.apply(&mut conversion);
     conversion.selection = arguments.selection.selection();
     if arguments.symbols.export()?.is_some() {
         return usage("open writes no files: give --export-symbols to `ringtap convert`");

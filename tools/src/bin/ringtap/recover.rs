@@ -14,7 +14,7 @@ use ringtap_profile::symbols::keep_names;
 use ringtap_profile::text::cannot_read;
 use ringtap_proto::Event;
 
-use crate::args::{SymbolArgs, WeightArgs, destination_parser, input_options};
+use crate::args::{FormatArgs, SymbolArgs, destination_parser, input_options};
 use crate::error::usage;
 use crate::{statistics, terminal};
 
@@ -34,16 +34,16 @@ pub struct Arguments {
     #[arg(short = 'o', long = "output", value_name = "FILE", value_parser = destination_parser())]
     output: Option<Destination>,
     #[command(flatten)]
-    weight: WeightArgs,
+    formats: FormatArgs,
     #[command(flatten)]
     symbols: SymbolArgs,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let Arguments { partial, output, weight, symbols } = arguments;
+    let Arguments { partial, output, formats, symbols } = arguments;
     let diagnostics = terminal::diagnostics();
     let mut conversion = Conversion::new(symbols.symbol_options()?, diagnostics.clone());
-    conversion.weight = weight.weight();
+    formats.apply(&mut conversion);
     let export = symbols.export()?;
     let (name, journal) = (partial.display(), journal_path(partial));
     let input = input_options().open_recording(partial)?;

@@ -42,6 +42,9 @@ pub struct Arguments {
     /// Look up inlined functions in the debug information
     #[arg(long)]
     inline: bool,
+    /// Keep an interpreter's own frames, and do not fold them into the function that they serve
+    #[arg(long)]
+    show_runtime_frames: bool,
     /// What to rank by: the time in a function itself, or with all that it calls
     #[arg(long, value_enum, default_value_t, value_name = "BY")]
     sort: SortArg,
@@ -123,6 +126,7 @@ impl Arguments {
         options.min_percent =
             self.min_percent.unwrap_or(if self.tree && !self.json { 0.5 } else { 0.0 });
         options.normalize = self.normalize;
+        options.show_runtime_frames = self.show_runtime_frames;
         options
     }
 

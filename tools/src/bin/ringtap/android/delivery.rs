@@ -10,12 +10,11 @@ use ringtap_profile::Conversion;
 use ringtap_profile::input::Input;
 use ringtap_profile::output::{AtomicFile, Destination, OutputFormat, SymbolExport, WrittenFile};
 use ringtap_proto::Stats;
-use ringtap_proto::folded::Weight;
 use ringtap_unwinder::SymbolOptions;
 use serde_json::Value;
 
 use super::pulled::PulledJob;
-use crate::args::input_options;
+use crate::args::{FormatArgs, input_options};
 use crate::record_args::RecordArgs;
 use crate::{statistics, terminal};
 
@@ -24,7 +23,7 @@ pub struct Delivery {
     outputs: Vec<(Destination, AtomicFile)>,
     stats: Option<AtomicFile>,
     export: Option<SymbolExport>,
-    weight: Weight,
+    formats: FormatArgs,
     pub symbol_options: SymbolOptions,
 }
 
@@ -43,7 +42,7 @@ impl Delivery {
             outputs: outputs.collect::<Result<_, _>>()?,
             stats: arguments.stats.as_deref().map(AtomicFile::create).transpose()?,
             export: arguments.symbols.export()?,
-            weight: arguments.weight.weight(),
+            formats: arguments.formats,
             symbol_options: arguments.symbols.symbol_options()?,
         })
     }
@@ -110,7 +109,7 @@ impl Delivery {
 
     fn write(self, pulled: &PulledJob, stats: &Stats, route: Option<Route>) -> Result<()> {
         let mut conversion = pulled.conversion(self.symbol_options);
-        conversion.weight = self.weight;
+        self.formats.apply(&mut conversion);
         let inputs = convert(pulled, &conversion, &self.outputs)?;
         let summary = recorder_statistics(pulled);
         // Our own recorder has printed its summary already, unless the connection was lost.

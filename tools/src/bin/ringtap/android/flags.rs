@@ -5,7 +5,7 @@ use clap::{Arg, ArgMatches, Args, Command};
 use ringtap_android::Flag;
 use ringtap_profile::UsageError;
 
-use crate::args::{SymbolArgs, WeightArgs};
+use crate::args::{FormatArgs, SymbolArgs};
 use crate::record_args::RecordArgs;
 use crate::viewer::ViewerArgs;
 
@@ -28,7 +28,7 @@ const REFUSED: [&str; 9] = [
 
 /// The options that act on a finished recording.
 fn kept_groups() -> Command {
-    [WeightArgs::augment_args, SymbolArgs::augment_args, ViewerArgs::augment_args]
+    [FormatArgs::augment_args, SymbolArgs::augment_args, ViewerArgs::augment_args]
         .into_iter()
         .fold(Command::new("desktop"), |command, add| add(command))
 }

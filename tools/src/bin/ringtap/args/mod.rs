@@ -7,7 +7,7 @@ mod selection;
 mod symbols;
 
 pub use self::inputs::{InputArgs, input_options};
-pub use self::output::{OUTPUT_HELP, WeightArgs, destination_parser};
+pub use self::output::{FormatArgs, OUTPUT_HELP, destination_parser};
 pub use self::pprof::{PprofArgs, with_two_dashes};
 pub use self::selection::{SelectionArgs, pattern};
 pub use self::symbols::SymbolArgs;

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, ValueEnum};
+use ringtap_profile::Conversion;
 use ringtap_profile::output::{Destination, OutputFormat};
 use ringtap_proto::folded;
 
@@ -34,14 +35,23 @@ fn parse_destination(argument: OsString) -> Result<Destination, String> {
     }
 }
 
-#[derive(Args)]
-pub struct WeightArgs {
+/// What some formats make of the stacks.
+#[derive(Args, Clone, Copy)]
+pub struct FormatArgs {
     /// What folded stacks count
     #[arg(long, value_enum, default_value_t)]
     weight: Weight,
+    /// In pictures, keep an interpreter's own frames, and do not fold them into the function that they serve
+    #[arg(long)]
+    show_runtime_frames: bool,
 }
 
-impl WeightArgs {
+impl FormatArgs {
+    pub fn apply(&self, conversion: &mut Conversion) {
+        conversion.weight = self.weight();
+        conversion.show_runtime_frames = self.show_runtime_frames;
+    }
+
     pub fn weight(&self) -> folded::Weight {
         match self.weight {
             Weight::Samples => folded::Weight::Samples,

@@ -12,19 +12,18 @@ use ringtap_profile::Conversion;
 use ringtap_profile::input::{Input, InputFormat};
 use ringtap_profile::output::{AtomicFile, Destination, OutputFormat, WrittenFile};
 use ringtap_profile::symbols::keep_names;
-use ringtap_proto::folded::Weight;
 use ringtap_proto::{Event, Header, Writer};
 use ringtap_recorder::Budget;
 use ringtap_unwinder::SymbolOptions;
 
 use super::streams::Streams;
-use crate::args::input_options;
+use crate::args::{FormatArgs, input_options};
 use crate::terminal;
 
 /// What every set of files of one recording is made from.
 pub struct OutputPlan {
     pub destinations: Vec<Destination>,
-    pub weight: Weight,
+    pub formats: FormatArgs,
     /// The symbol options that are too slow while recording, and are applied to each finished file.
     pub finishing: Option<SymbolOptions>,
     /// Its clocks are kept up to date, for files that start later.
@@ -67,12 +66,13 @@ impl OutputPlan {
         let mut encoders = Vec::new();
         for outputs in groups {
             let format = outputs.owner.destination.format.recording_format();
-            let writer = format.writer(&outputs.owner.file, &header, self.weight, memory)?;
+            let writer =
+                format.writer(&outputs.owner.file, &header, self.formats.weight(), memory)?;
             encoders.push(Encoder { writer, outputs, failure: None });
         }
         Ok(FileSet {
             encoders,
-            weight: self.weight,
+            formats: self.formats,
             finishing: self.finishing.clone(),
             budget: self.budget,
             streams: self.streams.clone(),
@@ -138,7 +138,7 @@ struct Encoder {
 /// The files that are being written.
 pub struct FileSet {
     encoders: Vec<Encoder>,
-    weight: Weight,
+    formats: FormatArgs,
     finishing: Option<SymbolOptions>,
     budget: Budget,
     streams: Streams,
@@ -279,7 +279,7 @@ impl FileSet {
         let inputs = [input_options().adopt(path.clone(), recorded_as, output.file.handle()?)];
         let symbol_options = self.finishing.clone().unwrap_or_else(keep_names);
         let mut conversion = Conversion::new(symbol_options, terminal::diagnostics().clone());
-        conversion.weight = self.weight;
+        self.formats.apply(&mut conversion);
         match self.budget.for_conversion() {
             Some(bytes) => conversion.write_within(bytes, &inputs, *format, file),
             None => conversion.write(&inputs, *format, file).map(|_| Some(1)),

@@ -100,7 +100,7 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
     let streams = Streams::default();
     let plan = OutputPlan {
         destinations,
-        weight: arguments.weight.weight(),
+        formats: arguments.formats,
         finishing,
         header,
         budget,
@@ -170,7 +170,7 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
     if let Some(file) = file_to_open.filter(|_| failure.is_none()) {
         // The session has left the signals blocked, and the browser would inherit that.
         SigSet::all().thread_unblock()?;
-        arguments.viewer.show_recording(&file, arguments.weight.weight());
+        arguments.viewer.show_recording(&file, arguments.formats);
     }
     let is_cut_short = outcome.stop == Stop::Memory;
     Ok(failure.unwrap_or(if status == 0 && is_cut_short { 1 } else { status }).into())

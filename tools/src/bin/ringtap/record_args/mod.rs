@@ -20,7 +20,7 @@ use ringtap_unwinder::Stepper;
 use self::filters::Filters;
 use self::simpleperf::SimpleperfOptions;
 use self::values::CpuList;
-use crate::args::{OUTPUT_HELP, SymbolArgs, WeightArgs, destination_parser};
+use crate::args::{FormatArgs, OUTPUT_HELP, SymbolArgs, destination_parser};
 use crate::error::usage;
 use crate::terminal;
 use crate::viewer::ViewerArgs;
@@ -116,7 +116,7 @@ pub struct RecordArgs {
     #[arg(short, long = "output", value_name = "FILE", value_parser = destination_parser(), help = format!("{OUTPUT_HELP}; repeatable [default: perf.data]"), help_heading = OUTPUT)]
     pub outputs: Vec<Destination>,
     #[command(flatten, next_help_heading = OUTPUT)]
-    pub weight: WeightArgs,
+    pub formats: FormatArgs,
     /// Show the profile afterwards, as `ringtap open` does
     #[arg(long, conflicts_with_all = ["rotate", "last"], help_heading = OUTPUT)]
     pub open: bool,

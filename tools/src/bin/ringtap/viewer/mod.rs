@@ -12,12 +12,11 @@ use clap::Args;
 use ringtap_profile::Conversion;
 use ringtap_profile::output::{Destination, OutputFormat};
 use ringtap_profile::symbols::keep_names;
-use ringtap_proto::folded::Weight;
 
 use self::document::Document;
 use self::server::Server;
 use self::site::{Ui, Viewer};
-use crate::args::InputArgs;
+use crate::args::{FormatArgs, InputArgs};
 use crate::error::usage;
 use crate::terminal;
 
@@ -76,10 +75,10 @@ impl ViewerArgs {
     }
 
     /// Shows a finished recording. That has succeeded by now, so a failure here is only a warning.
-    pub fn show_recording(&self, file: &Path, weight: Weight) {
+    pub fn show_recording(&self, file: &Path, formats: FormatArgs) {
         let inputs = InputArgs { names: vec![file.to_owned()], input_format: None };
         let mut conversion = Conversion::new(keep_names(), terminal::diagnostics().clone());
-        conversion.weight = weight;
+        formats.apply(&mut conversion);
         if let Err(error) = self.show(&inputs, &conversion, false) {
             terminal::warn(format_args!("the profile is not opened: {error:#}"));
         }
