@@ -35,6 +35,8 @@ const BURST_NS: u64 = 4_000_000;
 /// The stack watcher reads a deep stack only after a sample has shown it cut. So if deep stacks
 /// depend on the watcher, we drain this often while records are coming.
 const JOINING_NS: u64 = 16_000_000;
+/// After a sample of a runtime that must be read soon, we keep to its delay for this long.
+const URGENT_FOR_NS: u64 = 1_000_000_000;
 /// How far a clock that the files use may drift from the monotonic one before the writers are told.
 const MAX_DRIFT_NS: u64 = 20_000;
 
@@ -60,6 +62,9 @@ pub struct EventLoop {
     tick_ns: u64,
     next_tick: u64,
     ticks: u64,
+    /// Until `urgent_until`, we drain once in `max_delay`.
+    max_delay: u64,
+    urgent_until: u64,
     /// The clock that the files are in, and the reading of all clocks that the writers last got.
     output_clock: Clock,
     reported_clocks: Clocks,
@@ -91,6 +96,8 @@ impl EventLoop {
             tick_ns: if ticks_slowly { 2 * TICK_NS } else { TICK_NS },
             next_tick: 0,
             ticks: 0,
+            max_delay: 0,
+            urgent_until: 0,
             output_clock: header.clock,
             reported_clocks: header.start,
         }
@@ -124,6 +131,9 @@ impl EventLoop {
             let records_before = self.pipeline.records();
             let has_side_band = self.pipeline.drain(&mut self.events);
             let is_rereading = self.attacher.reread_stale_processes(&mut self.pipeline);
+            if let Some(max_delay) = self.pipeline.send_if_urgent() {
+                (self.max_delay, self.urgent_until) = (max_delay, now + URGENT_FOR_NS);
+            }
             // A tick that is nearly due is not worth a wake-up of its own.
             if now + self.tick_ns / 4 >= self.next_tick || self.pipeline.has_unsent_marks() {
                 self.tick(now);
@@ -252,6 +262,9 @@ impl EventLoop {
         }
         if had_records && self.schedule.depends_on_joining {
             time = time.min(now + JOINING_NS);
+        }
+        if now < self.urgent_until {
+            time = time.min(now + self.max_delay);
         }
         if matches!(self.attacher.scope(), Scope::User) {
             time = time.min(now + POLL_INTERVAL_NS);

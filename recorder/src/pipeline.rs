@@ -350,6 +350,13 @@ impl Pipeline {
         self.queue.try_send(self.time);
     }
 
+    /// Sends the batch early if a language runtime needs its new samples soon, and returns how soon.
+    pub fn send_if_urgent(&mut self) -> Option<u64> {
+        let max_delay = self.tracker.take_max_delay()?;
+        self.queue.send_if_idle(self.time);
+        Some(max_delay)
+    }
+
     /// Whether the output thread has stopped.
     pub fn is_output_closed(&self) -> bool {
         self.queue.is_closed()

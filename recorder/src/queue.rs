@@ -127,6 +127,13 @@ impl Producer {
         self.accepts_samples = self.batch.size() < BATCH_SIZE || self.try_send(time);
     }
 
+    /// Sends the batch, unless an earlier one still waits. Small batches would then only fill the queue.
+    pub fn send_if_idle(&mut self, time: u64) {
+        if self.sender.is_empty() {
+            self.try_send(time);
+        }
+    }
+
     /// Returns whether a sample may be added to the batch. If not, it is counted as shed.
     pub fn admit_sample(&mut self) -> bool {
         self.shed_samples += u64::from(!self.accepts_samples);
@@ -255,6 +262,19 @@ mod tests {
         assert_eq!(late.marks, [Mark::Snapshot]);
         assert!(producer.try_send(0));
         assert_eq!(consumer.receive().unwrap().losses, []);
+    }
+
+    #[test]
+    fn early_batches_do_not_pile_up_behind_a_busy_consumer() {
+        let (mut producer, consumer) = queue(MAX_BYTES);
+        for time in 1..=20 {
+            producer.batch().push(EVENT);
+            producer.send_if_idle(time);
+        }
+        assert_eq!(consumer.receive().unwrap().time, 1);
+        producer.send_if_idle(21);
+        let second = consumer.receive().unwrap();
+        assert_eq!((second.time, second.batch.length()), (21, 19));
     }
 
     #[test]

@@ -149,6 +149,11 @@ impl AddressSpace {
         self.runtime.is_some_and(Runtime::adds_frames)
     }
 
+    /// The [`Runtime::max_delay`] of its language runtime.
+    pub fn max_delay(&self) -> Option<u64> {
+        self.runtime?.max_delay()
+    }
+
     /// Whether it has ever had any.
     pub fn has_generated_code(&self) -> bool {
         self.has_generated_code

@@ -55,6 +55,8 @@ pub struct ProcessTable<S> {
     changed: Vec<u32>,
     /// How many processes there were after the last search for dead ones.
     processes_after_sweep: usize,
+    /// See [`Tracker::take_max_delay`](crate::Tracker::take_max_delay).
+    pub max_delay: Option<u64>,
 }
 
 /// A process of which nothing has been learnt.
@@ -65,8 +67,13 @@ pub fn unknown_process(pid: u32) -> Process {
 
 impl<S: System> ProcessTable<S> {
     pub fn new(system: S, modules: Modules) -> Self {
-        let (tasks, cgroups, changed, processes_after_sweep) = Default::default();
-        Self { system, tasks, modules, cgroups, changed, processes_after_sweep }
+        let (tasks, cgroups, changed, processes_after_sweep, max_delay) = Default::default();
+        Self { system, tasks, modules, cgroups, changed, processes_after_sweep, max_delay }
+    }
+
+    /// Lowers [`Self::max_delay`] to `delay`.
+    pub fn limit_delay(&mut self, delay: Option<u64>) {
+        self.max_delay = self.max_delay.into_iter().chain(delay).min();
     }
 
     pub fn apply(&mut self, record: &Record<'_>, log: &mut EventLog<'_>) {
@@ -269,6 +276,7 @@ impl<S: System> ProcessTable<S> {
             self.tasks.processes.get_mut(&pid).filter(|it| it.jit.runtime.is_none())
         {
             state.jit.runtime = Some(library.clone());
+            self.limit_delay(library.runtime.and_then(|it| it.runtime.max_delay()));
             log.batch.items.push(Item::Runtime { pid, library });
         }
     }

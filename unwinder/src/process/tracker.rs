@@ -80,6 +80,7 @@ impl<S: System> Tracker<S> {
             batch.push(Event::Sample(Sample::new(time, cpu, event, period, thread, stack)));
             return None;
         }
+        self.table.limit_delay(space.max_delay());
         let state = self.table.tasks.processes.get_mut(&pid);
         let verified_stacks = state.as_ref().and_then(|state| state.jit.verified_stacks.clone());
         if let Some(state) = state.filter(|it| it.is_loading) {
@@ -189,6 +190,12 @@ impl<S: System> Tracker<S> {
     /// Whether any of those has generated code, whose names it may write only when it exits.
     pub fn has_generated_code(&self) -> bool {
         self.table.tasks.processes.values().any(|state| state.jit.has_generated_code)
+    }
+
+    /// How many nanoseconds samples may take to reach the [`PostProcessor`](crate::PostProcessor), if
+    /// a language runtime that needs them soon has been loaded or sampled since the last call.
+    pub fn take_max_delay(&mut self) -> Option<u64> {
+        self.table.max_delay.take()
     }
 
     /// Reads the details of new processes, while they still run. Call it after each run of records.

@@ -49,6 +49,12 @@ pub trait Runtime: Sync {
         false
     }
 
+    /// How many nanoseconds after a sample its process should be read at the latest, if what names
+    /// its frames moves or is freed. Samples are then passed on that often, where the machine keeps up.
+    fn max_delay(&self) -> Option<u64> {
+        None
+    }
+
     /// Whether its unwind tables use callee-saved registers, which a frame-pointer step loses.
     fn needs_all_registers(&self) -> bool {
         false
