@@ -108,6 +108,12 @@ need_go() {
 
 need_other_go_releases() { need_go 1.{21..25}; }
 
+# need_jdk VERSION...: releases of OpenJDK, each in $RINGTAP_CACHE/jdkVERSION/lib/jvm.
+need_jdk() {
+  local version
+  for version; do conda_env "jdk$version" "openjdk=$version" || return; done
+}
+
 need_ruby_and_dotnet() {
   conda_env jits ruby dotnet-sdk=10 && ln -sf ../jits/{bin/ruby,lib/dotnet/dotnet} "$RINGTAP_CACHE/bin/"
 }

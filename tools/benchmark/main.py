@@ -14,6 +14,7 @@ from statistics import median
 import converting
 import paired
 import programs
+import runtimes
 import steady
 from measure import Figures, measure, start_to_exit, unprofiled_seconds
 from recorders import (
@@ -278,10 +279,15 @@ def real_programs(_: argparse.Namespace) -> None:
     programs.run("ringtap")
 
 
+def languages(options: argparse.Namespace) -> None:
+    """the cost of Java, Python and JavaScript frames, in rounds paired with native sampling"""
+    runtimes.run(options.runtimes, options.binaries, options.rounds)
+
+
 SCENARIOS: dict[str, Callable[[argparse.Namespace], None]] = {
     it.__name__: it
     for it in (mixed, slowdown, lasting, forky, node, cargo, true, attach, stacks, guest, convert)
-} | {"mappings": mappings, "programs": real_programs, "released": released}
+} | {"mappings": mappings, "programs": real_programs, "released": released, "runtimes": languages}
 
 
 def main() -> None:
@@ -298,13 +304,20 @@ def main() -> None:
         default=list(PAIRED_WORKLOADS),
         help="for `released`",
     )
+    parser.add_argument(
+        "--runtimes",
+        nargs="+",
+        choices=runtimes.WORKLOADS,
+        default=list(runtimes.WORKLOADS),
+        help="the programs for `runtimes`",
+    )
     parser.add_argument("--unwinder", help="for `released`: the --unwinder of today's recorder")
     parser.add_argument(
         "--binaries",
         nargs=2,
         type=lambda path: Path(os.environ["RINGTAP_CALLER_DIR"], path),
         metavar=("TODAY", "RELEASED"),
-        help="for `released` alone: compare these two, and build neither",
+        help="for `released` or `runtimes` alone: compare these two, and build neither",
     )
     options = parser.parse_args()
     if unknown := set(options.scenarios) - set(SCENARIOS):
@@ -312,8 +325,8 @@ def main() -> None:
     rounds = options.rounds
     if rounds is not None and rounds < 1:
         parser.error("--rounds must be at least 1")
-    if options.binaries and options.scenarios != ["released"]:
-        parser.error("--binaries is for the scenario `released` alone")
+    if options.binaries and options.scenarios not in (["released"], ["runtimes"]):
+        parser.error("--binaries is for the scenario `released` or `runtimes` alone")
     for binary in options.binaries or ():
         if not (binary.is_file() and os.access(binary, os.X_OK)):
             parser.error(f"{binary} is not a program")

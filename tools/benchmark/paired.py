@@ -23,15 +23,18 @@ COLUMNS = [
 ]
 
 
+def t_95(count: int) -> float:
+    """For `count` values. Between two entries, the one that gives the wider interval."""
+    return T_95[max(degrees for degrees in T_95 if degrees < count)]
+
+
 def ratio(pairs: list[tuple[float, float]]) -> str:
     """The geometric mean of the pairs' ratios, with its 95% interval if there are several."""
     logs = [math.log(today / released) for today, released in pairs]
     mean = math.exp(fmean(logs))
     if len(logs) == 1:
         return f"{mean:.3f}"
-    # Between two entries, the one with fewer degrees of freedom gives the wider interval.
-    t = T_95[max(degrees for degrees in T_95 if degrees < len(logs))]
-    margin = math.exp(t * stdev(logs) / math.sqrt(len(logs)))
+    margin = math.exp(t_95(len(logs)) * stdev(logs) / math.sqrt(len(logs)))
     return f"{mean:.3f} ({mean / margin:.3f} to {mean * margin:.3f})"
 
 
