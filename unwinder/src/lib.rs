@@ -55,8 +55,8 @@ pub use process::{Filter, Tracker};
 pub use registers::register_mask;
 pub use stack_snapshot::{StackPage, StackSnapshot};
 pub use symbols::{
-    FrameRewriter, Kallsyms, Kernel, Miss, Proguard, SymbolFile, SymbolOptions, SymbolSource,
-    Symbolizer, Wanted,
+    FrameRewriter, Kallsyms, Kernel, MachineCode, Miss, Proguard, SymbolFile, SymbolOptions,
+    SymbolSource, Symbolizer, Wanted,
 };
 pub use system::{
     BlockedThread, Details, FoundFile, GrowingFile, Inspector, ProcessSnapshot, ReadFiles, System,

@@ -82,6 +82,12 @@ impl SymbolSource for Directories {
             if paths.is_empty() { Err(miss) } else { self.best(&paths, wanted) }
         })
     }
+
+    fn find_code(&mut self, wanted: &Wanted<'_>) -> Result<SymbolFile, Miss> {
+        let paths = self.index.paths(wanted.build_id);
+        let mut files = paths.chunks(1).filter_map(|path| self.best(path, wanted).ok());
+        files.find(SymbolFile::has_code).ok_or(Miss::NoFile)
+    }
 }
 
 /// The paths, as components, at which a Breakpad store may have the file: `NAME/ID/NAME.sym`. There

@@ -24,8 +24,10 @@ use self::cache::Cache;
 use self::directories::{Directories, Index, debug_id};
 pub use self::missing::MissingSymbols;
 pub(crate) use self::perf_maps::local_perf_maps;
+pub(crate) use self::reading::regular_size;
 pub use self::servers::is_url;
 use self::servers::{Protocol, Servers};
+pub(crate) use self::servers::{escaped, without_user};
 use crate::text::{cannot_read, decoded};
 use crate::{Diagnostics, UsageError};
 
@@ -169,7 +171,7 @@ pub fn keep_names() -> SymbolOptions {
     }
 }
 
-fn existing(option: &str, path: &Path) -> Result<PathBuf, UsageError> {
+pub(crate) fn existing(option: &str, path: &Path) -> Result<PathBuf, UsageError> {
     let found = path.metadata().and_then(|_| std::path::absolute(path));
     found.map_err(|error| {
         UsageError::new(format!("cannot use {path:?} for {option}: {error}; check its spelling"))

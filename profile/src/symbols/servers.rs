@@ -63,6 +63,13 @@ pub fn is_url(text: &str) -> bool {
     text.starts_with("http://") || text.starts_with("https://")
 }
 
+/// `url` without a user and a password, for messages.
+pub fn without_user(url: &str) -> String {
+    let (scheme, rest) = url.split_once("://").unwrap_or_default();
+    let user = rest.split('/').next().and_then(|it| it.rfind('@')).map_or(0, |at| at + 1);
+    format!("{scheme}://{}", &rest[user..])
+}
+
 impl Servers {
     pub fn new(
         protocol: Protocol,
@@ -72,10 +79,7 @@ impl Servers {
     ) -> Self {
         let servers = urls.iter().map(|url| {
             let url = url.trim_end_matches('/');
-            let (scheme, rest) = url.split_once("://").unwrap_or_default();
-            let user = rest.split('/').next().and_then(|it| it.rfind('@')).map_or(0, |at| at + 1);
-            let shown = format!("{scheme}://{}", &rest[user..]);
-            Server { url: url.to_owned(), shown, ..Server::default() }
+            Server { url: url.to_owned(), shown: without_user(url), ..Server::default() }
         });
         Self { protocol, servers: servers.collect(), cache, diagnostics }
     }
@@ -95,12 +99,14 @@ impl Servers {
             }
         }
     }
-}
 
-impl SymbolSource for Servers {
-    fn find(&mut self, wanted: &Wanted<'_>) -> Result<SymbolFile, Miss> {
+    fn fetch(
+        &mut self,
+        requests: Vec<(String, &str)>,
+        wanted: &Wanted<'_>,
+    ) -> Result<SymbolFile, Miss> {
         let mut misses = Vec::new();
-        for (path, extension) in self.requests(wanted) {
+        for (path, extension) in requests {
             if let Some(file) = self.cache.get(wanted, extension) {
                 return Ok(file);
             }
@@ -122,6 +128,22 @@ impl SymbolSource for Servers {
         // Any other reason tells the user more than "not on the server" does.
         let reason = misses.into_iter().min_by_key(|it| matches!(it, Miss::NotOnServer(_)));
         Err(reason.unwrap_or(Miss::NoFile))
+    }
+}
+
+impl SymbolSource for Servers {
+    fn find(&mut self, wanted: &Wanted<'_>) -> Result<SymbolFile, Miss> {
+        self.fetch(self.requests(wanted), wanted)
+    }
+
+    fn find_code(&mut self, wanted: &Wanted<'_>) -> Result<SymbolFile, Miss> {
+        let mut requests = self.requests(wanted);
+        requests.retain(|it| it.1 == "executable");
+        self.fetch(requests, wanted)
+    }
+
+    fn is_remote(&self) -> bool {
+        true
     }
 }
 
@@ -231,7 +253,7 @@ fn decimal_size(bytes: usize) -> String {
 }
 
 /// Percent-encodes `text` as one segment of a URL's path.
-fn escaped(text: &str) -> String {
+pub fn escaped(text: &str) -> String {
     let escape = |byte: u8| match byte {
         b'-' | b'.' | b'_' | b'~' => char::from(byte).to_string(),
         _ if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),

@@ -8,6 +8,7 @@ use object::Object;
 use ringtap_proto::Mapping;
 
 use super::dwarf::SplitDwarf;
+use super::machine_code::MachineCode;
 use super::resolved::Resolved;
 use super::source::{SymbolSource, Wanted};
 use super::symbol_file::{Kind, Miss, SymbolFile};
@@ -16,26 +17,37 @@ use crate::text::copy_text;
 
 type Sources = [Box<dyn SymbolSource>];
 
+/// Where source lines are sought.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lines {
+    None,
+    /// On this machine.
+    Local,
+    /// On servers too.
+    Anywhere,
+}
+
 #[derive(Default)]
 pub struct Library {
     build_id: Vec<u8>,
-    wants_lines: bool,
     /// The paths that it was recorded under, and all that were tried for those.
     recorded: HashSet<String>,
     tried: HashSet<PathBuf>,
     /// How many of the sources have been asked.
     asked: usize,
+    /// How many have been asked for the code.
+    asked_for_code: usize,
     files: Vec<SymbolFile>,
     misses: Vec<Miss>,
     /// The path of dwz's file, if there should be one and none was found.
     missing_supplement: Option<String>,
-    /// By a file's index, and an address in its terms.
-    resolved_addresses: HashMap<(usize, u64), Resolved>,
+    /// By a file's index, an address in its terms, and whether lines were wanted.
+    resolved_addresses: HashMap<(usize, u64, bool), Resolved>,
 }
 
 impl Library {
-    pub fn new(build_id: &[u8], wants_lines: bool) -> Self {
-        Self { build_id: build_id.to_vec(), wants_lines, ..Self::default() }
+    pub fn new(build_id: &[u8]) -> Self {
+        Self { build_id: build_id.to_vec(), ..Self::default() }
     }
 
     /// Sources are asked only as long as something is lacking that one of them could have.
@@ -46,16 +58,17 @@ impl Library {
         mapping: &Mapping,
         address: u64,
         lacks_name: bool,
+        lines: Lines,
     ) -> Resolved {
-        let path = &mapping.image.path;
+        let (path, wants_lines) = (&mapping.image.path, lines != Lines::None);
         if !self.recorded.contains(path) {
             self.recorded.insert(path.clone());
             self.search(search, path);
         }
         loop {
-            let resolved = self.look_up(mapping, address);
+            let resolved = self.look_up(mapping, address, wants_lines);
             let lacks_name = lacks_name && resolved.function.is_none();
-            if !lacks_name && (!self.wants_lines || !resolved.lines.is_empty()) {
+            if !lacks_name && (!wants_lines || !resolved.lines.is_empty()) {
                 return resolved;
             } else if let Some(file) = self.files.iter_mut().find(|it| it.awaits_dwarf()) {
                 let link = supplement_link(file);
@@ -66,6 +79,7 @@ impl Library {
                 self.resolved_addresses.clear();
             } else if !self.has_lines()
                 && let Some(source) = sources.get_mut(self.asked)
+                && (lacks_name || lines == Lines::Anywhere || !source.is_remote())
             {
                 self.asked += 1;
                 let (build_id, name) = (&self.build_id, Some(file_name(path)));
@@ -76,6 +90,34 @@ impl Library {
                 return resolved;
             }
         }
+    }
+
+    pub fn machine_code(
+        &mut self,
+        search: &DebugFileSearch,
+        sources: &mut Sources,
+        mapping: &Mapping,
+        address: u64,
+    ) -> Result<MachineCode, Miss> {
+        self.resolve(search, sources, mapping, address, false, Lines::None);
+        while !self.has_code()
+            && let Some(source) = sources.get_mut(self.asked_for_code)
+        {
+            self.asked_for_code += 1;
+            let (build_id, name) = (&self.build_id, Some(file_name(&mapping.image.path)));
+            let found = source.find_code(&Wanted { build_id, name, takes_stripped: true });
+            self.add(found);
+        }
+        let symbol = self.look_up(mapping, address, false).function.map(|it| it.0);
+        let Some(file) = self.files.iter().find(|it| it.has_code()) else {
+            return Err(self.misses.first().cloned().unwrap_or(Miss::NoFile));
+        };
+        MachineCode::read(file, mapping, address, symbol)
+            .ok_or_else(|| Miss::NotCovered(file.place.clone()))
+    }
+
+    pub fn places(&self) -> Vec<String> {
+        self.files.iter().map(|it| it.place.clone()).collect()
     }
 
     fn has_lines(&self) -> bool {
@@ -127,7 +169,7 @@ impl Library {
         }
     }
 
-    fn look_up(&mut self, mapping: &Mapping, address: u64) -> Resolved {
+    fn look_up(&mut self, mapping: &Mapping, address: u64, wants_lines: bool) -> Resolved {
         let elves = self.files.iter().filter_map(SymbolFile::elf);
         let best = elves.max_by_key(|it| it.1.has_code);
         let in_elf = best.map(|(elf, layout)| (layout.bias(elf, mapping), layout.base()));
@@ -140,8 +182,8 @@ impl Library {
             };
             let Some(bias) = bias else { continue };
             let address = mapping.image_address(address).wrapping_add(bias);
-            let found = self.resolved_addresses.entry((index, address));
-            let found = found.or_insert_with(|| file.find(address, self.wants_lines));
+            let found = self.resolved_addresses.entry((index, address, wants_lines));
+            let found = found.or_insert_with(|| file.find(address, wants_lines));
             if let (None, Some((range, name))) = (&resolved.function, &found.function) {
                 let range = range.start.wrapping_sub(bias)..range.end.wrapping_sub(bias);
                 resolved.function = Some((range, name.clone()));
@@ -231,8 +273,11 @@ mod tests {
         let (path, build_id) = ("/app".to_owned(), BUILD_ID.to_vec());
         let image = Shared::new(Image { path, build_id, kind: ImageKind::Elf });
         let mapping = Mapping { start: 0, end: 0x1000, file_offset: 0, image_start: 0, image };
-        let mut library = Library::new(&BUILD_ID, true);
-        (library.resolve(&search, sources, &mapping, 0x104, true), library.misses())
+        let mut library = Library::new(&BUILD_ID);
+        (
+            library.resolve(&search, sources, &mapping, 0x104, true, Lines::Anywhere),
+            library.misses(),
+        )
     }
 
     #[test]

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
+use ringtap_proto::{Frame, Function, Mapping, Shared};
+
 use super::java::Proguard;
+use super::machine_code::MachineCode;
+use super::symbol_file::Miss;
 use super::symbolizer::Symbolizer;
 use crate::elf::{DebugFileSearch, SymbolPaths};
 use crate::system::ReadFiles;
@@ -26,6 +30,36 @@ impl SymbolOptions {
     /// Whether frames get source lines and inlined functions.
     pub fn wants_lines(&self) -> bool {
         self.symbolizer.as_ref().is_some_and(|it| it.wants_lines())
+    }
+
+    /// The same options, but frames also get the source lines and inlined functions that need no
+    /// download. Both share the files that they read.
+    pub fn with_local_lines(&self) -> Self {
+        Self { symbolizer: Some(Arc::new(self.symbolizer_with_lines())), ..self.clone() }
+    }
+
+    fn symbolizer_with_lines(&self) -> Symbolizer {
+        match &self.symbolizer {
+            Some(symbolizer) => symbolizer.with_local_lines(),
+            None => Symbolizer::new(Vec::new(), true),
+        }
+    }
+
+    /// What the symbol files say about any address of a process, whether it was sampled or not.
+    pub fn frame_at(&self, mapping: &Shared<Mapping>, address: u64) -> Frame {
+        let symbolizer = self.symbolizer.as_ref();
+        let resolved = symbolizer.and_then(|it| it.resolve(&self.search(), mapping, address, true));
+        let resolved = resolved.unwrap_or_default();
+        let function = resolved.function.map(|(range, name)| {
+            let (start, size) = (range.start, range.end.wrapping_sub(range.start));
+            Shared::new(Function { name: name.to_string(), start, size })
+        });
+        Frame { address, mapping: Some(mapping.clone()), function, lines: resolved.lines.into() }
+    }
+
+    /// The code of the function around an address of a process.
+    pub fn machine_code(&self, mapping: &Mapping, address: u64) -> Result<MachineCode, Miss> {
+        self.symbolizer_with_lines().machine_code(&self.search(), mapping, address)
     }
 
     pub(crate) fn search(&self) -> DebugFileSearch {

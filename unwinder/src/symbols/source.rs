@@ -8,6 +8,16 @@ use crate::elf::hex;
 pub trait SymbolSource: Send {
     /// A file that [`SymbolFile::parse`] has found to be the one that is wanted.
     fn find(&mut self, wanted: &Wanted<'_>) -> Result<SymbolFile, Miss>;
+
+    /// Such a file that [has code](SymbolFile::has_code), for disassembling.
+    fn find_code(&mut self, _wanted: &Wanted<'_>) -> Result<SymbolFile, Miss> {
+        Err(Miss::NoFile)
+    }
+
+    /// Whether asking it may mean a download. Such sources must come after the others.
+    fn is_remote(&self) -> bool {
+        false
+    }
 }
 
 /// What a [`SymbolSource`] is asked for.

@@ -1,6 +1,7 @@
 //! A file that has names for one build of an image.
 
 use std::fmt;
+use std::ops::Range;
 
 use bytes::Bytes;
 
@@ -126,8 +127,15 @@ impl SymbolFile {
         Some((file.module.elf()?, &file.layout))
     }
 
-    pub(super) fn has_code(&self) -> bool {
+    /// Whether it is the program or library itself, and not only its debug file.
+    pub fn has_code(&self) -> bool {
         self.elf().is_some_and(|it| it.1.has_code)
+    }
+
+    /// The bounds that the unwind table gives the function around `address`.
+    pub(super) fn fde_range(&self, address: u64) -> Option<Range<u64>> {
+        let Kind::Elf(file) = &self.kind else { return None };
+        file.module.fde_range(address)
     }
 
     /// Whether its DWARF has turned out to be unreadable.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use clap::Args;
 use ringtap_profile::UsageError;
+use ringtap_profile::listing::SourceFiles;
 use ringtap_profile::output::SymbolExport;
 use ringtap_profile::symbols::{SymbolSources, is_url};
 use ringtap_unwinder::SymbolOptions;
@@ -33,6 +34,9 @@ pub struct SymbolArgs {
     /// Add source lines and inlined functions, from debug information
     #[arg(long, alias = "inlines")]
     source_lines: bool,
+    /// Directories to search for source files that are not at their recorded paths; repeatable
+    #[arg(long, aliases = ["source-path", "source-dirs"], value_name = "DIRS", value_delimiter = if cfg!(windows) { ';' } else { ':' })]
+    source_paths: Vec<PathBuf>,
     /// The mapping.txt of ProGuard or R8, to restore Java and Kotlin names; repeatable
     #[arg(long, alias = "proguard-mapping-file", value_name = "FILE")]
     proguard_mapping: Vec<PathBuf>,
@@ -100,6 +104,10 @@ impl SymbolArgs {
         sources.source_lines = source_lines;
         sources.show_art_frames = self.show_art_frames;
         sources.load(terminal::diagnostics())
+    }
+
+    pub fn source_files(&self) -> Result<SourceFiles, UsageError> {
+        SourceFiles::new(&self.source_paths, &self.debuginfod_urls(), terminal::diagnostics())
     }
 
     pub fn export(&self) -> Result<Option<SymbolExport>, UsageError> {
