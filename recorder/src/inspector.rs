@@ -5,6 +5,7 @@ use bytes::Bytes;
 use ringtap_proto::record::Mmap;
 use ringtap_unwinder::{Inspector, StackSnapshot};
 
+use crate::privilege::{Capability, Privilege};
 use crate::watcher::Watcher;
 use crate::{files, machine, processes, sys};
 
@@ -21,6 +22,18 @@ impl Inspector for LiveInspector {
     fn read(&self, pid: u32, address: u64, size: usize) -> Option<Vec<u8>> {
         let mut bytes = vec![0; size];
         (processes::read_memory(pid, address, &mut bytes) == size).then_some(bytes)
+    }
+
+    fn why_unreadable(&self, pid: u32) -> Option<String> {
+        let privilege = processes::is_read_refused(pid).then(Privilege::own)?;
+        let remedy = match privilege.has(Capability::SysPtrace) {
+            false => privilege.remedy("CAP_SYS_PTRACE"),
+            true if privilege.has_seccomp_filter => {
+                "allow process_vm_readv in ringtap's seccomp filter".to_owned()
+            }
+            true => "have this machine's security policy let ringtap trace it".to_owned(),
+        };
+        Some(format!("ringtap may not read its memory; {remedy}"))
     }
 
     fn mapping_at(&self, pid: u32, address: u64) -> Option<(Mmap<'static>, Option<Bytes>)> {

@@ -9,6 +9,7 @@ use nix::unistd::{AccessFlags, access, geteuid};
 #[derive(Clone, Copy)]
 pub enum Capability {
     IpcLock = 14,
+    SysPtrace = 19,
     SysAdmin = 21,
     Syslog = 34,
     Perfmon = 38,

@@ -5,6 +5,7 @@ use std::io::{IoSliceMut, Read};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
+use nix::errno::Errno;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::time::ClockId;
 use nix::unistd::{Pid, geteuid};
@@ -144,6 +145,13 @@ pub fn read_memory(tid: u32, address: u64, buffer: &mut [u8]) -> usize {
     let source = RemoteIoVec { base: address as usize, len: buffer.len() };
     process_vm_readv(Pid::from_raw(tid as i32), &mut [IoSliceMut::new(buffer)], &[source])
         .unwrap_or(0)
+}
+
+/// Whether a process runs, and its memory may not be read. The kernel checks that before the address.
+pub fn is_read_refused(pid: u32) -> bool {
+    let source = RemoteIoVec { base: 0, len: 1 };
+    let result = process_vm_readv(Pid::from_raw(pid as i32), &mut [IoSliceMut::new(&mut [0])], &[source]);
+    !matches!(result, Ok(_) | Err(Errno::EFAULT | Errno::ESRCH))
 }
 
 /// The user of a process.

@@ -81,6 +81,11 @@ pub trait Inspector: Send + Sync {
     /// All `size` bytes at `address`, or nothing.
     fn read(&self, pid: u32, address: u64, size: usize) -> Option<Vec<u8>>;
 
+    /// If the process runs and may not be read: why, and what would help.
+    fn why_unreadable(&self, _pid: u32) -> Option<String> {
+        None
+    }
+
     /// The mapping that contains `address`, executable or not, and all of its file if that can be read.
     fn mapping_at(&self, pid: u32, address: u64) -> Option<(Mmap<'static>, Option<Bytes>)>;
 

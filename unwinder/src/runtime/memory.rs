@@ -19,6 +19,11 @@ impl ProcessMemory {
         self.inspector.read(self.pid, address, Some(size).filter(|&it| it <= MAX_READ)?)
     }
 
+    /// The error says why the process may not be read. One that has exited gives none.
+    pub fn check_access(&self) -> Result<(), String> {
+        self.inspector.why_unreadable(self.pid).map_or(Ok(()), Err)
+    }
+
     pub fn array<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
         self.bytes(address, N)?.try_into().ok()
     }
