@@ -6,10 +6,26 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use nix::unistd::{ForkResult, Pid, fork};
+
+/// Whether this process was started with SIGPIPE ignored, as systemd starts a service. A command
+/// that counts on that would be killed by its first write to a closed socket.
+static WAS_SIGPIPE_IGNORED: AtomicBool = AtomicBool::new(false);
+
+/// Rust's runtime ignores SIGPIPE before `main`, so only a constructor sees what was inherited.
+// SAFETY: the section holds pointers to C functions, and this one needs nothing to be initialised.
+#[unsafe(link_section = ".init_array")]
+#[used]
+static NOTE_SIGPIPE: extern "C" fn() = {
+    extern "C" fn note() {
+        WAS_SIGPIPE_IGNORED.store(is_ignored(Signal::SIGPIPE), Ordering::Relaxed);
+    }
+    note
+};
 
 /// A child that waits before it runs its program.
 pub struct Forked {
@@ -41,7 +57,9 @@ pub fn fork_held(arguments: &[CString], stdout_to_stderr: bool) -> io::Result<Fo
         libc::close(release.as_raw_fd());
         let mut byte = 0u8;
         if libc::read(wait_for_release.as_raw_fd(), (&raw mut byte).cast(), 1) == 1 {
-            libc::signal(libc::SIGPIPE, libc::SIG_DFL); // Rust's runtime ignores it
+            if !WAS_SIGPIPE_IGNORED.load(Ordering::Relaxed) {
+                libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+            }
             libc::signal(libc::SIGCHLD, inherited);
             if stdout_to_stderr {
                 libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO);

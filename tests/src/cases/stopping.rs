@@ -8,6 +8,7 @@ use crate::harness::{Reader, Sandbox, assert_timing, cases, wait_until};
 cases![
     the_status_is_the_commands,
     standard_streams_are_the_commands,
+    the_command_inherits_ignored_signals,
     duration_ends_the_command,
     signals_finish_the_files,
     nohup_is_respected,
@@ -40,6 +41,14 @@ fn standard_streams_are_the_commands(it: &Sandbox) {
         it.ok(&format!("echo in | ./ringtap record sh -c \"{inherited}\" | cat")).stdout,
         alone
     );
+}
+
+/// systemd starts a service with SIGPIPE ignored.
+fn the_command_inherits_ignored_signals(it: &Sandbox) {
+    let command = "sh -c 'kill -PIPE $$; kill -TERM $$; echo alive'";
+    assert_eq!(it.ok(&format!("trap '' PIPE TERM; ./ringtap record {command}")).stdout, "alive\n");
+    it.run(&format!("rm perf.data; ./ringtap record {command}"))
+        .exits(128 + Signal::SIGPIPE as i32);
 }
 
 fn duration_ends_the_command(it: &Sandbox) {
