@@ -120,19 +120,36 @@ impl Resident {
     }
 }
 
-/// How many bytes of rings an embedded session should lock at most. `None` if no limit applies.
-///
-/// The kernel charges rings to the user's `perf_event_mlock_kb` for each CPU, and the rest to the
-/// process's `RLIMIT_MEMLOCK`. Half of what remains of that is left to the host and its other sessions.
-pub(crate) fn embedded_ring_limit(cpus: usize) -> Option<usize> {
-    let status = Status::from_file("/proc/self/status").ok()?;
-    if Privilege::own().has(Capability::IpcLock) || machine::sysctl("perf_event_paranoid")? < 0 {
-        return None;
+/// How many more bytes of rings may be locked. The kernel charges rings to the user's
+/// `perf_event_mlock_kb` for each CPU, and the rest to the process's `RLIMIT_MEMLOCK`.
+#[derive(Clone, Copy)]
+pub(crate) struct LockableMemory {
+    of_user: usize,
+    of_process: usize,
+}
+
+impl LockableMemory {
+    /// `None` if no limit applies.
+    pub fn now(cpus: usize) -> Option<Self> {
+        if Privilege::own().has(Capability::IpcLock) || machine::sysctl("perf_event_paranoid")? < 0
+        {
+            return None;
+        }
+        let pinned = Status::from_file("/proc/self/status").ok()?.vmpin? << 10;
+        let (limit, _) = getrlimit(Resource::RLIMIT_MEMLOCK).ok()?;
+        let for_each_cpu = usize::try_from(machine::sysctl("perf_event_mlock_kb")?).ok()? << 10;
+        let of_process = usize::try_from(limit.saturating_sub(pinned)).ok()?;
+        Some(Self { of_user: for_each_cpu * cpus, of_process })
     }
-    let (limit, _) = getrlimit(Resource::RLIMIT_MEMLOCK).ok()?;
-    let remaining = usize::try_from(limit.saturating_sub(status.vmpin? << 10)).ok()?;
-    let for_each_cpu = usize::try_from(machine::sysctl("perf_event_mlock_kb")?).ok()? << 10;
-    (remaining / 2).checked_add(for_each_cpu * cpus)
+
+    pub fn total(self) -> usize {
+        self.of_user.saturating_add(self.of_process)
+    }
+
+    /// Half of the process's is left to the host and its other sessions.
+    pub fn for_embedded_session(self) -> usize {
+        self.of_user.saturating_add(self.of_process / 2)
+    }
 }
 
 fn available_memory() -> Option<usize> {

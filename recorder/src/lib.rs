@@ -75,7 +75,7 @@ pub use error::Error;
 pub use events::{available_events, find_event};
 pub use machine::is_android;
 pub use options::{Awaited, Options, Target};
-pub use outcome::{Recorded, Stop};
+pub use outcome::{LargerRings, Recorded, Stop};
 pub use processes::{all as running_processes, processes_named};
 pub use session::Session;
 pub use sink::{Mark, Sink};

@@ -22,6 +22,17 @@ pub enum Stop {
     Memory,
 }
 
+/// Values of [`Options::ring_pages`](crate::Options) that would lose fewer records. There is none
+/// if the limits on memory, or on locked memory, would refuse it.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct LargerRings {
+    /// The smallest that holds more samples.
+    pub for_samples: Option<usize>,
+    /// The smallest that holds more records of mappings and threads.
+    pub for_side_band: Option<usize>,
+}
+
 /// The result of [`Session::record`](crate::Session::record).
 #[non_exhaustive]
 pub struct Recorded<S> {
@@ -42,6 +53,8 @@ pub struct Recorded<S> {
     pub deep_copy_needs: Option<String>,
     /// How many bytes of the stack the kernel copied with each sample.
     pub stack_copy: u32,
+    /// What would help if records did not fit into the rings.
+    pub larger_rings: LargerRings,
     /// How many threads unwound stacks.
     pub workers: usize,
     /// The warnings that arose while recording, after those of

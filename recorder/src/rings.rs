@@ -58,7 +58,7 @@ impl Rings {
             let total = sizes
                 .sample_ring
                 .saturating_mul(sampled)
-                .saturating_add(sizes.side_band_ring * cpus.len());
+                .saturating_add(sizes.side_band_ring.saturating_mul(cpus.len()));
             if preferred_limit.is_some_and(|it| total > it) && index + 1 < candidates.len() {
                 continue;
             }
@@ -100,6 +100,10 @@ impl Rings {
         let ring = Ring::map(owner, size).map_err(|cause| Error::Rings { kilobytes, cause })?;
         self.all.push((id, ring));
         Ok(())
+    }
+
+    pub fn sizes(&self) -> Sizes {
+        self.sizes
     }
 
     /// How many bytes of the user stack each sample holds. It is 0 with frame pointers.

@@ -10,7 +10,7 @@ use ringtap_unwinder::{Filter, Kernel, PostProcessor, Stepper, Tracker, UnwindOp
 
 use crate::attacher::Attacher;
 use crate::bpf::{DeepCopy, Obstacle};
-use crate::budget::{Budget, embedded_ring_limit};
+use crate::budget::{Budget, LockableMemory};
 use crate::child::ChildHandle;
 use crate::command::Command;
 use crate::control::{Control, StopHandle};
@@ -23,7 +23,7 @@ use crate::inspector::LiveInspector;
 use crate::live_system::LiveSystem;
 use crate::machine::{self, ARCH};
 use crate::options::Options;
-use crate::outcome::{Recorded, Stop};
+use crate::outcome::{LargerRings, Recorded, Stop};
 use crate::output::OutputThread;
 use crate::pipeline::Pipeline;
 use crate::privilege::{Capability, Privilege};
@@ -46,6 +46,7 @@ pub struct Session {
     kernel: Kernel,
     scope: Scope,
     events: EventSet,
+    larger_rings: LargerRings,
     deep_copy: Option<DeepCopy>,
     /// Why some event does without the deep copy, although it is wanted.
     obstacle: Option<Obstacle>,
@@ -112,7 +113,7 @@ impl Session {
         };
         warnings.extend(options.events.iter_mut().filter_map(sizing::limit_rate));
 
-        let rings = map_rings(&options, &budget, host.is_embedded, &mut warnings)?;
+        let (rings, larger_rings) = map_rings(&options, &budget, host.is_embedded, &mut warnings)?;
         let loaded = (options.deep_copy && rings.stack_copy() > 0)
             .then(|| load_deep_copy(&options, &budget, rings.cpus().count(), rings.stack_copy()));
         let obstacle = loaded.as_ref().and_then(|loaded| {
@@ -156,6 +157,7 @@ impl Session {
             kernel,
             scope,
             events,
+            larger_rings,
             deep_copy,
             obstacle,
             stepper: Stepper::default(),
@@ -272,6 +274,7 @@ impl Session {
             skipped_copies: drained.skipped_copies,
             deep_copy_needs: self.obstacle.map(|it| it.need()),
             stack_copy,
+            larger_rings: self.larger_rings,
             workers: drained.workers,
             warnings,
             child,
@@ -288,13 +291,13 @@ fn check_options(options: &Options) -> Result<Budget, Error> {
     Ok(budget)
 }
 
-/// Maps the largest rings that the limits allow.
+/// Maps the best rings that the limits allow, and tells which larger ones could be asked for.
 fn map_rings(
     options: &Options,
     budget: &Budget,
     is_embedded: bool,
     warnings: &mut Vec<Warning>,
-) -> Result<Rings, Error> {
+) -> Result<(Rings, LargerRings), Error> {
     let online = cpus::online()?;
     // Java's stacks are deep, and joining cannot follow an interpreter. So on Android, without a
     // deep copy, the kernel copies as much of each stack as it can.
@@ -308,8 +311,17 @@ fn map_rings(
         sizing::DEFAULT_STACK_COPY
     };
     let candidates = sizing::candidates(options, online.len(), budget, best_stack_copy)?;
-    let limit = is_embedded.then(|| embedded_ring_limit(online.len())).flatten();
-    Rings::map(&online, options.cpus.as_deref(), &candidates, limit, warnings)
+    let lockable = LockableMemory::now(online.len());
+    let limit = lockable.filter(|_| is_embedded).map(LockableMemory::for_embedded_session);
+    let rings = Rings::map(&online, options.cpus.as_deref(), &candidates, limit, warnings)?;
+
+    // A refusal tells more than the limits do: other recordings may hold a part of them.
+    let sizes = rings.sizes();
+    let was_refused = candidates.first().is_some_and(|best| best.sample_ring > sizes.sample_ring);
+    let lockable = if was_refused { 0 } else { lockable.map_or(usize::MAX, LockableMemory::total) };
+    let larger =
+        sizing::larger_rings(sizes, options, online.len(), budget, best_stack_copy, lockable);
+    Ok((rings, larger))
 }
 
 /// Loads the deep copy, if any of the events can have it.

@@ -10,6 +10,7 @@ use crate::budget::Budget;
 use crate::error::Error;
 use crate::machine;
 use crate::options::Options;
+use crate::outcome::LargerRings;
 use crate::warning::Warning;
 
 const NS_PER_SECOND: u64 = 1_000_000_000;
@@ -68,8 +69,25 @@ impl Sizes {
         }
     }
 
+    /// The sizes for a sample ring that the user has chosen. The side-band ring grows with it.
+    fn chosen(sample_ring: usize, options: &Options, best_copy: u32) -> Self {
+        let sizes = Self::new(sample_ring, total_rate(options), options.call_graph, best_copy);
+        Self { side_band_ring: sizes.side_band_ring.max(sample_ring / 16), ..sizes }
+    }
+
+    /// What the rings of all `cpus` take.
+    fn total(&self, options: &Options, cpus: usize) -> usize {
+        let sampled_cpus = options.cpus.as_ref().map_or(cpus, |chosen| chosen.len().min(cpus));
+        let side_band = self.side_band_ring.saturating_mul(cpus);
+        self.sample_ring.saturating_mul(sampled_cpus).saturating_add(side_band)
+    }
+
+    fn slots(&self) -> usize {
+        self.sample_ring / (self.stack_copy as usize + SAMPLE_OVERHEAD)
+    }
+
     fn holds_two_samples(&self) -> bool {
-        2 * (self.stack_copy as usize + SAMPLE_OVERHEAD) <= self.sample_ring
+        self.slots() >= 2
     }
 }
 
@@ -121,13 +139,11 @@ pub fn candidates(
 ) -> Result<Vec<Sizes>, Error> {
     let rate = total_rate(options);
     let sizes_for = |ring: usize| Sizes::new(ring, rate, options.call_graph, best_copy);
-    let sampled_cpus = options.cpus.as_ref().map_or(cpus, |chosen| chosen.len().min(cpus));
-    let total = |sizes: &Sizes| {
-        sizes.sample_ring.saturating_mul(sampled_cpus).saturating_add(sizes.side_band_ring * cpus)
-    };
+    let total = |sizes: &Sizes| sizes.total(options, cpus);
 
     if let Some(pages) = options.ring_pages {
-        let sizes = sizes_for(pages.saturating_mul(procfs::page_size() as usize));
+        let ring = pages.saturating_mul(procfs::page_size() as usize);
+        let sizes = Sizes::chosen(ring, options, best_copy);
         if budget.ceiling.is_some_and(|ceiling| total(&sizes) > ceiling / 2) {
             return Err(out_of_memory(total(&sizes), options, budget));
         }
@@ -155,6 +171,33 @@ pub fn candidates(
         return Err(out_of_memory(least_needed, options, budget));
     }
     Ok(candidates)
+}
+
+/// The numbers of pages that would make roomier rings than those `in_use`, within the `budget` and
+/// within `lockable` bytes.
+pub fn larger_rings(
+    in_use: Sizes,
+    options: &Options,
+    cpus: usize,
+    budget: &Budget,
+    best_copy: u32,
+    lockable: usize,
+) -> LargerRings {
+    let page = procfs::page_size() as usize;
+    // Each ring also locks a control page.
+    let limit = lockable.saturating_sub(2 * cpus * page);
+    let limit = limit.min(budget.ceiling.map_or(budget.rings, |it| it / 2));
+    let first_with_more = |room: fn(&Sizes) -> usize| {
+        std::iter::successors(Some(in_use.sample_ring), |ring| ring.checked_mul(2))
+            .map(|ring| Sizes::chosen(ring, options, best_copy))
+            .take_while(|sizes| sizes.total(options, cpus) <= limit)
+            .find(|sizes| room(sizes) >= room(&in_use) * 3 / 2)
+            .map(|sizes| sizes.sample_ring / page)
+    };
+    LargerRings {
+        for_samples: first_with_more(Sizes::slots),
+        for_side_band: first_with_more(|sizes| sizes.side_band_ring),
+    }
 }
 
 /// The error for rings of `needed` bytes. It blames `--max-memory` only if that sets the ceiling.
@@ -190,6 +233,24 @@ mod tests {
         assert_eq!(best(&Options::new(Target::User), 512).unwrap(), 256 << 10);
         let on_two = Options { cpus: Some(vec![0, 1]), ..Options::new(Target::User) };
         assert_eq!(best(&on_two, 512).unwrap(), 4 << 20);
+    }
+
+    #[test]
+    fn larger_rings_have_more_room_and_stay_within_the_limits() {
+        let options = Options::new(Target::User);
+        let larger = |ring_kb: usize, ceiling, lockable| {
+            let budget = Budget { rings: 1 << 30, ceiling, ..Budget::new(None).unwrap() };
+            let in_use = Sizes::chosen(ring_kb << 10, &options, DEFAULT_STACK_COPY);
+            let found = larger_rings(in_use, &options, 2, &budget, DEFAULT_STACK_COPY, lockable);
+            let kilobytes = |pages: usize| (pages * procfs::page_size() as usize) >> 10;
+            [found.for_samples, found.for_side_band].map(|it| it.map(kilobytes))
+        };
+        assert_eq!(larger(4096, None, usize::MAX), [Some(8192); 2]);
+        assert_eq!(larger(1024, None, usize::MAX), [Some(2048), Some(8192)]);
+        // Up to 512 KB, the stack copies grow with the ring.
+        assert_eq!(larger(128, None, usize::MAX), [Some(1024), Some(256)]);
+        assert_eq!(larger(1024, None, 9 << 20), [Some(2048), None]);
+        assert_eq!(larger(4096, Some(32 << 20), usize::MAX), [None; 2]);
     }
 
     #[test]

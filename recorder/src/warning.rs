@@ -156,7 +156,7 @@ impl fmt::Display for Warning {
             ),
             Self::LossUnknown => out.write_str(
                 "a ring was full at the end, and this kernel cannot say how many samples that \
-                 cost; lower -f or raise -m",
+                 cost; sample less often to avoid that",
             ),
         }
     }

@@ -9,6 +9,7 @@ cases![
     a_forbidden_system_call_is_not_blamed_on_the_hardware,
     tracefs_is_mounted_only_where_it_is_missing,
     locked_memory_is_raised_where_it_can_be,
+    larger_rings_are_advised_only_if_they_can_be_locked,
     a_hidden_symbol_list_is_not_blamed_on_the_settings,
     a_command_that_cannot_run_gets_its_own_cause,
     a_limit_that_no_setting_raises_gets_no_setting,
@@ -106,6 +107,26 @@ fn locked_memory_is_raised_where_it_can_be(it: &Sandbox) {
     let _other = it.start_sampling(&user, "-o other.data sleep 1000");
     let run = it.run(&line("0:0", &user, "record -o second.data true")).exits(1);
     assert_advice(run, &["other recordings of this user"], &["ulimit"]);
+}
+
+fn larger_rings_are_advised_only_if_they_can_be_locked(it: &Sandbox) {
+    need_root();
+    need_paranoid_2();
+    it.build("chain");
+    let user = format!("setpriv --reuid={}", fastrand::u32(1 << 20..1 << 30));
+    // The recorder is stopped while the command runs.
+    let overflow = |options: &str| {
+        let command = "kill -STOP $PPID; ./chain; kill -CONT $PPID";
+        it.ok(&format!(
+            "rm -f perf.data; prlimit --memlock=0 {user} ./ringtap record -f 4000 {options} sh -c '{command}'"
+        ))
+    };
+    let lost = "did not fit into the rings; lower -f";
+    assert_advice(overflow(""), &[lost], &[" -m"]);
+    assert_advice(overflow("-m 64"), &[lost], &[" -m"]);
+    assert_advice(overflow("-m 32 --call-graph dwarf,8192"), &[lost, "try -m 64"], &[]);
+    // The advice works.
+    overflow("-m 64 --call-graph dwarf,8192");
 }
 
 fn a_hidden_symbol_list_is_not_blamed_on_the_settings(it: &Sandbox) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use ringtap_profile::text::counted;
 use ringtap_proto::record::{CallGraph, MAX_STACK_COPY};
 use ringtap_proto::{Cut, EventType, Rate, Stats};
-use ringtap_recorder::Recorded;
+use ringtap_recorder::{LargerRings, Recorded};
 
 use super::cut_sites::{Code, Site};
 use crate::record_args::RecordArgs;
@@ -24,6 +24,7 @@ pub struct RecordingSetup {
     /// The size of the kernel's copy of each stack, in bytes.
     stack_copy: u32,
     exact_copy: ExactCopy,
+    pub larger_rings: LargerRings,
     is_root: bool,
     is_android: bool,
 }
@@ -46,6 +47,7 @@ impl RecordingSetup {
             events: events.iter().filter(|it| !it.is_off_cpu()).cloned().collect(),
             uses_frame_pointers: arguments.call_graph == Some(CallGraph::FramePointers),
             stack_copy: outcome.stack_copy,
+            larger_rings: outcome.larger_rings,
             exact_copy,
             is_root: nix::unistd::geteuid().is_root(),
             is_android: ringtap_recorder::is_android(),
@@ -245,6 +247,7 @@ mod tests {
             events: vec![ringtap_recorder::find_event("task-clock", None).unwrap()],
             uses_frame_pointers: false,
             stack_copy: 32 << 10,
+            larger_rings: LargerRings::default(),
             exact_copy,
             is_root: true,
             is_android: false,

@@ -137,11 +137,12 @@ fn warn_of_missing_data(stats: &Stats, cut_sites: &CutSites, setup: &RecordingSe
             "skipped {entries} of perf maps, jitdumps or marker files: damaged, or half written by a program that has not flushed them"
         ));
     }
+    let try_rings = |pages: Option<usize>, before: &str| {
+        pages.map_or(String::new(), |pages| format!("{before} try -m {pages}"))
+    };
     if stats.ring_full > 0 {
-        warn(format_args!(
-            "{} did not fit into the rings; raise -m or {slower}",
-            samples(stats.ring_full)
-        ));
+        let or = try_rings(setup.larger_rings.for_samples, ", or");
+        warn(format_args!("{} did not fit into the rings; {slower}{or}", samples(stats.ring_full)));
     }
     if statistics::stalled_samples(stats) > 0 {
         warn(format_args!(
@@ -149,14 +150,15 @@ fn warn_of_missing_data(stats: &Stats, cut_sites: &CutSites, setup: &RecordingSe
             samples(statistics::stalled_samples(stats))
         ));
     }
+    let larger_rings = try_rings(setup.larger_rings.for_side_band, ";");
     let side_band_losses = [
-        (statistics::side_band_ring_full(stats), "did not fit into the rings", "raise -m"),
-        (stats.side_band_shed, "came faster than they could be written", "use a faster disk"),
+        (statistics::side_band_ring_full(stats), "did not fit into the rings", &*larger_rings),
+        (stats.side_band_shed, "came faster than they could be written", "; use a faster disk"),
     ];
     for (count, cause, remedy) in side_band_losses.into_iter().filter(|it| it.0 > 0) {
         let records = counted(count, "record", "records");
         warn(format_args!(
-            "{records} of mappings and threads {cause}, so some names may be missing; {remedy}"
+            "{records} of mappings and threads {cause}, so some names may be missing{remedy}"
         ));
     }
     if let count @ 1.. = stats.undecodable + stats.side_band_undecodable {
