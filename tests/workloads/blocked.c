@@ -1,4 +1,5 @@
 // Waits for ever in `waits`, below `outer` and a `switch`. It makes the file `ready` first.
+// Given a number, it has a frame of that size in place of the `switch`.
 #include "spin.h"
 #include <sys/epoll.h>
 NOINLINE void waits(void) { struct epoll_event event; epoll_wait(epoll_create1(0), &event, 1, -1); STAY; }
@@ -15,4 +16,5 @@ NOINLINE void chooses(int which) {
   STAY;
 }
 NOINLINE void outer(int which) { fclose(fopen("ready", "w")); chooses(which); STAY; }
-int main(int argc, char **argv) { outer(argc); STAY; }
+NOINLINE void varies(int size) { volatile char pad[size]; pad[0] = fclose(fopen("ready", "w")); waits(); STAY; }
+int main(int argc, char **argv) { if (argc > 1) varies(atoi(argv[1])); else outer(argc); STAY; }

@@ -1,7 +1,7 @@
 //! Each warning appears where its cause is, and not elsewhere, and its remedy can work there.
 
 use super::permissions::need_paranoid_2;
-use crate::harness::{Run, Sandbox, cases, need_root};
+use crate::harness::{Run, Sandbox, cases, need_root, wait_until};
 
 cases![
     root_is_told_what_it_lacks_and_never_to_be_root,
@@ -17,6 +17,7 @@ cases![
     an_empty_recording_says_which_cause_it_was,
     cut_stacks_name_the_code_at_fault,
     deep_stacks_say_what_exact_copies_need,
+    a_thread_that_was_blocked_already_is_not_blamed_on_its_stack,
 ];
 
 /// Root as a container has it.
@@ -217,4 +218,17 @@ fn deep_stacks_say_what_exact_copies_need(it: &Sandbox) {
     it.compile("gcc", "-shared -fPIC $W/uname.c -o uname.so");
     let old_kernel = "$USER_RUN env RELEASE=5.10.0 BUILD=1 LD_PRELOAD=$PWD/uname.so";
     assert_advice(run(old_kernel, ""), &["need Linux 5.15"], &["need root"]);
+}
+
+fn a_thread_that_was_blocked_already_is_not_blamed_on_its_stack(it: &Sandbox) {
+    need_root();
+    it.build("blocked");
+    let blocked = it.start("exec ./blocked 100");
+    wait_until("it to sleep", || {
+        it.path("ready").exists() && blocked.proc("stat").contains(") S ")
+    });
+    let record = |target: &str| it.record(&format!("--trace-offcpu --duration 0.5 {target}"));
+    let attached = record(&format!("-p {}", blocked.pid()));
+    assert_advice(attached, &["blocked already", "before they block"], &["another stack"]);
+    assert_advice(record("./blocked 100"), &[], &["blocked already"]);
 }

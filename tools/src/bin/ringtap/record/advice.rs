@@ -94,6 +94,16 @@ impl RecordingSetup {
         let try_frame_pointers = (!self.uses_frame_pointers && !self.is_android)
             .then(|| "if that code keeps frame pointers, --call-graph fp follows those".to_owned());
         let (cause, remedy) = match reason {
+            Cut::StackCopyExhausted | Cut::StackUnreadable | Cut::UnsupportedRule
+                if site.was_blocked =>
+            {
+                (
+                    format!(
+                        "their threads were blocked already, so only two registers and 64 KB of stack could be read{place}"
+                    ),
+                    Some("start recording before they block".to_owned()),
+                )
+            }
             Cut::StackCopyExhausted => self.too_deep_for_copy(count),
             Cut::NoFramePointer if self.uses_frame_pointers && site.is_at_chain_limit => (
                 "they are deeper than kernel.perf_event_max_stack".to_owned(),

@@ -24,6 +24,8 @@ pub struct Site {
     pub code: Code,
     /// Whether the thread was running in the kernel.
     pub is_in_kernel: bool,
+    /// Whether the thread was blocked before the recording began, so that procfs gave its stack.
+    pub was_blocked: bool,
     /// Whether they are as long as the kernel lets a call chain be.
     pub is_at_chain_limit: bool,
 }
@@ -33,6 +35,7 @@ struct Key {
     reason: Cut,
     image_id: Option<u64>,
     is_in_kernel: bool,
+    was_blocked: bool,
     is_at_chain_limit: bool,
 }
 
@@ -72,6 +75,7 @@ impl CutSites {
             reason,
             image_id: image.map(Shared::id),
             is_in_kernel: stack.kernel_frames > 0 && off_cpu.is_none(),
+            was_blocked: stack.kernel_frames == 0 && off_cpu.is_some(),
             is_at_chain_limit: stack.frames.len() >= self.max_chain,
         };
         if let Some(tally) = self.tallies.get_mut(&key) {
@@ -97,6 +101,7 @@ impl CutSites {
             Some(Image { kind: ImageKind::Generated, .. }) => Code::Generated,
             Some(image) => Code::File(image.path.clone()),
         };
-        Site { code, is_in_kernel: key.is_in_kernel, is_at_chain_limit: key.is_at_chain_limit }
+        let Key { is_in_kernel, was_blocked, is_at_chain_limit, .. } = *key;
+        Site { code, is_in_kernel, was_blocked, is_at_chain_limit }
     }
 }
