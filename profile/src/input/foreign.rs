@@ -1,6 +1,8 @@
 //! The formats of other profilers that cannot be read. They are recognised so that none is taken for
 //! a format that can, and so that the refusal can say how to get one.
 
+use ringtap_proto::stack_list;
+
 /// How many lines at the top of a text are searched.
 const EARLY_LINES: usize = 200;
 
@@ -9,8 +11,13 @@ const LEGACY_PPROF: &str =
     "it is in one of pprof's legacy formats; convert it with `pprof -proto PROGRAM FILE`";
 const JFR: &str = "it is a Java Flight Recorder (JFR) recording; make folded stacks of the .jfr file with async-profiler's `jfrconv -o collapsed`";
 
+const CALLGRIND: &str =
+    "it is in Callgrind's format, which holds no stacks; open it in KCachegrind";
+const GO_TEXT: &str = "it is the text of a Go profile; fetch it again without debug=1";
+const WEB_PAGE: &str = "it is a web page; name the profile that it shows, or links to";
+
 /// By their first bytes.
-const MAGIC: [(&[u8], &str); 9] = [
+const MAGIC: &[(&[u8], &str)] = &[
     (b"*version\n", METHOD_TRACE),
     (b"FLR\0", JFR),
     (
@@ -28,14 +35,17 @@ const MAGIC: [(&[u8], &str); 9] = [
     ),
     (b"\0\0\0\0\0\0\0\0\x03\0\0\0\0\0\0\0", LEGACY_PPROF),
     (b"heap profile: ", LEGACY_PPROF),
-    (
-        b"goroutine profile: total ",
-        "it is the text of a Go profile; fetch it again without debug=1",
-    ),
+    (b"goroutine profile: total ", GO_TEXT),
+    (b"--- contention:\n", GO_TEXT),
+    (b"--- mutex:\n", GO_TEXT),
+    (b"v8-version,", "it is V8's log, from --prof; read it with `node --prof-process`"),
+    (b"sample.interval=", "it is from R's Rprof; read it with summaryRprof()"),
+    (b"Flat profile:\n", "it is gprof's report, which holds no stacks; run ringtap record instead"),
 ];
 
 /// JSON, by what it contains.
-const JSON: [(&str, &str); 5] = [
+const JSON: &[(&str, &str)] = &[
+    ("\"attached_probes\"", "it is bpftrace's JSON; run bpftrace without -f json"),
     (
         "speedscope.app/file-format-schema",
         "it is speedscope's JSON; open it at speedscope.app, or have its profiler write folded stacks or pprof",
@@ -53,13 +63,13 @@ const JSON: [(&str, &str); 5] = [
 ];
 
 /// Text, by how one of its first lines starts, without indentation.
-const LINES: [(&str, &str); 10] = [
+const LINES: &[(&str, &str)] = &[
+    ("<!DOCTYPE html", WEB_PAGE),
+    ("<!doctype html", WEB_PAGE),
     ("jdk.ExecutionSample {", JFR),
-    (
-        "# callgrind format",
-        "it is in Callgrind's format, which holds no stacks; open it in KCachegrind",
-    ),
-    ("events: Ir", "it is in Callgrind's format, which holds no stacks; open it in KCachegrind"),
+    ("# callgrind format", CALLGRIND),
+    ("events: Ir", CALLGRIND),
+    ("creator: xdebug", CALLGRIND),
     ("time_unit: ", "it is from Valgrind's Massif; read it with ms_print"),
     ("# tracer: ", "it is ftrace's text; open it at ui.perfetto.dev"),
     ("# Total Lost Samples: ", "it is the output of `perf report`; name the perf.data instead"),
@@ -91,5 +101,13 @@ pub fn describe(start: &[u8], text: &[u8]) -> Option<&'static str> {
         return JSON.iter().find(|it| text.contains(it.0)).map(|it| it.1);
     }
     let mut lines = text.split(['\n', '\r']).take(EARLY_LINES).map(str::trim_start);
+    // An entry of a map ends in a count, as a folded stack does.
+    if lines.clone().any(|it| it.starts_with('@') && it.contains("]: "))
+        && !stack_list::recognizes(text.as_bytes())
+    {
+        return Some(
+            "it has bpftrace's maps, but no stacks; put kstack or ustack among their keys",
+        );
+    }
     lines.find_map(|line| LINES.iter().find(|it| line.starts_with(it.0))).map(|it| it.1)
 }

@@ -35,6 +35,11 @@ fn address(word: &str) -> Option<u64> {
     u64::from_str_radix(word.strip_prefix("0x").or(is_bare.then_some(word))?, 16).ok()
 }
 
+/// Some versions of bcc print a name as Python spells bytes: `b'NAME'`.
+pub fn without_quotes(name: &str) -> &str {
+    name.strip_prefix("b'").and_then(|it| it.strip_suffix('\'')).unwrap_or(name)
+}
+
 /// Removes `+12` or `+0xc`, and the `@SOURCE:LINE` that bpftrace may put after that.
 fn without_offset(name: &str) -> &str {
     let is_offset = |text: &str| {
@@ -47,6 +52,7 @@ fn without_offset(name: &str) -> &str {
 /// The library and the name in ``MODULE`NAME+OFFSET``, or in `#NUMBER ADDRESS NAME+OFFSET (FILE)`,
 /// of which any part may be missing.
 fn parse(line: &str) -> (&str, Cow<'_, str>) {
+    let line = without_quotes(line);
     if let Some((module, name)) = line.split_once('`') {
         let is_place = name.starts_with("0x") && address(name).is_some();
         let name = if is_place {
@@ -70,7 +76,7 @@ fn parse(line: &str) -> (&str, Cow<'_, str>) {
         Some((&it[..path?], without_offset(&it[path? + 2..])))
     });
     let (name, file) = with_file.unwrap_or((rest, Synthesizer::NO_LIBRARY));
-    let name = match without_offset(name.trim()) {
+    let name = match without_offset(without_quotes(name.trim())) {
         "" | "[unknown]" => format!("{address:#x}").into(),
         name => name.into(),
     };
@@ -107,6 +113,8 @@ fn each_tools_spelling_of_a_frame_is_parsed() {
         ("a`operator+(int, int)+0x4", "a", "operator+(int, int)"),
         ("0x104d08831", NONE, "0x104d08831"),
         ("vfs_read+142", NONE, "vfs_read"),
+        ("b'schedule'", NONE, "schedule"),
+        ("ffffffff81785085 b'schedule'", Image::KERNEL, "schedule"),
         ("main+12@/src/a.c:3", NONE, "main"),
         ("facade decade(int)", NONE, "facade decade(int)"),
         ("401136 f(int)+4 (/bin/a (deleted))", "/bin/a (deleted)", "f(int)"),

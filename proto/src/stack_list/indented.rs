@@ -2,6 +2,7 @@
 //! its frames, perhaps a line for the process, and its value. The tools' messages are not indented.
 
 use super::entry::{self, Entry, Next, Row};
+use super::frames::without_quotes;
 use crate::text::{Lines, is_digits};
 use crate::{EventType, ReadError};
 
@@ -36,10 +37,7 @@ fn process(line: &str) -> Option<(&str, u32)> {
         Some(rest) => rest.strip_suffix(')')?.rsplit_once('(')?,
         None => line.strip_suffix(']')?.rsplit_once(" [")?,
     };
-    // Some versions print Python's spelling of bytes.
-    let name = name.trim();
-    let bytes = name.strip_prefix("b'").and_then(|it| it.strip_suffix('\''));
-    Some((bytes.unwrap_or(name), pid.parse().ok()?))
+    Some((without_quotes(name.trim()), pid.parse().ok()?))
 }
 
 /// Splits the last line of an entry into the keys that DTrace may put there, and the value.
