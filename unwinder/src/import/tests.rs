@@ -17,7 +17,7 @@ use crate::batch::Item;
 use crate::module::{Content, Module};
 use crate::symbols::SymbolOptions;
 use crate::test_bytes::records::{self, IN_KERNEL, IN_USER, mmap, record, text};
-use crate::test_bytes::words;
+use crate::test_bytes::{jitdump, words};
 
 const PID: u64 = 7 | 7 << 32;
 const NO_PID: u64 = u32::MAX as u64;
@@ -60,12 +60,9 @@ impl Host for Machine {
 
 /// `old` is loaded at [`CODE`], and 40 MB later, at time 2, `new` takes its place.
 fn long_jitdump() -> Bytes {
-    let entry = |kind: u64, time, body: Vec<u8>| {
-        [words(&[kind | (16 + body.len() as u64) << 32, time]), body].concat()
-    };
-    let load = |time, name| entry(0, time, [words(&[PID, CODE, CODE, 64, 0]), text(name)].concat());
-    let (header, lines) = (words(&[0x4a69_5444, 40, 0, 0, 0]), entry(2, 1, vec![0; 1 << 20]));
-    [header, load(1, "old"), lines.repeat(40), load(2, "new")].concat().into()
+    let load = |time, name| jitdump::code_load(time, CODE, 64, name);
+    let lines = jitdump::debug_info(1, 1 << 20).repeat(40);
+    jitdump::file(&[load(1, "old"), lines, load(2, "new")]).into()
 }
 
 /// Its period is 1000.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use ringtap_proto::{Event, Loss};
 
 use super::{JitCode, JitFileKind};
-use crate::test_bytes::records::text;
+use crate::test_bytes::jitdump::{self, code_load, code_move};
 use crate::test_bytes::words;
 
 /// A file that the test appends to while it is being read.
@@ -35,18 +35,6 @@ fn following(kind: JitFileKind, start: &[u8]) -> (JitCode, Growing) {
 fn names<const N: usize>(jit: &mut JitCode, time: u64, addresses: [u64; N]) -> String {
     jit.advance(time);
     addresses.map(|it| jit.function(it).map_or("-".to_owned(), |it| it.name.clone())).join(",")
-}
-
-fn dump(records: &[Vec<u8>]) -> Vec<u8> {
-    [words(&[0x4a69_5444, 40, 0, 0, 0]), records.concat()].concat()
-}
-
-fn entry(kind: u64, time: u64, body: Vec<u8>) -> Vec<u8> {
-    [words(&[kind | (16 + body.len() as u64) << 32, time]), body].concat()
-}
-
-fn load(time: u64, start: u64, size: u64, name: &str) -> Vec<u8> {
-    entry(0, time, [words(&[1, start, start, size, 0]), text(name)].concat())
 }
 
 fn unparsed(events: &[Event]) -> u64 {
@@ -81,9 +69,9 @@ fn a_name_that_is_written_after_its_sample_comes_as_an_event() {
 
 #[test]
 fn a_jitdump_names_an_address_as_of_the_time_of_the_sample() {
-    let moved = entry(1, 30, words(&[1, 0, 0x100, 0x200, 0x10, 0]));
-    let records = [load(10, 0x100, 0x10, "old"), load(20, 0x100, 0x10, "new"), moved];
-    let (mut jit, _) = following(JitFileKind::Jitdump, &dump(&records));
+    let moved = code_move(30, 0x100, 0x200, 0x10);
+    let records = [code_load(10, 0x100, 0x10, "old"), code_load(20, 0x100, 0x10, "new"), moved];
+    let (mut jit, _) = following(JitFileKind::Jitdump, &jitdump::file(&records));
     let seen = [9, 10, 19, 20, 30].map(|time| names(&mut jit, time, [0x108, 0x208]));
     assert_eq!(seen, ["-,-", "old,-", "old,-", "new,-", "-,new"]);
     assert!(jit.poll(40, true).is_empty(), "code that came later names no earlier sample");
@@ -91,17 +79,17 @@ fn a_jitdump_names_an_address_as_of_the_time_of_the_sample() {
 
 #[test]
 fn the_rest_of_a_function_keeps_its_name_on_both_sides_of_a_later_one() {
-    let records = [load(1, 0x100, 0x30, "outer"), load(2, 0x110, 0x10, "inner")];
-    let (mut jit, _) = following(JitFileKind::Jitdump, &dump(&records));
+    let records = [code_load(1, 0x100, 0x30, "outer"), code_load(2, 0x110, 0x10, "inner")];
+    let (mut jit, _) = following(JitFileKind::Jitdump, &jitdump::file(&records));
     assert_eq!(names(&mut jit, 2, [0x10f, 0x110, 0x11f, 0x120]), "outer,inner,inner,outer");
     assert_eq!(jit.find(0x120).unwrap().entry_start, 0x100);
 }
 
 #[test]
 fn a_map_overrules_a_jitdump_only_once_that_has_fallen_behind() {
-    let records = [load(10, 0x100, 0x10, "1st"), load(20, 0x100, 0x10, "2nd")];
+    let records = [code_load(10, 0x100, 0x10, "1st"), code_load(20, 0x100, 0x10, "2nd")];
     for (map, last) in [("first second", "2nd"), ("first second third", "third")] {
-        let (mut jit, _) = following(JitFileKind::Jitdump, &dump(&records));
+        let (mut jit, _) = following(JitFileKind::Jitdump, &jitdump::file(&records));
         let lines: String = map.split(' ').map(|name| format!("100 10 {name}\n")).collect();
         jit.follow(JitFileKind::PerfMap, Box::new(std::io::Cursor::new(lines)), false);
         assert_eq!([15, 25].map(|time| names(&mut jit, time, [0x100])), ["1st", last]);
@@ -110,8 +98,8 @@ fn a_map_overrules_a_jitdump_only_once_that_has_fallen_behind() {
 
 #[test]
 fn a_child_keeps_the_functions_of_the_time_of_its_fork() {
-    let records = [load(10, 0x100, 0x20, "before"), load(30, 0x100, 0x30, "after")];
-    let (mut parent, _) = following(JitFileKind::Jitdump, &dump(&records));
+    let records = [code_load(10, 0x100, 0x20, "before"), code_load(30, 0x100, 0x30, "after")];
+    let (mut parent, _) = following(JitFileKind::Jitdump, &jitdump::file(&records));
     let (mut child, _) = following(JitFileKind::PerfMap, b"110 8 own\n");
     child.inherit(parent.functions_at(20));
     let mut grandchild = JitCode::new(3);
@@ -122,15 +110,16 @@ fn a_child_keeps_the_functions_of_the_time_of_its_fork() {
 
 #[test]
 fn a_jitdump_goes_on_after_a_child_has_written_its_start_again() {
-    let buffered = dump(&[load(1, 0x100, 0x10, "first")]);
-    let bytes = [&buffered[..], &buffered, &load(2, 0x200, 0x10, "second")].concat();
+    let buffered = jitdump::file(&[code_load(1, 0x100, 0x10, "first")]);
+    let bytes = [&buffered[..], &buffered, &code_load(2, 0x200, 0x10, "second")].concat();
     let (mut jit, _) = following(JitFileKind::Jitdump, &bytes);
     assert_eq!(names(&mut jit, 9, [0x100, 0x200]), "first,second");
 }
 
 #[test]
 fn a_half_written_record_waits_and_a_damaged_one_is_counted() {
-    let bytes = dump(&[load(1, 0x100, 0x10, "first"), load(2, 0x200, 0x10, "second")]);
+    let bytes =
+        jitdump::file(&[code_load(1, 0x100, 0x10, "first"), code_load(2, 0x200, 0x10, "second")]);
     let (start, end) = bytes.split_at(bytes.len() - 5);
     let (mut jit, file) = following(JitFileKind::Jitdump, start);
     assert_eq!(names(&mut jit, 9, [0x100, 0x200]), "first,-");
