@@ -17,6 +17,7 @@ static PARSER: LazyLock<fn(&[u8])> =
     LazyLock::new(|| match std::env::var("PARSER").unwrap_or_default().as_str() {
         "records" => records::follow,
         "jitdump" => fuzzing::jitdump,
+        "go" => fuzzing::go,
         "dex" => fuzzing::dex,
         "art" => fuzzing::art,
         "breakpad" => fuzzing::breakpad,

@@ -5,6 +5,7 @@ use std::io::Cursor;
 use bytes::Bytes;
 use ringtap_proto::record::Mmap;
 
+use crate::elf::{Elf, GoTable};
 use crate::jit::{JitCode, JitFileKind};
 use crate::runtime::art::descriptor::Descriptor;
 use crate::runtime::art::dex::{Dex, Header};
@@ -26,6 +27,20 @@ pub fn jitdump(bytes: &[u8]) {
         words(bytes).for_each(|address| drop((jit.function(address), jit.row(address))));
     }
     jit.poll(u64::MAX, true);
+}
+
+/// An ELF file with Go's table of functions.
+pub fn go(bytes: &[u8]) {
+    let Some(elf) = Elf::parse(Bytes::copy_from_slice(bytes)) else { return };
+    let Some(table) = GoTable::find(&elf) else { return };
+    table.has_callbacks();
+    let code = elf.code_segments().flat_map(|(code, _)| code.step_by(4)).take(512);
+    for address in code.chain([u64::MAX]) {
+        let Some(function) = table.function(address) else { continue };
+        assert!(function.range.contains(&address));
+        let _ = (function.name(), function.is_top_frame(), function.writes_sp());
+        let _ = (function.frame_size(address), function.lines(address));
+    }
 }
 
 pub fn dex(bytes: &[u8]) {

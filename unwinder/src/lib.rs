@@ -19,7 +19,7 @@ mod compat;
 mod elf;
 mod failure;
 mod function_list;
-#[cfg(feature = "fuzzing")]
+#[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
 mod generated_code;

@@ -102,14 +102,22 @@ fn a_call_that_is_inlined_into_itself_has_no_lines() {
 }
 
 #[test]
-fn a_damaged_byte_gives_no_function_that_lacks_the_address() {
-    let sound = program(Version::Go127, true);
-    for (index, byte) in (0..sound.len()).flat_map(|it| [(it, 0), (it, 0x7f), (it, 0xff)]) {
-        let mut file = sound.clone();
-        file[index] = byte;
-        if let Some(function) = table(file).as_ref().and_then(|it| it.function(TEXT + 20)) {
-            assert!(function.range.contains(&(TEXT + 20)));
-            let _ = (function.frame_size(TEXT + 20), function.lines(TEXT + 20));
+fn a_damaged_table_gives_no_function_that_lacks_the_address() {
+    let mut random = fastrand::Rng::with_seed(3);
+    for version in [Version::Go118, Version::Go120, Version::Go127] {
+        for is_relocated in [false, true] {
+            let sound = program(version, is_relocated);
+            // The rest of the file is padding.
+            let fields: Vec<_> = (0..sound.len() - 8).filter(|&at| sound[at] != 0).collect();
+            for _ in 0..500 {
+                let mut file = sound.clone();
+                for _ in 0..random.usize(1..4) {
+                    let (at, any) = (*random.choice(&fields).unwrap(), random.u8(..));
+                    let byte = random.choice([0, 0x7f, 0xff, any]).unwrap();
+                    file[at..][..random.usize(1..=8)].fill(byte);
+                }
+                crate::fuzzing::go(&file);
+            }
         }
     }
 }
