@@ -17,6 +17,8 @@ use crate::terminal::{self, say, warn};
 
 /// If the share of cut stacks by weight is this much above their share by count, both are given.
 const MISLEADING_GAP: f64 = 0.1;
+/// Even one cut stack is worth a warning if it has this much time off the CPU, and a tenth of all.
+const NOTABLE_WAIT_NS: u64 = 50_000_000;
 
 pub struct Summary {
     pub stats: Stats,
@@ -120,7 +122,9 @@ fn extent_of_cuts(stats: &Stats, reason: Cut, count: u64) -> Option<String> {
             return Some(format!("{by_count}, with {} of {what}", share(cut, all)));
         }
     }
-    (count > 2.max(stats.samples / 100)).then_some(by_count)
+    let (cut_wait, all_waits) = stats.cut_weight(reason, true);
+    let is_long_wait = cut_wait >= NOTABLE_WAIT_NS.max(all_waits / 10);
+    (is_long_wait || count > 2.max(stats.samples / 100)).then_some(by_count)
 }
 
 fn warn_of_missing_data(stats: &Stats, cut_sites: &CutSites, setup: &RecordingSetup) {
