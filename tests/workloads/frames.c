@@ -18,6 +18,7 @@ NOINLINE void realigned(int n) {
 }
 NOINLINE void handler(int number) { inner(); STAY; }
 NOINLINE void interrupted(void) { raise(SIGUSR1); STAY; }
+NOINLINE void interrupted_in_libc(void) { kill(getpid(), SIGUSR1); STAY; }
 // Most of its frame is never touched, and the kernel's copy stops at the first such page.
 NOINLINE void untouched(void) { char pad[100000]; __asm__ volatile("" :: "r"(pad)); plain(); STAY; }
 NOINLINE void untouched_leaf(void) { char pad[100000]; __asm__ volatile("" :: "r"(pad)); burn(ms); }
@@ -45,13 +46,14 @@ NOINLINE void overwrites(void) { __asm__ volatile("xor %%r12, %%r12" ::: "r12");
 int main(int argc, char **argv) {
 #define IS(kind) !strcmp(argv[1], kind)
   long number = argc > 2 ? atol(argv[2]) : 0;
-  struct sigaction action = {.sa_handler = handler, .sa_flags = IS("altstack") ? SA_ONSTACK : 0};
+  struct sigaction action = {.sa_handler = handler, .sa_flags = IS("altstack") || IS("altstack-plt") ? SA_ONSTACK : 0};
   sigaltstack(&(stack_t){mmap(0, 1 << 16, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 0, 1 << 16}, 0);
   sigaction(SIGUSR1, &action, 0);
   pthread_t thread;
   if (getenv("MS")) ms = atoi(getenv("MS"));
   if (IS("realigned")) realigned(argc * 100);
   if (IS("signal") || IS("altstack")) interrupted();
+  if (IS("altstack-plt")) interrupted_in_libc();
   if (IS("untouched")) untouched();
   if (IS("untouched-leaf")) untouched_leaf();
   if (IS("nested")) nested(number);

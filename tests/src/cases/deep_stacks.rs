@@ -137,11 +137,12 @@ fn an_ordinary_user_gets_joined_stacks(it: &Sandbox) {
 }
 
 fn joining_passes_untouched_pages_and_leaves_a_signal_stack(it: &Sandbox) {
-    it.compile("gcc", "-static $W/frames.c -o frames");
+    it.build("frames");
     let kinds = [
         ("untouched", &["inner", "plain", "untouched", "main"][..]),
         ("untouched-leaf", &["untouched_leaf", "main"]),
         ("altstack", &["inner", "handler", "interrupted", "main"]),
+        ("altstack-plt", &["inner", "handler", "kill", "interrupted_in_libc", "main"]),
     ];
     for (kind, chain) in kinds {
         let profile = it.fold(&format!("--no-deep-copy env MS=600 ./frames {kind}"));

@@ -6,8 +6,10 @@ use super::instructions::Code;
 use super::walk::WalkContext;
 use crate::address_space::AddressSpace;
 use crate::blocking::BlockingMode;
+use crate::elf::PltTarget;
 use crate::registers::{RegisterFile, UnwindRegs};
 use crate::runtime::Runtime;
+use crate::text::copy_text;
 
 /// No signal frame is as large as this, so what it interrupted is on another stack if it is further.
 const LARGEST_SIGNAL_FRAME: u64 = 64 << 10;
@@ -86,10 +88,18 @@ impl StitchPoint {
 
 /// Whether the call before `return_address` leads to the function around `pc`, if that can be told.
 fn calls(arch: Arch, space: &AddressSpace, return_address: u64, pc: u64) -> Option<bool> {
-    let region = space.find(pc).filter(|it| it.mapping.contains(return_address))?;
-    let [return_address, pc] = [return_address, pc].map(|it| region.mapping.image_address(it));
-    let code = Code { arch, module: &region.module };
-    let by_symbol = || region.module.symbol_range(pc, BlockingMode::Blocking).ok()?;
-    let function = region.module.fde_range(pc).or_else(by_symbol)?;
-    Some(code.leads_into(code.call_target(return_address)?, function))
+    let (caller, callee) = (space.find(return_address)?, space.find(pc)?);
+    let return_address = caller.mapping.image_address(return_address);
+    let target = Code { arch, module: &caller.module }.call_target(return_address)?;
+    let start = match caller.module.plt()?.find(target) {
+        Some((_, PltTarget::Symbol(index))) => {
+            let name = copy_text(caller.module.elf()?.dynamic_symbol(index, true)?.name);
+            callee.module.elf()?.exported_symbol(&name)?
+        }
+        _ => Some(target).filter(|_| caller.mapping.id() == callee.mapping.id())?,
+    };
+    let (module, pc) = (&*callee.module, callee.mapping.image_address(pc));
+    let by_symbol = || module.symbol_range(pc, BlockingMode::Blocking).ok()?;
+    let function = module.fde_range(pc).or_else(by_symbol)?;
+    Some(Code { arch, module }.leads_into(start, function))
 }
