@@ -2,7 +2,7 @@
 # seeds.sh DIR: makes small inputs for each parser in DIR/PARSER, most of them with the real tools.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
-mkdir -p "$1"/{records,jitdump,dex,art,perf,perfetto,studio,pprof,firefox,script,folded} && cd "$1"
+mkdir -p "$1"/{records,jitdump,dex,art,v8,perf,perfetto,studio,pprof,firefox,script,folded} && cd "$1"
 cp -r "$root"/fuzz/seeds/* .
 
 gcc -O2 -static -s "$root/tests/workloads/chain.c" -o program
@@ -45,4 +45,20 @@ Path("jitdump/dump").write_bytes(
 dex = Path("dex/cart").read_bytes()
 descriptor = pack("<3Q8s4IQ", 1, 0, 56, b"Android2", 0, 56, 48, 2, 9)
 Path("art/list").write_bytes(descriptor + pack("<6Q", 0, 0, 104, len(dex), 9, 2) + dex)
+
+# Five maps, and then a closure, its function, bytecode, scope, script and name, and a frame of it.
+objects = [[0, kind << 32] for kind in (136, 128, 134, 135, 8)]
+def pointer(index):
+    return 0x10000 + 128 * index + 1
+objects += [
+    [pointer(0), 0, 0, pointer(6), pointer(6)],
+    [pointer(0), pointer(7), pointer(8), pointer(8), pointer(9), pointer(9)],
+    [pointer(1)],
+    [pointer(2), 0, 0, 0, pointer(10), 0, pointer(10)],
+    [pointer(3), pointer(10), pointer(10)],
+    [pointer(4), 1 << 32, ord("f")],
+    [0] * 12 + [pointer(7), 1, pointer(5), pointer(5)],
+    [0],
+]
+Path("v8/heap").write_bytes(b"".join(pack(f"<{len(it)}Q", *it).ljust(128, b"\0") for it in objects))
 END

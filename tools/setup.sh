@@ -114,6 +114,21 @@ need_jdk() {
   for version; do conda_env "jdk$version" "openjdk=$version" || return; done
 }
 
+# need_node VERSION...: releases of Node, each in $RINGTAP_CACHE/nodeVERSION.
+need_node() {
+  local version
+  for version; do conda_env "node$version" "nodejs=$version" || return; done
+}
+
+need_typescript() {
+  [[ ! -d $RINGTAP_CACHE/typescript/node_modules/typescript ]] || return 0
+  need_packages node:nodejs npm:npm &&
+    npm install --silent --ignore-scripts --no-audit --no-fund --prefix "$RINGTAP_CACHE/typescript" typescript@5.6.3 >&2
+}
+
+need_oldest_and_newest_node() { need_node 18 24; }
+need_other_node_releases() { need_node 16 20 22 && need_typescript && "$root/tools/guest" package trixie nodejs >/dev/null; }
+
 need_ruby_and_dotnet() {
   conda_env jits ruby dotnet-sdk=10 && ln -sf ../jits/{bin/ruby,lib/dotnet/dotnet} "$RINGTAP_CACHE/bin/"
 }

@@ -20,6 +20,7 @@ static PARSER: LazyLock<fn(&[u8])> =
         "go" => fuzzing::go,
         "dex" => fuzzing::dex,
         "art" => fuzzing::art,
+        "v8" => fuzzing::v8,
         "breakpad" => fuzzing::breakpad,
         "perf" => files::perf_data,
         "perfetto" => files::perfetto,

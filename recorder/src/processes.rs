@@ -150,7 +150,8 @@ pub fn read_memory(tid: u32, address: u64, buffer: &mut [u8]) -> usize {
 /// Whether a process runs, and its memory may not be read. The kernel checks that before the address.
 pub fn is_read_refused(pid: u32) -> bool {
     let source = RemoteIoVec { base: 0, len: 1 };
-    let result = process_vm_readv(Pid::from_raw(pid as i32), &mut [IoSliceMut::new(&mut [0])], &[source]);
+    let result =
+        process_vm_readv(Pid::from_raw(pid as i32), &mut [IoSliceMut::new(&mut [0])], &[source]);
     !matches!(result, Ok(_) | Err(Errno::EFAULT | Errno::ESRCH))
 }
 

@@ -57,7 +57,15 @@ def javac() -> Workload:
     return Workload([str(home / "bin/javac"), *options, *files])
 
 
+def tsc() -> Workload:
+    """The TypeScript compiler checks its own declarations, and those of the browser."""
+    library = CACHE / "typescript/node_modules/typescript/lib"
+    options = ["--noEmit", "--lib", "esnext,dom", f"{library}/typescript.d.ts"]
+    return Workload([f"{CACHE}/node24/bin/node", f"{library}/tsc.js", *options])
+
+
 WORKLOADS: dict[str, Callable[[], Workload]] = {
+    "tsc": tsc,
     "javac": javac,
 }
 

@@ -25,6 +25,7 @@ mod kernels;
 mod long_runs;
 mod names;
 mod no_tables;
+mod node;
 mod off_cpu;
 mod opening;
 mod oracle;
@@ -72,6 +73,7 @@ pub fn all() -> Vec<crate::harness::Case> {
         generated_code::cases,
         remapped_code::cases,
         runtimes::cases,
+        node::cases,
         go::cases,
         processes::cases,
         attaching::cases,

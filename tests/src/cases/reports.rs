@@ -334,7 +334,8 @@ fn stripped_code_comes_with_advice_that_works(it: &Sandbox) {
 fn generated_code_comes_with_advice_that_works(it: &Sandbox) {
     tool("node");
     let script = "-e 'function f(n) { return n < 2 ? n : f(n - 1) + f(n - 2) } f(37)'";
-    it.record(&format!("node {script}"));
+    it.compile("gcc", "-DCALL=SYS_process_vm_readv $W/forbid.c -o forbid");
+    it.ok(&format!("./forbid ./ringtap record -o p.data node {script}"));
     it.ok("./ringtap report p.data").says("record Node with --perf-prof");
     it.record(&format!("node --perf-prof {script}"));
     assert!(!it.ok("./ringtap report p.data").stderr.contains("generated code"));

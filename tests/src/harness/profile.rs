@@ -17,7 +17,7 @@ pub struct Sample {
     pub thread: String,
     /// The name of the event. Only perf and simpleperf report it.
     pub event: String,
-    /// The timestamp in seconds. Only perf and Perfetto report it.
+    /// The timestamp in seconds. Only perf, simpleperf and Perfetto report it.
     pub time: f64,
     /// The sample's period or, in samply, the number of samples that it stands for.
     pub weight: f64,

@@ -105,6 +105,7 @@ fn simpleperf(file: &Path) -> Vec<Sample> {
         let (mut sample, mut file) = (Sample::default(), "");
         for (key, value) in block.lines().filter_map(|line| line.trim().split_once(": ")) {
             match key {
+                "time" => sample.time = value.parse::<f64>().unwrap() / 1e9,
                 "thread_id" => sample.tid = value.parse().unwrap(),
                 "thread_name" => sample.thread = value.to_owned(),
                 "event_type" => sample.event = value.to_owned(),

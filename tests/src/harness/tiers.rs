@@ -61,6 +61,12 @@ pub const TIERS: Tiers = Tiers {
         // Runtimes that take 800 MB.
         "runtimes::dotnet_names_compiled_and_precompiled_methods",
         "runtimes::ruby_names_what_yjit_compiles_in_a_forked_child_too",
+        // Other releases of Node, and its slower cases.
+        "node::an_unknown_release_keeps_its_native_frames",
+        "node::its_own_perf_map_agrees_in_the_releases_between",
+        "node::the_call_graph_is_followed_on_arm64",
+        "node::the_releases_between_follow_the_call_graph",
+        "node::typescript_is_whole_and_agrees_with_its_own_profiler",
         // Other kernels.
         "android::larger_pages_and_a_bare_root_adbd_need_nothing_else",
         "android_releases::root_names_kernel_frames_without_bpf",

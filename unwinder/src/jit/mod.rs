@@ -229,6 +229,16 @@ impl JitCode {
         Some(&self.find(address)?.function)
     }
 
+    /// Whether the process writes a jitdump, or has written to a perf map.
+    pub fn names_code(&self) -> bool {
+        !self.dumps.is_empty() || !self.is_empty()
+    }
+
+    /// Whether `address` has a name, or may get one from a jitdump that is still in a buffer.
+    pub fn may_name(&self, address: u64) -> bool {
+        !self.dumps.is_empty() || self.find(address).is_some()
+    }
+
     /// If there is none yet, its name may still come as [`Self::take_late_events`].
     pub fn function(&mut self, address: u64) -> Option<Shared<Function>> {
         let function = self.known_function(address).cloned();

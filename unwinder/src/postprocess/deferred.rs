@@ -11,6 +11,7 @@ use crate::batch::Unwound;
 use crate::failure::{Failure, FailureQuota};
 use crate::generated_code::GeneratedCode;
 use crate::options::UnwindOptions;
+use crate::registers::UnwindRegs;
 use crate::runtime::{MixedStack, NativeStack, SourceFrames};
 use crate::system::Inspector;
 use crate::unwind::{Callchain, StackMemory, UserCopy, Walker};
@@ -72,7 +73,9 @@ impl DeferredUnwinder {
             source_frames.make_room();
             let mut mixed =
                 MixedStack { chain: &mut chain, source_frames, verdict: result.verdict };
-            match runtime.add_frames(&NativeStack { tid, frames, memory, space, jit }, &mut mixed) {
+            let lr = UnwindRegs::sampled(arch, &user).lr;
+            let native = NativeStack { tid, frames, lr, memory, space, jit };
+            match runtime.add_frames(&native, &mut mixed) {
                 Ok(()) => (result.verdict, result.stitch_point) = (mixed.verdict, None),
                 Err(cause) => {
                     chain.clear_user_frames();

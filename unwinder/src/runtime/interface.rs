@@ -26,6 +26,8 @@ pub enum Role {
 pub enum Fallback {
     /// As any other code: by its instructions, or else by the frame pointer.
     Native,
+    /// By the frame pointer, whatever its instructions seem to say.
+    FramePointer,
     /// The code has no frame: its return address is where the call left it.
     Frameless,
     /// The caller cannot be found.
@@ -76,6 +78,11 @@ pub trait Runtime: Sync {
         mode: BlockingMode,
     ) -> Result<Fallback, WouldBlock> {
         Ok(Fallback::Native)
+    }
+
+    /// Whether the runtime may have made `pc` a return address, although no call comes before it.
+    fn resumes_at(&self, pc: u64) -> bool {
+        false
     }
 
     /// Whether a frame that faulted at `pc` has gone on to throw an exception, given the word below

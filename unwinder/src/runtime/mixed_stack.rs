@@ -12,6 +12,8 @@ pub struct NativeStack<'a> {
     pub tid: u32,
     /// Leaf first.
     pub frames: &'a [StackFrame],
+    /// The link register of the first, or 0.
+    pub lr: u64,
     pub memory: StackMemory<'a>,
     pub space: &'a AddressSpace,
     /// What the process has told profilers about its code.

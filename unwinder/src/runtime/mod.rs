@@ -5,6 +5,7 @@ mod interface;
 mod memory;
 mod mixed_stack;
 mod source_frames;
+pub mod v8;
 
 pub use self::interface::{Fallback, Role, Runtime, RuntimeProcess};
 pub use self::memory::ProcessMemory;
@@ -12,7 +13,7 @@ pub use self::mixed_stack::{MixedStack, NativeStack};
 pub use self::source_frames::{SourceFrames, SourceFunction};
 use crate::module::Module;
 
-static RUNTIMES: &[&dyn Runtime] = &[&art::Art];
+static RUNTIMES: &[&dyn Runtime] = &[&art::Art, &v8::V8];
 
 /// The runtime that a module belongs to, and what the module is to it.
 #[derive(Clone, Copy)]

@@ -276,7 +276,7 @@ impl RuleCache {
         };
         Ok(match fallback {
             Fallback::Native if is_elf => self.rule_from_instructions(lookup, mode)?,
-            Fallback::Native => Rule::FramePointer,
+            Fallback::Native | Fallback::FramePointer => Rule::FramePointer,
             Fallback::Frameless => self.add(UnwindRow::of_plain_frame(self.arch, 0)),
             Fallback::Stop => Rule::Stop(Cut::NoFramePointer),
         })

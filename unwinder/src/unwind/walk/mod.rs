@@ -15,7 +15,7 @@ use crate::cfi::{Framehop, UnwindRow};
 use crate::generated_code::GeneratedCode;
 use crate::options::Stepper;
 use crate::registers::{RegisterFile, UnwindRegs};
-use crate::runtime::Role;
+use crate::runtime::{Role, RuntimeModule};
 
 /// The most user frames in one stack.
 pub const MAX_DEPTH: usize = 7000;
@@ -209,11 +209,13 @@ impl<'a> Walk<'a> {
         };
         let rule = self.rule(region)?;
         let is_signal = matches!(rule, Rule::Row(index) if self.state.rules.row(index).is_signal);
-        if self.is_inferred && !is_signal && !self.may_follow_call(region) {
+        let lacks_call = self.is_inferred && !is_signal && !self.may_follow_call(region);
+        let is_resumed = |it: RuntimeModule| rule.is_inferred() && it.runtime.resumes_at(regs.pc);
+        if lacks_call && !region.runtime.is_some_and(is_resumed) {
             return Err(Cut::NoFramePointer.into());
         }
         // A trampoline is returned to without having called.
-        let is_trampoline = is_signal || matches!(rule, Rule::FiberRoot);
+        let is_trampoline = is_signal || lacks_call || matches!(rule, Rule::FiberRoot);
         let address = if is_trampoline { regs.pc } else { regs.address() };
         let words_before = self.state.words.len();
         let found = self.find_caller(rule, region);

@@ -1,0 +1,162 @@
+//! Any bytes, taken as V8's heap, its code and a stack at once.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ringtap_proto::record::Mmap;
+use ringtap_proto::{Arch, Verdict};
+
+use super::heap::Heap;
+use super::layout::{Layout, Types};
+use super::process::FrameReader;
+use crate::address_space::{AddressSpace, Region};
+use crate::jit::JitCode;
+use crate::module::{Content, Module};
+use crate::registers::UnwindRegs;
+use crate::runtime::{MixedStack, NativeStack, ProcessMemory, SourceFrames};
+use crate::system::Inspector;
+use crate::unwind::{Callchain, Location, StackFrame, StackMemory};
+
+/// The address of the bytes.
+const START: u64 = 0x10000;
+/// A frame is tried at each multiple of this.
+const STRIDE: usize = 128;
+
+const TYPES: Types = Types {
+    bytecode_array: 128,
+    code: 129,
+    debug_info: 130,
+    feedback_vector: 131,
+    instruction_stream: None,
+    interpreter_data: 133,
+    scope_info: 134,
+    script: 135,
+    shared: 136,
+    shared_wrapper: None,
+};
+const OLDEST: Layout = Layout {
+    arch: Arch::X86_64,
+    types: TYPES,
+    closure_shared: 24,
+    shared_name_or_scope_info: 16,
+    shared_script: 32,
+    scope_info_first_local: 32,
+    first_instruction: 128,
+    code_data: 16,
+    code_flags: 48,
+    code_size: 40,
+    baseline_kind: 11,
+};
+const NEWEST: Layout = Layout {
+    arch: Arch::Arm64,
+    types: Types { instruction_stream: Some(132), shared_wrapper: Some(137), ..TYPES },
+    closure_shared: 32,
+    shared_name_or_scope_info: 24,
+    shared_script: 40,
+    scope_info_first_local: 48,
+    first_instruction: 32,
+    code_data: 8,
+    code_flags: 52,
+    code_size: 56,
+    baseline_kind: 10,
+};
+
+struct Process(Vec<u8>);
+
+impl Inspector for Process {
+    fn now(&self) -> u64 {
+        1000
+    }
+
+    fn read(&self, _: u32, address: u64, size: usize) -> Option<Vec<u8>> {
+        Some(
+            self.0.get(usize::try_from(address.checked_sub(START)?).ok()?..)?.get(..size)?.to_vec(),
+        )
+    }
+
+    fn mapping_at(&self, _: u32, _: u64) -> Option<(Mmap<'static>, Option<Bytes>)> {
+        None
+    }
+}
+
+/// Returns how many frames have got a function with a script.
+pub fn name_frames(bytes: &[u8]) -> usize {
+    let addresses = START..START + bytes.len() as u64;
+    let module = Arc::new(Module::new("//anon".to_owned(), Content::Generated(None)));
+    let (region, mut space) =
+        (Region::at(&module, addresses.clone(), 0, START), AddressSpace::default());
+    space.insert(region.clone());
+    let frames = addresses.step_by(STRIDE).take(256).zip(0..).map(|(fp, index)| {
+        let regs = UnwindRegs::caller(fp + 40, fp - 64, fp);
+        let regs = UnwindRegs { is_interrupted: index % 3 == 0, ..regs };
+        StackFrame::new(&regs, Location::new(regs.address(), Some(&region)), 0)
+    });
+    let (frames, jit, pages) =
+        (&frames.collect::<Vec<_>>(), &JitCode::new(1), &[(START, bytes)][..]);
+    let memory = StackMemory::of_pages(&pages);
+    let native = NativeStack { tid: 1, frames, lr: START + 8, memory, space: &space, jit };
+
+    let (mut addresses, mut source_frames) = (Vec::new(), SourceFrames::default());
+    for layout in [OLDEST, NEWEST] {
+        let memory = ProcessMemory { pid: 1, inspector: Arc::new(Process(bytes.to_vec())) };
+        let mut reader = FrameReader::new(Heap::new(layout, memory));
+        for time in [0, 1200, u64::MAX] {
+            let chain = &mut Callchain::new(&mut addresses, std::iter::empty());
+            let mut mixed =
+                MixedStack { chain, source_frames: &mut source_frames, verdict: Verdict::Whole };
+            reader.add_frames(time, &native, &mut mixed);
+        }
+    }
+    let named = addresses.into_iter().filter_map(|it| source_frames.frame(it));
+    named.filter(|it| !it.name().starts_with('(') || it.name().starts_with("(anonymous")).count()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The types of [`TYPES`], and of each kind of string.
+    const MAPS: [u64; 18] =
+        [128, 129, 130, 131, 132, 133, 134, 135, 136, 137, 0, 8, 33, 34, 37, 42, 43, 58];
+
+    /// A heap in which an interpreted function can be named, with `damaged` words changed.
+    fn heap(random: &mut fastrand::Rng, damaged: usize) -> Vec<u8> {
+        let pointer = |index: usize| START + (index * STRIDE) as u64 + 1;
+        let map = |instance_type| pointer(MAPS.iter().position(|&it| it == instance_type).unwrap());
+        let [closure, shared, bytecode, scope, script, name, cons, code] =
+            std::array::from_fn(|index| pointer(MAPS.len() + index));
+        let mut objects: Vec<_> = MAPS.iter().map(|it| vec![0, it << 32]).collect();
+        objects.extend([
+            vec![map(137), shared, 0, shared, shared],
+            vec![map(136), bytecode, scope, scope, script, script],
+            vec![map(128)],
+            vec![map(134), 0, 0, 0, 0, 0, cons, 3 << 32],
+            vec![map(135), cons, cons],
+            vec![map(8), 2 << 32, u64::from_le_bytes(*b"f\n\0\0\0\0\0\0")],
+            vec![map(33), 4 << 32, name, name],
+            vec![map(129), bytecode, bytecode, 0, 0, 100, 11],
+            [vec![0; 12], vec![bytecode, 1, closure, closure]].concat(),
+            [vec![0; 12], vec![code, 1, closure, closure]].concat(),
+            vec![0],
+        ]);
+        objects.iter_mut().for_each(|it| it.resize(STRIDE / 8, 0));
+        for _ in 0..damaged {
+            let (count, word) = (objects.len(), random.usize(..10));
+            objects[random.usize(MAPS.len()..count)][word] = match random.u8(..5) {
+                0 => random.u64(..),
+                1 => random.u64(..16) << 32 | random.u64(..16) & random.u64(..),
+                2 => u64::from(random.u32(..)) << 32,
+                _ => pointer(random.usize(..count)),
+            };
+        }
+        objects.concat().into_iter().flat_map(u64::to_le_bytes).collect()
+    }
+
+    #[test]
+    fn a_damaged_heap_causes_no_panic_and_no_endless_loop() {
+        let mut random = fastrand::Rng::with_seed(8);
+        assert!(name_frames(&heap(&mut random, 0)) > 0);
+        let named = (0..400).filter(|round| name_frames(&heap(&mut random, 1 + round % 40)) > 0);
+        assert!((40..360).contains(&named.count()));
+    }
+}
