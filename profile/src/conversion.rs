@@ -19,6 +19,7 @@ use crate::output::{
 };
 use crate::runtime_frames::{FoldingWriter, RuntimeFolder};
 use crate::selection::Selection;
+use crate::symbols::SymbolAdvice;
 
 /// How many bytes a writer may use for interning stacks.
 const WRITER_MEMORY: usize = 64 << 20;
@@ -46,6 +47,10 @@ pub struct Conversion {
     pub weight: Weight,
     /// Whether pictures keep the frames that a [`RuntimeFolder`] takes out.
     pub show_runtime_frames: bool,
+    /// Whether pictures show inlined functions wherever this machine has the debug information.
+    pub inlines_in_pictures: bool,
+    /// Whether a program of the user's gets a note if it lacks the source lines that were asked for.
+    pub advises_on_lines: bool,
     /// The options for pprof outputs.
     pub pprof: PprofOptions,
     /// Receives notes and warnings about the outputs.
@@ -105,6 +110,8 @@ impl Conversion {
             rewrite: None,
             weight: Weight::default(),
             show_runtime_frames: false,
+            inlines_in_pictures: false,
+            advises_on_lines: false,
             pprof: PprofOptions::default(),
             diagnostics,
             limit: None,
@@ -148,7 +155,8 @@ impl Conversion {
     }
 
     /// Does the same as [`Self::write`] for several outputs. They share one pass over the inputs,
-    /// except for a Perfetto trace that is made from a trace or from several inputs.
+    /// except for a Perfetto trace that is made from a trace or from several inputs, and for
+    /// pictures that get inlined functions when the other outputs do not.
     pub fn write_all(
         &self,
         inputs: &[Input],
@@ -158,19 +166,19 @@ impl Conversion {
         let is_one_recording = matches!(inputs, [only] if only.format != InputFormat::Perfetto);
         let shares_pass =
             |output: &Output<'_>| is_one_recording || output.0 != OutputFormat::Perfetto;
-        let shared: Vec<_> = outputs.iter().copied().filter(shares_pass).collect();
+        // Debug information takes memory that no limit can allow for.
+        let adds_inlines =
+            self.inlines_in_pictures && self.limit.is_none() && !self.symbol_options.wants_lines();
+        let shared = outputs.iter().copied().filter(shares_pass);
+        let (pictures, others): (Vec<_>, Vec<_>) =
+            shared.partition(|it| adds_inlines && it.0.is_picture());
         let mut samples = 0;
-        if !shared.is_empty() || visit.is_some() {
-            let merged = MergedReader::open(inputs, &self.symbol_options, None, &self.selection)?;
-            if let Some(input) = merged.inputs_without_samples().first()
-                && !shared.is_empty()
-            {
-                bail!(
-                    "{} holds no CPU samples, and only a trace can hold the rest of it; write a .pftrace",
-                    input.name.display()
-                );
-            }
-            samples = self.write_events(merged, inputs, &shared, visit, NoMatch::Fail)?;
+        if !others.is_empty() || visit.is_some() {
+            samples = self.write_together(inputs, &others, &self.symbol_options, visit)?;
+        }
+        if !pictures.is_empty() {
+            let with_lines = self.symbol_options.with_local_lines();
+            samples = self.write_together(inputs, &pictures, &with_lines, None)?;
         }
         let each = outputs.iter().map(|output| {
             if shares_pass(output) {
@@ -180,6 +188,26 @@ impl Conversion {
             }
         });
         each.collect()
+    }
+
+    /// Returns the number of samples.
+    fn write_together(
+        &self,
+        inputs: &[Input],
+        outputs: &[Output<'_>],
+        symbol_options: &SymbolOptions,
+        visit: EventVisitor<'_>,
+    ) -> Result<u64> {
+        let merged = MergedReader::open(inputs, symbol_options, None, &self.selection)?;
+        if let Some(input) = merged.inputs_without_samples().first()
+            && !outputs.is_empty()
+        {
+            bail!(
+                "{} holds no CPU samples, and only a trace can hold the rest of it; write a .pftrace",
+                input.name.display()
+            );
+        }
+        self.write_events(merged, inputs, outputs, visit, NoMatch::Fail)
     }
 
     /// Calls `visit` with each event that is kept. Returns the merged header.
@@ -337,11 +365,14 @@ impl Conversion {
             writers.push((self.writer(output, &header, inputs, added)?, output.1));
         }
         let mut contents = StreamContents::new(&header);
+        let advises = self.advises_on_lines && self.symbol_options.requires_lines();
+        let mut advice = advises.then(SymbolAdvice::default);
         let mut unused_tags: BTreeSet<_> = self.pprof.tags.iter().map(|tag| tag.0).collect();
         while let Some(event) = self.next_event(&mut merged)? {
             contents.add(&event);
             if let Event::Sample(sample) = &event {
                 unused_tags.remove(&sample.thread.process.pid);
+                advice.iter_mut().for_each(|it| it.add(sample));
             }
             if let Some(visit) = &mut visit {
                 visit(&event);
@@ -356,6 +387,8 @@ impl Conversion {
             (Some(message), NoMatch::Warn) => self.diagnostics.warn(message),
             (None, _) => {}
         }
+        let advice = advice.iter().flat_map(|it| it.on_own_lines(&self.symbol_options));
+        advice.filter(|it| self.diagnostics.is_first(it)).for_each(|it| self.diagnostics.note(it));
         for &(format, _) in outputs {
             contents.note_omissions(format, self.weight, &header, &self.diagnostics);
         }

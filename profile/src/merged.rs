@@ -9,7 +9,7 @@ use ringtap_unwinder::{FrameRewriter, SymbolOptions};
 
 use crate::hybrid;
 use crate::input::{Input, SampleCounts, merged_name};
-use crate::selection::{Filter, Selection};
+use crate::selection::{Filter, FrameHider, Selection};
 use crate::symbols::local_perf_maps;
 use crate::text::cannot_read;
 
@@ -31,6 +31,7 @@ pub struct MergedReader {
     /// The index of the event type that has been moved to the front of the header.
     promoted: usize,
     filter: Option<Filter>,
+    hider: Option<FrameHider>,
 }
 
 /// An input that is being read.
@@ -92,6 +93,7 @@ impl MergedReader {
             let made = Filter::new(selection, &mut merged.header, start);
             merged.filter = Some(made.with_context(|| format!("cannot filter {}", merged.name))?);
         }
+        merged.hider = FrameHider::new(selection, symbol_options);
         Ok(merged)
     }
 
@@ -146,6 +148,7 @@ impl MergedReader {
             read_ahead,
             promoted,
             filter,
+            hider: None,
         })
     }
 
@@ -208,13 +211,21 @@ impl MergedReader {
                 None => self.merge_next()?,
                 event => event,
             };
-            let Some(mut event) = next else { return Ok(None) };
+            let Some(mut event) = next else {
+                if let Some((hider, source)) = self.hider.as_ref().zip(self.sources.first()) {
+                    hider.notes(&self.name).iter().for_each(|it| source.input.note(it));
+                }
+                return Ok(None);
+            };
             if let Event::Sample(Sample { event: index, .. }) = &mut event
                 && *index <= self.promoted
             {
                 *index = if *index == self.promoted { 0 } else { *index + 1 };
             }
             if self.filter.as_mut().is_none_or(|it| it.keeps(&mut event)) {
+                if let (Some(hider), Event::Sample(sample)) = (&mut self.hider, &mut event) {
+                    hider.apply(sample);
+                }
                 return Ok(Some(event));
             }
         }

@@ -69,6 +69,14 @@ pub struct Line {
 }
 
 impl Frame {
+    /// The name of [`Self::hidden`].
+    pub const HIDDEN: &str = "[hidden]";
+
+    /// The placeholder in a stack of which the user has hidden every frame.
+    pub fn hidden() -> Self {
+        Self::clone(&Stack::placeholder(7, Self::HIDDEN).frames[0])
+    }
+
     /// A frame without lines.
     pub fn new(
         address: u64,

@@ -161,6 +161,16 @@ impl Synthesizer {
     }
 }
 
+impl Frame {
+    /// Its [image address](Mapping::image_address), unless that is made up: for the frame of a
+    /// [language](Self::language), or for one from a file that holds only names.
+    pub fn code_address(&self) -> Option<u64> {
+        let Some(mapping) = &self.mapping else { return Some(self.address) };
+        let is_synthetic = mapping.end.wrapping_sub(mapping.start) == LIBRARY_SIZE;
+        (!is_synthetic && self.language().is_none()).then(|| mapping.image_address(self.address))
+    }
+}
+
 /// Makes an image whose kind is guessed from its path.
 pub fn image_from_path(path: &str, build_id: Vec<u8>) -> Shared<Image> {
     let (path, kind) = match path {

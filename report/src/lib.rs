@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod annotation;
 mod json;
 mod options;
 mod read;
@@ -12,7 +13,9 @@ mod report;
 mod rows;
 mod table;
 mod text;
+mod waiting;
 
+pub use annotation::Annotation;
 pub use options::{By, Order, ReportOptions, View};
 pub use read::ReportReader;
 pub use report::Report;

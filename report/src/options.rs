@@ -1,7 +1,7 @@
 //! What a report shows.
 
 use regex_lite::Regex;
-use ringtap_proto::summary::{Grain, Group, Shape};
+use ringtap_proto::summary::{Grain, Group, Shape, Summarizer};
 
 /// What a report shows. The default is every function, ranked by its own time.
 #[derive(Clone, Debug, Default)]
@@ -21,6 +21,10 @@ pub struct ReportOptions {
     pub normalize: bool,
     /// Whether stacks keep the frames that a [`RuntimeFolder`](ringtap_profile::RuntimeFolder) takes out.
     pub show_runtime_frames: bool,
+    /// Whether the tree starts with the innermost functions, and leads to their callers.
+    pub is_inverted: bool,
+    /// Whether an off-CPU stack ends at the program's own function that waited.
+    pub trims_waits: bool,
 }
 
 /// How the rows of a report are arranged.
@@ -47,6 +51,8 @@ pub enum By {
     Function,
     /// A source line.
     Line,
+    /// An instruction's address.
+    Address,
     /// A program or library.
     Library,
     /// A thread.
@@ -75,12 +81,18 @@ impl By {
             Self::Thread => Some(Group::Thread),
             Self::Process => Some(Group::Process),
             Self::Container => Some(Group::Container),
-            Self::Function | Self::Line | Self::Library => None,
+            Self::Function | Self::Line | Self::Address | Self::Library => None,
         }
     }
 }
 
 impl ReportOptions {
+    pub(crate) fn summarizer(&self, has_base: bool) -> Summarizer {
+        let plain = Summarizer::new(self.shape(has_base));
+        let summarizer = if self.by == By::Address { plain.by_address() } else { plain };
+        if self.is_inverted { summarizer.inverted() } else { summarizer }
+    }
+
     pub(crate) fn shape(&self, has_base: bool) -> Shape {
         let grain = match self.by {
             By::Line => Grain::Line,

@@ -11,8 +11,9 @@ use ringtap_proto::summary::{Measure, Sum, Summarizer};
 use ringtap_proto::{Event, Stats};
 use ringtap_unwinder::SymbolOptions;
 
-use crate::options::{By, ReportOptions};
+use crate::options::ReportOptions;
 use crate::report::{Report, Totals};
+use crate::waiting::WaitTrimmer;
 
 /// Reads profiles into a [`Report`].
 #[non_exhaustive]
@@ -65,7 +66,7 @@ impl ReportReader {
         visit: &mut dyn FnMut(&Event),
     ) -> Result<Report> {
         let has_base = !base.is_empty();
-        let mut summarizer = Summarizer::new(self.options.shape(has_base));
+        let mut summarizer = self.options.summarizer(has_base);
         let role = if has_base { Role::ComparedWithBase } else { Role::Only };
         let mut advice = SymbolAdvice::default();
         let visit = &mut |event: &Event| {
@@ -79,7 +80,7 @@ impl ReportReader {
             .then(|| self.add(base, Role::Base { main: &main.measure }, &mut summarizer, visit))
             .transpose()?;
 
-        let mut tree = summarizer.finish();
+        let (mut tree, details) = summarizer.finish_with_details();
         if self.options.normalize
             || base.as_ref().is_some_and(|it| !is_comparable(&it.measure, &main.measure))
         {
@@ -92,14 +93,10 @@ impl ReportReader {
                 "this shows {event}; --event chooses among the others: {others}"
             ));
         }
-        if self.options.by == By::Line
-            && main.sum.samples > 0
-            && tree.places.iter().all(|it| it.line.is_none())
-        {
-            diagnostics.warn(format_args!("no source lines were found; {}", advice.on_lines()));
-        }
-        let advice = advice.on_names(&self.symbol_options).collect();
-        Ok(Report { options: self.options, tree, main, base, advice })
+        let Self { options, symbol_options, .. } = self;
+        let report = Report { options, tree, details, main, base, symbol_options, advice };
+        report.advise_on_lines(diagnostics);
+        Ok(report)
     }
 
     fn add(
@@ -113,7 +110,7 @@ impl ReportReader {
         let name = list_of_names(arguments);
         let inputs = self.inputs.open_arguments(arguments)?;
         let mut merged = MergedReader::open(&inputs, &self.symbol_options, None, &self.selection)?;
-        let header = merged.header();
+        let header = merged.header().clone();
         if header.events.is_empty() {
             bail!("{name} holds no CPU samples; look at it with ringtap open");
         }
@@ -124,7 +121,7 @@ impl ReportReader {
             Role::Base { main } => header.events.iter().position(|it| it.name == main.event),
             Role::Only | Role::ComparedWithBase => None,
         };
-        let measure = Measure::new(header, event.unwrap_or(0));
+        let measure = Measure::new(&header, event.unwrap_or(0));
         let is_from_studio = inputs.iter().any(|it| it.format == InputFormat::Studio);
         let records_losses = !header.is_imported && !header.is_untimed && !is_from_studio;
 
@@ -132,11 +129,13 @@ impl ReportReader {
         let mut total = Sum::default();
         let mut cut = Sum::default();
         let mut folder = (!self.options.show_runtime_frames).then(RuntimeFolder::default);
+        let mut trimmer = self.options.trims_waits.then(WaitTrimmer::default);
         while let Some(event) = merged.read()? {
             stats.add(&event);
             visit(&event);
             let Event::Sample(mut sample) = event else { continue };
             folder.iter_mut().for_each(|it| it.fold(&mut sample));
+            trimmer.iter_mut().for_each(|it| it.trim(&mut sample));
             let Some(sum) = measure.of(&sample) else { continue };
             total += sum;
             if sample.stack.verdict.is_cut() {
@@ -162,6 +161,7 @@ impl ReportReader {
         }
         Ok(Totals {
             name,
+            header,
             measure,
             sum: total,
             cut,

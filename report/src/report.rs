@@ -1,25 +1,28 @@
 //! The sums that a report is made from.
 
-use std::collections::HashMap;
-
 use ringtap_profile::Diagnostics;
-use ringtap_proto::summary::{CallTree, Kind, Measure, Sum, percent};
+use ringtap_profile::symbols::SymbolAdvice;
+use ringtap_proto::Header;
+use ringtap_proto::summary::{CallTree, Details, Kind, Measure, Place, Sum, percent};
+use ringtap_unwinder::SymbolOptions;
 
-use crate::options::ReportOptions;
+use crate::options::{By, ReportOptions, View};
 
 /// A profile that has been added up, perhaps together with a base profile to compare it with.
 pub struct Report {
     pub(crate) options: ReportOptions,
     pub(crate) tree: CallTree,
+    pub(crate) details: Details,
     pub(crate) main: Totals,
     pub(crate) base: Option<Totals>,
-    /// What would name the unnamed code of each library.
-    pub(crate) advice: HashMap<String, String>,
+    pub(crate) symbol_options: SymbolOptions,
+    pub(crate) advice: SymbolAdvice,
 }
 
 /// The totals of one of a report's profiles, which its heading shows.
 pub(crate) struct Totals {
     pub name: String,
+    pub header: Header,
     pub measure: Measure,
     pub sum: Sum,
     /// The part of `sum` that has truncated stacks.
@@ -51,18 +54,67 @@ impl Report {
         &self.main.measure
     }
 
-    /// Says how to get symbols, if over a quarter of the weight is in unnamed code of one library.
+    /// The time off the CPU in which threads were ready to run.
+    pub(crate) fn preempted(&self) -> u64 {
+        self.details.preempted.values().fold(0, |sum, &it| sum.saturating_add(it))
+    }
+
+    /// The parts of a place's own time off the CPU in which its thread slept, and was preempted.
+    pub(crate) fn sleeping_and_preempted(&self, place: usize, own: Sum) -> [u64; 2] {
+        let preempted = self.details.preempted.get(&place).map_or(0, |&it| it);
+        [own.off_cpu.saturating_sub(preempted), preempted]
+    }
+
+    /// Whether each row is all of a place, so that the above holds for it.
+    pub(crate) fn has_whole_places(&self) -> bool {
+        let ReportOptions { view, by, is_inverted, .. } = &self.options;
+        matches!(view, View::Top) && by.group().is_none() && !is_inverted
+    }
+
+    /// What a row stands for, with the address apart from the name if it has one.
+    pub(crate) fn place(&self, index: usize) -> (Place, Option<u64>) {
+        let place = self.tree.places[index].clone();
+        let Some(frame) = self.details.frames.get(&index) else { return (place, None) };
+        let name = frame.names().next().unwrap_or_default().into();
+        (Place { name, ..place }, frame.code_address())
+    }
+
+    /// Says how to get the source lines that were asked for and are missing.
+    pub(crate) fn advise_on_lines(&self, diagnostics: &Diagnostics) {
+        if !self.symbol_options.requires_lines() && self.options.by != By::Line {
+            return;
+        }
+        let own = self.advice.on_own_lines(&self.symbol_options);
+        own.iter().for_each(|it| diagnostics.warn(it));
+        if own.is_empty()
+            && matches!(self.options.by, By::Line | By::Address)
+            && self.main.sum.samples > 0
+            && self.tree.places.iter().all(|it| it.line.is_none())
+        {
+            let remedy = self.advice.on_lines();
+            diagnostics.warn(format_args!("no source lines were found; {remedy}"));
+        }
+    }
+
+    /// Says how to get symbols, if over a quarter of the weight is in unnamed code of one library,
+    /// or below such code of the user's own.
     pub fn advise_on_symbols(&self, diagnostics: &Diagnostics) {
         let unnamed = self.tree.tally(|node| {
             let place = self.tree.place(node);
             (place.kind == Kind::Unnamed && !place.library.is_empty()).then_some(&*place.library)
         });
         let whole = self.tree.total().weight;
-        let worst = unnamed.into_iter().map(|(library, it)| (it.own.weight, library)).max();
-        if let Some((weight, library)) = worst.filter(|it| it.0 > whole / 4)
-            && let Some(advice) = self.advice.get(library)
-        {
-            diagnostics.note(format_args!("{} is in {advice}", percent(weight, whole)));
+        let busiest = unnamed.iter().map(|(&library, it)| (it.own.weight, library, "is in")).max();
+        let own = unnamed.iter().filter(|it| self.advice.is_users(it.0));
+        let own = own.map(|(&library, it)| (it.total.weight, library, "runs through")).max();
+        let mut worst: Vec<_> =
+            busiest.into_iter().chain(own).filter(|it| it.0 > whole / 4).collect();
+        worst.dedup_by_key(|it| it.1);
+        for (weight, library, verb) in worst {
+            let mut advice = self.advice.on_names(&self.symbol_options);
+            if let Some((_, advice)) = advice.find(|it| it.0 == library) {
+                diagnostics.note(format_args!("{} {verb} {advice}", percent(weight, whole)));
+            }
         }
     }
 }

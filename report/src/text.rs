@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use ringtap_profile::text::counted;
-use ringtap_proto::summary::{Sum, grouped, percent, printable, shortened};
+use ringtap_proto::summary::{FileNames, Sum, grouped, percent, printable, shortened};
 use unicode_width::UnicodeWidthStr;
 
 use crate::options::{By, Order};
@@ -30,15 +30,22 @@ struct Line {
 struct Layout<'a> {
     report: &'a Report,
     order: Order,
+    file_names: FileNames,
+    /// Whether there are columns for the time asleep and the time preempted.
+    has_states: bool,
     lines: Vec<Line>,
 }
 
 pub fn write(out: &mut dyn Write, report: &Report, rows: &Rows, columns: usize) -> io::Result<()> {
-    for line in heading(report) {
-        write_wrapped(out, &printable(&line), columns)?;
-    }
+    write_heading(out, report, columns)?;
+    let Sum { weight, off_cpu, .. } = report.tree.total();
     if !rows.rows.is_empty() {
-        let mut table = Layout { report, order: rows.order, lines: Vec::new() };
+        let file_names = FileNames::of_places(&report.tree.places);
+        let has_states = report.has_whole_places()
+            && !report.tree.compares
+            && (off_cpu == weight || report.preempted() > 0);
+        let mut table =
+            Layout { report, order: rows.order, file_names, has_states, lines: Vec::new() };
         table.add_titles(report.options.by);
         for row in &rows.rows {
             table.add_with_related(row);
@@ -51,7 +58,16 @@ pub fn write(out: &mut dyn Write, report: &Report, rows: &Rows, columns: usize) 
         writeln!(out)?;
         write_wrapped(out, &format!("{more}; {}.", advice(rows)), columns)?;
     }
+    if report.options.trims_waits && off_cpu > 0 {
+        let text = "Time off the CPU counts for the program's own function that waited; --tree shows in what.";
+        writeln!(out)?;
+        write_wrapped(out, text, columns)?;
+    }
     Ok(())
+}
+
+pub fn write_heading(out: &mut dyn Write, report: &Report, columns: usize) -> io::Result<()> {
+    heading(report).iter().try_for_each(|line| write_wrapped(out, &printable(line), columns))
 }
 
 /// How to see the hidden rows.
@@ -70,7 +86,7 @@ fn width(text: &str) -> usize {
     text.width()
 }
 
-fn write_wrapped(out: &mut dyn Write, text: &str, columns: usize) -> io::Result<()> {
+pub fn write_wrapped(out: &mut dyn Write, text: &str, columns: usize) -> io::Result<()> {
     let mut line = String::new();
     for word in text.split_inclusive(' ') {
         if !line.is_empty() && width(&line) + width(word.trim_end()) > columns {
@@ -95,7 +111,7 @@ fn heading(report: &Report) -> Vec<String> {
 }
 
 fn describe(role: &str, totals: &Totals) -> Vec<String> {
-    let Totals { name, measure, sum, cut, selected, filtered, lost, records_losses } = totals;
+    let Totals { name, measure, sum, cut, selected, filtered, lost, records_losses, .. } = totals;
     let read = selected.saturating_add(*filtered);
     let mut facts = Vec::new();
     if *filtered > 0 {
@@ -153,12 +169,14 @@ impl Layout<'_> {
         let name = match by {
             By::Function => "Function",
             By::Line => "Line",
+            By::Address => "Address",
             By::Library => "Library",
             By::Thread => "Thread",
             By::Process => "Process",
             By::Container => "Container",
         };
-        let figures = titles.iter().map(|&it| it.to_owned()).collect();
+        let states = ["Sleeping", "Preempted"].iter().filter(|_| self.has_states);
+        let figures = titles.iter().chain(states).map(|&it| it.to_owned()).collect();
         self.lines.push(Line {
             figures,
             library: "Library".into(),
@@ -202,12 +220,16 @@ impl Layout<'_> {
         if shows_own && second != Sum::default() {
             figures.extend(pair(second).into_iter().take(if tree.compares { 1 } else { 2 }));
         }
-        let place = &tree.places[row.place];
+        if self.has_states && own.off_cpu > 0 {
+            let states = self.report.sleeping_and_preempted(row.place, own);
+            figures.extend(states.map(|it| measure.amount(it)));
+        }
+        let (place, address) = self.report.place(row.place);
         self.lines.push(Line {
             figures,
             library: printable(&place.library),
-            prefix: prefix.to_owned(),
-            name: printable(&place.title()),
+            prefix: address.map_or(prefix.to_owned(), |it| format!("{prefix}{it:#x} ")),
+            name: printable(&self.file_names.title(&place)),
             suffix: if row.repeats > 0 { format!(" ×{}", row.repeats + 1) } else { String::new() },
         });
     }
@@ -239,7 +261,7 @@ impl Layout<'_> {
                 text += &(name.clone() + &" ".repeat(library.saturating_sub(width(&name)) + 2));
             }
             // A long prefix is cut at its start, because the innermost branches matter most.
-            let excess = line.prefix.chars().count().saturating_sub((room / 2).max(12));
+            let excess = line.prefix.chars().count().saturating_sub((room / 2).max(20));
             let prefix: String = line.prefix.chars().skip(excess).collect();
             let name = shortened(
                 &line.name,

@@ -85,7 +85,6 @@ impl StreamContents {
         let events: Vec<_> = left_out.map(|it| it.0).collect();
         let lacks_lines = self.has_native_lines && format == PerfData;
         let parts = [
-            ("timestamps", self.samples > 0 && !header.is_untimed && !format.has_times()),
             ("markers", self.has_markers && !matches!(format, Perfetto | Firefox)),
             ("labels", self.has_labels && format != Pprof),
             ("source lines", lacks_lines || self.has_lines && matches!(format, Studio | Firefox)),
@@ -99,7 +98,6 @@ impl StreamContents {
             (last, rest) => format!("{} or {last}", rest.join(", ")),
         };
         let advice = match events[..] {
-            [] if list == "timestamps" => "; a .pftrace output keeps them",
             [] => "",
             [only] if only.is_off_cpu() && is_clock => {
                 "; --weight period adds the time off the CPU"

@@ -23,10 +23,16 @@ pub struct Selection {
     pub on_cpu: bool,
     /// Only the time off the CPU.
     pub off_cpu: bool,
+    /// Only the time off the CPU in which the thread was, or was not, ready to run.
+    pub preempted: Option<bool>,
     /// Only stacks with a function that matches.
     pub focus: Vec<Regex>,
     /// No stacks with a function that matches.
     pub ignore: Vec<Regex>,
+    /// The stacks that pass lose the functions whose name, source file or library matches.
+    pub hide: Vec<Regex>,
+    /// They keep only the functions that match in that way.
+    pub show: Vec<Regex>,
 }
 
 impl Selection {
@@ -41,6 +47,9 @@ impl Selection {
             && !self.off_cpu
             && self.focus.is_empty()
             && self.ignore.is_empty()
+            && self.preempted.is_none()
+            && self.hide.is_empty()
+            && self.show.is_empty()
     }
 }
 

@@ -22,6 +22,7 @@ const EVENT: u8 = 8;
 const TIME: u8 = 16;
 const FOCUS: u8 = 32;
 const IGNORE: u8 = 64;
+const STATE: u8 = 128;
 
 pub struct Filter {
     selection: Selection,
@@ -96,6 +97,10 @@ impl Filter {
         } else if fails(TIME) {
             let seconds = rejected.end.saturating_sub(self.start?) as f64 / 1e9;
             ("--time", format!("its last sample is {seconds:.3} s from its start"))
+        } else if fails(STATE) && self.selection.preempted == Some(true) {
+            ("--preempted", "none of its threads waited for a CPU".to_owned())
+        } else if fails(STATE) {
+            ("--sleeping", "none of its threads slept".to_owned())
         } else if fails(FOCUS) {
             ("--focus", format!("its busiest functions are {}", rejected.functions()))
         } else if fails(IGNORE) {
@@ -115,7 +120,9 @@ impl Filter {
         let is_in_range =
             range.contains(&sample.time) || sample.time < range.start && range.start < sample.end();
         let index = self.event_indexes.get(sample.event).copied().flatten();
+        let state = sample.off_cpu.map(|it| it.preempted);
         let failed = self.test_thread(&sample.thread)
+            | test(STATE, self.selection.preempted.is_none_or(|it| Some(it) == state))
             | self.test_stack(&sample.stack)
             | test(TIME, is_in_range)
             | test(EVENT, index.is_some());

@@ -2,8 +2,10 @@
 
 mod criteria;
 mod filter;
+mod hiding;
 mod rejected;
 
 pub use self::criteria::{Selection, TaskPattern};
 pub(crate) use self::filter::Filter;
+pub(crate) use self::hiding::FrameHider;
 pub use self::rejected::busiest;

@@ -1,8 +1,16 @@
 //! What would give names to code that has none. Each remedy fits the code that was found.
 
-use foldhash::HashMap;
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
 use ringtap_proto::{Image, Sample, Shared};
 use ringtap_unwinder::{Miss, SymbolOptions};
+
+use crate::own_code::{is_system_source, is_users};
+
+/// Past this many stacks or frames, all are forgotten.
+const MAX_SEEN: usize = 100_000;
+const NO_BUILD_IDS: &str = "the profile has no build ids by which to find debug files, so give the recording that it was made from, or link with a build id and record again";
 
 /// A runtime that generates code, and names it only when it is told to.
 #[derive(Clone, Copy)]
@@ -51,11 +59,28 @@ pub struct SymbolAdvice {
     /// The images in which a leaf frame has no name, by their file names.
     unnamed: HashMap<String, (Shared<Image>, Option<JitRuntime>)>,
     has_build_ids: bool,
+    /// The programs and libraries of the user's, by their file names.
+    own: BTreeMap<String, OwnImage>,
+    /// The `Shared::id`s of the stacks and frames that have been looked at.
+    seen: HashSet<u64>,
+}
+
+struct OwnImage {
+    image: Shared<Image>,
+    /// The lines of a standard library that was linked into it do not count.
+    has_own_lines: bool,
+    lacks_lines: bool,
 }
 
 impl SymbolAdvice {
     /// Takes note of a sample.
     pub fn add(&mut self, sample: &Sample) {
+        if self.seen.len() >= MAX_SEEN {
+            self.seen.clear();
+        }
+        if self.seen.insert(sample.stack.id()) {
+            self.add_own_frames(sample);
+        }
         let frames = &sample.stack.frames;
         let mut images = frames.iter().filter_map(|it| Some(&it.mapping.as_ref()?.image));
         self.has_build_ids = self.has_build_ids
@@ -72,6 +97,45 @@ impl SymbolAdvice {
         }
     }
 
+    fn add_own_frames(&mut self, sample: &Sample) {
+        for frame in sample.stack.frames.iter().filter(|it| self.seen.insert(it.id())) {
+            let image = frame.mapping.as_ref().map(|it| &it.image);
+            let Some(image) = image.filter(|it| is_users(it)) else { continue };
+            let name = image.file_name().to_owned();
+            if !frame.is_named() {
+                self.unnamed.entry(name.clone()).or_insert_with(|| (image.clone(), None));
+            }
+            let new =
+                || OwnImage { image: image.clone(), has_own_lines: false, lacks_lines: false };
+            let own = self.own.entry(name).or_insert_with(new);
+            own.has_own_lines |= frame.lines.iter().any(|it| !is_system_source(&it.file));
+            own.lacks_lines |= frame.lines.is_empty();
+        }
+    }
+
+    /// Whether the library of this file name is one that the user may well have built.
+    pub fn is_users(&self, library: &str) -> bool {
+        self.own.contains_key(library)
+    }
+
+    /// A message for each of the user's programs and libraries that has no source lines.
+    pub fn on_own_lines(&self, options: &SymbolOptions) -> Vec<String> {
+        const MAX_LISTED: usize = 3;
+        let lacking = self.own.iter().filter(|(_, it)| it.lacks_lines && !it.has_own_lines);
+        let messages = lacking.take(MAX_LISTED).map(|(name, OwnImage { image, .. })| {
+            let misses = options.symbolizer.as_ref().map(|it| it.misses(image));
+            let remedy = match misses.unwrap_or_default().first() {
+                Some(Miss::NoBuildId) => NO_BUILD_IDS.to_owned(),
+                Some(Miss::NoDebugInfo(_) | Miss::NotCovered(_)) | None => {
+                    "build it with -g (in Cargo, debug = true), or name its debug file with --symbol-paths".to_owned()
+                }
+                Some(miss) => format!("the search ended with: {miss}; name the recorded build, or its debug file, with --symbol-paths"),
+            };
+            format!("no source lines were found for {name}; {remedy}")
+        });
+        messages.collect()
+    }
+
     /// The file name of each library with unnamed code, and a text on that code and what would name it.
     pub fn on_names(&self, options: &SymbolOptions) -> impl Iterator<Item = (String, String)> {
         let unnamed = self.unnamed.iter();
@@ -82,9 +146,7 @@ impl SymbolAdvice {
     pub fn on_lines(&self) -> &'static str {
         match self.has_build_ids {
             true => "build with -g, and name the debug files with --symbol-paths",
-            false => {
-                "the profile has no build ids by which to find debug files, so give the recording that it was made from, or link with a build id and record again"
-            }
+            false => NO_BUILD_IDS,
         }
     }
 }

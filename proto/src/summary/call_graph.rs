@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use foldhash::HashSet;
 
-use super::{CallTree, Measure, Tally, grouped, percent, printable, shortened};
+use super::{CallTree, FileNames, Measure, Tally, grouped, percent, printable, shortened};
 
 /// As in pprof: a function needs 1/200 of the total to be drawn, and a direct call 1/1000.
 const FUNCTION_DIVISOR: u64 = 200;
@@ -60,8 +60,9 @@ pub fn write_call_graph(out: &mut dyn Write, tree: &CallTree, measure: &Measure)
     let share = |weight: u64| weight as f64 / total.max(1) as f64;
     let amount = |weight| format!("{} ({})", measure.amount(weight), percent(weight, total));
     let hottest = functions.iter().map(|it| it.1.own.weight).max().unwrap_or(0).max(1);
+    let names = FileNames::of_places(&tree.places);
     for (place, Tally { own, total }) in &functions {
-        let mut lines = wrapped(&tree.places[*place].title());
+        let mut lines = wrapped(&names.title(&tree.places[*place]));
         lines.extend((own.weight > 0).then(|| format!("self {}", amount(own.weight))));
         lines
             .extend((total.weight > own.weight).then(|| format!("total {}", amount(total.weight))));

@@ -8,10 +8,10 @@
 
   // Each frame is followed by all that it calls.
   const path = [];
-  const frames = data.frames.map(([depth, place, fill, start, weight, own, samples, base]) => {
+  const frames = data.frames.map(([depth, place, fill, start, weight, own, samples, base, offCpu]) => {
     const [name, library] = data.places[place];
     const parent = path[depth - 1];
-    return (path[depth] = { depth, place, name, library, fill, start, weight, own, samples, base, parent });
+    return (path[depth] = { depth, place, name, library, fill, start, weight, own, samples, base, offCpu, parent });
   });
   const root = frames[0];
   if (!root.weight) return;
@@ -38,6 +38,7 @@
   function figures(frame) {
     const parts = [amount(frame.weight) + data.noun, percent(frame.weight)];
     if (data.compares) parts.push(`was ${amount(frame.base)}`);
+    if (frame.offCpu) parts.push(`${(100 * frame.offCpu / frame.weight).toFixed(1)}% of it off the CPU`);
     if (frame.own) parts.push(`self ${amount(frame.own)}`);
     if (data.showsSamples) parts.push(`${numbers[0].format(frame.samples)} sample${frame.samples === 1 ? '' : 's'}`);
     return parts.join(', ');

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use quick_xml::escape::{escape, partial_escape};
 use serde_json::json;
 
-use super::{CallTree, Kind, Measure, Sum, grouped, percent, printable, shortened};
+use super::{CallTree, FileNames, Kind, Measure, Sum, grouped, percent, printable, shortened};
 
 /// The most frames in the JSON, and the most in the static picture.
 const MAX_FRAMES: usize = 60_000;
@@ -63,6 +63,7 @@ struct FlameGraph<'a> {
     measure: &'a Measure,
     /// The display name of each place, computed on first use.
     names: Vec<OnceCell<String>>,
+    file_names: FileNames,
 }
 
 /// Writes `tree` as an SVG flame graph, with its root at the top. If the tree compares two
@@ -72,7 +73,8 @@ pub fn write_flame_graph(
     tree: &CallTree,
     measure: &Measure,
 ) -> io::Result<()> {
-    let graph = FlameGraph { tree, measure, names: vec![OnceCell::new(); tree.places.len()] };
+    let names = vec![OnceCell::new(); tree.places.len()];
+    let graph = FlameGraph { tree, measure, names, file_names: FileNames::of_places(&tree.places) };
     let total = tree.total().weight.max(1) as f64;
     let pixels = |weight: u64| weight as f64 / total * (WIDTH - 2.0 * MARGIN);
     let mut ranked = graph.ranked();
@@ -148,8 +150,8 @@ impl FlameGraph<'_> {
     }
 
     fn name(&self, place: usize) -> &str {
-        self.names[place]
-            .get_or_init(|| shortened(&printable(&self.tree.places[place].title()), MAX_NAME))
+        let title = || self.file_names.title(&self.tree.places[place]);
+        self.names[place].get_or_init(|| shortened(&printable(&title()), MAX_NAME))
     }
 
     fn tooltip(&self, node: usize) -> String {
@@ -163,12 +165,16 @@ impl FlameGraph<'_> {
         if self.tree.compares {
             tooltip += &format!(", was {}", self.measure.amount(self.tree.nodes[node].total.base));
         }
+        if let off_cpu @ 1.. = self.tree.nodes[node].total.off_cpu {
+            tooltip += &format!(", {} of it off the CPU", percent(off_cpu, weight));
+        }
         tooltip + ")"
     }
 
-    fn colour(&self, node: usize) -> Colour {
-        let (kind, total) = (self.tree.place(node).kind, self.tree.nodes[node].total);
-        if kind != Kind::Label && total.off_cpu == total.weight { OFF_CPU } else { colour(kind) }
+    /// The share of its time that is off the CPU, in steps of which the eye can tell few apart.
+    fn off_cpu_share(&self, node: usize) -> f64 {
+        let Sum { off_cpu, weight, .. } = self.tree.nodes[node].total;
+        (20.0 * off_cpu as f64 / weight.max(1) as f64).round() / 20.0
     }
 
     fn fill(&self, node: usize) -> String {
@@ -179,8 +185,11 @@ impl FlameGraph<'_> {
         // looks the same.
         let name = self.tree.place(node).name.bytes().take(MAX_NAME);
         let hash = name.fold(0_u32, |hash, it| hash.wrapping_mul(31).wrapping_add(it.into()));
-        let (_, hue, saturation) = self.colour(node);
-        hsl(hue + hash % 3 * 2, saturation, 70 + hash / 3 % 4 * 3)
+        let shade = |(_, hue, saturation): Colour| {
+            rgb(hue + hash % 3 * 2, saturation, 70 + hash / 3 % 4 * 3)
+        };
+        let running = shade(colour(self.tree.place(node).kind));
+        mixed(running, shade(OFF_CPU), self.off_cpu_share(node))
     }
 
     fn legend(&self, frames: &[Placed]) -> Vec<(&'static str, String)> {
@@ -189,10 +198,19 @@ impl FlameGraph<'_> {
             let fill = |weight, base| fill_of_change(Sum { weight, base, ..Sum::default() });
             return steps.map(|(name, weight, base)| (name, fill(weight, base))).into();
         }
+        let shade = |(_, hue, saturation): Colour| rgb(hue, saturation, 73);
+        let entry = |name, colour, share| (name, mixed(shade(colour), shade(OFF_CPU), share));
+        let running = frames.iter().filter(|it| self.off_cpu_share(it.node) < 1.0);
         let used: std::collections::BTreeSet<_> =
-            frames.iter().map(|it| self.colour(it.node)).collect();
+            running.map(|it| colour(self.tree.place(it.node).kind)).collect();
         let named = used.into_iter().filter(|it| !it.0.is_empty());
-        named.map(|(name, hue, saturation)| (name, hsl(hue, saturation, 73))).collect()
+        let mut legend: Vec<_> = named.map(|it| entry(it.0, it, 0.0)).collect();
+        if self.tree.total().off_cpu > 0 {
+            let half = entry("half off the CPU", colour(Kind::Program), 0.5);
+            legend.extend((!legend.is_empty()).then_some(half));
+            legend.push(entry(OFF_CPU.0, OFF_CPU, 1.0));
+        }
+        legend
     }
 
     fn notes(&self, omitted: usize) -> String {
@@ -251,8 +269,8 @@ impl FlameGraph<'_> {
         for (index, &Placed { node, start }) in frames.iter().enumerate() {
             let it = &self.tree.nodes[node];
             let (place, fill) = (places.index(it.place), fills.index(self.fill(node)));
-            let Sum { weight, samples, base, .. } = it.total;
-            let row = json!([it.depth, place, fill, start, weight, it.own.weight, samples, base]);
+            let (Sum { weight, samples, base, off_cpu }, own) = (it.total, it.own.weight);
+            let row = json!([it.depth, place, fill, start, weight, own, samples, base, off_cpu]);
             write!(out, "{}{row}", if index > 0 { "," } else { "" })?;
         }
         let places = places
@@ -279,19 +297,28 @@ impl FlameGraph<'_> {
 fn fill_of_change(sum: Sum) -> String {
     let change = sum.distance() as f64 / sum.weight.max(sum.base).max(1) as f64;
     let hue = if sum.weight > sum.base { 4 } else { 214 };
-    hsl(hue, (90.0 * (5.0 * change).min(1.0)) as u32, 90 - (21.0 * change) as u32)
+    hex(rgb(hue, (90.0 * (5.0 * change).min(1.0)) as u32, 90 - (21.0 * change) as u32))
 }
 
-/// Converts a colour to `#rrggbb`, since some viewers know no other form. The hue is in degrees,
-/// and the others are percentages.
-fn hsl(hue: u32, saturation: u32, lightness: u32) -> String {
+/// The colour that lies `share` of the way from one to the other.
+fn mixed(from: [f64; 3], to: [f64; 3], share: f64) -> String {
+    hex([0, 1, 2].map(|at| from[at] + share * (to[at] - from[at])))
+}
+
+/// Some viewers know no other form than `#rrggbb`.
+fn hex(colour: [f64; 3]) -> String {
+    let [red, green, blue] = colour.map(|it| (255.0 * it) as u8);
+    format!("#{red:02x}{green:02x}{blue:02x}")
+}
+
+/// Red, green and blue from 0 to 1. The hue is in degrees, and the others are percentages.
+fn rgb(hue: u32, saturation: u32, lightness: u32) -> [f64; 3] {
     let lightness = f64::from(lightness) / 100.0;
     let reach = f64::from(saturation) / 100.0 * lightness.min(1.0 - lightness);
-    let [red, green, blue] = [0.0, 8.0, 4.0].map(|offset| {
+    [0.0, 8.0, 4.0].map(|offset| {
         let turn = (offset + f64::from(hue) / 30.0) % 12.0;
-        (255.0 * (lightness - reach * (turn - 3.0).min(9.0 - turn).clamp(-1.0, 1.0))) as u8
-    });
-    format!("#{red:02x}{green:02x}{blue:02x}")
+        lightness - reach * (turn - 3.0).min(9.0 - turn).clamp(-1.0, 1.0)
+    })
 }
 
 /// Interns values, and numbers them in the order of first use.

@@ -5,6 +5,7 @@
 
 mod call_graph;
 mod display;
+mod file_names;
 mod flame_graph;
 mod measure;
 mod place;
@@ -13,8 +14,9 @@ mod tree;
 
 pub use call_graph::write_call_graph;
 pub use display::{grouped, percent, printable, shortened};
+pub use file_names::FileNames;
 pub use flame_graph::write_flame_graph;
 pub use measure::{Measure, Sum};
 pub use place::{Kind, Place};
-pub use summarizer::{Grain, Group, Shape, Summarizer};
+pub use summarizer::{Details, Grain, Group, Shape, Summarizer};
 pub use tree::{CallTree, Node, Tally};

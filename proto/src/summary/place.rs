@@ -48,6 +48,7 @@ impl Place {
         let known = image.filter(|it| it.path != Synthesizer::NO_LIBRARY);
         let (name, library) = (frame.name(), known.map_or("", Image::file_name).into());
         let kind = match image.map_or(Kind::Program, Kind::of) {
+            _ if name == Frame::HIDDEN => return Self::label(&name),
             Kind::Program | Kind::Library | Kind::Managed if !frame.is_named() => Kind::Unnamed,
             // FlameGraph's stackcollapse scripts mark kernel and JIT frames with these suffixes.
             _ if name.ends_with("_[k]") => Kind::Kernel,

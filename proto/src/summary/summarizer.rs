@@ -51,10 +51,24 @@ pub struct Shape {
     pub compares: bool,
 }
 
+/// What a [`Summarizer`] knows about places, besides their [`CallTree`]. The keys are indexes in
+/// [`CallTree::places`].
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Details {
+    /// With [`Summarizer::by_address`]: a frame at each address.
+    pub frames: HashMap<usize, Shared<Frame>>,
+    /// The part of each place's own time off the CPU in which its thread was ready to run.
+    pub preempted: HashMap<usize, u64>,
+}
+
 /// Builds a [`CallTree`] from samples. Its memory grows with the number of distinct stacks, not
 /// with the number of samples.
 pub struct Summarizer {
     shape: Shape,
+    is_by_address: bool,
+    is_inverted: bool,
+    details: Details,
     places: Vec<Place>,
     place_indexes: HashMap<Place, usize>,
     nodes: Vec<Node>,
@@ -74,6 +88,9 @@ impl Summarizer {
     pub fn new(shape: Shape) -> Self {
         Self {
             shape,
+            is_by_address: false,
+            is_inverted: false,
+            details: Details::default(),
             places: vec![Place::label("all")],
             place_indexes: HashMap::default(),
             nodes: vec![Node::default()],
@@ -82,6 +99,16 @@ impl Summarizer {
             stacks: HashMap::default(),
             frames: HashMap::default(),
         }
+    }
+
+    /// Makes a node stand for one address, under the name and the line of its innermost function.
+    pub fn by_address(self) -> Self {
+        Self { is_by_address: true, ..self }
+    }
+
+    /// Makes the tree start with the innermost functions, and lead to their callers.
+    pub fn inverted(self) -> Self {
+        Self { is_inverted: true, ..self }
     }
 
     /// Adds `sum` to the node for the stack of `sample`. Fails if the tree has grown too large.
@@ -97,6 +124,10 @@ impl Summarizer {
             leaf
         });
         self.nodes[leaf].own += sum;
+        if sample.off_cpu.is_some_and(|it| it.preempted) && !self.is_inverted {
+            let preempted = self.details.preempted.entry(self.nodes[leaf].place).or_default();
+            *preempted = preempted.saturating_add(sum.off_cpu);
+        }
         if self.nodes.len() > MAX_NODES {
             return Err(io::Error::other(format!(
                 "the profile has more than {MAX_NODES} different call paths; take a part of it with --process, --time or --focus"
@@ -115,7 +146,23 @@ impl Summarizer {
 
     /// Computes the inclusive totals, and returns the tree.
     pub fn finish(self) -> CallTree {
-        CallTree::new(self.places, self.nodes, self.shape.compares)
+        self.finish_with_details().0
+    }
+
+    /// Like [`Self::finish`].
+    pub fn finish_with_details(self) -> (CallTree, Details) {
+        let mut tree = CallTree::new(self.places, self.nodes, self.shape.compares);
+        if self.is_inverted {
+            // Self time stays with the innermost function, where its paths now start.
+            for index in 1..tree.nodes.len() {
+                let is_group =
+                    |it: usize| tree.nodes[it].depth <= 1 && tree.place(it).kind == Kind::Label;
+                let is_innermost = is_group(tree.nodes[index].parent) && !is_group(index);
+                let node = &mut tree.nodes[index];
+                node.own = if is_innermost { node.total } else { Sum::default() };
+            }
+        }
+        (tree, self.details)
     }
 
     fn top(&mut self, thread: &Shared<Thread>) -> usize {
@@ -128,24 +175,46 @@ impl Summarizer {
         })
     }
 
-    fn descend(&mut self, mut node: usize, stack: &Stack) -> usize {
-        if stack.verdict.is_cut() {
-            node = self.labelled(node, Stack::TRUNCATED);
-        }
+    fn descend(&mut self, top: usize, stack: &Stack) -> usize {
+        let mut path = Vec::with_capacity(stack.frames.len() + 1);
+        path.extend(stack.verdict.is_cut().then(|| self.index(Place::label(Stack::TRUNCATED))));
         let mut known = std::mem::take(&mut self.frames);
         for frame in stack.frames.iter().rev() {
-            for &place in &*known.entry(frame.id()).or_insert_with(|| self.places_of(frame)) {
-                if self.shape.grain != Grain::Library || self.nodes[node].place != place {
-                    node = self.child(node, place);
-                }
-            }
+            path.extend_from_slice(
+                known.entry(frame.id()).or_insert_with(|| self.places_of(frame)),
+            );
         }
         self.frames = known;
-        node
+        if self.shape.grain == Grain::Library {
+            path.dedup();
+        }
+        if self.is_inverted {
+            path.reverse();
+        }
+        path.into_iter().fold(top, |node, place| self.child(node, place))
     }
 
-    fn places_of(&mut self, frame: &Frame) -> Vec<usize> {
-        if self.shape.grain == Grain::Library {
+    fn place_of_address(&mut self, frame: &Shared<Frame>) -> usize {
+        let mut place = Place::function(frame);
+        if place.kind == Kind::Label {
+            return self.index(place);
+        }
+        let name = frame.names().next().unwrap_or_default();
+        place.name = match frame.code_address() {
+            Some(address) => format!("{name} at {address:#x}").into(),
+            None => name.into(),
+        };
+        let line = frame.lines.first().filter(|it| !it.file.is_empty());
+        place.line = line.map(|it| (it.file.clone(), it.number));
+        let index = self.index(place);
+        self.details.frames.entry(index).or_insert_with(|| frame.clone());
+        index
+    }
+
+    fn places_of(&mut self, frame: &Shared<Frame>) -> Vec<usize> {
+        if self.is_by_address {
+            return vec![self.place_of_address(frame)];
+        } else if self.shape.grain == Grain::Library {
             return vec![self.index(Place::library(frame))];
         }
         let function = Place::function(frame);

@@ -101,6 +101,14 @@ impl CallTree {
         &self,
         key: impl Fn(usize) -> Option<K>,
     ) -> HashMap<K, Tally> {
+        self.tally_all(key)
+    }
+
+    /// Like [`Self::tally`], but a node counts for each of its `keys`.
+    pub fn tally_all<K: Copy + Eq + Hash, I: IntoIterator<Item = K>>(
+        &self,
+        keys: impl Fn(usize) -> I,
+    ) -> HashMap<K, Tally> {
         let mut tallies = HashMap::<K, Tally>::default();
         // `path` has the key and the depth of the outermost node of each key on the current path.
         let (mut path, mut on_path) = (Vec::new(), foldhash::HashSet::default());
@@ -109,12 +117,13 @@ impl CallTree {
             while let Some((_, left)) = path.pop_if(|it: &mut (usize, K)| it.0 >= node.depth) {
                 on_path.remove(&left);
             }
-            let Some(key) = key(index) else { continue };
-            let tally = tallies.entry(key).or_default();
-            tally.own += node.own;
-            if on_path.insert(key) {
-                tally.total += node.total;
-                path.push((node.depth, key));
+            for key in keys(index) {
+                let tally = tallies.entry(key).or_default();
+                tally.own += node.own;
+                if on_path.insert(key) {
+                    tally.total += node.total;
+                    path.push((node.depth, key));
+                }
             }
         }
         tallies

@@ -180,8 +180,8 @@ fn all_outputs_come_from_one_command(it: &Sandbox) {
     assert_eq!(it.files("out.*").len(), extensions.len());
     // Each pass would warn.
     assert_eq!(run.stderr.matches("cut short").count(), 1, "{}", run.stderr);
-    assert_eq!(run.stderr.matches("note: ").count(), 5, "{}", run.stderr);
-    run.says("folded text has no room for timestamps or the event page-faults; convert --event")
+    assert_eq!(run.stderr.matches("note: ").count(), 4, "{}", run.stderr);
+    run.says("folded text has no room for the event page-faults; convert --event")
         .says("Firefox JSON has no room for the event page-faults")
         .says("next: ringtap report out.json, or ringtap open out.json");
 }
@@ -189,7 +189,7 @@ fn all_outputs_come_from_one_command(it: &Sandbox) {
 fn rotated_files_keep_both_extensions(it: &Sandbox) {
     it.build("chain");
     let run = it.ok("./ringtap record --rotate 0.1 -o r.pb.gz -o r.json.gz ./chain 250");
-    assert_eq!(run.stderr.matches("has no room for timestamps").count(), 1, "{}", run.stderr);
+    assert!(!run.stderr.contains("note: "), "{}", run.stderr);
     let [pprof, json] = ["r.*Z.pb.gz", "r.*Z.json.gz"].map(|pattern| it.files(pattern));
     assert!(pprof.len() >= 2 && json.len() == pprof.len(), "{pprof:?} {json:?}");
     assert_eq!(it.files("r.*").len(), 2 * pprof.len());

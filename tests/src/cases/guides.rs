@@ -8,6 +8,7 @@ cases![
     the_readmes_first_command_draws_a_flame_graph,
     help_completions_and_man_pages_know_each_command,
     people_can_switch_from_other_profilers,
+    a_cargo_project_is_profiled,
     an_app_is_profiled,
     a_rooted_phone_is_profiled,
     a_server_is_profiled_beside_a_trace,
@@ -79,6 +80,28 @@ fn people_can_switch_from_other_profilers(it: &Sandbox) {
     assert!(run.stdout.matches("inner").count() >= 5, "{}", run.stdout);
     it.read(Reader::Perfetto, "old.pftrace").assert_chain(CHAIN);
     assert_has(&it.text("opened"), &["http://127.0.0.1:"]);
+}
+
+fn a_cargo_project_is_profiled(it: &Sandbox) {
+    it.ok("mkdir src benches");
+    let package = "[package]\nname = 'shop'\nedition = '2021'\n";
+    it.write("Cargo.toml", format!("{package}[[bench]]\nname = 'speed'\nharness = false"));
+    let library = "#[inline(never)] pub fn work() -> u64 {
+        (0..100_000_000).map(std::hint::black_box).fold(0, u64::wrapping_add)
+    }
+    #[test] fn works() { assert!(work() > 0) }";
+    it.write("src/lib.rs", library);
+    for file in ["src/main.rs", "benches/speed.rs"] {
+        it.write(file, "fn main() { assert!(shop::work() > 0) }");
+    }
+    let commands = script(it, &commands("docs/guides/cargo.md"));
+    let run = it.ok(&format!("unset CARGO_TARGET_DIR; {commands}"));
+    let hottest = run.stdout.lines().skip_while(|it| !it.contains("Self")).nth(1).unwrap();
+    assert_has(hottest, &["lib.rs:2 shop::work"]);
+    assert_has(&run.stdout, &["fn main() { assert!"]);
+    for file in ["run.data", "test.data", "bench.data"] {
+        assert_has(&it.ok(&format!("./ringtap report {file} -n 0")).stdout, &["shop::work"]);
+    }
 }
 
 fn an_app_is_profiled(it: &Sandbox) {

@@ -2,6 +2,7 @@ mod advice;
 mod android;
 mod android_input;
 mod android_releases;
+mod annotating;
 mod apple_formats;
 mod art;
 mod attaching;
@@ -43,6 +44,7 @@ mod released;
 mod remapped_code;
 mod reports;
 mod runtimes;
+mod shaping;
 mod stack_lists;
 mod stacks;
 mod stopping;
@@ -93,6 +95,8 @@ pub fn all() -> Vec<crate::harness::Case> {
         perf_files::cases,
         studio::cases,
         reports::cases,
+        annotating::cases,
+        shaping::cases,
         pictures::cases,
         symbolizing::cases,
         debug_info::cases,

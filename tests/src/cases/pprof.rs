@@ -115,7 +115,7 @@ impl Raw {
 
 fn pprof_finds_in_a_recording_what_perf_does(it: &Sandbox) {
     it.build("sleepy");
-    it.record("--trace-offcpu -o p.pb.gz ./sleepy 8").says("pprof has no room for timestamps");
+    it.record("--trace-offcpu -o p.pb.gz ./sleepy 8");
     let (raw, perf) = (Raw::of(it, "p.pb.gz"), it.read(Reader::Perf, "p.data"));
     assert_eq!(raw.types(), "samples/count cpu/nanoseconds[dflt] off-cpu/nanoseconds");
     for function in ["main", "on_cpu", "off_short", "off_long"] {

@@ -29,12 +29,12 @@ cases![
     generated_code_comes_with_advice_that_works,
 ];
 
-fn report(it: &Sandbox, arguments: &str) -> Value {
+pub fn report(it: &Sandbox, arguments: &str) -> Value {
     serde_json::from_str(&it.ok(&format!("./ringtap report --json {arguments}")).stdout).unwrap()
 }
 
 /// `NAME=VALUE` for each row whose `key` is not 0, with `scale` taken out.
-fn column(rows: &Value, key: &str, scale: u64) -> String {
+pub fn column(rows: &Value, key: &str, scale: u64) -> String {
     let rows = rows.as_array().unwrap().iter().filter(|it| it[key] != 0);
     let rows = rows.map(|it| {
         format!("{}={}", it["name"].as_str().unwrap(), it[key].as_u64().unwrap() / scale)
@@ -43,7 +43,7 @@ fn column(rows: &Value, key: &str, scale: u64) -> String {
 }
 
 /// The text of a report, with single spaces.
-fn text(it: &Sandbox, arguments: &str) -> Vec<String> {
+pub fn text(it: &Sandbox, arguments: &str) -> Vec<String> {
     let text = it.ok(&format!("./ringtap report {arguments}")).stdout;
     text.lines().map(|it| it.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
 }

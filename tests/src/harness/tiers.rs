@@ -27,6 +27,7 @@ pub const TIERS: Tiers = Tiers {
         "processes",
         "released",
         "remapped_code",
+        "shaping",
         "stack_lists",
         "stacks",
         "stopping",
@@ -40,6 +41,7 @@ pub const TIERS: Tiers = Tiers {
         "processes::a_reused_pid_is_another_process",
         "processes::late_children_in_a_control_group_are_followed",
         "released::its_programs_build_against_todays_libraries_and_record",
+        "shaping::hiding_agrees_with_pprof",
         "stacks::every_linker_gives_the_same_stacks",
     ],
     full: &[

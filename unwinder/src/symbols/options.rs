@@ -32,6 +32,11 @@ impl SymbolOptions {
         self.symbolizer.as_ref().is_some_and(|it| it.wants_lines())
     }
 
+    /// Whether they were asked for, and are not only taken [where at hand](Self::with_local_lines).
+    pub fn requires_lines(&self) -> bool {
+        self.symbolizer.as_ref().is_some_and(|it| it.requires_lines())
+    }
+
     /// The same options, but frames also get the source lines and inlined functions that need no
     /// download. Both share the files that they read.
     pub fn with_local_lines(&self) -> Self {
@@ -41,7 +46,7 @@ impl SymbolOptions {
     fn symbolizer_with_lines(&self) -> Symbolizer {
         match &self.symbolizer {
             Some(symbolizer) => symbolizer.with_local_lines(),
-            None => Symbolizer::new(Vec::new(), true),
+            None => Symbolizer::new(Vec::new(), false).with_local_lines(),
         }
     }
 

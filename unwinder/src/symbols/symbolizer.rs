@@ -41,6 +41,10 @@ impl Symbolizer {
         self.lines != Lines::None
     }
 
+    pub(super) fn requires_lines(&self) -> bool {
+        self.lines == Lines::Anywhere
+    }
+
     /// Whether it may know more than the recorder of a profile did.
     pub(crate) fn has_sources(&self) -> bool {
         self.wants_lines() || !self.state().sources.is_empty()

@@ -61,17 +61,19 @@ pub fn run_with(
     }
     let mut conversion = Conversion::new(symbol_options, diagnostics.clone());
     arguments.formats.apply(&mut conversion);
+    conversion.advises_on_lines = observe.is_none(); // `symbolize` has a list of its own
+    let given = arguments.inputs.or_standard_input();
     conversion.selection = arguments.selection.selection();
     conversion.pprof = arguments.pprof.options(&outputs)?;
 
     // An output that is split by process is written under other names, and commits those itself.
     let is_split = |output: &Destination| conversion.pprof.splits(output.format);
     for output in outputs.iter().filter(|it| !is_split(it)) {
-        output.refuse_if_input(&arguments.inputs.names)?;
+        output.refuse_if_input(&given.names)?;
     }
     refuse_repeats(&outputs)?;
     outputs.iter().try_for_each(Destination::check_writable)?;
-    let inputs = arguments.inputs.open()?;
+    let inputs = given.open()?;
     let files = outputs.iter().map(|output| AtomicFile::create(&output.path));
     let files = files.collect::<Result<Vec<_>, _>>()?;
 

@@ -9,7 +9,7 @@ use console::Term;
 use regex_lite::Regex;
 use ringtap_profile::output::{AtomicFile, Destination, OutputFormat, WrittenFile};
 use ringtap_proto::summary;
-use ringtap_report::{By, Order, Report, ReportOptions, ReportReader, Table, View};
+use ringtap_report::{Annotation, By, Order, Report, ReportOptions, ReportReader, Table, View};
 
 use crate::args::{InputArgs, SelectionArgs, SymbolArgs, destination_parser, pattern};
 use crate::error::usage;
@@ -20,6 +20,7 @@ Examples:
   ringtap report perf.data
   ringtap report perf.data --tree --thread RenderThread
   ringtap report perf.data --callers 'malloc|free'
+  ringtap report perf.data --annotate '^parse' --asm
   ringtap report new.data --base old.data -o change.svg";
 
 #[derive(Args)]
@@ -30,6 +31,15 @@ pub struct Arguments {
     /// Show the call tree, from the roots down
     #[arg(long, conflicts_with = "callers")]
     tree: bool,
+    /// Start the tree, or the flame graph, with the busiest functions, and show their callers
+    #[arg(long, aliases = ["invert", "reverse"], conflicts_with = "callers")]
+    inverted: bool,
+    /// Show the source of the functions that match, with the cost of each line
+    #[arg(long, alias = "list", value_name = "REGEX", value_parser = pattern, conflicts_with_all = ["tree", "inverted", "callers", "by", "lines", "sort", "base", "output", "no_inline"])]
+    annotate: Option<Regex>,
+    /// With --annotate: show their instructions, beside their lines
+    #[arg(long, alias = "disasm", requires = "annotate")]
+    asm: bool,
     /// Show the callers and callees of the functions that match
     #[arg(long, aliases = ["callees", "peek"], value_name = "REGEX", value_parser = pattern)]
     callers: Option<Regex>,
@@ -39,9 +49,9 @@ pub struct Arguments {
     /// The same as --by line
     #[arg(long, conflicts_with = "by")]
     lines: bool,
-    /// Look up inlined functions in the debug information
-    #[arg(long)]
-    inline: bool,
+    /// Do not look up inlined functions. With --json or --base, that takes --inline anyway
+    #[arg(long, alias = "no-inlines", conflicts_with_all = ["source_lines", "lines"])]
+    no_inline: bool,
     /// Keep an interpreter's own frames, and do not fold them into the function that they serve
     #[arg(long)]
     show_runtime_frames: bool,
@@ -77,6 +87,7 @@ enum ByArg {
     #[default]
     Function,
     Line,
+    Address,
     #[value(alias = "dso")]
     Library,
     Thread,
@@ -102,14 +113,17 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
 impl Arguments {
     fn options(&self) -> ReportOptions {
         let mut options = ReportOptions::default();
+        let is_tree = self.tree || self.inverted;
         options.view = match (&self.callers, &self.output) {
             (Some(pattern), _) => View::Callers(pattern.clone()),
             (_, Some(output)) if output.format == OutputFormat::Svg => View::FlameGraph,
-            _ if self.tree => View::Tree,
+            _ if is_tree => View::Tree,
             _ => View::Top,
         };
         options.by = match self.by {
             _ if self.lines => By::Line,
+            _ if self.annotate.is_some() => By::Address,
+            ByArg::Address => By::Address,
             ByArg::Function => By::Function,
             ByArg::Line => By::Line,
             ByArg::Library => By::Library,
@@ -121,21 +135,31 @@ impl Arguments {
             SortArg::Own => Order::Own,
             SortArg::Total => Order::Total,
         };
-        let rows = self.limit.unwrap_or(if self.json || self.tree { 0 } else { 25 });
+        let rows = self.limit.unwrap_or(if self.json || is_tree { 0 } else { 25 });
         options.max_rows = (rows > 0).then_some(rows);
         options.min_percent =
-            self.min_percent.unwrap_or(if self.tree && !self.json { 0.5 } else { 0.0 });
+            self.min_percent.unwrap_or(if is_tree && !self.json { 0.5 } else { 0.0 });
         options.normalize = self.normalize;
+        options.is_inverted = self.inverted;
+        // Scripts have always had the scheduler's frames in the whole profile's JSON.
+        options.trims_waits = matches!((&options.view, options.order), (View::Top, Order::Own))
+            && (self.annotate.is_none() && self.output.is_none())
+            && (!self.json || self.selection.selection().off_cpu);
         options.show_runtime_frames = self.show_runtime_frames;
         options
     }
 
     fn read(&self) -> Result<Report> {
         let options = self.options();
-        let symbol_options = if options.by == By::Line || self.inline {
-            self.symbols.symbol_options_with_lines()?
-        } else {
-            self.symbols.symbol_options()?
+        // A base is often of a build that is gone, and its time must not seem to have moved.
+        let shows_inlined = !self.no_inline && !self.json && self.base.is_empty();
+        let symbol_options = match options.by {
+            By::Line | By::Address if !self.no_inline => {
+                self.symbols.symbol_options_with_lines()?
+            }
+            By::Library => self.symbols.symbol_options()?,
+            _ if shows_inlined => self.symbols.symbol_options()?.with_local_lines(),
+            _ => self.symbols.symbol_options()?,
         };
         let mut export = self.symbols.export()?;
         let mut reader = ReportReader::new(options, self.inputs.options(), symbol_options);
@@ -154,9 +178,10 @@ impl Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    match &arguments.output {
-        Some(destination) => draw(arguments, destination),
-        None => print(arguments),
+    match (&arguments.output, &arguments.annotate) {
+        (Some(destination), _) => draw(arguments, destination),
+        (_, Some(pattern)) => annotate(arguments, pattern),
+        _ => print(arguments),
     }
 }
 
@@ -167,13 +192,32 @@ fn print(arguments: &Arguments) -> Result<()> {
     } else {
         Table::text(&report, terminal_width())?
     };
+    print_with(|out| table.write(out))?;
+    report.advise_on_symbols(terminal::diagnostics());
+    Ok(())
+}
+
+fn annotate(arguments: &Arguments, pattern: &Regex) -> Result<()> {
+    let files = arguments.symbols.source_files()?;
+    let report = arguments.read()?;
+    report.advise_on_symbols(terminal::diagnostics());
+    let list = if arguments.asm { Annotation::assembly } else { Annotation::source };
+    let annotation = list(&report, pattern, &files)?;
+    print_with(|out| match arguments.json {
+        true => annotation.write_json(out),
+        false => annotation.write_text(out, terminal_width()),
+    })?;
+    annotation.warn(terminal::diagnostics());
+    Ok(())
+}
+
+fn print_with(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
-    if let Err(error) = table.write(&mut out).and_then(|()| out.flush())
+    if let Err(error) = write(&mut out).and_then(|()| out.flush())
         && error.kind() != ErrorKind::BrokenPipe
     {
         bail!("cannot print the report: {error}");
     }
-    report.advise_on_symbols(terminal::diagnostics());
     Ok(())
 }
 
@@ -186,6 +230,9 @@ fn terminal_width() -> Option<usize> {
 fn draw(arguments: &Arguments, destination: &Destination) -> Result<()> {
     let write = match destination.format {
         OutputFormat::Svg => summary::write_flame_graph,
+        OutputFormat::Dot if arguments.inverted => {
+            return usage("a call graph cannot be inverted; write NAME.svg");
+        }
         OutputFormat::Dot if arguments.base.is_empty() => summary::write_call_graph,
         OutputFormat::Dot => return usage("a call graph cannot show a change; write NAME.svg"),
         _ => {
@@ -210,5 +257,6 @@ fn draw(arguments: &Arguments, destination: &Destination) -> Result<()> {
     drop(out);
     file.commit_ignoring_broken_pipe()?;
     WrittenFile::new(destination.clone(), tree.total().samples).announce(terminal::diagnostics());
+    report.advise_on_symbols(terminal::diagnostics());
     Ok(())
 }

@@ -44,12 +44,17 @@ pub struct FormatArgs {
     /// In pictures, keep an interpreter's own frames, and do not fold them into the function that they serve
     #[arg(long)]
     show_runtime_frames: bool,
+    /// In pictures, do not look up inlined functions
+    #[arg(long, alias = "no-inlines", conflicts_with = "source_lines")]
+    no_inline: bool,
 }
 
 impl FormatArgs {
     pub fn apply(&self, conversion: &mut Conversion) {
         conversion.weight = self.weight();
         conversion.show_runtime_frames = self.show_runtime_frames;
+        conversion.inlines_in_pictures = !self.no_inline;
+        conversion.advises_on_lines = true;
     }
 
     pub fn weight(&self) -> folded::Weight {

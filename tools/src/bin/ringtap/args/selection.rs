@@ -7,6 +7,8 @@ use clap::Args;
 use regex_lite::Regex;
 use ringtap_profile::selection::{Selection, TaskPattern};
 
+const SHAPING: &str = "Shaping the stacks that pass the filters";
+
 #[derive(Args)]
 #[command(next_help_heading = "Filters (a sample must pass each kind, by any one of its values)")]
 pub struct SelectionArgs {
@@ -31,12 +33,24 @@ pub struct SelectionArgs {
     /// Only the time off the CPU
     #[arg(long)]
     off_cpu: bool,
+    /// Only the time off the CPU in which a thread was blocked
+    #[arg(long, alias = "blocked", conflicts_with_all = ["on_cpu", "preempted"])]
+    sleeping: bool,
+    /// Only the time in which a thread was ready to run, and waited for a CPU
+    #[arg(long, alias = "runnable", conflicts_with = "on_cpu")]
+    preempted: bool,
     /// Only stacks with a function that matches
     #[arg(long, value_name = "REGEX", value_parser = pattern)]
     focus: Vec<Regex>,
     /// No stacks with a function that matches
     #[arg(long, value_name = "REGEX", value_parser = pattern)]
     ignore: Vec<Regex>,
+    /// Give the time of the functions that match, by name, source path or library's path, to their callers
+    #[arg(long, value_name = "REGEX", value_parser = pattern, help_heading = SHAPING)]
+    hide: Vec<Regex>,
+    /// Do that for all functions but those that match
+    #[arg(long, value_name = "REGEX", value_parser = pattern, help_heading = SHAPING)]
+    show: Vec<Regex>,
 }
 
 impl SelectionArgs {
@@ -48,9 +62,12 @@ impl SelectionArgs {
         selection.events = self.events.clone();
         selection.time = self.time.clone();
         selection.on_cpu = self.on_cpu;
-        selection.off_cpu = self.off_cpu;
+        selection.preempted = (self.sleeping || self.preempted).then_some(self.preempted);
+        selection.off_cpu = self.off_cpu || selection.preempted.is_some();
         selection.focus = self.focus.clone();
         selection.ignore = self.ignore.clone();
+        selection.hide = self.hide.clone();
+        selection.show = self.show.clone();
         selection
     }
 }

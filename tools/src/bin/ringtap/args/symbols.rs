@@ -32,7 +32,7 @@ pub struct SymbolArgs {
     #[arg(long, value_name = "DIR")]
     symbol_cache: Option<PathBuf>,
     /// Add source lines and inlined functions, from debug information
-    #[arg(long, alias = "inlines")]
+    #[arg(long, visible_aliases = ["inline", "inlines"])]
     source_lines: bool,
     /// Directories to search for source files that are not at their recorded paths; repeatable
     #[arg(long, aliases = ["source-path", "source-dirs"], value_name = "DIRS", value_delimiter = if cfg!(windows) { ';' } else { ':' })]

@@ -6,6 +6,7 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use ringtap_profile::Conversion;
@@ -14,7 +15,7 @@ use ringtap_profile::output::{AtomicFile, Destination, OutputFormat, WrittenFile
 use ringtap_profile::symbols::keep_names;
 use ringtap_proto::{Event, Header, Writer};
 use ringtap_recorder::Budget;
-use ringtap_unwinder::SymbolOptions;
+use ringtap_unwinder::{SymbolOptions, SymbolPaths};
 
 use super::streams::Streams;
 use crate::args::{FormatArgs, input_options};
@@ -26,6 +27,8 @@ pub struct OutputPlan {
     pub formats: FormatArgs,
     /// The symbol options that are too slow while recording, and are applied to each finished file.
     pub finishing: Option<SymbolOptions>,
+    /// Where pictures get their inlined functions from, without those.
+    pub symbol_paths: Arc<SymbolPaths>,
     /// Its clocks are kept up to date, for files that start later.
     pub header: Header,
     pub budget: Budget,
@@ -74,6 +77,7 @@ impl OutputPlan {
             encoders,
             formats: self.formats,
             finishing: self.finishing.clone(),
+            symbol_paths: Arc::clone(&self.symbol_paths),
             budget: self.budget,
             streams: self.streams.clone(),
             start: time,
@@ -140,6 +144,7 @@ pub struct FileSet {
     encoders: Vec<Encoder>,
     formats: FormatArgs,
     finishing: Option<SymbolOptions>,
+    symbol_paths: Arc<SymbolPaths>,
     budget: Budget,
     streams: Streams,
     /// The time at which its events begin.
@@ -248,7 +253,8 @@ impl FileSet {
         let or_recover = |command: Option<String>| {
             command.map_or(String::new(), |it| format!(", or make it from all samples with {it}"))
         };
-        let Some(stride) = self.convert(&output, &converted).map_err(to_io_error)? else {
+        let stride = self.convert(&output, &converted, other_name.is_some());
+        let Some(stride) = stride.map_err(to_io_error)? else {
             return Err(io::Error::other(format!(
                 "cannot make {name} under the ceiling on memory; {remedy}{}",
                 or_recover(recovery)
@@ -270,16 +276,24 @@ impl FileSet {
     }
 
     /// Writes the output's partial file into `file`. See [`Conversion::write_within`] for the result.
-    fn convert(&self, output: &Output, file: &AtomicFile) -> anyhow::Result<Option<u64>> {
+    /// If `is_one_of_many`, the recording may still be running, so nothing slow is done.
+    fn convert(
+        &self,
+        output: &Output,
+        file: &AtomicFile,
+        is_one_of_many: bool,
+    ) -> anyhow::Result<Option<u64>> {
         let Destination { format, path, .. } = &output.destination;
         let recorded_as = match format {
             OutputFormat::PerfData => InputFormat::PerfData,
             _ => InputFormat::Perfetto,
         };
         let inputs = [input_options().adopt(path.clone(), recorded_as, output.file.handle()?)];
-        let symbol_options = self.finishing.clone().unwrap_or_else(keep_names);
+        let plain = || SymbolOptions { paths: Arc::clone(&self.symbol_paths), ..keep_names() };
+        let symbol_options = self.finishing.clone().unwrap_or_else(plain);
         let mut conversion = Conversion::new(symbol_options, terminal::diagnostics().clone());
         self.formats.apply(&mut conversion);
+        conversion.inlines_in_pictures &= !is_one_of_many;
         match self.budget.for_conversion() {
             Some(bytes) => conversion.write_within(bytes, &inputs, *format, file),
             None => conversion.write(&inputs, *format, file).map(|_| Some(1)),

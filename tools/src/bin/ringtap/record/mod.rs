@@ -102,6 +102,7 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
         destinations,
         formats: arguments.formats,
         finishing,
+        symbol_paths: symbol_options.paths.clone(),
         header,
         budget,
         streams: streams.clone(),

@@ -76,7 +76,7 @@ impl ViewerArgs {
 
     /// Shows a finished recording. That has succeeded by now, so a failure here is only a warning.
     pub fn show_recording(&self, file: &Path, formats: FormatArgs) {
-        let inputs = InputArgs { names: vec![file.to_owned()], input_format: None };
+        let inputs = InputArgs::of_file(file);
         let mut conversion = Conversion::new(keep_names(), terminal::diagnostics().clone());
         formats.apply(&mut conversion);
         if let Err(error) = self.show(&inputs, &conversion, false) {
