@@ -163,7 +163,6 @@ fn instructions_are_those_of_objdump(it: &Sandbox) {
             }
         }
         // Some instructions have two spellings, and the decoder does not know SVE.
-        eprintln!("DIFF {all} {differences:#?}");
         assert!(all > 2000 && differences.len() < all / 50, "of {all}: {differences:#?}");
 
         let caller = list(&listed["rows"]).iter().find(|it| it["name"] == "caller").unwrap();
