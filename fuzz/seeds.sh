@@ -2,7 +2,7 @@
 # seeds.sh DIR: makes small inputs for each parser in DIR/PARSER, most of them with the real tools.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
-mkdir -p "$1"/{records,jitdump,dex,art,v8,perf,perfetto,studio,pprof,firefox,script,folded} && cd "$1"
+mkdir -p "$1"/{records,jitdump,dex,art,v8,cpython,perf,perfetto,studio,pprof,firefox,script,folded} && cd "$1"
 cp -r "$root"/fuzz/seeds/* .
 
 gcc -O2 -static -s "$root/tests/workloads/chain.c" -o program
@@ -44,6 +44,8 @@ Path("jitdump/dump").write_bytes(
 )
 dex = Path("dex/cart").read_bytes()
 descriptor = pack("<3Q8s4IQ", 1, 0, 56, b"Android2", 0, 56, 48, 2, 9)
+# Each word points to the next, so that every list goes on to the end.
+Path("cpython/links").write_bytes(pack("<1024Q", *range(8, 8200, 8)))
 Path("art/list").write_bytes(descriptor + pack("<6Q", 0, 0, 104, len(dex), 9, 2) + dex)
 
 # Five maps, and then a closure, its function, bytecode, scope, script and name, and a frame of it.

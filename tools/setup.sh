@@ -98,6 +98,24 @@ need_runtimes() {
     need_go 1.20
 }
 
+# need_cpython VERSION...: releases of CPython, each in $RINGTAP_CACHE/pythonVERSION.
+need_cpython() {
+  local version
+  for version; do conda_env "python$version" "python=$version" || return; done
+}
+
+need_py_spy() {
+  conda_env py-spy py-spy && ln -sf ../py-spy/bin/py-spy "$RINGTAP_CACHE/bin/"
+}
+
+need_numpy() { conda_env python-numpy python=3.13 numpy; }
+
+need_pythons() { need_packages python3 && need_cpython 3.10 3.14 && need_py_spy; }
+
+need_other_pythons() {
+  need_cpython 3.9 3.{11..13} && conda_env python3.14t python-freethreading=3.14 && need_numpy
+}
+
 # need_go VERSION...: older releases of Go, each as the command goVERSION.
 need_go() {
   local version

@@ -21,6 +21,7 @@ static PARSER: LazyLock<fn(&[u8])> =
         "dex" => fuzzing::dex,
         "art" => fuzzing::art,
         "v8" => fuzzing::v8,
+        "cpython" => fuzzing::cpython,
         "breakpad" => fuzzing::breakpad,
         "perf" => files::perf_data,
         "perfetto" => files::perfetto,

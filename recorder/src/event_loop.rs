@@ -134,6 +134,8 @@ impl EventLoop {
             if let Some(max_delay) = self.pipeline.send_if_urgent() {
                 (self.max_delay, self.urgent_until) = (max_delay, now + URGENT_FOR_NS);
             }
+            let awaits_threads =
+                self.attacher.is_sampling() && self.pipeline.trace_python_threads(&mut self.events);
             // A tick that is nearly due is not worth a wake-up of its own.
             if now + self.tick_ns / 4 >= self.next_tick || self.pipeline.has_unsent_marks() {
                 self.tick(now);
@@ -148,7 +150,8 @@ impl EventLoop {
             let is_in_burst = has_side_band || is_rereading;
             let had_records = self.pipeline.records() > records_before;
             let next_poll = self.poll_cpu_time(now);
-            let wake_time = self.wake_time(now, is_in_burst, had_records).min(next_poll);
+            let wake_time =
+                self.wake_time(now, is_in_burst || awaits_threads, had_records).min(next_poll);
             let readable = self.sleep(control, wake_time, is_in_burst)?;
             if readable.hotplug {
                 self.attacher.hotplug().clear();

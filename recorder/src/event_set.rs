@@ -65,6 +65,10 @@ impl Samplers {
         period
     }
 
+    pub fn is_off_cpu(&self, index: usize) -> bool {
+        self.all[index].event.is_off_cpu()
+    }
+
     /// Whether a thread may have the same event twice, and so write each record twice.
     pub fn may_be_duplicated(&self) -> bool {
         self.may_be_duplicated
@@ -245,6 +249,35 @@ impl EventSet {
             }
         }
         Ok(())
+    }
+
+    /// Opens, disabled, sampling events that only the thread `tid` has, beside the usual ones. They
+    /// write to the same rings. The caller gets them with their ids, and their counts are in no total.
+    pub fn open_own(&mut self, tid: u32) -> nix::Result<Vec<(u64, PerfEvent)>> {
+        let (mut own, mut indexes) = (Vec::new(), Vec::new());
+        for cpu in self.rings.cpus().filter(|&cpu| self.rings.is_sampled(cpu)) {
+            let Some(owner) = self.rings.owner(RingId { cpu, kind: RingKind::Samples }) else {
+                continue;
+            };
+            for (index, sampler) in self.samplers.all.iter().enumerate() {
+                if !sampler.event.is_off_cpu() && !sampler.refusals.contains_key(&cpu) {
+                    let mut attributes = sampler.attributes;
+                    attributes.set_inherit(0);
+                    attributes.set_enable_on_exec(0);
+                    let event = fallbacks::open(&mut attributes, Subject::Task(tid), cpu)?;
+                    event.set_output(owner)?;
+                    own.push((event.id()?, event));
+                    indexes.push(index);
+                }
+            }
+        }
+        self.samplers.index_by_id.extend(own.iter().map(|it| it.0).zip(indexes));
+        Ok(own)
+    }
+
+    /// Call it for each of those ids, once its event is closed and its records have been read.
+    pub fn forget_own(&mut self, id: u64) {
+        self.samplers.index_by_id.remove(&id);
     }
 
     /// Returns the event types as the kernel has granted them, and warns where that is less than was

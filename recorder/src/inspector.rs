@@ -20,20 +20,11 @@ impl Inspector for LiveInspector {
     }
 
     fn read(&self, pid: u32, address: u64, size: usize) -> Option<Vec<u8>> {
-        let mut bytes = vec![0; size];
-        (processes::read_memory(pid, address, &mut bytes) == size).then_some(bytes)
+        processes::read_all(pid, address, size)
     }
 
     fn why_unreadable(&self, pid: u32) -> Option<String> {
-        let privilege = processes::is_read_refused(pid).then(Privilege::own)?;
-        let remedy = match privilege.has(Capability::SysPtrace) {
-            false => privilege.remedy("CAP_SYS_PTRACE"),
-            true if privilege.has_seccomp_filter => {
-                "allow process_vm_readv in ringtap's seccomp filter".to_owned()
-            }
-            true => "have this machine's security policy let ringtap trace it".to_owned(),
-        };
-        Some(format!("ringtap may not read its memory; {remedy}"))
+        why_unreadable(pid)
     }
 
     fn mapping_at(&self, pid: u32, address: u64) -> Option<(Mmap<'static>, Option<Bytes>)> {
@@ -51,4 +42,17 @@ impl Inspector for LiveInspector {
     fn take_stack_snapshots(&self) -> Vec<StackSnapshot> {
         self.watcher.take_snapshots()
     }
+}
+
+/// See [`Inspector::why_unreadable`].
+pub fn why_unreadable(pid: u32) -> Option<String> {
+    let privilege = processes::is_read_refused(pid).then(Privilege::own)?;
+    let remedy = match privilege.has(Capability::SysPtrace) {
+        false => privilege.remedy("CAP_SYS_PTRACE"),
+        true if privilege.has_seccomp_filter => {
+            "allow process_vm_readv in ringtap's seccomp filter".to_owned()
+        }
+        true => "have this machine's security policy let ringtap trace it".to_owned(),
+    };
+    Some(format!("ringtap may not read its memory; {remedy}"))
 }

@@ -50,6 +50,7 @@ mod privilege;
 mod privileged_programs;
 mod process_poller;
 mod processes;
+mod python;
 mod queue;
 mod remedy;
 mod rings;

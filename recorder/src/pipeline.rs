@@ -4,7 +4,7 @@
 use std::mem::take;
 
 use foldhash::{HashMap, HashSet};
-use ringtap_proto::record::{Body, Layout};
+use ringtap_proto::record::{Body, Layout, Record};
 use ringtap_proto::{Clocks, Event, Loss, Process};
 use ringtap_unwinder::{Job, Tracker};
 
@@ -13,6 +13,7 @@ use crate::cpu_time::CpuTime;
 use crate::duplicates::DuplicateFilter;
 use crate::event_set::{EventSet, Samplers};
 use crate::live_system::LiveSystem;
+use crate::python::{PythonProcesses, SampleOrigin};
 use crate::queue::Producer;
 use crate::rings::{RingId, RingKind};
 use crate::sink::Mark;
@@ -28,6 +29,7 @@ pub struct Pipeline {
     workers: Workers,
     queue: Producer,
     deep_copy: Option<DeepCopy>,
+    python: PythonProcesses,
     duplicates: DuplicateFilter,
     cpu_time: CpuTime,
     /// Our own pid, unless we are to be recorded.
@@ -69,6 +71,7 @@ impl Pipeline {
         workers: Workers,
         queue: Producer,
         deep_copy: Option<DeepCopy>,
+        python: PythonProcesses,
         cpu_time: CpuTime,
         include_self: bool,
     ) -> Self {
@@ -77,6 +80,7 @@ impl Pipeline {
             workers,
             queue,
             deep_copy,
+            python,
             duplicates: DuplicateFilter::default(),
             cpu_time,
             excluded_pid: (!include_self).then(std::process::id),
@@ -96,6 +100,7 @@ impl Pipeline {
     pub fn drain(&mut self, events: &mut EventSet) -> bool {
         let horizon = machine::now().saturating_sub(REORDER_WINDOW_NS);
         let side_band_before = self.side_band_records;
+        self.python.follow_started(self.deep_copy.as_mut());
         self.drain_until(events, horizon);
         self.time = self.time.max(horizon);
         self.queue.add_side_band(|batch| self.tracker.settle(self.time, batch));
@@ -126,7 +131,7 @@ impl Pipeline {
                 deep_copy.expire(if is_last_round { horizon } else { self.time });
             }
             if is_last_round {
-                return;
+                return self.queue.add_side_records(self.python.take_notes());
             }
         }
     }
@@ -146,10 +151,14 @@ impl Pipeline {
             self.has_missed_side_band |= ring.kind == RingKind::SideBand;
             return None;
         };
-        self.cpu_time.observe(&record, sampler);
-        if samplers.may_be_duplicated() {
-            let running_tid = Layout::running_tid(bytes).unwrap_or(0);
-            if !self.duplicates.keeps(&record, running_tid, sampler) {
+        let (kernel_time, origin) = (record.time, self.origin(&record, samplers, sampler));
+        if origin != SampleOrigin::Stopping {
+            self.cpu_time.observe(&record, sampler);
+            let running_tid = || Layout::running_tid(bytes).unwrap_or(0);
+            if origin == SampleOrigin::Superseded
+                || samplers.may_be_duplicated()
+                    && !self.duplicates.keeps(&record, running_tid(), sampler)
+            {
                 return None;
             }
         }
@@ -168,7 +177,13 @@ impl Pipeline {
             (Body::Sample(sample), Some(index)) => {
                 if self.queue.admit_sample() {
                     let period = sample.period.unwrap_or_else(|| samplers.fixed_period(index));
-                    return self.tracker.sample(&record, index, period, self.queue.batch());
+                    let mut job =
+                        self.tracker.sample(&record, index, period, self.queue.batch())?;
+                    if job.wants_frame_chain() {
+                        self.update_python(record.pid);
+                        self.python.sampled(&mut job, index, kernel_time, origin);
+                    }
+                    return Some(job);
                 }
             }
             (Body::SwitchIn | Body::SwitchOut { .. }, _) => {
@@ -177,9 +192,40 @@ impl Pipeline {
                 }
                 self.queue.add_side_band(|batch| self.tracker.switch(&record, batch));
             }
-            _ => self.queue.add_side_band(|batch| self.tracker.side_band(&record, batch)),
+            (body, _) => {
+                self.queue.add_side_band(|batch| self.tracker.side_band(&record, batch));
+                self.update_python(record.pid);
+                if let (Body::Fork { .. }, Some(stops)) = (body, self.python.stops()) {
+                    stops.thread_started(record.pid);
+                }
+            }
         }
         None
+    }
+
+    fn origin(
+        &mut self,
+        record: &Record<'_>,
+        samplers: &Samplers,
+        sampler: Option<usize>,
+    ) -> SampleOrigin {
+        match (self.python.stops(), &record.body, sampler) {
+            (Some(stops), Body::Sample(_), Some(index)) if !samplers.is_off_cpu(index) => {
+                stops.origin(record.tid, record.id, record.time)
+            }
+            _ => SampleOrigin::Usual,
+        }
+    }
+
+    fn update_python(&mut self, pid: u32) {
+        self.python.update(pid, &self.tracker, self.deep_copy.as_mut());
+    }
+
+    /// With `--stop-at-sample`, traces the threads that have appeared. Returns whether others are
+    /// waiting for their first samples, so that the rings should be drained soon.
+    pub fn trace_python_threads(&mut self, events: &mut EventSet) -> bool {
+        let Some(stops) = self.python.stops() else { return false };
+        stops.update(self.time, |pid| self.tracker.recorded_threads(pid), events)
     }
 
     /// The idle task, and any task outside our pid namespace, has the id 0. A reaped thread has -1.
@@ -218,6 +264,7 @@ impl Pipeline {
     /// `PERF_RECORD_LOST` is written only before a ring's next record, so the last loss shows only in
     /// the events' totals. Those also count samples that were dropped before they reached a ring.
     pub fn drain_last(&mut self, events: &mut EventSet) -> bool {
+        self.python.stops().inspect(|stops| stops.release_all());
         self.drain_until(events, u64::MAX);
         self.time = self.time.max(machine::now());
         let mut is_all_counted = true;
@@ -288,6 +335,7 @@ impl Pipeline {
     /// Reads the names and mappings of a process that is already running.
     pub fn read_process(&mut self, pid: u32) {
         self.queue.add_side_band(|batch| self.tracker.attach(pid, self.time, batch));
+        self.update_python(pid);
     }
 
     /// The pids in the process table.
@@ -320,10 +368,14 @@ impl Pipeline {
         if has_switched || !processes::is_asleep(pid, tid) || !self.queue.admit_sample() {
             return;
         }
-        self.tracker.already_asleep(
+        self.tracker.already_asleep_with_frames(
             (pid, tid),
             (self.time, off_cpu_event),
-            || processes::blocked_thread(pid, tid),
+            || {
+                let thread = processes::blocked_thread(pid, tid)?;
+                let frames = self.python.frames_asleep(pid, tid, &thread);
+                Some((thread, frames))
+            },
             self.queue.batch(),
         );
     }

@@ -86,10 +86,41 @@ fn full_name(pid: u32, name: &str) -> Option<String> {
 
 /// The numbers in the line of `/proc/TID/status` that starts with `key`.
 pub fn status(tid: u32, key: &str) -> Option<Vec<u32>> {
-    let status =
-        String::from_utf8_lossy(&fs::read(format!("/proc/{tid}/status")).ok()?).into_owned();
-    let line = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
-    line.split_whitespace().map(|number| number.parse().ok()).collect()
+    status_line(tid, key)?.split_whitespace().map(|number| number.parse().ok()).collect()
+}
+
+/// The set of signals in such a line. The lowest bit is that of signal 1.
+pub fn signal_mask(tid: u32, key: &str) -> Option<u64> {
+    u64::from_str_radix(status_line(tid, key)?.trim(), 16).ok()
+}
+
+fn status_line(tid: u32, key: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.to_owned()))
+}
+
+/// How far a process has come with its latest `exec`.
+pub enum Startup {
+    /// The new program is mapped, and its stack is not yet filled in.
+    UnderWay,
+    Done {
+        start_stack: u64,
+        end_code: u64,
+    },
+    /// Only who may read its memory is told.
+    Hidden,
+}
+
+/// `None` if the process has exited.
+pub fn startup(pid: u32) -> Option<Startup> {
+    let living = |tid| stat(pid, tid).filter(|it| is_alive(it) && it.vsize > 0);
+    let stat = living(pid).or_else(|| threads(pid).find_map(living))?;
+    Some(match (stat.startstack, stat.endcode) {
+        (_, 0) => Startup::UnderWay,
+        (0, _) => Startup::Hidden,
+        (start_stack, end_code) => Startup::Done { start_stack, end_code },
+    })
 }
 
 /// The process that a thread belongs to.
@@ -131,6 +162,10 @@ pub fn is_running(pid: u32) -> bool {
     threads(pid).any(|tid| stat(pid, tid).is_some_and(|it| is_alive(&it)))
 }
 
+pub fn is_thread_alive(tid: u32) -> bool {
+    stat(tid, tid).is_some_and(|it| is_alive(&it))
+}
+
 /// How long ago a process began.
 pub fn age(pid: u32) -> Option<Duration> {
     let start = Duration::from_millis(
@@ -153,6 +188,12 @@ pub fn is_read_refused(pid: u32) -> bool {
     let result =
         process_vm_readv(Pid::from_raw(pid as i32), &mut [IoSliceMut::new(&mut [0])], &[source]);
     !matches!(result, Ok(_) | Err(Errno::EFAULT | Errno::ESRCH))
+}
+
+/// All `size` bytes at `address` of a thread's memory, or nothing.
+pub fn read_all(tid: u32, address: u64, size: usize) -> Option<Vec<u8>> {
+    let mut bytes = vec![0; size];
+    (read_memory(tid, address, &mut bytes) == size).then_some(bytes)
 }
 
 /// The user of a process.

@@ -22,11 +22,12 @@ use crate::files::DescriptorShortage;
 use crate::inspector::LiveInspector;
 use crate::live_system::LiveSystem;
 use crate::machine::{self, ARCH};
-use crate::options::Options;
+use crate::options::{Options, Target};
 use crate::outcome::{LargerRings, Recorded, Stop};
 use crate::output::OutputThread;
 use crate::pipeline::Pipeline;
 use crate::privilege::{Capability, Privilege};
+use crate::python::{Method, PythonProcesses, Stops};
 use crate::rings::Rings;
 use crate::scope::Scope;
 use crate::sink::{Mark, Sink};
@@ -35,7 +36,7 @@ use crate::tune::{RateLimit, Tuning};
 use crate::warning::Warning;
 use crate::watcher::Watcher;
 use crate::workers::Workers;
-use crate::{cpus, go, kernel, processes, queue, sizing};
+use crate::{cpus, go, kernel, processes, queue, sizing, sys};
 
 /// A recording whose events are open but not yet enabled, and whose command has not started.
 pub struct Session {
@@ -51,6 +52,7 @@ pub struct Session {
     /// Why some event does without the deep copy, although it is wanted.
     obstacle: Option<Obstacle>,
     stepper: Stepper,
+    may_stop_threads: bool,
     host: Host,
     /// It comes last, because it must be dropped after the events.
     tuning: Tuning,
@@ -161,6 +163,7 @@ impl Session {
             deep_copy,
             obstacle,
             stepper: Stepper::default(),
+            may_stop_threads: false,
             host,
             tuning,
         })
@@ -198,8 +201,47 @@ impl Session {
         self.stepper = stepper;
     }
 
+    /// Allows it to stop each thread that runs Python at each of its samples, where BPF cannot read
+    /// Python's frames. It then traces those threads, and takes over SIGURG in this process. Unless it
+    /// runs the target itself, it ignores SIGTSTP and SIGTTOU too. An embedded session is refused.
+    pub fn allow_stop_at_sample(&mut self) -> Result<(), Error> {
+        if self.host.is_embedded {
+            let action = "stop threads from an embedded session";
+            return Err(Error::system(action)(io::ErrorKind::Unsupported));
+        }
+        self.may_stop_threads = true;
+        Ok(())
+    }
+
+    fn python_method(&self) -> Result<Method, Error> {
+        let has_stack = self.events.rings().stack_copy() > 0;
+        let lacks_bpf = self.deep_copy.is_none() || self.obstacle.is_some();
+        if self.may_stop_threads && lacks_bpf && has_stack {
+            let target = &self.options.target;
+            // Ctrl-Z suspends a command along with us, and the shell waits for both.
+            sys::ptrace::prepare_for_tracing(*target == Target::Command)
+                .map_err(Error::system("set its signals up"))?;
+            let has_tids = matches!(target, Target::Tasks { tids, .. } if !tids.is_empty());
+            let is_chosen = matches!(target, Target::Command | Target::Tasks { .. });
+            return Ok(Method::Stops(Stops::new(!has_tids, is_chosen)));
+        }
+        let offer = "--stop-at-sample reads them by pausing the thread";
+        let cause = |event| {
+            let of_session = || self.obstacle.clone().filter(|_| self.deep_copy.is_none());
+            Some(match Obstacle::of_event(event).or_else(of_session) {
+                _ if !has_stack => {
+                    "they need a copy of the stack; leave out --call-graph fp".to_owned()
+                }
+                _ if !self.options.deep_copy => format!("--no-deep-copy turns BPF off; {offer}"),
+                obstacle => format!("reading them with BPF needs {}; {offer}", obstacle?.need()),
+            })
+        };
+        Ok(Method::Bpf(self.options.events.iter().map(cause).collect()))
+    }
+
     /// Starts the command, and records on this thread until there is a reason to [`Stop`].
     pub fn record<S: Sink>(mut self, sink: S) -> Result<Recorded<S>, Error> {
+        let python = PythonProcesses::new(self.python_method()?);
         // The tuning stays in `self`, so that an early return drops it after the events.
         let Self { header, budget, options, kernel, scope, events, deep_copy, mut host, .. } = self;
         let descriptor_shortage = DescriptorShortage::from_now();
@@ -230,8 +272,15 @@ impl Session {
         };
         let system = LiveSystem::new(budget.file_copies);
         let tracker = Tracker::with_options(ARCH, system, filter, &unwind);
-        let pipeline =
-            Pipeline::new(tracker, workers, producer, deep_copy, cpu_time, options.include_self);
+        let pipeline = Pipeline::new(
+            tracker,
+            workers,
+            producer,
+            deep_copy,
+            python,
+            cpu_time,
+            options.include_self,
+        );
         let attacher = Attacher::new(scope, &header, &events, options.include_self);
         let mut event_loop = EventLoop::new(events, pipeline, attacher, &header, schedule);
 

@@ -64,9 +64,31 @@ def tsc() -> Workload:
     return Workload([f"{CACHE}/node24/bin/node", f"{library}/tsc.js", *options])
 
 
+class PySpy(Recorder):
+    name = "py-spy --native"
+
+    def command(self, rate: int) -> list[str]:
+        options = ["--native", "--subprocesses", "-r", str(rate), "-f", "raw", "-o", self.output]
+        return ["py-spy", "record", *options, "--"]
+
+    def kept_and_lost(self, log: str) -> tuple[int, int]:
+        lines = Path(self.output).read_text().splitlines()
+        return sum(int(line.rpartition(" ")[2]) for line in lines), 0
+
+
+def python() -> Workload:
+    """A web service with numpy answers its own client."""
+    service = Path(__file__).resolve().parents[2] / "tests/workloads/python/service.py"
+    interpreter = str(CACHE / "python-numpy/bin/python3")
+    stops = Counting("ringtap --stop-at-sample", "ringtap", ["--no-deep-copy", "--stop-at-sample"])
+    command = ["env", "OPENBLAS_NUM_THREADS=1", interpreter, str(service), "200"]
+    return Workload(command, [stops, PySpy()])
+
+
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "tsc": tsc,
     "javac": javac,
+    "python": python,
 }
 
 

@@ -144,9 +144,14 @@ impl AddressSpace {
         self.runtime.is_some_and(Runtime::needs_all_registers)
     }
 
-    /// Whether it has a language runtime that adds frames to its stacks.
+    /// Whether it has a language runtime that adds frames to all its stacks.
     pub fn runtime_adds_frames(&self) -> bool {
-        self.runtime.is_some_and(Runtime::adds_frames)
+        self.runtime.is_some_and(|it| it.adds_frames() && !it.is_read_at_sample())
+    }
+
+    /// Whether it has a language runtime whose frames the recorder must read.
+    pub fn runtime_is_read_at_sample(&self) -> bool {
+        self.runtime.is_some_and(Runtime::is_read_at_sample)
     }
 
     /// The [`Runtime::max_delay`] of its language runtime.

@@ -84,6 +84,10 @@ pub fn v8(bytes: &[u8]) {
     crate::runtime::v8::fuzzing::name_frames(bytes);
 }
 
+pub fn cpython(bytes: &[u8]) {
+    crate::runtime::cpython::fuzzing::read_frames(bytes);
+}
+
 pub fn breakpad(bytes: &[u8]) {
     breakpad::module_id(bytes);
     let mut symbols = Breakpad::parse(&Bytes::copy_from_slice(bytes));

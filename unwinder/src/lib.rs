@@ -53,6 +53,9 @@ pub use options::{Stepper, UnwindOptions};
 pub use postprocess::PostProcessor;
 pub use process::{Filter, Tracker};
 pub use registers::register_mask;
+/// What the recorder needs to read Python's frames at a sample. It is no part of the interface.
+#[doc(hidden)]
+pub use runtime::cpython;
 pub use stack_snapshot::{StackPage, StackSnapshot};
 pub use symbols::{
     FrameRewriter, Kallsyms, Kernel, MachineCode, Miss, Proguard, SymbolFile, SymbolOptions,

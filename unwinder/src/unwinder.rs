@@ -4,13 +4,14 @@
 use std::sync::Arc;
 
 use ringtap_proto::record::{RawSample, UserState};
-use ringtap_proto::{Arch, Cut, Verdict};
+use ringtap_proto::{Arch, Cut, Thread, Verdict};
 
 use crate::batch::{Batch, Item, UnnamedSample, Unwound, UserStack};
 use crate::blocking::{BlockingMode, WouldBlock};
 use crate::failure::FailureQuota;
 use crate::jit::VerifiedStacks;
 use crate::options::UnwindOptions;
+use crate::runtime::cpython::FrameChain;
 use crate::stack_snapshot::StackPage;
 use crate::system::Inspector;
 use crate::unwind::{
@@ -29,6 +30,9 @@ pub struct Job<'a> {
     /// The same.
     #[deprecated = "use `skipped_range`"]
     pub hollow: Option<SkippedRange>,
+    /// Python's frames, as they were at the sample.
+    #[doc(hidden)]
+    pub frame_chain: Option<Arc<FrameChain>>,
     pub(crate) sample: UnnamedSample,
     /// Its index in the batch.
     place: usize,
@@ -59,6 +63,7 @@ impl<'a> Job<'a> {
             pages,
             skipped_range,
             hollow,
+            frame_chain: None,
             sample,
             place,
             verified_stacks,
@@ -69,6 +74,17 @@ impl<'a> Job<'a> {
     #[expect(deprecated)]
     fn set_skipped_range(&mut self, range: Option<SkippedRange>) {
         (self.skipped_range, self.hollow) = (range, range);
+    }
+
+    /// The thread that was sampled.
+    pub fn thread(&self) -> &Thread {
+        &self.sample.thread
+    }
+
+    /// Whether its process has loaded CPython, so that it can use a [`Self::frame_chain`].
+    #[doc(hidden)]
+    pub fn wants_frame_chain(&self) -> bool {
+        self.sample.space.runtime_is_read_at_sample()
     }
 
     /// Once it is unwound: whether its stack is known to be complete.
@@ -133,7 +149,8 @@ impl Unwinder {
                 UserStack::Unwound(Unwound::new(&chain, result))
             }
             Err(WouldBlock) => {
-                let mut copy = UserCopy::new(&job.raw.user.unwrap_or_default(), &job.pages);
+                let mut copy = UserCopy::new(&job.raw.user.unwrap_or_default(), &job.pages)
+                    .with_frame_chain(job.frame_chain.take());
                 copy.earlier_hash = Some(chain.hash());
                 chain.clear_user_frames();
                 UserStack::Deferred(Box::new(copy))
@@ -227,7 +244,8 @@ impl Unwinder {
     ) -> Result<WalkResult, WouldBlock> {
         let verified = job.verified_stacks.as_ref().filter(|_| chain.has_generated_code);
         let needs_jitdump = verified.is_some_and(|stacks| !stacks.contains(chain.hash()));
-        let needs_runtime = self.asks_runtimes && job.sample.space.runtime_adds_frames();
+        let needs_runtime = self.asks_runtimes
+            && (job.frame_chain.is_some() || job.sample.space.runtime_adds_frames());
         if needs_jitdump || needs_runtime || self.failure_quota.claim(result.verdict).is_some() {
             return Err(WouldBlock);
         }

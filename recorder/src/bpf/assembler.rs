@@ -29,11 +29,15 @@ const BPF_PSEUDO_MAP_VALUE: u8 = 2;
 /// The kernel's helper functions: `RingbufQuery` is `bpf_ringbuf_query` in `bpf-helpers(7)`.
 #[derive(Clone, Copy)]
 pub enum Helper {
+    MapLookupElem = 1,
     KtimeGetNs = 5,
     GetSmpProcessorId = 8,
+    TailCall = 12,
+    GetCurrentPidTgid = 14,
     GetCurrentTask = 35,
     ProbeReadUser = 112,
     ProbeReadKernel = 113,
+    RingbufOutput = 130,
     RingbufReserve = 131,
     RingbufSubmit = 132,
     RingbufDiscard = 133,

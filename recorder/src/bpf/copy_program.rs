@@ -5,8 +5,11 @@
 //! in which comparisons are unsigned, and `read(address, &word)` is `bpf_probe_read_user` of 8 bytes.
 //! The parts share the variables `next` and `end`, which bound what is still to be copied, and `other`,
 //! which bounds a second stack.
+//!
+//! It ends in a tail call to the programs for [Python](python), which is void until those are loaded.
 
 mod goroutine;
+pub mod python;
 
 use std::os::fd::BorrowedFd;
 
@@ -23,6 +26,7 @@ pub const PAGE: i32 = 4096;
 /// Before them come four words: the time, the CPU, the sum of the [`signature_registers`], and the
 /// page's address. Then come the two of `Job::GOROUTINE_ADDRESS`, which are 0 without a goroutine.
 pub const RECORD_HEADER: i32 = 48;
+pub const RECORD_ADDRESS: i16 = 24;
 pub const RECORD_GOROUTINE: i16 = 32;
 
 /// The table of skipped ranges has this many slots. A stack uses the one that the low bits of the
@@ -59,6 +63,8 @@ const OTHER_STACK_SIZE: i32 = 8 * PAGE;
 /// A frame pointer that leads further than this leads to another stack.
 const MAX_FRAME: i32 = 64 << 10;
 
+/// A program's result that makes the kernel write the sample as usual.
+const WRITE_SAMPLE: i32 = 1;
 const BPF_RB_NO_WAKEUP: i32 = 1;
 const BPF_RB_FORCE_WAKEUP: i32 = 2;
 const BPF_RB_AVAIL_DATA: i32 = 0;
@@ -84,6 +90,8 @@ const GOROUTINE_STACK_END: i16 = -64;
 const GOROUTINE_SAVED_SP: i16 = -72;
 const OTHER_START: i16 = -80;
 const OTHER_END: i16 = -88;
+/// The program's argument, which a tail call passes on.
+const CONTEXT: i16 = -96;
 
 /// The maps that the program uses.
 pub struct Maps<'a> {
@@ -94,6 +102,8 @@ pub struct Maps<'a> {
     /// A global array of `cpu_count` of [`Cpu`]. That count is a power of two.
     pub cpus: BorrowedFd<'a>,
     pub cpu_count: usize,
+    /// An array of [`python::PROGRAMS`] programs.
+    pub programs: BorrowedFd<'a>,
 }
 
 /// The registers whose sum pairs a copy with its sample: each one's number in perf, and its offset in
@@ -119,7 +129,7 @@ pub fn signature_registers() -> impl Iterator<Item = (u32, i16)> {
 }
 
 /// The offsets of fields in the running kernel's structures.
-struct Offsets {
+pub struct Offsets {
     /// In `struct pt_regs`.
     sp: i16,
     fp: i16,
@@ -128,10 +138,12 @@ struct Offsets {
     thread_pointer: i16,
     /// In `struct mm_struct`.
     start_stack: i16,
+    end_code: i16,
 }
 
 impl Offsets {
-    fn of_kernel() -> Option<Self> {
+    /// `None` if the kernel has no BTF.
+    pub fn of_kernel() -> Option<Self> {
         let (sp, fp, thread_pointer) = match ARCH {
             Arch::X86_64 => (152, 32, &["thread", "fsbase"][..]),
             Arch::Arm64 => (248, 232, &["thread", "uw", "tp_value"][..]),
@@ -145,28 +157,37 @@ impl Offsets {
             mm: btf.offset(task_struct, &["mm"])?,
             thread_pointer: btf.offset(task_struct, thread_pointer)?,
             start_stack: btf.offset(mm_struct, &["start_stack"])?,
+            end_code: btf.offset(mm_struct, &["end_code"])?,
         })
     }
 }
 
 /// Assembles the program. The kernel itself copies `stack_copy` bytes.
-/// Returns `None` if the kernel has no BTF.
-pub fn assemble(maps: &Maps<'_>, stack_copy: u32) -> Option<Vec<u64>> {
-    let offsets = Offsets::of_kernel()?;
+pub fn assemble(maps: &Maps<'_>, offsets: &Offsets, stack_copy: u32) -> Vec<u64> {
     let mut asm = Assembler::default();
-    asm.call(Helper::GetCurrentTaskBtf).mov(TASK, R0);
-    // In a system call, the sample's own registers are the kernel's.
-    asm.mov(R1, TASK).call(Helper::TaskPtRegs).mov(REGS, R0);
-    goroutine::find(&mut asm, &offsets);
-    find_end_of_stack(&mut asm, &offsets);
+    find_task(&mut asm);
+    goroutine::find(&mut asm, offsets);
+    find_end_of_stack(&mut asm, offsets);
     pass_copied_pages(&mut asm, stack_copy);
-    find_other_stack(&mut asm, &offsets);
-    find_skipped_range(&mut asm, maps.slots, &offsets);
+    find_other_stack(&mut asm, offsets);
+    find_skipped_range(&mut asm, maps.slots, offsets);
     check_time(&mut asm, maps);
     copy_pages(&mut asm, maps);
     finish_copy(&mut asm, maps);
-    // Returning 1 makes the kernel write the sample as usual.
-    Some(asm.label("done").finish(1))
+    tail_call(asm.label("done").mov(R3, python::FIRST_PROGRAM as i32), maps);
+    asm.finish(WRITE_SAMPLE)
+}
+
+/// The start of a program. It sets `context`, `task` and `regs`.
+fn find_task(asm: &mut Assembler) {
+    asm.store(R10, CONTEXT, R1).call(Helper::GetCurrentTaskBtf).mov(TASK, R0);
+    // In a system call, the sample's own registers are the kernel's.
+    asm.mov(R1, TASK).call(Helper::TaskPtRegs).mov(REGS, R0);
+}
+
+/// `bpf_tail_call(context, &programs, R3);` It returns if there is no such program, or after 32 others.
+fn tail_call(asm: &mut Assembler, maps: &Maps<'_>) {
+    asm.load(R1, R10, CONTEXT).map(R2, maps.programs).call(Helper::TailCall);
 }
 
 /// `if (read(R3, &word)) goto on_error;`
@@ -322,11 +343,32 @@ fn find_skipped_range(asm: &mut Assembler, slots: BorrowedFd<'_>, offsets: &Offs
 fn check_time(asm: &mut Assembler, maps: &Maps<'_>) {
     asm.label("check_time");
     asm.call(Helper::KtimeGetNs).store(R10, TIME, R0);
+    find_cpu_state(asm, maps);
+    asm.load(R2, R10, TIME).load(R3, R1, CPU_RESUME_TIME).jump_if(R2, AtLeast, R3, "sign");
+    count_skipped_copy(asm).jump("done");
+}
+
+/// Sets `cpu` and `state`, and leaves the latter in R1.
+fn find_cpu_state(asm: &mut Assembler, maps: &Maps<'_>) {
     asm.call(Helper::GetSmpProcessorId).store(R10, CPU, R0);
     asm.and(R0, maps.cpu_count as i32 - 1).mul(R0, size_of::<Cpu>() as i32);
     asm.address_of(R1, maps.cpus).add(R1, R0).store(R10, STATE, R1);
-    asm.load(R2, R10, TIME).load(R3, R1, CPU_RESUME_TIME).jump_if(R2, AtLeast, R3, "sign");
-    count_skipped_copy(asm).jump("done");
+}
+
+/// `sign: signature = regs->ax + regs->cx + ...;`
+fn sign(asm: &mut Assembler) {
+    asm.label("sign").mov(R0, 0);
+    for (_, offset) in signature_registers() {
+        asm.load(R1, REGS, offset).add(R0, R1);
+    }
+    asm.store(R10, SIGNATURE, R0);
+}
+
+/// Fills in what pairs `record` with its sample.
+fn start_record(asm: &mut Assembler, record: Register) {
+    for (variable, field) in [(TIME, 0), (CPU, 8), (SIGNATURE, 16)] {
+        asm.load(R1, R10, variable).store(record, field, R1);
+    }
 }
 
 /// `state->skipped_copies++;`
@@ -339,7 +381,7 @@ fn count_skipped_copy(asm: &mut Assembler) -> &mut Assembler {
 /// lock. So a reservation can fail although there is room, and is then made again.
 ///
 /// ```c
-///     signature = regs->ax + regs->cx + ...;
+///     sign();
 ///     count = MAX_RESERVATIONS;
 ///     do {
 ///         if (next >= skip_start && next < skip_end) next = skip_end;
@@ -359,12 +401,7 @@ fn count_skipped_copy(asm: &mut Assembler) -> &mut Assembler {
 ///     state->skipped_copies++;
 /// ```
 fn copy_pages(asm: &mut Assembler, maps: &Maps<'_>) {
-    asm.label("sign");
-    asm.mov(R0, 0);
-    for (_, offset) in signature_registers() {
-        asm.load(R1, REGS, offset).add(R0, R1);
-    }
-    asm.store(R10, SIGNATURE, R0);
+    sign(asm);
     asm.mov(COUNT, MAX_RESERVATIONS);
 
     asm.label("page");
@@ -373,10 +410,8 @@ fn copy_pages(asm: &mut Assembler, maps: &Maps<'_>) {
     asm.label("reserve");
     asm.map(R1, maps.ring).mov(R2, RECORD_HEADER + PAGE).mov(R3, 0).call(Helper::RingbufReserve);
     asm.jump_if(R0, Equal, 0, "not_reserved").mov(RECORD, R0);
-    for (variable, field) in [(TIME, 0), (CPU, 8), (SIGNATURE, 16)] {
-        asm.load(R1, R10, variable).store(RECORD, field, R1);
-    }
-    asm.store(RECORD, 24, NEXT);
+    start_record(asm, RECORD);
+    asm.store(RECORD, RECORD_ADDRESS, NEXT);
     asm.load(R1, R10, GOROUTINE_STACK_END).store(RECORD, RECORD_GOROUTINE, R1);
     asm.load(R1, R10, GOROUTINE_SAVED_SP).store(RECORD, RECORD_GOROUTINE + 8, R1);
     asm.mov(R1, RECORD).add(R1, RECORD_HEADER).mov(R2, PAGE).mov(R3, NEXT);

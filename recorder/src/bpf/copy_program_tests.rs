@@ -59,7 +59,14 @@ impl Machine {
     fn sample(&mut self, pages: i32) -> bool {
         let stdin = std::io::stdin();
         let fd = stdin.as_fd();
-        let maps = Maps { ring: fd, ring_size: RING_SIZE, slots: fd, cpus: fd, cpu_count: 1 };
+        let maps = Maps {
+            ring: fd,
+            ring_size: RING_SIZE,
+            slots: fd,
+            cpus: fd,
+            cpu_count: 1,
+            programs: fd,
+        };
         let mut asm = Assembler::default();
         asm.mov(NEXT, USER_STACK).mov(END, USER_STACK + pages * PAGE);
         check_time(&mut asm, &maps);

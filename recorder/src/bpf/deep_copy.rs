@@ -2,28 +2,33 @@
 //! kernel's copy, as it was at the moment of the sample.
 //!
 //! The [program](super::copy_program) writes those pages to a ring of its own. This module pairs them
-//! with their samples, by CPU, time and registers.
+//! with their samples, by CPU, time and registers. It does the same for [Python's frames](super::python).
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 
 use bytes::Buf;
 use foldhash::HashMap;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use ringtap_proto::record::UserState;
 use ringtap_unwinder::Job;
+use ringtap_unwinder::cpython::Interpreter;
 
+use super::copy_program::python::{CHAIN_RECORD, CODE_RECORD, LARGEST_RECORD, PROGRAMS};
 use super::copy_program::{
-    self, CPU_SKIPPED_COPIES, Cpu, Maps, PAGE, RECORD_GOROUTINE, RECORD_HEADER, signature_registers,
+    self, CPU_SKIPPED_COPIES, Cpu, Maps, Offsets, RECORD_GOROUTINE, RECORD_HEADER,
+    signature_registers,
 };
 use super::obstacle::Obstacle;
+use super::python::{ProgramKey, PythonPrograms};
 use super::skipped_ranges::SkippedRanges;
 use super::usercopy;
 use crate::cpus;
 use crate::sys::BpfRing;
-use crate::sys::bpf::{Global, Program};
+use crate::sys::bpf::{Global, Program, ProgramArray};
 
-const BPF_PROG_TYPE_PERF_EVENT: u32 = 7;
+pub(super) const BPF_PROG_TYPE_PERF_EVENT: u32 = 7;
 /// How far the time of a copy may be from that of its sample. Each reads the clock for itself, and
 /// which does so first depends on the kernel.
 const MAX_TIME_DIFFERENCE_NS: u64 = 2_000_000;
@@ -33,11 +38,23 @@ pub struct DeepCopy {
     skipped_ranges: SkippedRanges,
     /// The program's state for each CPU.
     cpus: Global,
+    cpu_count: usize,
+    offsets: Offsets,
+    programs: ProgramArray,
+    /// They are loaded when the first Python process appears.
+    python: Option<PythonPrograms>,
     /// An edge-triggered poll of the ring, so that only the program's wake-ups count. The ring itself
     /// is readable whenever it is not empty.
     wakeups: Epoll,
-    /// The copies that no sample has claimed yet: by CPU, oldest first.
-    copies: HashMap<u32, VecDeque<StackCopy>>,
+    /// The copies that no sample has claimed yet: by CPU and content, oldest first.
+    copies: HashMap<(u32, Content), VecDeque<StackCopy>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Content {
+    Stack,
+    /// Its only page is the record of the chain.
+    PythonFrames,
 }
 
 /// What one run of the program wrote.
@@ -73,22 +90,50 @@ impl DeepCopy {
     }
 
     fn try_load(ring_size: usize, stack_copy: u32) -> Option<(Self, Program)> {
-        let ring = BpfRing::create(ring_size, (RECORD_HEADER + PAGE) as usize).ok()?;
-        let skipped_ranges = SkippedRanges::new().ok()?;
+        let ring = BpfRing::create(ring_size, LARGEST_RECORD as usize).ok()?;
         let cpu_count = (cpus::present().ok()?.into_iter().max()? as usize + 1).next_power_of_two();
-        let cpus = Global::zeroed(cpu_count * size_of::<Cpu>()).ok()?;
-        let maps = Maps {
-            ring: ring.as_fd(),
-            ring_size,
-            slots: skipped_ranges.table().as_fd(),
-            cpus: cpus.as_fd(),
-            cpu_count,
-        };
-        let instructions = copy_program::assemble(&maps, stack_copy)?;
-        let program = Program::load(BPF_PROG_TYPE_PERF_EVENT, 0, &instructions).ok()?;
         let wakeups = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).ok()?;
         wakeups.add(&ring, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0)).ok()?;
-        Some((Self { ring, skipped_ranges, cpus, wakeups, copies: HashMap::default() }, program))
+        let deep_copy = Self {
+            ring,
+            skipped_ranges: SkippedRanges::new().ok()?,
+            cpus: Global::zeroed(cpu_count * size_of::<Cpu>()).ok()?,
+            cpu_count,
+            offsets: Offsets::of_kernel()?,
+            programs: ProgramArray::new(PROGRAMS).ok()?,
+            python: None,
+            wakeups,
+            copies: HashMap::default(),
+        };
+        let instructions =
+            copy_program::assemble(&deep_copy.maps(), &deep_copy.offsets, stack_copy);
+        Some((deep_copy, Program::load(BPF_PROG_TYPE_PERF_EVENT, 0, &instructions).ok()?))
+    }
+
+    fn maps(&self) -> Maps<'_> {
+        Maps {
+            ring: self.ring.as_fd(),
+            ring_size: self.ring.size(),
+            slots: self.skipped_ranges.table().as_fd(),
+            cpus: self.cpus.as_fd(),
+            cpu_count: self.cpu_count,
+            programs: self.programs.as_fd(),
+        }
+    }
+
+    /// From now on, the samples of all processes with this `key` get Python's frames.
+    pub fn follow_python(&mut self, key: ProgramKey, interpreter: &Interpreter) -> nix::Result<()> {
+        let mut python = match self.python.take() {
+            Some(python) => python,
+            None => PythonPrograms::load(&self.maps(), &self.offsets, &self.programs)?,
+        };
+        let result = python.follow(key, interpreter, &self.maps(), &self.programs);
+        self.python = Some(python);
+        result
+    }
+
+    pub fn forget_python(&self, key: ProgramKey) {
+        self.python.iter().for_each(|python| python.forget(key));
     }
 
     pub fn ring_size(&self) -> usize {
@@ -114,13 +159,22 @@ impl DeepCopy {
 
     /// Groups the ring's new records into `copies`. The pages themselves stay in the ring.
     fn read_new_records(&mut self) {
-        while let Some((ring_position, mut record)) = self.ring.next() {
+        while let Some((ring_position, record)) = self.ring.next() {
             if record.len() < RECORD_HEADER as usize {
                 continue; // it was discarded
             }
-            let [time, cpu, signature, address] = std::array::from_fn(|_| record.get_u64_ne());
+            let mut header = record;
+            let [time, cpu, signature, address] = std::array::from_fn(|_| header.get_u64_ne());
+            let content = match address {
+                CODE_RECORD => {
+                    self.python.iter_mut().for_each(|python| python.add_code(record));
+                    continue;
+                }
+                CHAIN_RECORD => Content::PythonFrames,
+                _ => Content::Stack,
+            };
             let page = CopiedPage { address, ring_position };
-            let copies = self.copies.entry(cpu as u32).or_default();
+            let copies = self.copies.entry((cpu as u32, content)).or_default();
             match copies.back_mut() {
                 Some(last) if last.time == time && last.signature == signature => {
                     last.pages.push(page);
@@ -130,7 +184,8 @@ impl DeepCopy {
         }
     }
 
-    /// Lends each job the pages that were copied for it. `origins` holds each job's CPU, and the time
+    /// Lends each job the pages that were copied for it, and gives it Python's frames.
+    /// `origins` holds each job's CPU, and the time
     /// that the kernel gave its sample.
     ///
     /// The jobs keep `self` borrowed, so this also returns the ranges to update once they are unwound.
@@ -142,7 +197,7 @@ impl DeepCopy {
         self.read_new_records();
         let ring = &self.ring;
         for (job, &(cpu, time)) in jobs.iter_mut().zip(origins) {
-            if let Some(copies) = self.copies.get_mut(&cpu)
+            if let Some(copies) = self.copies.get_mut(&(cpu, Content::Stack))
                 && let Some(user) = &job.raw.user
                 && let Some(copy) = take_copy(copies, time, user)
             {
@@ -157,6 +212,14 @@ impl DeepCopy {
                     Some((page.address, record.get(RECORD_HEADER as usize..)?))
                 }));
                 job.pages.sort_unstable_by_key(|page| page.0); // they may be of two stacks
+            }
+            if let Some(python) = self.python.as_ref().filter(|_| job.wants_frame_chain())
+                && let Some(copies) = self.copies.get_mut(&(cpu, Content::PythonFrames))
+                && let Some(user) = &job.raw.user
+                && let Some(copy) = take_copy(copies, time, user)
+                && let Some(record) = copy.pages.first().and_then(|it| ring.get(it.ring_position))
+            {
+                job.frame_chain = python.chain(job.thread().tid, record).map(Arc::new);
             }
         }
         &mut self.skipped_ranges

@@ -7,9 +7,11 @@ mod copy_program;
 mod deep_copy;
 mod kernel_names;
 mod obstacle;
+mod python;
 mod skipped_ranges;
 mod usercopy;
 
 pub use deep_copy::{DeepCopy, DeepCopyStats};
 pub use kernel_names::KernelNames;
 pub use obstacle::Obstacle;
+pub use python::ProgramKey;

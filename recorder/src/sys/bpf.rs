@@ -8,11 +8,15 @@ use nix::errno::Errno;
 const BPF_MAP_CREATE: i32 = 0;
 const BPF_MAP_LOOKUP_ELEM: i32 = 1;
 const BPF_MAP_UPDATE_ELEM: i32 = 2;
+const BPF_MAP_DELETE_ELEM: i32 = 3;
 const BPF_PROG_LOAD: i32 = 5;
 const BPF_PROG_RUN: i32 = 10;
 const BPF_MAP_FREEZE: i32 = 22;
 
+const BPF_MAP_TYPE_HASH: u32 = 1;
 const BPF_MAP_TYPE_ARRAY: u32 = 2;
+const BPF_MAP_TYPE_PROG_ARRAY: u32 = 3;
+const BPF_MAP_TYPE_PERCPU_ARRAY: u32 = 6;
 const BPF_F_RDONLY_PROG: u32 = 1 << 7;
 
 /// # Safety
@@ -90,6 +94,61 @@ impl Global {
 impl AsFd for Global {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
+    }
+}
+
+/// A hash table whose keys and values are two words each.
+pub struct Table(OwnedFd);
+
+impl Table {
+    pub fn new(capacity: u32) -> nix::Result<Self> {
+        create_map(BPF_MAP_TYPE_HASH, 16, 16, capacity, 0).map(Self)
+    }
+
+    pub fn insert(&self, key: [u64; 2], value: [u64; 2]) -> nix::Result<()> {
+        let mut attr = [self.0.as_raw_fd() as u64, key.as_ptr() as u64, value.as_ptr() as u64, 0];
+        // SAFETY: the key and the value have the sizes that the map was made with.
+        unsafe { bpf(BPF_MAP_UPDATE_ELEM, &mut attr) }.map(drop)
+    }
+
+    pub fn remove(&self, key: [u64; 2]) -> nix::Result<()> {
+        let mut attr = [self.0.as_raw_fd() as u64, key.as_ptr() as u64];
+        // SAFETY: the key has the size that the map was made with.
+        unsafe { bpf(BPF_MAP_DELETE_ELEM, &mut attr) }.map(drop)
+    }
+}
+
+impl AsFd for Table {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// An array of one element, of which each CPU has its own. That can hold up to 32 KB.
+pub fn per_cpu_buffer(size: u32) -> nix::Result<OwnedFd> {
+    create_map(BPF_MAP_TYPE_PERCPU_ARRAY, 4, size, 1, 0)
+}
+
+/// The programs that others can end in a tail call to.
+pub struct ProgramArray(OwnedFd);
+
+impl ProgramArray {
+    pub fn new(length: u32) -> nix::Result<Self> {
+        create_map(BPF_MAP_TYPE_PROG_ARRAY, 4, 4, length, 0).map(Self)
+    }
+
+    pub fn set(&self, index: u32, program: &Program) -> nix::Result<()> {
+        let value = program.0.as_raw_fd();
+        let mut attr =
+            [self.0.as_raw_fd() as u64, &raw const index as u64, &raw const value as u64, 0];
+        // SAFETY: the key and the value have the sizes that the map was made with.
+        unsafe { bpf(BPF_MAP_UPDATE_ELEM, &mut attr) }.map(drop)
+    }
+}
+
+impl AsFd for ProgramArray {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
 

@@ -75,6 +75,9 @@ pub fn fork_held(arguments: &[CString], stdout_to_stderr: bool) -> io::Result<Fo
 /// The status of a child, as a shell gives it, once it has ended. nix cannot report a child that
 /// a real-time signal killed.
 pub fn reap(child: Pid, wait: bool) -> Option<u8> {
+    if !wait && !has_ended(child) {
+        return None;
+    }
     let mut status = 0;
     // SAFETY: the call writes one int.
     let ended = unsafe {
@@ -82,6 +85,17 @@ pub fn reap(child: Pid, wait: bool) -> Option<u8> {
     };
     let status = (ended > 0).then(|| ExitStatus::from_raw(status))?;
     Some(status.code().or(status.signal().map(|signal| 128 + signal))? as u8)
+}
+
+/// `waitpid` would also take the stops of a child that another of our threads traces.
+fn has_ended(child: Pid) -> bool {
+    let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+    // SAFETY: all zeros are a valid `siginfo_t`, and the call writes one.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        libc::waitid(libc::P_PID, child.as_raw() as libc::id_t, &raw mut info, flags);
+        matches!(info.si_code, libc::CLD_EXITED | libc::CLD_KILLED | libc::CLD_DUMPED)
+    }
 }
 
 /// Whether `signal` is ignored, as SIGHUP is under `nohup`.

@@ -12,6 +12,7 @@ mod fork;
 mod mapped_file;
 mod perf_event;
 mod prefetch;
+pub mod ptrace;
 mod ring;
 mod scheduler;
 mod sigbus;

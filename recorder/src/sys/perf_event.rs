@@ -5,6 +5,7 @@ use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
 
 use nix::errno::Errno;
+use nix::sys::signal::Signal;
 pub use perf_event_open_sys::bindings::perf_event_attr as Attributes;
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP};
 use perf_event_open_sys::{ioctls, perf_event_open};
@@ -77,6 +78,20 @@ impl PerfEvent {
             ioctls::SET_BPF(self.0.as_raw_fd(), program.as_fd().as_raw_fd() as u32)
         })
         .map(drop)
+    }
+
+    /// Makes each of its samples send `signal` to the thread `tid`.
+    pub fn signal_at_samples(&self, tid: u32, signal: Signal) -> nix::Result<()> {
+        const F_SETSIG: i32 = 10;
+        const F_SETOWN_EX: i32 = 15;
+        const F_OWNER_TID: i32 = 0;
+        let (fd, owner) = (self.0.as_raw_fd(), [F_OWNER_TID, tid as i32]);
+        // SAFETY: the only pointer is to the two ints of a `struct f_owner_ex`.
+        unsafe {
+            Errno::result(libc::fcntl(fd, F_SETOWN_EX, owner.as_ptr()))?;
+            Errno::result(libc::fcntl(fd, F_SETSIG, signal as i32))?;
+            Errno::result(libc::fcntl(fd, libc::F_SETFL, libc::O_ASYNC)).map(drop)
+        }
     }
 
     /// Starts this event and those inherited from it.

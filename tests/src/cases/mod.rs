@@ -39,6 +39,7 @@ mod permissions;
 mod pictures;
 mod pprof;
 mod processes;
+mod python;
 mod real_art;
 mod released;
 mod remapped_code;
@@ -76,6 +77,7 @@ pub fn all() -> Vec<crate::harness::Case> {
         remapped_code::cases,
         runtimes::cases,
         node::cases,
+        python::cases,
         go::cases,
         processes::cases,
         attaching::cases,

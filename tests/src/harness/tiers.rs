@@ -60,6 +60,12 @@ pub const TIERS: Tiers = Tiers {
         "go::go_and_c_call_each_other_in_the_releases_between",
         "go::go_and_c_call_each_other_on_arm64",
         "go::the_releases_between_have_names_and_lines",
+        // Other versions of Python, and numpy.
+        "python::a_free_threaded_and_an_old_python_get_one_line",
+        "python::a_web_service_has_the_hottest_functions_that_py_spy_finds",
+        "python::the_call_graph_is_followed_on_arm64",
+        "python::the_offsets_of_the_versions_between_are_too",
+        "python::the_versions_between_follow_the_call_graph",
         // Runtimes that take 800 MB.
         "runtimes::dotnet_names_compiled_and_precompiled_methods",
         "runtimes::ruby_names_what_yjit_compiles_in_a_forked_child_too",

@@ -73,8 +73,9 @@ impl DeferredUnwinder {
             source_frames.make_room();
             let mut mixed =
                 MixedStack { chain: &mut chain, source_frames, verdict: result.verdict };
+            let frame_chain = copy.frame_chain.as_deref();
             let lr = UnwindRegs::sampled(arch, &user).lr;
-            let native = NativeStack { tid, frames, lr, memory, space, jit };
+            let native = NativeStack { tid, frames, lr, memory, space, jit, frame_chain };
             match runtime.add_frames(&native, &mut mixed) {
                 Ok(()) => (result.verdict, result.stitch_point) = (mixed.verdict, None),
                 Err(cause) => {

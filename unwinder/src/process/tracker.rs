@@ -12,6 +12,7 @@ use super::tasks::{EventLog, Filter};
 use crate::batch::{Batch, ContextSwitch, Item, Switch, UnnamedSample, Unwound, UserStack};
 use crate::options::UnwindOptions;
 use crate::registers::UnwindRegs;
+use crate::runtime::cpython::{FrameChain, Library};
 use crate::system::{BlockedThread, System};
 use crate::unwind::UserCopy;
 use crate::unwinder::Job;
@@ -138,13 +139,28 @@ impl<S: System> Tracker<S> {
         read_stack: impl FnOnce() -> Option<BlockedThread>,
         batch: &mut Batch,
     ) {
+        let read_stack = || Some((read_stack()?, None));
+        self.already_asleep_with_frames((pid, tid), (time, event), read_stack, batch);
+    }
+
+    /// The same, for a thread that may have Python's frames too.
+    #[doc(hidden)]
+    pub fn already_asleep_with_frames(
+        &mut self,
+        (pid, tid): (u32, u32),
+        (time, event): (u64, usize),
+        read_stack: impl FnOnce() -> Option<(BlockedThread, Option<FrameChain>)>,
+        batch: &mut Batch,
+    ) {
         let Some((thread, space)) =
             self.table.tasks.sampled(pid, tid).filter(|it| (self.filter)(&it.0))
         else {
             return;
         };
-        if let Some(blocked) = read_stack() {
-            let user = UserStack::Deferred(Box::new(UserCopy::of_blocked(self.arch, blocked)));
+        if let Some((blocked, frame_chain)) = read_stack() {
+            let copy = UserCopy::of_blocked(self.arch, blocked);
+            let user =
+                UserStack::Deferred(Box::new(copy.with_frame_chain(frame_chain.map(Arc::new))));
             let (thread, addresses) = (thread.clone(), 0..0);
             let sample = UnnamedSample {
                 time,
@@ -182,12 +198,25 @@ impl<S: System> Tracker<S> {
         self.table.tasks.processes.keys().copied().collect()
     }
 
-    /// Whether any of those passes `test`.
+    /// The living threads of a process that pass the filter.
+    pub fn recorded_threads(&self, pid: u32) -> Vec<u32> {
+        let threads = self.table.tasks.processes.get(&pid).into_iter().flat_map(|it| &it.threads);
+        threads.filter(|(_, thread)| (self.filter)(thread)).map(|(tid, _)| *tid).collect()
+    }
+
+    /// The interpreter that a running process has loaded, if that is CPython.
+    #[doc(hidden)]
+    pub fn cpython(&self, pid: u32) -> Option<Library> {
+        let library = self.table.tasks.processes.get(&pid)?.jit.runtime.as_ref()?;
+        library.runtime?.runtime.is_read_at_sample().then(|| Library(library.clone()))
+    }
+
+    /// Whether any running process passes `test`.
     pub fn has_process(&self, test: impl Fn(&Process) -> bool) -> bool {
         self.table.tasks.processes.values().any(|state| test(&state.process))
     }
 
-    /// Whether any of those has generated code, whose names it may write only when it exits.
+    /// Whether any running process has generated code, whose names it may write only when it exits.
     pub fn has_generated_code(&self) -> bool {
         self.table.tasks.processes.values().any(|state| state.jit.has_generated_code)
     }

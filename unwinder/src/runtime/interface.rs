@@ -57,6 +57,12 @@ pub trait Runtime: Sync {
         None
     }
 
+    /// Whether its frames are known only if the sample brings [`NativeStack::frame_chain`]. A stack
+    /// without one is not left for the output thread.
+    fn is_read_at_sample(&self) -> bool {
+        false
+    }
+
     /// Whether its unwind tables use callee-saved registers, which a frame-pointer step loses.
     fn needs_all_registers(&self) -> bool {
         false

@@ -2,6 +2,7 @@
 
 use ringtap_proto::{Shared, Verdict};
 
+use super::cpython::FrameChain;
 use super::source_frames::{SourceFrames, SourceFunction};
 use crate::address_space::AddressSpace;
 use crate::jit::JitCode;
@@ -18,6 +19,8 @@ pub struct NativeStack<'a> {
     pub space: &'a AddressSpace,
     /// What the process has told profilers about its code.
     pub jit: &'a JitCode,
+    /// Python's frames, if the recorder has read them.
+    pub frame_chain: Option<&'a FrameChain>,
 }
 
 /// It starts empty, and grows from the leaf outwards.

@@ -1,6 +1,7 @@
 //! Language runtimes. To add one, implement [`Runtime`] in a module here, and list it in [`RUNTIMES`].
 
 pub mod art;
+pub mod cpython;
 mod interface;
 mod memory;
 mod mixed_stack;
@@ -13,7 +14,7 @@ pub use self::mixed_stack::{MixedStack, NativeStack};
 pub use self::source_frames::{SourceFrames, SourceFunction};
 use crate::module::Module;
 
-static RUNTIMES: &[&dyn Runtime] = &[&art::Art, &v8::V8];
+static RUNTIMES: &[&dyn Runtime] = &[&art::Art, &cpython::CPython, &v8::V8];
 
 /// The runtime that a module belongs to, and what the module is to it.
 #[derive(Clone, Copy)]

@@ -1,9 +1,12 @@
 //! A thread's registers and stack, copied out of the rings to be unwound later.
 
+use std::sync::Arc;
+
 use ringtap_proto::Arch;
 use ringtap_proto::record::{UserState, Words};
 
 use crate::registers::Abi;
+use crate::runtime::cpython::FrameChain;
 use crate::stack_snapshot::StackPage;
 use crate::system::BlockedThread;
 
@@ -17,6 +20,7 @@ pub struct UserCopy {
     pub pages: Vec<StackPage<Vec<u8>>>,
     /// The hash of the call chain that an earlier walk made of it.
     pub earlier_hash: Option<u64>,
+    pub frame_chain: Option<Arc<FrameChain>>,
 }
 
 impl UserCopy {
@@ -26,8 +30,16 @@ impl UserCopy {
             registers: user.registers.0.to_vec(),
             stack: user.stack.to_vec(),
             pages: pages.iter().map(|&(address, bytes)| (address, bytes.to_vec())).collect(),
-            earlier_hash: None,
+            ..Self::default()
         }
+    }
+
+    /// Adds Python's frames, and the stack that was read with them.
+    pub fn with_frame_chain(mut self, frame_chain: Option<Arc<FrameChain>>) -> Self {
+        if self.pages.is_empty() {
+            self.pages.extend(frame_chain.as_ref().and_then(|it| it.stack.clone()));
+        }
+        Self { frame_chain, ..self }
     }
 
     /// `registers` are perf's numbers with their values, lowest number first.
@@ -55,6 +67,7 @@ impl UserCopy {
     }
 
     pub fn size(&self) -> usize {
-        self.stack.len() + self.pages.iter().map(|page| page.1.len()).sum::<usize>()
+        let pages: usize = self.pages.iter().map(|page| page.1.len()).sum();
+        self.stack.len() + pages + self.frame_chain.as_ref().map_or(0, |it| it.size())
     }
 }

@@ -21,8 +21,8 @@ const IDLE_SYSTEM_STACK: i32 = 192;
 const LOWEST_ADDRESS: i32 = 64 << 10;
 
 // More variables on the program's stack.
-const G: i16 = -96;
-const G0: i16 = -104;
+const G: i16 = CONTEXT - 8;
+const G0: i16 = G - 8;
 /// A copy of the start of a `g`.
 const FIELDS: i16 = G0 - G_SIZE;
 

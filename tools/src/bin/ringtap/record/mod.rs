@@ -89,6 +89,9 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
 
     let mut session = Session::open(options)?;
     session.set_stepper(arguments.unwinder.unwrap_or_default());
+    if arguments.stop_at_sample {
+        session.allow_stop_at_sample()?;
+    }
     if arguments.children {
         session.attach_descendants();
     } else if !arguments.pids.is_empty() && !arguments.no_inherit {

@@ -94,6 +94,9 @@ pub struct RecordArgs {
     /// Do not complete such a stack from snapshots taken just before and after it
     #[arg(long, alias = "no-callchain-joiner", help_heading = SAMPLING)]
     pub no_join: bool,
+    /// Where BPF cannot read Python's frames, pause the thread at each sample to read them
+    #[arg(long, help_heading = SAMPLING)]
+    pub stop_at_sample: bool,
     /// What takes the ordinary steps of DWARF unwinding; both find the same frames [default: framehop]
     #[arg(long, value_name = "framehop|builtin", value_parser = values::stepper, help_heading = SAMPLING)]
     pub unwinder: Option<Stepper>,
