@@ -19,7 +19,7 @@ pub struct StreamContents {
     has_markers: bool,
     has_labels: bool,
     has_lines: bool,
-    /// Lines of Java frames do not count here, because perf.data can store them.
+    /// Lines of Java, Python and JavaScript do not count here, because perf.data can store them.
     has_native_lines: bool,
     /// Of the first event.
     skew: Skew,
@@ -44,7 +44,8 @@ impl StreamContents {
         if let Some(frame) = innermost.filter(|it| !it.lines.is_empty()) {
             let part = frame.mapping.as_ref().and_then(|it| it.image.art_part());
             self.has_lines = true;
-            self.has_native_lines |= part.is_none_or(|it| it == ArtPart::Runtime);
+            self.has_native_lines |=
+                frame.language().is_none() && part.is_none_or(|it| it == ArtPart::Runtime);
         }
     }
 
@@ -87,7 +88,7 @@ impl StreamContents {
         let parts = [
             ("markers", self.has_markers && !matches!(format, Perfetto | Firefox)),
             ("labels", self.has_labels && format != Pprof),
-            ("source lines", lacks_lines || self.has_lines && matches!(format, Studio | Firefox)),
+            ("source lines", lacks_lines || self.has_lines && format == Studio),
             ("inlined functions", lacks_lines),
         ];
         let parts = parts.into_iter().filter(|it| it.1).map(|it| it.0.to_owned());

@@ -6,6 +6,7 @@ mod json;
 mod libraries;
 mod reader;
 mod tables;
+mod track;
 mod writer;
 
 pub use reader::{open, recognizes};

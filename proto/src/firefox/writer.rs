@@ -1,18 +1,14 @@
 //! Writes the processed format, already symbolicated.
 
 use std::io::{self, BufWriter, Write};
-use std::time::Duration;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use foldhash::HashMap;
-use fxprof_processed_profile::{
-    CategoryHandle, CpuDelta, FrameHandle, MarkerLocations, MarkerTiming, ProcessHandle, Profile,
-    SamplingInterval, StackHandle, StaticSchemaMarker, StaticSchemaMarkerField, StringHandle,
-    ThreadHandle, Timestamp, WeightType,
-};
+use serde_json::{Value, json};
 
 use super::frame_interner::{self, FrameInterner};
+use super::track::{MARKER_TYPE, MarkerRow, Process, SampleRow, Track, milliseconds};
 use super::{PRODUCT, USUAL_INTERVAL};
 use crate::folded::has_fractions;
 use crate::memory::{NAMED_ENTRY, hashed};
@@ -30,63 +26,50 @@ pub struct FirefoxWriter<W> {
     out: W,
     compresses: bool,
     header: Header,
-    profile: Profile,
     interner: FrameInterner,
     /// Whether the samples' periods are nanoseconds.
     is_time: bool,
-    /// Whether the samples' periods are bytes.
-    is_bytes: bool,
     /// The monotonic time, in nanoseconds, that the profile's timestamps count from. It is set at
     /// first use.
     origin: Option<u64>,
     /// The profile's sampling interval in nanoseconds, from the header or else from the first
     /// sample.
     interval: Option<u64>,
-    /// The processes, by pid and name. The name keeps the programs before and after an `exec`
-    /// apart.
-    processes: HashMap<(u32, String), ProcessHandle>,
-    /// The threads, by process and tid. The name is part of the key only if the tid is 0.
-    threads: HashMap<(ProcessHandle, u32, String), ThreadHandle>,
-    /// A cache of `threads`, by the [`Shared::id`] of a [`Thread`].
-    tracks: HashMap<u64, ThreadHandle>,
-    last_track: Option<ThreadHandle>,
-    /// The stacks and frames added so far, by thread, [`Shared::id`] and whether they are off-CPU.
-    stacks: HashMap<(ThreadHandle, u64, bool), Option<StackHandle>>,
-    frames: HashMap<(ThreadHandle, u64, bool), Vec<FrameHandle>>,
+    processes: Vec<Process>,
+    tracks: Vec<Track>,
+    /// The running processes, by pid and name. The name keeps the programs before and after an
+    /// `exec` apart.
+    process_indexes: HashMap<(u32, String), usize>,
+    /// The running threads, by process and tid. The name is part of the key only if the tid is 0.
+    track_indexes: HashMap<(usize, u32, String), usize>,
+    /// A cache of those, by the [`Shared::id`] of a [`Thread`].
+    known_threads: HashMap<u64, usize>,
+    pids: UsedIds,
+    tids: UsedIds,
+    last_track: Option<usize>,
+    /// The stacks and frames added so far, by track, [`Shared::id`] and whether they are off-CPU.
+    stacks: HashMap<(usize, u64, bool), Option<u32>>,
+    frames: HashMap<(usize, u64, bool), Vec<u32>>,
     /// For each thread, the nanoseconds that are left over after counting whole intervals.
-    remainders: HashMap<ThreadHandle, u64>,
+    remainders: HashMap<usize, u64>,
     /// The number of samples added, for estimating the file's size.
     rows: u64,
-    /// The last row of each thread's stack table, and the number of rows in all of them.
-    last_stacks: HashMap<ThreadHandle, Option<StackHandle>>,
+    /// The number of rows in all stack tables, frame tables and marker tables.
     stack_rows: usize,
+    frame_rows: usize,
     markers: usize,
 }
 
-struct Marker(StringHandle);
+/// How often each pid, or each tid, has been used.
+#[derive(Default)]
+struct UsedIds(HashMap<u32, u32>);
 
-impl StaticSchemaMarker for Marker {
-    const UNIQUE_MARKER_TYPE_NAME: &'static str = "Marker";
-    const LOCATIONS: MarkerLocations = MarkerLocations::MARKER_CHART
-        .union(MarkerLocations::MARKER_TABLE)
-        .union(MarkerLocations::TIMELINE_OVERVIEW);
-    const CHART_LABEL: Option<&'static str> = Some("{marker.name}");
-    const FIELDS: &'static [StaticSchemaMarkerField] = &[];
-
-    fn name(&self, _: &mut Profile) -> StringHandle {
-        self.0
-    }
-
-    fn category(&self, _: &mut Profile) -> CategoryHandle {
-        CategoryHandle::OTHER
-    }
-
-    fn string_field_value(&self, _: u32) -> StringHandle {
-        self.0
-    }
-
-    fn number_field_value(&self, _: u32) -> f64 {
-        0.0
+impl UsedIds {
+    /// The format tells the reuses of an id apart by a suffix, as in `123.1`.
+    fn next(&mut self, id: u32) -> String {
+        let uses = self.0.entry(id).or_default();
+        *uses += 1;
+        if *uses == 1 { id.to_string() } else { format!("{id}.{}", *uses - 1) }
     }
 }
 
@@ -94,111 +77,108 @@ impl<W: Write> FirefoxWriter<W> {
     /// Creates a writer that gzips its output if `compresses` is set.
     pub fn new(out: W, header: &Header, compresses: bool) -> Self {
         let event = header.events.first();
-        let counted = event.filter(|it| it.period_unit() != "nanoseconds");
-        let product = match counted {
-            None => PRODUCT.to_owned(),
-            Some(event) if has_fractions(header) => format!("{PRODUCT}: {}", event.name),
-            Some(event) => format!("{PRODUCT}: {} ({})", event.name, event.period_unit()),
-        };
-        let interval = SamplingInterval::from_nanos(USUAL_INTERVAL);
-        let mut profile = Profile::new(&product, std::time::UNIX_EPOCH.into(), interval);
-        profile.set_symbolicated(true);
-        if !header.kernel_release.is_empty() {
-            profile.set_os_name(&format!("Linux {}", header.kernel_release));
-        }
         Self {
             out,
             compresses,
             header: header.clone(),
-            interner: FrameInterner::new(&mut profile),
-            profile,
-            is_time: counted.is_none(),
-            is_bytes: event.is_some_and(|it| it.period_unit() == "bytes"),
+            interner: FrameInterner::default(),
+            is_time: event.is_none_or(|it| it.period_unit() == "nanoseconds"),
             origin: None,
             interval: match event {
                 Some(event) if event.is_clock() => Some(event.usual_period()).filter(|&it| it > 1),
                 _ => Some(USUAL_INTERVAL),
             },
-            processes: HashMap::default(),
-            threads: HashMap::default(),
-            tracks: HashMap::default(),
+            processes: Vec::new(),
+            tracks: Vec::new(),
+            process_indexes: HashMap::default(),
+            track_indexes: HashMap::default(),
+            known_threads: HashMap::default(),
+            pids: UsedIds::default(),
+            tids: UsedIds::default(),
             last_track: None,
             stacks: HashMap::default(),
             frames: HashMap::default(),
             remainders: HashMap::default(),
             rows: 0,
-            last_stacks: HashMap::default(),
             stack_rows: 0,
+            frame_rows: 0,
             markers: 0,
         }
     }
 
-    fn timestamp(&mut self, time: u64) -> Timestamp {
-        let origin = self.origin.get_or_insert(self.header.start.monotonic.min(time));
-        Timestamp::from_nanos_since_reference(time.saturating_sub(*origin))
+    fn timestamp(&mut self, time: u64) -> u64 {
+        time.saturating_sub(*self.origin.get_or_insert(self.header.start.monotonic.min(time)))
     }
 
-    fn track(&mut self, thread: &Shared<Thread>, time: u64) -> ThreadHandle {
-        if let Some(&known) = self.tracks.get(&thread.id()) {
+    fn track(&mut self, thread: &Shared<Thread>, time: u64) -> usize {
+        if let Some(&known) = self.known_threads.get(&thread.id()) {
             return known;
         }
         let (start, Thread { tid, name, process }) = (self.timestamp(time), &**thread);
-        let owner =
-            *self.processes.entry((process.pid, process.name.clone())).or_insert_with(|| {
-                let is_named_by_thread =
-                    process.name.is_empty() && *tid == process.pid && *tid != 0;
-                let name = if is_named_by_thread { name } else { &process.name };
-                self.profile.add_process(name, process.pid, start)
-            });
+        let key = (process.pid, process.name.clone());
+        let owner = *self.process_indexes.entry(key).or_insert_with(|| {
+            let is_named_by_thread = process.name.is_empty() && *tid == process.pid && *tid != 0;
+            let name = if is_named_by_thread { name } else { &process.name }.clone();
+            let pid = self.pids.next(process.pid);
+            self.processes.push(Process { pid, name, start, end: None });
+            self.processes.len() - 1
+        });
         let key = (owner, *tid, if *tid == 0 { name.clone() } else { String::new() });
-        let track = *self.threads.entry(key).or_insert_with(|| {
-            self.profile.add_thread(owner, *tid, start, thread.is_leader() && *tid != 0)
+        let index = *self.track_indexes.entry(key).or_insert_with(|| {
+            let (is_main, tid) = (thread.is_leader() && *tid != 0, self.tids.next(*tid));
+            let name = format!("Thread <{tid}>");
+            self.tracks.push(Track {
+                process: owner,
+                tid,
+                name,
+                is_main,
+                start,
+                ..Track::default()
+            });
+            self.tracks.len() - 1
         });
         if !name.is_empty() {
-            self.profile.set_thread_name(track, name);
+            self.tracks[index].name.clone_from(name);
         }
-        if self.is_bytes {
-            self.profile.set_thread_samples_weight_type(track, WeightType::Bytes);
-        }
-        self.last_track = Some(track);
-        *self.tracks.entry(thread.id()).or_insert(track)
+        self.last_track = Some(index);
+        *self.known_threads.entry(thread.id()).or_insert(index)
     }
 
     fn end(&mut self, thread: &Thread, time: u64) {
         let key = (thread.process.pid, thread.process.name.clone());
-        let Some(&owner) = self.processes.get(&key) else { return };
-        let end = self.timestamp(time);
-        if let Some(track) = self.threads.remove(&(owner, thread.tid, String::new())) {
-            self.profile.set_thread_end_time(track, end);
+        let Some(&owner) = self.process_indexes.get(&key) else { return };
+        let end = Some(self.timestamp(time));
+        if let Some(index) = self.track_indexes.remove(&(owner, thread.tid, String::new())) {
+            self.tracks[index].end = end;
         }
         if thread.is_leader() {
-            self.profile.set_process_end_time(owner, end);
-            self.processes.remove(&key);
+            self.processes[owner].end = end;
+            self.process_indexes.remove(&key);
         }
     }
 
-    fn stack(&mut self, track: ThreadHandle, sample: &Sample) -> Option<StackHandle> {
-        let Self { profile, interner, stacks, frames, last_stacks, stack_rows, .. } = self;
-        let (stack, is_off_cpu) = (&sample.stack, sample.off_cpu.is_some());
-        *stacks.entry((track, stack.id(), is_off_cpu)).or_insert_with(|| {
+    fn stack(&mut self, index: usize, sample: &Sample) -> Option<u32> {
+        let Self { tracks, interner, stacks, frames, stack_rows, frame_rows, .. } = self;
+        let (track, stack, is_off_cpu) =
+            (&mut tracks[index], &sample.stack, sample.off_cpu.is_some());
+        *stacks.entry((index, stack.id(), is_off_cpu)).or_insert_with(|| {
+            let before = (track.stacks.rows().len(), track.frames.rows().len());
             let mut prefix = stack.verdict.is_cut().then(|| {
-                let root =
-                    frame_interner::label(profile, track, Stack::TRUNCATED, CategoryHandle::OTHER);
-                profile.intern_stack(track, None, root)
+                let root = frame_interner::label(track, Stack::TRUNCATED);
+                track.stacks.index((None, root))
             });
-            let last = last_stacks.entry(track).or_default();
             for (depth, frame) in stack.frames.iter().enumerate().rev() {
                 // A sample has the category of its innermost frame.
                 let is_off_cpu = is_off_cpu && depth == 0;
-                let handles = frames
-                    .entry((track, frame.id(), is_off_cpu))
-                    .or_insert_with(|| interner.intern(profile, track, frame, is_off_cpu));
-                for &handle in &*handles {
-                    prefix = Some(profile.intern_stack(track, prefix, handle));
-                    *stack_rows += usize::from(prefix > *last);
-                    *last = prefix.max(*last);
+                let rows = frames
+                    .entry((index, frame.id(), is_off_cpu))
+                    .or_insert_with(|| interner.intern(track, frame, is_off_cpu));
+                for &row in &*rows {
+                    prefix = Some(track.stacks.index((prefix, row)));
                 }
             }
+            *stack_rows += track.stacks.rows().len() - before.0;
+            *frame_rows += track.frames.rows().len() - before.1;
             prefix
         })
     }
@@ -221,7 +201,7 @@ impl<W: Write> FirefoxWriter<W> {
                 0 => busy.saturating_sub((pieces - 1) * USUAL_INTERVAL),
                 _ => busy.min(USUAL_INTERVAL),
             };
-            self.profile.add_sample(track, time, stack, CpuDelta::from_nanos(busy), weight);
+            self.tracks[track].samples.push(SampleRow { time, stack, weight, busy });
             self.rows += 1;
         }
         Ok(())
@@ -262,21 +242,79 @@ impl<W: Write> FirefoxWriter<W> {
         }
     }
 
-    fn mark(&mut self, track: ThreadHandle, name: &str, start: u64, end: u64) {
-        let timing = match (self.timestamp(start), self.timestamp(end)) {
-            (start, end) if start < end => MarkerTiming::Interval(start, end),
-            (start, _) => MarkerTiming::Instant(start),
-        };
-        let marker = Marker(self.profile.intern_string(name));
-        self.profile.add_marker(track, timing, marker);
+    fn mark(&mut self, track: usize, name: &str, start: u64, end: u64) {
+        let (start, end) = (self.timestamp(start), self.timestamp(end));
+        let name = self.tracks[track].string(name);
+        self.tracks[track].markers.push(MarkerRow {
+            name,
+            start,
+            end: (start < end).then_some(end),
+        });
         self.markers += 1;
+    }
+
+    fn meta(&self) -> Value {
+        let (header, start) = (&self.header, self.header.start);
+        let product = match header.events.first().filter(|_| !self.is_time) {
+            None => PRODUCT.to_owned(),
+            Some(event) if has_fractions(header) => format!("{PRODUCT}: {}", event.name),
+            Some(event) => format!("{PRODUCT}: {} ({})", event.name, event.period_unit()),
+        };
+        let earlier = start.monotonic - self.origin.unwrap_or(start.monotonic);
+        let mut meta = json!({
+            "categories": frame_interner::categories(),
+            "debug": false,
+            "extensions": {"length": 0, "baseURL": [], "id": [], "name": []},
+            "interval": milliseconds(self.interval.unwrap_or(USUAL_INTERVAL)),
+            "preprocessedProfileVersion": 55,
+            "processType": 0,
+            "product": product,
+            "sampleUnits": {"time": "ms", "eventDelay": "ms", "threadCPUDelta": "µs"},
+            "startTime": milliseconds(start.realtime.saturating_sub(earlier)),
+            "symbolicated": true,
+            "pausedRanges": [],
+            "version": 24,
+            "usesOnlyOneStackType": !self.interner.has_languages(),
+            "sourceCodeIsNotOnSearchfox": true,
+            "markerSchema": [{
+                "name": MARKER_TYPE,
+                "display": ["marker-chart", "marker-table", "timeline-overview"],
+                "chartLabel": "{marker.name}",
+                "fields": [],
+            }],
+        });
+        if !header.kernel_release.is_empty() {
+            meta["oscpu"] = format!("Linux {}", header.kernel_release).into();
+        }
+        meta
     }
 }
 
-fn serialize<W: Write>(profile: &Profile, out: W) -> io::Result<W> {
-    let mut out = BufWriter::with_capacity(1 << 18, out);
-    serde_json::to_writer(&mut out, profile)?;
-    Ok(out.into_inner()?)
+/// A profile that is ready to be written.
+struct Profile<'a> {
+    meta: Value,
+    libraries: Value,
+    weight_type: &'a str,
+    processes: &'a [Process],
+    tracks: &'a [Track],
+}
+
+impl Profile<'_> {
+    fn write<W: Write>(&self, out: W) -> io::Result<W> {
+        let mut tracks = Vec::from_iter(self.tracks);
+        tracks.sort_by_key(|it| {
+            let process = &self.processes[it.process];
+            (process.start, &process.pid, !it.is_main, it.start, &it.name, &it.tid)
+        });
+        let mut out = BufWriter::with_capacity(1 << 18, out);
+        write!(out, r#"{{"meta":{},"libs":{},"threads":["#, self.meta, self.libraries)?;
+        for (index, track) in tracks.into_iter().enumerate() {
+            out.write_all(if index > 0 { b"," } else { b"" })?;
+            track.write(&mut out, &self.processes[track.process], self.weight_type)?;
+        }
+        out.write_all(br#"],"pages":[],"profilerOverhead":[],"counters":[]}"#)?;
+        Ok(out.into_inner()?)
+    }
 }
 
 impl<W: Write> Writer for FirefoxWriter<W> {
@@ -309,29 +347,32 @@ impl<W: Write> Writer for FirefoxWriter<W> {
     }
 
     fn memory(&self) -> usize {
-        // The sizes of fxprof's rows. Those of the stack table are in a hash table too.
-        const SAMPLE: usize = 52;
-        const STACK: usize = 24 + hashed::<[usize; 4]>();
+        // A list may be half empty. The rows of the stack table are in a hash table too.
+        const SAMPLE: usize = 2 * size_of::<SampleRow>();
+        const STACK: usize = 2 * size_of::<[u64; 3]>() + hashed::<usize>();
         const THREAD: usize = 4096;
         self.rows as usize * SAMPLE
             + self.stack_rows * STACK
             + self.stacks.len() * hashed::<[u64; 6]>()
-            + (2 * self.frames.len() + self.markers) * NAMED_ENTRY
-            + self.last_stacks.len() * THREAD
+            + (self.frames.len() + self.frame_rows + self.markers) * NAMED_ENTRY
+            + self.tracks.len() * THREAD
     }
 
     fn finish(&mut self) -> io::Result<()> {
-        let start = self.header.start;
-        let earlier = start.monotonic - self.origin.unwrap_or(start.monotonic);
-        let origin = Duration::from_nanos(start.realtime.saturating_sub(earlier));
-        self.profile.set_reference_timestamp((std::time::UNIX_EPOCH + origin).into());
-        let interval = self.interval.unwrap_or(USUAL_INTERVAL);
-        self.profile.set_interval(SamplingInterval::from_nanos(interval));
+        // An off-CPU interval is added when it ends.
+        self.tracks.iter_mut().for_each(|it| it.samples.sort_unstable_by_key(|it| it.time));
+        let is_bytes = self.header.events.first().is_some_and(|it| it.period_unit() == "bytes");
+        let profile = Profile {
+            meta: self.meta(),
+            libraries: self.interner.libraries(),
+            weight_type: if is_bytes { "bytes" } else { "samples" },
+            processes: &self.processes,
+            tracks: &self.tracks,
+        };
         if self.compresses {
-            serialize(&self.profile, GzEncoder::new(&mut self.out, Compression::new(2)))?
-                .finish()?;
+            profile.write(GzEncoder::new(&mut self.out, Compression::new(2)))?.finish()?;
         } else {
-            serialize(&self.profile, &mut self.out)?;
+            profile.write(&mut self.out)?;
         }
         self.out.flush()
     }

@@ -10,6 +10,7 @@ use crate::harness::{Profile, Reader, Sandbox, assert_near, cases, repository, s
 cases![
     our_json_has_what_samply_finds_in_perf_data,
     frames_have_categories_and_cut_stacks_a_root,
+    frames_have_the_lines_of_addr2line,
     a_recordings_markers_are_kept,
     merged_rates_keep_their_shares_of_time,
     samplys_json_is_named_afterwards,
@@ -99,6 +100,34 @@ fn frames_have_categories_and_cut_stacks_a_root(it: &Sandbox) {
         [("JIT", 1), ("Java", 1), ("Kernel", 1), ("User", 1)].into()
     );
     assert_eq!(it.read(Reader::Firefox, "p.json").weight_of("[truncated]"), 4.0);
+}
+
+fn frames_have_the_lines_of_addr2line(it: &Sandbox) {
+    it.compile("gcc", "-g -gdwarf-4 $W/inlined.c -o app");
+    it.record("-e cpu-clock:u ./app");
+    let run = it.ok("./ringtap convert p.data --source-lines -o p.json");
+    assert!(!run.stderr.contains("no room"), "{run:?}");
+    let profile = load(it, "p.json");
+    let thread = &profile["threads"][0];
+    let (frames, functions) = (&thread["frameTable"], &thread["funcTable"]);
+    let at = |column: &Value, row: &Value| column[row.as_u64().unwrap() as usize].clone();
+    let string = |index: Value| at(&thread["stringArray"], &index).as_str().unwrap().to_owned();
+    let mut found = BTreeMap::<u64, Vec<_>>::new();
+    for (row, function) in frames["func"].as_array().unwrap().iter().enumerate() {
+        let library = at(&thread["resourceTable"]["name"], &at(&functions["resource"], function));
+        if let Some(line) = frames["line"][row].as_u64().filter(|_| string(library) == "app") {
+            let [name, file] =
+                ["name", "fileName"].map(|key| string(at(&functions[key], function)));
+            let lines = found.entry(frames["address"][row].as_u64().unwrap()).or_default();
+            assert_eq!(frames["inlineDepth"][row], lines.len());
+            lines.insert(0, (name, file, line as u32));
+        }
+    }
+    assert!(found.values().any(|lines| lines.len() == 4), "{found:?}");
+    assert_eq!(found, it.addr2line("app", found.keys().copied()));
+
+    it.ok("./ringtap convert p.json -o again.pftrace; mv app away");
+    super::symbolizing::assert_agrees(it, "again.pftrace", "app", "away");
 }
 
 fn merged_rates_keep_their_shares_of_time(it: &Sandbox) {
