@@ -47,6 +47,14 @@ pub enum SideRecord {
     },
 }
 
+impl SideRecord {
+    /// What the user should be told of it at once, if anything.
+    pub fn note(&self) -> Option<String> {
+        let Self::RuntimeFramesMissing { pid, runtime, cause } = self else { return None };
+        Some(format!("process {pid} has no {runtime} frames, because {cause}"))
+    }
+}
+
 /// Why CPU time has no samples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]

@@ -332,6 +332,31 @@ fn another_process_is_recorded_and_its_status_is_left_to_its_parent() {
     });
 }
 
+/// The program has V8's symbol and what looks like a function's frame, but is no release of Node.
+#[test]
+fn a_runtime_that_cannot_be_read_gets_a_warning() {
+    const SOURCE: &str = "#include <stdio.h>
+        int v8dbg_off_fp_function = 1;
+        volatile long n;
+        void work(void) { volatile long slots[16] = {[0 ... 15] = 0x10001}; while (n++ < 50000000); }
+        int main(void) { getchar(); work(); }";
+    alone(|| {
+        let directory = tempfile::tempdir().unwrap();
+        fs::write(directory.path().join("app.c"), SOURCE).unwrap();
+        let options = ["-rdynamic", "-fno-stack-protector", "app.c", "-o", "app"];
+        let compiled = Command::new("cc").args(options).current_dir(&directory).status();
+        assert!(compiled.unwrap().success());
+        let mut child =
+            Command::new(directory.path().join("app")).stdin(Stdio::piped()).spawn().unwrap();
+        let recording = Recorder::new().pid(child.id()).start().unwrap();
+        child.wait().unwrap();
+
+        let warnings = recording.stop().unwrap().warnings();
+        let expected = format!("process {} has no V8 frames, because", child.id());
+        assert!(warnings.iter().any(|it| it.starts_with(&expected)), "{warnings:?}");
+    });
+}
+
 /// `Recorder` has no limit to set, but a control group's limit works in the same way.
 #[test]
 fn the_hosts_memory_does_not_count_against_a_limit() {

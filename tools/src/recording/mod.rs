@@ -164,7 +164,9 @@ impl Recorder {
         let writer = ProfileWriter::new(session.header(), session.budget().writers)?;
         let recorded = session.record(ProfileSink::new(writer, own_threads, started))?;
         warnings.extend(recorded.warnings);
-        Ok(Recorded { writer: recorded.sink?.into_writer(), warnings })
+        let (writer, notes) = recorded.sink?.into_parts();
+        let warnings = warnings.iter().map(Warning::to_string).chain(notes).collect();
+        Ok(Recorded { writer, warnings })
     }
 
     fn options(&self, own_threads: &OwnThreads) -> anyhow::Result<Options> {
@@ -200,7 +202,7 @@ fn spawn_with_signals_blocked<T: Send + 'static>(
 /// What the recording's thread returns.
 struct Recorded {
     writer: ProfileWriter,
-    warnings: Vec<Warning>,
+    warnings: Vec<String>,
 }
 
 /// A recording in progress. Dropping it stops it, and discards its samples.

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::sync::mpsc::Sender;
 
 use ringtap_profile::symbols::keep_names;
-use ringtap_proto::Event;
+use ringtap_proto::{Event, SideRecord};
 use ringtap_recorder::{Mark, Sink};
 use ringtap_unwinder::{Failure, FrameRewriter, SymbolOptions};
 
@@ -22,6 +22,7 @@ pub struct ProfileSink {
     held_back: VecDeque<Event>,
     own_threads: OwnThreads,
     started: Sender<()>,
+    notes: Vec<String>,
 }
 
 impl ProfileSink {
@@ -29,11 +30,19 @@ impl ProfileSink {
     pub fn new(writer: ProfileWriter, own_threads: OwnThreads, started: Sender<()>) -> Self {
         let rewriter =
             FrameRewriter::live(&SymbolOptions { show_art_frames: false, ..keep_names() });
-        Self { writer, rewriter, held_back: VecDeque::new(), own_threads, started }
+        Self {
+            writer,
+            rewriter,
+            held_back: VecDeque::new(),
+            own_threads,
+            started,
+            notes: Vec::new(),
+        }
     }
 
-    pub fn into_writer(self) -> ProfileWriter {
-        self.writer
+    /// The writer, and the notes that the command would have printed.
+    pub fn into_parts(self) -> (ProfileWriter, Vec<String>) {
+        (self.writer, self.notes)
     }
 
     fn write_until(&mut self, time: u64) -> io::Result<()> {
@@ -50,6 +59,10 @@ impl Sink for ProfileSink {
     fn event(&mut self, event: &Event) -> io::Result<()> {
         self.held_back.push_back(self.rewriter.rewrite(event).unwrap_or_else(|| event.clone()));
         Ok(())
+    }
+
+    fn side_record(&mut self, record: &SideRecord) {
+        self.notes.extend(record.note());
     }
 
     fn failure(&mut self, _: &Failure) {}

@@ -145,8 +145,8 @@ impl Sink for RecordingSink {
     }
 
     fn side_record(&mut self, record: &SideRecord) {
-        if let SideRecord::RuntimeFramesMissing { pid, runtime, cause } = record {
-            terminal::note(format_args!("process {pid} has no {runtime} frames, because {cause}"));
+        if let Some(note) = record.note() {
+            terminal::note(note);
         }
         self.stats.add_side_record(record);
     }
