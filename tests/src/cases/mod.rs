@@ -23,6 +23,7 @@ mod guides;
 mod imports;
 mod java_names;
 mod kernels;
+mod language_frames;
 mod long_runs;
 mod names;
 mod no_tables;
@@ -106,6 +107,7 @@ pub fn all() -> Vec<crate::harness::Case> {
         symbol_servers::cases,
         origins::cases,
         opening::cases,
+        language_frames::cases,
         long_runs::cases,
         crashes::cases,
         overload::cases,

@@ -58,7 +58,7 @@ fn cached(path: &str) -> PathBuf {
 }
 
 /// The command for one release, which inlines nothing.
-fn node(release: u32) -> String {
+pub fn node(release: u32) -> String {
     let maglev = if release >= 22 { "--no-maglev-inlining" } else { "" };
     format!("{} --no-turbo-inlining {maglev}", cached(&format!("node{release}/bin/node")).display())
 }
