@@ -202,6 +202,12 @@ need_linters() {
   [[ -x $RINGTAP_CACHE/linters/bin/mypy ]] || python3 -m pip install -q --upgrade --target "$RINGTAP_CACHE/linters" ruff mypy
 }
 
+need_javascript_linters() {
+  [[ ! -x $RINGTAP_CACHE/js-linters/node_modules/.bin/tsc ]] || return 0
+  need_packages node:nodejs npm:npm && npm install --silent --ignore-scripts --no-audit --no-fund \
+    --prefix "$RINGTAP_CACHE/js-linters" eslint@9 @eslint/js@9 globals@16 typescript@5.9 >&2
+}
+
 # Cargo of the oldest Rust that we support, with the standard library of every target above.
 cross_cargo() {
   local targets=("${device_targets[@]}" "${checked_targets[@]}")

@@ -17,6 +17,7 @@ use crate::output::{
     AtomicFile, Downsampler, MemoryLimit, OutputFormat, PerProcessWriter, StreamContents,
     TimelineAdapter,
 };
+use crate::page::{PageOptions, PageWriter};
 use crate::runtime_frames::{FoldingWriter, RuntimeFolder};
 use crate::selection::Selection;
 use crate::symbols::SymbolAdvice;
@@ -53,6 +54,8 @@ pub struct Conversion {
     pub advises_on_lines: bool,
     /// The options for pprof outputs.
     pub pprof: PprofOptions,
+    /// The options for pages.
+    pub page: PageOptions,
     /// Receives notes and warnings about the outputs.
     pub diagnostics: Diagnostics,
     limit: Option<MemoryLimit>,
@@ -113,6 +116,7 @@ impl Conversion {
             inlines_in_pictures: false,
             advises_on_lines: false,
             pprof: PprofOptions::default(),
+            page: PageOptions::default(),
             diagnostics,
             limit: None,
         }
@@ -310,7 +314,12 @@ impl Conversion {
         if format != OutputFormat::Pprof {
             // A writer's tables may double as they grow.
             let memory = self.limit.map_or(WRITER_MEMORY, |it| WRITER_MEMORY.min(it.bytes / 2));
-            let mut writer = limited(format.writer(file, header, self.weight, memory)?);
+            let mut writer = limited(match format {
+                OutputFormat::Html => {
+                    Box::new(PageWriter::of_conversion(self, inputs, file, header)?)
+                }
+                _ => format.writer(file, header, self.weight, memory)?,
+            });
             if format.is_picture() && !self.show_runtime_frames {
                 writer = Box::new(FoldingWriter { writer, folder: RuntimeFolder::default() });
             }
@@ -328,6 +337,11 @@ impl Conversion {
             )));
         }
         Ok(limited(Box::new(PprofWriter::new(file.handle()?, header, roots))))
+    }
+
+    /// Whether memory is limited, so that debug information must not be read unasked.
+    pub(crate) fn is_limited(&self) -> bool {
+        self.limit.is_some()
     }
 
     /// How many more samples there would be if the sums in `inputs` were split for `outputs`.

@@ -25,6 +25,7 @@ mod merged;
 mod network;
 pub mod output;
 pub mod own_code;
+pub mod page;
 mod runtime_frames;
 pub mod selection;
 pub mod symbols;

@@ -146,7 +146,8 @@ pub fn own_function(stack: &Stack) -> Option<(usize, usize)> {
     own.min_by_key(|&(index, _)| !is_managed(&stack.frames[index]))
 }
 
-fn own_level(frame: &Frame) -> Option<usize> {
+/// Which of the frame's [names](Frame::names) is the innermost that is the program's own.
+pub(crate) fn own_level(frame: &Frame) -> Option<usize> {
     let image = &frame.mapping.as_ref()?.image;
     let is_stub = image.kind == ImageKind::Generated && !is_managed(frame);
     if is_stub || is_system_library(image) {

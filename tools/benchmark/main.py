@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import median
 
 import converting
+import page
 import paired
 import programs
 import runtimes
@@ -274,6 +275,16 @@ def convert(options: argparse.Namespace) -> None:
     converting.run(deep, shallow, options.samples, options.rounds)
 
 
+def html_page(options: argparse.Namespace) -> None:
+    """the size and the speed of the HTML page, for a million samples"""
+    library = build("mixed_lib", "libmixed.so", "-shared", "-fPIC")
+    workloads = {
+        "`mixed`": [build("mixed"), library, "1000000000"],
+        "`rustc`, twice at once": ["sh", "-c", '"$@" -o a & "$@" -o b; wait', "sh", *one_compile()],
+    }
+    page.run(workloads, options.samples, options.rounds, options.report_html)
+
+
 def real_programs(_: argparse.Namespace) -> None:
     """how many stacks are complete and named, on ten of Debian's programs"""
     programs.run("ringtap")
@@ -288,6 +299,7 @@ SCENARIOS: dict[str, Callable[[argparse.Namespace], None]] = {
     it.__name__: it
     for it in (mixed, slowdown, lasting, forky, node, cargo, true, attach, stacks, guest, convert)
 } | {"mappings": mappings, "programs": real_programs, "released": released, "runtimes": languages}
+SCENARIOS["page"] = html_page
 
 
 def main() -> None:
@@ -296,7 +308,14 @@ def main() -> None:
     parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=listing)
     parser.add_argument("--rounds", type=int, help=f"{ROUNDS}, or {PAIRED_ROUNDS} for `released`")
     parser.add_argument("--rates", type=int, nargs="+", default=[1000, 4000, 20000], metavar="HZ")
-    parser.add_argument("--samples", type=int, default=1_000_000, help="for `convert`")
+    parser.add_argument("--samples", type=int, default=1_000_000, help="for `convert` and `page`")
+    parser.add_argument(
+        "--report-html",
+        type=lambda path: Path(os.environ["RINGTAP_CALLER_DIR"], path),
+        default=Path(os.environ["RINGTAP_CACHE"], "simpleperf/report_html.py"),
+        metavar="FILE",
+        help="for `page`: simpleperf's script, to compare with",
+    )
     parser.add_argument(
         "--workloads",
         nargs="+",

@@ -87,6 +87,7 @@ impl WrittenFile {
         let name = quoted(path);
         let next = match format {
             OutputFormat::Svg => format!("ringtap open {name}"),
+            OutputFormat::Html => format!("open it in a browser, or run ringtap open {name}"),
             OutputFormat::Dot => format!("dot -Tsvg -O {name}"),
             OutputFormat::Studio => {
                 format!("ringtap report {name}, or File > Open in Android Studio")

@@ -14,6 +14,7 @@ use ringtap_proto::{Header, Writer};
 
 use super::atomic_file::AtomicFile;
 use super::pictures;
+use crate::page::PageWriter;
 
 /// A format that can be written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,9 +38,11 @@ pub enum OutputFormat {
     Svg,
     /// A call graph for Graphviz.
     Dot,
+    /// One HTML page that needs no other file, with a timeline, flame graphs and listings.
+    Html,
 }
 
-const EXTENSIONS: [(&str, OutputFormat); 15] = [
+const EXTENSIONS: [(&str, OutputFormat); 17] = [
     (".pb.gz", OutputFormat::Pprof),
     (".pprof", OutputFormat::Pprof),
     (".pprof.gz", OutputFormat::Pprof),
@@ -49,6 +52,8 @@ const EXTENSIONS: [(&str, OutputFormat); 15] = [
     (".json.gz", OutputFormat::Firefox),
     (".svg", OutputFormat::Svg),
     (".dot", OutputFormat::Dot),
+    (".html", OutputFormat::Html),
+    (".htm", OutputFormat::Html),
     (".txt", OutputFormat::Script),
     (".folded", OutputFormat::Folded),
     (".data", OutputFormat::PerfData),
@@ -70,6 +75,7 @@ impl OutputFormat {
             "firefox" | "json" => Self::Firefox,
             "svg" | "flamegraph" => Self::Svg,
             "dot" => Self::Dot,
+            "html" => Self::Html,
             _ => return None,
         })
     }
@@ -86,6 +92,7 @@ impl OutputFormat {
             Self::Firefox => "firefox",
             Self::Svg => "svg",
             Self::Dot => "dot",
+            Self::Html => "html",
         }
     }
 
@@ -99,18 +106,23 @@ impl OutputFormat {
     pub(crate) fn has_times(self) -> bool {
         matches!(
             self,
-            Self::PerfData | Self::Perfetto | Self::Studio | Self::Script | Self::Firefox
+            Self::PerfData
+                | Self::Perfetto
+                | Self::Studio
+                | Self::Script
+                | Self::Firefox
+                | Self::Html
         )
     }
 
     /// Whether it needs samples one by one, so that an input's sums must be split.
     pub(crate) fn splits_sums(self) -> bool {
-        self.has_times() && self != Self::Firefox
+        self.has_times() && !matches!(self, Self::Firefox | Self::Html)
     }
 
     /// Whether it is made for people to look at, and not for a program to read.
     pub(crate) fn is_picture(self) -> bool {
-        matches!(self, Self::Svg | Self::Dot)
+        matches!(self, Self::Svg | Self::Dot | Self::Html)
     }
 
     /// What a message calls it.
@@ -125,6 +137,7 @@ impl OutputFormat {
             Self::Firefox => "Firefox JSON",
             Self::Svg => "a flame graph",
             Self::Dot => "a call graph",
+            Self::Html => "a page",
         }
     }
 
@@ -157,6 +170,7 @@ impl OutputFormat {
                 }
                 Self::Svg => pictures::flame_graph(file.handle()?, header)?,
                 Self::Dot => pictures::call_graph(file.handle()?, header)?,
+                Self::Html => Box::new(PageWriter::new(file.handle()?, header)),
                 Self::Folded => Box::new(FoldedWriter::new(file.handle()?, header, weight, memory)),
             })
         };

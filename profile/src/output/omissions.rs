@@ -86,7 +86,7 @@ impl StreamContents {
         let events: Vec<_> = left_out.map(|it| it.0).collect();
         let lacks_lines = self.has_native_lines && format == PerfData;
         let parts = [
-            ("markers", self.has_markers && !matches!(format, Perfetto | Firefox)),
+            ("markers", self.has_markers && !matches!(format, Perfetto | Firefox | Html)),
             ("labels", self.has_labels && format != Pprof),
             ("source lines", lacks_lines || self.has_lines && format == Studio),
             ("inlined functions", lacks_lines),

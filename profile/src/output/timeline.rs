@@ -44,6 +44,10 @@ impl TimelineAdapter {
         added: u128,
         diagnostics: Diagnostics,
     ) -> Box<dyn Writer> {
+        // A page does without a timeline if there are no times.
+        if format == OutputFormat::Html {
+            return writer;
+        }
         Box::new(Self {
             writer,
             format,

@@ -80,8 +80,19 @@ impl Measure {
         })
     }
 
+    /// The indexes of the events that it counts.
+    pub fn counted_events(&self) -> impl Iterator<Item = usize> {
+        (0..self.counted.len()).filter(|&it| self.counted[it])
+    }
+
+    /// Whether its amounts can be subtracted from those of `other`.
+    pub fn is_comparable(&self, other: &Self) -> bool {
+        let same_event = self.event.split(':').next() == other.event.split(':').next();
+        self.unit == other.unit && (self.unit != "count" || same_event)
+    }
+
     /// The multiples of the unit with their suffixes, smallest first.
-    pub(super) fn steps(&self) -> &'static [(u64, &'static str)] {
+    pub fn steps(&self) -> &'static [(u64, &'static str)] {
         match self.unit.as_str() {
             "nanoseconds" => {
                 &[(1, " ns"), (1000, " µs"), (1_000_000, " ms"), (1_000_000_000, " s")]
@@ -95,7 +106,7 @@ impl Measure {
 
     /// The word that follows an amount in a sentence, with a leading space. Empty if the amount
     /// already has a unit.
-    pub(super) fn noun(&self) -> String {
+    pub fn noun(&self) -> String {
         match self.unit.as_str() {
             "nanoseconds" | "bytes" | MILLIONTHS => String::new(),
             "count" => format!(" {}", self.event),

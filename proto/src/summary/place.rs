@@ -38,12 +38,13 @@ pub enum Kind {
 }
 
 impl Place {
-    pub(super) fn label(name: &str) -> Self {
+    /// A place that is no code: [`Kind::Label`].
+    pub fn label(name: &str) -> Self {
         Self { name: name.into(), library: "".into(), line: None, kind: Kind::Label }
     }
 
     /// The function that `frame` is in.
-    pub(super) fn function(frame: &Frame) -> Self {
+    pub fn function(frame: &Frame) -> Self {
         let image = frame.mapping.as_ref().map(|it| &*it.image);
         let known = image.filter(|it| it.path != Synthesizer::NO_LIBRARY);
         let (name, library) = (frame.name(), known.map_or("", Image::file_name).into());

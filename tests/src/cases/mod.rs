@@ -34,6 +34,7 @@ mod oracle;
 mod origins;
 mod overload;
 mod overwritten;
+mod page;
 mod perf_files;
 mod periods;
 mod permissions;
@@ -101,6 +102,7 @@ pub fn all() -> Vec<crate::harness::Case> {
         annotating::cases,
         shaping::cases,
         pictures::cases,
+        page::cases,
         symbolizing::cases,
         debug_info::cases,
         symbol_advice::cases,

@@ -28,7 +28,7 @@ const STACKS: &str = "baker;main;knead 7\nbaker;main;bake 3\n";
 pub struct Opened {
     job: Job,
     /// The address that it gives the browser.
-    address: String,
+    pub address: String,
     /// The host and port of its own server, and the path there that the address leads to.
     host: String,
     pub path: String,

@@ -13,7 +13,7 @@ cases![
     names_stay_text_in_a_call_graph,
 ];
 
-const HOSTILE: [&str; 5] = [
+pub const HOSTILE: [&str; 5] = [
     "</script><img src=x onerror=alert(1)>",
     "]]><script>alert(2)</script>",
     "a&amp \"b\" 'c' \\N\\",

@@ -75,6 +75,8 @@ pub const TIERS: Tiers = Tiers {
         "node::the_call_graph_is_followed_on_arm64",
         "node::the_releases_between_follow_the_call_graph",
         "node::typescript_is_whole_and_agrees_with_its_own_profiler",
+        // It writes two pages of the largest size.
+        "page::a_page_that_is_full_drops_its_smallest_parts_and_says_so",
         // Other kernels.
         "android::larger_pages_and_a_bare_root_adbd_need_nothing_else",
         "android_releases::root_names_kernel_frames_without_bpf",

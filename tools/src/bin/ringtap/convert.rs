@@ -6,13 +6,14 @@ use std::path;
 use anyhow::{Result, bail};
 use clap::Args;
 use ringtap_profile::input::{Input, loss_warning, merged_name};
-use ringtap_profile::output::{AtomicFile, Destination, OutputFormat, WrittenFile};
+use ringtap_profile::output::{AtomicFile, Destination, OutputFormat, SymbolExport, WrittenFile};
 use ringtap_profile::{Conversion, EventVisitor};
 use ringtap_proto::Event;
 use ringtap_unwinder::SymbolOptions;
 
 use crate::args::{
-    FormatArgs, InputArgs, OUTPUT_HELP, PprofArgs, SelectionArgs, SymbolArgs, destination_parser,
+    BaseArgs, FormatArgs, InputArgs, OUTPUT_HELP, PprofArgs, SelectionArgs, SymbolArgs,
+    destination_parser,
 };
 use crate::error::usage;
 use crate::terminal;
@@ -22,6 +23,7 @@ const DEFAULT_OUTPUT: &str = "profile.pb.gz";
 const EXAMPLES: &str = "\
 Examples:
   ringtap convert perf.data -o cpu.pb.gz -o cpu.json.gz -o cpu.svg
+  ringtap convert new.data --base old.data -o change.html
   ringtap convert system.pftrace cpu.data -o both.pftrace
   ringtap convert simpleperf.data --proguard-mapping mapping.txt -o app.txt
   pbpaste | ringtap convert --pidTag 123:browser";
@@ -35,6 +37,8 @@ pub struct Arguments {
     outputs: Vec<Destination>,
     #[command(flatten)]
     formats: FormatArgs,
+    #[command(flatten)]
+    base: BaseArgs,
     #[command(flatten)]
     pprof: PprofArgs,
     #[command(flatten)]
@@ -51,10 +55,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 pub fn run_with(
     arguments: &Arguments,
     symbol_options: SymbolOptions,
-    mut observe: EventVisitor<'_>,
+    observe: EventVisitor<'_>,
 ) -> Result<()> {
     let diagnostics = terminal::diagnostics();
-    let mut export = arguments.symbols.export()?;
+    let export = arguments.symbols.export()?;
     let mut outputs = arguments.outputs.clone();
     if outputs.is_empty() && export.is_none() {
         outputs.push(Destination::new(OutputFormat::Pprof, DEFAULT_OUTPUT));
@@ -65,7 +69,24 @@ pub fn run_with(
     let given = arguments.inputs.or_standard_input();
     conversion.selection = arguments.selection.selection();
     conversion.pprof = arguments.pprof.options(&outputs)?;
+    conversion.page = arguments.symbols.page_options()?;
+    if !arguments.base.base.is_empty() && outputs.iter().any(|it| it.format != OutputFormat::Html) {
+        return usage("only a page can show --base; write NAME.html, or use `ringtap report`");
+    }
+    outputs.iter().try_for_each(|it| it.refuse_if_input(&arguments.base.base))?;
+    arguments.base.apply(&mut conversion, &arguments.inputs)?;
+    write(&conversion, &given, outputs, export, observe)
+}
 
+/// Opens the inputs that are `given`, and writes, commits and announces the outputs.
+pub fn write(
+    conversion: &Conversion,
+    given: &InputArgs,
+    outputs: Vec<Destination>,
+    mut export: Option<SymbolExport>,
+    mut observe: EventVisitor<'_>,
+) -> Result<()> {
+    let diagnostics = terminal::diagnostics();
     // An output that is split by process is written under other names, and commits those itself.
     let is_split = |output: &Destination| conversion.pprof.splits(output.format);
     for output in outputs.iter().filter(|it| !is_split(it)) {

@@ -5,7 +5,7 @@ use clap::Args;
 use ringtap_profile::Conversion;
 use ringtap_unwinder::SymbolOptions;
 
-use crate::args::{FormatArgs, InputArgs, SelectionArgs, SymbolArgs};
+use crate::args::{BaseArgs, FormatArgs, InputArgs, SelectionArgs, SymbolArgs};
 use crate::error::usage;
 use crate::terminal;
 use crate::viewer::ViewerArgs;
@@ -13,6 +13,7 @@ use crate::viewer::ViewerArgs;
 const EXAMPLES: &str = "\
 Examples:
   ringtap open perf.data
+  ringtap open perf.data --viewer html --embed-source
   ringtap open cpu.pb.gz --viewer firefox
   ringtap open 'localhost:6060/debug/pprof/profile?seconds=10' --viewer flamegraph";
 
@@ -25,6 +26,8 @@ pub struct Arguments {
     viewer: ViewerArgs,
     #[command(flatten)]
     formats: FormatArgs,
+    #[command(flatten)]
+    base: BaseArgs,
     #[command(flatten)]
     selection: SelectionArgs,
     #[command(flatten)]
@@ -40,6 +43,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if arguments.symbols.export()?.is_some() {
         return usage("open writes no files: give --export-symbols to `ringtap convert`");
     }
+    conversion.page = arguments.symbols.page_options()?;
+    arguments.base.apply(&mut conversion, &arguments.inputs)?;
     // Some systems set DEBUGINFOD_URLS for everyone, so only options count as asking for symbols.
     let SymbolOptions { paths, proguard, .. } = &conversion.symbol_options;
     let asks_for_names =

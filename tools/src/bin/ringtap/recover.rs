@@ -44,6 +44,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let diagnostics = terminal::diagnostics();
     let mut conversion = Conversion::new(symbols.symbol_options()?, diagnostics.clone());
     formats.apply(&mut conversion);
+    conversion.page = symbols.page_options()?;
     let export = symbols.export()?;
     let (name, journal) = (partial.display(), journal_path(partial));
     let input = input_options().open_recording(partial)?;

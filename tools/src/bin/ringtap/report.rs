@@ -7,13 +7,14 @@ use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use console::Term;
 use regex_lite::Regex;
+use ringtap_profile::Conversion;
 use ringtap_profile::output::{AtomicFile, Destination, OutputFormat, WrittenFile};
 use ringtap_proto::summary;
 use ringtap_report::{Annotation, By, Order, Report, ReportOptions, ReportReader, Table, View};
 
-use crate::args::{InputArgs, SelectionArgs, SymbolArgs, destination_parser, pattern};
+use crate::args::{BaseArgs, InputArgs, SelectionArgs, SymbolArgs, destination_parser, pattern};
 use crate::error::usage;
-use crate::terminal;
+use crate::{convert, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -73,7 +74,7 @@ pub struct Arguments {
     /// Print JSON, with exact numbers and whole names
     #[arg(long)]
     json: bool,
-    /// Draw instead: NAME.svg (flame graph, of the change with --base) or NAME.dot (call graph)
+    /// Draw instead: NAME.html (interactive page) or NAME.svg (flame graph), of the change with --base, or NAME.dot (call graph)
     #[arg(short = 'o', long, value_name = "FILE", value_parser = destination_parser(), conflicts_with_all = ["tree", "callers", "json", "sort", "limit", "min_percent"])]
     output: Option<Destination>,
     #[command(flatten)]
@@ -229,6 +230,7 @@ fn terminal_width() -> Option<usize> {
 
 fn draw(arguments: &Arguments, destination: &Destination) -> Result<()> {
     let write = match destination.format {
+        OutputFormat::Html => return write_page(arguments, destination),
         OutputFormat::Svg => summary::write_flame_graph,
         OutputFormat::Dot if arguments.inverted => {
             return usage("a call graph cannot be inverted; write NAME.svg");
@@ -237,7 +239,7 @@ fn draw(arguments: &Arguments, destination: &Destination) -> Result<()> {
         OutputFormat::Dot => return usage("a call graph cannot show a change; write NAME.svg"),
         _ => {
             return usage(
-                "report draws NAME.svg or NAME.dot; redirect its text with >, or use convert for other formats",
+                "report draws NAME.html, NAME.svg or NAME.dot; redirect its text with >, or use convert for other formats",
             );
         }
     };
@@ -259,4 +261,19 @@ fn draw(arguments: &Arguments, destination: &Destination) -> Result<()> {
     WrittenFile::new(destination.clone(), tree.total().samples).announce(terminal::diagnostics());
     report.advise_on_symbols(terminal::diagnostics());
     Ok(())
+}
+
+/// A page has every view, so it is made from the samples and not from a report.
+fn write_page(arguments: &Arguments, destination: &Destination) -> Result<()> {
+    let Arguments { symbols, base, normalize, .. } = arguments;
+    let inputs = arguments.inputs.or_perf_data();
+    let mut conversion =
+        Conversion::new(symbols.symbol_options()?, terminal::diagnostics().clone());
+    conversion.selection = arguments.selection.selection();
+    conversion.show_runtime_frames = arguments.show_runtime_frames;
+    conversion.inlines_in_pictures = !arguments.no_inline;
+    conversion.page = symbols.page_options()?;
+    destination.refuse_if_input(base)?;
+    BaseArgs { base: base.clone(), normalize: *normalize }.apply(&mut conversion, &inputs)?;
+    convert::write(&conversion, &inputs, vec![destination.clone()], symbols.export()?, None)
 }

@@ -9,6 +9,7 @@ use ringtap_android::{Error, Job, Link, Route, files};
 use ringtap_profile::Conversion;
 use ringtap_profile::input::Input;
 use ringtap_profile::output::{AtomicFile, Destination, OutputFormat, SymbolExport, WrittenFile};
+use ringtap_profile::page::PageOptions;
 use ringtap_proto::Stats;
 use ringtap_unwinder::SymbolOptions;
 use serde_json::Value;
@@ -24,6 +25,7 @@ pub struct Delivery {
     stats: Option<AtomicFile>,
     export: Option<SymbolExport>,
     formats: FormatArgs,
+    page: PageOptions,
     pub symbol_options: SymbolOptions,
 }
 
@@ -43,6 +45,7 @@ impl Delivery {
             stats: arguments.stats.as_deref().map(AtomicFile::create).transpose()?,
             export: arguments.symbols.export()?,
             formats: arguments.formats,
+            page: arguments.symbols.page_options()?,
             symbol_options: arguments.symbols.symbol_options()?,
         })
     }
@@ -110,6 +113,7 @@ impl Delivery {
     fn write(self, pulled: &PulledJob, stats: &Stats, route: Option<Route>) -> Result<()> {
         let mut conversion = pulled.conversion(self.symbol_options);
         self.formats.apply(&mut conversion);
+        conversion.page = self.page;
         let inputs = convert(pulled, &conversion, &self.outputs)?;
         let summary = recorder_statistics(pulled);
         // Our own recorder has printed its summary already, unless the connection was lost.

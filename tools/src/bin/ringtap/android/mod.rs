@@ -131,7 +131,7 @@ fn record_and_deliver(
         );
     }
     if let Some(file) = file_to_open {
-        record.viewer.show_recording(&file, record.formats);
+        record.viewer.show_recording(&file, record.formats, record.symbols.page_options()?);
     }
     Ok(())
 }

@@ -11,8 +11,8 @@ use ringtap_proto::folded;
 /// What `-o` takes.
 pub const OUTPUT_HELP: &str = "NAME.data (perf.data), NAME.pftrace (Perfetto), NAME.pb.gz (pprof), \
     NAME.trace (Android Studio), NAME.json[.gz] (Firefox Profiler), NAME.folded, NAME.txt (perf script), \
-    NAME.svg (flame graph), NAME.dot (call graph), or any name after perf:, perfetto:, pprof:, studio:, \
-    firefox:, folded:, script:, svg: or dot:";
+    NAME.html (interactive page), NAME.svg (flame graph), NAME.dot (call graph), or any name after perf:, \
+    perfetto:, pprof:, studio:, firefox:, folded:, script:, html:, svg: or dot:";
 
 /// Parses the value of `-o`.
 pub fn destination_parser() -> impl TypedValueParser<Value = Destination> {

@@ -8,6 +8,7 @@ use clap::Args;
 use ringtap_profile::UsageError;
 use ringtap_profile::listing::SourceFiles;
 use ringtap_profile::output::SymbolExport;
+use ringtap_profile::page::PageOptions;
 use ringtap_profile::symbols::{SymbolSources, is_url};
 use ringtap_unwinder::SymbolOptions;
 
@@ -37,6 +38,9 @@ pub struct SymbolArgs {
     /// Directories to search for source files that are not at their recorded paths; repeatable
     #[arg(long, aliases = ["source-path", "source-dirs"], value_name = "DIRS", value_delimiter = if cfg!(windows) { ';' } else { ':' })]
     source_paths: Vec<PathBuf>,
+    /// Put the source text of the heaviest functions into an HTML page
+    #[arg(long)]
+    embed_source: bool,
     /// The mapping.txt of ProGuard or R8, to restore Java and Kotlin names; repeatable
     #[arg(long, alias = "proguard-mapping-file", value_name = "FILE")]
     proguard_mapping: Vec<PathBuf>,
@@ -108,6 +112,13 @@ impl SymbolArgs {
 
     pub fn source_files(&self) -> Result<SourceFiles, UsageError> {
         SourceFiles::new(&self.source_paths, &self.debuginfod_urls(), terminal::diagnostics())
+    }
+
+    pub fn page_options(&self) -> Result<PageOptions, UsageError> {
+        let mut options = PageOptions::default();
+        options.source_files =
+            self.embed_source.then(|| self.source_files()).transpose()?.map(Arc::new);
+        Ok(options)
     }
 
     pub fn export(&self) -> Result<Option<SymbolExport>, UsageError> {

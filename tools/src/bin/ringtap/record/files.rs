@@ -12,6 +12,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use ringtap_profile::Conversion;
 use ringtap_profile::input::{Input, InputFormat};
 use ringtap_profile::output::{AtomicFile, Destination, OutputFormat, WrittenFile};
+use ringtap_profile::page::PageOptions;
 use ringtap_profile::symbols::keep_names;
 use ringtap_proto::{Event, Header, Writer};
 use ringtap_recorder::Budget;
@@ -25,6 +26,7 @@ use crate::terminal;
 pub struct OutputPlan {
     pub destinations: Vec<Destination>,
     pub formats: FormatArgs,
+    pub page: PageOptions,
     /// The symbol options that are too slow while recording, and are applied to each finished file.
     pub finishing: Option<SymbolOptions>,
     /// Where pictures get their inlined functions from, without those.
@@ -76,6 +78,7 @@ impl OutputPlan {
         Ok(FileSet {
             encoders,
             formats: self.formats,
+            page: self.page.clone(),
             finishing: self.finishing.clone(),
             symbol_paths: Arc::clone(&self.symbol_paths),
             budget: self.budget,
@@ -143,6 +146,7 @@ struct Encoder {
 pub struct FileSet {
     encoders: Vec<Encoder>,
     formats: FormatArgs,
+    page: PageOptions,
     finishing: Option<SymbolOptions>,
     symbol_paths: Arc<SymbolPaths>,
     budget: Budget,
@@ -294,6 +298,8 @@ impl FileSet {
         let mut conversion = Conversion::new(symbol_options, terminal::diagnostics().clone());
         self.formats.apply(&mut conversion);
         conversion.inlines_in_pictures &= !is_one_of_many;
+        conversion.page = self.page.clone();
+        conversion.page.omits_assembly = is_one_of_many;
         match self.budget.for_conversion() {
             Some(bytes) => conversion.write_within(bytes, &inputs, *format, file),
             None => conversion.write(&inputs, *format, file).map(|_| Some(1)),

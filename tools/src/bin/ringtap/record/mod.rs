@@ -77,6 +77,7 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
     tuned.iter().for_each(|tuned| terminal::say(tuned.announcement()));
     options.tune &= is_root || phone.is_none();
     let export = arguments.symbols.export()?;
+    let page = arguments.symbols.page_options()?;
     let destinations = arguments.destinations()?;
     let empty_files = files::create_files(&destinations)?;
     let stats_file = arguments.stats.as_deref().map(AtomicFile::create).transpose()?;
@@ -104,6 +105,7 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
     let plan = OutputPlan {
         destinations,
         formats: arguments.formats,
+        page: page.clone(),
         finishing,
         symbol_paths: symbol_options.paths.clone(),
         header,
@@ -174,7 +176,7 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
     if let Some(file) = file_to_open.filter(|_| failure.is_none()) {
         // The session has left the signals blocked, and the browser would inherit that.
         SigSet::all().thread_unblock()?;
-        arguments.viewer.show_recording(&file, arguments.formats);
+        arguments.viewer.show_recording(&file, arguments.formats, page);
     }
     let is_cut_short = outcome.stop == Stop::Memory;
     Ok(failure.unwrap_or(if status == 0 && is_cut_short { 1 } else { status }).into())

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use ringtap_profile::Conversion;
 use ringtap_profile::input::{Input, InputFormat, is_svg, loss_warning};
 use ringtap_profile::output::AtomicFile;
+use ringtap_profile::page::is_page;
 
 use super::site::Viewer;
 use crate::args::InputArgs;
@@ -34,25 +35,34 @@ impl Document {
         viewer: Option<Viewer>,
     ) -> Result<Self> {
         let is_unchanged = conversion.selection.keeps_all() && !asks_for_names;
+        let needs_page = !conversion.page.base.is_empty();
         let document = |viewer: Viewer, file: File| {
             let stem = inputs.names.first().map_or(String::new(), |name| plain_stem(name));
             Self { viewer, name: format!("{stem}.{}", viewer.extension()), file }
         };
         if let [name] = &inputs.names[..]
-            && let Some(file) = picture(name)
+            && let Some((own, file)) = picture(name)
         {
-            if viewer.is_some_and(|it| it != Viewer::Flamegraph)
-                || !conversion.selection.keeps_all()
+            if viewer.is_some_and(|it| it != own) || !conversion.selection.keeps_all() || needs_page
             {
                 return usage(
                     "a picture can only be shown as it is: open the profile that it was drawn from",
                 );
             }
-            return Ok(document(Viewer::Flamegraph, file));
+            return Ok(document(own, file));
         }
         let inputs = inputs.open()?;
         let is_json = inputs.iter().all(|it| it.format == InputFormat::Firefox);
-        let viewer = viewer.unwrap_or(if is_json { Viewer::Firefox } else { Viewer::Perfetto });
+        let viewer = match viewer {
+            None | Some(Viewer::Html) if needs_page => Viewer::Html,
+            Some(_) if needs_page => {
+                return usage("only a page can show --base: give --viewer html");
+            }
+            Some(viewer) => viewer,
+            None if conversion.page.source_files.is_some() => Viewer::Html,
+            None if is_json => Viewer::Firefox,
+            None => Viewer::Perfetto,
+        };
         let file = match &inputs[..] {
             // It is served as it is, because converting would drop what our events cannot hold.
             [only]
@@ -75,10 +85,13 @@ fn start_of(file: impl Read) -> std::io::Result<String> {
     Ok(String::from_utf8_lossy(&start).into_owned())
 }
 
-/// The file, if it is a flame graph that is drawn already.
-fn picture(name: &Path) -> Option<File> {
+/// The file, if it is a flame graph or a page that is drawn already.
+fn picture(name: &Path) -> Option<(Viewer, File)> {
     let file = name.is_file().then(|| File::open(name).ok())??;
-    is_svg(start_of(&file).ok()?.as_bytes()).then_some(file)
+    match start_of(&file).ok()?.as_bytes() {
+        start if is_page(start) => Some((Viewer::Html, file)),
+        start => is_svg(start).then_some((Viewer::Flamegraph, file)),
+    }
 }
 
 /// The Firefox Profiler reads only UTF-8, and cannot look up the symbols that samply leaves out.

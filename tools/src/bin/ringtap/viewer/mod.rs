@@ -11,6 +11,7 @@ use anyhow::Result;
 use clap::Args;
 use ringtap_profile::Conversion;
 use ringtap_profile::output::{Destination, OutputFormat};
+use ringtap_profile::page::PageOptions;
 use ringtap_profile::symbols::keep_names;
 
 use self::document::Document;
@@ -49,8 +50,8 @@ impl ViewerArgs {
             return usage(
                 "this build of ringtap cannot open a profile: copy the file to a desktop, and run `ringtap open` there",
             );
-        } else if viewer == Some(Viewer::Flamegraph) && self.ui.is_some() {
-            return usage("a flame graph needs no site: leave out --ui");
+        } else if viewer.is_some_and(|it| it.public_ui().is_none()) && self.ui.is_some() {
+            return usage("a flame graph or a page needs no site: leave out --ui");
         }
         Ok(())
     }
@@ -61,11 +62,12 @@ impl ViewerArgs {
         let rank = |output: &Destination| match output.format {
             _ if output.is_stream() => None,
             format if Some(format) == self.viewer.map(Viewer::format) => Some(0),
+            OutputFormat::Html if self.viewer.is_none() && self.ui.is_none() => Some(0),
             OutputFormat::Perfetto => Some(1),
             OutputFormat::Firefox => Some(2),
             OutputFormat::PerfData => Some(3),
             OutputFormat::Svg if self.viewer.is_none() && self.ui.is_none() => Some(4),
-            OutputFormat::Svg | OutputFormat::Dot => None,
+            OutputFormat::Svg | OutputFormat::Dot | OutputFormat::Html => None,
             _ => Some(5),
         };
         match outputs.iter().filter_map(|it| Some((rank(it)?, &it.path))).min_by_key(|it| it.0) {
@@ -75,10 +77,11 @@ impl ViewerArgs {
     }
 
     /// Shows a finished recording. That has succeeded by now, so a failure here is only a warning.
-    pub fn show_recording(&self, file: &Path, formats: FormatArgs) {
+    pub fn show_recording(&self, file: &Path, formats: FormatArgs, page: PageOptions) {
         let inputs = InputArgs::of_file(file);
         let mut conversion = Conversion::new(keep_names(), terminal::diagnostics().clone());
         formats.apply(&mut conversion);
+        conversion.page = page;
         if let Err(error) = self.show(&inputs, &conversion, false) {
             terminal::warn(format_args!("the profile is not opened: {error:#}"));
         }

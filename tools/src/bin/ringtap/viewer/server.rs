@@ -26,7 +26,7 @@ const IO_TIMEOUT: Duration = Duration::from_secs(60);
 /// The largest request head, in bytes. A browser sends the cookies of every other server on loopback too.
 const MAX_HEAD: u64 = 256 << 10;
 const MAX_HEADERS: usize = 100;
-/// A flame graph may run its own script, but may load nothing.
+/// A flame graph or a page may run its own script, but may load nothing.
 const PICTURE_POLICY: &str = "Content-Security-Policy: default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:\r\n";
 
 pub struct Server {
@@ -43,7 +43,7 @@ enum ServerEvent {
 }
 
 impl Server {
-    /// Only a flame graph has no `ui`.
+    /// A flame graph and a page have no `ui`.
     pub fn start(document: Document, ui: Option<Ui>, port: Option<u16>) -> Result<Self> {
         let listener = listen(port, document.viewer)?;
         let (port, directory) = (listener.local_addr()?.port(), secret_directory()?);

@@ -10,6 +10,8 @@ pub enum Viewer {
     Firefox,
     #[value(alias = "svg")]
     Flamegraph,
+    #[value(alias = "page")]
+    Html,
 }
 
 impl Viewer {
@@ -18,6 +20,7 @@ impl Viewer {
             Self::Perfetto => OutputFormat::Perfetto,
             Self::Firefox => OutputFormat::Firefox,
             Self::Flamegraph => OutputFormat::Svg,
+            Self::Html => OutputFormat::Html,
         }
     }
 
@@ -26,6 +29,7 @@ impl Viewer {
             Self::Perfetto => "pftrace",
             Self::Firefox => "json",
             Self::Flamegraph => "svg",
+            Self::Html => "html",
         }
     }
 
@@ -34,6 +38,7 @@ impl Viewer {
             Self::Perfetto => "application/octet-stream",
             Self::Firefox => "application/json",
             Self::Flamegraph => "image/svg+xml",
+            Self::Html => "text/html; charset=utf-8",
         }
     }
 
@@ -41,7 +46,7 @@ impl Viewer {
         let origin = match self {
             Self::Perfetto => "https://ui.perfetto.dev",
             Self::Firefox => "https://profiler.firefox.com",
-            Self::Flamegraph => return None,
+            Self::Flamegraph | Self::Html => return None,
         };
         Some(Ui { origin: origin.to_owned(), url: format!("{origin}/") })
     }
