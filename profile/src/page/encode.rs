@@ -152,10 +152,16 @@ fn function(Function { place, is_own, is_thread }: &Function) -> Value {
         Kind::Unnamed => "unnamed",
         Kind::Label => "label",
     };
-    // A script's functions are told apart by their files.
-    let script = place.line.as_ref().and_then(|it| it.0.rsplit(['/', '\\']).next());
-    let library = script.map_or(place.library.to_string(), |it| format!("{it} {}", place.library));
-    json!({"name": text(&place.name), "library": text(&library), "kind": kind, "isOwn": is_own})
+    let mut function = json!({
+        "name": text(&place.name),
+        "library": text(&place.library),
+        "kind": kind,
+        "isOwn": is_own,
+    });
+    if place.line.is_some() {
+        function["title"] = text(&place.title()).into();
+    }
+    function
 }
 
 fn code<'a>(code: &'a Code, files: &mut Set<&'a str>) -> Value {

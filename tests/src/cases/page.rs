@@ -16,6 +16,7 @@ cases![
     a_base_is_compared_by_amounts_and_by_shares,
     listings_have_their_costs_and_source_only_on_request,
     functions_of_one_name_are_all_disassembled,
+    a_scripts_functions_have_their_files_and_their_runtimes_time,
     names_and_markers_stay_text_and_a_damaged_page_says_so,
     a_phones_recording_fits_a_phones_screen,
     a_page_that_is_full_drops_its_smallest_parts_and_says_so,
@@ -398,6 +399,20 @@ fn functions_of_one_name_are_all_disassembled(it: &Sandbox) {
     assert_eq!(found, Vec::from_iter(expected));
     let returns = list(&page["listing"]).iter().filter(|it| text(&it["text"]).starts_with("ret"));
     assert_eq!(returns.count(), 2);
+}
+
+fn a_scripts_functions_have_their_files_and_their_runtimes_time(it: &Sandbox) {
+    let node = super::node::node(24);
+    it.ok(&format!("./ringtap record -e cpu-clock:u -f 200 -o p.data {node} $W/sorts.js"));
+    it.ok("./ringtap convert p.data --no-inline -o p.html");
+    let [page] = browse(it, "p.html", "keys:3,/ 'type:^(inner|outer|Builtins_.*Sort)$' look");
+    let report = report(it, "p.data");
+    let all = figures(&report["rows"], &["self", "total"]);
+    let of = |name| all.iter().find(|it| it.0 == name).unwrap().1.clone();
+    assert_eq!(
+        figures(&page["functions"], &["self", "total"]),
+        [("sorts.js inner", of("inner")), ("sorts.js outer", of("outer"))]
+    );
 }
 
 fn names_and_markers_stay_text_and_a_damaged_page_says_so(it: &Sandbox) {

@@ -50,10 +50,10 @@ export class CallsPanel {
 
   /** @param {Analysis} analysis */
   show(analysis) {
-    const { profile: { functions }, sums, func } = analysis, { name, library, kind } = functions[func];
+    const { profile: { functions }, sums, func } = analysis, { name, title = name, library, kind } = functions[func];
     const { own, callers, callees } = callsOf(sums, functions, func);
     this.pattern = `^${escapePattern(name)}$`;
-    fill(byId('chosen-name'), name);
+    fill(byId('chosen-name'), title);
     fill(byId('chosen-library'), library);
     for (const id of ['focus-it', 'hide-it']) byId(id).toggleAttribute('disabled', kind === 'thread' || kind === 'label');
     fill(byId('chosen-sums'), ...(own ? /** @type {const} */ (['self', 'total']).map((part) =>

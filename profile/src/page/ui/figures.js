@@ -32,8 +32,8 @@ export function changeCell(analysis, name, { weight, base }) {
 }
 
 /** @param {Func} func */
-export function nameCell({ name, library, kind }) {
-  return element('span', { class: `name ${kind}`, title: library ? `${name}\n${library}` : name }, name);
+export function nameCell({ name, title = name, library, kind }) {
+  return element('span', { class: `name ${kind}`, title: library ? `${title}\n${library}` : title }, title);
 }
 
 /** A sum in words. @param {Analysis} analysis @param {Sum} sum */

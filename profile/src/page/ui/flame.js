@@ -103,8 +103,8 @@ export class FlameGraph {
   /** @param {Box} box */
   describe({ branch }) {
     if (!this.analysis) return [];
-    const { name, library } = this.analysis.profile.functions[branch.func];
-    return [span('name', name), describeSum(this.analysis, branch.sum()), span('library', library)];
+    const { name, title = name, library } = this.analysis.profile.functions[branch.func];
+    return [span('name', title), describeSum(this.analysis, branch.sum()), span('library', library)];
   }
 
   /** Heavier frames go to the left. @param {Analysis} analysis @param {number} width @param {number} depth */
@@ -161,7 +161,8 @@ export class FlameGraph {
       context.globalAlpha = 1;
       context.fillStyle = context.strokeStyle = palette.text;
       if (wide >= NARROWEST_LABEL) {
-        context.fillText(shortened(analysis.profile.functions[func].name, wide - 8, widthOf), box.x + 4, y + high / 2 + 1, wide - 6);
+        const { name, title } = analysis.profile.functions[func];
+        context.fillText(title && widthOf(title) <= wide - 8 ? title : shortened(name, wide - 8, widthOf), box.x + 4, y + high / 2 + 1, wide - 6);
       }
       if (analysis.state.func === String(func)) {
         context.lineWidth = box === cursor ? 2 : 1;

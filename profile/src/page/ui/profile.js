@@ -9,6 +9,7 @@ export const RUNNING = 0, PREEMPTED = 1, SLEEPING = 2, STATES = 3;
 /**
  * @typedef {object} Func
  * @property {string} name
+ * @property {string} [title] For a function of a script, its file and its name.
  * @property {string} library
  * @property {'program' | 'library' | 'managed' | 'kernel' | 'unnamed' | 'label' | 'thread'} kind
  * @property {boolean} isOwn Whether it is the program's, and not the system's or a standard library's.
