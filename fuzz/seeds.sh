@@ -2,7 +2,7 @@
 # seeds.sh DIR: makes small inputs for each parser in DIR/PARSER, most of them with the real tools.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
-mkdir -p "$1"/{records,jitdump,dex,art,v8,cpython,perf,perfetto,studio,pprof,firefox,script,folded} && cd "$1"
+mkdir -p "$1"/{records,jitdump,dex,art,exidx,v8,cpython,perf,perfetto,studio,pprof,firefox,script,folded} && cd "$1"
 cp -r "$root"/fuzz/seeds/* .
 
 gcc -O2 -static -s "$root/tests/workloads/chain.c" -o program
@@ -42,6 +42,9 @@ Path("jitdump/dump").write_bytes(
     + record(0, pack("<5Q", 1, 0x1000, 0x1000, 0x40, 1) + b"first\0")
     + record(1, pack("<4Q", 1, 0, 0x1000, 0x2000))
 )
+# Eight entries for the Thumb code after them: push {r4, lr}; bl to itself; pop {r4, pc}.
+entries = b"".join(pack("<2I", 64, 0x80A8B0B0) for _ in range(8))
+Path("exidx/thumb").write_bytes(entries + 8 * bytes.fromhex("10b5 fff7fdff 10bd"))
 dex = Path("dex/cart").read_bytes()
 descriptor = pack("<3Q8s4IQ", 1, 0, 56, b"Android2", 0, 56, 48, 2, 9)
 # Each word points to the next, so that every list goes on to the end.

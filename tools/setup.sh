@@ -174,6 +174,12 @@ need_guest() {
     "$root/tools/guest" package trixie gdb-minimal >/dev/null
 }
 
+# Compilers and C libraries for 32-bit x86 and ARM, and the means to step through ARM's code.
+need_32_bit() {
+  need_packages libc6-dev-i386 "lib32gcc-$(gcc -dumpversion)-dev" arm-linux-gnueabihf-gcc:gcc-arm-linux-gnueabihf \
+    libc6-dev-armhf-cross qemu-arm:qemu-user gdb-multiarch:gdb-multiarch
+}
+
 # Android's shell, tools and runtime for the guest, and the programs that build apps.
 need_android() {
   need_packages adb:adb smali:libsmali-java zipalign:zipalign || return
@@ -193,7 +199,8 @@ need_art() {
 }
 
 need_art_compilers() {
-  "$root/tools/art" compilers amd64 >/dev/null && "$root/tools/art" compilers arm64 >/dev/null
+  local arch
+  for arch in amd64 arm64 armhf; do "$root/tools/art" compilers $arch >/dev/null || return; done
 }
 
 need_linters() {

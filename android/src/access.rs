@@ -1,6 +1,5 @@
-//! Asks the phone whether an app is debuggable, profileable or 32-bit.
+//! Asks the phone whether an app is debuggable or profileable.
 
-use crate::link::quote;
 use crate::{App, Error, Phone};
 
 /// Whether `run-as` or `simpleperf_app_runner` will run a command as the app.
@@ -39,16 +38,5 @@ impl Phone {
             Some("non_profileable") => Access::Forbidden,
             _ => Access::Failed(format!("simpleperf_app_runner failed: {}", output.message())),
         })
-    }
-
-    /// Checks whether the app runs as a 32-bit process. An app without native code has no ABI of
-    /// its own, and runs with the phone's primary ABI.
-    pub(crate) fn is_32_bit(&self, app: &App) -> Result<bool, Error> {
-        let output = self.link.try_run(&format!("dumpsys package {}", quote(&app.package)))?;
-        match output.stdout.lines().find_map(|it| it.trim().strip_prefix("primaryCpuAbi=")) {
-            Some("null") => Ok(matches!(self.abi(), Err(Error::Only32Bit(_)))),
-            Some(abi) => Ok(!abi.contains("64")),
-            None => Err(Error::failed("tell whether the app is 32-bit", output.message())),
-        }
     }
 }

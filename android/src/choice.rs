@@ -53,7 +53,6 @@ impl Availability {
 struct AppTraits {
     debuggable: Access,
     profileable: Access,
-    is_32_bit: bool,
 }
 
 impl Phone {
@@ -70,14 +69,13 @@ impl Phone {
         if app.is_none() || forced == Some(Route::Root) {
             self.find_root(true)?;
         }
-        let mut notes = Vec::new();
-        let routes = self.routes(app, forced, flags, |note| notes.push(note))?;
+        let routes = self.routes(app, forced, flags)?;
         let is_open = |it: &(Route, Availability)| matches!(it.1, Availability::Open);
         let is_limited = |it: &(Route, Availability)| matches!(it.1, Availability::Limited(_));
         let best = routes.iter().position(is_open).or_else(|| routes.iter().position(is_limited));
         let Some(best) = best else { return Err(self.no_route_error(app, routes)) };
         let chosen = routes[best].0;
-        notes.extend(routes[..=best].iter().filter_map(
+        let notes = routes[..=best].iter().filter_map(
             |(route, availability)| match availability {
                 Availability::Open | Availability::Closed(_) | Availability::NotProfileable => None,
                 Availability::Limited(cause) if *route == chosen => {
@@ -90,22 +88,20 @@ impl Phone {
                     Some(format!("not taking the {route} route, because {cause}"))
                 }
             },
-        ));
-        Ok(Choice { route: chosen, notes })
+        );
+        Ok(Choice { route: chosen, notes: notes.collect() })
     }
 
     /// Lists the availability of every route, best first, or of `only` one.
     ///
-    /// Trying `su` may raise a prompt on the phone. `warn` is called for each query that failed but
-    /// is not essential.
+    /// Trying `su` may raise a prompt on the phone.
     pub fn routes(
         &mut self,
         app: Option<&App>,
         only: Option<Route>,
         flags: &[Flag],
-        mut warn: impl FnMut(String),
     ) -> Result<Vec<(Route, Availability)>, Error> {
-        let traits = app.map(|app| self.query_app(app, &mut warn)).transpose()?;
+        let traits = app.map(|app| self.query_app(app)).transpose()?;
         let routes = Route::ALL.into_iter().filter(|&it| only.is_none_or(|only| only == it));
         let each = routes.map(|route| {
             let obstacle = match (route, app.zip(traits.as_ref())) {
@@ -117,23 +113,15 @@ impl Phone {
                     self.missing_feature(route).or_else(|| closed("it records only an app"))
                 }
             };
-            let is_32_bit = traits.as_ref().is_some_and(|it| it.is_32_bit);
-            let limitation = || self.limitation(route, flags, is_32_bit);
+            let limitation = || self.limitation(route, flags);
             Ok((route, obstacle.or_else(limitation).unwrap_or(Availability::Open)))
         });
         each.collect()
     }
 
-    fn query_app(&self, app: &App, warn: &mut impl FnMut(String)) -> Result<AppTraits, Error> {
-        let is_32_bit = match self.is_32_bit(app) {
-            Err(error @ Error::Failed { .. }) => {
-                warn(error.to_string());
-                false
-            }
-            answer => answer?,
-        };
+    fn query_app(&self, app: &App) -> Result<AppTraits, Error> {
         let (debuggable, profileable) = (self.debuggable(app)?, self.profileable(app)?);
-        Ok(AppTraits { debuggable, profileable, is_32_bit })
+        Ok(AppTraits { debuggable, profileable })
     }
 
     fn obstacle_to_root(&mut self) -> Result<Option<Availability>, Error> {
@@ -186,7 +174,7 @@ impl Phone {
 
     /// Checks whether a route that is otherwise open cannot honour `flags`, or would give poor
     /// stacks.
-    fn limitation(&self, route: Route, flags: &[Flag], is_32_bit: bool) -> Option<Availability> {
+    fn limitation(&self, route: Route, flags: &[Flag]) -> Option<Availability> {
         let needs_kernel = |flag: &Flag| match (&*flag.name, &flag.value) {
             ("-e", Some(events)) => events.split(',').any(|event| event.ends_with(":k")),
             (name, _) => name == "--trace-offcpu",
@@ -199,9 +187,6 @@ impl Phone {
             Route::TracedPerf => traced_perf::lacks(flags).cloned().map(Availability::Lacks),
             Route::Simpleperf => {
                 flags.iter().find(|it| !is_taken(it)).cloned().map(Availability::Lacks)
-            }
-            _ if is_32_bit => {
-                limited("the app is 32-bit, and ringtap's recorder unwinds only 64-bit code")
             }
             Route::RunAs
                 if self.sdk() >= RUN_AS_WITHOUT_KERNEL && flags.iter().any(needs_kernel) =>

@@ -22,6 +22,7 @@ static PARSER: LazyLock<fn(&[u8])> =
         "art" => fuzzing::art,
         "v8" => fuzzing::v8,
         "cpython" => fuzzing::cpython,
+        "exidx" => fuzzing::exidx,
         "breakpad" => fuzzing::breakpad,
         "perf" => files::perf_data,
         "perfetto" => files::perfetto,

@@ -336,7 +336,7 @@ pub enum Cut {
     TooDeep = 7,
     /// An unwinding step did not move up the stack.
     NoProgress = 8,
-    /// The process is a 32-bit one.
+    /// The code is not of its thread's architecture, or is 32-bit code for neither ARM nor x86.
     Process32Bit = 9,
     /// The thread was off its CPU, and no stack was taken when it left.
     NotSampled = 10,

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use bytes::Bytes;
 use foldhash::HashMap;
 use nix::sys::statfs::fstatfs;
 use ringtap_proto::record::Mmap;
@@ -56,6 +57,8 @@ pub struct FileFinder {
     cache: HashMap<Identity, Arc<RegularFile>>,
     reader: FileReader,
     shortage: DescriptorShortage,
+    /// The vdso of 32-bit processes, once one of them could be read.
+    vdso_32: Option<Bytes>,
 }
 
 /// The device, the inode and the path.
@@ -64,17 +67,36 @@ type Identity = ((u32, u32), u64, Vec<u8>);
 impl FileFinder {
     pub fn new(copy_budget: usize) -> Self {
         let reader = FileReader::new(copy_budget);
-        Self { cache: HashMap::default(), reader, shortage: DescriptorShortage::from_now() }
+        Self {
+            cache: HashMap::default(),
+            reader,
+            shortage: DescriptorShortage::from_now(),
+            vdso_32: None,
+        }
+    }
+
+    /// All 64-bit processes have our own vdso. 32-bit ones share another, which is read from one of them.
+    fn vdso(&mut self, mmap: &Mmap<'_>, lineage: &[u32]) -> Option<Bytes> {
+        const LARGEST: u64 = 1 << 20;
+        if mmap.start > u32::MAX.into() {
+            return sys::own_vdso();
+        }
+        if self.vdso_32.is_none() {
+            let mut bytes = vec![0; mmap.end.saturating_sub(mmap.start).min(LARGEST) as usize];
+            let size = processes::read_memory(*lineage.first()?, mmap.start, &mut bytes);
+            // The process may have started another program since.
+            let is_vdso = size == bytes.len() && bytes.starts_with(b"\x7fELF\x01");
+            self.vdso_32 = is_vdso.then(|| bytes.into());
+        }
+        self.vdso_32.clone()
     }
 
     /// See [`ringtap_unwinder::System::find_file`].
     pub fn find(&mut self, mmap: &Mmap<'_>, time: u64, lineage: &[u32]) -> Option<FoundFile> {
-        if *mmap.path == *b"[vdso]" && mmap.start > u32::MAX.into() {
-            return Some(FoundFile {
-                version: 0,
-                read: Box::new(sys::own_vdso),
-                read_others: reader(None),
-            });
+        if *mmap.path == *b"[vdso]" {
+            let vdso = self.vdso(mmap, lineage)?;
+            let read = Box::new(|| Some(vdso));
+            return Some(FoundFile { version: 0, read, read_others: reader(None) });
         }
         if mmap.inode == 0 {
             return None;

@@ -7,10 +7,14 @@ include runtime.mk
 # ART's own lists have every architecture. Each 64-bit back end needs parts of its 32-bit one.
 listed = $(addprefix $1/,$(shell grep -oP '^ +"\K[\w/]+\.cc(?=",)' $(source)/$1/Android.bp | sort -u))
 without = $(shell printf '%s\n' $2 | grep -vE '$1')
+vixl := -I=/usr/include/vixl -DVIXL_CODE_BUFFER_MMAP $(addprefix -DVIXL_INCLUDE_TARGET_,A32 T32 A64)
 ifeq ($(ARCH),arm64)
   unwanted := test|riscv|x86|/arm/.*(_arm|vixl|thumb2)\.cc|_arm\.cc|_arm_vixl|thumb2
-  back_end := -DART_ENABLE_CODEGEN_arm64 -I=/usr/include/vixl -DVIXL_CODE_BUFFER_MMAP \
-    $(addprefix -DVIXL_INCLUDE_TARGET_,A32 T32 A64)
+  back_end := -DART_ENABLE_CODEGEN_arm64 $(vixl)
+  assembler := -lvixl
+else ifeq ($(ARCH),armhf)
+  unwanted := test|riscv|x86|arm64
+  back_end := -DART_ENABLE_CODEGEN_arm $(vixl)
   assembler := -lvixl
 else
   unwanted := test|riscv|[_/]arm|_shared\.cc

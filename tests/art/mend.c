@@ -27,6 +27,8 @@ static void construct_cleared(struct bit_vector *self, bool is_expandable, void 
 static void mend_bit_vectors(void) {
 #ifdef __aarch64__
   struct { uint32_t ldr_x16, br_x16; void *to; } jump = {0x58000050, 0xd61f0200, construct_cleared};
+#elif defined __arm__
+  struct { uint32_t ldr_pc; void *to; } jump = {0xe51ff004, construct_cleared};
 #else
   struct __attribute__((packed)) { char jmp[6]; void *to; } jump = {"\xff\x25", construct_cleared};
 #endif
@@ -41,6 +43,10 @@ static void mend_call(char *code, char *invoke) {
   bool is_call = (uintptr_t)code % 4 == 0 && *(uint32_t *)code == (0x94000000 | ((invoke - code) / 4 & 0x3ffffff));
   char *size = is_call ? memmem(code - 40, 40, "\x23\0\x80\x52", 4) : NULL; // mov w3, #1
   if (size) patch(size, "\x03", 1);
+#elif defined __arm__
+  bool is_call = (uintptr_t)code % 4 == 0 && *(uint32_t *)code == (0xeb000000 | ((invoke - code - 8) / 4 & 0xffffff));
+  char *size = is_call ? memmem(code - 40, 40, "\1\x30\xa0\xe3", 4) : NULL; // mov r3, #1
+  if (size) patch(size, "\0", 1);
 #else
   bool is_call = *code == '\xe8' && code + 5 + *(int32_t *)(code + 1) == invoke;
   char *size = is_call ? memmem(code - 16, 16, "\xb9\1\0\0\0", 5) : NULL; // mov ecx, 1

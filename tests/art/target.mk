@@ -1,11 +1,14 @@
 # Compiling against Debian 13's libraries for ARCH. tools/art runs make beside what it has unpacked.
 
-machine := $(if $(filter arm64,$(ARCH)),aarch64,x86_64)
+triple_amd64 := x86_64-linux-gnu
+triple_arm64 := aarch64-linux-gnu
+triple_armhf := arm-linux-gnueabihf
+triple := $(triple_$(ARCH))
 root := $(abspath ../$(ARCH)-root)
-libraries := $(root)/usr/lib/$(machine)-linux-gnu
+libraries := $(root)/usr/lib/$(triple)
 source := ../sources/art
 
-target := --target=$(machine)-linux-gnu --sysroot=$(root)
+target := --target=$(triple) --sysroot=$(root)
 link := -fuse-ld=lld -Wl,--build-id,--allow-shlib-undefined -Lart/lib
 
 # Debian's libart does not name the libraries that it needs. libsigchain must come before libc.

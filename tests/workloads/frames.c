@@ -27,14 +27,20 @@ NOINLINE void *in_thread(void *depth) { nested((long)depth); return 0; }
 NOINLINE void spawns(void) {
   while (cpu_ms() < ms) { pid_t child = vfork(); if (!child) _exit(0); waitpid(child, 0, 0); }
 }
-#ifdef __x86_64__
+#if defined __x86_64__ || defined __i386__
 // Some CPUs hardly ever take a timer's interrupt in a stub, so it is made to fault. The loop has a page to itself.
 NOINLINE __attribute__((aligned(4096))) void calls_out(void) {
   long stub;
+#ifdef __x86_64__
   __asm__("lea sched_getcpu@PLT(%%rip), %0" : "=r"(stub));
+#else
+  __asm__("call 1f; jmp sched_getcpu@PLT; 1: pop %0; add 1(%0), %0; add $5, %0" : "=r"(stub));
+#endif
   for (int n = 100; n--;) madvise((void *)(stub & -4096), 4096, MADV_DONTNEED), sched_getcpu();
   __asm__ volatile(".balign 4096");
 }
+#endif
+#ifdef __x86_64__
 // Its frame is found from r12 alone, which the functions below it save and overwrite.
 __asm__(".globl by_register; .type by_register, @function; by_register: .cfi_startproc;"
         "push %r12; .cfi_def_cfa_offset 16; .cfi_offset r12, -16; mov %rsp, %r12; .cfi_def_cfa_register r12;"
@@ -59,8 +65,10 @@ int main(int argc, char **argv) {
   if (IS("nested")) nested(number);
   if (IS("thread")) pthread_create(&thread, 0, in_thread, (void *)number), pthread_join(thread, 0);
   if (IS("vfork")) spawns();
-  #ifdef __x86_64__
+#if defined __x86_64__ || defined __i386__
   if (IS("plt")) calls_out();
+#endif
+#ifdef __x86_64__
   if (IS("register")) by_register();
 #endif
   STAY;

@@ -1,6 +1,7 @@
-// varied: goes round and round through every kind of frame, with little work in any.
+// varied [ROUNDS]: goes round and round through every kind of frame, with little work in any.
 #include "spin.h"
 #include <alloca.h>
+#include <math.h>
 #include <signal.h>
 #include <string.h>
 static volatile int sink, small = 3;
@@ -21,15 +22,27 @@ NOINLINE void jumps(int n) { sink++; realigned(n); }
 NOINLINE int compare(const void *a, const void *b) { large(); return *(const int *)a - *(const int *)b; }
 NOINLINE void sorts(void) { int v[] = {small, 1, 2}; qsort(v, 3, sizeof *v, compare); sink += v[0]; }
 NOINLINE void handler(int number) { realigned(number); STAY; }
+#ifdef LIBRARY // much of the C library's own code, some of it in assembly
+NOINLINE void library(void) {
+  char *text = calloc(small, 100);
+  snprintf(text, 99, "%5.2f %x %s", pow(small, 0.3) + sin(small), sink / small, "end");
+  memcpy(text + 101, text, 30 * small);
+  sink += strtod(text, 0) + strtol(text, 0, 10) + !strstr(text, "end") + strcmp(text, text + 101);
+  free(text);
+}
+#endif
 NOINLINE void round_trip(void) {
   jumps(small);
   sink += crowded(small, 1, 2, 3, 4, 5, 6, 7, 8);
   raise(SIGUSR1);
   sorts();
+#ifdef LIBRARY
+  library();
+#endif
   sink += strlen(getenv("PATH"));
 }
-int main(void) {
+int main(int count, char **words) {
   signal(SIGUSR1, handler);
   raise(SIGUSR1);
-  for (;;) round_trip();
+  for (long left = count > 1 ? atol(words[1]) : -1; left--;) round_trip();
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use ringtap_proto::record::Mmap;
-use ringtap_proto::{Mapping, Shared};
+use ringtap_proto::{Arch, Mapping, Shared};
 
 use crate::elf::Layout;
+use crate::isa::Isa;
 use crate::module::{Content, Module};
 use crate::range_map::{RangeMap, Ranged};
 use crate::runtime::{Role, Runtime, RuntimeModule};
@@ -24,6 +25,12 @@ pub struct Region {
 }
 
 impl Region {
+    /// The instruction set of its code, under a kernel for `arch`.
+    pub fn isa_on(&self, arch: Arch) -> Isa {
+        let own = self.module.elf().and_then(|elf| elf.isa);
+        own.filter(|isa| isa.arch() == arch).unwrap_or(arch.into())
+    }
+
     /// `module` as `mmap` places it.
     pub fn new(module: &Arc<Module>, mmap: &Mmap<'_>) -> Self {
         let Mmap { start, end, file_offset, .. } = *mmap;

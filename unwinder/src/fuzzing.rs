@@ -1,17 +1,24 @@
 //! Each function gives any bytes to one private parser, and uses all that comes of them.
 
 use std::io::Cursor;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use ringtap_proto::record::Mmap;
+use ringtap_proto::Arch;
+use ringtap_proto::record::{Mmap, UserState};
 
+use crate::address_space::{AddressSpace, Region};
 use crate::elf::{Elf, GoTable};
+use crate::isa::Isa;
 use crate::jit::{JitCode, JitFileKind};
+use crate::module::{Content, Module};
+use crate::options::Stepper;
 use crate::runtime::art::descriptor::Descriptor;
 use crate::runtime::art::dex::{Dex, Header};
 use crate::runtime::art::dex_files::DexFiles;
 use crate::symbols::breakpad::{self, Breakpad};
 use crate::system::Inspector;
+use crate::unwind::{StackMemory, UserCopy, Walker};
 
 /// The input's own words, as likely addresses.
 fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
@@ -53,7 +60,7 @@ pub fn dex(bytes: &[u8]) {
 }
 
 /// A process whose memory starts at address 0.
-struct Process(Vec<u8>);
+pub(crate) struct Process(pub Vec<u8>);
 
 impl Inspector for Process {
     fn now(&self) -> u64 {
@@ -70,7 +77,9 @@ impl Inspector for Process {
 }
 
 pub fn art(bytes: &[u8]) {
-    let (process, mut descriptor) = (Process(bytes.to_vec()), Descriptor::new(1, 0));
+    // The byte is that of the descriptor's last action, which no reader needs.
+    let isa = [Isa::X86_64, Isa::Arm, Isa::X86][usize::from(bytes.get(4).unwrap_or(&0) % 3)];
+    let (process, mut descriptor) = (Process(bytes.to_vec()), Descriptor::new(1, isa, 0));
     let entries = descriptor.changed_entries(&process).unwrap_or_default();
     entries.iter().take(64).for_each(|entry| drop(descriptor.file(&process, entry)));
     let mut files = DexFiles::new(1);
@@ -93,5 +102,34 @@ pub fn breakpad(bytes: &[u8]) {
     let mut symbols = Breakpad::parse(&Bytes::copy_from_slice(bytes));
     for address in (0..0x1100).step_by(8).chain([u64::MAX - 1, u64::MAX]) {
         symbols.find(address, true);
+    }
+}
+
+/// The address of the content of an [`arm_file`].
+pub(crate) const ARM_CONTENT: u32 = 116;
+
+/// A file for 32-bit ARM. The first `index_size` bytes of its `content` are its `.ARM.exidx`.
+pub(crate) fn arm_file(content: &[u8], index_size: usize) -> Vec<u8> {
+    let (start, index_size) = (ARM_CONTENT, index_size as u32);
+    let size = start + content.len() as u32;
+    let header = [0x464c_457f, 0x01_0101, 0, 0, 3 | 40 << 16, 1, 0, 52, 0, 0, 52 | 32 << 16, 2, 0];
+    let load = [1, 0, 0, 0, size, size, 5, 4];
+    let index = [0x7000_0001, start, start, start, index_size, index_size, 4, 4];
+    let headers = header.into_iter().chain(load).chain(index).flat_map(u32::to_le_bytes);
+    headers.chain(content.iter().copied()).collect()
+}
+
+/// The input is a table, the code that it describes, and a stack.
+pub fn exidx(bytes: &[u8]) {
+    let file = arm_file(bytes, bytes.len().min(64));
+    let (end, mut space) = (file.len() as u64, AddressSpace::default());
+    let module = Arc::new(Module::new(String::new(), Content::of_file(Some(file.into()))));
+    space.insert(Region::new(&module, &Mmap { end, ..Mmap::default() }));
+    let mut walker = Walker::new(Arch::Arm64, Stepper::default());
+    for pc in (ARM_CONTENT.into()..end).step_by(2).take(256) {
+        let registers = [(7, 0x1010), (11, 0x1020), (13, 0x1000), (14, end - pc), (32, pc)];
+        let copy = UserCopy::from_parts(&registers, bytes.to_vec(), true);
+        let (user, pages) = (UserState { is_32_bit: true, ..copy.state() }, &copy.pages[..]);
+        walker.walk_blocking(&space, None, &user, StackMemory::new(Arch::Arm64, &user, &pages));
     }
 }

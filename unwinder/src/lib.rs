@@ -24,6 +24,7 @@ mod function_list;
 pub mod fuzzing;
 mod generated_code;
 mod import;
+mod isa;
 mod jit;
 mod module;
 mod options;

@@ -144,10 +144,15 @@ impl Module {
         self.parsed.unwind_tables[kind as usize].get()?.as_ref()
     }
 
+    /// The entry that covers `address` in the first of its unwind tables that has one.
+    pub fn any_fde(&self, address: u64) -> Option<Fde<'_>> {
+        let fde = |kind| self.fde(kind, address, BlockingMode::Blocking).ok()?;
+        TableKind::ALL.into_iter().find_map(fde)
+    }
+
     /// The bounds of the function that contains `address`, as the unwind tables give them.
     pub fn fde_range(&self, address: u64) -> Option<Range<u64>> {
-        let fde = |kind| self.fde(kind, address, BlockingMode::Blocking).ok()?;
-        Some(TableKind::ALL.into_iter().find_map(fde)?.range())
+        Some(self.any_fde(address)?.range())
     }
 
     pub fn go_table(&self) -> Option<&GoTable> {
@@ -175,6 +180,22 @@ impl Module {
             let is_cold = table.name(elf, range.start)?.windows(5).any(|part| part == b".cold");
             (is_sized && !is_cold).then_some(range)
         }))
+    }
+
+    /// Whether the function around `address` is Thumb code, if it has a symbol with a size.
+    pub fn is_thumb_function(
+        &self,
+        address: u64,
+        mode: BlockingMode,
+    ) -> Result<Option<bool>, WouldBlock> {
+        let Parsed { symbols, debug_file, debug_symbols, .. } = &self.parsed;
+        let is_loaded = symbols.get().is_some()
+            && debug_file.get().is_some_and(|it| it.is_none() || debug_symbols.get().is_some());
+        if mode == BlockingMode::NonBlocking && !is_loaded && self.elf().is_some() {
+            return Err(WouldBlock);
+        }
+        let mut tables = [self.symbols(), self.debug_symbols()].into_iter().flatten();
+        Ok(tables.find_map(|(table, _)| table.is_thumb(address)))
     }
 
     /// The symbols of its debug file, and that file.

@@ -1,8 +1,10 @@
 //! The registers of one frame. They go by their DWARF numbers.
 
-use gimli::{AArch64, Register, X86_64};
+use gimli::{AArch64, Arm, Register, X86, X86_64};
 use ringtap_proto::Arch;
 use ringtap_proto::record::UserState;
+
+use crate::isa::Isa;
 
 /// The user registers to sample, as `perf_event_attr.sample_regs_user`: all general ones, and pc.
 pub fn register_mask(arch: Arch) -> u64 {
@@ -18,6 +20,7 @@ pub fn untagged(address: u64) -> u64 {
 
 /// The roles of an architecture's registers.
 pub struct Abi {
+    pub isa: Isa,
     pub sp: Register,
     pub fp: Register,
     /// The link register, if a call leaves its return address in one.
@@ -32,9 +35,11 @@ pub struct Abi {
 }
 
 impl Abi {
-    pub fn of(arch: Arch) -> &'static Self {
-        match arch {
-            Arch::X86_64 => &Self {
+    #[inline]
+    pub fn of(isa: impl Into<Isa>) -> &'static Self {
+        match isa.into() {
+            Isa::X86_64 => &Self {
+                isa: Isa::X86_64,
                 sp: X86_64::RSP,
                 fp: X86_64::RBP,
                 lr: None,
@@ -43,7 +48,8 @@ impl Abi {
                 perf_numbers: &[0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23],
                 perf_pc: 8,
             },
-            Arch::Arm64 => &Self {
+            Isa::Arm64 => &Self {
+                isa: Isa::Arm64,
                 sp: AArch64::SP,
                 fp: AArch64::X29,
                 lr: Some(AArch64::X30),
@@ -53,6 +59,27 @@ impl Abi {
                     0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21,
                     22, 23, 24, 25, 26, 27, 28, 29, 30, 31,
                 ],
+                perf_pc: 32,
+            },
+            Isa::X86 => &Self {
+                isa: Isa::X86,
+                sp: X86::ESP,
+                fp: X86::EBP,
+                lr: None,
+                pc: X86::RA,
+                callee_saved: 1 << 3 | 3 << 6,
+                perf_numbers: &[0, 2, 3, 1, 7, 6, 4, 5],
+                perf_pc: 8,
+            },
+            // Thumb code has its frame pointer in r7.
+            Isa::Arm => &Self {
+                isa: Isa::Arm,
+                sp: Arm::SP,
+                fp: Arm::R11,
+                lr: Some(Arm::LR),
+                pc: Arm::PC,
+                callee_saved: 0x7f << 4,
+                perf_numbers: &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14],
                 perf_pc: 32,
             },
         }
@@ -66,6 +93,18 @@ impl Abi {
 
     pub fn perf_number(&self, register: Register) -> Option<u32> {
         self.perf_numbers.get(usize::from(register.0)).copied()
+    }
+
+    #[inline]
+    fn sampled(&self, register: Register, user: &UserState<'_>) -> Option<u64> {
+        Some(user.register(self.perf_number(register)?)? & self.isa.word_mask())
+    }
+
+    /// A 32-bit ARM kernel has the program counter under its own number, and arm64's under arm64's.
+    #[inline]
+    fn sampled_pc(&self, user: &UserState<'_>) -> Option<u64> {
+        let on_arm = || user.register(Arm::PC.0.into()).filter(|_| self.isa == Isa::Arm);
+        user.register(self.perf_pc).or_else(on_arm)
     }
 }
 
@@ -81,29 +120,40 @@ pub struct UnwindRegs {
     /// If not, `sp` is only a lower bound. That is so after a frame-pointer step on arm64, where
     /// the frame record may lie anywhere in its frame.
     pub is_sp_exact: bool,
+    /// Whether `pc` is a return address that had the Thumb bit.
+    pub is_thumb: bool,
 }
 
 impl UnwindRegs {
     /// Those of a sample's innermost user frame.
     pub fn sampled(arch: Arch, user: &UserState<'_>) -> Self {
-        let abi = Abi::of(arch);
-        let value = |register: Register| {
-            abi.perf_number(register).and_then(|it| user.register(it)).unwrap_or(0)
-        };
+        let abi = Abi::of(Isa::of_sample(arch, user));
+        let value = |register: Register| abi.sampled(register, user).unwrap_or(0);
         Self {
-            pc: user.register(abi.perf_pc).unwrap_or(0),
+            pc: abi.sampled_pc(user).unwrap_or(0),
             sp: value(abi.sp),
             fp: value(abi.fp),
             lr: abi.lr.map_or(0, value),
             is_interrupted: true,
             is_sp_exact: true,
+            is_thumb: false,
         }
     }
 
     /// Those of a frame that has made a call, and will go on at the return address `pc`.
     #[inline]
     pub fn caller(pc: u64, sp: u64, fp: u64) -> Self {
-        Self { pc, sp, fp, lr: 0, is_interrupted: false, is_sp_exact: true }
+        Self { pc, sp, fp, lr: 0, is_interrupted: false, is_sp_exact: true, is_thumb: false }
+    }
+
+    /// The same, without the bits of `pc` that are outside `pc_mask`: a signature, or the Thumb bit.
+    pub fn with_plain_pc(self, isa: Isa, pc_mask: u64) -> Self {
+        Self { pc: self.pc & pc_mask, is_thumb: self.pc & isa.thumb_bit() != 0, ..self }
+    }
+
+    /// `pc`, with the Thumb bit if it had that.
+    pub fn return_address(&self) -> u64 {
+        self.pc | u64::from(self.is_thumb)
     }
 
     /// Whether they are like those of [`Self::caller`].
@@ -136,15 +186,16 @@ struct OtherRegisters {
 
 impl RegisterFile {
     /// For a walk that tracks only the [`UnwindRegs`].
-    pub fn minimal(arch: Arch, regs: UnwindRegs) -> Self {
-        Self { abi: Abi::of(arch), regs, others: None }
+    pub fn minimal(isa: impl Into<Isa>, regs: UnwindRegs) -> Self {
+        Self { abi: Abi::of(isa), regs, others: None }
     }
 
     /// For a walk that tracks all registers, starting with those of a sample.
     pub fn complete(arch: Arch, user: &UserState<'_>) -> Self {
-        let mut file = Self::minimal(arch, UnwindRegs::sampled(arch, user)).tracking_all();
-        for (number, &perf_number) in (0..).zip(file.abi.perf_numbers) {
-            file.set(Register(number), user.register(perf_number));
+        let (isa, regs) = (Isa::of_sample(arch, user), UnwindRegs::sampled(arch, user));
+        let mut file = Self::minimal(isa, regs).tracking_all();
+        for register in (0..file.abi.perf_numbers.len() as u16).map(Register) {
+            file.set(register, file.abi.sampled(register, user));
         }
         file
     }

@@ -51,8 +51,8 @@ pub struct ForeignFile<R> {
     /// The nanoseconds to add, with wrapping, to a record's time to get `CLOCK_REALTIME`, if the
     /// file says.
     pub realtime_offset: Option<u64>,
-    /// Whether the sampled registers are those of `header.arch`. If not, the file is from an
-    /// architecture that cannot be unwound.
+    /// Whether the sampled registers are those of `header.arch` or of its 32-bit counterpart. If
+    /// not, the file is from an architecture that cannot be unwound.
     pub has_known_arch: bool,
     /// Whether the kernel's symbols and all build ids are known before the first sample is read.
     pub describes_first: bool,
@@ -92,10 +92,7 @@ impl<R: Read + Seek> ForeignFile<R> {
         if arch.is_none() && has_arm64_pc {
             header.arch = Arch::Arm64;
         }
-        let has_known_arch = arch.is_none_or(|name| match Arch::from_name(&name) {
-            Some(Arch::Arm64) => has_arm64_pc || name == Arch::Arm64.name(),
-            arch => arch.is_some(),
-        });
+        let has_known_arch = arch.is_none_or(|name| Arch::from_name(&name).is_some());
         let max_chain = attributes.iter().map(|it| it.max_chain).max().unwrap_or(0);
         let events = EventTable::new(attributes, ids, &mut header.events);
         header.is_untimed = !events.all_have(field::TIME);

@@ -90,8 +90,9 @@ const GOROUTINE_STACK_END: i16 = -64;
 const GOROUTINE_SAVED_SP: i16 = -72;
 const OTHER_START: i16 = -80;
 const OTHER_END: i16 = -88;
+const SP: i16 = -96;
 /// The program's argument, which a tail call passes on.
-const CONTEXT: i16 = -96;
+const CONTEXT: i16 = -104;
 
 /// The maps that the program uses.
 pub struct Maps<'a> {
@@ -123,8 +124,12 @@ pub fn signature_registers() -> impl Iterator<Item = (u32, i16)> {
         (18, 56), // r10
         (19, 48), // r11
     ];
-    // x0 to x30, sp and pc
-    let arm64 = (0..=32).map(|number| (number, 8 * number as i16)).filter(|_| ARCH == Arch::Arm64);
+    // x0 to x29, and pc. For a 32-bit thread, perf gives other registers as x15, x30 and sp.
+    let arm64 = (0..15)
+        .chain(16..30)
+        .chain([32])
+        .map(|number| (number, 8 * number as i16))
+        .filter(|_| ARCH == Arch::Arm64);
     X86_64.into_iter().filter(|_| ARCH == Arch::X86_64).chain(arm64)
 }
 
@@ -166,11 +171,12 @@ impl Offsets {
 pub fn assemble(maps: &Maps<'_>, offsets: &Offsets, stack_copy: u32) -> Vec<u64> {
     let mut asm = Assembler::default();
     find_task(&mut asm);
+    find_stack_pointer(&mut asm, offsets);
     goroutine::find(&mut asm, offsets);
     find_end_of_stack(&mut asm, offsets);
     pass_copied_pages(&mut asm, stack_copy);
     find_other_stack(&mut asm, offsets);
-    find_skipped_range(&mut asm, maps.slots, offsets);
+    find_skipped_range(&mut asm, maps.slots);
     check_time(&mut asm, maps);
     copy_pages(&mut asm, maps);
     finish_copy(&mut asm, maps);
@@ -190,6 +196,18 @@ fn tail_call(asm: &mut Assembler, maps: &Maps<'_>) {
     asm.load(R1, R10, CONTEXT).map(R2, maps.programs).call(Helper::TailCall);
 }
 
+/// `sp = ARM64 && (regs->pstate & PSR_MODE32_BIT) ? regs->regs[13] : regs->sp;`
+fn find_stack_pointer(asm: &mut Assembler, offsets: &Offsets) {
+    const PSTATE: i16 = 264;
+    const PSR_MODE32_BIT: i32 = 0x10;
+    asm.load(R1, REGS, offsets.sp);
+    if ARCH == Arch::Arm64 {
+        asm.load(R2, REGS, PSTATE).and(R2, PSR_MODE32_BIT).jump_if(R2, Equal, 0, "has_sp");
+        asm.load(R1, REGS, 8 * 13).label("has_sp");
+    }
+    asm.store(R10, SP, R1);
+}
+
 /// `if (read(R3, &word)) goto on_error;`
 fn read_word(asm: &mut Assembler, on_error: &'static str) {
     asm.mov(R1, R10).add(R1, WORD as i32).mov(R2, 8).call(Helper::ProbeReadUser);
@@ -200,7 +218,7 @@ fn read_word(asm: &mut Assembler, on_error: &'static str) {
 /// stack. The main thread's is elsewhere, but the kernel knows where that stack starts.
 ///
 /// ```c
-///     next = regs->sp;
+///     next = sp;
 ///     end = task->thread.fsbase;      // tp_value on arm64
 ///     if (end - next <= MAX_DEPTH) {
 ///         // On x86-64 the block starts with its own address. Go's does not, and lies amid stacks.
@@ -211,7 +229,7 @@ fn read_word(asm: &mut Assembler, on_error: &'static str) {
 ///     if (end - next > MAX_DEPTH) goto other_stack;
 /// ```
 fn find_end_of_stack(asm: &mut Assembler, offsets: &Offsets) {
-    asm.load(NEXT, REGS, offsets.sp);
+    asm.load(NEXT, R10, SP);
     asm.load(END, TASK, offsets.thread_pointer);
     asm.mov(R1, END).sub(R1, NEXT).jump_if(R1, Above, MAX_DEPTH, "main_thread");
     if ARCH == Arch::X86_64 {
@@ -258,7 +276,7 @@ fn take_other_stack(asm: &mut Assembler, label: &'static str) {
 /// ```c
 /// other_stack:
 ///     take_other_stack(copy);
-///     end = regs->sp;
+///     end = sp;
 ///     next = regs->fp;
 ///     if (next - end > MAX_FRAME) goto done;
 ///     count = MAX_LINKS;
@@ -277,7 +295,7 @@ fn find_other_stack(asm: &mut Assembler, offsets: &Offsets) {
         asm.mov(R2, upper).sub(R2, lower).jump_if(R2, Above, MAX_FRAME, label);
     };
     take_other_stack(asm.label("other_stack"), "copy");
-    asm.load(END, REGS, offsets.sp).load(NEXT, REGS, offsets.fp);
+    asm.load(END, R10, SP).load(NEXT, REGS, offsets.fp);
     jump_if_far(asm, NEXT, END, "done");
     asm.mov(COUNT, MAX_LINKS);
     asm.label("link");
@@ -302,12 +320,12 @@ fn find_other_stack(asm: &mut Assembler, offsets: &Offsets) {
 ///     skip_start = slot->start;
 ///     skip_end = slot->end;
 ///     if (skip_end >= end  // the slot is another stack's
-///         || slot->guards[0].address < regs->sp
+///         || slot->guards[0].address < sp
 ///         || read(slot->guards[0].address, &word) || word != slot->guards[0].value
 ///         || read(slot->guards[1].address, &word) || word != slot->guards[1].value)
 ///         skip_end = skip_start;
 /// ```
-fn find_skipped_range(asm: &mut Assembler, slots: BorrowedFd<'_>, offsets: &Offsets) {
+fn find_skipped_range(asm: &mut Assembler, slots: BorrowedFd<'_>) {
     const SLOT: Register = COUNT;
     const PAGE_TO_SLOT_SHIFT: u32 = (PAGE as usize / size_of::<Slot>()).ilog2();
     asm.label("copy");
@@ -316,7 +334,7 @@ fn find_skipped_range(asm: &mut Assembler, slots: BorrowedFd<'_>, offsets: &Offs
     asm.load(R1, SLOT, SLOT_START).store(R10, SKIP_START, R1);
     asm.load(R1, SLOT, SLOT_END).store(R10, SKIP_END, R1);
     asm.jump_if(R1, AtLeast, END, "skip_nothing");
-    asm.load(R3, SLOT, SLOT_GUARDS[0]).load(R1, REGS, offsets.sp);
+    asm.load(R3, SLOT, SLOT_GUARDS[0]).load(R1, R10, SP);
     asm.jump_if(R3, Below, R1, "skip_nothing");
     for guard in SLOT_GUARDS {
         read_word(asm.load(R3, SLOT, guard), "skip_nothing");

@@ -38,7 +38,7 @@ fn each_difference_is_met_on_one_release(it: &Sandbox) {
         checks![
             a_profileable_app_is_recorded_from_its_start: &[10, 13],
             blocking_stacks_are_recorded: &[16],
-            a_32_bit_app_is_unwound: &[11],
+            a_32_bit_app_is_unwound: &[11, 15],
             a_user_who_may_not_be_listed_is_no_obstacle: &[13],
             the_apps_own_launcher_is_started: &[15],
             root_names_kernel_frames: &[13],
@@ -264,10 +264,11 @@ fn root_names_kernel_frames(android: &Android) {
 }
 
 fn a_32_bit_app_is_unwound(android: &Android) {
-    // ringtap itself cannot unwind it, even as root.
-    android.boot(if android.release == 15 { "aosp-su" } else { "" });
-    let (run, _) = android.assert_launches("org.example.armv7", "", android.systems_route());
-    assert_silent_on(&run, &["--call-graph"]);
+    let (condition, route) =
+        if android.release >= 15 { ("aosp-su", "root") } else { ("", "run-as") };
+    android.boot(condition);
+    let (run, _) = android.assert_launches("org.example.armv7", "", route);
+    assert_silent_on(&run, &["--call-graph", "32-bit"]);
 }
 
 fn blocking_stacks_are_recorded(android: &Android) {

@@ -1,6 +1,6 @@
 //! The kinds of frame that simple unwinders get wrong.
 
-use crate::harness::{Reader, Sandbox, cases, need_root, number, skip};
+use crate::harness::{Reader, Sandbox, cases, need_root};
 
 cases![
     a_realigned_stack_is_unwound,
@@ -9,7 +9,6 @@ cases![
     a_handler_on_another_stack_is_whole_or_marked,
     vfork_is_unwound_on_both_sides,
     plt_stubs_have_names_and_callers,
-    a_32_bit_process_gets_its_leaf_and_a_reason,
     failures_are_kept_and_can_be_replayed,
 ];
 
@@ -79,26 +78,6 @@ fn plt_stubs_have_names_and_callers(it: &Sandbox) {
         let samples = profile.assert_chain(&[stub, "calls_out", "main"]);
         assert!(samples.iter().map(|it| it.weight).sum::<f64>() >= 100.0, "{flags}");
     }
-}
-
-fn a_32_bit_process_gets_its_leaf_and_a_reason(it: &Sandbox) {
-    it.compile(
-        "clang",
-        "-m32 -static -nostdlib -fuse-ld=lld -DROUNDS=300000000 $W/bare32.c -o bare32",
-    );
-    if it.run("./bare32").status != 0 {
-        skip("this kernel runs no 32-bit programs");
-    }
-    it.record("-e cpu-clock:u ./bare32").says("32-bit");
-    assert_eq!(it.stat("/cut_reasons/process_32_bit"), it.stat("/samples"));
-    for profile in it.both_formats() {
-        assert!(profile.in_leaf("inner").iter().all(|it| it.user.len() == 1));
-    }
-    let marked = number(
-        &it.path("p.pftrace"),
-        "select count(*) from perf_sample where unwind_error = 'bad_arch'",
-    );
-    assert_eq!(marked as usize, it.stat("/samples"));
 }
 
 fn failures_are_kept_and_can_be_replayed(it: &Sandbox) {

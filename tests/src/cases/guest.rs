@@ -10,7 +10,7 @@ use crate::harness::{Profile, Reader, Sandbox, assert_timing, cases, number};
 
 cases![
     arm64_records_whole_stacks,
-    arm64_unwinds_deep_signed_interrupted_and_32_bit_stacks,
+    arm64_unwinds_deep_signed_and_interrupted_stacks,
     kernel_modules_have_names,
     the_static_x86_64_binary_records,
     the_whole_machine_is_recorded_but_for_idle_and_ringtap,
@@ -38,14 +38,12 @@ fn arm64_records_whole_stacks(it: &Sandbox) {
     }
 }
 
-fn arm64_unwinds_deep_signed_interrupted_and_32_bit_stacks(it: &Sandbox) {
+fn arm64_unwinds_deep_signed_and_interrupted_stacks(it: &Sandbox) {
     it.build_for_guest("frames", "-mbranch-protection=pac-ret");
-    it.compile("clang", "--target=armv7a-linux-gnueabi -static -nostdlib -fuse-ld=lld -DROUNDS=30000000 $W/bare32.c -o bare32");
     // Emulated copies are slow. At 100 Hz, none is skipped for the time that they take.
     it.in_guest(
         "record='./ringtap record -e cpu-clock:u --no-join'
-        for kind in realigned signal nested thread; do MS=600 $record -f 100 -o $kind.folded ./frames $kind 1000; done
-        $record -f 300 -o 32.folded ./bare32",
+        for kind in realigned signal nested thread; do MS=600 $record -f 100 -o $kind.folded ./frames $kind 1000; done",
     )
     .says("copied exactly");
     let read = |kind: &str| it.read(Reader::Folded, &format!("{kind}.folded"));
@@ -53,7 +51,6 @@ fn arm64_unwinds_deep_signed_interrupted_and_32_bit_stacks(it: &Sandbox) {
     read("signal").assert_within(&["inner", "handler", "kill", "interrupted", "main", "_start"]);
     assert_nested(&read("nested"), 1000, "main");
     assert_nested(&read("thread"), 1000, "in_thread");
-    read("32").assert_chain(&["inner", "[truncated]"]);
 }
 
 /// Writing to the shared folder runs through the 9p modules.

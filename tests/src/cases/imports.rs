@@ -39,14 +39,21 @@ cases![
     exported_symbols_give_perf_names,
 ];
 
-/// Makes `corpus` lead to simpleperf's test data.
-pub fn need_corpus(it: &Sandbox) {
+/// The directory with the test data of another `project`.
+pub fn corpus(project: &str) -> std::path::PathBuf {
     let corpus = std::env::var_os("RINGTAP_CORPUS")
         .map_or(repository().join("../shared/corpus"), Into::into);
-    if !corpus.join("simpleperf").is_dir() {
-        skip("RINGTAP_CORPUS names no directory with simpleperf's test data in simpleperf/");
+    if !corpus.join(project).is_dir() {
+        skip(&format!(
+            "RINGTAP_CORPUS names no directory with {project}'s test data in {project}/"
+        ));
     }
-    std::os::unix::fs::symlink(corpus.join("simpleperf"), it.path("corpus")).unwrap();
+    corpus.join(project)
+}
+
+/// Makes `corpus` lead to simpleperf's test data.
+pub fn need_corpus(it: &Sandbox) {
+    std::os::unix::fs::symlink(corpus("simpleperf"), it.path("corpus")).unwrap();
 }
 
 /// A name without its templates, parameters and return type, which demanglers spell differently.

@@ -31,6 +31,7 @@ mod node;
 mod off_cpu;
 mod opening;
 mod oracle;
+mod oracle_32_bit;
 mod origins;
 mod overload;
 mod overwritten;
@@ -41,6 +42,7 @@ mod permissions;
 mod pictures;
 mod pprof;
 mod processes;
+mod programs_32_bit;
 mod python;
 mod real_art;
 mod released;
@@ -72,6 +74,8 @@ pub fn all() -> Vec<crate::harness::Case> {
         frames::cases,
         no_tables::cases,
         oracle::cases,
+        oracle_32_bit::cases,
+        programs_32_bit::cases,
         deep_stacks::cases,
         names::cases,
         stripped::cases,

@@ -9,7 +9,11 @@ use serde_json::{Value, json};
 
 use crate::harness::{Sandbox, cases, tool};
 
-cases![gdb_finds_the_same_frames_on_x86_64, gdb_finds_the_same_frames_on_arm64_with_signed_returns];
+cases![
+    gdb_finds_the_same_frames_on_x86_64,
+    gdb_finds_the_same_frames_on_32_bit_x86,
+    gdb_finds_the_same_frames_on_arm64_with_signed_returns
+];
 
 fn gdb_finds_the_same_frames_on_x86_64(it: &Sandbox) {
     let builds = [
@@ -22,6 +26,20 @@ fn gdb_finds_the_same_frames_on_x86_64(it: &Sandbox) {
         "rustc -O --edition=2024 -C strip=debuginfo $W/varied.rs",
     ];
     let names = "rax rbx rcx rdx rsi rdi rbp rsp rip r8 r9 r10 r11 r12 r13 r14 r15";
+    compare_on_this_machine(it, &builds, names);
+}
+
+fn gdb_finds_the_same_frames_on_32_bit_x86(it: &Sandbox) {
+    super::programs_32_bit::need_x86(it);
+    let builds = [
+        "gcc -m32 -O2 -fuse-ld=bfd -pie -z now $W/varied.c",
+        "clang -m32 -O2 -fuse-ld=lld -static $W/varied.c",
+    ];
+    compare_on_this_machine(it, &builds, "eax ebx ecx edx esi edi ebp esp eip");
+}
+
+/// The registers' `names` are in perf's order.
+fn compare_on_this_machine(it: &Sandbox, builds: &[&str], names: &str) {
     let registers: Vec<_> = (0..=8).chain(16..).zip(names.split(' ').map(str::to_owned)).collect();
     for (seed, build) in (0..).zip(builds) {
         tool(build.split(' ').next().unwrap());
@@ -107,11 +125,14 @@ fn without_tables(mut file: Vec<u8>) -> Vec<u8> {
     let field = |at: usize, size: usize| {
         file[at..][..size].iter().rev().fold(0, |sum, &it| sum << 8 | usize::from(it))
     };
-    let (program_headers, count) = (field(0x20, 8), field(0x38, 2));
-    let names_header = field(0x28, 8) + 64 * field(0x3e, 2);
-    let names = field(names_header + 0x18, 8)
-        ..field(names_header + 0x18, 8) + field(names_header + 0x20, 8);
-    for header in file[program_headers..].chunks_mut(56).take(count) {
+    let word = 4 * usize::from(file[4]);
+    let [program_headers, section_headers] = [1, 2].map(|it| field(0x18 + it * word, word));
+    let [header_size, count, section_size, _, names_index] =
+        [0, 1, 2, 3, 4].map(|it| field(0x1e + 3 * word + 2 * it, 2));
+    let names_header = section_headers + section_size * names_index;
+    let [start, size] = [2, 3].map(|it| field(names_header + 8 + it * word, word));
+    let names = start..start + size;
+    for header in file[program_headers..].chunks_mut(header_size).take(count) {
         if header.starts_with(&PT_GNU_EH_FRAME) {
             header[..4].fill(0);
         }
@@ -124,12 +145,17 @@ fn without_tables(mut file: Vec<u8>) -> Vec<u8> {
 /// Every frame must be gdb's, both with the unwind tables and from the instructions alone.
 fn compare(it: &Sandbox, build: &str, arch: &str, log: &str, stops: usize) {
     let (mappings, mut addresses, mut bare_files) = (mappings(log), HashSet::new(), HashMap::new());
-    let (mut whole, mut reach_main_without_tables) = (0, 0);
+    let (mut whole, mut reach_main_without_tables, mut misled) = (0, 0, 0);
+    let is_32_bit = build.contains("-m32");
+    let is_code = |pc| {
+        mappings.iter().any(|it| (it["start"].as_u64()..it["end"].as_u64()).contains(&Some(pc)))
+    };
     let read = |name: &str| std::fs::read(it.path(name)).ok();
     for (stop, text) in log.split("STOP ").skip(1).enumerate() {
         let (sp, registers) = text.lines().next().unwrap().split_once(' ').unwrap();
         let description = json!({
             "arch": arch,
+            "is_32_bit": is_32_bit,
             "registers": registers.parse::<Value>().unwrap(),
             "memory": [{"address": sp.parse::<u64>().unwrap(), "file": format!("{stop}.bin")}],
             "mappings": mappings,
@@ -137,6 +163,11 @@ fn compare(it: &Sandbox, build: &str, arch: &str, log: &str, stops: usize) {
         let description = description.to_string().into_bytes();
         let theirs: Vec<u64> =
             text.lines().filter_map(|it| it.strip_prefix("FRAME ")?.parse().ok()).collect();
+        // gdb follows the table of glibc's 32-bit `memcpy`, which is wrong, to a frame outside all code.
+        if is_32_bit && !theirs.iter().all(|&pc| is_code(pc)) {
+            misled += 1;
+            continue;
+        }
         let check = |how: &str, (ours, verdict): &(Vec<u64>, Verdict)| {
             // Ours lie inside each call, and gdb's after it.
             let agree = ours.len() <= theirs.len()
@@ -160,8 +191,9 @@ fn compare(it: &Sandbox, build: &str, arch: &str, log: &str, stops: usize) {
         // glibc's start-up code has three frames.
         reach_main_without_tables += usize::from(inferred.0.len() + 3 >= theirs.len());
     }
+    assert!(misled * 20 <= stops, "{build}: gdb was misled at {misled} stops");
     assert!(
-        whole * 100 >= stops * 99 && addresses.len() > stops / 3,
+        whole * 100 >= (stops - misled) * 99 && addresses.len() > stops / 3,
         "{build}: {whole} whole, at {} addresses",
         addresses.len()
     );

@@ -10,6 +10,8 @@ cases![
     the_jit_follows_the_call_graph,
     ahead_of_time_code_follows_the_call_graph,
     the_jit_follows_the_call_graph_on_arm64,
+    the_interpreters_follow_the_call_graph_on_32_bit_arm,
+    the_compilers_follow_the_call_graph_on_32_bit_arm,
     thunks_lead_to_their_callers,
     no_sample_has_the_name_of_a_freed_method,
     bionics_memmove_leads_to_its_caller,
@@ -173,22 +175,42 @@ fn ahead_of_time_code_follows_the_call_graph(it: &Sandbox) {
     assert!(share_with(it, "base.odex") > 0.5);
 }
 
-fn record_in_guest(it: &Sandbox, mode: ArtMode, options: &str, scenario: &str) -> Profile {
+fn record_in_guest(
+    it: &Sandbox,
+    arch: &str,
+    mode: ArtMode,
+    options: &str,
+    scenario: &str,
+) -> Profile {
     it.in_guest(&format!(
         "{}; /share/ringtap record {EVENT} -f 300 {options} -o /share/p.data -o /share/p.folded --stats /share/stats.json $run org.example.App.{scenario}",
-        it.art_app_for_guest(mode, APP)
+        it.art_app_for_guest(arch, mode, APP)
     ));
     it.read(Reader::Folded, "p.folded")
 }
 
 fn the_jit_follows_the_call_graph_on_arm64(it: &Sandbox) {
-    assert_call_graph(&record_in_guest(it, ArtMode::Jit, "", "mixed 15"));
+    assert_call_graph(&record_in_guest(it, "arm64", ArtMode::Jit, "", "mixed 15"));
     assert!(share_with(it, "jit-cache") > 0.1);
+}
+
+/// Debian's libart has no unwind tables there, but for its assembly code.
+fn the_interpreters_follow_the_call_graph_on_32_bit_arm(it: &Sandbox) {
+    for mode in [ArtMode::Nterp, ArtMode::Interpreter] {
+        assert_call_graph(&record_in_guest(it, "armhf", mode, "", "mixed 10"));
+    }
+}
+
+fn the_compilers_follow_the_call_graph_on_32_bit_arm(it: &Sandbox) {
+    for (mode, image) in [(ArtMode::Jit, "jit-cache"), (ArtMode::Aot, "base.odex")] {
+        assert_call_graph(&record_in_guest(it, "armhf", mode, "", "mixed 15"));
+        assert!(share_with(it, image) > 0.1);
+    }
 }
 
 /// Only ARM has thunks.
 fn thunks_lead_to_their_callers(it: &Sandbox) {
-    let profile = record_in_guest(it, ArtMode::Aot, "--show-art-frames", "casts 8");
+    let profile = record_in_guest(it, "arm64", ArtMode::Aot, "--show-art-frames", "casts 8");
     let in_thunks: Vec<_> =
         profile.samples.iter().filter(|it| it.user[0].contains("Thunk")).collect();
     profile.assert_enough(in_thunks.len(), 10, "thunks");

@@ -37,9 +37,10 @@ impl Sandbox {
         run
     }
 
-    /// The same for the guest. Gives the start of a script, after which that command is `$run`.
-    pub fn art_app_for_guest(&self, mode: ArtMode, sources: &str) -> String {
-        self.ok(&format!("cp -a {} art", self.art_for("arm64", mode, sources)));
+    /// The same for the guest, where `arch` is `arm64` or `armhf`. Gives the start of a script, after
+    /// which that command is `$run`.
+    pub fn art_app_for_guest(&self, arch: &str, mode: ArtMode, sources: &str) -> String {
+        self.ok(&format!("rm -rf art; cp -a {} art", self.art_for(arch, mode, sources)));
         let (prepare, run) = commands("art", mode);
         format!("cp -a art base.apk /tmp; cd /tmp; {prepare}; run='{run}'")
     }

@@ -52,7 +52,9 @@ pub const TIERS: Tiers = Tiers {
         "real_art::ahead_of_time_code_follows_the_call_graph",
         "real_art::deep_compiled_stacks_are_joined",
         "real_art::no_sample_has_the_name_of_a_freed_method",
+        "real_art::the_compilers_follow_the_call_graph_on_32_bit_arm",
         "real_art::the_handler_of_sigsegv_is_joined_to_the_method_that_faulted",
+        "real_art::the_interpreters_follow_the_call_graph_on_32_bit_arm",
         "real_art::the_jit_follows_the_call_graph",
         "real_art::the_jit_follows_the_call_graph_on_arm64",
         "real_art::thunks_lead_to_their_callers",
@@ -81,6 +83,9 @@ pub const TIERS: Tiers = Tiers {
         "android::larger_pages_and_a_bare_root_adbd_need_nothing_else",
         "android_releases::root_names_kernel_frames_without_bpf",
         "guest::the_oldest_debian_kernel_records",
+        // They step through thousands of instructions, or need simpleperf in the guest.
+        "oracle_32_bit::every_instruction_of_other_builds_and_of_the_c_library_has_its_callers",
+        "programs_32_bit::simpleperfs_raw_stacks_of_arm_are_unwound",
         // Every check on every release of Android.
         "android_releases::every_release_can_be_checked",
         "android_releases::every_release_finds_and_starts_the_app",

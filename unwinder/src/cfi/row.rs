@@ -1,8 +1,8 @@
 //! A row of an unwind table, in a form that outlives the table and that we can make ourselves.
 
 use gimli::{CfaRule, Register, RegisterRule, UnwindExpression, UnwindTableRow};
-use ringtap_proto::Arch;
 
+use crate::isa::Isa;
 use crate::registers::Abi;
 
 /// How to get from one code address to the registers of its caller.
@@ -19,6 +19,7 @@ pub struct UnwindRow {
 }
 
 /// Where a value comes from. The names are those of gimli's `RegisterRule`.
+#[derive(PartialEq)]
 pub enum ValueRule {
     Undefined,
     /// It is stored at this offset from the CFA.
@@ -73,11 +74,12 @@ impl UnwindRow {
 
     /// For a function that has `size` bytes on the stack, has saved no register, and has left its
     /// return address where the call put it.
-    pub fn of_plain_frame(arch: Arch, size: i64) -> Self {
-        let abi = Abi::of(arch);
+    pub fn of_plain_frame(isa: impl Into<Isa>, size: i64) -> Self {
+        let abi = Abi::of(isa);
+        let word = i64::from(abi.isa.word_size());
         let (pushed_by_call, return_address) = match abi.lr {
             Some(lr) => (0, ValueRule::Register(lr, 0)),
-            None => (8, ValueRule::Offset(-8)),
+            None => (word, ValueRule::Offset(-word)),
         };
         Self {
             cfa: ValueRule::Register(abi.sp, size + pushed_by_call),
@@ -88,16 +90,25 @@ impl UnwindRow {
         }
     }
 
-    /// For a function whose frame pointer points at a frame record. On both architectures, that is
-    /// the caller's frame pointer and then the return address.
-    pub fn of_frame_record(arch: Arch) -> Self {
-        let fp = Abi::of(arch).fp;
+    /// For a function whose frame pointer points at a frame record. That is the caller's frame
+    /// pointer and then the return address. 32-bit ARM's compilers agree on no such record.
+    pub fn of_frame_record(isa: impl Into<Isa>) -> Self {
+        let &Abi { isa, fp, .. } = Abi::of(isa);
+        let word = i64::from(isa.word_size());
         Self {
-            cfa: ValueRule::Register(fp, 16),
-            return_address: ValueRule::Offset(-8),
-            saved: vec![(fp, ValueRule::Offset(-16))],
-            ..Self::of_plain_frame(arch, 0)
+            cfa: ValueRule::Register(fp, 2 * word),
+            return_address: ValueRule::Offset(-word),
+            saved: vec![(fp, ValueRule::Offset(-2 * word))],
+            ..Self::of_plain_frame(isa, 0)
         }
+    }
+
+    /// Whether it has no expression, and is no signal frame.
+    pub fn is_plain(&self) -> bool {
+        let saved = self.saved.iter().map(|it| &it.1);
+        let mut rules = saved.chain([&self.cfa, &self.return_address]);
+        !self.is_signal
+            && !rules.any(|it| matches!(it, ValueRule::Expression(_) | ValueRule::ValExpression(_)))
     }
 
     /// The rule for `register`, if the frame has saved it.

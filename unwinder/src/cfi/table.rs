@@ -44,6 +44,7 @@ impl TableKind {
 pub struct Table {
     pub kind: TableKind,
     section: Section,
+    address_size: u8,
     bases: BaseAddresses,
     index: Index,
     /// Absent if framehop might not find the entries that we find.
@@ -56,6 +57,7 @@ enum Index {
     Built(BuiltIndex),
 }
 
+#[derive(Default)]
 struct BuiltIndex {
     /// Each entry's first address and its offset in the section, sorted.
     entries: Vec<(u64, usize)>,
@@ -63,16 +65,18 @@ struct BuiltIndex {
     is_complete: bool,
 }
 
-/// Evaluates `$body` with `$view` as gimli's view of the section, whose type depends on `$kind`.
+/// Evaluates `$body` with `$view` as gimli's view of the section, whose type depends on its kind.
 macro_rules! with_section {
-    ($kind:expr, $data:expr, $vendor:expr, |$view:ident| $body:expr) => {
-        if $kind == TableKind::EhFrame {
-            let mut $view = EhFrame::new($data, LittleEndian);
+    ($table:expr, $vendor:expr, |$view:ident| $body:expr) => {
+        if $table.kind == TableKind::EhFrame {
+            let mut $view = EhFrame::new(&$table.section.data, LittleEndian);
             $view.set_vendor($vendor);
+            $view.set_address_size($table.address_size);
             $body
         } else {
-            let mut $view = DebugFrame::new($data, LittleEndian);
+            let mut $view = DebugFrame::new(&$table.section.data, LittleEndian);
             $view.set_vendor($vendor);
+            $view.set_address_size($table.address_size);
             $body
         }
     };
@@ -87,24 +91,24 @@ impl Table {
 
     pub fn load(elf: &Elf, kind: TableKind) -> Option<Self> {
         let mut table = match find_through_header(elf, kind) {
-            Some((header, section)) => Self::new(kind, section, Some(header)),
-            None => Self::new(kind, elf.section(kind.section_name())?, None),
+            Some((header, section)) => Self::new(kind, section, elf.address_size, Some(header)),
+            None => Self::new(kind, elf.section(kind.section_name())?, elf.address_size, None),
         };
         table.framehop = elf.arch.and_then(|arch| table.for_framehop(arch));
         Some(table)
     }
 
-    fn new(kind: TableKind, section: Section, header: Option<Section>) -> Self {
+    fn new(kind: TableKind, section: Section, address_size: u8, header: Option<Section>) -> Self {
         let bases = BaseAddresses::default()
             .set_eh_frame(section.address)
             .set_eh_frame_hdr(header.as_ref().map_or(0, |header| header.address));
-        let index = match header {
-            Some(header) => Index::Header(header),
-            None => Index::Built(with_section!(kind, &section.data, Vendor::AArch64, |view| {
-                BuiltIndex::new(&view, &bases)
-            })),
-        };
-        Self { kind, section, bases, index, framehop: None }
+        let index = header.map_or(Index::Built(BuiltIndex::default()), Index::Header);
+        let mut table = Self { kind, section, address_size, bases, index, framehop: None };
+        if let Index::Built(index) = &mut table.index {
+            *index =
+                with_section!(table, Vendor::AArch64, |view| BuiltIndex::new(&view, &table.bases));
+        }
+        table
     }
 
     fn for_framehop(&self, arch: Arch) -> Option<FramehopTable> {
@@ -132,8 +136,9 @@ impl Table {
     pub fn fde(&self, address: u64) -> Option<Fde<'_>> {
         let offset = match &self.index {
             Index::Header(header) => {
-                let parsed =
-                    EhFrameHdr::new(&header.data, LittleEndian).parse(&self.bases, 8).ok()?;
+                let parsed = EhFrameHdr::new(&header.data, LittleEndian)
+                    .parse(&self.bases, self.address_size)
+                    .ok()?;
                 let entry = parsed.table()?.lookup(address, &self.bases).ok()?.direct().ok()?;
                 usize::try_from(entry.checked_sub(self.section.address)?).ok()?
             }
@@ -141,7 +146,7 @@ impl Table {
                 entries[entries.partition_point(|entry| entry.0 <= address).checked_sub(1)?].1
             }
         };
-        let entry = with_section!(self.kind, &self.section.data, Vendor::AArch64, |view| {
+        let entry = with_section!(self, Vendor::AArch64, |view| {
             view.fde_from_offset(&self.bases, offset.into(), UnwindSection::cie_from_offset)
         });
         Some(Fde { table: self, entry: entry.ok().filter(|entry| entry.contains(address))? })
@@ -152,7 +157,8 @@ impl Table {
 fn find_through_header(elf: &Elf, kind: TableKind) -> Option<(Section, Section)> {
     let header = elf.eh_frame_hdr.clone().filter(|_| kind == TableKind::EhFrame)?;
     let bases = BaseAddresses::default().set_eh_frame_hdr(header.address);
-    let parsed = EhFrameHdr::new(&header.data, LittleEndian).parse(&bases, 8).ok()?;
+    let parsed =
+        EhFrameHdr::new(&header.data, LittleEndian).parse(&bases, elf.address_size).ok()?;
     parsed.table()?;
     let section = elf.loaded_at(parsed.eh_frame_ptr().direct().ok()?)?;
     Some((header, section))
@@ -202,8 +208,8 @@ impl Fde<'_> {
 
     /// Whether it has no instructions, and so claims that the function never changes its frame.
     pub fn is_empty(&self) -> bool {
-        let Table { kind, section, bases, .. } = self.table;
-        with_section!(*kind, &section.data, Vendor::AArch64, |view| {
+        let bases = &self.table.bases;
+        with_section!(self.table, Vendor::AArch64, |view| {
             let mut instructions = self.entry.instructions(&view, bases);
             std::iter::from_fn(|| instructions.next().ok()?)
                 .all(|it| it == CallFrameInstruction::Nop)
@@ -248,8 +254,8 @@ impl Fde<'_> {
         vendor: Vendor,
         context: &'c mut UnwindContext<usize>,
     ) -> gimli::Result<&'c UnwindTableRow<usize>> {
-        let Table { kind, section, bases, .. } = self.table;
-        with_section!(*kind, &section.data, vendor, |view| {
+        let bases = &self.table.bases;
+        with_section!(self.table, vendor, |view| {
             self.entry.unwind_info_for_address(&view, bases, context, address)
         })
     }
@@ -259,7 +265,7 @@ impl Fde<'_> {
 /// address is not used: it assumes the layout of the files that `perf inject` makes.
 pub fn row_of_sole_function(eh_frame: &Bytes, offset: u64) -> Option<UnwindRow> {
     let section = Section { address: 1 << 32, data: eh_frame.clone() };
-    let table = Table::new(TableKind::EhFrame, section, None);
+    let table = Table::new(TableKind::EhFrame, section, 8, None);
     let Index::Built(index) = &table.index else { return None };
     let address = index.entries.first()?.0.checked_add(offset)?;
     table.fde(address)?.row(address, &mut UnwindContext::new()).ok()?

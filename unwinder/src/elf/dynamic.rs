@@ -13,6 +13,7 @@ use super::file::Elf;
 #[derive(Default)]
 pub struct DynamicSegment {
     pub has_dependencies: bool,
+    pub global_offset_table: Option<u64>,
     is_64_bit: bool,
     symbols: Option<u64>,
     strings: Option<u64>,
@@ -37,6 +38,7 @@ impl DynamicSegment {
         };
         Self {
             has_dependencies: value(elf::DT_NEEDED).is_some(),
+            global_offset_table: value(elf::DT_PLTGOT),
             is_64_bit: Header::is_type_64_sized(),
             symbols: value(elf::DT_SYMTAB),
             strings: value(elf::DT_STRTAB),
@@ -118,7 +120,8 @@ impl Elf {
 
     /// Those that fill the slots of the PLT, in a 64-bit file.
     pub fn plt_relocations(&self) -> Option<&[Rela64<LE>]> {
-        let size = usize::try_from(self.dynamic.plt_relocations_size?).ok()?;
+        let size = self.dynamic.plt_relocations_size.filter(|_| self.dynamic.is_64_bit)?;
+        let size = usize::try_from(size).ok()?;
         Some(table(self.bytes_at(self.dynamic.plt_relocations?)?.get(..size)?))
     }
 }

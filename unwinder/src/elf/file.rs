@@ -10,6 +10,7 @@ use ringtap_proto::Arch;
 
 use super::build_id;
 use super::dynamic::DynamicSegment;
+use crate::isa::Isa;
 
 /// No section is decompressed to more than this.
 pub const MAX_DECOMPRESSED: u64 = 512 << 20;
@@ -20,10 +21,14 @@ pub struct Elf {
     pub data: Bytes,
     /// Absent for 32-bit code.
     pub arch: Option<Arch>,
+    /// Absent for code that cannot be unwound.
+    pub isa: Option<Isa>,
+    pub address_size: u8,
     pub build_id: Vec<u8>,
     /// Where a process starts, if this is a program or the loader.
     pub entry: Option<u64>,
     pub eh_frame_hdr: Option<Section>,
+    pub arm_exidx: Option<Section>,
     pub(super) dynamic: Box<DynamicSegment>,
     segments: Vec<Segment>,
     prefix: Vec<u8>,
@@ -52,16 +57,22 @@ impl Elf {
     fn parse_as<Header: FileHeader<Endian = LE>>(data: &Bytes) -> Option<Self> {
         let bytes = &data[..];
         let header = Header::parse(bytes).ok()?;
+        let isa = match (header.e_machine(LE), header.is_class_64()) {
+            (elf::EM_X86_64, true) => Some(Isa::X86_64),
+            (elf::EM_AARCH64, true) => Some(Isa::Arm64),
+            (elf::EM_386, false) => Some(Isa::X86),
+            (elf::EM_ARM, false) => Some(Isa::Arm),
+            _ => None,
+        };
         let mut image = Self {
             data: data.clone(),
-            arch: match header.e_machine(LE) {
-                elf::EM_X86_64 if header.is_class_64() => Some(Arch::X86_64),
-                elf::EM_AARCH64 if header.is_class_64() => Some(Arch::Arm64),
-                _ => None,
-            },
+            arch: isa.filter(|it| !it.is_32_bit()).map(Isa::arch),
+            isa,
+            address_size: if header.is_class_64() { 8 } else { 4 },
             build_id: build_id::find(header, bytes).unwrap_or_default().to_vec(),
             entry: None,
             eh_frame_hdr: None,
+            arm_exidx: None,
             dynamic: Box::default(),
             segments: Vec::new(),
             prefix: bytes[..bytes.len().min(PREFIX_SIZE)].to_vec(),
@@ -69,17 +80,16 @@ impl Elf {
         let mut has_interpreter = false;
         for segment in header.program_headers(LE, bytes).ok()? {
             let address = segment.p_vaddr(LE).into();
+            let section =
+                || Some(Section { address, data: data.slice_ref(segment.data(LE, bytes).ok()?) });
             match segment.p_type(LE) {
                 elf::PT_LOAD => {
                     let (offset, size) = segment.file_range(LE);
                     let executable = segment.p_flags(LE).contains(elf::PF_X);
                     image.segments.push(Segment { address, offset, size, executable });
                 }
-                elf::PT_GNU_EH_FRAME => {
-                    let content = segment.data(LE, bytes).ok();
-                    image.eh_frame_hdr =
-                        content.map(|content| Section { address, data: data.slice_ref(content) });
-                }
+                elf::PT_GNU_EH_FRAME => image.eh_frame_hdr = section(),
+                elf::PT_ARM_EXIDX if isa == Some(Isa::Arm) => image.arm_exidx = section(),
                 elf::PT_INTERP => has_interpreter = true,
                 elf::PT_DYNAMIC => {
                     let entries = segment.dynamic(LE, bytes).ok().flatten().unwrap_or_default();
@@ -89,10 +99,15 @@ impl Elf {
             }
         }
         // Older linkers give libraries an entry point too: whatever happens to start `.text`.
-        let entry: u64 = header.e_entry(LE).into();
+        let entry = header.e_entry(LE).into() & !image.thumb_bit();
         let is_program = has_interpreter || !image.dynamic.has_dependencies;
         image.entry = (entry != 0 && is_program).then_some(entry);
         Some(image)
+    }
+
+    /// See [`Isa::thumb_bit`].
+    pub fn thumb_bit(&self) -> u64 {
+        self.isa.map_or(0, Isa::thumb_bit)
     }
 
     /// Whether the file still starts as it did. `cp` over a library changes it under its mappings.

@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use object::{LittleEndian as LE, Object, RelocationTarget};
-use ringtap_proto::Arch;
 
 use super::file::{Elf, Section};
+use crate::isa::Isa;
 
 #[derive(Default)]
 pub struct Plt {
@@ -27,9 +27,11 @@ pub enum PltTarget {
 impl Plt {
     pub fn load(elf: &Elf) -> Self {
         let (code, targets) = by_sections(elf).or_else(|| by_segments(elf)).unwrap_or_default();
-        let slots = code.iter().flat_map(|section| match elf.arch {
-            Some(Arch::X86_64) => x86_stubs(section),
-            Some(Arch::Arm64) => arm_stubs(section),
+        let slots = code.iter().flat_map(|section| match elf.isa {
+            Some(Isa::X86_64) => x86_64_stubs(section),
+            Some(Isa::X86) => x86_stubs(section, elf.dynamic.global_offset_table),
+            Some(Isa::Arm64) => arm64_stubs(section),
+            Some(Isa::Arm) => arm_stubs(section),
             None => Vec::new(),
         });
         let slots: HashMap<u64, Range<u64>> = slots.collect();
@@ -55,6 +57,11 @@ fn by_sections(elf: &Elf) -> Option<Tables> {
     let targets = object.dynamic_relocations()?.filter_map(|(slot, relocation)| {
         let target = match relocation.target() {
             RelocationTarget::Symbol(index) => PltTarget::Symbol(index.0.try_into().ok()?),
+            // A 32-bit file has the addend in the slot.
+            _ if relocation.has_implicit_addend() => {
+                let addend = u32::from_le_bytes(*elf.bytes_at(slot)?.first_chunk()?);
+                PltTarget::Resolver(u64::from(addend) & !elf.thumb_bit())
+            }
             _ => PltTarget::Resolver(relocation.addend() as u64),
         };
         Some((slot, target))
@@ -76,7 +83,7 @@ fn by_segments(elf: &Elf) -> Option<Tables> {
 }
 
 /// Each stub's slot and bounds.
-fn x86_stubs(section: &Section) -> Vec<(u64, Range<u64>)> {
+fn x86_64_stubs(section: &Section) -> Vec<(u64, Range<u64>)> {
     let stubs = (0..section.data.len()).step_by(8).filter_map(|offset| {
         let (jump, size) = match section.data[offset..] {
             [0xff, 0x25, _, _, _, _, 0x68, ..] => (0, 16), // it goes on to bind lazily
@@ -96,8 +103,28 @@ fn x86_stubs(section: &Section) -> Vec<(u64, Range<u64>)> {
     stubs.collect()
 }
 
+/// A stub is `jmp [SLOT]`, or `jmp [ebx + OFFSET]` with the global offset table in `ebx`.
+fn x86_stubs(section: &Section, global_offset_table: Option<u64>) -> Vec<(u64, Range<u64>)> {
+    let stubs = (0..section.data.len()).step_by(8).filter_map(|offset| {
+        let (jump, size) = match &section.data[offset..] {
+            [0xf3, 0x0f, 0x1e, 0xfb, jump @ ..] => (jump, 16),
+            jump @ [_, _, _, _, _, _, 0x68, ..] => (jump, 16), // it goes on to bind lazily
+            jump => (jump, 8),
+        };
+        let base = match jump {
+            [0xff, 0x25, ..] => 0,
+            [0xff, 0xa3, ..] => global_offset_table? as u32,
+            _ => return None,
+        };
+        let slot = base.wrapping_add(u32::from_le_bytes(*jump[2..].first_chunk()?));
+        let start = section.address.checked_add(offset as u64)?;
+        Some((slot.into(), start..start.checked_add(size)?))
+    });
+    stubs.collect()
+}
+
 /// A stub is `adrp x16, PAGE; ldr x17, [x16, OFFSET]` and two more instructions.
-fn arm_stubs(section: &Section) -> Vec<(u64, Range<u64>)> {
+fn arm64_stubs(section: &Section) -> Vec<(u64, Range<u64>)> {
     let words: Vec<_> =
         section.data.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
     let stubs = words.windows(2).zip(0..).filter_map(|(pair, index): (_, u64)| {
@@ -109,6 +136,21 @@ fn arm_stubs(section: &Section) -> Vec<(u64, Range<u64>)> {
             .wrapping_add(u64::from(ldr >> 10 & 0xfff) * 8);
         (adrp & 0x9f00_001f == 0x9000_0010 && ldr & 0xffc0_03ff == 0xf940_0211)
             .then_some((slot, start..start.checked_add(16)?))
+    });
+    stubs.collect()
+}
+
+/// A stub is `add ip, pc, #A; add ip, ip, #B; ldr pc, [ip, #C]!`.
+fn arm_stubs(section: &Section) -> Vec<(u64, Range<u64>)> {
+    let words: Vec<_> =
+        section.data.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
+    let stubs = words.windows(3).zip(0..).filter_map(|(words, index): (_, u64)| {
+        let &[first, second, load] = words else { return None };
+        let start = section.address.checked_add(4 * index)?;
+        let constant = |add: u32| u64::from((add & 0xff).rotate_right(add >> 7 & 30));
+        let distance = 8 + constant(first) + constant(second) + u64::from(load & 0xfff);
+        ([first, second, load].map(|it| it >> 12) == [0xe28fc, 0xe28cc, 0xe5bcf])
+            .then_some((start.checked_add(distance)?, start..start.checked_add(12)?))
     });
     stubs.collect()
 }

@@ -23,11 +23,13 @@ struct Entry {
     is_dynamic: bool,
     /// Whether the file gives its size.
     is_sized: bool,
+    is_thumb: bool,
 }
 
 impl Entry {
-    fn new(start: u64, size: u64, index: u32, is_dynamic: bool) -> Option<Self> {
-        Some(Self { start, size: size.try_into().ok()?, index, is_dynamic, is_sized: size > 0 })
+    fn new(elf: &Elf, value: u64, size: u64, index: u32, is_dynamic: bool) -> Option<Self> {
+        let (start, size) = (value & !elf.thumb_bit(), size.try_into().ok()?);
+        Some(Self { start, size, index, is_dynamic, is_sized: size > 0, is_thumb: start != value })
     }
 
     fn range(&self) -> Range<u64> {
@@ -61,12 +63,18 @@ impl SymbolTable {
                 }
         });
         let entries = symbols.filter_map(|symbol| {
-            Entry::new(symbol.address(), symbol.size(), symbol.index().0.try_into().ok()?, false)
+            Entry::new(
+                elf,
+                symbol.address(),
+                symbol.size(),
+                symbol.index().0.try_into().ok()?,
+                false,
+            )
         });
         let dynamic = (0..elf.dynamic_symbol_count())
             .map_while(|index| Some((index, elf.dynamic_symbol(index, false)?.code)))
             .filter_map(|(index, code)| {
-                code.and_then(|it| Entry::new(it.start, it.end - it.start, index, true))
+                code.and_then(|it| Entry::new(elf, it.start, it.end - it.start, index, true))
             });
         let mut entries: Vec<_> = entries.chain(dynamic).collect();
         entries.sort_unstable_by_key(|entry| (entry.start, u32::MAX - entry.size));
@@ -96,10 +104,17 @@ impl SymbolTable {
 
     /// The bounds of the innermost symbol around `address`, and whether its end is certain.
     pub fn find(&self, address: u64) -> Option<(Range<u64>, bool)> {
+        self.entry(address).map(|entry| (entry.range(), entry.is_sized))
+    }
+
+    /// Whether that symbol had the Thumb bit, if it certainly covers `address`.
+    pub fn is_thumb(&self, address: u64) -> Option<bool> {
+        self.entry(address).filter(|entry| entry.is_sized).map(|entry| entry.is_thumb)
+    }
+
+    fn entry(&self, address: u64) -> Option<&Entry> {
         let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
-        let entry =
-            before.iter().rev().take(MAX_NESTED).find(|it| it.range().contains(&address))?;
-        Some((entry.range(), entry.is_sized))
+        before.iter().rev().take(MAX_NESTED).find(|it| it.range().contains(&address))
     }
 
     /// The plainest of the names of the symbol at `start`: `read` rather than `__libc_read`.

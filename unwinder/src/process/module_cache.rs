@@ -34,6 +34,8 @@ struct Key {
     path: String,
     /// If the record has that instead of the device and the inode.
     build_id: Vec<u8>,
+    /// The vdso of 32-bit processes has the same name as that of 64-bit ones.
+    is_32_bit_vdso: bool,
 }
 
 struct Entry {
@@ -94,8 +96,9 @@ impl ModuleCache {
     pub fn region(&mut self, mmap: &Mmap<'_>, found: Option<FoundFile>) -> Region {
         let path = mmap.plain_path();
         let path = String::from_utf8_lossy(path).into_owned();
-        let key =
-            Key { device: mmap.device, inode: mmap.inode, path, build_id: mmap.build_id.clone() };
+        let is_32_bit_vdso = path == "[vdso]" && mmap.start <= u32::MAX.into();
+        let (device, inode, build_id) = (mmap.device, mmap.inode, mmap.build_id.clone());
+        let key = Key { device, inode, path, build_id, is_32_bit_vdso };
         let version = found.as_ref().map(|file| file.version);
         if let Some(entry) = self.entries.get_mut(&key)
             && (version == entry.version || version.is_none() && !entry.has_changed)

@@ -158,7 +158,8 @@ impl<S: System> Tracker<S> {
             return;
         };
         if let Some((blocked, frame_chain)) = read_stack() {
-            let copy = UserCopy::of_blocked(self.arch, blocked);
+            let isa = space.find(blocked.pc).map_or(self.arch.into(), |it| it.isa_on(self.arch));
+            let copy = UserCopy::of_blocked(isa, blocked);
             let user =
                 UserStack::Deferred(Box::new(copy.with_frame_chain(frame_chain.map(Arc::new))));
             let (thread, addresses) = (thread.clone(), 0..0);

@@ -95,6 +95,10 @@ impl Evaluator<'_, '_> {
         }
     }
 
+    fn read(&mut self, address: u64) -> Result<u64, Cut> {
+        self.stack.read_word(self.callee.abi.isa, address)
+    }
+
     fn register(&self, register: Register) -> Result<u64, StepError> {
         self.callee.get(register).ok_or(StepError::UnknownRegister)
     }
@@ -103,21 +107,22 @@ impl Evaluator<'_, '_> {
         let cfa = self.cfa.unwrap_or(0);
         Ok(match rule {
             ValueRule::Undefined => return Err(Cut::UnsupportedRule.into()),
-            ValueRule::Offset(offset) => self.stack.read(cfa.wrapping_add_signed(*offset))?,
+            ValueRule::Offset(offset) => self.read(cfa.wrapping_add_signed(*offset))?,
             ValueRule::ValOffset(offset) => cfa.wrapping_add_signed(*offset),
             ValueRule::Register(register, offset) => {
                 self.register(*register)?.wrapping_add_signed(*offset)
             }
             ValueRule::Expression(code) => {
                 let address = self.expression(code)?;
-                self.stack.read(address)?
+                self.read(address)?
             }
             ValueRule::ValExpression(code) => self.expression(code)?,
         })
     }
 
     fn expression(&mut self, code: &[u8]) -> Result<u64, StepError> {
-        let encoding = Encoding { address_size: 8, format: Format::Dwarf32, version: 4 };
+        let address_size = self.callee.abi.isa.word_size();
+        let encoding = Encoding { address_size, format: Format::Dwarf32, version: 4 };
         let mut evaluation =
             Expression(gimli::EndianSlice::new(code, LittleEndian)).evaluation(encoding);
         evaluation.set_max_iterations(MAX_OPERATIONS);
@@ -129,13 +134,13 @@ impl Evaluator<'_, '_> {
             state = match state {
                 EvaluationResult::Complete => {
                     let value = evaluation.value_result().ok_or(Cut::UnsupportedRule)?;
-                    return Ok(value.to_u64(u64::MAX)?);
+                    return Ok(value.to_u64(self.callee.abi.isa.word_mask())?);
                 }
                 EvaluationResult::RequiresRegister { register, .. } => {
                     evaluation.resume_with_register(Value::Generic(self.register(register)?))?
                 }
                 EvaluationResult::RequiresMemory { address, size: size @ 1..=8, .. } => {
-                    let value = self.stack.read(address)? & u64::MAX >> (64 - 8 * size);
+                    let value = self.read(address)? & u64::MAX >> (64 - 8 * size);
                     evaluation.resume_with_memory(Value::Generic(value))?
                 }
                 _ => return Err(Cut::UnsupportedRule.into()),

@@ -52,7 +52,8 @@ enum SavedSp {
 impl GoFrame {
     /// `address` is in the instruction that the frame is executing.
     pub fn at(code: Code<'_>, address: u64, is_interrupted: bool) -> Option<Self> {
-        let function = code.module.go_table()?.function(address)?;
+        let table = code.module.go_table().filter(|_| !code.isa.is_32_bit())?;
+        let function = table.function(address)?;
         let pc = address.wrapping_add((!is_interrupted).into());
         let name = function.name()?;
         // The latter two start the scheduler's work afresh on the system stack, and never return.
@@ -72,9 +73,9 @@ impl GoFrame {
                 CfaBase::StackPointer,
             )?),
             b"runtime.asyncPreempt" | b"runtime.sigpanic" => {
-                Self::Row(injected_row(code.arch, size.into()))
+                Self::Row(injected_row(code.isa.arch(), size.into()))
             }
-            _ => Self::Row(row(code.arch, size.into())),
+            _ => Self::Row(row(code.isa.arch(), size.into())),
         })
     }
 
@@ -86,7 +87,7 @@ impl GoFrame {
         pc: u64,
         is_interrupted: bool,
     ) -> Option<Self> {
-        let abi = Abi::of(code.arch);
+        let abi = Abi::of(code.isa);
         let is_based_on = |row: &UnwindRow, register| matches!(row.cfa, ValueRule::Register(base, _) if base == register);
         let from_start = code.row_from_start(function.range.start, pc, true, CfaBase::StackPointer);
         let mut has_frame_pointer = from_start.as_ref().is_some_and(|it| is_based_on(it, abi.fp));
@@ -95,7 +96,7 @@ impl GoFrame {
         if let Some(row) = unswitched.or_else(switched_back) {
             return Some(Self::Row(row));
         }
-        let saved_sp = match (function.name()?, code.arch) {
+        let saved_sp = match (function.name()?, code.isa.arch()) {
             (b"runtime.asmcgocall", _) if !is_interrupted => {
                 // If C calls Go, the goroutine's stack may move, and the frame pointer does not follow.
                 has_frame_pointer &= !code.module.go_table()?.has_callbacks();
@@ -120,7 +121,7 @@ fn saved_by_asmcgocall(code: Code<'_>, function: &GoFunction<'_>) -> SavedSp {
     // sub rsp, N; and rsp, -16
     let makes_room =
         |n| bytes.windows(8).any(|it| it == [0x48, 0x83, 0xec, n, 0x48, 0x83, 0xe4, 0xf0]);
-    match code.arch {
+    match code.isa.arch() {
         Arch::Arm64 => SavedSp::OnStack { goroutine: 0, depth: 8 },
         Arch::X86_64 if makes_room(16) => SavedSp::OnStack { goroutine: 8, depth: 0 },
         Arch::X86_64 if makes_room(64) => SavedSp::OnStack { goroutine: 48, depth: 40 },

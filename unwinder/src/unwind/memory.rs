@@ -3,6 +3,7 @@
 use ringtap_proto::record::UserState;
 use ringtap_proto::{Arch, Cut};
 
+use crate::isa::Isa;
 use crate::registers::{UnwindRegs, untagged};
 use crate::stack_snapshot::StackPage;
 
@@ -96,5 +97,16 @@ impl StackReader<'_> {
         let value = self.memory.read(address)?;
         self.words.push((address, value));
         Ok(value)
+    }
+
+    /// A word of `isa`'s size. A 32-bit one may be the last of the copy or of a page.
+    #[inline]
+    pub fn read_word(&mut self, isa: Isa, address: u64) -> Result<u64, Cut> {
+        match self.read(address) {
+            Err(reason) if isa.is_32_bit() => {
+                self.read(address.wrapping_sub(4)).map(|both| both >> 32).or(Err(reason))
+            }
+            word => Ok(word? & isa.word_mask()),
+        }
     }
 }

@@ -1,18 +1,20 @@
 //! Deciding, once for each code address, how to get from there to the caller.
 
+mod arm;
+
 use std::ops::Range;
 
 use foldhash::HashMap;
 use gimli::UnwindContext;
-use ringtap_proto::{Arch, Cut};
+use ringtap_proto::Cut;
 
 use super::go::{GoFrame, StackSwitch};
 use super::instructions::{self, CfaBase, Code};
 use crate::address_space::Region;
 use crate::blocking::{BlockingMode, WouldBlock};
 use crate::cfi::{Fde, OrdinaryRow, OrdinaryRule, TableKind, UnwindRow, ValueRule};
+use crate::isa::Isa;
 use crate::module::{Content, Module};
-use crate::registers::Abi;
 use crate::runtime::{Fallback, RuntimeModule};
 
 /// Past this many addresses or rows, all are forgotten.
@@ -63,6 +65,8 @@ pub struct Lookup<'a> {
     /// In the module's own terms.
     pub address: u64,
     pub is_interrupted: bool,
+    /// Whether the frame is known to run Thumb code.
+    pub is_thumb: bool,
     /// Whether the rule may be [`Rule::Ordinary`].
     pub allows_framehop: bool,
 }
@@ -73,18 +77,20 @@ impl<'a> Lookup<'a> {
     pub fn new(region: &'a Region, address: u64, is_interrupted: bool) -> Self {
         let (module, runtime) = (&*region.module, region.runtime);
         let address = region.mapping.image_address(address);
-        Self { module, runtime, address, is_interrupted, allows_framehop: true }
+        Self { module, runtime, address, is_interrupted, is_thumb: false, allows_framehop: true }
     }
 
     #[inline(always)]
     fn key(&self) -> (u64, u64) {
-        let flags = u64::from(self.is_interrupted) << 1 | u64::from(self.allows_framehop);
-        (self.module.image.id() << 2 | flags, self.address)
+        let flags = u64::from(self.is_thumb) << 2
+            | u64::from(self.is_interrupted) << 1
+            | u64::from(self.allows_framehop);
+        (self.module.image.id() << 3 | flags, self.address)
     }
 
-    /// The next instruction that the frame will execute.
+    /// The next instruction that the frame will execute, with the Thumb bit.
     fn pc(&self) -> u64 {
-        self.address.wrapping_add((!self.is_interrupted).into())
+        self.address.wrapping_add((!self.is_interrupted).into()) | u64::from(self.is_thumb)
     }
 }
 
@@ -98,7 +104,7 @@ struct RecentRule {
 }
 
 pub struct RuleCache {
-    arch: Arch,
+    isa: Isa,
     rules: HashMap<(u64, u64), Rule>,
     /// The ordinary rules of the latest calls. Each call has one place, which is quicker than a map.
     recent: Box<[Option<RecentRule>; 1 << RECENT_BITS]>,
@@ -110,10 +116,10 @@ pub struct RuleCache {
 }
 
 impl RuleCache {
-    pub fn new(arch: Arch) -> Self {
+    pub fn new(isa: Isa) -> Self {
         let (rules, rows, ordinary_rows) = Default::default();
         let recent = Box::new([None; 1 << RECENT_BITS]);
-        Self { arch, rules, recent, rows, ordinary_rows, context: UnwindContext::new() }
+        Self { isa, rules, recent, rows, ordinary_rows, context: UnwindContext::new() }
     }
 
     #[inline(always)]
@@ -173,19 +179,19 @@ impl RuleCache {
     /// Tries the sources of a rule, starting with the most trusted and the cheapest.
     fn classify(&mut self, lookup: Lookup<'_>, mode: BlockingMode) -> Result<Rule, WouldBlock> {
         let Lookup { module, address, is_interrupted, .. } = lookup;
-        let (arch, pc) = (self.arch, lookup.pc());
-        let code = Code { arch, module };
-        let entry_point = match module.elf() {
-            Some(elf) if elf.arch == Some(arch) => elf.entry,
-            Some(_) => return Ok(Rule::Stop(Cut::Process32Bit)),
-            None if module.is_generated() => {
-                let signal = instructions::signal_frame(arch, module, pc, is_interrupted);
+        let (isa, pc, code) = (self.isa, lookup.pc(), self.code(module));
+        match module.elf() {
+            Some(elf) if elf.isa != Some(isa) => return Ok(Rule::Stop(Cut::Process32Bit)),
+            None if !module.is_generated() => return Ok(Rule::Stop(Cut::ImageUnreadable)),
+            _ if isa == Isa::Arm => return self.classify_arm(lookup, mode),
+            Some(_) => {}
+            None => {
+                let signal = instructions::signal_frame(isa, module, pc, is_interrupted);
                 let rule =
                     signal.map(|row| self.add(row)).or_else(|| self.rule_from_return(lookup));
                 return Ok(rule.unwrap_or(Rule::FramePointer));
             }
-            None => return Ok(Rule::Stop(Cut::ImageUnreadable)),
-        };
+        }
 
         let fde = module.fde(TableKind::EhFrame, address, mode)?;
         // The address before a signal trampoline may belong to any function. But a look at the code
@@ -193,7 +199,7 @@ impl RuleCache {
         let is_in_function = fde.as_ref().map(Fde::range).is_some_and(|range| {
             range.contains(&pc) && range.end - range.start > LONGEST_TRAMPOLINE
         });
-        if !is_in_function && let Some(row) = instructions::signal_frame(arch, module, pc, false) {
+        if !is_in_function && let Some(row) = instructions::signal_frame(isa, module, pc, false) {
             return Ok(self.add(row));
         }
         if let Some(fde) = fde {
@@ -208,12 +214,11 @@ impl RuleCache {
         if let Some(fde) = module.fde(TableKind::DebugFrame, address, mode)? {
             return Ok(self.rule_in(&fde, lookup));
         }
-        if entry_point.is_some_and(|entry| address.wrapping_sub(entry) < ENTRY_CODE_SIZE)
-            && code.row_from_return(pc, is_interrupted).is_none()
-        {
+        // The vdso of 32-bit x86 has an entry point, and its signal trampolines come soon after that.
+        let signal = instructions::signal_frame(isa, module, pc, is_interrupted);
+        if signal.is_none() && self.is_at_entry_point(lookup) {
             return Ok(Rule::Root);
         }
-        let signal = instructions::signal_frame(arch, module, pc, is_interrupted);
         if let Some(row) = signal.or_else(|| code.row_in_plt(pc).filter(|_| is_interrupted)) {
             return Ok(self.add(row));
         }
@@ -225,21 +230,27 @@ impl RuleCache {
 
     fn rule_in(&mut self, fde: &Fde<'_>, lookup: Lookup<'_>) -> Rule {
         let Lookup { module, address, .. } = lookup;
-        if self.arch == Arch::X86_64
+        if self.isa == Isa::X86_64
             && lookup.is_interrupted
             && fde.is_empty()
             && let Some(row) = instructions::bionic_memmove(module, fde.range().start, address)
         {
             return self.add(row);
         }
-        let ordinary = fde.ordinary_row(self.arch, address, &mut self.context);
+        if let Some(row) = self.correction_of(fde, lookup) {
+            return Rule::InferredRow(self.keep(row));
+        }
+        let ordinary = match self.isa.is_32_bit() {
+            true => None,
+            false => fde.ordinary_row(self.isa.arch(), address, &mut self.context),
+        };
         // With frame pointers, OCaml's tables leave out the `pop rbp` before each `ret`.
-        if self.arch == Arch::X86_64
+        if self.isa == Isa::X86_64
             && lookup.is_interrupted
             && ordinary.is_some_and(OrdinaryRow::has_one_word)
             && module.bytes_at(address).starts_with(&[0xc3])
         {
-            return self.add(UnwindRow::of_plain_frame(self.arch, 0));
+            return self.add(UnwindRow::of_plain_frame(self.isa, 0));
         }
         // A call seldom ends its function, or comes before the function has a frame.
         let is_unlike_call =
@@ -266,6 +277,21 @@ impl RuleCache {
         }
     }
 
+    /// glibc's string functions for 32-bit x86 push registers without a word in their tables. This
+    /// is the row from a path to a return, if that makes no call and contradicts the table.
+    fn correction_of(&mut self, fde: &Fde<'_>, lookup: Lookup<'_>) -> Option<UnwindRow> {
+        if self.isa != Isa::X86 || !lookup.is_interrupted || lookup.runtime.is_some() {
+            return None;
+        }
+        let frame_size = |row: &UnwindRow| match (&row.cfa, &row.return_address) {
+            (&ValueRule::Register(gimli::X86::ESP, size), ValueRule::Offset(-4)) => Some(size),
+            _ => None,
+        };
+        let claimed = frame_size(&fde.row(lookup.address, &mut self.context).ok()??)?;
+        let row = self.code(lookup.module).row_from_next_call(lookup.pc(), |_| None)?;
+        (frame_size(&row)? != claimed).then_some(row)
+    }
+
     /// For an address that no table describes.
     fn fallback(&mut self, lookup: Lookup<'_>, mode: BlockingMode) -> Result<Rule, WouldBlock> {
         let is_elf = lookup.module.elf().is_some();
@@ -277,7 +303,7 @@ impl RuleCache {
         Ok(match fallback {
             Fallback::Native if is_elf => self.rule_from_instructions(lookup, mode)?,
             Fallback::Native | Fallback::FramePointer => Rule::FramePointer,
-            Fallback::Frameless => self.add(UnwindRow::of_plain_frame(self.arch, 0)),
+            Fallback::Frameless => self.add(UnwindRow::of_plain_frame(self.isa, 0)),
             Fallback::Stop => Rule::Stop(Cut::NoFramePointer),
         })
     }
@@ -287,7 +313,7 @@ impl RuleCache {
         lookup: Lookup<'_>,
         mode: BlockingMode,
     ) -> Result<Rule, WouldBlock> {
-        let (code, pc) = (Code { arch: self.arch, module: lookup.module }, lookup.pc());
+        let (code, pc) = (self.code(lookup.module), lookup.pc());
         if !lookup.is_interrupted && code.starts_thread(pc) {
             return Ok(Rule::Root);
         } else if self.starts_fiber(lookup) {
@@ -296,14 +322,20 @@ impl RuleCache {
         // A path to a return may pass a call that never returns, and end in another frame's epilogue.
         // That misleads only about the stack pointer.
         let from_return = code.row_from_return(pc, lookup.is_interrupted);
-        let fp = Abi::of(self.arch).fp;
+        let fp = code.frame_pointer(pc);
         let row = match from_return {
             Some(row) if matches!(row.cfa, ValueRule::Register(base, _) if base == fp) => Some(row),
             _ => match lookup.module.symbol_range(lookup.address, mode)? {
-                Some(Range { start, .. }) => code
-                    .row_from_start(start, pc, lookup.is_interrupted, CfaBase::FramePointer)
-                    .or(from_return)
-                    .or_else(|| code.row_at_switch(start, CfaBase::FramePointer)),
+                Some(Range { start, .. }) => {
+                    let start = start | u64::from(lookup.is_thumb);
+                    code.row_from_start(start, pc, lookup.is_interrupted, CfaBase::FramePointer)
+                        .or(from_return)
+                        .or_else(|| code.row_at_switch(start, CfaBase::FramePointer))
+                }
+                // Each function that makes a call there has a prologue that can be recognised.
+                None if self.isa == Isa::Arm && !lookup.is_interrupted => {
+                    code.row_from_prologue(pc, false).or(from_return)
+                }
                 None => from_return.or_else(|| code.row_from_prologue(pc, lookup.is_interrupted)),
             },
         };
@@ -311,13 +343,23 @@ impl RuleCache {
     }
 
     fn rule_from_return(&mut self, lookup: Lookup<'_>) -> Option<Rule> {
-        let code = Code { arch: self.arch, module: lookup.module };
+        let code = self.code(lookup.module);
         let row = code.row_from_return(lookup.pc(), lookup.is_interrupted)?;
         Some(Rule::InferredRow(self.keep(row)))
     }
 
+    fn code<'a>(&self, module: &'a Module) -> Code<'a> {
+        Code { isa: self.isa, module }
+    }
+
+    fn is_at_entry_point(&self, lookup: Lookup<'_>) -> bool {
+        let (code, entry) = (self.code(lookup.module), lookup.module.elf().and_then(|it| it.entry));
+        entry.is_some_and(|entry| lookup.address.wrapping_sub(entry) < ENTRY_CODE_SIZE)
+            && code.row_from_return(lookup.pc(), lookup.is_interrupted).is_none()
+    }
+
     fn starts_fiber(&self, lookup: Lookup<'_>) -> bool {
-        let code = Code { arch: self.arch, module: lookup.module };
+        let code = self.code(lookup.module);
         !lookup.is_interrupted && lookup.runtime.is_none() && code.starts_fiber(lookup.pc())
     }
 

@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use ringtap_proto::{Arch, Cut};
+use ringtap_proto::Cut;
 
 use super::instructions::Code;
 use super::memory::{StackReader, StackWord};
 use crate::address_space::{AddressSpace, Region};
 use crate::blocking::BlockingMode;
 use crate::cfi::TableKind;
+use crate::isa::Isa;
 use crate::registers::untagged;
 
 /// If so many words above a frame hold no return address, it is taken to have no caller.
@@ -21,20 +22,21 @@ const SKIPPED_WORDS: u64 = 1024;
 /// Searches a stack for return addresses. One that is found may be left over from an earlier call,
 /// so it becomes a frame only if it is a root.
 pub struct StackSearch<'a> {
-    pub arch: Arch,
+    pub isa: Isa,
     pub space: &'a AddressSpace,
     pub stack: StackReader<'a>,
 }
 
 impl<'a> StackSearch<'a> {
     fn code(&self, region: &'a Region) -> Code<'a> {
-        Code { arch: self.arch, module: &region.module }
+        Code { isa: self.isa, module: &region.module }
     }
 
     /// The first of `words` words from `sp` up that can be a return address.
     fn first_return_address(&mut self, sp: u64, words: u64) -> Result<Option<StackWord>, Cut> {
-        for address in (0..words).map(|index| untagged(sp) + 8 * index) {
-            let value = self.stack.read(address)?;
+        let word_size = u64::from(self.isa.word_size());
+        for address in (0..words).map(|index| untagged(sp) + word_size * index) {
+            let value = self.stack.read_word(self.isa, address)?;
             let region = self.space.find(value.wrapping_sub(1)).filter(|it| !it.module.is_data());
             if region
                 .is_some_and(|it| self.code(it).may_follow_call(it.mapping.image_address(value)))
@@ -58,25 +60,27 @@ impl<'a> StackSearch<'a> {
     /// Whether a frame-pointer step over these `addresses` has skipped a caller to get to
     /// `return_address`. It has if that follows a call of a function that is still on the stack.
     pub fn has_skipped_caller(&mut self, addresses: Range<u64>, return_address: u64) -> bool {
-        let Some(called) = function_called_before(self.arch, self.space, return_address) else {
+        let Some(called) = function_called_before(self.isa, self.space, return_address) else {
             return false;
         };
-        let mut words = addresses.step_by(8).take(SKIPPED_WORDS as usize);
+        let mut words = addresses.step_by(self.isa.word_size().into()).take(SKIPPED_WORDS as usize);
         words.any(|address| {
-            self.stack.read(address).is_ok_and(|word| called.contains(&word.wrapping_sub(1)))
+            self.stack
+                .read_word(self.isa, address)
+                .is_ok_and(|word| called.contains(&word.wrapping_sub(1)))
         })
     }
 }
 
 /// The addresses of the function that is called before `return_address`, if the call is direct and the function has an unwind table.
 fn function_called_before(
-    arch: Arch,
+    isa: Isa,
     space: &AddressSpace,
     return_address: u64,
 ) -> Option<Range<u64>> {
     let region = space.find(return_address.wrapping_sub(1))?;
     let own_address = region.mapping.image_address(return_address);
-    let target = Code { arch, module: &region.module }.call_target(own_address)?;
+    let target = Code { isa, module: &region.module }.call_target(own_address)?;
     let fde = region.module.fde(TableKind::EhFrame, target, BlockingMode::NonBlocking).ok()??;
     let (Range { start, end }, bias) = (fde.range(), return_address.wrapping_sub(own_address));
     Some(start.wrapping_add(bias)..end.wrapping_add(bias))

@@ -1,12 +1,13 @@
 //! Where a walk ran out of stack, so that another can go on from there in a snapshot of that stack.
 
-use ringtap_proto::{Arch, Cut};
+use ringtap_proto::Cut;
 
 use super::instructions::Code;
 use super::walk::WalkContext;
 use crate::address_space::AddressSpace;
 use crate::blocking::BlockingMode;
 use crate::elf::PltTarget;
+use crate::isa::Isa;
 use crate::registers::{RegisterFile, UnwindRegs};
 use crate::runtime::Runtime;
 use crate::text::copy_text;
@@ -31,7 +32,7 @@ enum Proof {
     Callee,
     /// The start is the last frame, which is the leaf or was interrupted by a handler on a signal
     /// stack. Its caller calls that very function.
-    Caller(Arch),
+    Caller,
     /// The same, but it has faulted in this runtime, and has gone on to throw an exception.
     Throwing(&'static dyn Runtime),
 }
@@ -39,7 +40,6 @@ enum Proof {
 impl StitchPoint {
     /// `None` if more stack would not have helped.
     pub(super) fn new(
-        arch: Arch,
         reason: Cut,
         callee: Option<RegisterFile>,
         last: RegisterFile,
@@ -59,7 +59,7 @@ impl StitchPoint {
         let (start, proof) = match (callee.filter(is_on_same_stack), runtime) {
             (Some(callee), _) => (callee, Proof::Callee),
             (None, Some(it)) if has_left_signal_stack => (last, Proof::Throwing(it.runtime)),
-            (None, _) => (last, Proof::Caller(arch)),
+            (None, _) => (last, Proof::Caller),
         };
         Some(Self { start, last: regs, proof })
     }
@@ -74,23 +74,23 @@ impl StitchPoint {
 
     /// Whether the snapshot in `context` has the last frame, given the `caller` that it has for the start.
     pub(super) fn is_confirmed_by(&self, caller: &UnwindRegs, context: &WalkContext<'_>) -> bool {
-        let UnwindRegs { sp, pc, .. } = self.last;
+        let (UnwindRegs { sp, pc, .. }, isa) = (self.last, self.start.abi.isa);
         match self.proof {
             Proof::Callee => (caller.sp, caller.pc) == (sp, pc),
-            Proof::Caller(arch) => calls(arch, context.space, caller.pc, pc) == Some(true),
+            Proof::Caller => calls(isa, context.space, caller.return_address(), pc) == Some(true),
             Proof::Throwing(runtime) => context
                 .memory
                 .read(sp.wrapping_sub(8))
-                .is_ok_and(|word| runtime.is_throwing(pc, word)),
+                .is_ok_and(|word| runtime.is_throwing(pc, word >> (64 - 8 * isa.word_size()))),
         }
     }
 }
 
 /// Whether the call before `return_address` leads to the function around `pc`, if that can be told.
-fn calls(arch: Arch, space: &AddressSpace, return_address: u64, pc: u64) -> Option<bool> {
+fn calls(isa: Isa, space: &AddressSpace, return_address: u64, pc: u64) -> Option<bool> {
     let (caller, callee) = (space.find(return_address)?, space.find(pc)?);
     let return_address = caller.mapping.image_address(return_address);
-    let target = Code { arch, module: &caller.module }.call_target(return_address)?;
+    let target = Code { isa, module: &caller.module }.call_target(return_address)?;
     let start = match caller.module.plt()?.find(target) {
         Some((_, PltTarget::Symbol(index))) => {
             let name = copy_text(caller.module.elf()?.dynamic_symbol(index, true)?.name);
@@ -101,5 +101,5 @@ fn calls(arch: Arch, space: &AddressSpace, return_address: u64, pc: u64) -> Opti
     let (module, pc) = (&*callee.module, callee.mapping.image_address(pc));
     let by_symbol = || module.symbol_range(pc, BlockingMode::Blocking).ok()?;
     let function = module.fde_range(pc).or_else(by_symbol)?;
-    Some(Code { arch, module }.leads_into(start, function))
+    Some(Code { isa, module }.leads_into(start, function))
 }

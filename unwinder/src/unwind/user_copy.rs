@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use ringtap_proto::Arch;
 use ringtap_proto::record::{UserState, Words};
 
+use crate::isa::Isa;
 use crate::registers::Abi;
 use crate::runtime::cpython::FrameChain;
 use crate::stack_snapshot::StackPage;
@@ -55,11 +55,13 @@ impl UserCopy {
     }
 
     /// Only two registers are known, so a rule that needs another cuts the stack.
-    pub fn of_blocked(arch: Arch, thread: BlockedThread) -> Self {
-        let abi = Abi::of(arch);
+    pub fn of_blocked(isa: Isa, thread: BlockedThread) -> Self {
+        let abi = Abi::of(isa);
         let registers =
             [(abi.perf_number(abi.sp).unwrap_or(0), thread.sp), (abi.perf_pc, thread.pc)];
-        Self::from_parts(&registers, thread.stack, thread.stack_is_full)
+        let mut copy = Self::from_parts(&registers, thread.stack, thread.stack_is_full);
+        copy.fixed.is_32_bit = isa.is_32_bit();
+        copy
     }
 
     pub fn state(&self) -> UserState<'_> {

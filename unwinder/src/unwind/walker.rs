@@ -1,7 +1,8 @@
 //! Unwinding whole stacks.
 //!
 //! A walk first tracks only the registers that framehop does. If a rule turns out to need another,
-//! the walk is made again with all of them, and then the evaluator takes each step.
+//! the walk is made again with all of them, and then the evaluator takes each step. A walk through
+//! 32-bit code, which framehop does not know, tracks all of them from the start.
 
 use ringtap_proto::record::UserState;
 use ringtap_proto::{Arch, Cut, Verdict};
@@ -17,6 +18,7 @@ use crate::address_space::{AddressSpace, Region};
 use crate::blocking::{BlockingMode, WouldBlock};
 use crate::cfi::UnwindRow;
 use crate::generated_code::GeneratedCode;
+use crate::isa::Isa;
 use crate::options::Stepper;
 use crate::registers::{Abi, RegisterFile, UnwindRegs};
 
@@ -48,7 +50,11 @@ pub struct OuterFrames<'a> {
 }
 
 /// Unwinds stacks, and remembers the rules that it has met.
-pub struct Walker(WalkState);
+pub struct Walker {
+    state: WalkState,
+    /// 32-bit and 64-bit code each have a state. This is the one that is not in use.
+    other_state: Option<Box<WalkState>>,
+}
 
 /// How one attempt at a stack ended.
 struct Attempt {
@@ -60,11 +66,36 @@ struct Attempt {
 
 impl Walker {
     pub fn new(arch: Arch, stepper: Stepper) -> Self {
-        Self(WalkState::new(arch, stepper))
+        Self { state: WalkState::new(arch.into(), stepper), other_state: None }
     }
 
     pub fn arch(&self) -> Arch {
-        self.0.arch
+        self.state.isa.arch()
+    }
+
+    #[inline(always)]
+    fn select(&mut self, isa: Isa) {
+        if self.state.isa != isa {
+            self.swap_states(isa);
+        }
+    }
+
+    #[cold]
+    fn swap_states(&mut self, isa: Isa) {
+        let new = || Box::new(WalkState::new(isa, self.state.stepper));
+        let other = self.other_state.get_or_insert_with(new);
+        std::mem::swap(&mut self.state, other);
+    }
+
+    /// Gets ready for a sample, and gives the registers that its first attempt starts with.
+    #[inline(always)]
+    fn start(&mut self, user: &UserState<'_>) -> RegisterFile {
+        let arch = self.arch();
+        self.select(Isa::of_sample(arch, user));
+        match user.is_32_bit {
+            true => RegisterFile::complete(arch, user),
+            false => RegisterFile::minimal(arch, UnwindRegs::sampled(arch, user)),
+        }
     }
 
     /// Unwinds from a sample's registers into `chain`. The outer frames come from `previous` where
@@ -76,22 +107,17 @@ impl Walker {
         previous: &mut PreviousStack,
         chain: &mut Callchain<'_>,
     ) -> Result<WalkResult, WouldBlock> {
-        let (arch, space) = (self.arch(), context.space);
-        let regs = UnwindRegs::sampled(arch, user);
-        if user.is_32_bit {
-            chain.push(Location::new(regs.pc, space.find(regs.pc)));
-            return Ok(Verdict::Cut(Cut::Process32Bit).into());
-        }
-        let start = RegisterFile::minimal(arch, regs);
-        if previous.expects_shallow() {
-            if Walk::new(&mut self.0, context, start.clone()).run_shallow(SHALLOW_DEPTH, chain) {
+        let (start, space) = (self.start(user), context.space);
+        if !start.tracks_all() && previous.expects_shallow() {
+            if Walk::new(&mut self.state, context, start.clone()).run_shallow(SHALLOW_DEPTH, chain)
+            {
                 return Ok(Verdict::Whole.into());
             }
             chain.clear_user_frames();
             previous.not_shallow_for = WALKS_AFTER_MISS;
         }
         let (attempt, needs_all_registers) = self.last_attempt(context, user, start, previous);
-        let WalkState { frames, words, .. } = &self.0;
+        let WalkState { frames, words, .. } = &self.state;
         let verdict = attempt.end.map_or_else(verdict_of, |_| Ok(Verdict::Whole))?;
         if verdict == Verdict::Whole {
             // These frames depend on more than the mappings, the unwind registers and the stack.
@@ -114,19 +140,13 @@ impl Walker {
         user: &UserState<'_>,
         memory: StackMemory<'_>,
     ) -> (&[StackFrame], WalkResult) {
-        let regs = UnwindRegs::sampled(self.arch(), user);
-        if user.is_32_bit {
-            let location = Location::new(regs.pc, space.find(regs.pc));
-            self.0.frames = vec![StackFrame::new(&regs, location, 0)];
-            return (&self.0.frames, Verdict::Cut(Cut::Process32Bit).into());
-        }
         let context = WalkContext { space, memory, generated, mode: BlockingMode::Blocking };
-        let start = RegisterFile::minimal(self.arch(), regs);
+        let start = self.start(user);
         let (Attempt { end, cut_at, stitch_point }, _) =
             self.last_attempt(&context, user, start, &PreviousStack::default());
         let verdict = end.map_or_else(verdict_of, |_| Ok(Verdict::Whole));
         let verdict = verdict.unwrap_or(Verdict::Cut(Cut::ImageUnreadable));
-        (&self.0.frames, WalkResult { verdict, stitch_point, cut_at })
+        (&self.state.frames, WalkResult { verdict, stitch_point, cut_at })
     }
 
     /// The attempt from `start` or, if that needs them, a second with all registers; and which it is.
@@ -138,6 +158,9 @@ impl Walker {
         start: RegisterFile,
         previous: &PreviousStack,
     ) -> (Attempt, bool) {
+        if start.tracks_all() {
+            return (self.attempt(context, start, &PreviousStack::default()), true);
+        }
         let attempt = self.attempt(context, start, previous);
         let needs_all_registers = matches!(attempt.end, Err(Stop::UnknownRegister))
             || attempt.stitch_point.is_some() && context.space.needs_all_registers();
@@ -154,16 +177,15 @@ impl Walker {
         start: RegisterFile,
         previous: &PreviousStack,
     ) -> Attempt {
-        let arch = self.arch();
         let mut candidates = previous.candidates(context.space.version());
-        let mut walk = Walk::new(&mut self.0, context, start);
+        let mut walk = Walk::new(&mut self.state, context, start);
         let end = walk.run(|regs, depth| {
             candidates.are_callers_of(regs, MAX_DEPTH.saturating_sub(depth), &context.memory)
         });
         let cut_at = matches!(end, Err(Stop::Cut(_))).then_some(walk.current.regs);
         let stitch_point = match end {
             Err(Stop::Cut(reason)) => {
-                StitchPoint::new(arch, reason, walk.callee, walk.current, context).map(Box::new)
+                StitchPoint::new(reason, walk.callee, walk.current, context).map(Box::new)
             }
             _ => None,
         };
@@ -177,12 +199,13 @@ impl Walker {
         point: &StitchPoint,
         is_known: impl Fn(&UnwindRegs) -> bool,
     ) -> OuterFrames<'_> {
+        self.select(point.start.abi.isa);
         let mut end = self.attempt_from(context, point, point.start.clone(), &is_known);
         if matches!(end, Err(Stop::UnknownRegister)) && !point.start.tracks_all() {
             end = self.attempt_from(context, point, point.start.clone().tracking_all(), &is_known);
         }
         let has_reached_root = matches!(end, Err(Stop::Root));
-        OuterFrames { frames: &self.0.frames, known: end.ok(), has_reached_root }
+        OuterFrames { frames: &self.state.frames, known: end.ok(), has_reached_root }
     }
 
     fn attempt_from(
@@ -192,11 +215,11 @@ impl Walker {
         start: RegisterFile,
         is_known: &impl Fn(&UnwindRegs) -> bool,
     ) -> Result<UnwindRegs, Stop> {
-        let mut walk = Walk::new(&mut self.0, context, start.clone());
+        let mut walk = Walk::new(&mut self.state, context, start.clone());
         let first_step = walk.step();
         let caller = walk.current.regs;
         if !point.starts_at_callee() {
-            walk = Walk::new(&mut self.0, context, start);
+            walk = Walk::new(&mut self.state, context, start);
         }
         walk.forget_frames();
         match first_step {
@@ -219,18 +242,19 @@ impl Walker {
         mut return_addresses: impl Iterator<Item = u64>,
         chain: &mut Callchain<'_>,
     ) -> Option<Verdict> {
-        let WalkState { arch, rules, .. } = &mut self.0;
+        let WalkState { isa, rules, .. } = &mut self.state;
         let region = context.space.find(last.address())?;
         let lookup = Lookup::new(region, last.address(), last.is_interrupted);
         let Ok(Rule::OtherStack(switch)) = rules.get(lookup, context.mode) else { return None };
-        let mut fp = switch.leads_to_goroutine().then(|| UnwindRegs::sampled(*arch, user).fp)?;
+        let mut fp =
+            switch.leads_to_goroutine().then(|| UnwindRegs::sampled(isa.arch(), user).fp)?;
         while fp != last.fp {
             fp = return_addresses.next().and(context.memory.read(fp).ok())?;
         }
         for address in return_addresses.take_while(|&it| region.mapping.contains(it)) {
             chain.push(Location::new(address, Some(region)));
             let has_record =
-                |row: &UnwindRow| !row.is_signal && row.rule_of(Abi::of(*arch).fp).is_some();
+                |row: &UnwindRow| !row.is_signal && row.rule_of(Abi::of(*isa).fp).is_some();
             match rules.get(Lookup::new(region, address, false), context.mode) {
                 Ok(Rule::Root) => return Some(Verdict::Whole),
                 Ok(Rule::Row(index)) if has_record(rules.row(index)) => {}
@@ -243,14 +267,15 @@ impl Walker {
     /// How many frames the latest walk has unwound, and not reused.
     #[cfg(test)]
     pub fn frames_unwound(&self) -> usize {
-        self.0.frames.len()
+        self.state.frames.len()
     }
 
     /// Whether a call chain is complete if its outermost frame is at `address`.
     pub fn is_root(&mut self, region: &Region, address: u64, is_interrupted: bool) -> bool {
+        self.select(region.isa_on(self.arch()));
         let lookup = Lookup::new(region, address, is_interrupted);
         matches!(
-            self.0.rules.get(lookup, BlockingMode::NonBlocking),
+            self.state.rules.get(lookup, BlockingMode::NonBlocking),
             Ok(Rule::Root | Rule::FiberRoot)
         )
     }

@@ -70,11 +70,11 @@ impl ArtProcess {
 
     fn find_lists(&self) -> Option<Lists> {
         let (mapping, module) = &self.libart;
-        let object = module.elf().filter(|elf| elf.arch.is_some())?.object()?;
+        let (isa, object) = (module.elf()?.isa?, module.elf()?.object()?);
         let find = |name: &[u8]| {
             let symbol = object.dynamic_symbols().find(|it| it.name_bytes() == Ok(name))?;
             let offset = symbol.address().wrapping_sub(mapping.image_start);
-            Some(Descriptor::new(self.pid, mapping.start.wrapping_add(offset)))
+            Some(Descriptor::new(self.pid, isa, mapping.start.wrapping_add(offset)))
         };
         let compiled = ChangeLog::new(find(b"__jit_debug_descriptor")?, self.inspector.clone());
         let dex = find(b"__dex_debug_descriptor")?;

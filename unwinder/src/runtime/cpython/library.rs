@@ -52,6 +52,9 @@ impl Library {
 }
 
 fn layout_of(elf: &Elf) -> Result<Layout, String> {
+    if elf.address_size != 8 {
+        return Err("its Python is 32-bit; run it with a 64-bit one".to_owned());
+    }
     let data = |name| elf.bytes_at(elf.exported_symbol(name)?);
     // `Py_Version` came with 3.11, and `PyIter_Send` with 3.10.
     let version = data("Py_Version").and_then(|it| int(it, 0));

@@ -60,6 +60,7 @@ impl Layout {
         let constants = Constants::of(elf);
         let layout = elf.arch.and_then(|arch| constants.layout(arch));
         match (version, layout) {
+            _ if elf.address_size != 8 => Err(format!("its V8 is 32-bit; {REMEDY}")),
             ([Some(major), Some(minor)], _) if !VERSIONS.contains(&(major, minor)) => Err(format!(
                 "its V8 is version {major}.{minor}, and ringtap knows those of Node 18 to 24; {REMEDY}"
             )),

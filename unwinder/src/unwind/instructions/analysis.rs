@@ -9,11 +9,11 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use gimli::Register;
-use ringtap_proto::Arch;
 
 use super::effect::{Effect, Flow, Instruction, Operand, RegisterNumber};
-use super::{arm64, x86_64};
+use super::{arm, arm64, x86_64};
 use crate::cfi::{UnwindRow, ValueRule};
+use crate::isa::Isa;
 use crate::module::Module;
 use crate::registers::Abi;
 
@@ -26,6 +26,8 @@ const MAX_TO_TAIL_CALL: usize = 32;
 const LOOP_SIZE: usize = 16;
 /// How many such loops there may be.
 const MAX_LOOPS: usize = 4;
+/// No prologue or epilogue is as long as this, and nor is a path that a function takes without its frame.
+const BODY_SIZE: u32 = 256;
 /// A path that has stored to more places than this remembers only those that it has stored to first.
 const MAX_STORES: usize = 48;
 
@@ -47,12 +49,20 @@ struct State {
     /// The highest stack pointer at any call, as an offset from the initial one.
     highest_call: Option<i64>,
     calls: u32,
+    instructions: u32,
 }
 
 impl State {
     fn at(address: u64) -> Self {
         let registers = std::array::from_fn(|number| Value::Initial((number as u8, 0)));
-        Self { address, registers, stores: Vec::new(), highest_call: None, calls: 0 }
+        Self {
+            address,
+            registers,
+            stores: Vec::new(),
+            highest_call: None,
+            calls: 0,
+            instructions: 0,
+        }
     }
 
     fn get(&self, register: Register) -> Value {
@@ -114,27 +124,35 @@ pub enum CfaBase {
     StackPointer,
 }
 
-/// The code of one module.
+/// The code of one module. The address of an instruction in Thumb code has the Thumb bit.
 #[derive(Clone, Copy)]
 pub struct Code<'a> {
-    pub arch: Arch,
+    pub isa: Isa,
     pub module: &'a Module,
 }
 
 impl Code<'_> {
     fn abi(self) -> &'static Abi {
-        Abi::of(self.arch)
+        Abi::of(self.isa)
+    }
+
+    /// The register in which the code at `address` has its frame pointer, if it has one.
+    pub fn frame_pointer(self, address: u64) -> Register {
+        if self.isa == Isa::Arm { arm::frame_pointer(address) } else { self.abi().fp }
     }
 
     /// How many bytes a call pushes.
     fn pushed_by_call(self) -> i64 {
-        if self.abi().lr.is_some() { 0 } else { 8 }
+        if self.abi().lr.is_some() { 0 } else { self.isa.word_size().into() }
     }
 
     fn decode(self, address: u64) -> Option<Instruction> {
-        match self.arch {
-            Arch::X86_64 => x86_64::decode(self.module.bytes_at(address), address),
-            Arch::Arm64 => arm64::decode(self.module, address),
+        match self.isa {
+            Isa::X86_64 | Isa::X86 => {
+                x86_64::decode(self.isa, self.module.bytes_at(address), address)
+            }
+            Isa::Arm64 => arm64::decode(self.module, address),
+            Isa::Arm => arm::decode(self.module, address),
         }
     }
 
@@ -143,7 +161,7 @@ impl Code<'_> {
         self,
         start: State,
         limit: usize,
-        visit: impl Fn(&State, Flow) -> Option<T>,
+        visit: impl Fn(&State, &Instruction) -> Option<T>,
     ) -> Option<T> {
         let mut loops = Vec::new();
         while loops.len() <= MAX_LOOPS {
@@ -164,7 +182,7 @@ impl Code<'_> {
         loops: &[u64],
         start: State,
         mut limit: usize,
-        visit: &impl Fn(&State, Flow) -> Option<T>,
+        visit: &impl Fn(&State, &Instruction) -> Option<T>,
     ) -> Result<Option<T>, u64> {
         let (sp, mut result) = (self.abi().sp, None);
         let (mut paths, mut visited) = (VecDeque::from([start]), HashMap::default());
@@ -182,13 +200,26 @@ impl Code<'_> {
                     }
                     break;
                 }
+                if self.has_run_into_next_function(&state) {
+                    break;
+                }
                 visited.insert(address, (state.get(sp), state.calls));
-                let trap = Instruction { length: 0, flow: Flow::Trap, effects: Vec::new() };
-                let Instruction { length, flow, effects } = self.decode(address).unwrap_or(trap);
+                let trap = Instruction {
+                    length: 0,
+                    flow: Flow::Trap,
+                    effects: Vec::new(),
+                    otherwise: None,
+                };
+                let instruction = self.decode(address).unwrap_or(trap);
                 if result.is_none()
-                    && let Some(found) = visit(&state, flow)
+                    && let Some(found) = visit(&state, &instruction)
                 {
                     (result, limit) = (Some(found), visited.len() + LOOP_SIZE);
+                }
+                let Instruction { length, flow, effects, otherwise } = instruction;
+                state.instructions += 1;
+                if let Some(address) = otherwise {
+                    paths.push_front(State { address, ..state.clone() });
                 }
                 effects.into_iter().for_each(|effect| state.apply(effect));
                 state.address = address.wrapping_add(length);
@@ -214,6 +245,14 @@ impl Code<'_> {
         Ok(result)
     }
 
+    /// Whether a path has passed a call that never returns. It then meets the next function's
+    /// prologue, which pushes a link register that holds no return address.
+    fn has_run_into_next_function(self, state: &State) -> bool {
+        self.isa == Isa::Arm
+            && state.get(gimli::Arm::LR) == Value::Unknown
+            && arm::pushes_lr(self.module, state.address)
+    }
+
     fn after_call(self, mut state: State) -> State {
         let abi = self.abi();
         for register in (0..32).map(Register) {
@@ -231,16 +270,63 @@ impl Code<'_> {
 
     /// Whether the code at `start` is in `function`, or soon jumps there.
     pub fn leads_into(self, start: u64, function: Range<u64>) -> bool {
-        let is_inside = |state: &State, _| function.contains(&state.address).then_some(());
+        let is_inside =
+            |state: &State, _: &Instruction| function.contains(&state.address).then_some(());
         self.explore(State::at(start), MAX_TO_TAIL_CALL, is_inside).is_some()
     }
 
     /// The row at `pc`, from a path that leads on to a return.
     pub fn row_from_return(self, pc: u64, is_interrupted: bool) -> Option<UnwindRow> {
         let start = if is_interrupted { State::at(pc) } else { self.after_call(State::at(pc)) };
-        self.explore(start, MAX_TO_RETURN, |state, flow| {
-            (flow == Flow::Return).then(|| self.row_before_return(state))?
-        })
+        self.explore(start, MAX_TO_RETURN, |state, next| self.row_at_return(state, next))
+    }
+
+    /// The row at the interrupted `pc`, from a path without calls that leads on to a return, or to a
+    /// place for which `row_in_body` has the row. Such a path cannot mislead.
+    pub fn row_from_next_call(
+        self,
+        pc: u64,
+        row_in_body: impl Fn(u64) -> Option<UnwindRow>,
+    ) -> Option<UnwindRow> {
+        let sp = self.abi().sp;
+        let found = self.explore(State::at(pc), MAX_TO_RETURN, |state, next| {
+            let has_stayed_in_body =
+                state.instructions == BODY_SIZE && state.get(sp) == Value::Initial((number(sp), 0));
+            match next.flow {
+                _ if state.calls > 0 => Some(None), // all paths without calls have been tried
+                Flow::Return => self.row_at_return(state, next).map(Some),
+                flow if flow == Flow::Call || has_stayed_in_body => {
+                    let row = row_in_body(state.address & !self.isa.thumb_bit())?;
+                    self.row_before_return(&self.unwound(state, &row)?).map(Some)
+                }
+                _ => None,
+            }
+        });
+        found.flatten()
+    }
+
+    /// The state that an epilogue would leave, if it did as `row` says.
+    fn unwound(self, state: &State, row: &UnwindRow) -> Option<State> {
+        let (abi, mut caller) = (self.abi(), state.clone());
+        let ValueRule::Register(base @ Register(..32), size) = row.cfa else { return None };
+        let from_cfa = |offset: i64| state.evaluate((number(base), size.wrapping_add(offset)));
+        let saved = row.saved.iter().map(|it| (it.0, &it.1));
+        for (register, rule) in saved.chain([(abi.lr?, &row.return_address)]) {
+            caller.registers[usize::from(register.0)] = match *rule {
+                ValueRule::Offset(offset) => state.load(from_cfa(offset)),
+                ValueRule::Register(other @ Register(..32), 0) => state.get(other),
+                _ => Value::Unknown,
+            };
+        }
+        caller.registers[usize::from(abi.sp.0)] = from_cfa(0);
+        Some(caller)
+    }
+
+    /// On 32-bit ARM, the instruction that returns may pop the frame too.
+    fn row_at_return(self, state: &State, instruction: &Instruction) -> Option<UnwindRow> {
+        let mut state = (instruction.flow == Flow::Return).then(|| state.clone())?;
+        instruction.effects.iter().for_each(|&effect| state.apply(effect));
+        self.row_before_return(&state)
     }
 
     fn row_before_return(self, state: &State) -> Option<UnwindRow> {
@@ -249,7 +335,10 @@ impl Code<'_> {
         // A function has a frame while it calls another. If this one seems to have had none, the call
         // did not return, and the path has run through the next function.
         let has_frame_at_calls = base != number(abi.sp) || state.highest_call < Some(offset);
-        if !has_frame_at_calls || ![abi.sp, abi.fp].map(number).contains(&base) || offset < 0 {
+        // A walk through 32-bit ARM code tracks all registers from the start.
+        let is_arm = self.isa == Isa::Arm;
+        let is_tracked = is_arm || [abi.sp, abi.fp].map(number).contains(&base);
+        if !has_frame_at_calls || !is_tracked || offset < 0 {
             return None;
         }
         let cfa = offset.checked_add(self.pushed_by_call())?;
@@ -259,13 +348,15 @@ impl Code<'_> {
             Value::InMemory((from, slot)) if from == base => {
                 ValueRule::Offset(slot.wrapping_sub(cfa))
             }
-            Value::Initial((own, 0)) if own == number(register) => ValueRule::Register(register, 0),
+            Value::Initial((from, 0)) if from == number(register) || is_arm => {
+                ValueRule::Register(Register(from.into()), 0)
+            }
             _ => ValueRule::Undefined,
         };
         let return_address = match abi.lr {
             Some(lr) => rule(lr, state.get(lr)),
             None => (state.load(sp) == Value::InMemory((base, offset)))
-                .then_some(ValueRule::Offset(-8))?,
+                .then_some(ValueRule::Offset(-self.pushed_by_call()))?,
         };
         let saved =
             abi.callee_saved().map(|register| (register, rule(register, state.get(register))));
@@ -281,15 +372,14 @@ impl Code<'_> {
         is_interrupted: bool,
         base: CfaBase,
     ) -> Option<UnwindRow> {
-        let is_call_before_pc = |address: u64, flow| {
-            flow == Flow::Call
-                && self.decode(address).is_some_and(|it| address.wrapping_add(it.length) == pc)
+        let is_call_before_pc = |address: u64, it: &Instruction| {
+            it.flow == Flow::Call && address.wrapping_add(it.length) == pc
         };
         let state =
-            self.explore(State::at(start), MAX_FROM_START, |state, flow| match is_interrupted {
+            self.explore(State::at(start), MAX_FROM_START, |state, next| match is_interrupted {
                 true => (state.address == pc).then(|| state.clone()),
                 false => {
-                    is_call_before_pc(state.address, flow).then(|| self.after_call(state.clone()))
+                    is_call_before_pc(state.address, next).then(|| self.after_call(state.clone()))
                 }
             })?;
         self.row_after_start(&state, base)
@@ -299,9 +389,10 @@ impl Code<'_> {
     /// cases, but they nearly always have the same frame.
     pub fn row_at_switch(self, start: u64, base: CfaBase) -> Option<UnwindRow> {
         let sp = self.abi().sp;
-        self.explore(State::at(start), MAX_FROM_START, |state, flow| {
+        self.explore(State::at(start), MAX_FROM_START, |state, next| {
             let has_frame = state.get(sp) != Value::Initial((number(sp), 0));
-            (flow == Flow::IndirectJump && has_frame).then(|| self.row_after_start(state, base))
+            (next.flow == Flow::IndirectJump && has_frame)
+                .then(|| self.row_after_start(state, base))
         })?
     }
 
@@ -313,10 +404,10 @@ impl Code<'_> {
             }
             _ => None,
         };
-        let has_record =
-            state.slots_of(abi.fp).any(|slot| Value::Initial(slot) == state.get(abi.fp));
-        let first = if base == CfaBase::FramePointer && has_record { abi.fp } else { abi.sp };
-        let cfa = cfa_from(first).or_else(|| cfa_from(abi.fp))?;
+        let fp = self.frame_pointer(state.address);
+        let has_record = state.slots_of(fp).any(|slot| Value::Initial(slot) == state.get(fp));
+        let first = if base == CfaBase::FramePointer && has_record { fp } else { abi.sp };
+        let cfa = cfa_from(first).or_else(|| cfa_from(fp))?;
         let rule = |register: Register| {
             // Another path may have changed the register, so its slot counts for as long as it has one.
             let is_popped =
@@ -332,7 +423,7 @@ impl Code<'_> {
                 None => ValueRule::Undefined,
             }
         };
-        let return_address = abi.lr.map_or(ValueRule::Offset(-8), rule);
+        let return_address = abi.lr.map_or(ValueRule::Offset(-pushed), rule);
         let saved = abi.callee_saved().map(|register| (register, rule(register)));
         inferred_row(cfa, return_address, saved)
     }
@@ -346,7 +437,9 @@ fn inferred_row(
     (!matches!(return_address, ValueRule::Undefined)).then(|| UnwindRow {
         cfa: ValueRule::Register(Register(base.into()), offset),
         return_address,
-        saved: saved.filter(|saved| !matches!(saved.1, ValueRule::Register(..))).collect(),
+        saved: saved
+            .filter(|it| !matches!(it.1, ValueRule::Register(from, _) if from == it.0))
+            .collect(),
         is_signal: false,
         bytecode_address: None,
     })

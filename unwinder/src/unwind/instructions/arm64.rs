@@ -73,7 +73,7 @@ pub fn decode(module: &Module, address: u64) -> Option<Instruction> {
         _ => Flow::Next,
     };
     let effects = if flow == Flow::Next { effects(word) } else { Vec::new() };
-    Some(Instruction { length: 4, flow, effects })
+    Some(Instruction { length: 4, flow, effects, otherwise: None })
 }
 
 fn effects(word: Word) -> Vec<Effect> {

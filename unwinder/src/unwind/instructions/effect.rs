@@ -11,6 +11,8 @@ pub struct Instruction {
     pub flow: Flow,
     /// In the order in which they happen.
     pub effects: Vec<Effect>,
+    /// If it has a condition: where execution goes on if that fails, without the effects.
+    pub otherwise: Option<u64>,
 }
 
 /// Where execution goes on.

@@ -1,4 +1,4 @@
-//! x86-64's instructions.
+//! x86-64's instructions, and those of 32-bit x86.
 
 use gimli::X86_64;
 use iced_x86::{
@@ -9,24 +9,34 @@ use ringtap_proto::Arch;
 
 use super::effect::{Effect, Flow, Instruction, Operand, RegisterNumber};
 use crate::cfi::{UnwindRow, ValueRule};
+use crate::isa::Isa;
 use crate::module::Module;
+use crate::registers::Abi;
 
-const RBP: RegisterNumber = X86_64::RBP.0 as u8;
-const RSP: RegisterNumber = X86_64::RSP.0 as u8;
-
-/// `push rbp; mov rbp, rsp`
+/// `push rbp; mov rbp, rsp`, and the same with `ebp` and `esp`.
 pub const PROLOGUE: [u8; 4] = [0x55, 0x48, 0x89, 0xe5];
+pub const PROLOGUE_32: [u8; 3] = [0x55, 0x89, 0xe5];
 
-/// The DWARF number of a general register of 64 bits.
-fn number(register: Register) -> Option<RegisterNumber> {
+/// The DWARF number of a whole general register.
+fn number(isa: Isa, register: Register) -> Option<RegisterNumber> {
     const IN_ENCODING_ORDER: [u8; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
-    register.is_gpr64().then(|| IN_ENCODING_ORDER[register.number()])
+    match isa {
+        Isa::X86 => register.is_gpr32().then(|| register.number() as u8),
+        _ => register.is_gpr64().then(|| IN_ENCODING_ORDER[register.number()]),
+    }
 }
 
-pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
-    let decoded = Decoder::try_with_ip(64, bytes, address, DecoderOptions::NONE).ok()?.decode();
+pub fn decode(isa: Isa, bytes: &[u8], address: u64) -> Option<Instruction> {
+    let bits = 8 * u32::from(isa.word_size());
+    let decoded = Decoder::try_with_ip(bits, bytes, address, DecoderOptions::NONE).ok()?.decode();
     let flow = match decoded.flow_control() {
         _ if matches!(decoded.mnemonic(), Mnemonic::Hlt | Mnemonic::Int3) => Flow::Trap,
+        // 32-bit code finds its own address with a call of the next instruction.
+        FlowControl::Call
+            if isa == Isa::X86 && decoded.near_branch_target() == decoded.next_ip() =>
+        {
+            Flow::Next
+        }
         FlowControl::Call | FlowControl::IndirectCall if decoded.mnemonic() == Mnemonic::Call => {
             Flow::Call
         }
@@ -34,33 +44,45 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         FlowControl::ConditionalBranch => Flow::Branch(decoded.near_branch_target()),
         FlowControl::IndirectBranch if decoded.is_ip_rel_memory_operand() => Flow::Return,
         FlowControl::IndirectBranch => Flow::IndirectJump,
+        // glibc's lazy binding jumps to the function that it has found with `ret 12`.
+        FlowControl::Return
+            if isa == Isa::X86 && decoded.try_immediate(0).is_ok_and(|it| it == 12) =>
+        {
+            Flow::IndirectJump
+        }
         FlowControl::Return => Flow::Return,
         FlowControl::Exception => Flow::Trap,
         _ => Flow::Next,
     };
     let effects = match flow {
-        Flow::Next => followed_effects(&decoded).unwrap_or_else(|| clobbered(&decoded)),
+        Flow::Next => followed_effects(isa, &decoded).unwrap_or_else(|| clobbered(isa, &decoded)),
         _ => Vec::new(),
     };
-    Some(Instruction { length: decoded.len() as u64, flow, effects })
+    Some(Instruction { length: decoded.len() as u64, flow, effects, otherwise: None })
 }
 
 /// Those of the instructions that move whole registers, or add constants to them.
-fn followed_effects(decoded: &iced_x86::Instruction) -> Option<Vec<Effect>> {
+fn followed_effects(isa: Isa, decoded: &iced_x86::Instruction) -> Option<Vec<Effect>> {
     use Effect::*;
-    let [first, second] = [decoded.op0_register(), decoded.op1_register()].map(number);
+    let [sp, fp] = [Abi::of(isa).sp, Abi::of(isa).fp].map(|it| it.0 as RegisterNumber);
+    let word = i64::from(isa.word_size());
+    let signed = |value: u64| if isa.is_32_bit() { i64::from(value as i32) } else { value as i64 };
+    let [first, second] =
+        [decoded.op0_register(), decoded.op1_register()].map(|it| number(isa, it));
     let memory = || -> Option<Operand> {
         let is_plain = decoded.memory_index() == Register::None && !decoded.has_segment_prefix();
-        let base = number(decoded.memory_base()).filter(|_| is_plain)?;
-        Some((base, decoded.memory_displacement64() as i64))
+        let base = number(isa, decoded.memory_base()).filter(|_| is_plain)?;
+        Some((base, signed(decoded.memory_displacement64())))
     };
-    let constant = || Some(decoded.try_immediate(1).ok()? as i64);
+    let constant = || decoded.try_immediate(1).ok().map(signed);
     Some(match decoded.mnemonic() {
-        Mnemonic::Push if decoded.stack_pointer_increment() == -8 => {
-            vec![Store(first, (RSP, -8)), Set(RSP, (RSP, -8))]
+        Mnemonic::Push | Mnemonic::Call
+            if i64::from(decoded.stack_pointer_increment()) == -word =>
+        {
+            vec![Store(first, (sp, -word)), Set(sp, (sp, -word))]
         }
-        Mnemonic::Pop if first != Some(RSP) => vec![Load(first?, (RSP, 0)), Set(RSP, (RSP, 8))],
-        Mnemonic::Leave => vec![Set(RSP, (RBP, 8)), Load(RBP, (RBP, 0))],
+        Mnemonic::Pop if first != Some(sp) => vec![Load(first?, (sp, 0)), Set(sp, (sp, word))],
+        Mnemonic::Leave => vec![Set(sp, (fp, word)), Load(fp, (fp, 0))],
         Mnemonic::Add => vec![Set(first?, (first?, constant()?))],
         Mnemonic::Sub => vec![Set(first?, (first?, constant()?.wrapping_neg()))],
         Mnemonic::Lea => vec![Set(first?, memory()?)],
@@ -73,13 +95,14 @@ fn followed_effects(decoded: &iced_x86::Instruction) -> Option<Vec<Effect>> {
     })
 }
 
-fn clobbered(decoded: &iced_x86::Instruction) -> Vec<Effect> {
+fn clobbered(isa: Isa, decoded: &iced_x86::Instruction) -> Vec<Effect> {
     let mut factory = InstructionInfoFactory::new();
     let used =
         factory.info_options(decoded, InstructionInfoOptions::NO_MEMORY_USAGE).used_registers();
     let written =
         used.iter().filter(|it| !matches!(it.access(), OpAccess::Read | OpAccess::CondRead));
-    written.filter_map(|it| number(it.register().full_register())).map(Effect::Clobber).collect()
+    let whole = if isa.is_32_bit() { Register::full_register32 } else { Register::full_register };
+    written.filter_map(|it| number(isa, whole(it.register()))).map(Effect::Clobber).collect()
 }
 
 /// Where the call before `return_address` leads, if it is a direct one.
@@ -147,5 +170,26 @@ pub fn bionic_memmove(module: &Module, start: u64, pc: u64) -> Option<UnwindRow>
     has_pushed.then(|| UnwindRow {
         saved: vec![(X86_64::RBX, ValueRule::Offset(-16))],
         ..UnwindRow::of_plain_frame(Arch::X86_64, 8)
+    })
+}
+
+/// If a signal trampoline of 32-bit x86 starts at `pc` or, when it `may_be_inside`, a little before.
+pub fn signal_frame_32(module: &Module, pc: u64, may_be_inside: bool) -> Option<UnwindRow> {
+    // Where the kernel's signal frame has edi. The others follow it, down to eax.
+    let first_slot_from = |back: u64| match module.bytes_at(pc.wrapping_sub(back)) {
+        [0x58, 0xb8, 119, 0, 0, 0, 0xcd, 0x80, ..] if back == 0 => Some(20), // pop eax
+        [0xb8, 119, 0, 0, 0, 0xcd, 0x80, ..] => Some(16),                    // sigreturn
+        [0xb8, 173, 0, 0, 0, 0xcd, 0x80, ..] => Some(176),                   // rt_sigreturn
+        _ => None,
+    };
+    let distances: &[u64] = if may_be_inside { &[0, 5, 7] } else { &[0] };
+    let first_slot = distances.iter().copied().find_map(first_slot_from)?;
+    let slot = |index: u16| ValueRule::Offset(first_slot + 4 * i64::from(index));
+    Some(UnwindRow {
+        cfa: ValueRule::Register(gimli::X86::ESP, 0),
+        return_address: slot(10),
+        saved: (0..8).map(|index| (gimli::Register(7 - index), slot(index))).collect(),
+        is_signal: true,
+        bytecode_address: None,
     })
 }

@@ -96,9 +96,15 @@ impl Thread {
     fn is_for_framehop(&self, function: &[u8]) -> bool {
         let (module, address) =
             (&*self.space.find(CODE).unwrap().module, self.at(function) - CODE - 1);
-        let lookup =
-            Lookup { module, runtime: None, address, is_interrupted: false, allows_framehop: true };
-        let rule = RuleCache::new(self.walker.arch()).get(lookup, BlockingMode::NonBlocking);
+        let lookup = Lookup {
+            module,
+            runtime: None,
+            address,
+            is_interrupted: false,
+            is_thumb: false,
+            allows_framehop: true,
+        };
+        let rule = RuleCache::new(self.walker.arch().into()).get(lookup, BlockingMode::NonBlocking);
         matches!(rule, Ok(Rule::Ordinary(..)))
     }
 }

@@ -74,7 +74,7 @@ fn evaluated(
     stack: &[u64],
 ) -> (Vec<u64>, Verdict) {
     let copy = UserCopy::from_parts(registers, words(stack), true);
-    let (arch, user, pages) = (state.arch, copy.state(), &copy.pages[..]);
+    let (arch, user, pages) = (state.isa.arch(), copy.state(), &copy.pages[..]);
     let memory = StackMemory::new(arch, &user, &pages);
     let context =
         WalkContext { space: &thread.space, memory, generated: None, mode: BlockingMode::Blocking };
@@ -92,7 +92,8 @@ fn evaluated(
 fn random_registers_stacks_and_tables_give_what_the_evaluator_gives() {
     let mut random = fastrand::Rng::with_seed(4);
     for (arch, sp) in [(Arch::X86_64, 7), (Arch::Arm64, 31)] {
-        let (mut thread, mut state) = (Thread::new(arch), WalkState::new(arch, Stepper::Framehop));
+        let (mut thread, mut state) =
+            (Thread::new(arch), WalkState::new(arch.into(), Stepper::Framehop));
         let mut builtin =
             Thread { walker: Walker::new(arch, Stepper::Builtin), ..Thread::new(arch) };
         let (mut verdicts, mut long_walks, mut reuses) = (Vec::<Verdict>::new(), 0, 0);

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use ringtap_proto::{Arch, Cut};
+use ringtap_proto::Cut;
 
 use super::{Stop, Walk, WalkState};
 use crate::address_space::Region;
 use crate::blocking::BlockingMode;
 use crate::cfi::{UnwindRow, ValueRule};
+use crate::isa::Isa;
 use crate::registers::{RegisterFile, UnwindRegs, untagged};
 use crate::unwind::frame_pointer;
 use crate::unwind::instructions::{CfaBase, Code};
@@ -18,7 +19,7 @@ use crate::unwind::stack_search::StackSearch;
 impl Walk<'_> {
     fn search(&mut self) -> StackSearch<'_> {
         let stack = StackReader { memory: &self.context.memory, words: &mut self.state.words };
-        StackSearch { arch: self.state.arch, space: self.context.space, stack }
+        StackSearch { isa: self.state.isa, space: self.context.space, stack }
     }
 
     /// A row to use in place of `row`, if that needs the frame pointer and only the stack pointer is
@@ -33,42 +34,57 @@ impl Walk<'_> {
         if regs.fp != 0 || !needs_fp || self.context.mode == BlockingMode::NonBlocking {
             return None;
         }
-        let [address, pc] = [regs.address(), regs.pc].map(|it| region.mapping.image_address(it));
-        let code = Code { arch: self.state.arch, module: &region.module };
-        let start = region.module.fde_range(address)?.start;
+        let [address, pc] =
+            [regs.address(), regs.return_address()].map(|it| region.mapping.image_address(it));
+        let code = Code { isa: self.state.isa, module: &region.module };
+        let start = region.module.fde_range(address)?.start | u64::from(regs.is_thumb);
         code.row_from_start(start, pc, regs.is_interrupted, CfaBase::StackPointer)
             .or_else(|| code.row_at_switch(start, CfaBase::StackPointer))
     }
 
     pub(super) fn may_follow_call(&self, region: &Region) -> bool {
-        let code = Code { arch: self.state.arch, module: &region.module };
-        code.may_follow_call(region.mapping.image_address(self.current.regs.pc))
+        let code = Code { isa: self.state.isa, module: &region.module };
+        code.may_follow_call(region.mapping.image_address(self.current.regs.return_address()))
     }
 
     /// Some fibers and C libraries mark the root with a return address of 0.
     #[cold]
     pub(super) fn why_no_caller(&mut self, rule: Rule, caller: &UnwindRegs) -> Stop {
+        if caller.is_interrupted {
+            return Cut::UnmappedAddress.into(); // as after a call through a null pointer
+        }
         // arm64's convention ends every chain of frame records so, and musl has no other mark.
-        let ends_records = self.state.arch == Arch::Arm64 && caller.fp == 0;
+        let ends_records = self.state.isa == Isa::Arm64 && caller.fp == 0;
         let has_row =
             matches!(rule, Rule::Row(_)) || matches!(rule, Rule::InferredRow(_)) && ends_records;
         // A link register of 0 is one that is not known.
-        let sp = self.current.regs.sp;
-        if has_row && caller.sp > sp && caller.pc == 0 && self.search().is_empty_above(sp) {
+        let UnwindRegs { sp, is_interrupted, .. } = self.current.regs;
+        // 32-bit bionic has no other mark, and keeps pointers to functions above a thread's stack.
+        let is_saved = self.state.isa == Isa::Arm
+            && !is_interrupted
+            && matches!(rule, Rule::Row(index) if matches!(self.state.rules.row(index).return_address, ValueRule::Offset(_)));
+        if has_row
+            && caller.sp > sp
+            && caller.pc == 0
+            && (is_saved || self.search().is_empty_above(sp))
+        {
             return Stop::Root;
         }
         Stop::Cut(if rule.is_inferred() { Cut::NoFramePointer } else { Cut::UnmappedAddress })
     }
 
     fn caller_by_frame_pointer(&mut self) -> Result<UnwindRegs, Cut> {
-        let WalkState { arch, framehop, words, .. } = &mut *self.state;
+        let WalkState { isa, framehop, words, .. } = &mut *self.state;
         let stack = &mut StackReader { memory: &self.context.memory, words };
-        frame_pointer::caller(*arch, framehop, &self.current.regs, stack)
+        frame_pointer::caller(*isa, framehop, &self.current.regs, stack)
     }
 
     /// Its instructions are seldom at hand, so its frame pointer is followed unless the stack shows
     /// that it is a caller's. Where a runtime has stacks of its own, their roots have a frame pointer of 0.
     pub(super) fn caller_of_generated_code(&mut self) -> Result<UnwindRegs, Stop> {
+        if self.state.isa == Isa::Arm {
+            return Err(Cut::NoFramePointer.into());
+        }
         let (UnwindRegs { sp, fp, .. }, pc_mask) = (self.current.regs, self.pc_mask);
         let caller = self.caller_by_frame_pointer();
         match caller {
@@ -106,13 +122,13 @@ impl Walk<'_> {
             }
         }
         let (slot, pc) = self.search().return_address_near(sp).ok_or(Cut::NoFramePointer)?;
-        let caller = UnwindRegs::caller(pc, slot + 8, 0);
-        let region = space.find(caller.address()).ok_or(Cut::NoFramePointer)?;
-        match self
-            .state
-            .rules
-            .get(Lookup::new(region, caller.address(), false), self.context.mode)?
-        {
+        let isa = self.state.isa;
+        let caller = UnwindRegs::caller(pc, slot + u64::from(isa.word_size()), 0);
+        let plain = caller.with_plain_pc(isa, self.pc_mask);
+        let region = space.find(plain.address()).ok_or(Cut::NoFramePointer)?;
+        let lookup =
+            Lookup { is_thumb: plain.is_thumb, ..Lookup::new(region, plain.address(), false) };
+        match self.state.rules.get(lookup, self.context.mode)? {
             Rule::Root => Ok(caller),
             _ => Err(Cut::NoFramePointer.into()),
         }

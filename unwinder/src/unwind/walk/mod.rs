@@ -2,7 +2,7 @@
 
 mod inference;
 
-use ringtap_proto::{Arch, Cut};
+use ringtap_proto::Cut;
 
 use super::callchain::Callchain;
 use super::evaluator::{self, Step, StepError};
@@ -13,6 +13,7 @@ use crate::address_space::{AddressSpace, Region};
 use crate::blocking::{BlockingMode, WouldBlock};
 use crate::cfi::{Framehop, UnwindRow};
 use crate::generated_code::GeneratedCode;
+use crate::isa::Isa;
 use crate::options::Stepper;
 use crate::registers::{RegisterFile, UnwindRegs};
 use crate::runtime::{Role, RuntimeModule};
@@ -61,9 +62,9 @@ impl From<WouldBlock> for Stop {
 
 /// What lasts from one walk to the next.
 pub struct WalkState {
-    pub arch: Arch,
+    pub isa: Isa,
     pub rules: RuleCache,
-    stepper: Stepper,
+    pub stepper: Stepper,
     framehop: Framehop,
     /// Those that the latest walk has unwound, leaf first, and the words that it read for them.
     pub frames: Vec<StackFrame>,
@@ -71,9 +72,9 @@ pub struct WalkState {
 }
 
 impl WalkState {
-    pub fn new(arch: Arch, stepper: Stepper) -> Self {
-        let (rules, framehop) = (RuleCache::new(arch), Framehop::new(arch));
-        Self { arch, rules, stepper, framehop, frames: Vec::new(), words: Vec::new() }
+    pub fn new(isa: Isa, stepper: Stepper) -> Self {
+        let (rules, framehop) = (RuleCache::new(isa), Framehop::new(isa.arch()));
+        Self { isa, rules, stepper, framehop, frames: Vec::new(), words: Vec::new() }
     }
 }
 
@@ -87,7 +88,8 @@ pub struct Walk<'a> {
     is_inferred: bool,
     /// The frame before it.
     pub callee: Option<RegisterFile>,
-    /// arm64 signs return addresses in the bits that no address of the process has.
+    /// arm64 signs return addresses in the bits that no address of the process has, and 32-bit ARM
+    /// has the Thumb bit.
     pc_mask: u64,
 }
 
@@ -99,9 +101,9 @@ impl<'a> Walk<'a> {
     ) -> Self {
         state.frames.clear();
         state.words.clear();
-        let pc_mask = match state.arch {
-            Arch::Arm64 => context.space.address_mask(),
-            Arch::X86_64 => u64::MAX,
+        let pc_mask = match state.isa {
+            Isa::Arm64 => context.space.address_mask(),
+            isa => !isa.thumb_bit(),
         };
         let region = context.space.find(start.regs.address());
         Self { state, context, current: start, region, is_inferred: false, callee: None, pc_mask }
@@ -271,6 +273,7 @@ impl<'a> Walk<'a> {
         let (regs, mode) = (&self.current.regs, self.context.mode);
         let mut lookup = Lookup {
             allows_framehop: false,
+            is_thumb: regs.is_thumb,
             ..Lookup::new(region, regs.address(), regs.is_interrupted)
         };
         if region.role() == Some(Role::JitCache) && region.module.is_generated() {
@@ -291,7 +294,7 @@ impl<'a> Walk<'a> {
         {
             return Err(Cut::NoProgress.into());
         }
-        step.caller.regs.pc &= self.pc_mask;
+        step.caller.regs = step.caller.regs.with_plain_pc(self.state.isa, self.pc_mask);
         Ok(step)
     }
 
@@ -304,9 +307,9 @@ impl<'a> Walk<'a> {
             Rule::Ordinary(..) => return Err(Cut::UnsupportedRule.into()),
             Rule::Row(index) | Rule::InferredRow(index) => return self.evaluate_row(index, region),
             Rule::OtherStack(switch) => {
-                let WalkState { arch, words, .. } = &mut *self.state;
+                let WalkState { isa, words, .. } = &mut *self.state;
                 let stack = &mut StackReader { memory: &self.context.memory, words };
-                switch.caller(*arch, &self.current.regs, stack)?
+                switch.caller(isa.arch(), &self.current.regs, stack)?
             }
             Rule::FramePointer => match jit_row() {
                 Some(row) => return self.evaluate(&row),

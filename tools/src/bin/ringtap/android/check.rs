@@ -49,9 +49,7 @@ pub fn run(
     if options.root {
         phone.choose_route(None, Some(Route::Root), &request.flags)?;
     }
-    let warn = |warning| about.push(("warning", warning));
-    let routes =
-        phone.routes(request.app.as_ref(), options.forced_route(), &request.flags, warn)?;
+    let routes = phone.routes(request.app.as_ref(), options.forced_route(), &request.flags)?;
     let (mut rows, mut any_works) = (Vec::new(), false);
     for (route, availability) in routes {
         let mut check = RouteCheck::default();

@@ -25,7 +25,7 @@ pub fn record(
     choice.notes.iter().for_each(note);
     // Setting an app's environment needs root, whichever route records. This asks for it.
     if !request.environment.is_empty() && options.route.is_some_and(|it| it != Route::Root) {
-        phone.routes(None, Some(Route::Root), &[], drop)?;
+        phone.routes(None, Some(Route::Root), &[])?;
     }
     let mut route = choice.route;
     loop {
@@ -82,7 +82,7 @@ fn next_route(phone: &mut Phone, route: Route, request: &Request) -> Result<Opti
 }
 
 fn is_open(phone: &mut Phone, route: Route, request: &Request) -> Result<bool, Error> {
-    let routes = phone.routes(request.app.as_ref(), Some(route), &request.flags, drop)?;
+    let routes = phone.routes(request.app.as_ref(), Some(route), &request.flags)?;
     Ok(matches!(routes[..], [(_, Availability::Open)]))
 }
 

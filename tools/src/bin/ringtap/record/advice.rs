@@ -147,10 +147,8 @@ impl RecordingSetup {
             ),
             Cut::Unexplained => ("the file that they came from does not say why".to_owned(), None),
             Cut::Process32Bit => (
-                "ringtap does not read the unwind tables of 32-bit programs".to_owned(),
-                try_frame_pointers.or(self.is_android.then(|| {
-                    "the system's recorders do, for a debuggable or profileable app".to_owned()
-                })),
+                format!("they run through code of another architecture than their thread's{place}"),
+                try_frame_pointers,
             ),
         };
         remedy.map_or(cause.clone(), |remedy| format!("{cause}; {remedy}"))
@@ -179,9 +177,7 @@ impl RecordingSetup {
             Code::Generated => {
                 Some("its runtime must keep frame pointers, or write a jitdump with unwind records")
             }
-            _ if self.uses_frame_pointers => {
-                Some("in 64-bit programs, --call-graph dwarf needs none")
-            }
+            _ if self.uses_frame_pointers => Some("--call-graph dwarf needs none"),
             Code::File(_) => Some("if it is C or C++, build it with -fasynchronous-unwind-tables"),
             Code::Unknown => None,
         }
