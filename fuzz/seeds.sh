@@ -2,7 +2,7 @@
 # seeds.sh DIR: makes small inputs for each parser in DIR/PARSER, most of them with the real tools.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
-mkdir -p "$1"/{records,jitdump,dex,art,exidx,v8,cpython,perf,perfetto,studio,pprof,firefox,script,folded} && cd "$1"
+mkdir -p "$1"/{records,jitdump,dex,art,exidx,hotspot,v8,cpython,perf,perfetto,studio,pprof,firefox,script,folded} && cd "$1"
 cp -r "$root"/fuzz/seeds/* .
 
 gcc -O2 -static -s "$root/tests/workloads/chain.c" -o program

@@ -132,6 +132,9 @@ need_jdk() {
   for version; do conda_env "jdk$version" "openjdk=$version" || return; done
 }
 
+need_oldest_and_newest_jdk() { need_jdk 11 25; }
+need_other_jdks() { need_jdk 8 17 21 23 && "$root/tools/guest" package trixie openjdk-21-jre-headless >/dev/null; }
+
 # need_node VERSION...: releases of Node, each in $RINGTAP_CACHE/nodeVERSION.
 need_node() {
   local version

@@ -20,6 +20,7 @@ static PARSER: LazyLock<fn(&[u8])> =
         "go" => fuzzing::go,
         "dex" => fuzzing::dex,
         "art" => fuzzing::art,
+        "hotspot" => fuzzing::hotspot,
         "v8" => fuzzing::v8,
         "cpython" => fuzzing::cpython,
         "exidx" => fuzzing::exidx,

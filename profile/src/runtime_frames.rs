@@ -10,6 +10,16 @@ use ringtap_proto::{Event, Frame, Language, Sample, Shared, Stack, Writer};
 /// Past this many stacks, all are forgotten.
 const MAX_KNOWN: usize = 100_000;
 
+/// HotSpot's code on the way from a call to its method. `Interpreter` is not among it, because that
+/// stands for a method that is not known.
+const JAVA_CALL_STUBS: [&str; 5] = [
+    "call_stub",
+    "I2C/C2I adapters",
+    "vtable chunks",
+    "InlineCacheBuffer",
+    "MethodHandles adapters",
+];
+
 /// Takes a runtime's frames out of stacks, where a function of its language is among their callers.
 #[derive(Default)]
 pub struct RuntimeFolder {
@@ -59,6 +69,7 @@ fn serves(frame: &Frame, language: Language) -> bool {
     let library = frame.mapping.as_ref().map_or("", |it| it.image.file_name());
     let starts_with = |prefixes: &[&str]| prefixes.iter().any(|it| name.starts_with(it));
     match language {
+        Language::Java if frame.language() == Some(language) => JAVA_CALL_STUBS.contains(&name),
         _ if frame.language().is_some() => false,
         // These two are work and waiting that the function's own code does not explain.
         Language::Python if starts_with(&["gc_collect", "take_gil"]) => false,
@@ -68,7 +79,7 @@ fn serves(frame: &Frame, language: Language) -> bool {
                 || starts_with(&["_Py", "Py"])
         }
         Language::JavaScript => starts_with(&["Builtins_"]),
-        Language::Java => starts_with(&["JavaCalls::call"]),
+        Language::Java => starts_with(&["JavaCalls::call", "jni_invoke_"]),
         _ => false,
     }
 }
@@ -135,6 +146,11 @@ mod tests {
             (
                 "node:Builtins_JSEntry [javascript]:f node:Builtins_LoadIC node:GC",
                 "Builtins_JSEntry f GC",
+            ),
+            (
+                "[java]:call_stub [java]:A.f liba.so:f libjvm.so:jni_invoke_static \
+                 libjvm.so:JavaCalls::call_helper [java]:call_stub [java]:A.g [java]:Interpreter",
+                "call_stub A.f f A.g Interpreter",
             ),
             ("python3.11:Py_RunMain python3.11:_PyEval_Vector", "Py_RunMain _PyEval_Vector"),
         ] {

@@ -16,6 +16,7 @@ use crate::options::Stepper;
 use crate::runtime::art::descriptor::Descriptor;
 use crate::runtime::art::dex::{Dex, Header};
 use crate::runtime::art::dex_files::DexFiles;
+pub use crate::runtime::hotspot::fuzzing::hotspot;
 use crate::symbols::breakpad::{self, Breakpad};
 use crate::system::Inspector;
 use crate::unwind::{StackMemory, UserCopy, Walker};

@@ -178,6 +178,9 @@ impl Unwinder {
         chain: &mut Callchain<'_>,
     ) -> Result<WalkResult, WouldBlock> {
         if let Some(user) = job.raw.user.filter(|_| self.knows_arch) {
+            if self.asks_runtimes && job.sample.space.runtime_unwinds_code() {
+                return Err(WouldBlock);
+            }
             let result = self.walk(job, &user, chain)?;
             // A live chain is there only for Go's sake. Elsewhere it may lack callers.
             if self.producer == Producer::Live

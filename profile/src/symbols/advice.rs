@@ -44,7 +44,9 @@ impl JitRuntime {
 
     fn remedy(self) -> &'static str {
         match self {
-            Self::Java => "record Java with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit",
+            Self::Java => {
+                "`ringtap record` names the methods of OpenJDK 11 to 25 while it can read the process; otherwise, record Java with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit"
+            }
             Self::Node => "record Node with --perf-prof",
             Self::Ruby => "record Ruby with --yjit-perf",
             Self::DotNet => "record .NET with DOTNET_PerfMapEnabled=1",

@@ -20,6 +20,7 @@ mod generated_code;
 mod go;
 mod guest;
 mod guides;
+mod hotspot;
 mod imports;
 mod java_names;
 mod kernels;
@@ -84,6 +85,7 @@ pub fn all() -> Vec<crate::harness::Case> {
         runtimes::cases,
         node::cases,
         python::cases,
+        hotspot::cases,
         go::cases,
         processes::cases,
         attaching::cases,

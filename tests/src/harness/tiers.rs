@@ -68,6 +68,15 @@ pub const TIERS: Tiers = Tiers {
         "python::the_call_graph_is_followed_on_arm64",
         "python::the_offsets_of_the_versions_between_are_too",
         "python::the_versions_between_follow_the_call_graph",
+        // More releases of OpenJDK, and its slower cases.
+        "hotspot::an_unknown_release_has_native_frames_and_a_note",
+        "hotspot::arm64_follows_the_call_graph",
+        "hotspot::deep_stacks_are_copied_or_joined",
+        "hotspot::each_compiler_and_collector_follows_the_call_graph",
+        "hotspot::javac_is_complete_and_agrees_with_jfr",
+        "hotspot::jstack_agrees_in_each_release",
+        "hotspot::the_releases_between_follow_the_call_graph",
+        "hotspot::unloaded_classes_do_not_lend_their_names",
         // Runtimes that take 800 MB.
         "runtimes::dotnet_names_compiled_and_precompiled_methods",
         "runtimes::ruby_names_what_yjit_compiles_in_a_forked_child_too",

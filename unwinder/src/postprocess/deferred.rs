@@ -13,8 +13,9 @@ use crate::generated_code::GeneratedCode;
 use crate::options::UnwindOptions;
 use crate::registers::UnwindRegs;
 use crate::runtime::{MixedStack, NativeStack, SourceFrames};
+use crate::stack_snapshot::StackSnapshot;
 use crate::system::Inspector;
-use crate::unwind::{Callchain, StackMemory, UserCopy, Walker};
+use crate::unwind::{Callchain, StackFrame, StackMemory, UserCopy, Walker};
 
 pub struct DeferredUnwinder {
     pub walker: Walker,
@@ -75,9 +76,13 @@ impl DeferredUnwinder {
                 MixedStack { chain: &mut chain, source_frames, verdict: result.verdict };
             let frame_chain = copy.frame_chain.as_deref();
             let lr = UnwindRegs::sampled(arch, &user).lr;
-            let native = NativeStack { tid, frames, lr, memory, space, jit, frame_chain };
+            let native = NativeStack { frames, lr, memory, space, jit, frame_chain };
             match runtime.add_frames(&native, &mut mixed) {
-                Ok(()) => (result.verdict, result.stitch_point) = (mixed.verdict, None),
+                Ok(()) => {
+                    let can_stitch = kind.unwinds_its_code() && mixed.verdict == result.verdict;
+                    result.stitch_point.take_if(|_| !can_stitch);
+                    result.verdict = mixed.verdict;
+                }
                 Err(cause) => {
                     chain.clear_user_frames();
                     frames.iter().for_each(|frame| chain.push(frame.location()));
@@ -101,4 +106,27 @@ impl DeferredUnwinder {
         }
         Unwound::new(&chain, result)
     }
+}
+
+/// The addresses of the outer `frames` that a `snapshot` adds to a stack, with those of its runtime.
+pub fn outer_addresses(
+    frames: &[StackFrame],
+    snapshot: &StackSnapshot,
+    space: &AddressSpace,
+    generated: Option<&mut GeneratedCode>,
+    source_frames: &mut SourceFrames,
+) -> Option<Vec<u64>> {
+    if let Some(GeneratedCode { jit, runtime: Some(runtime), kind: Some(kind) }) = generated
+        && kind.unwinds_its_code()
+    {
+        let (mut addresses, pages) = (Vec::new(), &snapshot.pages[..]);
+        let memory = StackMemory::of_pages(&pages);
+        let chain = &mut Callchain::new(&mut addresses, std::iter::empty());
+        let mut mixed = MixedStack { chain, source_frames, verdict: Verdict::Whole };
+        let native = NativeStack { frames, lr: 0, memory, space, jit, frame_chain: None };
+        if runtime.add_frames(&native, &mut mixed).is_ok() {
+            return (mixed.verdict == Verdict::Whole).then_some(addresses);
+        }
+    }
+    Some(frames.iter().map(|frame| frame.address).collect())
 }

@@ -14,7 +14,7 @@ use std::hash::BuildHasher;
 use foldhash::quality::FixedState;
 use ringtap_proto::{Change, Event, Header, Sample, Shared, SideRecord, Stack, Verdict};
 
-use self::deferred::DeferredUnwinder;
+use self::deferred::{DeferredUnwinder, outer_addresses};
 use self::generated::GeneratedCodeTable;
 use self::off_cpu::OffCpuTimer;
 use self::stack_table::{StackTable, UnnamedStack};
@@ -222,7 +222,11 @@ impl PostProcessor {
             return Some(known);
         }
         let room = (MAX_DEPTH + inner.kernel_frames).saturating_sub(inner.frames.len());
-        let addresses = &cut.outer_addresses(snapshot, walker).filter(|it| it.len() <= room)?;
+        let frames = cut.outer_frames(snapshot, walker)?;
+        let source_frames = &mut self.stacks.source_frames;
+        let addresses =
+            outer_addresses(frames, snapshot, space, generated.as_deref_mut(), source_frames);
+        let addresses = &addresses.filter(|it| it.len() <= room)?;
         let (inner, kernel_frames) = (&inner.frames[..], inner.kernel_frames);
         let stack = UnnamedStack { inner, addresses, kernel_frames, space, verdict, generated };
         Some(self.stacks.name(key, stack))

@@ -15,7 +15,7 @@ use crate::generated_code::GeneratedCode;
 use crate::registers::UnwindRegs;
 use crate::stack_snapshot::StackSnapshot;
 use crate::system::Inspector;
-use crate::unwind::{OuterFrames, StackMemory, StitchPoint, WalkContext, Walker};
+use crate::unwind::{OuterFrames, StackFrame, StackMemory, StitchPoint, WalkContext, Walker};
 
 /// How long before and after a sample the snapshots count.
 pub const EVIDENCE_NS: u64 = 1_000_000_000;
@@ -33,6 +33,9 @@ const MAX_HISTORIES: usize = 512;
 /// A hash of a frame and all outside it, if those reach a root.
 type Callers = Option<u64>;
 
+/// A tid, and the sp, pc and bytecode position of a stitch point.
+type HistoryKey = (u32, u64, u64, Option<u64>);
+
 /// A stack that has run out of its copy, and the code that it runs through.
 #[derive(Clone, Copy)]
 pub struct CutStack<'a> {
@@ -42,15 +45,19 @@ pub struct CutStack<'a> {
 }
 
 impl CutStack<'_> {
-    /// The addresses of the frames that `snapshot` adds to it, if they reach a root.
-    pub fn outer_addresses(
+    /// The frames that `snapshot` adds to it, if they reach a root.
+    pub fn outer_frames<'w>(
         self,
         snapshot: &StackSnapshot,
-        walker: &mut Walker,
-    ) -> Option<Vec<u64>> {
+        walker: &'w mut Walker,
+    ) -> Option<&'w [StackFrame]> {
         let outer = self.walk(snapshot, walker, |_| false);
-        let added = outer.frames.get(1..).filter(|_| outer.has_reached_root)?;
-        Some(added.iter().map(|frame| frame.address).collect())
+        outer.frames.get(1..).filter(|_| outer.has_reached_root)
+    }
+
+    fn bytecode_position(self, snapshot: &StackSnapshot, regs: &UnwindRegs) -> Option<u64> {
+        let (runtime, pages) = (self.generated?.runtime.as_ref()?, &snapshot.pages[..]);
+        runtime.bytecode_position(regs, &StackMemory::of_pages(&pages))
     }
 
     fn walk<'w>(
@@ -83,8 +90,10 @@ impl Walked {
         let known = |regs: &UnwindRegs| {
             self.frames.get(&regs.sp).filter(|frame| frame.0 == regs.address()).map(|frame| frame.1)
         };
-        if let Some(callers) = known(&cut.point.last) {
-            return callers;
+        let StitchPoint { last, bytecode_position, .. } = cut.point;
+        if let Some(callers) = known(last) {
+            let is_same = cut.bytecode_position(&self.snapshot, last) == *bytecode_position;
+            return callers.filter(|_| is_same);
         }
         let outer = cut.walk(&self.snapshot, walker, |regs| known(regs).is_some());
         let mut callers = match outer.known {
@@ -92,7 +101,8 @@ impl Walked {
             None => outer.has_reached_root.then_some(0),
         };
         for (depth, frame) in outer.frames.iter().enumerate().rev() {
-            callers = callers.map(|it| FixedState::with_seed(2).hash_one((frame.address, it)));
+            let place = (frame.address, cut.bytecode_position(&self.snapshot, &frame.regs()));
+            callers = callers.map(|it| FixedState::with_seed(2).hash_one((place, it)));
             if depth.is_multiple_of(FRAME_STRIDE) {
                 self.frames.insert(frame.sp, (frame.address, callers));
             }
@@ -105,8 +115,8 @@ pub struct Stitcher {
     watcher: Arc<dyn Inspector>,
     /// By tid, oldest first.
     snapshots: HashMap<u32, VecDeque<Walked>>,
-    /// By tid, and the sp and pc of a stitch point: the time of each snapshot, and what it shows.
-    histories: HashMap<(u32, u64, u64), Vec<(u64, Callers)>>,
+    /// The time of each snapshot, and what it shows.
+    histories: HashMap<HistoryKey, Vec<(u64, Callers)>>,
     memory: usize,
 }
 
@@ -146,7 +156,7 @@ impl Stitcher {
         if self.histories.len() >= MAX_HISTORIES {
             self.histories.clear();
         }
-        let key = (tid, cut.point.last.sp, cut.point.last.pc);
+        let key = (tid, cut.point.last.sp, cut.point.last.pc, cut.point.bytecode_position);
         let history = self.histories.entry(key).or_insert_with(|| history(snapshots, cut, walker));
         let (time, callers) = history[trusted_snapshot(history, time)?];
         let chosen = snapshots.get(snapshots.partition_point(|it| it.snapshot.time < time))?;

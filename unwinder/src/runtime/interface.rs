@@ -4,10 +4,12 @@ use ringtap_proto::{Frame, Line, Shared};
 
 use super::memory::ProcessMemory;
 use super::mixed_stack::{MixedStack, NativeStack};
-use crate::address_space::Region;
+use crate::address_space::{AddressSpace, Region};
 use crate::blocking::{BlockingMode, WouldBlock};
 use crate::cfi::UnwindRow;
 use crate::module::Module;
+use crate::registers::{RegisterFile, UnwindRegs};
+use crate::unwind::{StackMemory, StackReader, StepError};
 
 /// What a module is to its runtime.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,6 +50,12 @@ pub trait Runtime: Sync {
     /// Whether its functions come from [`RuntimeProcess::add_frames`]. All stacks of its processes
     /// are then unwound on the output thread.
     fn adds_frames(&self) -> bool {
+        false
+    }
+
+    /// Whether [`RuntimeProcess::caller`] unwinds its code, and the stack alone tells which functions
+    /// that is running. So it can also add its frames to a snapshot of a deep stack.
+    fn unwinds_its_code(&self) -> bool {
         false
     }
 
@@ -114,6 +122,22 @@ pub trait Runtime: Sync {
 pub trait RuntimeProcess: Send {
     /// Moves to the time of a sample. That may be up to two seconds before an earlier call's.
     fn seek(&mut self, time: u64) {}
+
+    /// Unwinds a `frame` in generated code. `None` leaves that to a jitdump or the frame pointer.
+    fn caller(
+        &self,
+        frame: &RegisterFile,
+        stack: &mut StackReader<'_>,
+        space: &AddressSpace,
+    ) -> Option<Result<UnwindRegs, StepError>> {
+        None
+    }
+
+    /// If [`Self::caller`] unwinds this frame as an interpreter's: where it is in its bytecode. That
+    /// tells it from other frames with the same registers.
+    fn bytecode_position(&self, regs: &UnwindRegs, stack: &StackMemory<'_>) -> Option<u64> {
+        None
+    }
 
     /// Fills `mixed` with the `native` frames, and with the functions that those are running.
     /// An error leaves the native frames alone. It says why, and what would help, after "because".

@@ -10,7 +10,6 @@ use crate::unwind::{Callchain, Location, StackFrame, StackMemory};
 
 /// What the walk has found.
 pub struct NativeStack<'a> {
-    pub tid: u32,
     /// Leaf first.
     pub frames: &'a [StackFrame],
     /// The link register of the first, or 0.

@@ -2,6 +2,7 @@
 
 pub mod art;
 pub mod cpython;
+pub mod hotspot;
 mod interface;
 mod memory;
 mod mixed_stack;
@@ -14,7 +15,7 @@ pub use self::mixed_stack::{MixedStack, NativeStack};
 pub use self::source_frames::{SourceFrames, SourceFunction};
 use crate::module::Module;
 
-static RUNTIMES: &[&dyn Runtime] = &[&art::Art, &cpython::CPython, &v8::V8];
+static RUNTIMES: &[&dyn Runtime] = &[&art::Art, &cpython::CPython, &hotspot::HotSpot, &v8::V8];
 
 /// The runtime that a module belongs to, and what the module is to it.
 #[derive(Clone, Copy)]

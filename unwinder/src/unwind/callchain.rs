@@ -53,6 +53,11 @@ impl<'a> Callchain<'a> {
         self.has_generated_code = false;
     }
 
+    /// Keeps only the innermost `count` of them.
+    pub fn truncate_user_frames(&mut self, count: usize) {
+        self.addresses.truncate(self.user_start + count);
+    }
+
     pub fn kernel_frames(&self) -> usize {
         self.user_start - self.kernel_start
     }

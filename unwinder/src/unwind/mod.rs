@@ -20,8 +20,10 @@ mod walk;
 mod walker;
 
 pub use self::callchain::Callchain;
+pub use self::evaluator::{StepError, step as evaluate};
 pub use self::go::GOROUTINE;
-pub use self::memory::StackMemory;
+pub use self::instructions::{CfaBase, Code};
+pub use self::memory::{StackMemory, StackReader};
 pub use self::previous_stack::{PreviousStacks, SkippedRange};
 pub use self::recorded_chain::Producer;
 pub use self::stack_frame::{Location, StackFrame};

@@ -64,6 +64,15 @@ impl StackFrame {
         Location { address: self.address, mapping: self.mapping, is_generated: self.is_generated }
     }
 
+    /// Its registers, but for the link register.
+    pub fn regs(&self) -> UnwindRegs {
+        let pc = self.address.wrapping_add((!self.is_interrupted).into());
+        UnwindRegs {
+            is_interrupted: self.is_interrupted,
+            ..UnwindRegs::caller(pc, self.sp, self.fp)
+        }
+    }
+
     /// Whether unwinding from `regs` starts as it did from this frame.
     #[inline(always)]
     pub fn has_regs(&self, regs: &UnwindRegs) -> bool {

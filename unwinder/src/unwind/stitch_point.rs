@@ -22,6 +22,8 @@ pub struct StitchPoint {
     pub start: RegisterFile,
     /// The last frame of the stack.
     pub last: UnwindRegs,
+    /// Where that is in its bytecode, if its registers do not tell its function.
+    pub bytecode_position: Option<u64>,
     proof: Proof,
 }
 
@@ -61,7 +63,7 @@ impl StitchPoint {
             (None, Some(it)) if has_left_signal_stack => (last, Proof::Throwing(it.runtime)),
             (None, _) => (last, Proof::Caller),
         };
-        Some(Self { start, last: regs, proof })
+        Some(Self { start, last: regs, bytecode_position: context.bytecode_position(&regs), proof })
     }
 
     pub(super) fn starts_at_callee(&self) -> bool {
@@ -76,7 +78,10 @@ impl StitchPoint {
     pub(super) fn is_confirmed_by(&self, caller: &UnwindRegs, context: &WalkContext<'_>) -> bool {
         let (UnwindRegs { sp, pc, .. }, isa) = (self.last, self.start.abi.isa);
         match self.proof {
-            Proof::Callee => (caller.sp, caller.pc) == (sp, pc),
+            Proof::Callee => {
+                (caller.sp, caller.pc) == (sp, pc)
+                    && context.bytecode_position(caller) == self.bytecode_position
+            }
             Proof::Caller => calls(isa, context.space, caller.return_address(), pc) == Some(true),
             Proof::Throwing(runtime) => context
                 .memory

@@ -25,7 +25,7 @@ pub fn read_frames(bytes: &[u8]) -> usize {
             let chain = interpreter.chain(1, state, &mut codes, read);
             found += chain.frames.len();
             let frame_chain = Some(&chain);
-            let native = NativeStack { tid: 1, frames, lr: 0, memory, space, jit, frame_chain };
+            let native = NativeStack { frames, lr: 0, memory, space, jit, frame_chain };
             for verdict in [Verdict::Whole, Verdict::Cut(Cut::StackCopyExhausted)] {
                 let (addresses, source_frames) = (&mut Vec::new(), &mut SourceFrames::default());
                 let chain = &mut Callchain::new(addresses, std::iter::empty());

@@ -94,15 +94,8 @@ pub fn name_frames(bytes: &[u8]) -> usize {
     let (frames, jit, pages) =
         (&frames.collect::<Vec<_>>(), &JitCode::new(1), &[(START, bytes)][..]);
     let memory = StackMemory::of_pages(&pages);
-    let native = NativeStack {
-        tid: 1,
-        frames,
-        lr: START + 8,
-        memory,
-        space: &space,
-        jit,
-        frame_chain: None,
-    };
+    let native =
+        NativeStack { frames, lr: START + 8, memory, space: &space, jit, frame_chain: None };
 
     let (mut addresses, mut source_frames) = (Vec::new(), SourceFrames::default());
     for layout in [OLDEST, NEWEST] {

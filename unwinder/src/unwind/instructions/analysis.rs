@@ -28,6 +28,12 @@ const LOOP_SIZE: usize = 16;
 const MAX_LOOPS: usize = 4;
 /// No prologue or epilogue is as long as this, and nor is a path that a function takes without its frame.
 const BODY_SIZE: u32 = 256;
+/// How many are followed in a frame of one size, and how many if they leave the stack pointer alone.
+/// No epilogue is longer than that after it has freed the frame.
+const MAX_IN_FIXED_FRAME: usize = 48;
+const LONGEST_EPILOGUE: usize = 7;
+/// A branch over no more bytes than this skips a check that seldom fails.
+const SHORT_BRANCH: u64 = 64;
 /// A path that has stored to more places than this remembers only those that it has stored to first.
 const MAX_STORES: usize = 48;
 
@@ -327,6 +333,44 @@ impl Code<'_> {
         let mut state = (instruction.flow == Flow::Return).then(|| state.clone())?;
         instruction.effects.iter().for_each(|&effect| state.apply(effect));
         self.row_before_return(&state)
+    }
+
+    /// The row at `pc`, past the prologue of a module that is one function. Its frame has `size` bytes,
+    /// and ends in a frame record. It is that large wherever the function jumps or calls, but an
+    /// epilogue may have freed it, and registers may have been pushed for a short while.
+    pub fn row_in_fixed_frame(self, pc: u64, is_interrupted: bool, size: u64) -> Option<UnwindRow> {
+        let (sp, mut state) = (self.abi().sp, State::at(pc));
+        let is_return = |address| self.decode(address).is_some_and(|it| it.flow == Flow::Return);
+        for count in 0..MAX_IN_FIXED_FRAME {
+            let has_moved = state.get(sp) != Value::Initial((number(sp), 0));
+            if is_interrupted && count >= LONGEST_EPILOGUE && !has_moved {
+                break;
+            }
+            let Some(Instruction { length, flow, effects, .. }) = self.decode(state.address) else {
+                break;
+            };
+            let next = state.address.wrapping_add(length);
+            state.address = match flow {
+                Flow::Return => return self.row_before_return(&state),
+                Flow::Jump(target) if self.module.bytes_at(target).is_empty() => {
+                    return self.row_before_return(&state);
+                }
+                Flow::Branch(target)
+                    if target.wrapping_sub(next) <= SHORT_BRANCH && !is_return(next) =>
+                {
+                    target
+                }
+                Flow::Next | Flow::Branch(_) => next,
+                Flow::Call | Flow::Jump(_) | Flow::IndirectJump | Flow::Trap => break,
+            };
+            effects.into_iter().for_each(|effect| state.apply(effect));
+        }
+        let (size, popped) = match state.get(sp) {
+            Value::Initial((base, offset)) if base == number(sp) => (size as i64, offset.max(0)),
+            _ => return None,
+        };
+        let cfa = ValueRule::Register(sp, size.checked_add(popped)?);
+        Some(UnwindRow { cfa, ..UnwindRow::of_frame_record(self.isa) })
     }
 
     fn row_before_return(self, state: &State) -> Option<UnwindRow> {

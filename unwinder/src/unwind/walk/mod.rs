@@ -30,6 +30,13 @@ pub struct WalkContext<'a> {
     pub mode: BlockingMode,
 }
 
+impl WalkContext<'_> {
+    /// See [`RuntimeProcess::bytecode_position`](crate::runtime::RuntimeProcess::bytecode_position).
+    pub fn bytecode_position(&self, regs: &UnwindRegs) -> Option<u64> {
+        self.generated?.runtime.as_ref()?.bytecode_position(regs, &self.memory)
+    }
+}
+
 /// Why a walk cannot go on.
 #[derive(Clone, Copy)]
 pub enum Stop {
@@ -299,8 +306,8 @@ impl<'a> Walk<'a> {
     }
 
     fn apply_unchecked(&mut self, rule: Rule, region: &Region) -> Result<Step, Stop> {
-        let address = self.current.regs.address();
-        let jit_row = || self.context.generated.and_then(|it| it.jit.row(address));
+        let (address, generated) = (self.current.regs.address(), self.context.generated);
+        let jit_row = || generated.and_then(|it| it.jit.row(address));
         let caller = match rule {
             Rule::Root | Rule::FiberRoot => return Err(Stop::Root),
             Rule::Stop(reason) => return Err(reason.into()),
@@ -311,13 +318,23 @@ impl<'a> Walk<'a> {
                 let stack = &mut StackReader { memory: &self.context.memory, words };
                 switch.caller(isa.arch(), &self.current.regs, stack)?
             }
-            Rule::FramePointer => match jit_row() {
-                Some(row) => return self.evaluate(&row),
-                None => self.caller_of_generated_code()?,
+            Rule::FramePointer => match self.ask_runtime() {
+                Some(caller) => caller?,
+                None => match jit_row() {
+                    Some(row) => return self.evaluate(&row),
+                    None => self.caller_of_generated_code()?,
+                },
             },
             Rule::Unknown => self.caller_of_unknown_code(region)?,
         };
         Ok(self.current.caller_with_unknown(caller).into())
+    }
+
+    /// The caller of a frame in generated code, if the language runtime knows that code.
+    fn ask_runtime(&mut self) -> Option<Result<UnwindRegs, StepError>> {
+        let runtime = self.context.generated?.runtime.as_ref()?;
+        let stack = &mut StackReader { memory: &self.context.memory, words: &mut self.state.words };
+        runtime.caller(&self.current, stack, self.context.space)
     }
 
     fn evaluate(&mut self, row: &UnwindRow) -> Result<Step, Stop> {

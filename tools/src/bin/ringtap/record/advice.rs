@@ -86,7 +86,7 @@ impl RecordingSetup {
     pub fn explain(&self, reason: Cut, count: u64, site: &Site) -> String {
         let place = match &site.code {
             Code::File(path) => format!(", most often in {path}"),
-            Code::Jvm => ", most often in code that a JVM generated".to_owned(),
+            Code::Jvm | Code::KnownJvm => ", most often in code that a JVM generated".to_owned(),
             Code::Generated => ", most often in generated code".to_owned(),
             Code::Unknown => String::new(),
         };
@@ -108,6 +108,14 @@ impl RecordingSetup {
             Cut::NoFramePointer if self.uses_frame_pointers && site.is_at_chain_limit => (
                 "they are deeper than kernel.perf_event_max_stack".to_owned(),
                 Some("--call-graph dwarf goes deeper".to_owned()),
+            ),
+            Cut::NoFramePointer | Cut::UnsupportedRule | Cut::NoProgress if site.code == Code::KnownJvm => (
+                "they end in code that a JVM generated, which was between two frames, or was gone before it could be read".to_owned(),
+                None,
+            ),
+            Cut::StackUnreadable if site.code == Code::KnownJvm && !site.is_in_kernel => (
+                "they go on in memory that was not copied, as a virtual thread's outer frames are on the heap".to_owned(),
+                None,
             ),
             Cut::NoFramePointer => {
                 let lack = if self.uses_frame_pointers { "" } else { "unwind tables or " };
@@ -173,7 +181,11 @@ impl RecordingSetup {
     /// What lets stacks be unwound through `code`.
     fn remedy_for_frames(&self, code: &Code) -> Option<&'static str> {
         match code {
+            Code::Jvm if self.uses_frame_pointers => Some(
+                "run the JVM with -XX:+PreserveFramePointer, or use --call-graph dwarf, which needs no flag for OpenJDK 11 to 25",
+            ),
             Code::Jvm => Some("run the JVM with -XX:+PreserveFramePointer"),
+            Code::KnownJvm => None,
             Code::Generated => {
                 Some("its runtime must keep frame pointers, or write a jitdump with unwind records")
             }
@@ -273,7 +285,13 @@ mod tests {
             Process32Bit,
             NotSampled,
         ];
-        let codes = [Code::File("/gone".to_owned()), Code::Jvm, Code::Generated, Code::Unknown];
+        let codes = [
+            Code::File("/gone".to_owned()),
+            Code::Jvm,
+            Code::KnownJvm,
+            Code::Generated,
+            Code::Unknown,
+        ];
         for (code, bits) in codes.iter().flat_map(|it| (0..32).map(move |bits| (it, bits))) {
             let [uses_frame_pointers, is_in_kernel, is_root, is_android, is_on] =
                 std::array::from_fn(|at| bits >> at & 1 == 1);

@@ -1,8 +1,8 @@
 //! Where cut stacks end, so that the summary can name the code at fault.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
-use ringtap_proto::{Cut, Frame, Image, ImageKind, Sample, Shared, Verdict};
+use ringtap_proto::{Cut, Frame, Image, ImageKind, Language, Sample, Shared, Verdict};
 
 /// Sites and processes beyond this many are not remembered.
 const MAX_ENTRIES: usize = 4096;
@@ -13,6 +13,8 @@ pub enum Code {
     File(String),
     /// Code that a Java virtual machine has generated.
     Jvm,
+    /// The same, in one whose frames ringtap reads. No flag would help that.
+    KnownJvm,
     Generated,
     #[default]
     Unknown,
@@ -47,7 +49,8 @@ struct Tally {
 
 pub struct CutSites {
     tallies: BTreeMap<Key, Tally>,
-    jvm_pids: HashSet<u32>,
+    /// With whether each has had a frame of Java.
+    jvm_pids: HashMap<u32, bool>,
     max_chain: usize,
 }
 
@@ -59,15 +62,18 @@ impl CutSites {
     pub fn new() -> Self {
         let setting = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_stack");
         let max_chain = setting.ok().and_then(|it| it.trim().parse().ok()).unwrap_or(usize::MAX);
-        Self { tallies: BTreeMap::new(), jvm_pids: HashSet::new(), max_chain }
+        Self { tallies: BTreeMap::new(), jvm_pids: HashMap::new(), max_chain }
     }
 
     pub fn add(&mut self, Sample { thread, stack, off_cpu, .. }: &Sample) {
         let (process, leaf) = (&thread.process, image(stack.frames.get(stack.kernel_frames)));
-        if (process.name == "java" || leaf.is_some_and(|it| it.path.ends_with("/libjvm.so")))
+        let is_java = leaf.is_some_and(|it| it.language() == Some(Language::Java));
+        if (is_java
+            || process.name == "java"
+            || leaf.is_some_and(|it| it.path.ends_with("/libjvm.so")))
             && self.jvm_pids.len() < MAX_ENTRIES
         {
-            self.jvm_pids.insert(process.pid);
+            *self.jvm_pids.entry(process.pid).or_default() |= is_java;
         }
         let Verdict::Cut(reason) = stack.verdict else { return };
         let image = image(stack.frames.last());
@@ -93,12 +99,12 @@ impl CutSites {
         };
         let code = match tally.image.as_deref() {
             None | Some(Image { kind: ImageKind::Kernel, .. }) => Code::Unknown,
-            Some(Image { kind: ImageKind::Generated, .. })
-                if self.jvm_pids.contains(&tally.pid) =>
-            {
-                Code::Jvm
-            }
-            Some(Image { kind: ImageKind::Generated, .. }) => Code::Generated,
+            Some(image) if image.language() == Some(Language::Java) => Code::KnownJvm,
+            Some(Image { kind: ImageKind::Generated, .. }) => match self.jvm_pids.get(&tally.pid) {
+                Some(true) => Code::KnownJvm,
+                Some(false) => Code::Jvm,
+                None => Code::Generated,
+            },
             Some(image) => Code::File(image.path.clone()),
         };
         let Key { is_in_kernel, was_blocked, is_at_chain_limit, .. } = *key;
