@@ -210,7 +210,10 @@ impl Pipeline {
         sampler: Option<usize>,
     ) -> SampleOrigin {
         match (self.python.stops(), &record.body, sampler) {
-            (Some(stops), Body::Sample(_), Some(index)) if !samplers.is_off_cpu(index) => {
+            (Some(_), Body::Sample(_), Some(index)) if samplers.is_off_cpu(index) => {
+                SampleOrigin::OffCpu
+            }
+            (Some(stops), Body::Sample(_), Some(_)) => {
                 stops.origin(record.tid, record.id, record.time)
             }
             _ => SampleOrigin::Usual,

@@ -123,13 +123,13 @@ impl PythonProcesses {
         let pid = job.thread().process.pid;
         let Some(process) = self.by_pid.get(&pid) else { return };
         let cause = match (&process.interpreter, &mut self.method) {
-            (Err(cause), _) => Some(cause),
-            (_, Method::Bpf(causes)) => causes.get(event).and_then(Option::as_ref),
+            (Err(cause), _) => Some(cause.as_str()),
+            (_, Method::Bpf(causes)) => causes.get(event).and_then(Option::as_deref),
             (_, Method::Stops(stops)) => stops.sampled(job, time, origin),
         };
         if let Some(cause) = cause.filter(|&it| !self.told_causes.contains(it)) {
-            self.told_causes.insert(cause.clone());
-            let (runtime, cause) = (cpython::NAME.to_owned(), cause.clone());
+            self.told_causes.insert(cause.to_owned());
+            let (runtime, cause) = (cpython::NAME.to_owned(), cause.to_owned());
             self.notes.push(SideRecord::RuntimeFramesMissing { pid, runtime, cause });
         }
     }

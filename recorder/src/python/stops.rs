@@ -32,6 +32,8 @@ pub enum SampleOrigin {
     Superseded,
     /// One that stops the thread.
     Stopping,
+    /// The off-CPU one. A signal would end the wait that it samples.
+    OffCpu,
 }
 
 #[derive(Default)]
@@ -119,12 +121,7 @@ impl Stops {
     }
 
     /// Gives `job` its frames. Returns why its process has none, if that is known.
-    pub fn sampled(
-        &mut self,
-        job: &mut Job<'_>,
-        time: u64,
-        origin: SampleOrigin,
-    ) -> Option<&String> {
+    pub fn sampled(&mut self, job: &mut Job<'_>, time: u64, origin: SampleOrigin) -> Option<&str> {
         // Their numbers in perf.
         let (pc, sp) = if ARCH == Arch::X86_64 { (8, 7) } else { (32, 31) };
         let (pid, tid) = (job.thread().process.pid, job.thread().tid);
@@ -142,7 +139,10 @@ impl Stops {
         if self.samples_whole_processes && !std::mem::replace(&mut process.is_eager, true) {
             self.grown.push(pid);
         }
-        process.refusal.as_ref().or(process.shortfall.as_ref())
+        let cause = process.refusal.as_deref().or(process.shortfall.as_deref());
+        cause.or((origin == SampleOrigin::OffCpu).then_some(
+            "it was off the CPU, and --stop-at-sample reads them only on it; for its waits, record as root, with BPF",
+        ))
     }
 
     /// Begins and ends tracing, once all records up to `time` have been processed. `threads_of` gives

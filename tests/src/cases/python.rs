@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::harness::{
     Job, Mode, Profile, Reader, Sample, Sandbox, assert_timing, cases, missing, need_root, package,
-    sql, tool, wait_for_cpu_time, wait_until,
+    skip, sql, tool, wait_for_cpu_time, wait_until,
 };
 
 cases![
@@ -24,10 +24,13 @@ cases![
     deep_recursion_is_whole_up_to_the_limit,
     a_function_that_names_itself_appears_once,
     what_cannot_be_read_gets_native_frames_and_one_line,
+    a_32_bit_python_gets_one_line,
     a_free_threaded_and_an_old_python_get_one_line,
     the_offsets_are_those_of_the_headers,
     the_offsets_of_the_versions_between_are_too,
     py_spy_agrees_on_a_stopped_process,
+    py_spy_agrees_on_the_versions_between,
+    a_report_gives_functions_their_interpreters_time,
     the_call_graph_is_followed_on_arm64;
     alone:
     a_web_service_has_the_hottest_functions_that_py_spy_finds,
@@ -300,6 +303,8 @@ fn threads_off_the_cpu_have_frames(it: &Sandbox) {
         let sleeper = profile.samples.iter().find(|it| it.tid != target.pid()).unwrap();
         assert_eq!(functions(sleeper)[..4], ["wait", "wait", "wait_for_ever", "run"], "{version}");
     }
+    let run = it.record(&format!("{STOPS} --trace-offcpu {DEBIAN} $W/python/waits.py"));
+    assert_eq!(run.stderr.matches("for its waits, record as root").count(), 1, "{}", run.stderr);
 }
 
 fn deep_recursion_is_whole_up_to_the_limit(it: &Sandbox) {
@@ -355,6 +360,15 @@ fn what_cannot_be_read_gets_native_frames_and_one_line(it: &Sandbox) {
         let record = "$USER_RUN ./ringtap record --stop-at-sample";
         assert_note(it, &format!("{record} {DEBIAN} -B closed.py 0.6"), words);
     }
+}
+
+fn a_32_bit_python_gets_one_line(it: &Sandbox) {
+    let options = "-m32 -static-pie -nostdlib -fuse-ld=lld -Wl,--export-dynamic";
+    it.compile("gcc", &format!("{options} $W/python/narrow.c -o narrow"));
+    if it.run("./narrow").status != 0 {
+        skip("this kernel runs no 32-bit programs");
+    }
+    it.record("./narrow").says("has no CPython frames, because its Python is 32-bit");
 }
 
 fn a_free_threaded_and_an_old_python_get_one_line(it: &Sandbox) {
@@ -419,10 +433,10 @@ fn stopped_stacks(it: &Sandbox) -> HashSet<Vec<String>> {
     stopped.map(python).collect()
 }
 
-fn py_spy_agrees_on_a_stopped_process(it: &Sandbox) {
+fn compare_with_py_spy(it: &Sandbox, versions: &[&str]) {
     const STOPS: usize = 10;
     need_root();
-    for version in OLDEST_AND_NEWEST {
+    for version in versions {
         let target = it.start(&format!("exec {} $W/script.py 60", python(version)));
         wait_for_cpu_time(target.pid(), 200);
         let mut recorder = it.start_recording(&format!("--trace-offcpu -f 20 -p {}", target.pid()));
@@ -457,15 +471,44 @@ fn py_spy_agrees_on_a_stopped_process(it: &Sandbox) {
     }
 }
 
+fn py_spy_agrees_on_a_stopped_process(it: &Sandbox) {
+    compare_with_py_spy(it, &OLDEST_AND_NEWEST);
+}
+
+fn py_spy_agrees_on_the_versions_between(it: &Sandbox) {
+    compare_with_py_spy(it, &BETWEEN);
+}
+
+fn a_report_gives_functions_their_interpreters_time(it: &Sandbox) {
+    need_root();
+    let script = "import time\ndef busy():\n while time.process_time() < end:\n  \
+                  for n in range(99999): n * n\nend = time.process_time() + 0.3\nbusy()";
+    it.write("busy.py", script);
+    it.record(&format!("{} -S busy.py", python("3.14")));
+    for file in ["p.data", "p.pftrace"] {
+        let report = |options| it.ok(&format!("./ringtap report {file} -n 1 {options}")).stdout;
+        for (options, row) in [
+            ("", "busy.py busy"),
+            ("--lines", "busy.py:4 busy"),
+            ("--show-runtime-frames --no-inline", "_PyEval_EvalFrameDefault"),
+        ] {
+            let report = report(options);
+            assert!(report.contains(row), "{file} {options}: {report}");
+        }
+    }
+}
+
 fn a_web_service_has_the_hottest_functions_that_py_spy_finds(it: &Sandbox) {
     need_root();
-    let service = format!("OPENBLAS_NUM_THREADS=1 exec {} $W/python/service.py", python("-numpy"));
-    let server = it.start(&format!("{service} serve"));
+    let service = format!("env OPENBLAS_NUM_THREADS=1 {} $W/python/service.py", python("-numpy"));
+    // py-spy samples by the wall clock, and takes a thread that waits for a CPU for one that runs.
+    // With real-time priority the server never does, not even when it has woken its client.
+    let server = it.start(&format!("exec chrt --fifo 1 {service} serve"));
     it.wait_for("port");
-    let _client = it.start(&format!("{service} ask"));
+    let _client = it.start(&format!("exec {service} ask"));
     wait_for_cpu_time(server.pid(), 500);
     let mut recorder = it.start_recording(&format!("-f 500 -p {}", server.pid()));
-    let spy = "record --nonblocking --idle --nolineno -r 200 -f raw -o spy.txt";
+    let spy = "record --nonblocking --nolineno -r 200 -f raw -o spy.txt";
     let mut spy = it.start(&format!("exec {} {spy} -p {}", tool("py-spy").display(), server.pid()));
     wait_for_cpu_time(server.pid(), 5000);
     for job in [&mut spy, &mut recorder] {
@@ -500,7 +543,6 @@ fn a_web_service_has_the_hottest_functions_that_py_spy_finds(it: &Sandbox) {
             let [our, their] = [&ours, &theirs].map(|it| it.get(*name).copied().unwrap_or(0.0));
             let mean = (our + their) / 2.0;
             let error = (mean * (1.0 - mean) * (1.0 / our_count + 1.0 / their_count)).sqrt();
-            // py-spy samples by the wall clock, so it also counts waits for a CPU.
             assert_timing!(
                 (our - their).abs() <= 4.0 * error,
                 "{name}: {our}, and {their} in py-spy"
@@ -516,14 +558,19 @@ fn the_call_graph_is_followed_on_arm64(it: &Sandbox) {
         format!("-I{include}/python3.13 -I{include}/python3.13/internal -idirafter {include}");
     it.ok("mkdir python");
     it.build_for_guest("python/offsets", &headers);
-    it.ok("cp $W/python/graph.py .");
+    it.ok("cp $W/python/graph.py $W/python/waits.py .");
     it.in_guest(&format!(
         "export PYTHONHOME=/share/python3.13/usr; python/offsets >offsets.txt
-         ./ringtap record -f 100 -o bpf.data python3.13 -S graph.py 6
-         ./ringtap record -f 100 -o stops.data {STOPS} python3.13 -S graph.py 6"
+         ./ringtap record -f 100 -o bpf.data -a python3.13 -S graph.py 6
+         ./ringtap record -f 100 -o stops.data {STOPS} python3.13 -S graph.py 6
+         python3.13 -S waits.py & until [ -e ready ]; do sleep 0.1; done
+         ./ringtap record -o waits.data --trace-offcpu -p $! --duration 3; touch done; wait"
     ));
     assert_offsets(&it.text("offsets.txt"), 13);
     for file in ["bpf.data", "stops.data"] {
         assert_call_graph(&it.read(Reader::Simpleperf, file), 1, file);
     }
+    let profile = it.read(Reader::Simpleperf, "waits.data");
+    profile.assert_within(&["nap", "main", "<module>"]);
+    assert!(profile.samples.iter().any(|it| it.has("wait_for_ever")));
 }

@@ -65,6 +65,7 @@ pub const TIERS: Tiers = Tiers {
         // Other versions of Python, and numpy.
         "python::a_free_threaded_and_an_old_python_get_one_line",
         "python::a_web_service_has_the_hottest_functions_that_py_spy_finds",
+        "python::py_spy_agrees_on_the_versions_between",
         "python::the_call_graph_is_followed_on_arm64",
         "python::the_offsets_of_the_versions_between_are_too",
         "python::the_versions_between_follow_the_call_graph",

@@ -75,8 +75,18 @@ impl Elf {
 
     /// The address of a symbol that a 64-bit file exports, found by its hash table as the loader would.
     pub fn exported_symbol(&self, name: &str) -> Option<u64> {
+        self.exported_symbol_as::<FileHeader64<LE>>(name)
+    }
+
+    /// Whether it has such a symbol. This works for a 32-bit file too.
+    pub fn exports(&self, name: &str) -> bool {
+        let narrow = || self.exported_symbol_as::<FileHeader32<LE>>(name);
+        self.exported_symbol(name).or_else(narrow).is_some()
+    }
+
+    fn exported_symbol_as<Header: FileHeader<Endian = LE>>(&self, name: &str) -> Option<u64> {
         let (data, name, versions) = (&self.data[..], name.as_bytes(), VersionTable::default());
-        let sections = FileHeader64::<LE>::parse(data).ok()?.sections(LE, data).ok()?;
+        let sections = Header::parse(data).ok()?.sections(LE, data).ok()?;
         let symbols = sections.symbols(LE, data, elf::SHT_DYNSYM).ok()?;
         let (_, symbol) = match sections.gnu_hash(LE, data).ok()? {
             Some((table, _)) => {
@@ -87,7 +97,7 @@ impl Elf {
                 table.find(LE, name, elf::hash(name), None, &symbols, &versions)
             }
         }?;
-        (!symbol.is_undefined(LE)).then(|| symbol.st_value(LE))
+        (!symbol.is_undefined(LE)).then(|| symbol.st_value(LE).into())
     }
 
     /// The name is read only if `with_name`, since the strings take many pages.

@@ -53,13 +53,13 @@ impl Library {
 
 fn layout_of(elf: &Elf) -> Result<Layout, String> {
     if elf.address_size != 8 {
-        return Err("its Python is 32-bit; run it with a 64-bit one".to_owned());
+        return Err("its Python is 32-bit; run it with a 64-bit build".to_owned());
     }
     let data = |name| elf.bytes_at(elf.exported_symbol(name)?);
     // `Py_Version` came with 3.11, and `PyIter_Send` with 3.10.
     let version = data("Py_Version").and_then(|it| int(it, 0));
-    let version = version.or_else(|| elf.exported_symbol("PyIter_Send").map(|_| 0x030a_00f0));
-    let is_free_threaded = elf.exported_symbol("_Py_MergeZeroLocalRefcount").is_some();
+    let version = version.or_else(|| elf.exports("PyIter_Send").then_some(0x030a_00f0));
+    let is_free_threaded = elf.exports("_Py_MergeZeroLocalRefcount");
     let layout = layout_of_version(version, is_free_threaded)?;
     Ok(data("_PyRuntime").and_then(|it| layout.with_debug_offsets(it)).unwrap_or(layout))
 }

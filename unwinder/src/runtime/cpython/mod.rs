@@ -39,7 +39,7 @@ impl Runtime for CPython {
 
     /// Every version has this function, so that one which cannot be read is told of too.
     fn role(&self, module: &Module) -> Option<Role> {
-        module.elf()?.exported_symbol("PyEval_EvalCode").map(|_| Role::Library)
+        module.elf()?.exports("PyEval_EvalCode").then_some(Role::Library)
     }
 
     fn attach(&self, library: Region, _: ProcessMemory) -> Box<dyn RuntimeProcess> {
