@@ -112,13 +112,13 @@ impl CodeCache {
         let earlier = self.entries.range_mut(..=address).next_back().map(|it| it.1);
         let mut earlier = earlier.filter(|it| it.code.range.contains(&address));
         if let Some(entry) = earlier.as_deref_mut().filter(|it| it.is_recent(time)) {
-            if (entry.since..=entry.until).contains(&time) || entry.closure == closure {
+            if entry.since <= time && (time <= entry.until || entry.closure == closure) {
                 return Some(entry.found(closure));
             }
             if let Some((function, closure)) = entry.function.as_ref().zip(closure)
                 && self.heap.shared_of(closure) == Some(function.shared)
             {
-                entry.closure = Some(closure);
+                (entry.closure, entry.since) = (Some(closure), entry.since.min(time));
                 return Some(entry.found(entry.closure));
             }
         }
