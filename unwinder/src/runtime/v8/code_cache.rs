@@ -2,7 +2,8 @@
 //!
 //! The heap is read after the sample. By then a young closure may have moved, and given its place
 //! to another. Code lasts much longer, but is freed too. So neither is believed alone: a function is
-//! sure if the code and the frame agree on it, or if the code was the same before the sample.
+//! sure if the code and the frame agree on it, or if the code was the same before the sample and
+//! just after it.
 
 use std::collections::BTreeMap;
 
@@ -19,6 +20,9 @@ const FEEDBACK_VECTOR_SHARED: usize = 24;
 /// or by this many nanoseconds.
 const AGE_DIVISOR: u64 = 2;
 const MAX_UNREAD_NS: u64 = 2_000_000_000;
+/// A reading that is later than this does not show what was there at the sample. Each full collection
+/// drops optimized code, and a function that is compiled again often gets an address that it had before.
+const MAX_LATENESS_NS: u64 = 50_000_000;
 /// Past this many entries, all are forgotten.
 const MAX_ENTRIES: usize = 20_000;
 
@@ -42,7 +46,7 @@ struct Entry {
     function: Option<Function>,
     /// The latest closure that was found to be one of the function.
     closure: Option<Pointer>,
-    /// The code has been there from the first of these times to the second, when it was last read.
+    /// The code was there at the first of these times, and at the second, when it was last read.
     since: u64,
     until: u64,
 }
@@ -51,6 +55,12 @@ impl Entry {
     fn found(&self, closure: Option<Pointer>) -> Found {
         let has_closure = closure.is_some() && closure == self.closure;
         Found { code: self.code.clone(), function: self.function.clone(), has_closure }
+    }
+
+    /// Whether the code was there at `time`, whatever the frame says.
+    fn is_sure_at(&self, time: u64) -> bool {
+        (self.since..=self.until).contains(&time)
+            && (self.function.is_none() || self.until - time <= MAX_LATENESS_NS)
     }
 
     fn is_recent(&self, time: u64) -> bool {
@@ -112,7 +122,9 @@ impl CodeCache {
         let earlier = self.entries.range_mut(..=address).next_back().map(|it| it.1);
         let mut earlier = earlier.filter(|it| it.code.range.contains(&address));
         if let Some(entry) = earlier.as_deref_mut().filter(|it| it.is_recent(time)) {
-            if entry.since <= time && (time <= entry.until || entry.closure == closure) {
+            let has_closure =
+                entry.closure == closure && (closure.is_some() || entry.function.is_none());
+            if entry.is_sure_at(time) || entry.since <= time && has_closure {
                 return Some(entry.found(closure));
             }
             if let Some((function, closure)) = entry.function.as_ref().zip(closure)
@@ -128,13 +140,15 @@ impl CodeCache {
         let latest =
             code.map(|code| read_entry(heap, &mut self.functions, code, evidence, earlier));
         // The code has gone since the sample, perhaps with its process.
-        let is_unsure = latest.as_ref().is_none_or(|it| it.function.is_none() || it.since > time);
+        let is_unsure = latest.as_ref().is_none_or(|(entry, is_confirmed)| {
+            entry.function.is_none() || !(*is_confirmed || entry.is_sure_at(time))
+        });
         if let Some(found) =
             earlier.map(|it| it.found(closure)).filter(|it| it.has_closure && is_unsure)
         {
             return Some(found);
         }
-        let latest = latest?;
+        let (latest, _) = latest?;
         let mut found = latest.found(closure);
         found.function.take_if(|_| is_unsure);
         // Another frame may yet show the function of bytecode.
@@ -158,14 +172,14 @@ impl CodeCache {
     }
 }
 
-/// Finds the function of `code`, which has just been read.
+/// Finds the function of `code`, which has just been read, and tells whether the frame agrees.
 fn read_entry(
     heap: &mut Heap,
     functions: &mut Functions,
     code: Code,
     Evidence { time, frame }: Evidence,
     earlier: Option<&Entry>,
-) -> Entry {
+) -> (Entry, bool) {
     let types = heap.layout.types;
     let closure = frame.map(|it| it.closure);
     // A function that has died may still point to where its bytecode was.
@@ -209,5 +223,5 @@ fn read_entry(
         entry.since = entry.since.min(earlier.since);
         entry.closure = entry.closure.or(earlier.closure);
     }
-    entry
+    (entry, is_confirmed)
 }

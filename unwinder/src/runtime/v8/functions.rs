@@ -32,8 +32,8 @@ type ScriptKey = (Pointer, u32);
 /// Those of one process.
 #[derive(Default)]
 pub struct Functions {
-    /// By script and `ScopeInfo`.
-    functions: HashMap<(ScriptKey, Pointer), Shared<SourceFunction>>,
+    /// By script, `ScopeInfo` and position. Compaction can move one `ScopeInfo` to where another was.
+    functions: HashMap<(ScriptKey, Pointer, u32), Shared<SourceFunction>>,
     files: HashMap<ScriptKey, Arc<str>>,
     /// Where each line of a script ends, and then the last one. V8 has that only now and then.
     line_ends: HashMap<ScriptKey, Vec<u32>>,
@@ -52,23 +52,27 @@ impl Functions {
         let script = script_of(heap, shared)?;
         let key = (script.pointer, script.smi(SCRIPT_ID)?);
         let scope_info = shared.field(heap.layout.shared_name_or_scope_info)?;
-        if let Some(known) = self.functions.get(&(key, scope_info)) {
+        let ([own, inferred], start) = names_and_start(heap, scope_info)?;
+        if let Some(known) = self.functions.get(&(key, scope_info, start)) {
             return Some(known.clone());
         }
         if self.functions.len().max(self.files.len()) >= MAX_FUNCTIONS || self.lines >= MAX_LINES {
             *self = Self::default();
         }
-        let (name, start) = name_and_start(heap, scope_info)?;
         let file = self.file(heap, key, &script)?;
-        let name = name.unwrap_or_else(|| {
+        let mut name = heap.text_or_empty(own)?;
+        if name.is_empty() {
+            name = heap.text_or_empty(inferred)?;
+        }
+        if name.is_empty() {
             let base = file.rsplit('/').next().filter(|it| !it.is_empty()).unwrap_or("eval");
-            match self.line_and_column(heap, key, &script, start) {
+            name = match self.line_and_column(heap, key, &script, start) {
                 Some((line, column)) => format!("(anonymous {base}:{line}:{column})"),
                 None => format!("(anonymous {base}@{start})"),
-            }
-        });
+            };
+        }
         let function = Shared::new(SourceFunction { language: Language::JavaScript, name, file });
-        self.functions.insert((key, scope_info), function.clone());
+        self.functions.insert((key, scope_info, start), function.clone());
         Some(function)
     }
 
@@ -128,11 +132,12 @@ fn line_ends(heap: &mut Heap, script: &Object) -> Option<Vec<u32>> {
     Some(ends)
 }
 
-/// The function's own name or else the one that V8 has inferred, and its position in its script.
+/// The fields for the function's own name and the one that V8 has inferred, and its position in its
+/// script.
 ///
 /// After the locals come the name and a small integer. The scope of a function, unlike that of a
 /// whole script, then has the inferred name.
-fn name_and_start(heap: &mut Heap, scope_info: Pointer) -> Option<(Option<String>, u32)> {
+fn names_and_start(heap: &mut Heap, scope_info: Pointer) -> Option<([u64; 2], u32)> {
     let scope_info = heap.object_of_type(scope_info, heap.layout.types.scope_info)?;
     let first_local = heap.layout.scope_info_first_local;
     let locals = u64::from(scope_info.smi(SCOPE_INFO_LOCAL_COUNT)?);
@@ -144,9 +149,5 @@ fn name_and_start(heap: &mut Heap, scope_info: Pointer) -> Option<(Option<String
         true => scope_info.smi(SCOPE_INFO_START)?,
         false => smi(inferred).or_else(|| smi(word(3)?))?,
     };
-    let mut name = heap.text_or_empty(own)?;
-    if name.is_empty() {
-        name = heap.text_or_empty(inferred)?;
-    }
-    Some(((!name.is_empty()).then_some(name), start))
+    Some(([own, inferred], start))
 }

@@ -61,22 +61,32 @@ const NEWEST: Layout = Layout {
     baseline_kind: 10,
 };
 
-struct Process(Vec<u8>);
+struct Process {
+    bytes: Vec<u8>,
+    now: u64,
+}
 
 impl Inspector for Process {
     fn now(&self) -> u64 {
-        1000
+        self.now
     }
 
     fn read(&self, _: u32, address: u64, size: usize) -> Option<Vec<u8>> {
         Some(
-            self.0.get(usize::try_from(address.checked_sub(START)?).ok()?..)?.get(..size)?.to_vec(),
+            self.bytes
+                .get(usize::try_from(address.checked_sub(START)?).ok()?..)?
+                .get(..size)?
+                .to_vec(),
         )
     }
 
     fn mapping_at(&self, _: u32, _: u64) -> Option<(Mmap<'static>, Option<Bytes>)> {
         None
     }
+}
+
+fn memory_at(now: u64, bytes: &[u8]) -> ProcessMemory {
+    ProcessMemory { pid: 1, inspector: Arc::new(Process { bytes: bytes.to_vec(), now }) }
 }
 
 /// Returns how many frames have got a function with a script.
@@ -99,8 +109,7 @@ pub fn name_frames(bytes: &[u8]) -> usize {
 
     let (mut addresses, mut source_frames) = (Vec::new(), SourceFrames::default());
     for layout in [OLDEST, NEWEST] {
-        let memory = ProcessMemory { pid: 1, inspector: Arc::new(Process(bytes.to_vec())) };
-        let mut reader = FrameReader::new(Heap::new(layout, memory));
+        let mut reader = FrameReader::new(Heap::new(layout, memory_at(1000, bytes)));
         for time in [0, 1200, u64::MAX] {
             let chain = &mut Callchain::new(&mut addresses, std::iter::empty());
             let mut mixed =
@@ -114,6 +123,10 @@ pub fn name_frames(bytes: &[u8]) -> usize {
 
 #[cfg(test)]
 mod tests {
+    use super::super::code_cache::{CodeCache, Evidence};
+    use super::super::frame::JsFrame;
+    use super::super::functions::Functions;
+    use super::super::heap::Pointer;
     use super::*;
 
     /// The types of [`TYPES`], and of each kind of string.
@@ -151,6 +164,50 @@ mod tests {
             };
         }
         objects.concat().into_iter().flat_map(u64::to_le_bytes).collect()
+    }
+
+    /// Those of [`heap`] that follow the maps.
+    fn objects<const N: usize>() -> [Pointer; N] {
+        std::array::from_fn(|index| {
+            Pointer::new(START + ((MAPS.len() + index) * STRIDE) as u64 + 1).unwrap()
+        })
+    }
+
+    #[test]
+    fn a_scope_that_has_moved_to_anothers_address_keeps_its_own_name() {
+        let [_, shared, _, scope, _, name] = objects();
+        let mut functions = Functions::default();
+        let mut name_in = |bytes: &[u8]| {
+            let heap = &mut Heap::new(NEWEST, memory_at(0, bytes));
+            let shared = heap.object(shared).unwrap();
+            functions.get(heap, &shared).unwrap().name.clone()
+        };
+        let mut bytes = heap(&mut fastrand::Rng::with_seed(0), 0);
+        assert_eq!(name_in(&bytes), "f\nf\n");
+        let words = &mut bytes[(scope.address() - START) as usize..].as_chunks_mut().0;
+        // Its position, and its name.
+        (words[4], words[6]) = ((2_u64 << 32).to_le_bytes(), (name.address() + 1).to_le_bytes());
+        assert_eq!(name_in(&bytes), "f\n");
+    }
+
+    #[test]
+    fn code_that_is_read_late_is_named_only_if_the_frame_agrees() {
+        const MS: u64 = 1_000_000;
+        let bytes = heap(&mut fastrand::Rng::with_seed(0), 0);
+        let [closure, _, bytecode, no_closure] = objects();
+        let mut cache = CodeCache::new(Heap::new(NEWEST, memory_at(0, &bytes)));
+        let mut is_named = |time: u64, now: u64, closure| {
+            cache.heap.memory = memory_at(now * MS, &bytes);
+            let frame = JsFrame { closure, bytecode: Some(bytecode), feedback_vectors: [None; 2] };
+            let evidence = Evidence { time: time * MS, frame: Some(frame) };
+            cache.interpreted(bytecode, evidence).unwrap().function.is_some()
+        };
+        assert!(is_named(0, 10, closure));
+        assert!(is_named(100, 110, no_closure));
+        assert!(!is_named(200, 1200, no_closure));
+        assert!(!is_named(300, 1200, no_closure));
+        assert!(is_named(400, 1200, closure));
+        assert!(is_named(1190, 1200, no_closure));
     }
 
     #[test]
