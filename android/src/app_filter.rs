@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
-use ringtap_proto::{Change, Event, Process, Sample, Shared, Thread};
+use ringtap_proto::{Change, Event, Process, Sample, Shared, SideRecord, Thread};
 
 use crate::App;
 
@@ -19,7 +19,7 @@ const MAX_WAITING: usize = 200_000;
 /// become the app's. If it does, its early events are relabelled with its final name.
 pub struct AppFilter {
     app: App,
-    waiting: VecDeque<Event>,
+    waiting: VecDeque<(Event, Vec<SideRecord>)>,
     /// The latest description of each process, by pid.
     latest: HashMap<u32, Shared<Process>>,
 }
@@ -41,27 +41,37 @@ impl AppFilter {
 
     /// Adds the next event of the stream. Call [`Self::pop`] afterwards.
     pub fn push(&mut self, event: Event) {
+        self.push_with_side_records(event, Vec::new());
+    }
+
+    /// Like [`Self::push`], with side records that are kept or dropped with the event.
+    pub fn push_with_side_records(&mut self, event: Event, side_records: Vec<SideRecord>) {
         if let Event::Thread { thread, .. } = &event {
             self.latest.insert(thread.process.pid, thread.process.clone());
         }
-        self.waiting.push_back(event);
+        self.waiting.push_back((event, side_records));
     }
 
     /// The time up to which all of the app's events have been popped, given that the input has
     /// reached `time`. Both are in monotonic nanoseconds.
     pub fn reached(&self, time: u64) -> u64 {
-        self.waiting.front().map_or(time, Event::time)
+        self.waiting.front().map_or(time, |it| it.0.time())
     }
 
     /// Returns the next event to keep, given that the input has reached `time`, in monotonic
     /// nanoseconds. `None` means that the queue is empty, or that its first event must wait longer.
     pub fn pop(&mut self, time: u64) -> Option<Event> {
+        Some(self.pop_with_side_records(time)?.0)
+    }
+
+    /// Like [`Self::pop`], with the event's side records.
+    pub fn pop_with_side_records(&mut self, time: u64) -> Option<(Event, Vec<SideRecord>)> {
         loop {
-            let mut event = self.waiting.pop_front()?;
+            let (mut event, side_records) = self.waiting.pop_front()?;
             let is_due = time.saturating_sub(event.time()) >= MAX_HOLD_NS
                 || self.waiting.len() > MAX_WAITING;
             let has_ended = matches!(event, Event::Thread { change: Change::Exited, .. });
-            let Some(thread) = thread_of(&mut event) else { return Some(event) };
+            let Some(thread) = thread_of(&mut event) else { return Some((event, side_records)) };
             let latest = self.latest.get(&thread.process.pid).unwrap_or(&thread.process).clone();
             let is_settled =
                 |process: &Process| self.app.owns(process) && self.app.matches_name(process);
@@ -69,7 +79,7 @@ impl AppFilter {
                 && !is_settled(&latest)
                 && self.app.may_come_to_own(&latest);
             if is_undecided && !is_due && !has_ended {
-                self.waiting.push_front(event);
+                self.waiting.push_front((event, side_records));
                 return None;
             }
             if has_ended && thread.is_leader() {
@@ -81,9 +91,9 @@ impl AppFilter {
             {
                 let name = if thread.is_leader() { &latest.name } else { &thread.name }.clone();
                 *thread = Shared::new(Thread { tid: thread.tid, name, process: latest });
-                return Some(event);
+                return Some((event, side_records));
             } else if was_owned {
-                return Some(event);
+                return Some((event, side_records));
             }
         }
     }

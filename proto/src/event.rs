@@ -6,12 +6,17 @@
 use std::io;
 use std::ops::Range;
 
-use crate::{Clocks, Frame, Shared, Stack};
+use crate::{Clocks, Frame, Shared, SideRecord, Stack};
 
 /// Encodes a stream of events in one file format.
 pub trait Writer {
     /// Adds an event. It may stay in a buffer until [`Self::flush`] or [`Self::finish`].
     fn write(&mut self, event: &Event) -> io::Result<()>;
+    /// Adds a fact that comes before the next event. A format that has no room for it ignores it.
+    fn write_side_record(&mut self, record: &SideRecord) -> io::Result<()> {
+        let _ = record;
+        Ok(())
+    }
     /// Writes out what is buffered, if the format can be written incrementally.
     fn flush(&mut self) -> io::Result<()>;
     /// An estimate of the file's size so far, in bytes, or 0 if the format cannot tell.

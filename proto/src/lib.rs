@@ -34,6 +34,7 @@ pub mod studio;
 pub mod summary;
 mod synthetic;
 mod text;
+mod wakeup;
 
 #[allow(deprecated)]
 pub use compat::Inventor;
@@ -46,3 +47,4 @@ pub use side_record::{SideRecord, Unsampled};
 pub use stack::{ArtPart, Cut, Frame, Function, Image, ImageKind, Line, Mapping, Stack, Verdict};
 pub use stats::Stats;
 pub use synthetic::Synthesizer;
+pub use wakeup::Wakeup;

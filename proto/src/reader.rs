@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead};
 
-use crate::{Event, Header};
+use crate::{Event, Header, SideRecord};
 
 /// Decodes one file into a stream of events.
 pub trait Reader {
@@ -10,6 +10,11 @@ pub trait Reader {
     fn header(&self) -> &Header;
     /// The next event, or `None` at the end.
     fn read(&mut self) -> Result<Option<Event>, ReadError>;
+    /// The facts that came just before the event that [`Self::read`] returned last. The next call
+    /// of that may discard them.
+    fn take_side_records(&mut self) -> Vec<SideRecord> {
+        Vec::new()
+    }
     /// Whether the file was cut short. The answer is final only once [`Self::read`] has returned
     /// `None`.
     fn is_truncated(&self) -> bool;

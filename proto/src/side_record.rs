@@ -1,5 +1,7 @@
 //! Facts about a recording for which [`Event`](crate::Event) has no variant.
 
+use crate::{Shared, Stack, Wakeup};
+
 /// A fact that travels beside the events. More kinds will be added, so ignore those that you do not
 /// know. Amounts add up over the records of a stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,6 +47,19 @@ pub enum SideRecord {
         /// Why, and what would help.
         cause: String,
     },
+    /// What ended a sleep. It belongs to the next event, which is the last off-CPU sample of that
+    /// sleep, and must be kept or dropped with it.
+    Wakeup(Wakeup),
+}
+
+impl SideRecord {
+    /// The stack that it holds, if any, for whatever rewrites the stacks of samples.
+    pub fn stack_mut(&mut self) -> Option<&mut Shared<Stack>> {
+        match self {
+            Self::Wakeup(wakeup) => Some(&mut wakeup.stack),
+            _ => None,
+        }
+    }
 }
 
 impl SideRecord {

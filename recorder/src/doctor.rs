@@ -8,6 +8,7 @@ use crate::bpf::{DeepCopy, Obstacle};
 use crate::events::{self, tracepoints};
 use crate::privilege::{Capability, Privilege};
 use crate::sys::{PerfEvent, Subject};
+use crate::wakers::WakingTracepoint;
 use crate::{cgroup, cpus, kernel, machine, remedy, sizing};
 
 /// The result of one check of the machine.
@@ -54,6 +55,7 @@ pub fn diagnose() -> Vec<Finding> {
             "tracepoints",
             tracepoints::directory().is_none().then(remedy::tracefs).or(own_kernel),
         ),
+        yes_or_no("wakers, for report --waits", WakingTracepoint::find().err()),
         yes_or_no("exact copies of deep stacks", deep_copy_remedy()),
         highest_rate(),
         locked_memory(cpus.len() as u64),

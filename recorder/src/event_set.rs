@@ -16,6 +16,7 @@ use crate::options::{Options, Target};
 use crate::rings::{RingId, RingKind, Rings};
 use crate::sys::bpf::Program;
 use crate::sys::{PerfEvent, Subject};
+use crate::wakers::WakingTracepoint;
 use crate::warning::Warning;
 use crate::{fallbacks, machine};
 
@@ -29,7 +30,7 @@ pub enum Role {
     SideBandOnly,
 }
 
-/// One of the header's event types, which is opened for each thread and CPU.
+/// An event type that takes samples, and is opened for each thread and CPU.
 struct Sampler {
     event: EventType,
     attributes: Attributes,
@@ -43,6 +44,8 @@ struct Sampler {
 /// What is needed to decode the records of an [`EventSet`]. Indices are those of the header's events.
 pub struct Samplers {
     all: Vec<Sampler>,
+    /// The sampler of wakers, with its index. It follows the header's, and a recording can do without it.
+    wakers: Option<(usize, WakingTracepoint)>,
     /// The index of each open sampling event, by the id that its records carry.
     index_by_id: HashMap<u64, usize>,
     may_be_duplicated: bool,
@@ -52,6 +55,11 @@ impl Samplers {
     /// `None` for the id of a side-band event.
     pub fn index_of(&self, id: u64) -> Option<usize> {
         self.index_by_id.get(&id).copied()
+    }
+
+    /// The tracepoint, if `index` is that of the sampler of wakers.
+    pub fn waking_tracepoint(&self, index: Option<usize>) -> Option<WakingTracepoint> {
+        self.wakers.filter(|it| Some(it.0) == index).map(|it| it.1)
     }
 
     /// The layout of a sampler's records. Any sampler's layout can decode side-band records.
@@ -65,8 +73,9 @@ impl Samplers {
         period
     }
 
-    pub fn is_off_cpu(&self, index: usize) -> bool {
-        self.all[index].event.is_off_cpu()
+    /// Whether it samples the start or the end of a wait. No thread is stopped for those.
+    pub fn is_for_waits(&self, index: usize) -> bool {
+        self.all[index].event.is_off_cpu() || self.waking_tracepoint(Some(index)).is_some()
     }
 
     /// Whether a thread may have the same event twice, and so write each record twice.
@@ -142,18 +151,21 @@ impl EventSet {
         is_per_thread: bool,
         rings: Rings,
         program: Option<Program>,
+        wakers: Option<WakingTracepoint>,
     ) -> Self {
         let is_command = options.target == Target::Command;
         let samples_from_exec = is_command && options.delay.is_zero();
-        let samplers = options.events.iter().map(|event| {
-            let mut attributes = attributes::sampler(event, rings.stack_copy());
+        let copy = rings.stack_copy();
+        let events = options.events.iter().map(|it| (it.clone(), attributes::sampler(it, copy)));
+        let events = events.chain(wakers.map(|it| (it.event(), it.attributes(copy))));
+        let samplers = events.map(|(event, mut attributes)| {
             attributes.set_inherit((is_per_thread && options.inherit).into());
             attributes.set_enable_on_exec(samples_from_exec.into());
             attributes.set_exclude_idle((!is_per_thread && event.is_clock()).into());
             let refusals = HashMap::default();
             Sampler {
-                event: event.clone(),
-                runs_program: Obstacle::of_event(event).is_none(),
+                runs_program: Obstacle::of_event(&event).is_none(),
+                event,
                 attributes,
                 is_open_anywhere: false,
                 refusals,
@@ -161,6 +173,7 @@ impl EventSet {
         });
         let samplers = Samplers {
             all: samplers.collect(),
+            wakers: wakers.map(|it| (options.events.len(), it)),
             index_by_id: HashMap::default(),
             may_be_duplicated: false,
         };
@@ -242,6 +255,7 @@ impl EventSet {
                 ) => {
                     sampler.refusals.insert(cpu, errno);
                 }
+                Err(_) if self.samplers.wakers.is_some_and(|it| it.0 == index) => {}
                 Err(errno) => {
                     let event = Some(sampler.event.name.clone());
                     return Err(Error::Open { event, errno, is_cpu_wide });
@@ -260,7 +274,7 @@ impl EventSet {
                 continue;
             };
             for (index, sampler) in self.samplers.all.iter().enumerate() {
-                if !sampler.event.is_off_cpu() && !sampler.refusals.contains_key(&cpu) {
+                if !self.samplers.is_for_waits(index) && !sampler.refusals.contains_key(&cpu) {
                     let mut attributes = sampler.attributes;
                     attributes.set_inherit(0);
                     attributes.set_enable_on_exec(0);
@@ -284,7 +298,9 @@ impl EventSet {
     /// asked for. It is an error if one could not be opened on any CPU.
     pub fn granted(&self, warnings: &mut Vec<Warning>) -> Result<Vec<EventType>, Error> {
         let mut granted = Vec::new();
-        for Sampler { event, attributes, is_open_anywhere, refusals, .. } in &self.samplers.all {
+        let of_header =
+            self.samplers.all.iter().take(self.samplers.wakers.map_or(usize::MAX, |it| it.0));
+        for Sampler { event, attributes, is_open_anywhere, refusals, .. } in of_header {
             let mut event = event.clone();
             if !is_open_anywhere {
                 let errno = refusals.values().next().copied().unwrap_or(Errno::ENODEV);
@@ -402,7 +418,7 @@ mod tests {
         let sizes =
             Sizes { sample_ring: 64 << 10, side_band_ring: 64 << 10, watermark: 1, stack_copy: 0 };
         let rings = Rings::map(&[first], None, &[sizes], None, &mut Vec::new()).unwrap();
-        let mut events = EventSet::new(&Options::new(Target::User), true, rings, None);
+        let mut events = EventSet::new(&Options::new(Target::User), true, rings, None, None);
         let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
         for cpu in [first, last] {
             events.open(Subject::Task(child.id()), cpu, Role::SideBandOnly).unwrap();

@@ -61,6 +61,7 @@ mod sizing;
 mod sys;
 mod threads;
 mod tune;
+mod wakers;
 mod warning;
 mod watcher;
 mod workers;

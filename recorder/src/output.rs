@@ -101,7 +101,11 @@ fn serve(
 
         // Events are held back while a cut stack may still be stitched, unless a file is due now.
         let must_flush = has_ended || marks.contains(&Mark::Snapshot);
-        let reached = post_processor.emit(time, must_flush, |event| sink.event(&event))?;
+        let reached =
+            post_processor.emit_with_side_records(time, must_flush, |record, event| {
+                record.iter().for_each(|record| sink.side_record(record));
+                sink.event(&event)
+            })?;
         for event in post_processor.overdue(reached, has_ended) {
             sink.event(&event)?;
         }

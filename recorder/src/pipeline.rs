@@ -151,12 +151,15 @@ impl Pipeline {
             self.has_missed_side_band |= ring.kind == RingKind::SideBand;
             return None;
         };
+        let waking_tracepoint = samplers.waking_tracepoint(sampler);
         let (kernel_time, origin) = (record.time, self.origin(&record, samplers, sampler));
         if origin != SampleOrigin::Stopping {
             self.cpu_time.observe(&record, sampler);
+            // A waker also writes to the event of the thread that it wakes, so the filter cannot judge it.
             let running_tid = || Layout::running_tid(bytes).unwrap_or(0);
             if origin == SampleOrigin::Superseded
                 || samplers.may_be_duplicated()
+                    && waking_tracepoint.is_none()
                     && !self.duplicates.keeps(&record, running_tid(), sampler)
             {
                 return None;
@@ -172,6 +175,12 @@ impl Pipeline {
             (Body::Throttle, _) => {
                 let event = Event::Loss { time: self.time, cpu: ring.cpu, loss: Loss::Throttled };
                 self.queue.add_side_band(|batch| batch.push(event));
+            }
+            (Body::Sample(_), _) if waking_tracepoint.is_some() => {
+                let waking = waking_tracepoint?.decode(record.raw_data())?;
+                if record.tid != u32::MAX && self.queue.admit_sample() {
+                    return self.tracker.waking(&record, waking, self.queue.batch());
+                }
             }
             _ if !self.is_recorded(record.pid, record.tid) => {}
             (Body::Sample(sample), Some(index)) => {
@@ -210,7 +219,7 @@ impl Pipeline {
         sampler: Option<usize>,
     ) -> SampleOrigin {
         match (self.python.stops(), &record.body, sampler) {
-            (Some(_), Body::Sample(_), Some(index)) if samplers.is_off_cpu(index) => {
+            (Some(_), Body::Sample(_), Some(index)) if samplers.is_for_waits(index) => {
                 SampleOrigin::OffCpu
             }
             (Some(stops), Body::Sample(_), Some(_)) => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use ringtap_proto::record::MAX_STACK_COPY;
-use ringtap_proto::{Header, Thread};
+use ringtap_proto::{EventType, Header, Thread};
 use ringtap_unwinder::{Filter, Kernel, PostProcessor, Stepper, Tracker, UnwindOptions};
 
 use crate::attacher::Attacher;
@@ -33,6 +33,7 @@ use crate::scope::Scope;
 use crate::sink::{Mark, Sink};
 use crate::sys::bpf::Program;
 use crate::tune::{RateLimit, Tuning};
+use crate::wakers::WakingTracepoint;
 use crate::warning::Warning;
 use crate::watcher::Watcher;
 use crate::workers::Workers;
@@ -130,8 +131,11 @@ impl Session {
         }
         let (deep_copy, program) = loaded.and_then(Result::ok).unzip();
         budget.mapped_rings = rings.bytes() + deep_copy.as_ref().map_or(0, DeepCopy::ring_size);
+        // An embedded session's profile has no use for wakers.
+        let wants_wakers = !host.is_embedded && options.events.iter().any(EventType::is_off_cpu);
+        let wakers = wants_wakers.then(WakingTracepoint::find).and_then(Result::ok);
         let mut events =
-            EventSet::new(&options, scope.cpu_wide_subject().is_none(), rings, program);
+            EventSet::new(&options, scope.cpu_wide_subject().is_none(), rings, program, wakers);
         let lacks_deep_copy = deep_copy.is_none() || obstacle.is_some();
         if lacks_deep_copy && go::is_target(&options.command, &scope) {
             events.include_user_chains();

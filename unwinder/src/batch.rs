@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use ringtap_proto::record::Record;
 use ringtap_proto::{Change, Event, Shared, Thread, Verdict};
 
 use crate::address_space::{AddressSpace, Region};
@@ -105,6 +106,31 @@ pub(crate) enum Switch {
     Out { preempted: bool },
 }
 
+/// The fields of the tracepoint `sched:sched_waking`, whose sample is of the waker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Waking {
+    /// The thread that is being woken.
+    pub tid: u32,
+    /// Whether the kernel was handling an interrupt.
+    pub in_hardirq: bool,
+    /// Whether it was handling a software interrupt, which the running thread may have raised.
+    pub in_softirq: bool,
+}
+
+impl Waking {
+    /// `flags` is the tracepoint's `common_flags`.
+    pub fn new(tid: u32, flags: u8) -> Self {
+        const TRACE_FLAG_HARDIRQ: u8 = 0x08;
+        const TRACE_FLAG_SOFTIRQ: u8 = 0x10;
+        Self {
+            tid,
+            in_hardirq: flags & TRACE_FLAG_HARDIRQ != 0,
+            in_softirq: flags & TRACE_FLAG_SOFTIRQ != 0,
+        }
+    }
+}
+
 pub(crate) struct UnnamedSample {
     pub time: u64,
     pub cpu: u32,
@@ -117,9 +143,32 @@ pub(crate) struct UnnamedSample {
     pub addresses: Range<usize>,
     pub kernel_frames: usize,
     pub user: UserStack,
+    /// Set if it is the stack of a waker, and no sample of the profile.
+    pub waking: Option<Waking>,
 }
 
 impl UnnamedSample {
+    /// One whose frames have yet to be found.
+    pub fn new(
+        record: &Record<'_>,
+        event: usize,
+        period: u64,
+        (thread, space): (Shared<Thread>, AddressSpace),
+    ) -> Self {
+        Self {
+            time: record.time,
+            cpu: record.cpu,
+            event,
+            period,
+            thread,
+            space,
+            addresses: 0..0,
+            kernel_frames: 0,
+            user: UserStack::Unwound(Unwound::EMPTY),
+            waking: None,
+        }
+    }
+
     /// The size of its copy of the stack.
     pub fn held_bytes(&self) -> usize {
         match &self.user {

@@ -42,7 +42,7 @@ mod text;
 mod unwind;
 mod unwinder;
 
-pub use batch::Batch;
+pub use batch::{Batch, Waking};
 #[expect(deprecated)]
 pub use compat::{
     Hollow, KernelLookup, Namer, Naming, Polisher, Settings, StackReading, StackWatcher,

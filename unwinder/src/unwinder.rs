@@ -143,7 +143,9 @@ impl Unwinder {
         job.sample.kernel_frames = chain.kernel_frames();
         job.sample.user = match self.add_user_frames(job, &mut chain) {
             Ok(result) => {
-                if let (Some(watcher), Some(point)) = (&self.stack_watcher, &result.stitch_point) {
+                if let (Some(watcher), Some(point)) = (&self.stack_watcher, &result.stitch_point)
+                    && job.sample.waking.is_none()
+                {
                     watcher.watch_stack(job.sample.thread.tid, point.start.regs.sp);
                 }
                 UserStack::Unwound(Unwound::new(&chain, result))

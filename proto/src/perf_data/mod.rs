@@ -17,6 +17,7 @@ mod mappings;
 mod reader;
 mod record_encoder;
 mod record_reader;
+mod record_stream;
 mod reserved;
 mod resolver;
 mod rounds;

@@ -7,13 +7,15 @@ use foldhash::HashMap;
 use super::features::Features;
 use super::file_header::{self, LAYOUT};
 use super::mappings::Mappings;
+use super::record_encoder::unwrapped;
 use super::reserved;
 use super::resolver::FrameResolver;
 use super::sections::Sections;
 use crate::record::{Body, RECORD_HEADER_SIZE, RawSample, Record, record_size};
+use crate::wakeup::WakeupSlot;
 use crate::{
     Change, Event, Frame, Header, ImageKind, Loss, Process, ReadError, Reader, Sample, Shared,
-    Stack, Thread, Verdict,
+    SideRecord, Stack, Thread, Verdict,
 };
 
 /// The frame and stack caches are cleared when they hold about this many frames.
@@ -28,6 +30,15 @@ pub struct PerfDataReader<R> {
     is_truncated: bool,
     header: Header,
     resolver: FrameResolver,
+    samples: Decoder,
+    /// For the profile of the wakers, whose records are wrapped.
+    wakers: Decoder,
+    wakeup: WakeupSlot,
+}
+
+/// Turns a sequence of records into events.
+#[derive(Default)]
+struct Decoder {
     processes: HashMap<u32, ProcessState>,
     kernel: Mappings,
     cgroups: HashMap<u64, String>,
@@ -82,12 +93,9 @@ impl<R: BufRead + Seek> PerfDataReader<R> {
             is_truncated,
             header,
             resolver: FrameResolver::new(&features),
-            processes: HashMap::default(),
-            kernel: Mappings::default(),
-            cgroups: HashMap::default(),
-            frames: HashMap::default(),
-            stacks: HashMap::default(),
-            known_frames: 0,
+            samples: Decoder::default(),
+            wakers: Decoder::default(),
+            wakeup: WakeupSlot::default(),
         })
     }
 
@@ -102,15 +110,35 @@ impl<R: BufRead + Seek> PerfDataReader<R> {
 
     /// Applies a record, and returns its event if it makes one. `Err` means that the record is
     /// invalid.
-    fn event(&mut self, record: &Record<'_>) -> Result<Option<Event>, ()> {
+    fn event(&mut self, bytes: &[u8]) -> Result<Option<Event>, ()> {
+        let (header, resolver) = (&self.header, &mut self.resolver);
+        let Some(inner) = unwrapped(bytes) else {
+            let event = self.samples.event(bytes, header, resolver)?;
+            return Ok(event.inspect(|event| self.wakeup.follow(event)));
+        };
+        if let Some(event) = self.wakers.event(inner, header, resolver)? {
+            self.wakeup.add(event);
+        }
+        Ok(None)
+    }
+}
+
+impl Decoder {
+    fn event(
+        &mut self,
+        bytes: &[u8],
+        header: &Header,
+        resolver: &mut FrameResolver,
+    ) -> Result<Option<Event>, ()> {
+        let record = &LAYOUT.decode(bytes).map_err(drop)?;
         let Record { pid, tid, cpu, .. } = *record;
-        let time = record.time.wrapping_sub(self.header.start.offset(self.header.clock));
+        let time = record.time.wrapping_sub(header.start.offset(header.clock));
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let loss = |loss: Loss| Ok(Some(Event::Loss { time, cpu, loss }));
         match record.body {
             Body::Sample(ref sample) => {
                 return self
-                    .sample(record, sample, time)
+                    .sample(record, sample, time, header, resolver)
                     .map(|it| Some(Event::Sample(it)))
                     .ok_or(());
             }
@@ -155,7 +183,7 @@ impl<R: BufRead + Seek> PerfDataReader<R> {
                 self.process(pid).starting = Some(tid);
             }
             Body::Mmap(ref mmap) => {
-                let mapping = self.resolver.mapping(mmap);
+                let mapping = resolver.mapping(mmap);
                 let in_kernel = mapping.image.kind == ImageKind::Kernel;
                 (if in_kernel { &mut self.kernel } else { &mut self.process(pid).mappings })
                     .insert(&mapping, 0);
@@ -172,14 +200,21 @@ impl<R: BufRead + Seek> PerfDataReader<R> {
         state
     }
 
-    fn sample(&mut self, record: &Record<'_>, sample: &RawSample<'_>, time: u64) -> Option<Sample> {
-        let event =
-            (0..self.header.events.len()).find(|&it| file_header::event_id(it) == record.id)?;
+    fn sample(
+        &mut self,
+        record: &Record<'_>,
+        sample: &RawSample<'_>,
+        time: u64,
+        header: &Header,
+        resolver: &FrameResolver,
+    ) -> Option<Sample> {
+        let event = (0..header.events.len()).find(|&it| file_header::event_id(it) == record.id)?;
         let cgroup = self.cgroups.get(&sample.cgroup).cloned().unwrap_or_default();
         let state = self.process(record.pid);
         state.process.cgroup = cgroup;
         let thread = state.thread(record.tid, None);
-        let stack = self.stack(record.pid, sample, reserved::verdict(record.reserved)?)?;
+        let stack =
+            self.stack(record.pid, sample, reserved::verdict(record.reserved)?, resolver)?;
         let (period, off_cpu) = (sample.period?, reserved::off_cpu(record.reserved));
         Some(Sample { off_cpu, ..Sample::new(time, record.cpu, event, period, thread, stack) })
     }
@@ -189,6 +224,7 @@ impl<R: BufRead + Seek> PerfDataReader<R> {
         pid: u32,
         sample: &RawSample<'_>,
         verdict: Verdict,
+        resolver: &FrameResolver,
     ) -> Option<Shared<Stack>> {
         if self.known_frames > MAX_KNOWN_FRAMES {
             (self.frames, self.stacks, self.known_frames) = Default::default();
@@ -201,7 +237,7 @@ impl<R: BufRead + Seek> PerfDataReader<R> {
             let frame =
                 self.frames.entry((mapping.map_or(0, Shared::id), address)).or_insert_with(|| {
                     self.known_frames += 10;
-                    Shared::new(self.resolver.frame(mapping, address))
+                    Shared::new(resolver.frame(mapping, address))
                 });
             frame.clone()
         });
@@ -228,7 +264,7 @@ impl<R: BufRead + Seek> Reader for PerfDataReader<R> {
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Vec::new(),
                 bytes => bytes?,
             };
-            match LAYOUT.decode(&bytes).map_err(drop).and_then(|record| self.event(&record)) {
+            match self.event(&bytes) {
                 Ok(event) => {
                     self.offset += bytes.len() as u64;
                     if event.is_some() {
@@ -248,6 +284,10 @@ impl<R: BufRead + Seek> Reader for PerfDataReader<R> {
             }
         }
         Ok(None)
+    }
+
+    fn take_side_records(&mut self) -> Vec<SideRecord> {
+        self.wakeup.take_side_records()
     }
 
     fn is_truncated(&self) -> bool {

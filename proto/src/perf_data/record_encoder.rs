@@ -4,7 +4,7 @@ use bytes::BufMut;
 
 use super::file_header::event_id;
 use super::reserved;
-use crate::record::{context, kind, misc};
+use crate::record::{context, kind, misc, record_size};
 use crate::{Cut, Image, ImageKind, Loss, Mapping, Sample, Thread, Verdict};
 
 /// The most frames in a sample, since a record's size must fit in 16 bits.
@@ -161,6 +161,23 @@ impl RecordEncoder {
         });
     }
 
+    /// Takes the records out of `inner`, and encodes each inside a READ record, after its counter's
+    /// value. Every reader passes over that type, whereas perf stops at one that it does not know.
+    pub fn wrap(&mut self, inner: &mut Self, time: u64) {
+        let sample_id = self.sample_id((NO_PID, NO_PID), time, 0);
+        let mut rest = &inner.bytes[..];
+        while let Some(header) = rest.first_chunk() {
+            let record;
+            (record, rest) = rest.split_at(record_size(header));
+            self.side_band(kind::READ, 0, sample_id, 0, |out| {
+                sample_id.put_ids(out);
+                out.put_u64_le(0);
+                out.put_slice(record);
+            });
+        }
+        inner.bytes.clear();
+    }
+
     fn side_band(
         &mut self,
         kind: u32,
@@ -186,6 +203,14 @@ impl RecordEncoder {
         let size = (out.len() - start) as u16;
         out[start + 6..start + 8].copy_from_slice(&size.to_le_bytes());
     }
+}
+
+/// The record inside `record`, if that comes from [`RecordEncoder::wrap`].
+pub fn unwrapped(record: &[u8]) -> Option<&[u8]> {
+    const BEFORE: usize = 24;
+    const AFTER: usize = 32;
+    let inner = record.get(BEFORE..record.len().checked_sub(AFTER)?);
+    inner.filter(|_| record.starts_with(&kind::READ.to_le_bytes()))
 }
 
 fn ids(thread: &Thread) -> (u32, u32) {

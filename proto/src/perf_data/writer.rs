@@ -2,20 +2,15 @@
 
 use std::io::{self, Seek, Write};
 
-use foldhash::{HashMap, HashSet};
-
 use super::dsos::DsoTable;
 use super::features::Features;
 use super::file_header;
-use super::mappings::Mappings;
-use super::record_encoder::RecordEncoder;
-use crate::record::kind;
-use crate::{Change, Event, Header, ImageKind, Sample, Shared, Thread, Writer};
+use super::record_stream::RecordStream;
+use crate::{Event, Header, ImageKind, SideRecord, Writer};
 
 const BUFFER_SIZE: usize = 128 << 10;
-/// The cgroup table is cleared at this size. A cgroup that is seen again then gets a new id.
-const MAX_CGROUPS: usize = 10_000;
-const MAX_DESCRIBED_STACKS: usize = 28_000;
+/// Nothing tells when a waker has exited, so all are described afresh after this many wakeups.
+const MAX_WAKEUPS: usize = 10_000;
 
 /// Writes a perf.data file. Records are streamed out, and only the sampled functions stay in memory
 /// until the end.
@@ -25,24 +20,12 @@ pub struct PerfDataWriter<W> {
     /// How many entries of `dsos` have their build ids in the journal.
     journaled_files: usize,
     header: Header,
-    records: RecordEncoder,
+    samples: RecordStream,
+    /// The profile of the wakers, whose records are wrapped and go among those of `samples`.
+    wakers: RecordStream,
+    wakeups: usize,
     data_size: u64,
     dsos: DsoTable,
-    processes: HashMap<u32, WrittenProcess>,
-    kernel: Mappings,
-    /// The stacks whose symbols and mappings have already been written, by pid and stack id. It is
-    /// cleared whenever a mapping changes.
-    described_stacks: HashSet<(u32, u64)>,
-    cgroups: HashMap<String, u64>,
-    last_cgroup: u64,
-}
-
-/// The threads and mappings that the records so far have given to one process. Readers disagree on
-/// what a child inherits, so each process gets all of its own records.
-#[derive(Default)]
-struct WrittenProcess {
-    threads: HashMap<u32, Shared<Thread>>,
-    mappings: Mappings,
 }
 
 impl<W: Write + Seek> PerfDataWriter<W> {
@@ -55,121 +38,25 @@ impl<W: Write + Seek> PerfDataWriter<W> {
             journal.write_all(&Features::of_header(header, true).journal_entries())?;
         }
         out.write_all(&file_header::encode(header, 0, &[]))?;
+        let mut samples = RecordStream::default();
+        samples.records.clock_offset = header.start.offset(header.clock);
         Ok(Self {
             out,
             journal,
             journaled_files: 0,
             header: header.clone(),
-            records: RecordEncoder {
-                bytes: Vec::new(),
-                clock_offset: header.start.offset(header.clock),
-            },
+            samples,
+            wakers: RecordStream::default(),
+            wakeups: 0,
             data_size: 0,
             dsos: DsoTable::default(),
-            processes: HashMap::default(),
-            kernel: Mappings::default(),
-            described_stacks: HashSet::default(),
-            cgroups: HashMap::default(),
-            last_cgroup: 0,
         })
     }
 
-    fn describe_thread(&mut self, thread: &Shared<Thread>, time: u64, exec: bool) {
-        let process = self.processes.entry(thread.process.pid).or_default();
-        if process.threads.is_empty() && !thread.is_leader() {
-            // Readers take a process's name from its main thread, so that needs a COMM record too.
-            let process = thread.process.clone();
-            let leader = Thread { tid: process.pid, name: process.name.clone(), process };
-            self.records.comm(&leader, time, false);
-        }
-        if process.threads.get(&thread.tid).is_none_or(|known| known.name != thread.name) {
-            process.threads.insert(thread.tid, thread.clone());
-            self.records.comm(thread, time, exec);
-        }
-    }
-
-    fn change(&mut self, thread: &Shared<Thread>, time: u64, change: Change) {
-        let pid = thread.process.pid;
-        let was_described = match change {
-            Change::Described => true,
-            _ if thread.is_leader() => {
-                self.described_stacks = HashSet::default();
-                self.processes.remove(&pid).is_some()
-            }
-            _ => {
-                self.processes.get_mut(&pid).and_then(|it| it.threads.remove(&thread.tid)).is_some()
-            }
-        };
-        match change {
-            Change::Exited if was_described => return self.records.task(kind::EXIT, thread, time),
-            Change::Exited => return,
-            Change::Started => self.records.task(kind::FORK, thread, time),
-            Change::Described | Change::Executed => {}
-        }
-        self.describe_thread(thread, time, change == Change::Executed);
-    }
-
-    fn cgroup_id(&mut self, path: &str) -> u64 {
-        if path.is_empty() {
-            return 0;
-        } else if let Some(&id) = self.cgroups.get(path) {
-            return id;
-        } else if self.cgroups.len() >= MAX_CGROUPS {
-            self.cgroups.clear();
-        }
-        self.last_cgroup += 1;
-        self.records.cgroup(self.last_cgroup, path);
-        self.cgroups.insert(path.to_owned(), self.last_cgroup);
-        self.last_cgroup
-    }
-
-    fn sample(&mut self, sample: &Sample) {
-        let Sample { thread, stack, time, .. } = sample;
-        self.describe_thread(thread, *time, false);
-        let key = (thread.process.pid, stack.id());
-        // An off-CPU interval may start earlier than the MMAP records that were written for its
-        // stack.
-        if sample.off_cpu.is_some() || !self.described_stacks.contains(&key) {
-            if self.describe_stack(sample) || self.described_stacks.len() >= MAX_DESCRIBED_STACKS {
-                self.described_stacks = HashSet::default();
-            }
-            self.described_stacks.insert(key);
-        }
-        let cgroup = self.cgroup_id(&thread.process.cgroup);
-        self.records.sample(sample, cgroup);
-    }
-
-    /// Writes the mappings that the sample's stack needs, and collects its functions. Returns
-    /// whether a mapping was written.
-    fn describe_stack(&mut self, Sample { thread, stack, time, .. }: &Sample) -> bool {
-        let mut has_mapped = false;
-        let user = &mut self.processes.entry(thread.process.pid).or_default().mappings;
-        let mut previous = 0;
-        for frame in &stack.frames {
-            let Some(mapping) = &frame.mapping else { continue };
-            if std::mem::replace(&mut previous, mapping.id()) != mapping.id() {
-                let is_new = match mapping.image.kind {
-                    // Perfetto stops at a second mapping of the kernel.
-                    ImageKind::Kernel => {
-                        !self.kernel.has_equal(mapping) && self.kernel.insert(mapping, 0)
-                    }
-                    _ => user.insert(mapping, *time),
-                };
-                if is_new {
-                    has_mapped = true;
-                    let file = self.dsos.file(mapping, frame.function.as_deref());
-                    self.records.mmap(thread, *time, mapping, &file.name);
-                }
-            }
-            self.dsos.add(frame);
-        }
-        has_mapped
-    }
-
     fn write_records(&mut self) -> io::Result<()> {
-        self.out.write_all(&self.records.bytes)?;
-        self.data_size += self.records.bytes.len() as u64;
-        self.records.bytes.clear();
+        self.out.write_all(&self.samples.records.bytes)?;
+        self.data_size += self.samples.records.bytes.len() as u64;
+        self.samples.records.bytes.clear();
         Ok(())
     }
 
@@ -192,14 +79,28 @@ impl<W: Write + Seek> PerfDataWriter<W> {
 impl<W: Write + Seek> Writer for PerfDataWriter<W> {
     fn write(&mut self, event: &Event) -> io::Result<()> {
         match event {
-            Event::Sample(sample) => self.sample(sample),
-            Event::Thread { time, thread, change } => self.change(thread, *time, *change),
-            Event::Loss { time, cpu, loss } => self.records.loss(*time, *cpu, *loss),
+            Event::Sample(sample) => self.samples.sample(sample, &mut self.dsos),
+            Event::Thread { time, thread, change } => self.samples.change(thread, *time, *change),
+            Event::Loss { time, cpu, loss } => self.samples.records.loss(*time, *cpu, *loss),
             Event::Names { frames, .. } => frames.iter().for_each(|frame| self.dsos.add(frame)),
             Event::Marker { .. } => {}
-            Event::Clocks(clocks) => self.records.clock_offset = clocks.offset(self.header.clock),
+            Event::Clocks(clocks) => {
+                self.samples.records.clock_offset = clocks.offset(self.header.clock)
+            }
         }
-        if self.records.bytes.len() < BUFFER_SIZE { Ok(()) } else { self.flush() }
+        if self.samples.records.bytes.len() < BUFFER_SIZE { Ok(()) } else { self.flush() }
+    }
+
+    fn write_side_record(&mut self, record: &SideRecord) -> io::Result<()> {
+        let SideRecord::Wakeup(wakeup) = record else { return Ok(()) };
+        self.wakeups += 1;
+        if self.wakeups.is_multiple_of(MAX_WAKEUPS) {
+            self.wakers = RecordStream::default();
+        }
+        self.wakers.records.clock_offset = self.samples.records.clock_offset;
+        self.wakers.sample(&wakeup.to_sample(), &mut self.dsos);
+        self.samples.records.wrap(&mut self.wakers.records, wakeup.time);
+        Ok(())
     }
 
     /// Writes the journal before the records, so that no sample on disk lacks its symbols.
@@ -210,7 +111,7 @@ impl<W: Write + Seek> Writer for PerfDataWriter<W> {
     }
 
     fn size(&self) -> u64 {
-        self.data_size + self.records.bytes.len() as u64
+        self.data_size + self.samples.records.bytes.len() as u64
     }
 
     fn finish(&mut self) -> io::Result<()> {
@@ -236,7 +137,7 @@ impl<W: Write + Seek> Writer for PerfDataWriter<W> {
 mod tests {
     use super::*;
     use crate::perf_data::PerfDataReader;
-    use crate::{Cut, EventType, Image, Reader, Stack, Synthesizer, Verdict};
+    use crate::{Cut, EventType, Image, Reader, Sample, Shared, Stack, Synthesizer, Verdict};
 
     /// A file with a sample of each stack, and the stacks that are read from it.
     fn round_trip(stacks: &[Shared<Stack>]) -> (Vec<u8>, Vec<Shared<Stack>>) {

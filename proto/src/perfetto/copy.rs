@@ -38,6 +38,7 @@ pub fn copy_all_but_samples(input: impl BufRead, out: impl Write) -> Result<bool
         }
         let is_read = sampling.contains(&sequence)
             || packet.perf_sample.is_some()
+            || !packet.wakers.is_empty()
             || packet.module_symbols.is_some() && !has_other_frames
             || packet.track_event.is_some_and(|event| translate::is_ours(&event));
         if !is_read {

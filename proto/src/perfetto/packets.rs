@@ -70,6 +70,14 @@ impl<W: Write> PacketWriter<W> {
     }
 }
 
+impl PacketWriter<Vec<u8>> {
+    /// Removes the packets so far, and returns them as a trace.
+    pub fn take(&mut self) -> Vec<u8> {
+        self.out.append(&mut self.chunk);
+        std::mem::take(&mut self.out)
+    }
+}
+
 /// Yields the top-level packets of a trace as bytes, without decompressing them.
 pub struct RawPackets<R> {
     input: R,

@@ -12,9 +12,10 @@ use super::schema::{self, PerfSample, StackSample, TracePacket};
 use super::skipped::{Skipped, Skips};
 use super::stack_samples::{self, Contexts};
 use super::translate::{self, text};
+use crate::wakeup::WakeupSlot;
 use crate::{
     Change, Clock, Clocks, Cut, Event, EventType, Header, Loss, OffCpu, Process, ReadError, Reader,
-    Sample, Shared, Stack, Synthesizer, Thread, Verdict,
+    Sample, Shared, SideRecord, Stack, Synthesizer, Thread, Verdict,
 };
 
 /// Counters beyond this many are not read.
@@ -26,6 +27,9 @@ const SEQUENCE_CLOCKS: std::ops::Range<u32> = 64..128;
 pub struct PerfettoReader<R> {
     packets: PacketReader<R>,
     decoder: Decoder,
+    /// For the trace of the wakers, whose packets are inside the others.
+    wakers: Decoder,
+    wakeup: WakeupSlot,
 }
 
 /// Turns packets into events. It sees the trace twice: in `scan_packet`, then in `decode_packet`.
@@ -88,17 +92,39 @@ fn clocks(packet: &TracePacket) -> Option<Clocks> {
     Some(Clocks::from_fn(|clock| read(clock).unwrap_or(0)))
 }
 
+/// Visits the packets of the trace of the wakers that `packet` holds.
+fn for_each_inside(
+    packet: &TracePacket,
+    mut visit: impl FnMut(TracePacket),
+) -> Result<(), ReadError> {
+    if !packet.wakers.is_empty() {
+        let mut packets = PacketReader::new(&packet.wakers[..]);
+        while let Some(inner) = packets.next()? {
+            visit(inner);
+        }
+    }
+    Ok(())
+}
+
 impl<R: BufRead + Seek> PerfettoReader<R> {
     /// Reads the whole trace once, because sampling sessions and symbols can be anywhere in it. If
     /// the trace has no sampling session, the header has no events.
     pub fn open(mut input: R) -> Result<Self, ReadError> {
         let (mut first_pass, mut decoder) = (PacketReader::new(&mut input), Decoder::default());
+        let mut wakers = Decoder::default();
         while let Some(packet) = first_pass.next()? {
+            for_each_inside(&packet, |inner| wakers.scan_packet(inner))?;
             decoder.scan_packet(packet);
         }
         decoder.end_first_pass();
+        wakers.end_first_pass();
         input.rewind()?;
-        Ok(Self { packets: PacketReader::new(input), decoder })
+        Ok(Self {
+            packets: PacketReader::new(input),
+            decoder,
+            wakers,
+            wakeup: WakeupSlot::default(),
+        })
     }
 
     /// Sets which processes the trace was recorded for. A sample that traced_perf skipped then
@@ -366,9 +392,17 @@ impl<R: BufRead + Seek> Reader for PerfettoReader<R> {
         while self.decoder.ready.is_empty()
             && let Some(packet) = self.packets.next()?
         {
+            for_each_inside(&packet, |inner| {
+                self.wakers.decode_packet(inner);
+                self.wakers.ready.drain(..).for_each(|event| self.wakeup.add(event));
+            })?;
             self.decoder.decode_packet(packet);
         }
-        Ok(self.decoder.ready.pop_front())
+        Ok(self.decoder.ready.pop_front().inspect(|event| self.wakeup.follow(event)))
+    }
+
+    fn take_side_records(&mut self) -> Vec<SideRecord> {
+        self.wakeup.take_side_records()
     }
 
     fn is_truncated(&self) -> bool {

@@ -55,6 +55,9 @@ pub struct TracePacket {
     pub compressed_packets: Vec<u8>,
     #[prost(bytes, tag = 133)]
     pub zstd_compressed_packets: Vec<u8>,
+    /// ringtap's own field, which Perfetto skips: the next packets of the trace of the wakers.
+    #[prost(bytes, tag = 10_000)]
+    pub wakers: Vec<u8>,
 }
 
 impl TracePacket {

@@ -9,8 +9,12 @@ use super::packets::PacketWriter;
 use super::schema::{self, PerfSample, TracePacket};
 use super::translate;
 use crate::{
-    Change, Clock, Clocks, Event, Frame, Header, Loss, OffCpu, Sample, Shared, Thread, Writer,
+    Change, Clock, Clocks, Event, Frame, Header, Loss, OffCpu, Sample, Shared, SideRecord, Thread,
+    Wakeup, Writer,
 };
+
+/// Nothing tells when a waker has exited, so all are described afresh once there are this many.
+const MAX_WAKERS: usize = 10_000;
 
 /// Writes a Perfetto trace. After each flush, the output is a complete trace.
 pub struct PerfettoWriter<W> {
@@ -20,7 +24,8 @@ pub struct PerfettoWriter<W> {
     sequences: Vec<Sequence>,
     /// The id of the sequence for packets that belong to no event.
     common_sequence: u32,
-    boottime_offset: u64,
+    /// The latest reading.
+    clocks: Clocks,
     /// The [`Shared::id`] of the last description that was written for each thread, by tid.
     threads: HashMap<u32, u64>,
     /// The pid and tid of each thread whose off-CPU slice has begun and not ended.
@@ -30,6 +35,8 @@ pub struct PerfettoWriter<W> {
     latest: u64,
     /// A sequence clears its incremental state when that takes this many bytes.
     max_interned: usize,
+    /// The trace of the wakers, from the first wakeup on. Its packets go inside those of this one.
+    wakers: Option<Box<PerfettoWriter<Vec<u8>>>>,
 }
 
 struct Sequence {
@@ -91,12 +98,13 @@ impl<W: Write> PerfettoWriter<W> {
             packets: PacketWriter::new(out),
             sequences: sequences.collect(),
             common_sequence,
-            boottime_offset: 0,
+            clocks: header.start,
             threads: HashMap::default(),
             off_cpu: HashSet::default(),
             has_loss_track: false,
             latest: 0,
             max_interned: memory / header.events.len().max(1),
+            wakers: None,
         };
         writer.set_clocks(&header.start)?;
         writer.packets.push(&TracePacket {
@@ -118,11 +126,11 @@ impl<W: Write> PerfettoWriter<W> {
     }
 
     fn timestamp(&self, monotonic: u64) -> u64 {
-        monotonic.wrapping_add(self.boottime_offset)
+        monotonic.wrapping_add(self.clocks.offset(Clock::Boottime))
     }
 
     fn set_clocks(&mut self, now: &Clocks) -> io::Result<()> {
-        self.boottime_offset = now.offset(Clock::Boottime);
+        self.clocks = *now;
         let clocks = Clock::ALL.map(|it| (translate::clock_id(it), now.get(it)));
         // Perfetto requires the snapshots of one set of clocks to be in time order. Adding a clock
         // that is unique to this trace makes the set unique, so an earlier trace can be appended.
@@ -215,6 +223,43 @@ impl<W: Write> PerfettoWriter<W> {
         Ok(())
     }
 
+    fn wakeup(&mut self, wakeup: &Wakeup) -> io::Result<()> {
+        if self.wakers.is_none() {
+            let header = Header {
+                events: vec![Wakeup::event_type()],
+                start: self.clocks,
+                ..Header::default()
+            };
+            self.wakers =
+                Some(Box::new(PerfettoWriter::new(Vec::new(), &header, self.max_interned / 2)?));
+        }
+        self.with_wakers(|wakers| {
+            if wakers.threads.len() >= MAX_WAKERS {
+                wakers.threads.clear();
+            }
+            wakers.sample(&wakeup.to_sample())
+        })
+    }
+
+    /// Lets `write` add to the trace of the wakers, if there is one.
+    fn with_wakers(
+        &mut self,
+        write: impl FnOnce(&mut PerfettoWriter<Vec<u8>>) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let Some(writer) = &mut self.wakers else { return Ok(()) };
+        write(writer)?;
+        let wakers = writer.packets.take();
+        if wakers.is_empty() {
+            return Ok(());
+        }
+        let trusted_packet_sequence_id = self.common_sequence;
+        self.packets.push(&TracePacket {
+            wakers,
+            trusted_packet_sequence_id,
+            ..TracePacket::default()
+        })
+    }
+
     fn track_event(&mut self, time: u64, event: schema::TrackEvent) -> io::Result<()> {
         let packet = packet(self.common_sequence, self.timestamp(time));
         self.packets.push(&TracePacket { track_event: Some(Box::new(event)), ..packet })
@@ -258,6 +303,9 @@ impl<W: Write> PerfettoWriter<W> {
 
 impl<W: Write> Writer for PerfettoWriter<W> {
     fn write(&mut self, event: &Event) -> io::Result<()> {
+        if matches!(event, Event::Names { .. } | Event::Clocks(_)) {
+            self.with_wakers(|wakers| wakers.write(event))?;
+        }
         match event {
             Event::Sample(sample) => self.sample(sample),
             Event::Thread { thread, change: Change::Exited, .. } => {
@@ -276,7 +324,15 @@ impl<W: Write> Writer for PerfettoWriter<W> {
         }
     }
 
+    fn write_side_record(&mut self, record: &SideRecord) -> io::Result<()> {
+        match record {
+            SideRecord::Wakeup(wakeup) => self.wakeup(wakeup),
+            _ => Ok(()),
+        }
+    }
+
     fn flush(&mut self) -> io::Result<()> {
+        self.with_wakers(Writer::flush)?;
         for sequence in &mut self.sequences {
             sequence.write_lines(&mut self.packets, self.latest)?;
         }

@@ -43,6 +43,11 @@ pub struct Record<'a> {
 }
 
 impl Record<'_> {
+    /// A sample's `PERF_SAMPLE_RAW` field, such as the fields of a tracepoint.
+    pub fn raw_data(&self) -> &[u8] {
+        self.raw_data
+    }
+
     /// If the sample was taken in a virtual machine or in a hypervisor, the one frame that stands
     /// for its stack. Its addresses mean nothing on the host, so its [`RawSample`] has none.
     #[inline]

@@ -32,7 +32,7 @@ pub enum SampleOrigin {
     Superseded,
     /// One that stops the thread.
     Stopping,
-    /// The off-CPU one. A signal would end the wait that it samples.
+    /// One at the start or the end of a wait. A signal would end the wait that it samples.
     OffCpu,
 }
 

@@ -7,12 +7,13 @@ mod generated;
 mod off_cpu;
 mod stack_table;
 mod stitcher;
+mod wakeup;
 
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
 use foldhash::quality::FixedState;
-use ringtap_proto::{Change, Event, Header, Sample, Shared, SideRecord, Stack, Verdict};
+use ringtap_proto::{Change, Event, Header, Sample, Shared, SideRecord, Stack, Verdict, Wakeup};
 
 use self::deferred::{DeferredUnwinder, outer_addresses};
 use self::generated::GeneratedCodeTable;
@@ -44,6 +45,8 @@ pub struct PostProcessor {
 enum Pending {
     Event(Event),
     Switch(ContextSwitch),
+    /// With the tid of the thread that is woken.
+    Wakeup(u32, Wakeup),
     /// With what `stack_bytes` was then.
     Stitchable(Sample, Box<(StitchPoint, AddressSpace)>, usize),
     /// No later sample needs the generated code of the oldest program that has ended.
@@ -100,6 +103,16 @@ impl PostProcessor {
         is_urgent: bool,
         mut emit: impl FnMut(Event) -> Result<(), E>,
     ) -> Result<u64, E> {
+        self.emit_with_side_records(time, is_urgent, |_, event| emit(event))
+    }
+
+    /// Like [`Self::emit`], but with the side record that belongs before each event, if it has one.
+    pub fn emit_with_side_records<E>(
+        &mut self,
+        time: u64,
+        is_urgent: bool,
+        mut emit: impl FnMut(Option<SideRecord>, Event) -> Result<(), E>,
+    ) -> Result<u64, E> {
         if let Some(stitcher) = &mut self.stitcher {
             stitcher.update(self.pending.iter().find_map(Pending::stitchable_time).unwrap_or(time));
         }
@@ -113,7 +126,9 @@ impl PostProcessor {
                 return Ok(sample.time);
             }
             let Some(pending) = self.pending.pop_front() else { return Ok(time) };
-            self.finish(pending).map_or(Ok(()), &mut emit)?;
+            if let Some(event) = self.finish(pending) {
+                emit(self.off_cpu.take_wakeup().map(SideRecord::Wakeup), event)?;
+            }
         }
     }
 
@@ -151,8 +166,18 @@ impl PostProcessor {
     }
 
     fn take_sample(&mut self, sample: UnnamedSample, addresses: &[u64]) {
-        let UnnamedSample { time, cpu, event, period, thread, space, kernel_frames, user, .. } =
-            sample;
+        let UnnamedSample {
+            time,
+            cpu,
+            event,
+            period,
+            thread,
+            space,
+            kernel_frames,
+            user,
+            waking,
+            ..
+        } = sample;
         let (pid, mut all_addresses) = (thread.process.pid, Vec::new());
         let (unwound, addresses) = match user {
             UserStack::Unwound(unwound) => (unwound, addresses),
@@ -179,6 +204,9 @@ impl PostProcessor {
             self.stacks.name(key, stack)
         });
         let sample = Sample::new(time, cpu, event, period, thread, stack);
+        if let Some(waking) = waking {
+            return self.pending.push_back(Pending::Wakeup(waking.tid, wakeup::of(sample, waking)));
+        }
         self.pending.push_back(match stitch_point.filter(|_| self.stitcher.is_some()) {
             Some(point) => Pending::Stitchable(sample, Box::new((*point, space)), self.stack_bytes),
             None => Pending::Event(Event::Sample(sample)),
@@ -190,6 +218,10 @@ impl PostProcessor {
         match pending {
             Pending::Event(event) => self.off_cpu.pass(event),
             Pending::Switch(switch) => self.off_cpu.switch(switch),
+            Pending::Wakeup(tid, wakeup) => {
+                self.off_cpu.wake(tid, wakeup);
+                None
+            }
             Pending::Stitchable(sample, place, _) => {
                 let stack = self.stitch(&sample, &place.0, &place.1).unwrap_or(sample.stack);
                 self.off_cpu.pass(Event::Sample(Sample { stack, ..sample }))

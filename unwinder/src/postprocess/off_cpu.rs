@@ -4,7 +4,7 @@
 //! missing: the sample is not taken where the kernel may not be sampled.
 
 use foldhash::HashMap;
-use ringtap_proto::{Change, Event, EventType, Header, OffCpu, Sample, Shared, Stack};
+use ringtap_proto::{Change, Event, EventType, Header, OffCpu, Sample, Shared, Stack, Wakeup};
 
 use crate::batch::{ContextSwitch, Switch};
 
@@ -17,8 +17,10 @@ pub struct OffCpuTimer {
     no_stack: Shared<Stack>,
     /// By tid: the stack of a thread that is about to leave.
     leaving: HashMap<u32, Shared<Stack>>,
-    /// By tid: the interval so far.
-    away: HashMap<u32, Sample>,
+    /// By tid: the interval so far, and what has woken the thread.
+    away: HashMap<u32, (Sample, Option<Wakeup>)>,
+    /// That of the interval that has just ended.
+    wakeup: Option<Wakeup>,
 }
 
 impl OffCpuTimer {
@@ -29,6 +31,7 @@ impl OffCpuTimer {
             no_stack: Shared::new(Stack::not_sampled()),
             leaving: HashMap::default(),
             away: HashMap::default(),
+            wakeup: None,
         }
     }
 
@@ -59,19 +62,33 @@ impl OffCpuTimer {
         let (tid, event) = (thread.tid, self.event?);
         let stack = self.leaving.remove(&tid);
         let Switch::Out { preempted } = direction else {
-            return Some(take_piece(&mut self.away.remove(&tid)?, time, false));
+            let (mut interval, wakeup) = self.away.remove(&tid)?;
+            self.wakeup = wakeup;
+            return Some(take_piece(&mut interval, time, false));
         };
         let stack = stack.unwrap_or_else(|| self.no_stack.clone());
         let off_cpu = Some(OffCpu { preempted, continues: false });
-        self.away
-            .insert(tid, Sample { off_cpu, ..Sample::new(time, cpu, event, 0, thread, stack) });
+        let interval = Sample { off_cpu, ..Sample::new(time, cpu, event, 0, thread, stack) };
+        self.away.insert(tid, (interval, None));
         None
+    }
+
+    pub fn wake(&mut self, tid: u32, wakeup: Wakeup) {
+        if let Some((_, slot)) = self.away.get_mut(&tid) {
+            *slot = Some(wakeup);
+        }
+    }
+
+    /// What ended the interval that [`Self::switch`] has just returned.
+    pub fn take_wakeup(&mut self) -> Option<Wakeup> {
+        self.wakeup.take()
     }
 
     pub fn overdue(&mut self, time: u64, has_ended: bool) -> Vec<Event> {
         let due = self
             .away
             .values_mut()
+            .map(|it| &mut it.0)
             .filter(|it| has_ended || time.saturating_sub(it.time) >= PIECE_NS);
         due.map(|interval| take_piece(interval, time, !has_ended)).collect()
     }

@@ -169,6 +169,15 @@ impl<S: System> ProcessTable<S> {
         Some((thread, space))
     }
 
+    /// A thread of which no records come, and which therefore stays out of the table.
+    pub fn unrecorded_thread(&mut self, pid: u32, tid: u32) -> Thread {
+        let mut name_of = |tid| self.system.thread_name(pid, tid).unwrap_or_default();
+        let name = name_of(tid);
+        let process_name = if tid == pid { name.clone() } else { name_of(pid) };
+        let process = Shared::new(Process { pid, name: process_name, ..Process::default() });
+        Thread { tid, name, process }
+    }
+
     fn map(&mut self, (pid, tid): (u32, u32), mmap: &Mmap<'_>, time: u64, log: &mut EventLog<'_>) {
         if let Some(kind) =
             self.tasks.processes.get(&pid).and_then(|it| jit_file_kind(it, tid, mmap))

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use ringtap_proto::record::{Body, Record, Words};
+use foldhash::{HashMap, HashSet};
+use ringtap_proto::record::{Body, RawSample, Record, Words};
 use ringtap_proto::{Arch, Event, Process, Sample, Shared, Thread};
 
 use super::listed_modules::ListedModules;
 use super::module_cache::ModuleCache;
 use super::table::{Modules, ProcessTable, unknown_process};
 use super::tasks::{EventLog, Filter};
-use crate::batch::{Batch, ContextSwitch, Item, Switch, UnnamedSample, Unwound, UserStack};
+use crate::address_space::AddressSpace;
+use crate::batch::{Batch, ContextSwitch, Item, Switch, UnnamedSample, UserStack, Waking};
 use crate::options::UnwindOptions;
 use crate::registers::UnwindRegs;
 use crate::runtime::cpython::{FrameChain, Library};
@@ -24,13 +26,24 @@ pub struct Tracker<S> {
     pub(crate) knows_arch: bool,
     table: ProcessTable<S>,
     filter: Filter,
+    /// The wanted threads that sleep, and have not been woken yet.
+    asleep: HashSet<u32>,
+    /// By tid: the wakers since the last sweep that are not in the table, and 0 for an interrupt.
+    other_wakers: HashMap<u32, Shared<Thread>>,
 }
 
 impl<S: System> Tracker<S> {
     /// A tracker that knows no process yet. It follows all, and reports those that pass `filter`.
     pub fn with_options(arch: Arch, system: S, filter: Filter, options: &UnwindOptions) -> Self {
         let modules = Modules::Files(ModuleCache::new(Arc::clone(&options.symbol_paths)));
-        Self { arch, knows_arch: true, table: ProcessTable::new(system, modules), filter }
+        Self {
+            arch,
+            knows_arch: true,
+            table: ProcessTable::new(system, modules),
+            filter,
+            asleep: HashSet::default(),
+            other_wakers: HashMap::default(),
+        }
     }
 
     /// Makes it take modules from a recording of simpleperf's, and not from the system's files.
@@ -71,7 +84,7 @@ impl<S: System> Tracker<S> {
         period: u64,
         batch: &mut Batch,
     ) -> Option<Job<'a>> {
-        let Record { pid, tid, time, cpu, body: Body::Sample(mut raw), .. } = *record else {
+        let Record { pid, tid, time, cpu, body: Body::Sample(raw), .. } = *record else {
             return None;
         };
         let log = &mut EventLog { time, batch, filter: &self.filter };
@@ -82,7 +95,45 @@ impl<S: System> Tracker<S> {
             return None;
         }
         self.table.limit_delay(space.max_delay());
-        let state = self.table.tasks.processes.get_mut(&pid);
+        Some(self.job(raw, UnnamedSample::new(record, event, period, (thread, space)), batch))
+    }
+
+    /// Like [`Self::sample`], for a sample of `sched:sched_waking`. It is wanted if it wakes a wanted
+    /// thread, whoever the waker is. The kernel may report it twice, and only the first counts.
+    pub fn waking<'a>(
+        &mut self,
+        record: &Record<'a>,
+        waking: Waking,
+        batch: &mut Batch,
+    ) -> Option<Job<'a>> {
+        let Record { pid, tid, body: Body::Sample(mut raw), .. } = *record else { return None };
+        if !self.asleep.remove(&waking.tid) {
+            return None;
+        }
+        // An interrupt has nothing to do with the thread that it happens to run on.
+        let (pid, tid) = if waking.in_hardirq { (0, 0) } else { (pid, tid) };
+        if tid == 0 {
+            (raw.user, raw.user_chain) = (None, Words::default());
+        }
+        let waker = self.table.tasks.sampled(pid, tid).unwrap_or_else(|| {
+            let thread = self.other_wakers.entry(tid);
+            let thread =
+                thread.or_insert_with(|| Shared::new(self.table.unrecorded_thread(pid, tid)));
+            (thread.clone(), AddressSpace::default())
+        });
+        let sample =
+            UnnamedSample { waking: Some(waking), ..UnnamedSample::new(record, 0, 1, waker) };
+        Some(self.job(raw, sample, batch))
+    }
+
+    fn job<'a>(
+        &mut self,
+        mut raw: RawSample<'a>,
+        sample: UnnamedSample,
+        batch: &mut Batch,
+    ) -> Job<'a> {
+        let space = &sample.space;
+        let state = self.table.tasks.processes.get_mut(&sample.thread.process.pid);
         let verified_stacks = state.as_ref().and_then(|state| state.jit.verified_stacks.clone());
         if let Some(state) = state.filter(|it| it.is_loading) {
             let pc = raw
@@ -95,19 +146,7 @@ impl<S: System> Tracker<S> {
                 (raw.user, raw.user_chain) = (None, Words::default()); // they are the old program's
             }
         }
-        let user = UserStack::Unwound(Unwound::EMPTY);
-        let sample = UnnamedSample {
-            time,
-            cpu,
-            event,
-            period,
-            thread,
-            space,
-            addresses: 0..0,
-            kernel_frames: 0,
-            user,
-        };
-        Some(Job::new(raw, sample, verified_stacks, batch))
+        Job::new(raw, sample, verified_stacks, batch)
     }
 
     /// Applies a record of a thread that comes onto a CPU or leaves it.
@@ -116,11 +155,15 @@ impl<S: System> Tracker<S> {
             Body::SwitchOut { preempted } => Switch::Out { preempted },
             _ => Switch::In,
         };
+        self.asleep.remove(&record.tid);
         // A thread that has ceased to be wanted must still end its interval.
         let is_wanted = |thread: &Thread| matches!(direction, Switch::In) || (self.filter)(thread);
         if let Some(thread) =
             self.table.tasks.living(record.pid, record.tid).filter(|it| is_wanted(it))
         {
+            if matches!(direction, Switch::Out { preempted: false }) {
+                self.asleep.insert(record.tid);
+            }
             batch.items.push(Item::Switch(ContextSwitch {
                 time: record.time,
                 cpu: record.cpu,
@@ -157,6 +200,7 @@ impl<S: System> Tracker<S> {
         else {
             return;
         };
+        self.asleep.insert(tid);
         if let Some((blocked, frame_chain)) = read_stack() {
             let isa = space.find(blocked.pc).map_or(self.arch.into(), |it| it.isa_on(self.arch));
             let copy = UserCopy::of_blocked(isa, blocked);
@@ -173,6 +217,7 @@ impl<S: System> Tracker<S> {
                 addresses,
                 kernel_frames: 0,
                 user,
+                waking: None,
             };
             batch.push_sample(sample);
         }
@@ -235,6 +280,7 @@ impl<S: System> Tracker<S> {
 
     /// Lets go of what is no longer needed at `time`. Call it now and then.
     pub fn sweep(&mut self, time: u64, batch: &mut Batch) {
+        self.other_wakers.clear();
         self.table.sweep(&mut EventLog { time, batch, filter: &self.filter });
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use ringtap_proto::{Event, Frame, Function, Header, Sample, Shared, Stack};
+use ringtap_proto::{Event, Frame, Function, Header, Sample, Shared, SideRecord, Stack};
 
 use super::demangle::{demangle, without_unique_suffix};
 use super::java::{self, Retracer};
@@ -88,8 +88,16 @@ impl FrameRewriter {
         self.expects_art || self.respell.is_some() || self.symbolizer.is_some()
     }
 
-    /// The event as it should be written, if that is different.
-    pub fn rewrite(&mut self, event: &Event) -> Option<Event> {
+    /// Rewrites the stacks in `records`, like those of samples.
+    pub fn rewrite_side_records(&mut self, records: &mut [SideRecord]) {
+        for stack in records.iter_mut().filter_map(SideRecord::stack_mut) {
+            if let Some(rewritten) = self.cached_stack(stack) {
+                *stack = rewritten;
+            }
+        }
+    }
+
+    fn cached_stack(&mut self, stack: &Shared<Stack>) -> Option<Shared<Stack>> {
         if !self.names_frames() && self.retracer.is_idle() {
             return None;
         }
@@ -97,14 +105,19 @@ impl FrameRewriter {
             (self.stacks, self.frames, self.functions) = Default::default();
             self.retracer.forget();
         }
+        self.stacks.get(&stack.id()).cloned().unwrap_or_else(|| {
+            let rewritten = self.stack(stack);
+            self.stacks.insert(stack.id(), rewritten.clone());
+            rewritten
+        })
+    }
+
+    /// The event as it should be written, if that is different.
+    pub fn rewrite(&mut self, event: &Event) -> Option<Event> {
         match event {
             Event::Sample(sample) => {
-                let stack = self.stacks.get(&sample.stack.id()).cloned().unwrap_or_else(|| {
-                    let stack = self.stack(&sample.stack);
-                    self.stacks.insert(sample.stack.id(), stack.clone());
-                    stack
-                });
-                Some(Event::Sample(Sample { stack: stack?, ..sample.clone() }))
+                let stack = self.cached_stack(&sample.stack)?;
+                Some(Event::Sample(Sample { stack, ..sample.clone() }))
             }
             Event::Names { time, frames } if !self.retracer.is_idle() => {
                 let retraced = frames.iter().flat_map(|frame| {

@@ -14,7 +14,7 @@ use ringtap_profile::input::{Input, InputFormat};
 use ringtap_profile::output::{AtomicFile, Destination, OutputFormat, WrittenFile};
 use ringtap_profile::page::PageOptions;
 use ringtap_profile::symbols::keep_names;
-use ringtap_proto::{Event, Header, Writer};
+use ringtap_proto::{Event, Header, SideRecord, Writer};
 use ringtap_recorder::Budget;
 use ringtap_unwinder::{SymbolOptions, SymbolPaths};
 
@@ -166,14 +166,17 @@ impl FileSet {
         }
     }
 
-    pub fn write(&mut self, event: &Event) {
+    pub fn write(&mut self, event: &Event, side_records: &[SideRecord]) {
         if let Event::Sample(_) = event {
             if self.samples == 0 {
                 self.keep_if_unfinished();
             }
             self.samples += 1;
         }
-        self.for_each_writer(|writer| writer.write(event));
+        self.for_each_writer(|writer| {
+            side_records.iter().try_for_each(|record| writer.write_side_record(record))?;
+            writer.write(event)
+        });
     }
 
     fn keep_if_unfinished(&mut self) {

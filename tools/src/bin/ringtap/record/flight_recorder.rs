@@ -5,18 +5,21 @@ use std::io;
 use std::time::Duration;
 
 use ringtap_profile::output::{AtomicFile, Destination, WrittenFile};
-use ringtap_proto::Event;
+use ringtap_proto::{Event, SideRecord, Stack};
 
 use super::files::{OutputPlan, create_files};
 use super::sink::Store;
 use crate::terminal;
+
+/// An event, and the side records that belong before it.
+type Entry = (Event, Box<[SideRecord]>);
 
 /// Holds the latest events in memory, and writes them on request and at the end.
 pub struct FlightRecorder {
     plan: OutputPlan,
     /// The outputs that are written at the end. They are created first, so that a bad name fails early.
     empty_files: Vec<AtomicFile>,
-    events: VecDeque<Event>,
+    events: VecDeque<Entry>,
     /// How long events are kept, in nanoseconds.
     length: u64,
     /// How many bytes the events may take, and how many they do.
@@ -27,11 +30,16 @@ pub struct FlightRecorder {
     snapshots: Vec<WrittenFile>,
 }
 
-/// An upper bound on the memory of an event: twice its size, since the queue grows by doubling, and
-/// a stack that no other event shares.
-fn memory_of(event: &Event) -> usize {
-    let frames = if let Event::Sample(sample) = event { sample.stack.frames.len() } else { 0 };
-    2 * size_of::<Event>() + 80 + frames * size_of::<usize>()
+/// An upper bound on the memory of an entry: twice its size, since the queue grows by doubling, and
+/// stacks that no other entry shares.
+fn memory_of((event, side_records): &Entry) -> usize {
+    let of_stack = |stack: &Stack| 80 + size_of_val(&*stack.frames);
+    let own = if let Event::Sample(sample) = event { of_stack(&sample.stack) } else { 80 };
+    let of_record = |record: &SideRecord| match record {
+        SideRecord::Wakeup(wakeup) => size_of_val(record) + of_stack(&wakeup.stack),
+        _ => size_of_val(record),
+    };
+    2 * size_of::<Entry>() + own + side_records.iter().map(of_record).sum::<usize>()
 }
 
 impl FlightRecorder {
@@ -55,10 +63,11 @@ impl FlightRecorder {
 
     fn trim(&mut self, now: u64) {
         let start = now.saturating_sub(self.length);
-        while let Some(event) =
-            self.events.pop_front_if(|event| event.time() < start || self.used > self.memory)
+        while let Some(entry) =
+            self.events.pop_front_if(|(event, _)| event.time() < start || self.used > self.memory)
         {
-            self.used -= memory_of(&event);
+            self.used -= memory_of(&entry);
+            let (event, _) = entry;
             self.plan.follow_clocks(&event);
             self.evicted_at = Some(event.time()).filter(|&time| time >= start);
         }
@@ -82,15 +91,16 @@ impl FlightRecorder {
         }
         let start = now.saturating_sub(self.length).max(self.plan.header.start.monotonic);
         let mut files = self.plan.start(empty_files, start)?;
-        self.events.iter().for_each(|event| files.write(event));
+        self.events.iter().for_each(|(event, side_records)| files.write(event, side_records));
         files.finish(names, None)
     }
 }
 
 impl Store for FlightRecorder {
-    fn write(&mut self, event: &Event) -> io::Result<()> {
-        self.used += memory_of(event);
-        self.events.push_back(event.clone());
+    fn write(&mut self, event: &Event, side_records: Vec<SideRecord>) -> io::Result<()> {
+        let entry = (event.clone(), side_records.into());
+        self.used += memory_of(&entry);
+        self.events.push_back(entry);
         self.trim(event.time());
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::{fs, io};
 
 use ringtap_profile::output::{AtomicFile, WrittenFile};
-use ringtap_proto::Event;
+use ringtap_proto::{Event, SideRecord};
 
 use super::files::{FileSet, OutputPlan, create_files};
 use super::sink::Store;
@@ -81,10 +81,10 @@ impl Rotation {
 }
 
 impl Store for Rotation {
-    fn write(&mut self, event: &Event) -> io::Result<()> {
+    fn write(&mut self, event: &Event, side_records: Vec<SideRecord>) -> io::Result<()> {
         self.rotate_if_due(event.time())?;
         self.plan.follow_clocks(event);
-        self.files.iter_mut().for_each(|files| files.write(event));
+        self.files.iter_mut().for_each(|files| files.write(event, &side_records));
         Ok(())
     }
 

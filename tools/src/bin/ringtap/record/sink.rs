@@ -17,7 +17,8 @@ use crate::terminal::{self, StatusLine};
 
 /// Gets events into files: as they come, or from memory when asked.
 pub trait Store: Send {
-    fn write(&mut self, event: &Event) -> io::Result<()>;
+    /// `side_records` belong before the event, and in the same file.
+    fn write(&mut self, event: &Event, side_records: Vec<SideRecord>) -> io::Result<()>;
     /// See [`Sink::reached`].
     fn reached(&mut self, time: u64) -> io::Result<()>;
     /// Whether it wants no more events.
@@ -40,6 +41,8 @@ pub struct Extras {
 pub struct RecordingSink {
     store: Box<dyn Store>,
     gate: Option<AppFilter>,
+    /// Those that belong to the next event.
+    side_records: Vec<SideRecord>,
     /// The app, for as long as its main process has not been seen.
     missed_app: Option<App>,
     rewriter: FrameRewriter,
@@ -48,7 +51,7 @@ pub struct RecordingSink {
     stats: Stats,
     cut_sites: CutSites,
     written: Vec<WrittenFile>,
-    status: StatusLine,
+    status: Option<StatusLine>,
     /// What to say when sampling has begun.
     greeting: Option<String>,
     is_driven: bool,
@@ -71,9 +74,10 @@ impl RecordingSink {
             stats: Stats::default(),
             cut_sites: CutSites::new(),
             written: Vec::new(),
-            status: StatusLine::default(),
+            status: Some(StatusLine::default()),
             missed_app: app.clone(),
             gate: app.map(AppFilter::new),
+            side_records: Vec::new(),
             rewriter: FrameRewriter::live(symbol_options),
             export,
             greeting: arguments
@@ -95,7 +99,7 @@ impl RecordingSink {
         (self.stats, self.cut_sites, self.written, self.export)
     }
 
-    fn keep(&mut self, event: &Event) -> io::Result<()> {
+    fn keep(&mut self, event: &Event, mut side_records: Vec<SideRecord>) -> io::Result<()> {
         if self.store.is_full() {
             return Ok(());
         }
@@ -109,14 +113,17 @@ impl RecordingSink {
             self.cut_sites.add(sample);
         }
         self.export.iter_mut().for_each(|export| export.add(event));
-        self.store.write(event)
+        self.rewriter.rewrite_side_records(&mut side_records);
+        self.store.write(event, side_records)
     }
 
     /// Stores the events that the gate releases at `time`. Returns the time up to which the store has
     /// all events.
     fn open_gate(&mut self, time: u64) -> io::Result<u64> {
-        while let Some(event) = self.gate.as_mut().and_then(|gate| gate.pop(time)) {
-            self.keep(&event)?;
+        while let Some((event, side_records)) =
+            self.gate.as_mut().and_then(|gate| gate.pop_with_side_records(time))
+        {
+            self.keep(&event, side_records)?;
         }
         Ok(self.gate.as_ref().map_or(time, |gate| gate.reached(time)))
     }
@@ -139,14 +146,18 @@ impl RecordingSink {
 
 impl Sink for RecordingSink {
     fn event(&mut self, event: &Event) -> io::Result<()> {
-        let Some(gate) = &mut self.gate else { return self.keep(event) };
-        gate.push(event.clone());
+        let side_records = std::mem::take(&mut self.side_records);
+        let Some(gate) = &mut self.gate else { return self.keep(event, side_records) };
+        gate.push_with_side_records(event.clone(), side_records);
         self.open_gate(event.time()).map(drop)
     }
 
     fn side_record(&mut self, record: &SideRecord) {
         if let Some(note) = record.note() {
             terminal::note(note);
+        }
+        if let SideRecord::Wakeup(_) = record {
+            self.side_records.push(record.clone());
         }
         self.stats.add_side_record(record);
     }
@@ -166,7 +177,9 @@ impl Sink for RecordingSink {
             if self.is_driven {
                 let _ = writeln!(io::stdout(), "{} {seconds} {samples} {lost}", messages::PROGRESS);
             }
-            self.status.show_progress(time, seconds, Some((samples, lost)));
+            self.status
+                .iter_mut()
+                .for_each(|it| it.show_progress(time, seconds, Some((samples, lost))));
         }
         let time = self.open_gate(time)?;
         self.store.reached(time)?;
@@ -177,13 +190,13 @@ impl Sink for RecordingSink {
         match mark {
             Mark::Started => {
                 self.start = Some(time);
-                self.status.pause(time);
+                self.status.iter_mut().for_each(|it| it.pause(time));
                 self.announce_start();
             }
             Mark::Snapshot => self.open_gate(u64::MAX).and_then(|_| self.store.snapshot(time))?,
             Mark::Finished => {
                 self.open_gate(u64::MAX)?;
-                self.status = StatusLine::default();
+                self.status = None;
                 self.failures.iter().for_each(FailedStacks::announce);
                 self.written = self.store.finish(time)?;
             }
