@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use ringtap_android::App;
 use ringtap_proto::folded::Weight;
 use ringtap_proto::pprof::{PprofWriter, Roots};
-use ringtap_proto::{Clocks, Event, Header, Sample, Shared, Stack, Writer};
+use ringtap_proto::{Clocks, Event, Header, Sample, Shared, SideRecord, Stack, Writer};
 use ringtap_unwinder::SymbolOptions;
 
 use crate::Diagnostics;
@@ -282,8 +282,9 @@ impl Conversion {
         }
     }
 
-    /// The next event of `merged`, after [`Self::app`] and [`Self::rewrite`] have been applied.
-    fn next_event(&self, merged: &mut MergedReader) -> Result<Option<Event>> {
+    /// The next event of `merged` with its side records, after [`Self::app`] and [`Self::rewrite`]
+    /// have been applied.
+    fn next_event(&self, merged: &mut MergedReader) -> Result<Option<(Event, Vec<SideRecord>)>> {
         while let Some(mut event) = merged.read()? {
             if let Some(app) = &self.app
                 && let Event::Sample(Sample { thread, .. }) | Event::Thread { thread, .. } = &event
@@ -291,10 +292,12 @@ impl Conversion {
             {
                 continue;
             }
+            let mut side_records = merged.take_side_records();
             if let (Some(rewrite), Event::Sample(sample)) = (&self.rewrite, &mut event) {
-                sample.stack = rewrite(&sample.stack);
+                let others = side_records.iter_mut().filter_map(SideRecord::stack_mut);
+                others.chain([&mut sample.stack]).for_each(|stack| *stack = rewrite(stack));
             }
-            return Ok(Some(event));
+            return Ok(Some((event, side_records)));
         }
         Ok(None)
     }
@@ -382,7 +385,7 @@ impl Conversion {
         let advises = self.advises_on_lines && self.symbol_options.requires_lines();
         let mut advice = advises.then(SymbolAdvice::default);
         let mut unused_tags: BTreeSet<_> = self.pprof.tags.iter().map(|tag| tag.0).collect();
-        while let Some(event) = self.next_event(&mut merged)? {
+        while let Some((event, side_records)) = self.next_event(&mut merged)? {
             contents.add(&event);
             if let Event::Sample(sample) = &event {
                 unused_tags.remove(&sample.thread.process.pid);
@@ -392,7 +395,8 @@ impl Conversion {
                 visit(&event);
             }
             for (writer, file) in &mut writers {
-                writer.write(&event).map_err(|error| file.add_context(error))?;
+                let written = side_records.iter().try_for_each(|it| writer.write_side_record(it));
+                written.and_then(|()| writer.write(&event)).map_err(|it| file.add_context(it))?;
             }
         }
 

@@ -3,19 +3,21 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use anyhow::{Context, Result};
-use ringtap_proto::{Clocks, Event, Header, Loss, Reader, Sample};
+use anyhow::{Context, Result, bail};
+use ringtap_proto::{Clock, Clocks, Event, Header, Loss, Reader, Sample, SideRecord};
 use ringtap_unwinder::{FrameRewriter, SymbolOptions};
 
 use crate::hybrid;
 use crate::input::{Input, SampleCounts, merged_name};
-use crate::selection::{Filter, FrameHider, Selection};
+use crate::selection::{ClockRange, Filter, FrameHider, Selection, TimeRange};
 use crate::symbols::local_perf_maps;
 use crate::text::cannot_read;
 
-/// How many events are kept while a sample of the first event type is looked for. If that takes
-/// more, the inputs are read again.
+/// How many events are kept while looking ahead. If that takes more, the inputs are read again.
 const MAX_READ_AHEAD: usize = 4096;
+
+/// An event, and the side records that come before it.
+type Entry = (Event, Vec<SideRecord>);
 
 /// One pass over several inputs.
 pub struct MergedReader {
@@ -27,9 +29,13 @@ pub struct MergedReader {
     /// The time of each source's next event, and the source's index.
     queue: BinaryHeap<Reverse<(u64, usize)>>,
     /// Events that have been taken from the sources already.
-    read_ahead: VecDeque<Event>,
+    read_ahead: VecDeque<Entry>,
+    /// Those of the event that was returned last.
+    side_records: Vec<SideRecord>,
     /// The index of the event type that has been moved to the front of the header.
     promoted: usize,
+    /// See [`Self::start`].
+    start: Option<u64>,
     filter: Option<Filter>,
     hider: Option<FrameHider>,
 }
@@ -41,13 +47,13 @@ struct Source {
     rewriter: FrameRewriter,
     /// For each of its event types, the index in the merged header.
     event_indexes: Vec<usize>,
-    next: Option<Event>,
+    next: Option<Entry>,
     counts: SampleCounts,
 }
 
 impl Source {
     /// Returns the event that was next, and reads the one after it.
-    fn advance(&mut self) -> Result<Option<Event>> {
+    fn advance(&mut self) -> Result<Option<Entry>> {
         let event = self.reader.read().with_context(|| cannot_read(&self.input.name))?;
         let mut event = event.map(|event| self.rewriter.rewrite(&event).unwrap_or(event));
         match &mut event {
@@ -66,7 +72,9 @@ impl Source {
             }
             _ => {}
         }
-        Ok(std::mem::replace(&mut self.next, event))
+        let mut side_records = self.reader.take_side_records();
+        self.rewriter.rewrite_side_records(&mut side_records);
+        Ok(std::mem::replace(&mut self.next, event.map(|event| (event, side_records))))
     }
 }
 
@@ -80,18 +88,19 @@ impl MergedReader {
     ) -> Result<Self> {
         let open = || Self::open_sources(inputs, symbol_options, clocks, &selection.events);
         let mut merged = open()?;
-        let start = earliest_start(&merged.sources);
-        if merged.header.events.len() > 1 && selection.events.is_empty() {
-            let first_sampled = merged.first_sampled_event()?;
-            if merged.read_ahead.len() > MAX_READ_AHEAD {
-                drop(merged);
-                merged = open()?;
-            }
-            merged.promote(first_sampled.unwrap_or(0));
+        let context = format!("cannot filter {}", merged.name);
+        let has_first_event = merged.header.events.len() <= 1 || !selection.events.is_empty();
+        let first_sampled = if has_first_event { None } else { merged.first_sampled_event()? };
+        merged.reopen_if_overrun(open)?;
+        let time = selection.time.as_ref().filter(|_| !merged.sources.is_empty());
+        let time = time.map(|it| merged.resolve(it)).transpose().context(context.clone())?;
+        merged.reopen_if_overrun(open)?;
+        if let Some(index) = first_sampled {
+            merged.promote(index);
         }
         if !selection.keeps_all() && !merged.sources.is_empty() {
-            let made = Filter::new(selection, &mut merged.header, start);
-            merged.filter = Some(made.with_context(|| format!("cannot filter {}", merged.name))?);
+            let made = Filter::new(selection, &mut merged.header, merged.start, time);
+            merged.filter = Some(made.context(context)?);
         }
         merged.hider = FrameHider::new(selection, symbol_options);
         Ok(merged)
@@ -136,16 +145,18 @@ impl MergedReader {
         let queue = sources
             .iter()
             .enumerate()
-            .filter_map(|(index, it)| Some(Reverse((it.next.as_ref()?.time(), index))))
+            .filter_map(|(index, it)| Some(Reverse((it.next.as_ref()?.0.time(), index))))
             .collect();
-        let (read_ahead, promoted, filter) = Default::default();
+        let (read_ahead, side_records, promoted, filter) = Default::default();
         Ok(Self {
             header,
             inputs_without_samples,
             name,
+            start: earliest_start(&sources),
             sources,
             queue,
             read_ahead,
+            side_records,
             promoted,
             filter,
             hider: None,
@@ -156,18 +167,53 @@ impl MergedReader {
     /// since it is shown with it.
     fn first_sampled_event(&mut self) -> Result<Option<usize>> {
         let (is_clock, mut first) = (self.header.events[0].is_clock(), None);
-        while first != Some(0)
-            && let Some(event) = self.merge_next()?
-        {
-            if let Event::Sample(sample) = &event {
-                let index = if is_clock && sample.off_cpu.is_some() { 0 } else { sample.event };
-                first = Some(index.min(first.unwrap_or(index)));
-            }
+        self.look_ahead(|sample| {
+            let index = if is_clock && sample.off_cpu.is_some() { 0 } else { sample.event };
+            first = Some(index.min(first.unwrap_or(index)));
+            first == Some(0)
+        })?;
+        Ok(first)
+    }
+
+    /// Decides on which clock `time` is.
+    fn resolve(&mut self, time: &TimeRange) -> Result<ClockRange> {
+        if self.header.is_untimed {
+            bail!("it holds sums without times; leave out --time");
+        }
+        let mut time = time.resolve(&self.header.start)?;
+        if time.clock.is_none() {
+            let mut recorded = self.start.map(|start| start..start);
+            self.look_ahead(|sample| {
+                let recorded = recorded.get_or_insert(sample.time..sample.time);
+                recorded.end = recorded.end.max(sample.end());
+                time.is_monotonic(recorded, false).is_some()
+            })?;
+            let is_monotonic = recorded.and_then(|it| time.is_monotonic(&it, true));
+            time.clock = (is_monotonic == Some(true)).then_some(Clock::Monotonic);
+        }
+        Ok(time)
+    }
+
+    /// Shows the samples from the first on to `is_enough`, until that returns true.
+    fn look_ahead(&mut self, mut is_enough: impl FnMut(&Sample) -> bool) -> Result<()> {
+        let mut ends = |(event, _): &Entry| matches!(event, Event::Sample(it) if is_enough(it));
+        let mut is_done = self.read_ahead.iter().any(&mut ends);
+        while !is_done && let Some(entry) = self.merge_next()? {
+            is_done = ends(&entry);
             if self.read_ahead.len() <= MAX_READ_AHEAD {
-                self.read_ahead.push_back(event);
+                self.read_ahead.push_back(entry);
             }
         }
-        Ok(first)
+        Ok(())
+    }
+
+    /// Starts again, if [`Self::look_ahead`] has gone past the events that it could keep.
+    fn reopen_if_overrun(&mut self, open: impl FnOnce() -> Result<Self>) -> Result<()> {
+        if self.read_ahead.len() > MAX_READ_AHEAD {
+            self.sources.clear();
+            *self = open()?;
+        }
+        Ok(())
     }
 
     /// Moves an event type to the front, where reports and outputs of one event take theirs.
@@ -185,18 +231,24 @@ impl MergedReader {
     }
 
     /// The earliest event that any source has left.
-    fn merge_next(&mut self) -> Result<Option<Event>> {
+    fn merge_next(&mut self) -> Result<Option<Entry>> {
         let Some(Reverse((_, index))) = self.queue.pop() else { return Ok(None) };
         let source = &mut self.sources[index];
-        let event = source.advance()?;
-        self.queue.extend(source.next.as_ref().map(|it| Reverse((it.time(), index))));
-        Ok(event)
+        let entry = source.advance()?;
+        self.queue.extend(source.next.as_ref().map(|it| Reverse((it.0.time(), index))));
+        Ok(entry)
     }
 
     /// The header of the first input that has samples, with the selected event types of all inputs.
     /// Unless the selection names them, the first type that has samples comes first.
     pub fn header(&self) -> &Header {
         &self.header
+    }
+
+    /// The monotonic time from which `--time` counts: the start of the earliest recording, or else
+    /// the first sample, once that has been read.
+    pub fn start(&self) -> Option<u64> {
+        self.start
     }
 
     /// The inputs that have no sampling event, such as plain system traces. They are not read.
@@ -209,26 +261,37 @@ impl MergedReader {
         loop {
             let next = match self.read_ahead.pop_front() {
                 None => self.merge_next()?,
-                event => event,
+                entry => entry,
             };
-            let Some(mut event) = next else {
+            let Some((mut event, mut side_records)) = next else {
                 if let Some((hider, source)) = self.hider.as_ref().zip(self.sources.first()) {
                     hider.notes(&self.name).iter().for_each(|it| source.input.note(it));
                 }
                 return Ok(None);
             };
-            if let Event::Sample(Sample { event: index, .. }) = &mut event
-                && *index <= self.promoted
-            {
-                *index = if *index == self.promoted { 0 } else { *index + 1 };
+            if let Event::Sample(Sample { event: index, time, .. }) = &mut event {
+                self.start.get_or_insert(*time);
+                if *index <= self.promoted {
+                    *index = if *index == self.promoted { 0 } else { *index + 1 };
+                }
             }
             if self.filter.as_mut().is_none_or(|it| it.keeps(&mut event)) {
                 if let (Some(hider), Event::Sample(sample)) = (&mut self.hider, &mut event) {
                     hider.apply(sample);
+                    side_records
+                        .iter_mut()
+                        .filter_map(SideRecord::stack_mut)
+                        .for_each(|it| hider.apply_to_stack(it));
                 }
+                self.side_records = side_records;
                 return Ok(Some(event));
             }
         }
+    }
+
+    /// The side records that came just before the event that [`Self::read`] returned last.
+    pub fn take_side_records(&mut self) -> Vec<SideRecord> {
+        std::mem::take(&mut self.side_records)
     }
 
     /// How many samples the selection has left out so far.

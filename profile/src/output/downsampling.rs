@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use ringtap_proto::{Event, Sample, Writer};
+use ringtap_proto::{Event, Sample, SideRecord, Writer};
 
 use super::format::OutputFormat;
 
@@ -80,6 +80,10 @@ impl Writer for Downsampler {
             }
             _ => self.pass_on(event),
         }
+    }
+
+    fn write_side_record(&mut self, record: &SideRecord) -> io::Result<()> {
+        self.writer.write_side_record(record)
     }
 
     fn flush(&mut self) -> io::Result<()> {

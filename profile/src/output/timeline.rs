@@ -6,7 +6,7 @@ use std::io;
 
 use foldhash::HashMap;
 use ringtap_proto::summary::grouped;
-use ringtap_proto::{Event, Header, Process, Sample, Shared, Thread, Writer};
+use ringtap_proto::{Event, Header, Process, Sample, Shared, SideRecord, Thread, Writer};
 
 use super::format::OutputFormat;
 use crate::Diagnostics;
@@ -118,6 +118,14 @@ impl Writer for TimelineAdapter {
             sample.thread = self.with_tid(&sample.thread);
         }
         if self.format.splits_sums() { self.split(sample) } else { self.write_timed(sample) }
+    }
+
+    fn write_side_record(&mut self, record: &SideRecord) -> io::Result<()> {
+        match record {
+            // Its time would not fit those that are made up.
+            SideRecord::Wakeup(_) if self.clock.is_some() => Ok(()),
+            _ => self.writer.write_side_record(record),
+        }
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,8 +1,8 @@
 //! What a user can select samples by.
 
-use std::ops::Range;
-
 use regex_lite::Regex;
+
+use super::TimeRange;
 
 /// Which samples are wanted. A sample must pass every field that is set, and it passes a list by
 /// matching any one entry. The default keeps all samples.
@@ -17,8 +17,8 @@ pub struct Selection {
     pub containers: Vec<String>,
     /// Only the events of these names. The merged header lists them in this order.
     pub events: Vec<String>,
-    /// Only this range, in nanoseconds from the start of the recording.
-    pub time: Option<Range<u64>>,
+    /// Only this range of time.
+    pub time: Option<TimeRange>,
     /// Only the time on the CPU.
     pub on_cpu: bool,
     /// Only the time off the CPU.

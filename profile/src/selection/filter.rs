@@ -6,10 +6,11 @@ use anyhow::{Result, bail};
 use foldhash::HashMap;
 use regex_lite::Regex;
 use ringtap_proto::summary::Group;
-use ringtap_proto::{Event, EventType, Frame, Header, Sample, Shared, Stack, Thread};
+use ringtap_proto::{Clocks, Event, EventType, Frame, Header, Sample, Shared, Stack, Thread};
 
 use super::criteria::{Selection, TaskPattern};
 use super::rejected::RejectedSamples;
+use super::time_range::{ClockRange, wall_clock};
 
 /// The caches are cleared when one of them has this many entries.
 const MAX_CACHED: usize = 500_000;
@@ -30,6 +31,9 @@ pub struct Filter {
     event_indexes: Vec<Option<usize>>,
     /// The time that `--time` counts from. If the header lacks it, it is that of the first sample.
     start: Option<u64>,
+    time: Option<ClockRange>,
+    /// The latest reading.
+    clocks: Clocks,
     /// The tests that each thread, and each stack, fails. The keys are `Shared::id`s.
     threads: HashMap<u64, u8>,
     stacks: HashMap<u64, u8>,
@@ -44,11 +48,13 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// Removes the event types that are not selected from `header`.
-    pub fn new(selection: &Selection, header: &mut Header, start: Option<u64>) -> Result<Self> {
-        if selection.time.is_some() && header.is_untimed {
-            bail!("it holds sums without times; leave out --time");
-        }
+    /// Removes the event types that are not selected from `header`. `time` is that of `selection`.
+    pub fn new(
+        selection: &Selection,
+        header: &mut Header,
+        start: Option<u64>,
+        time: Option<ClockRange>,
+    ) -> Result<Self> {
         let chosen = chosen_events(selection, &header.events)?;
         let event_indexes =
             (0..header.events.len()).map(|it| chosen.iter().position(|&at| at == it)).collect();
@@ -57,6 +63,8 @@ impl Filter {
             selection: selection.clone(),
             event_indexes,
             start,
+            time,
+            clocks: header.start,
             threads: HashMap::default(),
             stacks: HashMap::default(),
             frames: HashMap::default(),
@@ -78,7 +86,11 @@ impl Filter {
                 let range = self.range(span.start);
                 self.test_thread(thread) == 0 && span.start < range.end && span.end >= range.start
             }
-            Event::Loss { .. } | Event::Names { .. } | Event::Clocks(_) => true,
+            Event::Clocks(clocks) => {
+                self.clocks = *clocks;
+                true
+            }
+            Event::Loss { .. } | Event::Names { .. } => true,
         }
     }
 
@@ -95,8 +107,16 @@ impl Filter {
         } else if fails(EVENT) {
             ("the chosen event", "only its other events have samples".to_owned())
         } else if fails(TIME) {
-            let seconds = rejected.end.saturating_sub(self.start?) as f64 / 1e9;
-            ("--time", format!("its last sample is {seconds:.3} s from its start"))
+            let [start, length] =
+                [self.start?, rejected.end.saturating_sub(self.start?)].map(|it| it as f64 / 1e9);
+            let date = wall_clock(&self.clocks, self.start?)
+                .map_or(String::new(), |it| format!(", or {it}"));
+            (
+                "--time",
+                format!(
+                    "its last sample is {length:.3} s from its start, which is at monotonic {start:.3}{date}"
+                ),
+            )
         } else if fails(STATE) && self.selection.preempted == Some(true) {
             ("--preempted", "none of its threads waited for a CPU".to_owned())
         } else if fails(STATE) {
@@ -138,17 +158,15 @@ impl Filter {
         if let Some(off_cpu) = &mut sample.off_cpu {
             off_cpu.continues &= end < range.end;
             sample.time = sample.time.max(range.start);
-            sample.period = end.min(range.end) - sample.time;
+            sample.period = end.min(range.end).saturating_sub(sample.time);
         }
         true
     }
 
     /// The selected range, on the stream's clock. `now` is used if the start is not known yet.
     fn range(&self, now: u64) -> Range<u64> {
-        let Some(range) = &self.selection.time else { return 0..u64::MAX };
         let start = self.start.unwrap_or(now);
-        let from = if range.start == 0 { 0 } else { start.saturating_add(range.start) };
-        from..start.saturating_add(range.end)
+        self.time.as_ref().map_or(0..u64::MAX, |it| it.to_monotonic(start, &self.clocks))
     }
 
     fn test_thread(&mut self, thread: &Shared<Thread>) -> u8 {

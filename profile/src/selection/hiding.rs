@@ -59,17 +59,21 @@ impl FrameHider {
     }
 
     pub fn apply(&mut self, sample: &mut Sample) {
-        if self.frames.len().max(self.stacks.len()) >= MAX_CACHED {
-            (self.frames, self.stacks) = Default::default();
-        }
-        sample.stack = self.stacks.get(&sample.stack.id()).cloned().unwrap_or_else(|| {
-            let stack = Shared::new(self.stack(&sample.stack));
-            self.stacks.entry(sample.stack.id()).or_insert(stack).clone()
-        });
+        self.apply_to_stack(&mut sample.stack);
         self.samples = self.samples.saturating_add(sample.count);
         if sample.stack.frames[0].id() == self.placeholder.id() {
             self.emptied_samples = self.emptied_samples.saturating_add(sample.count);
         }
+    }
+
+    pub fn apply_to_stack(&mut self, whole: &mut Shared<Stack>) {
+        if self.frames.len().max(self.stacks.len()) >= MAX_CACHED {
+            (self.frames, self.stacks) = Default::default();
+        }
+        *whole = self.stacks.get(&whole.id()).cloned().unwrap_or_else(|| {
+            let stack = Shared::new(self.stack(whole));
+            self.stacks.entry(whole.id()).or_insert(stack).clone()
+        });
     }
 
     /// What the user may not expect of the result. Call it at the end.

@@ -1,11 +1,8 @@
 //! The options that filter a profile's samples.
 
-use std::ops::Range;
-use std::time::Duration;
-
 use clap::Args;
 use regex_lite::Regex;
-use ringtap_profile::selection::{Selection, TaskPattern};
+use ringtap_profile::selection::{Selection, TaskPattern, TimeRange};
 
 const SHAPING: &str = "Shaping the stacks that pass the filters";
 
@@ -24,9 +21,9 @@ pub struct SelectionArgs {
     /// Only this event. What shows one event shows the first
     #[arg(short = 'e', long = "event", value_name = "NAME")]
     events: Vec<String>,
-    /// Only this part, in seconds from the start: 1.5..3, 10.. or ..500ms
-    #[arg(long, value_name = "FROM..TO", value_parser = time_range)]
-    time: Option<Range<u64>>,
+    /// Only this part, in seconds from the start: 1.5..3, 10.. or ..500ms; or in a log's monotonic or wall-clock times: 5021.7..+200ms, 14:03:27..14:03:29
+    #[arg(long, value_name = "FROM..TO", value_parser = TimeRange::parse)]
+    time: Option<TimeRange>,
     /// Only the time on the CPU
     #[arg(long, conflicts_with = "off_cpu")]
     on_cpu: bool,
@@ -74,35 +71,4 @@ impl SelectionArgs {
 
 pub fn pattern(text: &str) -> Result<Regex, String> {
     Regex::new(text).map_err(|error| format!("{error}; put \\ before a character to mean itself"))
-}
-
-/// Parses `FROM..TO` into nanoseconds.
-fn time_range(text: &str) -> Result<Range<u64>, &'static str> {
-    const ADVICE: &str = "give a range of seconds, such as 1.5..3, 10.. or ..500ms";
-    let time = |text: &str, open: u64| {
-        let duration = match text.parse() {
-            _ if text.is_empty() => return Some(open),
-            Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-            Err(_) => humantime::parse_duration(text).ok(),
-        };
-        duration?.as_nanos().try_into().ok()
-    };
-    let (from, to) = text.split_once("..").filter(|it| !it.1.starts_with('.')).ok_or(ADVICE)?;
-    let (from, to) = time(from.trim(), 0).zip(time(to.trim(), u64::MAX)).ok_or(ADVICE)?;
-    if from < to { Ok(from..to) } else { Err("the range must end after it starts") }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_range_may_have_units_and_open_ends() {
-        assert_eq!(time_range("1.5..2m"), Ok(1_500_000_000..120_000_000_000));
-        assert_eq!(time_range("..500ms"), Ok(0..500_000_000));
-        assert_eq!(time_range("2.."), Ok(2_000_000_000..u64::MAX));
-        for wrong in ["", "3", "1,5..2", "3..1", "-1..2", "0...5", "nan..", "1e30.."] {
-            assert!(time_range(wrong).is_err(), "{wrong}");
-        }
-    }
 }
