@@ -34,7 +34,19 @@ pub fn write_rows(
         head["base"] = totals(base);
         head["normalized"] = report.tree.is_normalized.into();
     }
+    if let Some(gate) = &report.gate {
+        head["gate"] = gate.json();
+    }
     head["hidden_rows"] = hidden.into();
+    write_object(out, &head, rows)
+}
+
+/// Writes the keys of `head`, and then `rows`.
+pub fn write_object(
+    out: &mut dyn Write,
+    head: &Value,
+    rows: impl Iterator<Item = Value>,
+) -> io::Result<()> {
     writeln!(out, "{{")?;
     for (key, value) in head.as_object().into_iter().flatten() {
         writeln!(out, "  \"{key}\": {value},")?;
@@ -58,6 +70,7 @@ fn totals(totals: &Totals) -> Value {
         "cut_weight": totals.cut.weight,
         "lost_samples": totals.lost,
         "filtered_samples": totals.filtered,
+        "runs": totals.runs,
     })
 }
 

@@ -6,7 +6,10 @@
 #![forbid(unsafe_code)]
 
 mod annotation;
+mod comparison;
+mod gate;
 mod json;
+mod moved_lines;
 mod options;
 mod read;
 mod report;
@@ -16,6 +19,7 @@ mod text;
 mod waiting;
 
 pub use annotation::Annotation;
+pub use gate::Gate;
 pub use options::{By, Order, ReportOptions, View};
 pub use read::ReportReader;
 pub use report::Report;

@@ -19,6 +19,12 @@ pub struct ReportOptions {
     pub min_percent: f64,
     /// Whether a base profile is scaled to the same total, so that shares are compared.
     pub normalize: bool,
+    /// Whether each input is one run, and a profile is the mean of its runs and not their sum.
+    pub average: bool,
+    /// With a base: the growth in percent above which the report's [`Gate`](crate::Gate) fails.
+    pub fail_above: Option<f64>,
+    /// The share of the total from which the gate judges a function, if not 2%.
+    pub gate_min_percent: Option<f64>,
     /// Whether stacks keep the frames that a [`RuntimeFolder`](ringtap_profile::RuntimeFolder) takes out.
     pub show_runtime_frames: bool,
     /// Whether the tree starts with the innermost functions, and leads to their callers.

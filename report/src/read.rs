@@ -1,17 +1,21 @@
 //! Adding up the profiles that a report is about.
 
+use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use ringtap_profile::input::{InputFormat, InputOptions, display_name, loss_warning};
+use ringtap_profile::input::{Input, InputFormat, InputOptions, display_name, loss_warning};
 use ringtap_profile::selection::Selection;
 use ringtap_profile::symbols::SymbolAdvice;
 use ringtap_profile::{MergedReader, RuntimeFolder};
 use ringtap_proto::summary::{Measure, Sum, Summarizer};
-use ringtap_proto::{Event, Stats};
+use ringtap_proto::{Event, Sample, Stats};
 use ringtap_unwinder::SymbolOptions;
 
-use crate::options::ReportOptions;
+use crate::comparison::{self, is_comparable};
+use crate::gate::Run;
+use crate::moved_lines::{MovedLines, SampledLines};
+use crate::options::{By, ReportOptions};
 use crate::report::{Report, Totals};
 use crate::waiting::WaitTrimmer;
 
@@ -75,12 +79,23 @@ impl ReportReader {
             }
             visit(event);
         };
-        let main = self.add(main, role, &mut summarizer, visit)?;
-        let base = has_base
-            .then(|| self.add(base, Role::Base { main: &main.measure }, &mut summarizer, visit))
-            .transpose()?;
+        let mut lines = (has_base && self.options.by == By::Line).then(SampledLines::default);
+        let (mut main, main_runs) = self.add(main, role, &mut summarizer, &mut lines, visit)?;
+        let role = Role::Base { main: &main.measure };
+        let (mut base, base_runs) = has_base
+            .then(|| self.add(base, role, &mut summarizer, &mut lines, visit))
+            .transpose()?
+            .unzip();
+        let mut gate = None;
+        if let Some((base, base_runs)) = base.as_ref().zip(base_runs) {
+            comparison::note_runs(&main, base, &self.options, &self.inputs.diagnostics);
+            gate = comparison::judge(&self.options, [(&main, &main_runs), (base, &base_runs)])?;
+        }
 
-        let (mut tree, details) = summarizer.finish_with_details();
+        let (mut tree, mut details) = summarizer.finish_with_details();
+        if self.options.average {
+            comparison::average(&mut tree, &mut details, &mut main, base.as_mut());
+        }
         if self.options.normalize
             || base.as_ref().is_some_and(|it| !is_comparable(&it.measure, &main.measure))
         {
@@ -94,22 +109,88 @@ impl ReportReader {
             ));
         }
         let Self { options, symbol_options, .. } = self;
-        let report = Report { options, tree, details, main, base, symbol_options, advice };
+        let report = Report { options, tree, details, main, base, gate, symbol_options, advice };
         report.advise_on_lines(diagnostics);
         Ok(report)
     }
 
+    /// Adds one profile to `summarizer`. Returns its totals and, if there is a gate, its runs.
+    /// If lines are compared, the main profile fills `lines`, and the base takes their numbers.
     fn add(
         &self,
         arguments: &[PathBuf],
         role: Role<'_>,
         summarizer: &mut Summarizer,
+        lines: &mut Option<SampledLines>,
+        visit: &mut dyn FnMut(&Event),
+    ) -> Result<(Totals, Vec<Run>)> {
+        let name = list_of_names(arguments);
+        let inputs = self.inputs.open_arguments(arguments)?;
+        let is_base = matches!(role, Role::Base { .. });
+        let new_lines = lines.take_if(|_| is_base);
+        let mut moved = new_lines
+            .map(|new| anyhow::Ok(MovedLines::new(self.sampled_lines(&inputs)?, new)))
+            .transpose()?;
+        let mut trimmer = self.options.trims_waits.then(WaitTrimmer::default);
+        let (mut totals, mut runs) = (None::<Totals>, Vec::new());
+        for inputs in inputs.chunks(if self.options.average { 1 } else { usize::MAX }) {
+            let mut run = self.options.fail_above.map(|_| Run::summarizer());
+            let add = &mut |mut sample: Sample, sum: Sum| {
+                run.iter_mut().try_for_each(|it| it.add(&sample, sum))?;
+                lines.iter_mut().for_each(|it| it.add(&sample));
+                moved.iter_mut().for_each(|it| it.renumber(&mut sample));
+                trimmer.iter_mut().for_each(|it| it.trim(&mut sample));
+                summarizer.add(
+                    &sample,
+                    if is_base { Sum { base: sum.weight, ..Sum::default() } } else { sum },
+                )
+            };
+            let name = if self.options.average {
+                inputs[0].name.display().to_string()
+            } else {
+                name.clone()
+            };
+            let read = self.read_run(name, inputs, role, totals.as_ref(), add, visit)?;
+            totals = Some(match totals {
+                Some(earlier) => comparison::add_run(earlier, read)?,
+                None => read,
+            });
+            runs.extend(run.map(|it| Run::new(&it.finish())));
+        }
+        if self.warns_of_losses
+            && let Some(warning) = loss_warning(&inputs)
+        {
+            self.inputs.diagnostics.warn(warning);
+        }
+        let Some(totals) = totals else { bail!("{name} holds no profile; name one that does") };
+        Ok((Totals { name, runs: inputs.len(), ..totals }, runs))
+    }
+
+    fn sampled_lines(&self, inputs: &[Input]) -> Result<SampledLines> {
+        let mut merged =
+            MergedReader::open(inputs, &self.symbol_options, None, &Selection::default())?;
+        let mut lines = SampledLines::default();
+        while let Some(event) = merged.read()? {
+            if let Event::Sample(sample) = event {
+                lines.add(&sample);
+            }
+        }
+        Ok(lines)
+    }
+
+    /// Merges `inputs`, and gives `add` each sample that counts. They are measured by the same event
+    /// as the `earlier` runs, if they have that.
+    fn read_run(
+        &self,
+        name: String,
+        inputs: &[Input],
+        role: Role<'_>,
+        earlier: Option<&Totals>,
+        add: &mut dyn FnMut(Sample, Sum) -> io::Result<()>,
         visit: &mut dyn FnMut(&Event),
     ) -> Result<Totals> {
         let diagnostics = &self.inputs.diagnostics;
-        let name = list_of_names(arguments);
-        let inputs = self.inputs.open_arguments(arguments)?;
-        let mut merged = MergedReader::open(&inputs, &self.symbol_options, None, &self.selection)?;
+        let mut merged = MergedReader::open(inputs, &self.symbol_options, None, &self.selection)?;
         let header = merged.header().clone();
         if header.events.is_empty() {
             bail!("{name} holds no CPU samples; look at it with ringtap open");
@@ -117,35 +198,25 @@ impl ReportReader {
         for input in merged.inputs_without_samples() {
             diagnostics.warn(format_args!("{} holds no CPU samples", input.name.display()));
         }
-        let event = match role {
-            Role::Base { main } => header.events.iter().position(|it| it.name == main.event),
-            Role::Only | Role::ComparedWithBase => None,
+        let model = match role {
+            Role::Base { main } => Some(main),
+            Role::Only | Role::ComparedWithBase => earlier.map(|it| &it.measure),
         };
-        let measure = Measure::new(&header, event.unwrap_or(0));
-        let is_from_studio = inputs.iter().any(|it| it.format == InputFormat::Studio);
-        let records_losses = !header.is_imported && !header.is_untimed && !is_from_studio;
+        let event =
+            model.and_then(|model| header.events.iter().position(|it| it.name == model.event));
+        let mut totals = Totals::new(name, header, event.unwrap_or(0));
+        totals.records_losses &= inputs.iter().all(|it| it.format != InputFormat::Studio);
 
         let mut stats = Stats::default();
-        let mut total = Sum::default();
-        let mut cut = Sum::default();
         let mut folder = (!self.options.show_runtime_frames).then(RuntimeFolder::default);
-        let mut trimmer = self.options.trims_waits.then(WaitTrimmer::default);
         while let Some(event) = merged.read()? {
             stats.add(&event);
             visit(&event);
             let Event::Sample(mut sample) = event else { continue };
             folder.iter_mut().for_each(|it| it.fold(&mut sample));
-            trimmer.iter_mut().for_each(|it| it.trim(&mut sample));
-            let Some(sum) = measure.of(&sample) else { continue };
-            total += sum;
-            if sample.stack.verdict.is_cut() {
-                cut += sum;
+            if let Some(sum) = totals.add(&sample) {
+                add(sample, sum)?;
             }
-            let sum = match role {
-                Role::Base { .. } => Sum { base: sum.weight, ..Sum::default() },
-                Role::Only | Role::ComparedWithBase => sum,
-            };
-            summarizer.add(&sample, sum)?;
         }
 
         match (merged.why_nothing_matched(), role) {
@@ -154,26 +225,16 @@ impl ReportReader {
             (Some(message), _) => diagnostics.warn(message),
             (None, _) => {}
         }
-        if self.warns_of_losses
-            && let Some(warning) = loss_warning(&inputs)
-        {
-            diagnostics.warn(warning);
-        }
         Ok(Totals {
-            name,
-            header,
-            measure,
-            sum: total,
-            cut,
             selected: stats.samples,
             filtered: merged.filtered_samples(),
             lost: stats.lost(),
-            records_losses,
+            ..totals
         })
     }
 }
 
-fn list_of_names(arguments: &[PathBuf]) -> String {
+pub fn list_of_names(arguments: &[PathBuf]) -> String {
     match arguments {
         [first, rest @ ..] if rest.len() > 2 => {
             format!("{} and {} more", display_name(first).display(), rest.len())
@@ -182,10 +243,4 @@ fn list_of_names(arguments: &[PathBuf]) -> String {
             all.iter().map(|it| display_name(it).to_string_lossy()).collect::<Vec<_>>().join(", ")
         }
     }
-}
-
-/// Whether amounts of one measure can be subtracted from those of the other.
-fn is_comparable(a: &Measure, b: &Measure) -> bool {
-    a.unit == b.unit
-        && (a.unit != "count" || a.event.split(':').next() == b.event.split(':').next())
 }

@@ -2,10 +2,11 @@
 
 use ringtap_profile::Diagnostics;
 use ringtap_profile::symbols::SymbolAdvice;
-use ringtap_proto::Header;
 use ringtap_proto::summary::{CallTree, Details, Kind, Measure, Place, Sum, percent};
+use ringtap_proto::{Header, Sample};
 use ringtap_unwinder::SymbolOptions;
 
+use crate::gate::Gate;
 use crate::options::{By, ReportOptions, View};
 
 /// A profile that has been added up, perhaps together with a base profile to compare it with.
@@ -15,6 +16,7 @@ pub struct Report {
     pub(crate) details: Details,
     pub(crate) main: Totals,
     pub(crate) base: Option<Totals>,
+    pub(crate) gate: Option<Gate>,
     pub(crate) symbol_options: SymbolOptions,
     pub(crate) advice: SymbolAdvice,
 }
@@ -36,6 +38,28 @@ pub(crate) struct Totals {
     /// Whether the file records every truncated stack and lost sample, as only ringtap's own do.
     /// Otherwise a count of 0 proves nothing, and is not shown.
     pub records_losses: bool,
+    /// How many inputs it was read from.
+    pub runs: usize,
+}
+
+impl Totals {
+    /// Those of one run without samples, which is measured by its event number `event`.
+    pub fn new(name: String, header: Header, event: usize) -> Self {
+        let (sum, cut, selected, filtered, lost) = Default::default();
+        let measure = Measure::new(&header, event);
+        let records_losses = !header.is_imported && !header.is_untimed;
+        Self { name, header, measure, sum, cut, selected, filtered, lost, records_losses, runs: 1 }
+    }
+
+    /// Adds `sample` to the sums, if the measure counts it, and returns its own.
+    pub fn add(&mut self, sample: &Sample) -> Option<Sum> {
+        let sum = self.measure.of(sample)?;
+        self.sum += sum;
+        if sample.stack.verdict.is_cut() {
+            self.cut += sum;
+        }
+        Some(sum)
+    }
 }
 
 impl Report {
@@ -52,6 +76,11 @@ impl Report {
     /// The event and the unit of the tree's weights.
     pub fn measure(&self) -> &Measure {
         &self.main.measure
+    }
+
+    /// The verdict, if [`ReportOptions::fail_above`] asks for one.
+    pub fn gate(&self) -> Option<&Gate> {
+        self.gate.as_ref()
     }
 
     /// The time off the CPU in which threads were ready to run.

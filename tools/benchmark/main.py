@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import median
 
 import converting
+import gate
 import page
 import paired
 import programs
@@ -295,11 +296,17 @@ def languages(options: argparse.Namespace) -> None:
     runtimes.run(options.runtimes, options.binaries, options.rounds)
 
 
+def gate_trials(options: argparse.Namespace) -> None:
+    """how often --fail-above 10% --average fails on `inlined.cc`: unchanged, and 30% slower"""
+    gate.run(SOURCES / "inlined.cc", options.trials)
+
+
 SCENARIOS: dict[str, Callable[[argparse.Namespace], None]] = {
     it.__name__: it
     for it in (mixed, slowdown, lasting, forky, node, cargo, true, attach, stacks, guest, convert)
 } | {"mappings": mappings, "programs": real_programs, "released": released, "runtimes": languages}
 SCENARIOS["page"] = html_page
+SCENARIOS["gate"] = gate_trials
 
 
 def main() -> None:
@@ -308,6 +315,7 @@ def main() -> None:
     parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=listing)
     parser.add_argument("--rounds", type=int, help=f"{ROUNDS}, or {PAIRED_ROUNDS} for `released`")
     parser.add_argument("--rates", type=int, nargs="+", default=[1000, 4000, 20000], metavar="HZ")
+    parser.add_argument("--trials", type=int, default=20, help="for `gate`")
     parser.add_argument("--samples", type=int, default=1_000_000, help="for `convert` and `page`")
     parser.add_argument(
         "--report-html",

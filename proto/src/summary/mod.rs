@@ -17,6 +17,6 @@ pub use display::{grouped, percent, printable, shortened};
 pub use file_names::FileNames;
 pub use flame_graph::write_flame_graph;
 pub use measure::{Measure, Sum};
-pub use place::{Kind, Place};
+pub use place::{Kind, Place, comparable_name};
 pub use summarizer::{Details, Grain, Group, Shape, Summarizer};
 pub use tree::{CallTree, Node, Tally};

@@ -82,6 +82,23 @@ impl Place {
     }
 }
 
+/// A function's name in a comparison. That of a lambda may hold its line, which changes with any
+/// edit above it, so `{lambda at 21:20}` becomes `{lambda at column 20}`.
+pub fn comparable_name(name: &Arc<str>) -> Arc<str> {
+    let mut parts = name.split(" at ");
+    let mut result = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let has_line = result.ends_with("{lambda") || result.ends_with("{unnamed type");
+        let after_line = part.trim_start_matches(|it: char| it.is_ascii_digit());
+        result.extend(match after_line.strip_prefix(':') {
+            Some(column) if has_line => [" at column ", column],
+            None if has_line && after_line.starts_with('}') => ["", after_line],
+            _ => [" at ", part],
+        });
+    }
+    if *result == **name { name.clone() } else { result.into() }
+}
+
 impl Kind {
     fn of(image: &Image) -> Self {
         let name = image.file_name();
@@ -94,6 +111,23 @@ impl Kind {
             _ if image.art_part().is_some_and(|it| it != ArtPart::Runtime) => Self::Managed,
             _ if is_shared || name.contains(".so.") => Self::Library,
             _ => Self::Program,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_lambdas_line_is_left_out_of_a_comparison() {
+        for (name, expected) in [
+            (
+                "f<g::{lambda at 21:20}, {unnamed type at 3}>",
+                "f<g::{lambda at column 20}, {unnamed type}>",
+            ),
+            ("g::{lambda at column 20}", "g::{lambda at column 20}"),
+            ("job at 12:30", "job at 12:30"),
+        ] {
+            assert_eq!(&*super::comparable_name(&name.into()), expected);
         }
     }
 }

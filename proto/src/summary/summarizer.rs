@@ -4,7 +4,7 @@ use std::io;
 
 use foldhash::HashMap;
 
-use super::{CallTree, Kind, Node, Place, Sum};
+use super::{CallTree, Kind, Node, Place, Sum, comparable_name};
 use crate::memory::{NAMED_ENTRY, hashed};
 use crate::{Frame, Sample, Shared, Stack, Thread};
 
@@ -230,7 +230,10 @@ impl Summarizer {
         places
     }
 
-    fn index(&mut self, place: Place) -> usize {
+    fn index(&mut self, mut place: Place) -> usize {
+        if self.shape.compares {
+            place.name = comparable_name(&place.name);
+        }
         let key = match place.kind {
             Kind::Label => place.clone(),
             _ if !self.shape.compares => place.clone(),

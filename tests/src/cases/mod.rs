@@ -16,6 +16,7 @@ mod events;
 mod firefox;
 mod formats;
 mod frames;
+mod gate;
 mod generated_code;
 mod go;
 mod guest;
@@ -94,6 +95,7 @@ pub fn all() -> Vec<crate::harness::Case> {
         unsampled::cases,
         events::cases,
         off_cpu::cases,
+        gate::cases,
         converting::cases,
         imports::cases,
         text_formats::cases,

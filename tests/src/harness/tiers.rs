@@ -18,6 +18,7 @@ pub const TIERS: Tiers = Tiers {
         "firefox",
         "formats",
         "frames",
+        "gate",
         "generated_code",
         "long_runs",
         "overwritten",

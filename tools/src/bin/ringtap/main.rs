@@ -110,7 +110,7 @@ fn run(cli: Cli, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     match cli {
         Cli::Android(arguments) => android::run(&arguments, matches).map(|()| ExitCode::SUCCESS),
         Cli::Convert(arguments) => convert::run(&arguments).map(|()| ExitCode::SUCCESS),
-        Cli::Report(arguments) => report::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Cli::Report(arguments) => report::run(&arguments),
         Cli::Symbolize(arguments) => symbolize::run(&arguments).map(|()| ExitCode::SUCCESS),
         Cli::Open(arguments) => open::run(&arguments).map(|()| ExitCode::SUCCESS),
         Cli::Recover(arguments) => recover::run(&arguments).map(|()| ExitCode::SUCCESS),

@@ -2,6 +2,7 @@
 
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
@@ -9,7 +10,7 @@ use console::Term;
 use regex_lite::Regex;
 use ringtap_profile::Conversion;
 use ringtap_profile::output::{AtomicFile, Destination, OutputFormat, WrittenFile};
-use ringtap_proto::summary;
+use ringtap_proto::{Event, summary};
 use ringtap_report::{Annotation, By, Order, Report, ReportOptions, ReportReader, Table, View};
 
 use crate::args::{BaseArgs, InputArgs, SelectionArgs, SymbolArgs, destination_parser, pattern};
@@ -22,7 +23,11 @@ Examples:
   ringtap report perf.data --tree --thread RenderThread
   ringtap report perf.data --callers 'malloc|free'
   ringtap report perf.data --annotate '^parse' --asm
-  ringtap report new.data --base old.data -o change.svg";
+  ringtap report new.data --base old.data -o change.svg
+  ringtap report new{1..5}.data --base=old{1..5}.data --average --fail-above 10%";
+
+/// The exit status if `--fail-above` finds too much growth.
+const HAS_REGRESSED: u8 = 3;
 
 #[derive(Args)]
 #[command(before_help = EXAMPLES)]
@@ -62,7 +67,7 @@ pub struct Arguments {
     /// How many rows to show, or 0 for all [default: 25; all of a tree, or of JSON]
     #[arg(short = 'n', long, alias = "top", value_name = "ROWS")]
     limit: Option<usize>,
-    /// Hide rows with a smaller total [default: 0.5 in a tree as text, else 0]
+    /// Hide rows with a smaller total [default: 0.5 in a tree as text, else 0]; with --fail-above, do not judge them either [default: 2]
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     min_percent: Option<f64>,
     /// Show the change from this profile; repeatable
@@ -71,6 +76,12 @@ pub struct Arguments {
     /// Scale the base to the same total, and so compare shares
     #[arg(long, requires = "base")]
     normalize: bool,
+    /// Take each input for one run, and show the mean of the runs instead of their sum
+    #[arg(long)]
+    average: bool,
+    /// Exit with 3 if the total, or a function that matters, grew by more than this and than noise
+    #[arg(long, value_name = "PERCENT", value_parser = growth, requires = "base")]
+    fail_above: Option<f64>,
     /// Print JSON, with exact numbers and whole names
     #[arg(long)]
     json: bool,
@@ -111,6 +122,12 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
     number.ok_or("give a percentage from 0 to 100, such as 0.5")
 }
 
+fn growth(text: &str) -> Result<f64, &'static str> {
+    let number =
+        text.trim_end_matches('%').parse().ok().filter(|it| (0.0..f64::INFINITY).contains(it));
+    number.ok_or("give a percentage, such as 10%")
+}
+
 impl Arguments {
     fn options(&self) -> ReportOptions {
         let mut options = ReportOptions::default();
@@ -140,6 +157,8 @@ impl Arguments {
         options.max_rows = (rows > 0).then_some(rows);
         options.min_percent =
             self.min_percent.unwrap_or(if is_tree && !self.json { 0.5 } else { 0.0 });
+        options.gate_min_percent = self.min_percent;
+        (options.average, options.fail_above) = (self.average, self.fail_above);
         options.normalize = self.normalize;
         options.is_inverted = self.inverted;
         // Scripts have always had the scheduler's frames in the whole profile's JSON.
@@ -151,6 +170,13 @@ impl Arguments {
     }
 
     fn read(&self) -> Result<Report> {
+        self.read_with(|reader, inputs, visit| reader.read(inputs, &self.base, visit))
+    }
+
+    fn read_with<T>(
+        &self,
+        read: impl FnOnce(ReportReader, &[PathBuf], &mut dyn FnMut(&Event)) -> Result<T>,
+    ) -> Result<T> {
         let options = self.options();
         // A base is often of a build that is gone, and its time must not seem to have moved.
         let shows_inlined = !self.no_inline && !self.json && self.base.is_empty();
@@ -166,7 +192,7 @@ impl Arguments {
         let mut reader = ReportReader::new(options, self.inputs.options(), symbol_options);
         reader.selection = self.selection.selection();
         reader.warns_of_losses = self.output.is_some();
-        let report = reader.read(&self.inputs.or_perf_data().names, &self.base, &mut |event| {
+        let report = read(reader, &self.inputs.or_perf_data().names, &mut |event| {
             if let Some(export) = &mut export {
                 export.add(event);
             }
@@ -178,15 +204,25 @@ impl Arguments {
     }
 }
 
-pub fn run(arguments: &Arguments) -> Result<()> {
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     match (&arguments.output, &arguments.annotate) {
-        (Some(destination), _) => draw(arguments, destination),
-        (_, Some(pattern)) => annotate(arguments, pattern),
-        _ => print(arguments),
+        (Some(destination), _) if destination.format == OutputFormat::Html => {
+            write_page(arguments, destination).map(|()| ExitCode::SUCCESS)
+        }
+        (Some(destination), _) => draw(arguments, destination).map(|it| verdict(&it)),
+        (_, Some(pattern)) => annotate(arguments, pattern).map(|()| ExitCode::SUCCESS),
+        _ => print(arguments).map(|it| verdict(&it)),
     }
 }
 
-fn print(arguments: &Arguments) -> Result<()> {
+/// Tells the verdict of `--fail-above`, if that was given.
+fn verdict(report: &Report) -> ExitCode {
+    let Some(gate) = report.gate() else { return ExitCode::SUCCESS };
+    gate.describe(report.measure()).iter().for_each(terminal::say);
+    if gate.has_failed() { HAS_REGRESSED.into() } else { ExitCode::SUCCESS }
+}
+
+fn print(arguments: &Arguments) -> Result<Report> {
     let report = arguments.read()?;
     let table = if arguments.json {
         Table::json(&report)?
@@ -195,7 +231,7 @@ fn print(arguments: &Arguments) -> Result<()> {
     };
     print_with(|out| table.write(out))?;
     report.advise_on_symbols(terminal::diagnostics());
-    Ok(())
+    Ok(report)
 }
 
 fn annotate(arguments: &Arguments, pattern: &Regex) -> Result<()> {
@@ -228,9 +264,8 @@ fn terminal_width() -> Option<usize> {
     asked.or_else(|| Some(Term::stdout().size_checked()?.1.into()))
 }
 
-fn draw(arguments: &Arguments, destination: &Destination) -> Result<()> {
+fn draw(arguments: &Arguments, destination: &Destination) -> Result<Report> {
     let write = match destination.format {
-        OutputFormat::Html => return write_page(arguments, destination),
         OutputFormat::Svg => summary::write_flame_graph,
         OutputFormat::Dot if arguments.inverted => {
             return usage("a call graph cannot be inverted; write NAME.svg");
@@ -260,12 +295,17 @@ fn draw(arguments: &Arguments, destination: &Destination) -> Result<()> {
     file.commit_ignoring_broken_pipe()?;
     WrittenFile::new(destination.clone(), tree.total().samples).announce(terminal::diagnostics());
     report.advise_on_symbols(terminal::diagnostics());
-    Ok(())
+    Ok(report)
 }
 
 /// A page has every view, so it is made from the samples and not from a report.
 fn write_page(arguments: &Arguments, destination: &Destination) -> Result<()> {
     let Arguments { symbols, base, normalize, .. } = arguments;
+    if arguments.average || arguments.fail_above.is_some() {
+        return usage(
+            "a page takes neither --average nor --fail-above; write NAME.svg, or write the page with a second command",
+        );
+    }
     let inputs = arguments.inputs.or_perf_data();
     let mut conversion =
         Conversion::new(symbols.symbol_options()?, terminal::diagnostics().clone());
