@@ -172,6 +172,7 @@ need_viewers() {
 
 need_guest() {
   need_packages qemu-system-aarch64:qemu-system-arm cpio:cpio xz:xz-utils depmod:kmod || return
+  [[ $(uname -m) == aarch64 ]] || need_packages aarch64-linux-gnu-g++:g++-aarch64-linux-gnu || return
   compgen -G '/var/lib/apt/lists/*Packages*' >/dev/null || apt_get update
   "$root/tools/guest" setup && "$root/tools/guest" package sid perfetto >/dev/null &&
     "$root/tools/guest" package trixie gdb-minimal >/dev/null

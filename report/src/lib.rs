@@ -17,6 +17,7 @@ mod rows;
 mod table;
 mod text;
 mod waiting;
+mod waits;
 
 pub use annotation::Annotation;
 pub use gate::Gate;
@@ -24,3 +25,4 @@ pub use options::{By, Order, ReportOptions, View};
 pub use read::ReportReader;
 pub use report::Report;
 pub use table::Table;
+pub use waits::Waits;

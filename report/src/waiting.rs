@@ -26,6 +26,11 @@ impl WaitTrimmer {
     }
 }
 
+/// The name of the function that a wait with this stack is given to.
+pub fn waiting_function(stack: &Shared<Stack>) -> String {
+    trimmed(stack).frames.first().and_then(|it| it.names().next()).unwrap_or_default().into_owned()
+}
+
 /// A stack without any of the program's own code loses only the kernel's frames, if it has others.
 fn trimmed(stack: &Shared<Stack>) -> Shared<Stack> {
     let (index, level) = own_function(stack).unwrap_or((stack.kernel_frames, 0));

@@ -63,6 +63,7 @@ mod symbol_servers;
 mod symbolizing;
 mod text_formats;
 mod unsampled;
+mod waits;
 
 pub fn all() -> Vec<crate::harness::Case> {
     let modules = [
@@ -95,6 +96,7 @@ pub fn all() -> Vec<crate::harness::Case> {
         unsampled::cases,
         events::cases,
         off_cpu::cases,
+        waits::cases,
         gate::cases,
         converting::cases,
         imports::cases,

@@ -94,6 +94,7 @@ pub const TIERS: Tiers = Tiers {
         "android::larger_pages_and_a_bare_root_adbd_need_nothing_else",
         "android_releases::root_names_kernel_frames_without_bpf",
         "guest::the_oldest_debian_kernel_records",
+        "waits::the_oldest_debian_kernel_names_wakers",
         // They step through thousands of instructions, or need simpleperf in the guest.
         "oracle_32_bit::every_instruction_of_other_builds_and_of_the_c_library_has_its_callers",
         "programs_32_bit::simpleperfs_raw_stacks_of_arm_are_unwound",

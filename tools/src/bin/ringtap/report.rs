@@ -6,7 +6,6 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
-use console::Term;
 use regex_lite::Regex;
 use ringtap_profile::Conversion;
 use ringtap_profile::output::{AtomicFile, Destination, OutputFormat, WrittenFile};
@@ -23,6 +22,7 @@ Examples:
   ringtap report perf.data --tree --thread RenderThread
   ringtap report perf.data --callers 'malloc|free'
   ringtap report perf.data --annotate '^parse' --asm
+  ringtap report perf.data --waits --thread main
   ringtap report new.data --base old.data -o change.svg
   ringtap report new{1..5}.data --base=old{1..5}.data --average --fail-above 10%";
 
@@ -49,6 +49,9 @@ pub struct Arguments {
     /// Show the callers and callees of the functions that match
     #[arg(long, aliases = ["callees", "peek"], value_name = "REGEX", value_parser = pattern)]
     callers: Option<Regex>,
+    /// List the longest waits of a recording with --trace-offcpu, and what ended each
+    #[arg(long, conflicts_with_all = ["tree", "inverted", "annotate", "callers", "by", "lines", "sort", "min_percent", "base", "average", "output", "on_cpu"])]
+    waits: bool,
     /// What to add up by
     #[arg(long, alias = "split", value_enum, default_value_t, value_name = "WHAT")]
     by: ByArg,
@@ -64,7 +67,7 @@ pub struct Arguments {
     /// What to rank by: the time in a function itself, or with all that it calls
     #[arg(long, value_enum, default_value_t, value_name = "BY")]
     sort: SortArg,
-    /// How many rows to show, or 0 for all [default: 25; all of a tree, or of JSON]
+    /// How many rows to show, or 0 for all [default: 25; 10 waits; all of a tree, or of JSON]
     #[arg(short = 'n', long, alias = "top", value_name = "ROWS")]
     limit: Option<usize>,
     /// Hide rows with a smaller total [default: 0.5 in a tree as text, else 0]; with --fail-above, do not judge them either [default: 2]
@@ -153,7 +156,13 @@ impl Arguments {
             SortArg::Own => Order::Own,
             SortArg::Total => Order::Total,
         };
-        let rows = self.limit.unwrap_or(if self.json || is_tree { 0 } else { 25 });
+        let rows = self.limit.unwrap_or(if self.json || is_tree {
+            0
+        } else if self.waits {
+            10
+        } else {
+            25
+        });
         options.max_rows = (rows > 0).then_some(rows);
         options.min_percent =
             self.min_percent.unwrap_or(if is_tree && !self.json { 0.5 } else { 0.0 });
@@ -211,6 +220,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         }
         (Some(destination), _) => draw(arguments, destination).map(|it| verdict(&it)),
         (_, Some(pattern)) => annotate(arguments, pattern).map(|()| ExitCode::SUCCESS),
+        _ if arguments.waits => list_waits(arguments).map(|()| ExitCode::SUCCESS),
         _ => print(arguments).map(|it| verdict(&it)),
     }
 }
@@ -222,12 +232,20 @@ fn verdict(report: &Report) -> ExitCode {
     if gate.has_failed() { HAS_REGRESSED.into() } else { ExitCode::SUCCESS }
 }
 
+fn list_waits(arguments: &Arguments) -> Result<()> {
+    let waits = arguments.read_with(ReportReader::read_waits)?;
+    print_with(|out| match arguments.json {
+        true => waits.write_json(out),
+        false => waits.write_text(out, terminal::width()),
+    })
+}
+
 fn print(arguments: &Arguments) -> Result<Report> {
     let report = arguments.read()?;
     let table = if arguments.json {
         Table::json(&report)?
     } else {
-        Table::text(&report, terminal_width())?
+        Table::text(&report, terminal::width())?
     };
     print_with(|out| table.write(out))?;
     report.advise_on_symbols(terminal::diagnostics());
@@ -242,7 +260,7 @@ fn annotate(arguments: &Arguments, pattern: &Regex) -> Result<()> {
     let annotation = list(&report, pattern, &files)?;
     print_with(|out| match arguments.json {
         true => annotation.write_json(out),
-        false => annotation.write_text(out, terminal_width()),
+        false => annotation.write_text(out, terminal::width()),
     })?;
     annotation.warn(terminal::diagnostics());
     Ok(())
@@ -256,12 +274,6 @@ fn print_with(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()
         bail!("cannot print the report: {error}");
     }
     Ok(())
-}
-
-/// A pipe or a file has no width, and so gets whole names, unless `COLUMNS` is set.
-fn terminal_width() -> Option<usize> {
-    let asked = std::env::var("COLUMNS").ok().and_then(|it| it.parse().ok()).filter(|&it| it > 0);
-    asked.or_else(|| Some(Term::stdout().size_checked()?.1.into()))
 }
 
 fn draw(arguments: &Arguments, destination: &Destination) -> Result<Report> {

@@ -6,6 +6,7 @@ use std::fmt::Display;
 use std::io::{IsTerminal, Write, stderr};
 use std::sync::{Arc, LazyLock};
 
+use console::Term;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use ringtap_profile::text::counted;
 use ringtap_profile::{Activity, Diagnostics, Level, Listener, ProgressCallback};
@@ -27,6 +28,13 @@ pub fn warn(message: impl Display) {
 
 pub fn error(message: impl Display) {
     say(format_args!("error: {message}"));
+}
+
+/// The columns of standard output. A pipe or a file has no width, and so gets whole names,
+/// unless `COLUMNS` is set.
+pub fn width() -> Option<usize> {
+    let asked = std::env::var("COLUMNS").ok().and_then(|it| it.parse().ok()).filter(|&it| it > 0);
+    asked.or_else(|| Some(Term::stdout().size_checked()?.1.into()))
 }
 
 /// Prints what `ringtap-profile` and `ringtap-report` have to say.
