@@ -18,6 +18,7 @@ mod table;
 mod text;
 mod waiting;
 mod waits;
+mod window;
 
 pub use annotation::Annotation;
 pub use gate::Gate;
@@ -26,3 +27,4 @@ pub use read::ReportReader;
 pub use report::Report;
 pub use table::Table;
 pub use waits::Waits;
+pub use window::Window;

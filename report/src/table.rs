@@ -47,6 +47,12 @@ impl<'a> Table<'a> {
         Ok(Self { report, rows, style })
     }
 
+    /// Leaves out the line on hidden rows, whose options are those of `ringtap report`.
+    pub(crate) fn without_advice(mut self) -> Self {
+        self.rows.hidden = 0;
+        self
+    }
+
     /// Writes the heading and the rows.
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         match self.style {

@@ -48,6 +48,7 @@ fn help_completions_and_man_pages_know_each_command(it: &Sandbox) {
         ("record", "--duration"),
         ("android", "--launch"),
         ("convert", "--output"),
+        ("top", "--window"),
         ("report", "--tree"),
         ("symbolize", "--debuginfod"),
         ("open", "--viewer"),

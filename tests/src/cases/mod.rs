@@ -62,6 +62,7 @@ mod symbol_advice;
 mod symbol_servers;
 mod symbolizing;
 mod text_formats;
+mod top;
 mod unsampled;
 mod waits;
 
@@ -97,6 +98,7 @@ pub fn all() -> Vec<crate::harness::Case> {
         events::cases,
         off_cpu::cases,
         waits::cases,
+        top::cases,
         gate::cases,
         converting::cases,
         imports::cases,

@@ -34,6 +34,7 @@ pub const TIERS: Tiers = Tiers {
         "stopping",
         "stripped",
         "text_formats",
+        "top",
         "unsampled",
     ],
     // The slower cases of the modules above.

@@ -24,6 +24,8 @@ mod viewer;
 mod machine;
 #[cfg(any(target_os = "linux", target_os = "android"))]
 mod record;
+#[cfg(any(target_os = "linux", target_os = "android"))]
+mod top;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -46,6 +48,10 @@ enum Cli {
     #[cfg(any(target_os = "linux", target_os = "android"))]
     #[command(before_help = record::EXAMPLES)]
     Record(Box<record_args::RecordArgs>),
+    /// Show the hottest functions live, of any target of `record`, or else of the whole machine
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    #[command(before_help = top::EXAMPLES, mut_args = top::hide_if_refused)]
+    Top(Box<top::Arguments>),
     /// Record an app or a whole phone through adb
     #[command(before_help = android::EXAMPLES)]
     Android(Box<android::Arguments>),
@@ -122,6 +128,8 @@ fn run(cli: Cli, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
         }
         #[cfg(any(target_os = "linux", target_os = "android"))]
         Cli::Record(arguments) => record::run(&arguments, matches),
+        #[cfg(any(target_os = "linux", target_os = "android"))]
+        Cli::Top(arguments) => top::run(*arguments, matches),
         #[cfg(any(target_os = "linux", target_os = "android"))]
         Cli::Doctor => Ok(machine::doctor()),
         #[cfg(any(target_os = "linux", target_os = "android"))]

@@ -23,14 +23,15 @@ use ringtap_android::{App, Link, Phone, Tuned};
 use ringtap_profile::output::AtomicFile;
 use ringtap_profile::text::counted;
 use ringtap_proto::Header;
-use ringtap_recorder::{Session, Stop, Warning, is_android};
+use ringtap_recorder::{ChildHandle, Options, Session, Stop, Warning, is_android};
+use ringtap_unwinder::SymbolOptions;
 
 use self::advice::RecordingSetup;
 use self::failed_stacks::FailedStacks;
 use self::files::OutputPlan;
 use self::flight_recorder::FlightRecorder;
 use self::rotation::Rotation;
-use self::sink::{Extras, RecordingSink, Store};
+pub use self::sink::{Extras, RecordingSink, Store};
 use self::streams::Streams;
 use self::system_trace::SystemTrace;
 use crate::error::{exit_status, usage};
@@ -45,9 +46,7 @@ Examples:
   ringtap record --cgroup-of 1234 -f 100 --rotate 60 --keep 30 -o service.pftrace";
 
 pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
-    let (package, is_root) =
-        (arguments.app.as_deref().filter(|_| !arguments.in_app), geteuid().is_root());
-    if package.is_some() && !is_root {
+    if arguments.app_to_find().is_some() && !geteuid().is_root() {
         return crate::android::run_on_phone(arguments, matches).map(|()| ExitCode::SUCCESS);
     }
     let file_to_open = arguments.file_to_open()?;
@@ -59,23 +58,7 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
         ));
     }
     let (symbol_options, finishing) = arguments.symbols.recording_symbol_options()?;
-    let mut options = arguments.options(matches, &symbol_options)?;
-    let app = package.map(|package| App::find(&Link::Local, package)).transpose()?;
-    app.iter().for_each(|app| request::narrow(&mut options, app));
-    let phone = is_android().then(|| Phone::open(Link::Local).ok()).flatten();
-    let package = arguments.app.iter().map(|it| (Header::PACKAGE_KEY.to_owned(), it.clone()));
-    let app_type = arguments.in_app.then(|| ("app_type".to_owned(), "debuggable".to_owned()));
-    options
-        .metadata
-        .splice(..0, phone.iter().flat_map(Phone::metadata).chain(package).chain(app_type));
-    // In an app, whoever started us has changed the settings.
-    let mut tuned = match &phone {
-        Some(phone) if !is_root && !arguments.in_app && options.tune => Some(Tuned::apply(phone)?),
-        Some(phone) if !is_root && !arguments.in_app => Tuned::unharden(phone)?,
-        _ => None,
-    };
-    tuned.iter().for_each(|tuned| terminal::say(tuned.announcement()));
-    options.tune &= is_root || phone.is_none();
+    let (options, app, mut tuned) = prepare(arguments, matches, &symbol_options)?;
     let export = arguments.symbols.export()?;
     let page = arguments.symbols.page_options()?;
     let destinations = arguments.destinations()?;
@@ -88,17 +71,7 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
         .map(|config| SystemTrace::start(config.as_deref()))
         .transpose()?;
 
-    let mut session = Session::open(options)?;
-    session.set_stepper(arguments.unwinder.unwrap_or_default());
-    if arguments.stop_at_sample {
-        session.allow_stop_at_sample()?;
-    }
-    if arguments.children {
-        session.attach_descendants();
-    } else if !arguments.pids.is_empty() && !arguments.no_inherit {
-        note_descendants(session.unrecorded_descendants().len());
-    }
-    session.warnings().iter().for_each(|warning| warn(warning, arguments));
+    let session = open_session(options, arguments)?;
     let (header, budget) = (session.header().clone(), session.budget());
     let events = header.events.clone();
     let streams = Streams::default();
@@ -129,7 +102,7 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
         &symbol_options,
         arguments,
     ))?;
-    tuned.as_mut().map_or(Ok(()), Tuned::restore).unwrap_or_else(terminal::warn);
+    restore_settings(&mut tuned);
 
     outcome.warnings.iter().for_each(terminal::warn);
     let setup = RecordingSetup::new(arguments, &events, &outcome);
@@ -166,13 +139,7 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
     let failure = finished.err().inspect(|error| terminal::error(format_args!("{error:#}")));
     let mut child = outcome.child;
     let failure = failure.as_ref().map(exit_status).or(streams.wait(&mut child));
-    if child.runs_on() {
-        terminal::say("waiting for the command, which runs on without being recorded");
-    }
-    let status = child.exit_status().unwrap_or_else(|pid| {
-        terminal::warn(format_args!("the command is still running; `kill -9 {pid}` ends it"));
-        0
-    });
+    let status = wait_for_command(child);
     if let Some(file) = file_to_open.filter(|_| failure.is_none()) {
         // The session has left the signals blocked, and the browser would inherit that.
         SigSet::all().thread_unblock()?;
@@ -180,6 +147,64 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
     }
     let is_cut_short = outcome.stop == Stop::Memory;
     Ok(failure.unwrap_or(if status == 0 && is_cut_short { 1 } else { status }).into())
+}
+
+/// The recorder's options, the app to keep, and the settings of a phone that were changed for them.
+pub fn prepare(
+    arguments: &RecordArgs,
+    matches: &ArgMatches,
+    symbol_options: &SymbolOptions,
+) -> anyhow::Result<(Options, Option<App>, Option<Tuned>)> {
+    let (package, is_root) = (arguments.app_to_find(), geteuid().is_root());
+    let mut options = arguments.options(matches, symbol_options)?;
+    let app = package.map(|package| App::find(&Link::Local, package)).transpose()?;
+    app.iter().for_each(|app| request::narrow(&mut options, app));
+    let phone = is_android().then(|| Phone::open(Link::Local).ok()).flatten();
+    let package = arguments.app.iter().map(|it| (Header::PACKAGE_KEY.to_owned(), it.clone()));
+    let app_type = arguments.in_app.then(|| ("app_type".to_owned(), "debuggable".to_owned()));
+    options
+        .metadata
+        .splice(..0, phone.iter().flat_map(Phone::metadata).chain(package).chain(app_type));
+    // In an app, whoever started us has changed the settings.
+    let tuned = match &phone {
+        Some(phone) if !is_root && !arguments.in_app && options.tune => Some(Tuned::apply(phone)?),
+        Some(phone) if !is_root && !arguments.in_app => Tuned::unharden(phone)?,
+        _ => None,
+    };
+    tuned.iter().for_each(|tuned| terminal::say(tuned.announcement()));
+    options.tune &= is_root || phone.is_none();
+    Ok((options, app, tuned))
+}
+
+pub fn restore_settings(tuned: &mut Option<Tuned>) {
+    tuned.as_mut().map_or(Ok(()), Tuned::restore).unwrap_or_else(terminal::warn);
+}
+
+/// Opens the session, and tells of its warnings.
+pub fn open_session(options: Options, arguments: &RecordArgs) -> anyhow::Result<Session> {
+    let mut session = Session::open(options)?;
+    session.set_stepper(arguments.unwinder.unwrap_or_default());
+    if arguments.stop_at_sample {
+        session.allow_stop_at_sample()?;
+    }
+    if arguments.children {
+        session.attach_descendants();
+    } else if !arguments.pids.is_empty() && !arguments.no_inherit {
+        note_descendants(session.unrecorded_descendants().len());
+    }
+    session.warnings().iter().for_each(|warning| warn(warning, arguments));
+    Ok(session)
+}
+
+/// Returns the command's exit status, or 0 if there is no command or it is left running.
+pub fn wait_for_command(mut child: ChildHandle) -> u8 {
+    if child.runs_on() {
+        terminal::say("waiting for the command, which runs on without being recorded");
+    }
+    child.exit_status().unwrap_or_else(|pid| {
+        terminal::warn(format_args!("the command is still running; `kill -9 {pid}` ends it"));
+        0
+    })
 }
 
 fn warn(warning: &Warning, arguments: &RecordArgs) {

@@ -90,6 +90,11 @@ impl RecordingSink {
         }
     }
 
+    /// For a store that shows the progress itself.
+    pub fn without_progress(self) -> Self {
+        Self { status: None, greeting: None, ..self }
+    }
+
     /// The app, if its main process is not in the recording.
     pub fn missed_app(&self) -> Option<App> {
         self.missed_app.clone()

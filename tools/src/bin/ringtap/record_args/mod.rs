@@ -27,7 +27,7 @@ use crate::viewer::ViewerArgs;
 
 pub const TARGET: &str = "What to record";
 const SAMPLING: &str = "Sampling";
-const OUTPUT: &str = "Output";
+pub const OUTPUT: &str = "Output";
 const LIMITS: &str = "Limits";
 
 #[derive(Args)]
@@ -175,6 +175,18 @@ pub struct RecordArgs {
 }
 
 impl RecordArgs {
+    /// Whether the options name something to record.
+    pub fn has_target(&self) -> bool {
+        let is_wide =
+            self.all || self.app.is_some() || self.cgroup.is_some() || self.cgroup_of.is_some();
+        is_wide || !self.pids.is_empty() || !self.tids.is_empty() || !self.command.is_empty()
+    }
+
+    /// The package of `--app`, unless we run as that app already.
+    pub fn app_to_find(&self) -> Option<&str> {
+        self.app.as_deref().filter(|_| !self.in_app)
+    }
+
     fn outputs_or_default(&self) -> Vec<Destination> {
         let mut outputs = self.outputs.clone();
         if outputs.is_empty() {
