@@ -39,6 +39,18 @@ impl Header {
     pub(crate) const APP_KEYS: [&str; 4] =
         [Self::PACKAGE_KEY, "app_type", "android_sdk_version", "android_build_type"];
 
+    /// The start of the metadata keys for [`Self::command_line_of`].
+    pub(crate) const COMMAND_LINE_PREFIX: &str = "ringtap_cmdline:";
+
+    pub(crate) fn command_line_key(pid: u32, name: &str) -> String {
+        format!("{}{pid}:{name}", Self::COMMAND_LINE_PREFIX)
+    }
+
+    /// The command line of a process, if the recording has another of that name.
+    pub fn command_line_of(&self, pid: u32, name: &str) -> Option<&str> {
+        self.value(&Self::command_line_key(pid, name))
+    }
+
     /// Returns the index of `event` in [`Self::events`]. It is appended unless an event with the
     /// same name and unit is already there.
     pub fn add_event(&mut self, event: &EventType) -> usize {

@@ -50,6 +50,16 @@ pub enum SideRecord {
     /// What ended a sleep. It belongs to the next event, which is the last off-CPU sample of that
     /// sleep, and must be kept or dropped with it.
     Wakeup(Wakeup),
+    /// What tells a process from others of its name. A reader has it in its header:
+    /// [`Header::command_line_of`](crate::Header::command_line_of).
+    CommandLine {
+        /// The process.
+        pid: u32,
+        /// Its name.
+        name: String,
+        /// The start of its arguments, with spaces between them.
+        text: String,
+    },
 }
 
 impl SideRecord {

@@ -113,7 +113,9 @@ impl Stats {
                 add(&mut self.side_band_undecodable, side_band);
             }
             SideRecord::SideBandShed { count } => add(&mut self.side_band_shed, count),
-            SideRecord::RuntimeFramesMissing { .. } | SideRecord::Wakeup(_) => {}
+            SideRecord::RuntimeFramesMissing { .. }
+            | SideRecord::Wakeup(_)
+            | SideRecord::CommandLine { .. } => {}
         }
     }
 

@@ -78,7 +78,7 @@ pub use events::{available_events, find_event};
 pub use machine::is_android;
 pub use options::{Awaited, Options, Target};
 pub use outcome::{LargerRings, Recorded, Stop};
-pub use processes::{all as running_processes, processes_named};
+pub use processes::{all as running_processes, command_line, processes_named};
 pub use session::Session;
 pub use sink::{Mark, Sink};
 pub use sys::{map_file, own_vdso};

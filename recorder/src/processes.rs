@@ -70,6 +70,17 @@ pub fn processes_named(test: impl Fn(&str) -> bool) -> Vec<u32> {
         .collect()
 }
 
+/// The first `size` bytes of a process's arguments, with spaces between them. `None` if it has
+/// exited, or is no longer called `name`.
+pub fn command_line(pid: u32, name: &str, size: u64) -> Option<String> {
+    let mut start = Vec::new();
+    File::open(format!("/proc/{pid}/cmdline")).ok()?.take(size).read_to_end(&mut start).ok()?;
+    let text = String::from_utf8_lossy(&start).replace('\0', " ").trim_end().to_owned();
+    let comm = stat(pid, pid)?.comm;
+    let has_name = name == comm || comm.len() == LONGEST_NAME && name.contains(&comm);
+    (has_name && !text.is_empty()).then_some(text)
+}
+
 /// The whole name of a process whose `name` may have been shortened, from its command line. The
 /// kernel keeps the start of a long name, and Android keeps the end of an app's.
 fn full_name(pid: u32, name: &str) -> Option<String> {

@@ -90,6 +90,9 @@ fn row(report: &Report, row: &Row) -> Value {
     if let Some(address) = address {
         value["address"] = format!("{address:#x}").into();
     }
+    if let Some(text) = report.command_line(&place) {
+        value["command_line"] = text.into();
+    }
     if !place.library.is_empty() {
         value["library"] = (*place.library).into();
     }

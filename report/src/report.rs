@@ -100,6 +100,15 @@ impl Report {
         matches!(view, View::Top) && by.group().is_none() && !is_inverted
     }
 
+    /// That of the process which `place` stands for, as [`Group::name`] spells it.
+    ///
+    /// [`Group::name`]: ringtap_proto::summary::Group::name
+    pub(crate) fn command_line(&self, place: &Place) -> Option<&str> {
+        let is_process = matches!(self.options.by, By::Process) && place.kind == Kind::Label;
+        let (name, pid) = place.name.strip_suffix(')').filter(|_| is_process)?.rsplit_once(" (")?;
+        self.main.header.command_line_of(pid.parse().ok()?, name)
+    }
+
     /// What a row stands for, with the address apart from the name if it has one.
     pub(crate) fn place(&self, index: usize) -> (Place, Option<u64>) {
         let place = self.tree.places[index].clone();

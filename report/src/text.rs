@@ -225,11 +225,13 @@ impl Layout<'_> {
             figures.extend(states.map(|it| measure.amount(it)));
         }
         let (place, address) = self.report.place(row.place);
+        let mut name = self.file_names.title(&place);
+        name.extend(self.report.command_line(&place).map(|it| format!(" {it}")));
         self.lines.push(Line {
             figures,
             library: printable(&place.library),
             prefix: address.map_or(prefix.to_owned(), |it| format!("{prefix}{it:#x} ")),
-            name: printable(&self.file_names.title(&place)),
+            name: printable(&name),
             suffix: if row.repeats > 0 { format!(" ×{}", row.repeats + 1) } else { String::new() },
         });
     }

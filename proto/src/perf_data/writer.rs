@@ -92,6 +92,9 @@ impl<W: Write + Seek> Writer for PerfDataWriter<W> {
     }
 
     fn write_side_record(&mut self, record: &SideRecord) -> io::Result<()> {
+        if let SideRecord::CommandLine { pid, name, text } = record {
+            self.header.metadata.push((Header::command_line_key(*pid, name), text.clone()));
+        }
         let SideRecord::Wakeup(wakeup) = record else { return Ok(()) };
         self.wakeups += 1;
         if self.wakeups.is_multiple_of(MAX_WAKEUPS) {

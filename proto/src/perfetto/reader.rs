@@ -172,7 +172,7 @@ impl Decoder {
             .into_iter()
             .for_each(|it| translate::describe_system(*it, &mut self.header));
         if let Some(attributes) = &packet.trace_attributes {
-            translate::describe_app(attributes, &mut self.header);
+            translate::add_metadata(attributes, &mut self.header);
         }
         packet.process_tree.iter().for_each(|tree| self.describe(tree, 0));
         self.ready.clear();

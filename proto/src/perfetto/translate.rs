@@ -110,20 +110,26 @@ pub fn describe_system(system: schema::SystemInfo, header: &mut Header) {
     }
 }
 
-/// The app's metadata as trace attributes. A recording is written as a trace and converted from
-/// that, so the trace must carry what Android Studio's format needs.
+/// The app's metadata and the command lines, as trace attributes. A recording is written as a trace
+/// and converted from that, so the trace must carry what Android Studio's format needs.
 pub fn attributes(header: &Header) -> Option<schema::TraceAttributes> {
-    let attribute = Header::APP_KEYS.into_iter().filter_map(|key| {
-        Some(schema::Attribute { key: key.into(), string_value: header.value(key)?.into() })
-    });
+    let of_app = Header::APP_KEYS.into_iter().filter_map(|key| Some((key, header.value(key)?)));
+    let entries = header.metadata.iter().map(|(key, value)| (&key[..], &value[..]));
+    let command_lines = entries.filter(|it| it.0.starts_with(Header::COMMAND_LINE_PREFIX));
+    let attribute = of_app
+        .chain(command_lines)
+        .map(|(key, value)| schema::Attribute { key: key.into(), string_value: value.into() });
     Some(schema::TraceAttributes { attribute: attribute.collect() })
         .filter(|it| !it.attribute.is_empty())
 }
 
-pub fn describe_app(attributes: &schema::TraceAttributes, header: &mut Header) {
-    for key in Header::APP_KEYS {
-        if let Some(attribute) = attributes.attribute.iter().rfind(|it| it.key == key.as_bytes()) {
-            header.set_value(key, text(&attribute.string_value));
+pub fn add_metadata(attributes: &schema::TraceAttributes, header: &mut Header) {
+    for attribute in &attributes.attribute {
+        let (key, value) = (text(&attribute.key), text(&attribute.string_value));
+        if Header::APP_KEYS.contains(&&key[..]) {
+            header.set_value(&key, value);
+        } else if key.starts_with(Header::COMMAND_LINE_PREFIX) {
+            header.metadata.push((key, value));
         }
     }
 }

@@ -327,6 +327,14 @@ impl<W: Write> Writer for PerfettoWriter<W> {
     fn write_side_record(&mut self, record: &SideRecord) -> io::Result<()> {
         match record {
             SideRecord::Wakeup(wakeup) => self.wakeup(wakeup),
+            SideRecord::CommandLine { pid, name, text } => {
+                let metadata = vec![(Header::command_line_key(*pid, name), text.clone())];
+                let attributes = translate::attributes(&Header { metadata, ..Header::default() });
+                self.packets.push(&TracePacket {
+                    trace_attributes: attributes.map(Box::new),
+                    ..packet(self.common_sequence, self.clocks.boottime)
+                })
+            }
             _ => Ok(()),
         }
     }

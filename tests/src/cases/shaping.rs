@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 
+use nix::sys::signal::Signal;
 use ringtap_proto::perfetto::PerfettoWriter;
 use ringtap_proto::{Event, EventType, Header, OffCpu, Sample, Synthesizer, Writer};
 
 use super::annotating::{list, pprof, record_inlined};
 use super::reports::{column, report, text};
-use crate::harness::{Reader, Sandbox, cases, tool};
+use crate::harness::{Reader, Sandbox, cases, tool, wait_until};
 
 cases![
     hiding_agrees_with_pprof,
@@ -20,6 +21,7 @@ cases![
     the_users_program_gets_a_hint,
     perf_data_is_the_default_input_in_a_script,
     rows_tell_files_of_one_name_apart,
+    rows_tell_processes_of_one_name_apart,
 ];
 
 fn hiding_agrees_with_pprof(it: &Sandbox) {
@@ -240,4 +242,39 @@ fn rows_tell_files_of_one_name_apart(it: &Sandbox) {
     for row in [" net/mod.c:1 net\n", " disk/mod.c:1 disk\n", " main.c:1 main\n"] {
         assert!(text.contains(row), "{text}");
     }
+}
+
+fn rows_tell_processes_of_one_name_apart(it: &Sandbox) {
+    let source = "#include <unistd.h>
+        int main(int count, char **words) {
+            for (volatile long n = 0; n < 30000000; n++);
+            close(creat(words[1], 0600));
+            pause();
+        }";
+    it.write("main.c", format!("#include <fcntl.h>\n{source}"));
+    it.compile("gcc", "main.c -o server");
+    it.write("start", "./server first --port 1 & ./server second $'\\e[2J' & ./alone third & wait");
+    it.ok("cp server alone");
+    let mut recorder = it.start_recording("-e cpu-clock:u bash start");
+    ["first", "second", "third"].into_iter().for_each(|file| it.wait_for(file));
+    // The programs must still be there when their samples are written.
+    wait_until("the samples", || {
+        let rows = it.run("./ringtap report p.pftrace.partial --by process").stdout;
+        rows.matches("server (").count() == 2 && rows.contains("alone (")
+    });
+    recorder.signal_group(Signal::SIGTERM);
+    recorder.wait();
+
+    it.ok("./ringtap convert p.data -o copy.pftrace; ./ringtap convert p.pftrace -o copy.data");
+    for file in ["p.data", "p.pftrace", "copy.data", "copy.pftrace"] {
+        let rows =
+            report(it, &format!("{file} --by process --process 'server|alone'"))["rows"].take();
+        let mut found: Vec<_> = list(&rows).iter().map(|it| it["command_line"].as_str()).collect();
+        found.sort_unstable();
+        let expected = [None, Some("./server first --port 1"), Some("./server second \x1b[2J")];
+        assert_eq!(found, expected, "{file}");
+    }
+    let text = it.ok("./ringtap report p.data --by process").stdout;
+    assert!(text.contains(") ./server first --port 1\n") && !text.contains('\x1b'), "{text}");
+    assert!(it.all_readers().iter().all(|it| !it.samples.is_empty()));
 }

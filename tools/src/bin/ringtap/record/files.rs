@@ -18,6 +18,7 @@ use ringtap_proto::{Event, Header, SideRecord, Writer};
 use ringtap_recorder::Budget;
 use ringtap_unwinder::{SymbolOptions, SymbolPaths};
 
+use super::command_lines::CommandLines;
 use super::streams::Streams;
 use crate::args::{FormatArgs, input_options};
 use crate::terminal;
@@ -85,6 +86,7 @@ impl OutputPlan {
             streams: self.streams.clone(),
             start: time,
             samples: 0,
+            command_lines: CommandLines::default(),
         })
     }
 }
@@ -154,6 +156,7 @@ pub struct FileSet {
     /// The time at which its events begin.
     pub start: u64,
     samples: u64,
+    command_lines: CommandLines,
 }
 
 impl FileSet {
@@ -167,7 +170,10 @@ impl FileSet {
     }
 
     pub fn write(&mut self, event: &Event, side_records: &[SideRecord]) {
-        if let Event::Sample(_) = event {
+        if let Event::Sample(sample) = event {
+            for record in self.command_lines.add(&sample.thread.process) {
+                self.for_each_writer(|writer| writer.write_side_record(&record));
+            }
             if self.samples == 0 {
                 self.keep_if_unfinished();
             }

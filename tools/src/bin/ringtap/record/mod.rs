@@ -1,6 +1,7 @@
 //! `ringtap record`.
 
 mod advice;
+mod command_lines;
 mod cut_sites;
 mod failed_stacks;
 mod files;
