@@ -16,6 +16,7 @@ const CODE_INSTRUCTION_STREAM: [usize; 2] = [24, 32];
 const KIND_MASK: u32 = 15;
 const REGEXP_KIND: u32 = 3;
 /// Where deoptimization data has its function: in the first of these, or else wrapped in the second.
+/// The word before is the optimization id.
 const DEOPTIMIZATION_DATA_SHARED: [usize; 2] = [64, 72];
 /// The only field of a wrapper, and the first of a `SharedFunctionInfo` and of `InterpreterData`.
 const FIRST_FIELD: usize = 8;
@@ -33,6 +34,8 @@ pub enum Kind {
     },
     Optimized {
         shared: Pointer,
+        /// V8 numbers its compilations.
+        optimization_id: u64,
     },
     RegExp,
     /// WebAssembly, a stub, or nothing any more.
@@ -103,7 +106,7 @@ impl Code {
             kind if kind == layout.baseline_kind => {
                 Kind::Unoptimized { bytecode: unwrapped_bytecode(heap, data?)? }
             }
-            _ => Kind::Optimized { shared: optimized_function(heap, data?)? },
+            _ => optimized_kind(heap, data?)?,
         };
         Some(Self { range: start..start + u64::from(code.u32(layout.code_size)?), kind })
     }
@@ -157,13 +160,15 @@ fn pushed_without_frame(arch: Arch, code: &[u8], pc: usize, has_start: bool) -> 
     }
 }
 
-fn optimized_function(heap: &mut Heap, deoptimization_data: Pointer) -> Option<Pointer> {
-    let [plain, wrapped] = DEOPTIMIZATION_DATA_SHARED;
-    let data = deoptimization_data;
-    match heap.layout.types.shared_wrapper {
-        Some(_) => heap.field(heap.field(data, wrapped)?, FIRST_FIELD),
-        None => heap.field(data, plain),
+fn optimized_kind(heap: &mut Heap, deoptimization_data: Pointer) -> Option<Kind> {
+    let is_wrapped = heap.layout.types.shared_wrapper.is_some();
+    let offset = DEOPTIMIZATION_DATA_SHARED[usize::from(is_wrapped)];
+    let mut shared = heap.field(deoptimization_data, offset)?;
+    if is_wrapped {
+        shared = heap.field(shared, FIRST_FIELD)?;
     }
+    let optimization_id = heap.memory.u64(deoptimization_data.address() + offset as u64 - 8)?;
+    Some(Kind::Optimized { shared, optimization_id })
 }
 
 /// With `--interpreted-frames-native-stack`, bytecode is wrapped in `InterpreterData`.

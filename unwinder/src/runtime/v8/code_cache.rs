@@ -2,8 +2,7 @@
 //!
 //! The heap is read after the sample. By then a young closure may have moved, and given its place
 //! to another. Code lasts much longer, but is freed too. So neither is believed alone: a function is
-//! sure if the code and the frame agree on it, or if the code was the same before the sample and
-//! just after it.
+//! sure if the code and the frame agree on it, or if the code was the same before the sample.
 
 use std::collections::BTreeMap;
 
@@ -20,9 +19,6 @@ const FEEDBACK_VECTOR_SHARED: usize = 24;
 /// or by this many nanoseconds.
 const AGE_DIVISOR: u64 = 2;
 const MAX_UNREAD_NS: u64 = 2_000_000_000;
-/// A reading that is later than this does not show what was there at the sample. Each full collection
-/// drops optimized code, and a function that is compiled again often gets an address that it had before.
-const MAX_LATENESS_NS: u64 = 50_000_000;
 /// Past this many entries, all are forgotten.
 const MAX_ENTRIES: usize = 20_000;
 
@@ -46,7 +42,7 @@ struct Entry {
     function: Option<Function>,
     /// The latest closure that was found to be one of the function.
     closure: Option<Pointer>,
-    /// The code was there at the first of these times, and at the second, when it was last read.
+    /// The code has been there from the first of these times to the second, when it was last read.
     since: u64,
     until: u64,
 }
@@ -57,20 +53,18 @@ impl Entry {
         Found { code: self.code.clone(), function: self.function.clone(), has_closure }
     }
 
-    /// Whether the code was there at `time`, whatever the frame says.
-    fn is_sure_at(&self, time: u64) -> bool {
-        (self.since..=self.until).contains(&time)
-            && (self.function.is_none() || self.until - time <= MAX_LATENESS_NS)
-    }
-
     fn is_recent(&self, time: u64) -> bool {
         let age = self.until.saturating_sub(self.since);
         time.saturating_sub(self.until) <= MAX_UNREAD_NS.min(age / AGE_DIVISOR)
     }
 
+    /// A function that is compiled again often gets an address that it had before, although other
+    /// code may have been there meanwhile. So it must be the same compilation, of the same script.
     fn is_same(&self, other: &Self) -> bool {
-        let [ours, theirs] = [self, other].map(|it| it.function.as_ref().map(|it| &*it.source));
-        self.code.range.start == other.code.range.start && ours == theirs
+        let [ours, theirs] = [self, other].map(|it| {
+            (it.code.range.start, it.code.kind, it.function.as_ref().map(|it| it.source.id()))
+        });
+        ours == theirs
     }
 }
 
@@ -122,9 +116,7 @@ impl CodeCache {
         let earlier = self.entries.range_mut(..=address).next_back().map(|it| it.1);
         let mut earlier = earlier.filter(|it| it.code.range.contains(&address));
         if let Some(entry) = earlier.as_deref_mut().filter(|it| it.is_recent(time)) {
-            let has_closure =
-                entry.closure == closure && (closure.is_some() || entry.function.is_none());
-            if entry.is_sure_at(time) || entry.since <= time && has_closure {
+            if entry.since <= time && (time <= entry.until || entry.closure == closure) {
                 return Some(entry.found(closure));
             }
             if let Some((function, closure)) = entry.function.as_ref().zip(closure)
@@ -140,15 +132,13 @@ impl CodeCache {
         let latest =
             code.map(|code| read_entry(heap, &mut self.functions, code, evidence, earlier));
         // The code has gone since the sample, perhaps with its process.
-        let is_unsure = latest.as_ref().is_none_or(|(entry, is_confirmed)| {
-            entry.function.is_none() || !(*is_confirmed || entry.is_sure_at(time))
-        });
+        let is_unsure = latest.as_ref().is_none_or(|it| it.function.is_none() || it.since > time);
         if let Some(found) =
             earlier.map(|it| it.found(closure)).filter(|it| it.has_closure && is_unsure)
         {
             return Some(found);
         }
-        let (latest, _) = latest?;
+        let latest = latest?;
         let mut found = latest.found(closure);
         found.function.take_if(|_| is_unsure);
         // Another frame may yet show the function of bytecode.
@@ -172,14 +162,14 @@ impl CodeCache {
     }
 }
 
-/// Finds the function of `code`, which has just been read, and tells whether the frame agrees.
+/// Finds the function of `code`, which has just been read.
 fn read_entry(
     heap: &mut Heap,
     functions: &mut Functions,
     code: Code,
     Evidence { time, frame }: Evidence,
     earlier: Option<&Entry>,
-) -> (Entry, bool) {
+) -> Entry {
     let types = heap.layout.types;
     let closure = frame.map(|it| it.closure);
     // A function that has died may still point to where its bytecode was.
@@ -187,7 +177,7 @@ fn read_entry(
     let known = lately.and_then(|it| Some(it.function.as_ref()?.shared));
     let by_closure = closure.and_then(|it| heap.shared_of(it));
     let (shared, is_confirmed) = match code.kind {
-        Kind::Optimized { shared } => {
+        Kind::Optimized { shared, .. } => {
             (heap.object_of_type(shared, types.shared), by_closure == Some(shared))
         }
         // Bytecode does not point to its function, so each that is at hand is tried.
@@ -223,5 +213,5 @@ fn read_entry(
         entry.since = entry.since.min(earlier.since);
         entry.closure = entry.closure.or(earlier.closure);
     }
-    (entry, is_confirmed)
+    entry
 }

@@ -173,6 +173,10 @@ mod tests {
         })
     }
 
+    fn set(bytes: &mut [u8], object: Pointer, word: usize, value: u64) {
+        bytes[(object.address() - START) as usize..].as_chunks_mut().0[word] = value.to_le_bytes();
+    }
+
     #[test]
     fn a_scope_that_has_moved_to_anothers_address_keeps_its_own_name() {
         let [_, shared, _, scope, _, name] = objects();
@@ -184,30 +188,33 @@ mod tests {
         };
         let mut bytes = heap(&mut fastrand::Rng::with_seed(0), 0);
         assert_eq!(name_in(&bytes), "f\nf\n");
-        let words = &mut bytes[(scope.address() - START) as usize..].as_chunks_mut().0;
         // Its position, and its name.
-        (words[4], words[6]) = ((2_u64 << 32).to_le_bytes(), (name.address() + 1).to_le_bytes());
+        set(&mut bytes, scope, 4, 2 << 32);
+        set(&mut bytes, scope, 6, name.address() + 1);
         assert_eq!(name_in(&bytes), "f\n");
     }
 
     #[test]
-    fn code_that_is_read_late_is_named_only_if_the_frame_agrees() {
-        const MS: u64 = 1_000_000;
-        let bytes = heap(&mut fastrand::Rng::with_seed(0), 0);
-        let [closure, _, bytecode, no_closure] = objects();
-        let mut cache = CodeCache::new(Heap::new(NEWEST, memory_at(0, &bytes)));
-        let mut is_named = |time: u64, now: u64, closure| {
-            cache.heap.memory = memory_at(now * MS, &bytes);
-            let frame = JsFrame { closure, bytecode: Some(bytecode), feedback_vectors: [None; 2] };
-            let evidence = Evidence { time: time * MS, frame: Some(frame) };
-            cache.interpreted(bytecode, evidence).unwrap().function.is_some()
+    fn code_that_was_compiled_again_proves_nothing_about_the_time_between() {
+        let [closure, shared, no_closure, _, _, _, _, code] = objects();
+        let mut bytes = heap(&mut fastrand::Rng::with_seed(0), 0);
+        // The code becomes optimized, and the room after the closure holds its deoptimization data.
+        set(&mut bytes, code, 2, closure.address() + 1);
+        set(&mut bytes, code, 6, OLDEST.baseline_kind as u64 + 1);
+        set(&mut bytes, closure, 8, shared.address() + 1);
+        let mut cache = CodeCache::new(Heap::new(OLDEST, memory_at(0, &bytes)));
+        let mut is_named = |time: u64, optimization_id: u64, in_frame| {
+            set(&mut bytes, closure, 7, optimization_id << 32);
+            cache.heap.memory = memory_at(time + 10, &bytes);
+            let frame = JsFrame { closure: in_frame, bytecode: None, feedback_vectors: [None; 2] };
+            let address = code.address() + OLDEST.first_instruction as u64 + 40;
+            let found = cache.compiled(address, Evidence { time, frame: Some(frame) });
+            found.unwrap().function.is_some()
         };
-        assert!(is_named(0, 10, closure));
-        assert!(is_named(100, 110, no_closure));
-        assert!(!is_named(200, 1200, no_closure));
-        assert!(!is_named(300, 1200, no_closure));
-        assert!(is_named(400, 1200, closure));
-        assert!(is_named(1190, 1200, no_closure));
+        assert!(is_named(0, 1, closure));
+        assert!(is_named(100, 1, no_closure));
+        assert!(!is_named(200, 2, no_closure));
+        assert!(is_named(300, 2, no_closure));
     }
 
     #[test]
