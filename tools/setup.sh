@@ -165,6 +165,17 @@ need_playwright() {
     npm install --silent --ignore-scripts --no-audit --no-fund --prefix "$RINGTAP_CACHE/playwright" playwright-core@1.53 >&2
 }
 
+# The official decoder of OTLP, for tools/receiver.
+need_opentelemetry() (
+  exec 9>"$RINGTAP_CACHE/opentelemetry.lock" && flock 9
+  [[ ! -d $RINGTAP_CACHE/opentelemetry/opentelemetry ]] || return 0
+  need_python && python3 -m pip install -q --upgrade --target "$RINGTAP_CACHE/opentelemetry" opentelemetry-proto==1.46.2 >&2
+)
+
+# What the service and its package are checked with.
+need_systemd() { need_packages systemd-analyze:systemd; }
+need_fresh_debian() { need_packages mmdebstrap:mmdebstrap && "$root/tools/guest" package trixie systemd >/dev/null; }
+
 # The programs that read our other formats, and a symbol server.
 need_viewers() {
   need_packages chromium:chromium dot:graphviz debuginfod:debuginfod dwz:dwz ip:iproute2 curl:curl zip:zip man:man-db && need_playwright

@@ -7,7 +7,7 @@
 //! ```
 //!
 //! The file formats themselves are in `ringtap-proto`. This crate adds what needs the operating
-//! system: files, archives, URLs and symbol servers. It prints nothing: warnings and progress go
+//! system: files, archives, URLs, symbol servers and backends. It prints nothing: warnings and progress go
 //! to the caller's [`Diagnostics`].
 //!
 //! It is the engine of the `ringtap` command. Programs that only want to read or save a profile
@@ -26,6 +26,7 @@ mod network;
 pub mod output;
 pub mod own_code;
 pub mod page;
+pub mod push;
 mod runtime_frames;
 pub mod selection;
 pub mod symbols;

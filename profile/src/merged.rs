@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
 use anyhow::{Context, Result, bail};
-use ringtap_proto::{Clock, Clocks, Event, Header, Loss, Reader, Sample, SideRecord};
+use ringtap_proto::{
+    Clock, Clocks, Event, Header, Label, Loss, Reader, Sample, Shared, SideRecord,
+};
 use ringtap_unwinder::{FrameRewriter, SymbolOptions};
 
 use crate::hybrid;
@@ -47,6 +49,8 @@ struct Source {
     rewriter: FrameRewriter,
     /// For each of its event types, the index in the merged header.
     event_indexes: Vec<usize>,
+    /// Those of its header, which its samples take with them.
+    labels: Option<Shared<Vec<Label>>>,
     next: Option<Entry>,
     counts: SampleCounts,
 }
@@ -59,6 +63,9 @@ impl Source {
         match &mut event {
             Some(Event::Sample(sample)) => {
                 sample.event = self.event_indexes[sample.event];
+                if sample.labels.is_none() {
+                    sample.labels = self.labels.clone();
+                }
                 self.counts.kept = self.counts.kept.saturating_add(sample.count);
             }
             Some(Event::Loss { loss: Loss::RingFull(count) | Loss::Shed(count), .. }) => {
@@ -125,6 +132,7 @@ impl MergedReader {
             if sources.is_empty() {
                 header = Header { events: Vec::new(), ..own.clone() };
             }
+            header.keep_common_labels(own);
             header.is_untimed |= own.is_untimed;
             let events = hybrid::with_common_names(&own.events, chosen_events);
             let mut source = Source {
@@ -132,6 +140,7 @@ impl MergedReader {
                 rewriter: FrameRewriter::of_file(symbol_options, own)
                     .with_perf_maps(local_perf_maps(own, &symbol_options.read)),
                 event_indexes: events.iter().map(|event| header.add_event(event)).collect(),
+                labels: Some(own.labels()).filter(|it| !it.is_empty()).map(Shared::new),
                 reader,
                 next: None,
                 counts: SampleCounts::default(),

@@ -112,7 +112,8 @@ pub struct Sample {
     /// How many original samples this one stands for. `period` is their total. It is 1 unless the
     /// sample comes from a file that holds sums, such as a pprof profile.
     pub count: u64,
-    /// The sample's pprof labels, if it was read from a pprof profile.
+    /// The sample's labels in a pprof profile, or else those of its recording. See also
+    /// [`Self::all_labels`].
     pub labels: Option<Shared<Vec<Label>>>,
 }
 

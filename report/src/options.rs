@@ -11,6 +11,8 @@ pub struct ReportOptions {
     pub view: View,
     /// What a row stands for.
     pub by: By,
+    /// The key for [`By::Label`].
+    pub label: String,
     /// What [`View::Top`] ranks functions, lines and libraries by.
     pub order: Order,
     /// The largest number of rows in a list, if there is a limit.
@@ -67,6 +69,8 @@ pub enum By {
     Process,
     /// A control group.
     Container,
+    /// A value of the label [`ReportOptions::label`].
+    Label,
 }
 
 /// What rows are ranked by.
@@ -81,13 +85,18 @@ pub enum Order {
 }
 
 impl By {
-    /// The grouping of stacks that it needs, if it is about tasks and not about code.
-    pub(crate) fn group(self) -> Option<Group> {
+    /// Whether a row stands for a group of whole stacks, and not for code.
+    pub(crate) fn is_group(self) -> bool {
+        self == Self::Label || self.group().is_some()
+    }
+
+    /// The grouping of stacks by their thread that it needs.
+    fn group(self) -> Option<Group> {
         match self {
             Self::Thread => Some(Group::Thread),
             Self::Process => Some(Group::Process),
             Self::Container => Some(Group::Container),
-            Self::Function | Self::Line | Self::Address | Self::Library => None,
+            Self::Function | Self::Line | Self::Address | Self::Library | Self::Label => None,
         }
     }
 }
@@ -95,7 +104,11 @@ impl By {
 impl ReportOptions {
     pub(crate) fn summarizer(&self, has_base: bool) -> Summarizer {
         let plain = Summarizer::new(self.shape(has_base));
-        let summarizer = if self.by == By::Address { plain.by_address() } else { plain };
+        let summarizer = match self.by {
+            By::Address => plain.by_address(),
+            By::Label => plain.by_label(&self.label),
+            _ => plain,
+        };
         if self.is_inverted { summarizer.inverted() } else { summarizer }
     }
 

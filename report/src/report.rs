@@ -97,7 +97,7 @@ impl Report {
     /// Whether each row is all of a place, so that the above holds for it.
     pub(crate) fn has_whole_places(&self) -> bool {
         let ReportOptions { view, by, is_inverted, .. } = &self.options;
-        matches!(view, View::Top) && by.group().is_none() && !is_inverted
+        matches!(view, View::Top) && !by.is_group() && !is_inverted
     }
 
     /// That of the process which `place` stands for, as [`Group::name`] spells it.

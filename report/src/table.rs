@@ -41,7 +41,7 @@ impl<'a> Table<'a> {
         let rows = match &options.view {
             View::Callers(pattern) => Rows::callers(tree, pattern, limits)?,
             View::Tree | View::FlameGraph => Rows::tree(tree, limits, folds_recursion),
-            View::Top if options.by.group().is_some() => Rows::groups(tree, limits),
+            View::Top if options.by.is_group() => Rows::groups(tree, limits),
             View::Top => Rows::top(tree, options.order, limits),
         };
         Ok(Self { report, rows, style })

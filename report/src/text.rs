@@ -174,13 +174,14 @@ impl Layout<'_> {
             By::Thread => "Thread",
             By::Process => "Process",
             By::Container => "Container",
+            By::Label => &self.report.options.label,
         };
         let states = ["Sleeping", "Preempted"].iter().filter(|_| self.has_states);
         let figures = titles.iter().chain(states).map(|&it| it.to_owned()).collect();
         self.lines.push(Line {
             figures,
             library: "Library".into(),
-            name: name.into(),
+            name: name.to_owned(),
             ..Line::default()
         });
     }

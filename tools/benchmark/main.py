@@ -16,6 +16,8 @@ import gate
 import page
 import paired
 import programs
+import pushing
+import real
 import runtimes
 import steady
 from measure import Figures, measure, start_to_exit, unprofiled_seconds
@@ -195,6 +197,30 @@ def released(options: argparse.Namespace) -> None:
     paired.run((today, own_options), last_release, workloads, options.rounds)
 
 
+def real_costs(options: argparse.Namespace) -> None:
+    """the recorder's CPU time beside samply's, on seven real programs"""
+    workloads: dict[str, Callable[[], list[str]]] = {
+        "`rustc`": lambda: [*one_compile(), "-g"],
+        "`cargo build`": lambda: cargo_build(*SMALL_CRATES),
+        "`g++`": lambda: ["g++", "-c", "-O2", f"{SOURCES}/templates.cpp"],
+        "Python": lambda: ["python3.13", f"{SOURCES}/script.py", "3"],
+        "Node": lambda: runtimes.tsc().command,
+        "Shell pipelines": lambda: ["sh", "-c", real.PIPELINE],
+        "PostgreSQL": real.pgbench,
+    }
+    real.run(workloads, options.rounds)
+
+
+def exact(options: argparse.Namespace) -> None:
+    """what `rustc` itself pays for the exact copy of its deep stacks"""
+    real.cost_of_exact_copy([*one_compile(), "-g"], 3 * options.rounds)
+
+
+def fleet(_: argparse.Namespace) -> None:
+    """a control group of 200 busy processes at 19 Hz, pushed, once under way"""
+    pushing.run(["nice", *mixed_for(1000)], 200, 30)
+
+
 def stacks(_: argparse.Namespace) -> None:
     """how many stacks are whole: at depth, through runtimes, and in compilers"""
     deep, trees = build("deep"), str(Path("trees").resolve())
@@ -307,6 +333,7 @@ SCENARIOS: dict[str, Callable[[argparse.Namespace], None]] = {
 } | {"mappings": mappings, "programs": real_programs, "released": released, "runtimes": languages}
 SCENARIOS["page"] = html_page
 SCENARIOS["gate"] = gate_trials
+SCENARIOS |= {"real": real_costs, "exact": exact, "fleet": fleet}
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""A long recording must not grow, and must leave files that open."""
+"""A long recording must not grow, must leave files that open, and must push every sample."""
 
 import json
 import os
@@ -7,6 +7,8 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from pushing import received_samples, receiver
 
 SOURCES = Path(__file__).resolve().parents[2] / "tests" / "workloads"
 PROCESSES_A_MINUTE = 100_000 / 30
@@ -21,10 +23,14 @@ def usage(pid: int) -> dict[str, float]:
     return {"MB": int(own_kb) / 1024, "descriptors": len(os.listdir(f"/proc/{pid}/fd"))}
 
 
-def record(seconds: float, processes: int) -> list[dict[str, float]]:
+def record(seconds: float, processes: int, url: str) -> list[dict[str, float]]:
     subprocess.run(["gcc", "-O2", f"{SOURCES}/crowd.c", "-o", "crowd"], check=True)
-    workload = f'node --perf-prof "$0"/churn.js {seconds} & ./crowd {processes} {seconds}; wait'
+    # Java and Python start anew again and again, and Node runs throughout.
+    runtimes = 'while :; do java "$0"/Hot.java; python3.13 "$0"/script.py 2; done >/dev/null'
+    workload = f"timeout {seconds} sh -c '{runtimes}' \"$0\" & "
+    workload += f'node "$0"/churn.js {seconds} & ./crowd {processes} {seconds}; wait'
     command = ["ringtap", "record", "--rotate", str(seconds / FILES), "--stats", "stats.json"]
+    command += ["--push", url, "--spool", "spool"]
     command += ["-o", "p.data", "-o", "p.pftrace", "sh", "-c", workload, str(SOURCES)]
     readings: list[dict[str, float]] = []
     with subprocess.Popen(command) as recorder:
@@ -50,8 +56,11 @@ def main() -> None:
     processes, problems = round(minutes * PROCESSES_A_MINUTE), []
     with tempfile.TemporaryDirectory(prefix="ringtap-soak-") as directory:
         os.chdir(directory)
-        readings = record(60 * minutes, processes)
+        with receiver() as url:
+            readings = record(60 * minutes, processes, url)
         stats = json.loads(Path("stats.json").read_text())
+        if received_samples() != stats["samples"]:
+            problems.append(f"{received_samples()} of {stats['samples']} samples were pushed")
         problems += [
             f"{file['path']} lacks samples"
             for file in stats["files"]

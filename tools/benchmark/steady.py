@@ -12,7 +12,7 @@ from recorders import Recorder
 SETTLING_SECONDS = 3
 
 
-def _nanoseconds(pid: int) -> Counter[str]:
+def nanoseconds(pid: int) -> Counter[str]:
     times: Counter[str] = Counter()
     for task in Path(f"/proc/{pid}/task").iterdir():
         times[(task / "comm").read_text().strip()] += int(
@@ -31,9 +31,9 @@ def shares(
         command = [*recorder.command(rate), *limit, *workload]
         with subprocess.Popen(command, stdout=quiet, stderr=quiet) as run:
             time.sleep(SETTLING_SECONDS)
-            before = _nanoseconds(run.pid)
+            before = nanoseconds(run.pid)
             time.sleep(seconds)
-            used = _nanoseconds(run.pid) - before
+            used = nanoseconds(run.pid) - before
         stats = json.loads(Path("stats.json").read_text()) if Path("stats.json").exists() else {}
-    by_name = {name: nanoseconds / 1e9 / seconds for name, nanoseconds in used.items()}
+    by_name = {name: spent / 1e9 / seconds for name, spent in used.items()}
     return by_name, stats.get("samples", 0) / stats.get("seconds", 1)

@@ -6,14 +6,14 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use ureq::http::header::RETRY_AFTER;
-use ureq::http::{Response, StatusCode, Uri};
+use http::header::RETRY_AFTER;
+use http::{HeaderMap, Request, Response, StatusCode, Uri};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::unversioned::resolver::DefaultResolver;
 use ureq::unversioned::transport::{ConnectProxyConnector, Connector, TcpConnector};
 use ureq::{Agent, Body, Error, Proxy, Timeout};
 
-use super::download::{Busy, Download, Refusal, recording_seconds};
+use super::response::{Answer, Busy, Download, Refusal, recording_seconds};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// The default read timeout, in seconds. It leaves room for Go's server, which records for 30.
@@ -22,6 +22,8 @@ const TIMEOUT_VARIABLE: &str = "RINGTAP_HTTP_TIMEOUT";
 const MAX_REDIRECTS: u32 = 10;
 /// How many bytes of a server's own explanation are quoted.
 const MAX_EXPLANATION: u64 = 200;
+/// How many bytes of the answer to an upload are read.
+const MAX_ANSWER: u64 = 64 << 10;
 
 /// Returns `None` for status 404. As in pprof, `https+insecure://` accepts any certificate.
 pub fn get(url: &str) -> Result<Option<Download>> {
@@ -38,17 +40,55 @@ pub fn get(url: &str) -> Result<Option<Download>> {
             Ok(Some(Download { body, size }))
         }
         status => {
-            let seconds =
-                response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+            let retry_after = retry_after(&response);
             let text = format!("the server answered {status}{}", explanation(response));
             if status.is_server_error()
                 || [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status)
             {
-                bail!(Busy { text, retry_after: seconds.map(Duration::from_secs) });
+                bail!(Busy { text, retry_after });
             }
             bail!(Refusal(text))
         }
     }
+}
+
+/// Posts to one server, over a connection that is kept open.
+pub struct Uploader {
+    agent: Agent,
+    /// In seconds.
+    timeout: u64,
+}
+
+impl Uploader {
+    pub fn new(uri: &Uri) -> Result<Self> {
+        if uri.scheme_str() == Some("https") && !graviola::util::is_cpu_supported() {
+            return Err(explain(Error::TlsRequired, 0));
+        }
+        let timeout = read_timeout()?.into();
+        Ok(Self { agent: agent(uri, false, Duration::from_secs(timeout)), timeout })
+    }
+
+    /// A redirect is not followed: it would drop the body, or take `headers` to another server.
+    pub fn post(&self, uri: &Uri, headers: HeaderMap, body: &[u8]) -> Result<Answer> {
+        let mut request = Request::post(uri).body(body)?;
+        *request.headers_mut() = headers;
+        let request = self.agent.configure_request(request).max_redirects(0);
+        let request = request.timeout_global(Some(Duration::from_secs(self.timeout))).build();
+        let response = self.agent.run(request).map_err(|error| explain(error, self.timeout))?;
+        let mut answer = Answer {
+            status: response.status(),
+            retry_after: retry_after(&response),
+            is_text: matches!(response.body().mime_type(), Some("text/plain" | "application/json")),
+            body: Vec::new(),
+        };
+        // The status counts, even if the rest is cut off.
+        let _ = response.into_body().into_reader().take(MAX_ANSWER).read_to_end(&mut answer.body);
+        Ok(answer)
+    }
+}
+
+fn retry_after(response: &Response<Body>) -> Option<Duration> {
+    response.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok().map(Duration::from_secs)
 }
 
 fn read_timeout() -> Result<u32> {

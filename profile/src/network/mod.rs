@@ -1,14 +1,8 @@
-//! Downloads. Nothing here runs unless the user has named a server.
+//! Downloads and uploads. Nothing here runs unless the user has named a server.
 
-#[cfg(feature = "network")]
+#[cfg_attr(not(feature = "network"), path = "absent.rs")]
 mod client;
-mod download;
+mod response;
 
-#[cfg(feature = "network")]
-pub use self::client::get;
-pub use self::download::{Busy, Refusal, recording_seconds};
-
-#[cfg(not(feature = "network"))]
-pub fn get(_url: &str) -> anyhow::Result<Option<download::Download>> {
-    anyhow::bail!("this build of ringtap cannot use the network; use the desktop's")
-}
+pub use self::client::{Uploader, get};
+pub use self::response::{Answer, Busy, Refusal, recording_seconds};

@@ -1,7 +1,7 @@
 //! Telling the user what an output format cannot store.
 
 use ringtap_proto::folded::{Weight, has_fractions};
-use ringtap_proto::{ArtPart, Event, Header, pprof};
+use ringtap_proto::{ArtPart, Event, Header, Label, labels};
 
 use super::format::OutputFormat;
 use super::skew::Skew;
@@ -17,6 +17,8 @@ pub struct StreamContents {
     /// Whether each event has samples.
     sampled: Vec<bool>,
     has_markers: bool,
+    /// These stay in the recording, so they are not missed in what is made from it.
+    recordings_labels: Vec<Label>,
     has_labels: bool,
     has_lines: bool,
     /// Lines of Java, Python and JavaScript do not count here, because perf.data can store them.
@@ -27,7 +29,11 @@ pub struct StreamContents {
 
 impl StreamContents {
     pub fn new(header: &Header) -> Self {
-        Self { sampled: vec![false; header.events.len()], ..Self::default() }
+        Self {
+            sampled: vec![false; header.events.len()],
+            recordings_labels: header.labels(),
+            ..Self::default()
+        }
     }
 
     pub fn add(&mut self, event: &Event) {
@@ -38,7 +44,8 @@ impl StreamContents {
         if sample.event == 0 {
             self.skew.add(sample);
         }
-        self.has_labels |= sample.labels.iter().any(|it| !it.iter().all(pprof::describes_thread));
+        let is_expected = |it| labels::is_automatic(it) || self.recordings_labels.contains(it);
+        self.has_labels |= sample.labels.iter().any(|it| !it.iter().all(is_expected));
         // Only one frame is checked: checking all would cost as much as some writers do.
         let innermost = sample.stack.frames.get(sample.stack.kernel_frames);
         if let Some(frame) = innermost.filter(|it| !it.lines.is_empty()) {

@@ -15,6 +15,8 @@ pub struct Selection {
     pub threads: Vec<TaskPattern>,
     /// Only control groups whose path contains one of these.
     pub containers: Vec<String>,
+    /// Only samples that have, for each key in this list, one of its values as a label.
+    pub labels: Vec<(String, String)>,
     /// Only the events of these names. The merged header lists them in this order.
     pub events: Vec<String>,
     /// Only this range of time.
@@ -41,6 +43,7 @@ impl Selection {
         self.processes.is_empty()
             && self.threads.is_empty()
             && self.containers.is_empty()
+            && self.labels.is_empty()
             && self.events.is_empty()
             && self.time.is_none()
             && !self.on_cpu

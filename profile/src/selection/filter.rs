@@ -5,8 +5,11 @@ use std::ops::Range;
 use anyhow::{Result, bail};
 use foldhash::HashMap;
 use regex_lite::Regex;
+use ringtap_proto::labels::LabelsId;
 use ringtap_proto::summary::Group;
-use ringtap_proto::{Clocks, Event, EventType, Frame, Header, Sample, Shared, Stack, Thread};
+use ringtap_proto::{
+    Clocks, Event, EventType, Frame, Header, Label, Sample, Shared, Stack, Thread,
+};
 
 use super::criteria::{Selection, TaskPattern};
 use super::rejected::RejectedSamples;
@@ -15,15 +18,16 @@ use super::time_range::{ClockRange, wall_clock};
 /// The caches are cleared when one of them has this many entries.
 const MAX_CACHED: usize = 500_000;
 
-// A sample must pass all of these tests. A `u8` holds the set of those that it fails.
-const PROCESS: u8 = 1;
-const THREAD: u8 = 2;
-const CONTAINER: u8 = 4;
-const EVENT: u8 = 8;
-const TIME: u8 = 16;
-const FOCUS: u8 = 32;
-const IGNORE: u8 = 64;
-const STATE: u8 = 128;
+// A sample must pass all of these tests. A `u16` holds the set of those that it fails.
+const PROCESS: u16 = 1;
+const THREAD: u16 = 2;
+const CONTAINER: u16 = 4;
+const EVENT: u16 = 8;
+const TIME: u16 = 16;
+const FOCUS: u16 = 32;
+const IGNORE: u16 = 64;
+const STATE: u16 = 128;
+const LABEL: u16 = 256;
 
 pub struct Filter {
     selection: Selection,
@@ -35,12 +39,13 @@ pub struct Filter {
     /// The latest reading.
     clocks: Clocks,
     /// The tests that each thread, and each stack, fails. The keys are `Shared::id`s.
-    threads: HashMap<u64, u8>,
-    stacks: HashMap<u64, u8>,
+    threads: HashMap<u64, u16>,
+    stacks: HashMap<u64, u16>,
+    labels: HashMap<LabelsId, u16>,
     /// Whether each frame matches `--focus`, and whether it matches `--ignore`.
     frames: HashMap<u64, [bool; 2]>,
     /// The tests that every sample has failed.
-    always_failed: u8,
+    always_failed: u16,
     /// `None` once a sample has been kept.
     rejected: Option<RejectedSamples>,
     /// How many samples were left out.
@@ -67,8 +72,9 @@ impl Filter {
             clocks: header.start,
             threads: HashMap::default(),
             stacks: HashMap::default(),
+            labels: HashMap::default(),
             frames: HashMap::default(),
-            always_failed: u8::MAX,
+            always_failed: u16::MAX,
             rejected: Some(RejectedSamples::default()),
             dropped: 0,
         })
@@ -76,8 +82,9 @@ impl Filter {
 
     /// Whether `event` is kept. An off-CPU interval is trimmed to the selected range of time.
     pub fn keeps(&mut self, event: &mut Event) -> bool {
-        if self.threads.len().max(self.stacks.len()).max(self.frames.len()) >= MAX_CACHED {
-            (self.threads, self.stacks, self.frames) = Default::default();
+        let sizes = [self.threads.len(), self.stacks.len(), self.frames.len(), self.labels.len()];
+        if sizes.iter().any(|&it| it >= MAX_CACHED) {
+            (self.threads, self.stacks, self.frames, self.labels) = Default::default();
         }
         match event {
             Event::Sample(sample) => self.keeps_sample(sample),
@@ -97,13 +104,15 @@ impl Filter {
     /// If every sample was rejected, says by which option, and what the profile has instead.
     pub fn why_nothing_matched(&self) -> Option<String> {
         let rejected = self.rejected.as_ref().filter(|_| self.dropped > 0)?;
-        let fails = |test: u8| self.always_failed & test != 0;
+        let fails = |test: u16| self.always_failed & test != 0;
         let (option, instead) = if fails(PROCESS) {
             ("--process", format!("its processes are {}", rejected.groups(Group::Process)))
         } else if fails(THREAD) {
             ("--thread", format!("its threads are {}", rejected.groups(Group::Thread)))
         } else if fails(CONTAINER) {
             ("--container", format!("its control groups are {}", rejected.groups(Group::Container)))
+        } else if fails(LABEL) {
+            ("--label", rejected.labels(&self.selection.labels))
         } else if fails(EVENT) {
             ("the chosen event", "only its other events have samples".to_owned())
         } else if fails(TIME) {
@@ -143,6 +152,7 @@ impl Filter {
         let state = sample.off_cpu.map(|it| it.preempted);
         let failed = self.test_thread(&sample.thread)
             | test(STATE, self.selection.preempted.is_none_or(|it| Some(it) == state))
+            | self.test_labels(sample)
             | self.test_stack(&sample.stack)
             | test(TIME, is_in_range)
             | test(EVENT, index.is_some());
@@ -169,7 +179,7 @@ impl Filter {
         self.time.as_ref().map_or(0..u64::MAX, |it| it.to_monotonic(start, &self.clocks))
     }
 
-    fn test_thread(&mut self, thread: &Shared<Thread>) -> u8 {
+    fn test_thread(&mut self, thread: &Shared<Thread>) -> u16 {
         let (Selection { processes, threads, containers, .. }, process) =
             (&self.selection, &thread.process);
         let any = |tasks: &[TaskPattern], id, name| {
@@ -186,7 +196,20 @@ impl Filter {
         })
     }
 
-    fn test_stack(&mut self, stack: &Shared<Stack>) -> u8 {
+    fn test_labels(&mut self, sample: &Sample) -> u16 {
+        let wanted = &self.selection.labels;
+        if wanted.is_empty() {
+            return 0;
+        }
+        *self.labels.entry(sample.labels_id()).or_insert_with(|| {
+            let labels = sample.all_labels();
+            let is_wanted = |it: &Label| wanted.contains(&(it.key().to_owned(), it.value()));
+            let has = |key: &str| labels.iter().any(|it| it.key() == key && is_wanted(it));
+            test(LABEL, wanted.iter().all(|it| has(&it.0)))
+        })
+    }
+
+    fn test_stack(&mut self, stack: &Shared<Stack>) -> u16 {
         let Selection { focus, ignore, .. } = &self.selection;
         if focus.is_empty() && ignore.is_empty() {
             return 0;
@@ -208,7 +231,7 @@ impl Filter {
 }
 
 /// Returns `bit` if the test has failed, and otherwise the empty set.
-fn test(bit: u8, has_passed: bool) -> u8 {
+fn test(bit: u16, has_passed: bool) -> u16 {
     if has_passed { 0 } else { bit }
 }
 

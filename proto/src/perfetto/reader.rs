@@ -36,6 +36,8 @@ pub struct PerfettoReader<R> {
 #[derive(Default)]
 struct Decoder {
     header: Header,
+    /// Whether a recording with labels has been seen.
+    has_labels: bool,
     /// `CLOCK_BOOTTIME` minus `CLOCK_MONOTONIC`, in nanoseconds.
     boottime_offset: u64,
     /// The trace's clock snapshots, in time order.
@@ -173,6 +175,14 @@ impl Decoder {
             .for_each(|it| translate::describe_system(*it, &mut self.header));
         if let Some(attributes) = &packet.trace_attributes {
             translate::add_metadata(attributes, &mut self.header);
+            // A trace may hold several recordings, and the header only the labels that all have.
+            if let Some(labelled) = translate::labels_of(attributes) {
+                if std::mem::replace(&mut self.has_labels, true) {
+                    self.header.keep_common_labels(&labelled);
+                } else {
+                    self.header.metadata.extend(labelled.metadata);
+                }
+            }
         }
         packet.process_tree.iter().for_each(|tree| self.describe(tree, 0));
         self.ready.clear();

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::schema::{self, TrackEvent};
 use crate::record::{software, source};
-use crate::{Arch, Clock, Cut, EventType, Header, Loss, OffCpu, Process, Rate, Verdict};
+use crate::{Arch, Clock, Cut, EventType, Header, Loss, OffCpu, Process, Rate, Verdict, labels};
 
 /// What Perfetto calls the kernel's mapping.
 pub const KERNEL_PATH: &str = "/kernel";
@@ -110,14 +110,14 @@ pub fn describe_system(system: schema::SystemInfo, header: &mut Header) {
     }
 }
 
-/// The app's metadata and the command lines, as trace attributes. A recording is written as a trace
-/// and converted from that, so the trace must carry what Android Studio's format needs.
+/// The app's metadata, the command lines and the labels, as trace attributes. A recording is written
+/// as a trace and converted from that, so the trace must carry what the other formats need.
 pub fn attributes(header: &Header) -> Option<schema::TraceAttributes> {
     let of_app = Header::APP_KEYS.into_iter().filter_map(|key| Some((key, header.value(key)?)));
+    let prefixes = [Header::COMMAND_LINE_PREFIX, labels::METADATA_PREFIX];
     let entries = header.metadata.iter().map(|(key, value)| (&key[..], &value[..]));
-    let command_lines = entries.filter(|it| it.0.starts_with(Header::COMMAND_LINE_PREFIX));
     let attribute = of_app
-        .chain(command_lines)
+        .chain(entries.filter(|it| prefixes.iter().any(|prefix| it.0.starts_with(prefix))))
         .map(|(key, value)| schema::Attribute { key: key.into(), string_value: value.into() });
     Some(schema::TraceAttributes { attribute: attribute.collect() })
         .filter(|it| !it.attribute.is_empty())
@@ -132,6 +132,13 @@ pub fn add_metadata(attributes: &schema::TraceAttributes, header: &mut Header) {
             header.metadata.push((key, value));
         }
     }
+}
+
+/// A header with only the labels among `attributes`, if there are any.
+pub fn labels_of(attributes: &schema::TraceAttributes) -> Option<Header> {
+    let all = attributes.attribute.iter().map(|it| (text(&it.key), text(&it.string_value)));
+    let metadata: Vec<_> = all.filter(|it| it.0.starts_with(labels::METADATA_PREFIX)).collect();
+    (!metadata.is_empty()).then(|| Header { metadata, ..Header::default() })
 }
 
 /// The closest value of Perfetto's `StackUnwindError`. Each verdict has a different one, so that it

@@ -1,7 +1,8 @@
 //! Translates between a sample's thread and pprof labels, in both directions. The keys that are
 //! written are those of instrumentsToPprof. Those of perf_to_profile are accepted too.
 
-use crate::{Label, OffCpu, Process, Shared, Thread};
+use crate::labels::with_process;
+use crate::{Label, OffCpu, Process, Sample, Shared, Thread};
 
 const PID: &[&str] = &["pid"];
 const TID: &[&str] = &["tid"];
@@ -13,13 +14,28 @@ const PREEMPTED: &str = "preempted";
 
 /// Whether `label` only repeats what a sample's thread and off-CPU state say, as `pid` does.
 pub fn describes_thread(label: &Label) -> bool {
-    let (Label::Text { key, .. } | Label::Number { key, .. }) = label;
-    [PID, TID, PROCESS, THREAD, CGROUP, STATE].iter().any(|keys| keys.contains(&key.as_str()))
+    [PID, TID, PROCESS, THREAD, CGROUP, STATE].iter().any(|keys| keys.contains(&label.key()))
+}
+
+/// All labels of a sample. Those of one that was read from a pprof file describe its thread
+/// already, and are left as they are.
+pub fn of_sample(sample: &Sample, ids_as_text: bool) -> Vec<Label> {
+    let (own, thread) = (sample.labels.as_deref().map_or(&[][..], Vec::as_slice), &sample.thread);
+    if own.iter().any(describes_thread) || !own.is_empty() && thread.process.pid == 0 {
+        return own.to_vec();
+    }
+    [of_thread(thread, sample.off_cpu, ids_as_text), with_process(own, sample)].concat()
+}
+
+/// The labels for a thread of which only the process's name is to be told.
+pub fn of_process_name(name: &str, off_cpu: Option<OffCpu>) -> Vec<Label> {
+    let process = Shared::new(Process { name: name.to_owned(), ..Process::default() });
+    of_thread(&Thread { tid: 0, name: String::new(), process }, off_cpu, false)
 }
 
 /// The labels for a thread, without those whose values are unknown. Ids are numbers by default,
 /// because `pprof -tagfocus=pid=12` matches only numeric labels.
-pub fn of_thread(thread: &Thread, off_cpu: Option<OffCpu>, ids_as_text: bool) -> Vec<Label> {
+fn of_thread(thread: &Thread, off_cpu: Option<OffCpu>, ids_as_text: bool) -> Vec<Label> {
     let text = |keys: &[&str], value: &str| {
         (!value.is_empty()).then(|| Label::Text { key: keys[0].into(), value: value.into() })
     };
@@ -41,12 +57,7 @@ pub fn of_thread(thread: &Thread, off_cpu: Option<OffCpu>, ids_as_text: bool) ->
 
 /// The value of the first label with one of `keys`, as text. Empty if there is none.
 fn value(labels: &[Label], keys: &[&str]) -> String {
-    let found = labels.iter().find_map(|label| match label {
-        Label::Text { key, value } if keys.contains(&key.as_str()) => Some(value.clone()),
-        Label::Number { key, value, .. } if keys.contains(&key.as_str()) => Some(value.to_string()),
-        _ => None,
-    });
-    found.unwrap_or_default()
+    labels.iter().find(|it| keys.contains(&it.key())).map(Label::value).unwrap_or_default()
 }
 
 pub fn thread(labels: &[Label]) -> Shared<Thread> {

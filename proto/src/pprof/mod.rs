@@ -1,9 +1,9 @@
 //! pprof's `profile.proto` format.
 
-mod labels;
+pub(crate) mod labels;
 mod reader;
 mod sample_types;
-mod schema;
+pub(crate) mod schema;
 mod tables;
 mod writer;
 

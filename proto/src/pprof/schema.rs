@@ -36,6 +36,15 @@ pub struct Profile {
     pub doc_url: u64,
 }
 
+/// The rest of the `Profile` message, for one that is small enough to decode at once.
+#[derive(Clone, PartialEq, Message)]
+pub struct Content {
+    #[prost(message, repeated, tag = 2)]
+    pub samples: Vec<Sample>,
+    #[prost(string, repeated, tag = 6)]
+    pub strings: Vec<String>,
+}
+
 /// The protobuf keys of `Profile.sample_type`, `Profile.sample` and `Profile.string_table`.
 pub const SAMPLE_TYPE: u8 = 1 << 3 | DELIMITED;
 pub const SAMPLE: u8 = 2 << 3 | DELIMITED;

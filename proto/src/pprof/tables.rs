@@ -1,10 +1,14 @@
 //! The strings, functions, mappings and locations of a profile that is being written.
 
 use foldhash::HashMap;
+use prost::Message;
 
 use super::schema;
 use crate::memory::NAMED_ENTRY;
 use crate::{Frame, ImageKind, Label, Mapping, Shared, Synthesizer};
+
+/// The most bytes that a number takes in protobuf.
+pub const MAX_VARINT: usize = 10;
 
 /// Interns the entries of a profile's tables. Ids are given in the order of first use.
 #[derive(Default)]
@@ -20,6 +24,8 @@ pub struct Tables {
     mapping_indexes: HashMap<[u64; 4], usize>,
     /// The location ids. The `id` field in each key is 0.
     locations: HashMap<schema::Location, u64>,
+    /// The encoded size of the strings and the locations, but for their ids and keys.
+    bytes: usize,
 }
 
 impl Tables {
@@ -29,6 +35,7 @@ impl Tables {
             Some(&index) => index,
             None => {
                 let index = self.strings.len() as u64 + 1;
+                self.bytes += text.len();
                 self.strings.insert(text.to_owned(), index);
                 index
             }
@@ -85,7 +92,10 @@ impl Tables {
 
     fn intern(&mut self, location: schema::Location) -> u64 {
         let id = self.locations.len() as u64 + 1;
-        *self.locations.entry(location).or_insert(id)
+        *self.locations.entry(location).or_insert_with_key(|new| {
+            self.bytes += new.encoded_len();
+            id
+        })
     }
 
     /// A location that has a name and no address, such as a thread's root frame.
@@ -127,6 +137,15 @@ impl Tables {
     /// An upper estimate of the bytes that the tables take.
     pub fn memory(&self) -> usize {
         (self.locations.len() + self.strings.len()) * NAMED_ENTRY
+    }
+
+    /// An upper estimate of the bytes that the tables take in a file.
+    pub fn encoded_size(&self) -> usize {
+        let numbers = self.strings.len()
+            + self.locations.len()
+            + 2 * self.functions.len()
+            + 6 * self.mappings.len();
+        self.bytes + numbers * MAX_VARINT
     }
 
     /// Completes `profile`, and returns its string table.

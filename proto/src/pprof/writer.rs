@@ -9,10 +9,11 @@ use foldhash::HashMap;
 use prost::Message;
 
 use super::sample_types::{self, SampleType, ValueIndexes};
-use super::tables::Tables;
+use super::tables::{MAX_VARINT, Tables};
 use super::{SIGNATURE, key, labels, schema};
-use crate::memory::hashed;
-use crate::{Event, EventType, Header, Loss, Sample, Shared, Stack, Thread, Writer};
+use crate::labels::LabelsId;
+use crate::memory::{NAMED_ENTRY, hashed};
+use crate::{Event, EventType, Header, Loss, Sample, Stack, Thread, Writer};
 
 /// The caches are cleared at this size, because a reader may keep making new `Shared` ids.
 const MAX_CACHED: usize = 1 << 20;
@@ -66,8 +67,9 @@ pub struct PprofWriter<W> {
     /// The total length of the keys of `rows`.
     row_bytes: usize,
     values: Vec<i64>,
-    /// A cache of `rows`, by the ids of thread, stack and labels, and by the off-CPU state.
-    row_cache: HashMap<([u64; 3], Option<bool>), usize>,
+    /// A cache of `rows`, by the id of the stack and by the labels.
+    row_cache: HashMap<(u64, LabelsId), usize>,
+    label_cache: HashMap<LabelsId, Vec<schema::Label>>,
     /// The location id for each frame id.
     location_cache: HashMap<u64, u64>,
     span: Option<Range<u64>>,
@@ -89,6 +91,7 @@ impl<W: Write> PprofWriter<W> {
             row_bytes: 0,
             values: Vec::new(),
             row_cache: HashMap::default(),
+            label_cache: HashMap::default(),
             location_cache: HashMap::default(),
             span: None,
             lost: 0,
@@ -100,17 +103,32 @@ impl<W: Write> PprofWriter<W> {
         self.out
     }
 
-    fn add(&mut self, sample: &Sample) -> io::Result<()> {
+    /// How many distinct samples the profile has.
+    pub(crate) fn rows(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// An upper estimate of the profile's size before it is compressed.
+    pub(crate) fn encoded_size(&self) -> usize {
+        self.row_bytes
+            + (self.rows.len() + self.values.len()) * MAX_VARINT
+            + self.tables.encoded_size()
+    }
+
+    /// Sets the time that the profile covers, which is otherwise that of its samples.
+    pub(crate) fn set_span(&mut self, span: Range<u64>) {
+        self.span = Some(span);
+    }
+
+    pub(crate) fn add(&mut self, sample: &Sample) -> io::Result<()> {
         if sample.count == 0 {
             return Ok(());
         }
         let indexes = *self.value_indexes.get(sample.event).ok_or(io::ErrorKind::InvalidInput)?;
-        let ids =
-            [sample.thread.id(), sample.stack.id(), sample.labels.as_ref().map_or(0, Shared::id)];
-        let cache_key = (ids, sample.off_cpu.map(|it| it.preempted));
+        let cache_key = (sample.stack.id(), sample.labels_id());
         let row = self.row_cache.get(&cache_key).copied().unwrap_or_else(|| {
             if self.row_cache.len().max(self.location_cache.len()) >= MAX_CACHED {
-                (self.row_cache, self.location_cache) = Default::default();
+                (self.row_cache, self.location_cache, self.label_cache) = Default::default();
             }
             let row = self.row(sample);
             *self.row_cache.entry(cache_key).or_insert(row)
@@ -125,7 +143,8 @@ impl<W: Write> PprofWriter<W> {
         Ok(())
     }
 
-    fn row(&mut self, Sample { thread, stack, labels, off_cpu, .. }: &Sample) -> usize {
+    fn row(&mut self, sample: &Sample) -> usize {
+        let Sample { thread, stack, .. } = sample;
         let mut entry = schema::Sample::default();
         for frame in &stack.frames {
             let known = self.location_cache.entry(frame.id());
@@ -135,13 +154,11 @@ impl<W: Write> PprofWriter<W> {
             entry.locations.push(self.tables.named(Stack::TRUNCATED));
         }
         entry.locations.extend(self.roots.names(thread).map(|name| self.tables.named(&name)));
-        // Only samples read from a pprof file have labels, and those already describe their
-        // threads.
-        let labels = match labels {
-            Some(own) => own,
-            None => &labels::of_thread(thread, *off_cpu, self.roots.labels_ids_as_text),
-        };
-        entry.labels = labels.iter().map(|label| self.tables.label(label)).collect();
+        let labels = self.label_cache.entry(sample.labels_id()).or_insert_with(|| {
+            let labels = labels::of_sample(sample, self.roots.labels_ids_as_text);
+            labels.iter().map(|label| self.tables.label(label)).collect()
+        });
+        entry.labels = labels.clone();
         *self.rows.entry(entry.encode_to_vec().into()).or_insert_with_key(|key| {
             self.row_bytes += key.len();
             let start = self.values.len();
@@ -226,6 +243,7 @@ impl<W: Write> Writer for PprofWriter<W> {
             + size_of_val(&self.values[..])
             + self.rows.len() * hashed::<[usize; 4]>()
             + self.row_cache.len() * hashed::<[u64; 5]>()
+            + self.label_cache.len() * NAMED_ENTRY
             + self.location_cache.len() * hashed::<[u64; 2]>()
             + self.tables.memory()
     }

@@ -5,6 +5,7 @@ use std::io;
 use foldhash::HashMap;
 
 use super::{CallTree, Kind, Node, Place, Sum, comparable_name};
+use crate::labels::LabelsId;
 use crate::memory::{NAMED_ENTRY, hashed};
 use crate::{Frame, Sample, Shared, Stack, Thread};
 
@@ -68,6 +69,8 @@ pub struct Summarizer {
     shape: Shape,
     is_by_address: bool,
     is_inverted: bool,
+    /// The key of the label that stacks are grouped by, in place of the shape's group.
+    label: Option<String>,
     details: Details,
     places: Vec<Place>,
     place_indexes: HashMap<Place, usize>,
@@ -75,8 +78,8 @@ pub struct Summarizer {
     /// The index of each node, by its parent and its place. There are too few of either to need
     /// more bits.
     children: HashMap<(u32, u32), u32>,
-    /// For each thread id, the node that its stacks start from.
-    threads: HashMap<u64, usize>,
+    /// For each thread and its labels, the node that its stacks start from.
+    threads: HashMap<LabelsId, usize>,
     /// For each such node and stack id, the leaf node.
     stacks: HashMap<(usize, u64), usize>,
     /// For each frame id, its places, outermost first. There are several if functions were inlined.
@@ -90,6 +93,7 @@ impl Summarizer {
             shape,
             is_by_address: false,
             is_inverted: false,
+            label: None,
             details: Details::default(),
             places: vec![Place::label("all")],
             place_indexes: HashMap::default(),
@@ -106,6 +110,11 @@ impl Summarizer {
         Self { is_by_address: true, ..self }
     }
 
+    /// Groups stacks by the value of one of [`Sample::all_labels`], in place of [`Shape::group`].
+    pub fn by_label(self, key: &str) -> Self {
+        Self { label: Some(key.to_owned()), ..self }
+    }
+
     /// Makes the tree start with the innermost functions, and lead to their callers.
     pub fn inverted(self) -> Self {
         Self { is_inverted: true, ..self }
@@ -113,7 +122,7 @@ impl Summarizer {
 
     /// Adds `sum` to the node for the stack of `sample`. Fails if the tree has grown too large.
     pub fn add(&mut self, sample: &Sample, sum: Sum) -> io::Result<()> {
-        let top = self.top(&sample.thread);
+        let top = self.top(sample);
         let key = (top, sample.stack.id());
         let leaf = self.stacks.get(&key).copied().unwrap_or_else(|| {
             if self.stacks.len().max(self.frames.len()).max(self.threads.len()) >= MAX_KNOWN {
@@ -165,12 +174,19 @@ impl Summarizer {
         (tree, self.details)
     }
 
-    fn top(&mut self, thread: &Shared<Thread>) -> usize {
-        let Some(group) = self.shape.group else { return CallTree::ROOT };
-        self.threads.get(&thread.id()).copied().unwrap_or_else(|| {
-            let name = group.name(thread, !self.shape.compares);
+    fn top(&mut self, sample: &Sample) -> usize {
+        if self.shape.group.is_none() && self.label.is_none() {
+            return CallTree::ROOT;
+        }
+        self.threads.get(&sample.labels_id()).copied().unwrap_or_else(|| {
+            let name = match &self.label {
+                Some(key) => sample.label(key).or_else(|| Some(format!("[no {key}]"))),
+                None => {
+                    self.shape.group.and_then(|it| it.name(&sample.thread, !self.shape.compares))
+                }
+            };
             let node = name.map_or(CallTree::ROOT, |name| self.labelled(CallTree::ROOT, &name));
-            self.threads.insert(thread.id(), node);
+            self.threads.insert(sample.labels_id(), node);
             node
         })
     }

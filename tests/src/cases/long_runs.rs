@@ -9,6 +9,7 @@ cases![
     a_size_limit_ends_the_recording,
     rotation_loses_nothing_between_files,
     only_the_newest_files_are_kept,
+    the_files_of_all_runs_are_kept_to_a_size,
     the_flight_recorder_writes_its_window_on_demand,
 ];
 
@@ -51,6 +52,25 @@ fn only_the_newest_files_are_kept(it: &Sandbox) {
     assert_eq!((files.len(), it.text(&files[0])), (3, "earlier\n".to_owned()));
     let kept = files[1..].iter().map(|file| it.read(Reader::Perf, file));
     Profile::concat(kept.collect()).assert_thread("last", CHAIN);
+}
+
+fn the_files_of_all_runs_are_kept_to_a_size(it: &Sandbox) {
+    it.build("chain");
+    let earlier = "p.20200101T000000.000Z.data p.data.7.partial p.data.7.partial.names";
+    let foreign = "q.20200101T000000.000Z.data p.20200101T000000.000Z.data.bak p.data.x.partial";
+    it.ok(&format!("mkdir out; cd out; truncate -s 1M {earlier} {foreign}"));
+    for _ in 0..2 {
+        it.ok("./ringtap record --rotate 0.1 --keep-size 100K -o out/p.data --stats stats.json ./chain 1500");
+        let sizes = it.ok("stat -c %s out/p.*Z.data").stdout;
+        let total: u64 = sizes.lines().map(|it| it.parse::<u64>().unwrap()).sum();
+        assert!((70_000..=102_400).contains(&total), "{sizes}");
+        // The newest stay, and the summary lists no others.
+        let stats = it.stats();
+        let listed =
+            stats["files"].as_array().unwrap().iter().map(|it| it["path"].as_str().unwrap());
+        assert_eq!(listed.collect::<Vec<_>>(), it.files("out/p.*Z.data"));
+    }
+    it.ok(&format!("cd out; ls {foreign}; for it in {earlier}; do [ ! -e $it ]; done"));
 }
 
 fn the_flight_recorder_writes_its_window_on_demand(it: &Sandbox) {

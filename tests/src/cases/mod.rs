@@ -25,6 +25,7 @@ mod hotspot;
 mod imports;
 mod java_names;
 mod kernels;
+mod labels;
 mod language_frames;
 mod long_runs;
 mod names;
@@ -45,12 +46,14 @@ mod pictures;
 mod pprof;
 mod processes;
 mod programs_32_bit;
+mod pushing;
 mod python;
 mod real_art;
 mod released;
 mod remapped_code;
 mod reports;
 mod runtimes;
+mod service;
 mod shaping;
 mod stack_lists;
 mod stacks;
@@ -123,6 +126,9 @@ pub fn all() -> Vec<crate::harness::Case> {
         opening::cases,
         language_frames::cases,
         long_runs::cases,
+        pushing::cases,
+        labels::cases,
+        service::cases,
         crashes::cases,
         overload::cases,
         stress::cases,

@@ -114,6 +114,8 @@ pub const TIERS: Tiers = Tiers {
         "guest::tuning_is_undone_and_throttling_is_told",
         "kernels::a_suspend_loses_no_cpu",
         "kernels::a_tracepoint_that_counts_nanoseconds_gives_one_sample_for_each_hit",
+        "service::the_package_installs_on_a_fresh_debian_and_records",
+        "service::the_units_capabilities_are_enough",
         "guides::a_rooted_phone_is_profiled",
         "guides::a_server_is_profiled_beside_a_trace",
         "guides::an_app_is_profiled",

@@ -55,6 +55,9 @@ pub struct Arguments {
     /// What to add up by
     #[arg(long, alias = "split", value_enum, default_value_t, value_name = "WHAT")]
     by: ByArg,
+    /// Add up by the values of a label, such as host, service_name or pod
+    #[arg(long, value_name = "KEY", conflicts_with_all = ["by", "lines", "annotate", "waits"])]
+    by_label: Option<String>,
     /// The same as --by line
     #[arg(long, conflicts_with = "by")]
     lines: bool,
@@ -143,6 +146,7 @@ impl Arguments {
         };
         options.by = match self.by {
             _ if self.lines => By::Line,
+            _ if self.by_label.is_some() => By::Label,
             _ if self.annotate.is_some() => By::Address,
             ByArg::Address => By::Address,
             ByArg::Function => By::Function,
@@ -152,6 +156,7 @@ impl Arguments {
             ByArg::Process => By::Process,
             ByArg::Container => By::Container,
         };
+        options.label = self.by_label.clone().unwrap_or_default();
         options.order = match self.sort {
             SortArg::Own => Order::Own,
             SortArg::Total => Order::Total,

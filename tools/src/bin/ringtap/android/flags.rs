@@ -14,10 +14,12 @@ const KEPT: [&str; 6] = ["app", "duration", "outputs", "stats", "with_trace", "o
 /// The one option of those groups that the phone's recorder needs too.
 const SHARED: &str = "show_art_frames";
 /// The options that make sense only when `record` is run on the phone itself.
-const REFUSED: [&str; 9] = [
+const REFUSED: [&str; 11] = [
     "command",
     "rotate",
     "keep",
+    "keep_size",
+    "push",
     "last",
     "keep_failed",
     "started_fd",

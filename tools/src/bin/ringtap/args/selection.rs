@@ -4,6 +4,8 @@ use clap::Args;
 use regex_lite::Regex;
 use ringtap_profile::selection::{Selection, TaskPattern, TimeRange};
 
+use crate::record_args::values::key_and_value;
+
 const SHAPING: &str = "Shaping the stacks that pass the filters";
 
 #[derive(Args)]
@@ -18,6 +20,9 @@ pub struct SelectionArgs {
     /// Only control groups with this in their path, such as a container's id
     #[arg(long = "container", value_name = "TEXT")]
     containers: Vec<String>,
+    /// Only samples with this label, such as service_name=nginx; each key is a kind of its own
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = key_and_value)]
+    labels: Vec<(String, String)>,
     /// Only this event. What shows one event shows the first
     #[arg(short = 'e', long = "event", value_name = "NAME")]
     events: Vec<String>,
@@ -56,6 +61,7 @@ impl SelectionArgs {
         selection.processes = self.processes.clone();
         selection.threads = self.threads.clone();
         selection.containers = self.containers.clone();
+        selection.labels = self.labels.clone();
         selection.events = self.events.clone();
         selection.time = self.time.clone();
         selection.on_cpu = self.on_cpu;

@@ -68,7 +68,7 @@ impl OutputPlan {
         let outputs =
             outputs.map(|(index, (destination, file))| Output { index, destination, file });
         let groups = group_by_content(outputs.collect());
-        let memory = self.budget.writers / groups.len();
+        let memory = self.budget.writers / groups.len().max(1);
         let mut encoders = Vec::new();
         for outputs in groups {
             let format = outputs.owner.destination.format.recording_format();

@@ -6,6 +6,8 @@ mod cut_sites;
 mod failed_stacks;
 mod files;
 mod flight_recorder;
+mod keep_size;
+mod push;
 mod request;
 mod rotation;
 mod sink;
@@ -44,7 +46,8 @@ Examples:
   ringtap record -o run.data -o run.pftrace -- python3 script.py
   ringtap record -p 1234 --duration 10 --trace-offcpu
   ringtap record -a --with-trace --duration 10 -o machine.pftrace
-  ringtap record --cgroup-of 1234 -f 100 --rotate 60 --keep 30 -o service.pftrace";
+  ringtap record --cgroup-of 1234 -f 100 --rotate 60 --keep 30 -o service.pftrace
+  ringtap record -a -f 19 --push http://localhost:4040 --label env=prod";
 
 pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     if arguments.app_to_find().is_some() && !geteuid().is_root() {
@@ -52,10 +55,10 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
     }
     let file_to_open = arguments.file_to_open()?;
     if let Some(option) = arguments.symbols.slow_option()
-        && arguments.rotate.or(arguments.last).is_some()
+        && (arguments.rotate.or(arguments.last).is_some() || arguments.fleet.push.is_some())
     {
         return usage(format!(
-            "{option} would hold up a recording with --rotate or --last; give it to `ringtap symbolize` afterwards"
+            "{option} would hold up a recording with --rotate, --last or --push; give it to `ringtap symbolize` afterwards"
         ));
     }
     let (symbol_options, finishing) = arguments.symbols.recording_symbol_options()?;
@@ -63,6 +66,8 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
     let export = arguments.symbols.export()?;
     let page = arguments.symbols.page_options()?;
     let destinations = arguments.destinations()?;
+    let push_options = arguments.fleet.push_options(arguments.rotate);
+    let push_target = push_options.map(|it| it.open(terminal::diagnostics())).transpose()?;
     let empty_files = files::create_files(&destinations)?;
     let stats_file = arguments.stats.as_deref().map(AtomicFile::create).transpose()?;
     let failures = arguments.keep_failed.as_deref().map(FailedStacks::create).transpose()?;
@@ -73,7 +78,9 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
         .transpose()?;
 
     let session = open_session(options, arguments)?;
-    let (header, budget) = (session.header().clone(), session.budget());
+    let (header, budget) = (arguments.fleet.labelled(session.header()), session.budget());
+    // Its thread starts only now, so that it has the signals blocked that the session reads.
+    let pusher = push_target.map(|it| it.start(&header, budget.writers)).transpose()?;
     let events = header.events.clone();
     let streams = Streams::default();
     let plan = OutputPlan {
@@ -99,7 +106,7 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
     }
     let outcome = session.record(RecordingSink::new(
         store,
-        Extras { failures, export, app },
+        Extras { failures, export, app, pusher },
         &symbol_options,
         arguments,
     ))?;
@@ -107,14 +114,17 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
 
     outcome.warnings.iter().for_each(terminal::warn);
     let setup = RecordingSetup::new(arguments, &events, &outcome);
-    let finished = outcome.sink.map_err(anyhow::Error::from).and_then(|recording| {
+    let mut child = outcome.child;
+    let finished = outcome.sink.map_err(anyhow::Error::from).and_then(|mut recording| {
         let missed_app = recording.missed_app().filter(|_| !arguments.driven);
+        let pushed = recording.take_delivery().map(|it| push::deliver(it, &mut child));
         let (stats, cut_sites, written, export) = recording.into_results();
         let summary = summary::Summary {
             stats,
             cut_sites,
             setup,
             written,
+            pushed,
             stop: outcome.stop,
             elapsed: outcome.elapsed,
             stragglers: outcome.out_of_order,
@@ -138,7 +148,6 @@ pub fn run(arguments: &RecordArgs, matches: &ArgMatches) -> anyhow::Result<ExitC
     });
     // The error is told now, since the command may run on for long.
     let failure = finished.err().inspect(|error| terminal::error(format_args!("{error:#}")));
-    let mut child = outcome.child;
     let failure = failure.as_ref().map(exit_status).or(streams.wait(&mut child));
     let status = wait_for_command(child);
     if let Some(file) = file_to_open.filter(|_| failure.is_none()) {

@@ -7,6 +7,7 @@ use ringtap_profile::output::{AtomicFile, WrittenFile};
 use ringtap_proto::{Event, SideRecord};
 
 use super::files::{FileSet, OutputPlan, create_files};
+use super::keep_size;
 use super::sink::Store;
 use super::system_trace::SystemTrace;
 use crate::record_args::RecordArgs;
@@ -20,6 +21,7 @@ pub struct Rotation {
     files: Option<FileSet>,
     interval: Option<u64>,
     keep: Option<u64>,
+    keep_size: Option<u64>,
     size_limit: u64,
     system_trace: Option<SystemTrace>,
     last_flush: u64,
@@ -34,12 +36,17 @@ impl Rotation {
         arguments: &RecordArgs,
         system_trace: Option<SystemTrace>,
     ) -> io::Result<Self> {
+        // A service that fails before its first rotation is restarted, and must not fill the disk either.
+        if let Some(limit) = arguments.keep_size {
+            keep_size::enforce(limit, &plan.destinations, &[]);
+        }
         let start = plan.header.start.monotonic;
         Ok(Self {
             files: Some(plan.start(empty_files, start)?),
             plan,
             interval: arguments.rotate.map(|interval| interval.as_nanos() as u64),
             keep: arguments.keep,
+            keep_size: arguments.keep_size,
             size_limit: arguments.size_limit.unwrap_or(u64::MAX),
             system_trace,
             last_flush: start,
@@ -70,7 +77,15 @@ impl Rotation {
             trace.stop().inspect_err(lacks).ok()
         });
         let renamed = self.interval.map(|_| self.plan.stamped(files.start));
-        self.finished.push_back(files.finish(renamed, system_trace.as_ref())?);
+        let newest = files.finish(renamed, system_trace.as_ref())?;
+        if let Some(limit) = self.keep_size {
+            let deleted = keep_size::enforce(limit, &self.plan.destinations, &newest);
+            let is_left = |file: &WrittenFile| !deleted.contains(&file.destination.path);
+            self.finished.iter_mut().for_each(|set| set.retain(is_left));
+            self.finished.retain(|set| !set.is_empty());
+        }
+        // A recording that is only pushed has no files.
+        self.finished.extend(Some(newest).filter(|set| !set.is_empty()));
         if self.keep.is_some_and(|keep| self.finished.len() as u64 > keep) {
             for old in self.finished.pop_front().into_iter().flatten() {
                 let _ = fs::remove_file(old.destination.path); // the user may have moved it away

@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 
 use ringtap_android::{App, AppFilter, messages};
 use ringtap_profile::output::{SymbolExport, WrittenFile};
+use ringtap_profile::push::{Delivery, Pusher};
 use ringtap_proto::{Event, SideRecord, Stats};
 use ringtap_recorder::{Mark, Sink};
 use ringtap_unwinder::{Failure, FrameRewriter, SymbolOptions};
@@ -30,11 +31,13 @@ pub trait Store: Send {
 }
 
 /// The optional parts of a recording.
+#[derive(Default)]
 pub struct Extras {
     pub failures: Option<FailedStacks>,
     pub export: Option<SymbolExport>,
     /// The app to keep, out of a recording of the whole machine.
     pub app: Option<App>,
+    pub pusher: Option<Pusher>,
 }
 
 /// Counts the events of a recording, shows its progress, and passes them to a [`Store`].
@@ -48,6 +51,9 @@ pub struct RecordingSink {
     rewriter: FrameRewriter,
     failures: Option<FailedStacks>,
     export: Option<SymbolExport>,
+    pusher: Option<Pusher>,
+    /// What the pusher has become, once the recording has finished.
+    delivery: Option<Delivery>,
     stats: Stats,
     cut_sites: CutSites,
     written: Vec<WrittenFile>,
@@ -62,7 +68,7 @@ pub struct RecordingSink {
 impl RecordingSink {
     pub fn new(
         store: Box<dyn Store>,
-        Extras { failures, export, app }: Extras,
+        Extras { failures, export, app, pusher }: Extras,
         symbol_options: &SymbolOptions,
         arguments: &RecordArgs,
     ) -> Self {
@@ -80,6 +86,8 @@ impl RecordingSink {
             side_records: Vec::new(),
             rewriter: FrameRewriter::live(symbol_options),
             export,
+            pusher,
+            delivery: None,
             greeting: arguments
                 .command
                 .is_empty()
@@ -100,6 +108,10 @@ impl RecordingSink {
         self.missed_app.clone()
     }
 
+    pub fn take_delivery(&mut self) -> Option<Delivery> {
+        self.delivery.take()
+    }
+
     pub fn into_results(self) -> (Stats, CutSites, Vec<WrittenFile>, Option<SymbolExport>) {
         (self.stats, self.cut_sites, self.written, self.export)
     }
@@ -118,6 +130,7 @@ impl RecordingSink {
             self.cut_sites.add(sample);
         }
         self.export.iter_mut().for_each(|export| export.add(event));
+        self.pusher.iter_mut().try_for_each(|pusher| pusher.write(event))?;
         self.rewriter.rewrite_side_records(&mut side_records);
         self.store.write(event, side_records)
     }
@@ -187,6 +200,7 @@ impl Sink for RecordingSink {
                 .for_each(|it| it.show_progress(time, seconds, Some((samples, lost))));
         }
         let time = self.open_gate(time)?;
+        self.pusher.iter_mut().try_for_each(|pusher| pusher.reached(time))?;
         self.store.reached(time)?;
         Ok(if self.store.is_full() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     }
@@ -203,6 +217,7 @@ impl Sink for RecordingSink {
                 self.open_gate(u64::MAX)?;
                 self.status = None;
                 self.failures.iter().for_each(FailedStacks::announce);
+                self.delivery = self.pusher.take().map(|it| it.finish(time)).transpose()?;
                 self.written = self.store.finish(time)?;
             }
         }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ringtap_profile::output::WrittenFile;
+use ringtap_profile::push::PushStats;
 use ringtap_profile::text::counted;
 use ringtap_proto::{Cut, Stats};
 use ringtap_recorder::{Budget, DeepCopyStats, Stop};
@@ -10,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::advice::RecordingSetup;
 use super::cut_sites::CutSites;
-use super::unsampled;
+use super::{push, unsampled};
 use crate::record_args::RecordArgs;
 use crate::statistics::{self, samples, share};
 use crate::terminal::{self, say, warn};
@@ -25,6 +26,7 @@ pub struct Summary {
     pub cut_sites: CutSites,
     pub setup: RecordingSetup,
     pub written: Vec<WrittenFile>,
+    pub pushed: Option<PushStats>,
     pub stop: Stop,
     pub elapsed: Duration,
     pub stragglers: u64,
@@ -45,6 +47,9 @@ impl Summary {
         json["deep_copy"]["skipped"] = self.skipped_copies.into();
         json["workers"] = self.workers.into();
         json["stragglers"] = self.stragglers.into();
+        if let Some(pushed) = &self.pushed {
+            json["push"] = push::json(pushed);
+        }
         json
     }
 
@@ -88,6 +93,7 @@ impl Summary {
         }
         unsampled::explain(stats, arguments, setup);
         warn_of_missing_data(stats, &self.cut_sites, setup);
+        self.pushed.iter().for_each(push::print);
         // A desktop that drives the recording reports the files that it makes from ours.
         if !arguments.driven {
             self.print_files(arguments);

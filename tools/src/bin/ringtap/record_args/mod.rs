@@ -2,6 +2,7 @@
 //! not clash.
 
 mod filters;
+mod fleet;
 mod simpleperf;
 pub mod values;
 
@@ -18,6 +19,8 @@ use ringtap_proto::record::CallGraph;
 use ringtap_unwinder::Stepper;
 
 use self::filters::Filters;
+pub use self::fleet::FLEET;
+use self::fleet::FleetArgs;
 use self::simpleperf::SimpleperfOptions;
 use self::values::CpuList;
 use crate::args::{FormatArgs, OUTPUT_HELP, SymbolArgs, destination_parser};
@@ -116,7 +119,7 @@ pub struct RecordArgs {
     #[arg(long = "start_profiling_fd", value_name = "FD", value_parser = clap::value_parser!(i32).range(3..), help_heading = SAMPLING)]
     pub started_fd: Option<i32>,
 
-    #[arg(short, long = "output", value_name = "FILE", value_parser = destination_parser(), help = format!("{OUTPUT_HELP}; repeatable [default: perf.data]"), help_heading = OUTPUT)]
+    #[arg(short, long = "output", value_name = "FILE", value_parser = destination_parser(), help = format!("{OUTPUT_HELP}; repeatable [default: perf.data, or none with --push]"), help_heading = OUTPUT)]
     pub outputs: Vec<Destination>,
     #[command(flatten, next_help_heading = OUTPUT)]
     pub formats: FormatArgs,
@@ -146,6 +149,9 @@ pub struct RecordArgs {
     /// Delete all but the newest N of those files
     #[arg(long, value_name = "N", requires = "rotate", value_parser = values::positive, help_heading = OUTPUT)]
     pub keep: Option<u64>,
+    /// Delete the oldest of those files, earlier runs' too, when they take more than this together
+    #[arg(long, value_name = "SIZE", requires = "rotate", value_parser = values::size, help_heading = OUTPUT)]
+    pub keep_size: Option<u64>,
     /// Hold only the last SECONDS, in memory; write them on SIGUSR1, and at the end
     #[arg(long, value_name = "SECONDS", value_parser = values::seconds, conflicts_with_all = ["rotate", "size_limit"], help_heading = OUTPUT)]
     pub last: Option<Duration>,
@@ -167,6 +173,8 @@ pub struct RecordArgs {
     pub tune: bool,
 
     #[command(flatten)]
+    pub fleet: FleetArgs,
+    #[command(flatten)]
     pub symbols: SymbolArgs,
     #[command(flatten)]
     pub filters: Filters,
@@ -187,9 +195,17 @@ impl RecordArgs {
         self.app.as_deref().filter(|_| !self.in_app)
     }
 
+    /// Whether an option was given that would do nothing without a file.
+    fn is_about_files(&self) -> bool {
+        self.open
+            || self.with_trace.is_some()
+            || self.last.is_some()
+            || self.keep.or(self.keep_size).or(self.size_limit).is_some()
+    }
+
     fn outputs_or_default(&self) -> Vec<Destination> {
         let mut outputs = self.outputs.clone();
-        if outputs.is_empty() {
+        if outputs.is_empty() && (self.fleet.push.is_none() || self.is_about_files()) {
             let (format, name) = if self.with_trace.is_some() {
                 (OutputFormat::Perfetto, "perf.pftrace")
             } else {
@@ -213,6 +229,7 @@ impl RecordArgs {
 
     /// The outputs, after checking that they fit the other options.
     pub fn destinations(&self) -> Result<Vec<Destination>> {
+        self.fleet.check_labels()?;
         let outputs = self.outputs_or_default();
         let has = |format: OutputFormat| outputs.iter().any(|output| output.format == format);
         let paths: Vec<_> = outputs.iter().map(|output| &output.path).chain(&self.stats).collect();

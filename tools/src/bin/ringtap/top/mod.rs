@@ -18,7 +18,7 @@ use self::screen::Screen;
 use self::view::{SharedView, View};
 use crate::error::usage;
 use crate::record::{self, Extras, RecordingSink};
-use crate::record_args::{OUTPUT, RecordArgs, values};
+use crate::record_args::{FLEET, OUTPUT, RecordArgs, values};
 use crate::terminal;
 
 pub const EXAMPLES: &str = "\
@@ -31,7 +31,7 @@ Examples:
 Keys: q quits, s sorts by self or total, b changes what is added up, space pauses, arrows scroll";
 
 const DISPLAY: &str = "Display";
-/// The options of `record` that need a file, besides those under the heading [`OUTPUT`].
+/// The options of `record` that need a file, besides those under [`OUTPUT`] and [`FLEET`].
 const NEEDS_FILE: [&str; 6] = [
     "size_limit",
     "export_symbols",
@@ -78,7 +78,8 @@ enum ByArg {
 const GROUPINGS: [By; 5] = [By::Function, By::Library, By::Thread, By::Process, By::Container];
 
 fn needs_file(option: &Arg) -> bool {
-    option.get_help_heading() == Some(OUTPUT) || NEEDS_FILE.contains(&option.get_id().as_str())
+    matches!(option.get_help_heading(), Some(OUTPUT | FLEET))
+        || NEEDS_FILE.contains(&option.get_id().as_str())
 }
 
 /// Leaves those options of `record` out of the help that [`run`] refuses.
@@ -103,7 +104,7 @@ pub fn run(mut arguments: Arguments, matches: &ArgMatches) -> Result<ExitCode> {
         if matches.value_source(option.get_id().as_str()) == Some(ValueSource::CommandLine) {
             let name = option.get_long().unwrap_or_default();
             return usage(format!(
-                "--{name} is about files, and top writes none; use `ringtap record`"
+                "--{name} is about files or servers, and top writes to none; use `ringtap record`"
             ));
         }
     }
@@ -131,7 +132,7 @@ pub fn run(mut arguments: Arguments, matches: &ArgMatches) -> Result<ExitCode> {
     let on_screen =
         held.map(|held| view.show_on_screen(held, record.exit_with_parent)).transpose()?;
 
-    let extras = Extras { failures: None, export: None, app };
+    let extras = Extras { app, ..Extras::default() };
     let sink = RecordingSink::new(Box::new(view.clone()), extras, &symbol_options, record);
     let mut outcome = session.record(sink.without_progress())?;
     view.lock().close_screen();

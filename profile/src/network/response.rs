@@ -11,6 +11,17 @@ pub struct Download {
     pub size: Option<u64>,
 }
 
+/// The response to an upload, of any status.
+pub struct Answer {
+    pub status: http::StatusCode,
+    /// How long the server has asked its clients to wait.
+    pub retry_after: Option<Duration>,
+    /// Whether `body` is plain text or JSON, and so can be shown.
+    pub is_text: bool,
+    /// The start of the body.
+    pub body: Vec<u8>,
+}
+
 /// The server works, but this one file cannot be had from it.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
