@@ -89,7 +89,9 @@ def from_pyroscope(body, headers):
                 "types": types,
                 "start": profile.time_nanos,
                 "duration": profile.duration_nanos,
-                "values": [sum(it) for it in zip(*(it.value for it in profile.sample), strict=True)],
+                "values": [
+                    sum(it) for it in zip(*(it.value for it in profile.sample), strict=True)
+                ],
                 "pprof": sample.raw_profile,
             }
 

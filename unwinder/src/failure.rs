@@ -157,7 +157,7 @@ pub fn replay(
     let copy =
         UserCopy::from_parts(&registers, stack.clone(), description["stack_is_full"] == true);
     let user = UserState { is_32_bit: description["is_32_bit"] == true, ..copy.state() };
-    let (mut walker, pages) = (Walker::new(arch, Stepper::default()), &pages[..]);
+    let mut walker = Walker::new(arch, Stepper::default());
     let memory = StackMemory::new(arch, &user, &pages);
     let (frames, result) = walker.walk_blocking(&space, None, &user, memory);
     Some((frames.iter().map(|frame| frame.address).collect(), result.verdict))

@@ -35,10 +35,13 @@ pub struct Collector {
     start: u64,
     /// The profiles of this period, by event and by the labels of their series.
     profiles: IndexMap<(usize, Vec<Label>), Profile>,
-    /// The index in `profiles` and the sample's labels, by thread id, event and off-CPU state.
-    threads: HashMap<(u64, usize, Option<bool>), (usize, Shared<Vec<Label>>)>,
+    /// By thread id, event and off-CPU state.
+    threads: HashMap<(u64, usize, Option<bool>), Class>,
     samples: u64,
 }
+
+/// The index of a sample's profile in `profiles`, and its labels there.
+type Class = (usize, Shared<Vec<Label>>);
 
 struct Profile {
     writer: PprofWriter<Vec<u8>>,
@@ -102,9 +105,9 @@ impl Collector {
         sampled.map(|((event, labels), it)| self.request(event, &labels, it, self.start)).collect()
     }
 
-    /// The sample's profile, and its labels there. A backend keeps a series for each value of each
-    /// label, so ids and the names of threads are left out.
-    fn classify(&mut self, sample: &Sample) -> io::Result<(usize, Shared<Vec<Label>>)> {
+    /// A backend keeps a series for each value of each label, so ids and the names of threads are
+    /// left out.
+    fn classify(&mut self, sample: &Sample) -> io::Result<Class> {
         let key = (sample.thread.id(), sample.event, sample.off_cpu.map(|it| it.preempted));
         if let Some(known) = self.threads.get(&key) {
             return Ok(known.clone());

@@ -77,8 +77,8 @@ fn is_possible(source: &str, sample: &Sample) -> bool {
     };
     let has_no_caller =
         sample.user.len() == 1 && sample.files.last().is_some_and(|it| it == "[java]");
-    !(has_no_caller && sample.user[0].contains('.'))
-        && !(has(["Even", ".even"]) && has(["Odds", ".odd"]))
+    !(has_no_caller && sample.user[0].contains('.')
+        || has(["Even", ".even"]) && has(["Odds", ".odd"]))
         && frames
             .windows(2)
             .all(|it| is_unnamed(it[0]) || is_unnamed(it[1]) || is_call(it[0], it[1]))

@@ -44,9 +44,7 @@ pub fn corpus(project: &str) -> std::path::PathBuf {
     let corpus = std::env::var_os("RINGTAP_CORPUS")
         .map_or(repository().join("../shared/corpus"), Into::into);
     if !corpus.join(project).is_dir() {
-        skip(&format!(
-            "RINGTAP_CORPUS names no directory with {project}'s test data in {project}/"
-        ));
+        skip(format!("RINGTAP_CORPUS names no directory with {project}'s test data in {project}/"));
     }
     corpus.join(project)
 }
