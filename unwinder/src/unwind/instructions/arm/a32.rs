@@ -75,7 +75,7 @@ fn operation(module: &Module, address: u64, word: u32) -> Operation {
         // A stub of the PLT, and a linker's veneer.
         _ if is(0x0fdf_f000, 0x059c_f000)
             && matches_at(module, address.wrapping_sub(4), 0xfdff_f000, 0xe08c_c000)
-            || matches!(word, 0xe51f_f004 | 0xe08f_f00c) =>
+            || matches!(word, 0xe51f_f004 | 0xe08f_f00c | 0xe08c_f00f) =>
         {
             go(Flow::Return)
         }

@@ -39,10 +39,12 @@ pub fn frame_pointer(address: u64) -> gimli::Register {
 /// Most ARM instructions have the condition "always". Few test for a sign or an overflow, and those
 /// conditions have the bits of Thumb's commonest instructions.
 pub fn looks_like_thumb(module: &Module, address: u64) -> Option<bool> {
-    // The PLT has ARM code, which a caller in Thumb code may enter through `bx pc`.
+    // The PLT and a linker's veneers have ARM code, which a caller in Thumb code may enter through `bx pc`.
     match a32::word_at(module, address).map(|word| (word, word >> 12)) {
         Some((0xe7fd_4778 | 0x46c0_4778, _)) => return Some(true),
-        Some((_, 0xe28fc | 0xe28cc | 0xe5bcf)) => return Some(false),
+        Some((0xe59f_c000 | 0xe08c_f00f, _) | (_, 0xe28fc | 0xe28cc | 0xe5bcf)) => {
+            return Some(false);
+        }
         _ => {}
     }
     let by_votes = |may_vote: &dyn Fn(u64) -> bool| {
@@ -172,5 +174,28 @@ pub fn signal_frame(module: &Module, pc: u64, may_be_inside: bool) -> Option<Unw
 impl Instruction {
     fn of_operation(length: u64, (flow, effects): (Flow, Vec<Effect>)) -> Self {
         Self { length, flow, effects, otherwise: None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::elf::Section;
+    use crate::isa::Isa;
+    use crate::module::Content;
+    use crate::unwind::instructions::Code;
+
+    #[test]
+    fn gnu_lds_veneer_from_thumb_code_has_no_frame() {
+        // bx pc; b .-2, and then in ARM code: ldr ip, [pc]; add pc, ip, pc; and the distance.
+        let words = [0xe7fd_4778_u32, 0xe59f_c000, 0xe08c_f00f, 0xfff8_29e8].map(u32::to_le_bytes);
+        let copy = Section { address: 0x1000, data: words.concat().into() };
+        let module = &Module::new(String::new(), Content::Generated(Some(copy)));
+        for pc in [0x1001, 0x1004, 0x1008] {
+            assert_eq!(looks_like_thumb(module, pc & !THUMB_BIT), Some(is_thumb(pc)));
+            let row = Code { isa: Isa::Arm, module }.row_from_next_call(pc, |_| None).unwrap();
+            assert!(matches!(row.cfa, ValueRule::Register(Arm::SP, 0)));
+            assert!(matches!(row.return_address, ValueRule::Register(Arm::LR, 0)));
+        }
     }
 }
