@@ -1,7 +1,8 @@
 //! The tracepoint that tells which thread woke a sleeping one: `sched:sched_waking`.
 //!
-//! It fires in the waker, whereas `sched_wakeup` may fire on the CPU of the thread that is woken. The
-//! kernel gives it to the per-thread events of both, so it also shows wakers outside the target.
+//! It fires in the waker, whereas `sched_wakeup` may fire on the CPU of the thread that is woken.
+//! Older kernels give it to the per-thread events of both, and so show wakers outside the target too.
+//! Newer ones, such as 6.12.117, take no sample for a thread that is not running.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;

@@ -45,8 +45,12 @@ struct Wait {
 }
 
 impl Wait {
+    fn is_preempted(&self) -> bool {
+        self.sample.off_cpu.is_some_and(|it| it.preempted)
+    }
+
     fn state(&self) -> &'static str {
-        if self.sample.off_cpu.is_some_and(|it| it.preempted) { "preempted" } else { "sleeping" }
+        if self.is_preempted() { "preempted" } else { "sleeping" }
     }
 
     /// How long after its start the thread was woken.

@@ -21,8 +21,12 @@ const SCHEDULER: [&str; 6] = ["schedule", "switch", "perf_", "trace", "wake_up",
 pub fn write(out: &mut dyn Write, waits: &Waits, columns: usize) -> io::Result<()> {
     let (count, total) = (counted(waits.count, "wait", "waits"), waits.measure.amount(waits.total));
     write_wrapped(out, &printable(&format!("{}: {count}, {total} in all", waits.name)), columns)?;
-    if !waits.has_wakers && waits.count > 0 {
-        let cause = "  wakers: none recorded; `ringtap doctor` says what they need";
+    let lacks_waker = |it: &Wait| it.wakeup.is_none() && !it.is_preempted();
+    if waits.longest.iter().any(lacks_waker) {
+        let cause = match waits.has_wakers {
+            true => "  wakers: to see those outside the recorded processes too, record with -a",
+            false => "  wakers: none recorded; see `ringtap doctor`, or record with -a",
+        };
         write_wrapped(out, cause, columns)?;
     }
     for wait in &waits.longest {

@@ -287,30 +287,20 @@ const PIPELINES: &str = "
     $record -p $cat --start_profiling_fd 3 -o attached.pftrace 3>/tmp/started 4>&- &
     cat /tmp/started; sleep 1; echo >&4; sleep 0.5; exec 4>&-; wait";
 
+/// The wait in `file` whose waker has `function` on its stack.
+fn woken_from(it: &Sandbox, file: &str, function: &str) -> Value {
+    let rows = waits(it, file);
+    let row = rows.iter().find(|it| has(&it["waker"]["stack"], function));
+    row.unwrap_or_else(|| panic!("{file} lacks {function}: {rows:?}")).clone()
+}
+
 fn assert_pipelines(it: &Sandbox) {
-    for file in ["last.data", "last.pftrace", "machine.data", "attached.pftrace"] {
-        let rows = waits(it, file);
-        let woken = |from: &str| {
-            rows.iter()
-                .find(|it| has(&it["waker"]["stack"], from))
-                .unwrap_or_else(|| panic!("{file} lacks {from}: {rows:#?}"))
-        };
-        let (reader, is_attached) = (woken("pipe_write"), file.starts_with("attached"));
-        assert_eq!(
-            (&reader["thread"], &reader["waker"]["thread"]),
-            (&json!("cat"), &json!("sh")),
-            "{file}"
-        );
-        if is_attached {
-            assert!(has(&reader["waker"]["stack"], "[truncated]"), "{reader}");
-        } else {
-            let sleeper = woken("hrtimer_wakeup");
-            assert!(
-                sleeper["waker"]["interrupt"] == true && sleeper["waker"]["tid"].is_null(),
-                "{sleeper}"
-            );
-        }
+    for file in ["last.data", "last.pftrace", "machine.data"] {
+        let reader = woken_from(it, file, "pipe_write");
+        assert!(reader["thread"] == "cat" && reader["waker"]["thread"] == "sh", "{reader}");
     }
+    let waker = &woken_from(it, "machine.data", "hrtimer_wakeup")["waker"];
+    assert!(waker["interrupt"] == true && waker["tid"].is_null(), "{waker}");
 }
 
 fn the_guest_names_each_waker(it: &Sandbox) {
@@ -327,6 +317,8 @@ fn the_guest_names_each_waker(it: &Sandbox) {
         run.stdout
     );
     assert_pipelines(it);
+    // This kernel tells a thread's own events nothing while it sleeps.
+    assert!(it.ok("./ringtap report attached.pftrace --waits").stdout.contains("record with -a"));
     assert!(it.files("part*.data").len() >= 3);
     for files in ["part*.data", "part*.pftrace"] {
         for row in lock_waits(it, files) {
@@ -345,4 +337,6 @@ fn the_guest_names_each_waker(it: &Sandbox) {
 fn the_oldest_debian_kernel_names_wakers(it: &Sandbox) {
     it.in_guest_with("GUEST_SUITE=bullseye", PIPELINES);
     assert_pipelines(it);
+    let waker = &woken_from(it, "attached.pftrace", "pipe_write")["waker"];
+    assert!(waker["thread"] == "sh" && has(&waker["stack"], "[truncated]"), "{waker}");
 }
