@@ -89,14 +89,14 @@ fn two_passes_do_not_disturb_each_other() {
 }
 
 #[test]
-fn saving_follows_the_extension_and_warns_of_what_is_left_out() {
+fn saving_follows_the_extension_and_warns_of_what_may_mislead() {
     let (directory, path) = file_with(SCRIPT);
     let profile = Profile::open(path).unwrap();
     let output = directory.path().join("out.folded");
     profile.save(&output).unwrap();
     assert!(fs::read_to_string(output).unwrap().contains("main;read;vfs_read"));
     assert!(
-        profile.warnings().iter().any(|it| it.contains("timestamps")),
+        profile.warnings().iter().any(|it| it.contains("unequal periods")),
         "{:?}",
         profile.warnings()
     );

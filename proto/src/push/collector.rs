@@ -188,7 +188,7 @@ mod tests {
     #[test]
     fn random_streams_are_split_within_the_limits_and_lose_no_sample() {
         // Short names fill a profile's rows first, and long ones its bytes.
-        for (seed, name_length, count) in [(1, 1, 40_000), (2, 900, 6_000)] {
+        for (seed, name_length, count) in [(1, 1, 40_000), (2, 900, 12_000)] {
             let (mut random, mut synthesizer) =
                 (fastrand::Rng::with_seed(seed), Synthesizer::default());
             let events = vec![EventType::imported("cpu-clock", "nanoseconds")];

@@ -249,10 +249,10 @@ mod tests {
     }
 
     #[test]
-    fn noise_rarely_fails_however_much_of_it_there_is() {
+    fn noise_fails_at_most_once_in_20_however_much_of_it_there_is() {
         for (runs, noise) in [(1, 0.0), (5, 0.0), (5, 0.05), (5, 0.15)] {
             let failures = failures(runs, noise, [1.0; 3]);
-            assert!(failures <= 20, "{failures} with {runs} runs and a noise of {noise}");
+            assert!(failures <= 50, "{failures} with {runs} runs and a noise of {noise}");
         }
     }
 

@@ -119,7 +119,9 @@ fn outputs_that_fit_under_the_ceiling_are_whole(it: &Sandbox) {
     assert!(!run.stderr.contains("ceiling"), "{}", run.stderr);
     assert_eq!(it.files("*.partial*"), [""; 0]);
     for file in CONVERTED.map(|extension| format!("p.{extension}")) {
-        it.ok(&format!("./ringtap convert p.pftrace -o again.{file}; cmp {file} again.{file}"));
+        it.ok(&format!(
+            "./ringtap convert p.pftrace --no-inline -o again.{file}; cmp {file} again.{file}"
+        ));
     }
 }
 

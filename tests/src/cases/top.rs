@@ -193,7 +193,7 @@ fn without_a_terminal_tables_follow_the_work(it: &Sandbox) {
 
 fn what_cannot_work_is_refused(it: &Sandbox) {
     for options in ["-o p.data", "--rotate 1", "--source-lines", "--weight period"] {
-        it.run(&format!("./ringtap top {options} true")).exits(2).says("top writes none");
+        it.run(&format!("./ringtap top {options} true")).exits(2).says("top writes to none");
     }
     assert!(!it.ok("./ringtap top --help").stdout.contains("--rotate"));
     it.run("./ringtap top --interval 0 true").exits(2);
