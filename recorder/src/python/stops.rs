@@ -64,6 +64,22 @@ struct Process {
     refusal: Option<String>,
     /// Why some are not.
     shortfall: Option<String>,
+    /// Since when its main thread has had [`SIGNAL`] blocked whenever we looked.
+    blocked_since: Option<u64>,
+}
+
+impl Process {
+    fn note_mask_of_main_thread(&mut self, is_blocked: bool) {
+        /// `fork` and `pthread_create` block all signals for less than this.
+        const LASTING_NS: u64 = 100_000_000;
+        let now = crate::machine::now();
+        self.blocked_since = is_blocked.then(|| self.blocked_since.unwrap_or(now));
+        if self.blocked_since.is_some_and(|it| now - it >= LASTING_NS) {
+            self.shortfall = Some(format!(
+                "it blocks {SIGNAL}, with which --stop-at-sample stops it; record it as root, with BPF"
+            ));
+        }
+    }
 }
 
 struct Thread {
@@ -90,7 +106,10 @@ impl Stops {
             start_stack,
             codes: Arc::clone(&self.codes),
         });
-        self.processes.insert(pid, Process { shared, is_eager, refusal: None, shortfall: None });
+        self.processes.insert(
+            pid,
+            Process { shared, is_eager, refusal: None, shortfall: None, blocked_since: None },
+        );
         self.grown.push(pid);
     }
 
@@ -215,7 +234,11 @@ impl Stops {
         }
         let Some(process) = self.processes.get_mut(&pid) else { return };
         // A thread that is starting blocks all signals for a moment, and some of a library's always do.
-        if tracer::has_signal_in(tid, "SigBlk") {
+        let is_blocked = tracer::has_signal_in(tid, "SigBlk");
+        if tid == pid {
+            process.note_mask_of_main_thread(is_blocked);
+        }
+        if is_blocked {
             return;
         }
         let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |it| it.0);

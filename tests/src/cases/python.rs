@@ -355,10 +355,14 @@ fn what_cannot_be_read_gets_native_frames_and_one_line(it: &Sandbox) {
     for (start, words) in [
         ("import ctypes; ctypes.CDLL(None).prctl(4, 0)", "may not read its memory"), // not dumpable
         ("import signal; signal.signal(signal.SIGURG, print)", "has a handler for SIGURG"),
+        (
+            "import signal; signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG])",
+            "blocks SIGURG",
+        ),
     ] {
         it.write("closed.py", format!("{start}\nimport calls"));
         let record = "$USER_RUN ./ringtap record --stop-at-sample";
-        assert_note(it, &format!("{record} {DEBIAN} -B closed.py 0.6"), words);
+        assert_note(it, &format!("{record} {DEBIAN} -B closed.py 1.2"), words);
     }
 }
 
