@@ -112,7 +112,7 @@ fn the_stalls_of_a_thread_stand_out_and_name_their_causes(it: &Sandbox) {
     );
     let [all, dragged, on, off, sleeping, preempted, wait, next, previous, zoomed, burst] =
         browse(it, "p.html", &steps);
-    let report = |options: &str| report(it, &format!("p.pftrace --inline --sort total {options}"));
+    let report = |options: &str| report(it, &format!("p.pftrace --inline {options}"));
     let (time, total) = (time_option(&dragged), |page: &Value| number(&page["summary"]["total"]));
     assert_table(&all, &report(""));
     assert_table(&dragged, &report(&time));

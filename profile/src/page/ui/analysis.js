@@ -69,8 +69,11 @@ const focusOf = memo((/** @type {Profile} */ profile, /** @type {string} */ text
 const searchOf = memo((/** @type {Profile} */ profile, /** @type {string} */ text) =>
   text ? matching(profile, parsePattern(text, /[A-Z]/.test(text) ? '' : 'i')) : null);
 
-/** The tree that the views show, and for each slot and sample the function that is to blame. */
-const shapeOf = memo((/** @type {Profile} */ profile, /** @type {string} */ hide, /** @type {boolean} */ merges) => {
+/**
+ * The tree that the views show, and for each slot and sample the function that is to blame.
+ * If it `trims`, each stack ends at that function.
+ */
+const shapeOf = memo((/** @type {Profile} */ profile, /** @type {string} */ hide, /** @type {boolean} */ merges, /** @type {boolean} */ trims) => {
   const { functions, files, locations, locationOf, stacks } = profile, pattern = hide ? parsePattern(hide) : null;
   const matches = (/** @type {string} */ text) => Boolean(text && pattern?.test(text));
   const hiddenFuncs = functions.map((it) =>
@@ -83,13 +86,13 @@ const shapeOf = memo((/** @type {Profile} */ profile, /** @type {string} */ hide
 
   // It is the innermost of the highest rank. Below a method or a script, native code is most likely the runtime.
   const rank = Uint8Array.from(functions, ({ isOwn, kind }) =>
-    kind === 'managed' ? 4 + Number(isOwn) : isOwn ? 3 : kind === 'thread' || kind === 'label' ? 0 : kind === 'kernel' ? 1 : 2);
-  const ownFunc = new Int32Array(tree.size);
+    isOwn ? 4 + Number(kind === 'managed') : kind === 'managed' ? 3 : kind === 'thread' || kind === 'label' ? 0 : kind === 'kernel' ? 1 : 2);
+  const ownNode = new Int32Array(tree.size);
   for (let node = 1; node < tree.size; node++) {
-    const outer = ownFunc[tree.parent[node]], func = tree.func[node];
-    ownFunc[node] = rank[func] >= rank[outer] ? func : outer;
+    const outer = ownNode[tree.parent[node]];
+    ownNode[node] = outer === 0 || rank[tree.func[node]] >= rank[tree.func[outer]] ? node : outer;
   }
-  const slots = new Slots(profile, tree, nodeOf);
+  const ownFunc = gather(tree.func, ownNode), slots = new Slots(profile, tree, trims ? gather(ownNode, nodeOf) : nodeOf);
   return { slots, isHidden, ownOfSlot: gather(ownFunc, slots.nodes), ownOfSample: gather(gather(ownFunc, nodeOf), profile.samples.stack) };
 });
 
@@ -143,7 +146,9 @@ export function analyse(profile, state) {
   const normalizes = mustNormalize || state.shares !== '';
   const threads = threadsOf(profile, state.threads), focus = focusOf(profile, state.focus);
   const filter = filterOf(profile, measure, state.time, threads.flags, focus, from, to, normalizes);
-  const shape = shapeOf(profile, state.hide, state.merge !== ''), sums = sumsOf(profile, shape, filter);
+  // Every wait ends in the scheduler, which would fill a table.
+  const trims = state.view === 'functions' && STATES_OF_TIME.get(state.time)?.includes(RUNNING) === false;
+  const shape = shapeOf(profile, state.hide, state.merge !== '', trims), sums = sumsOf(profile, shape, filter);
   const [chosen] = parseIndexes(state.func, profile.functions.length);
   return {
     profile, state, measure, range, mustNormalize, filter, shape, sums,
