@@ -34,6 +34,8 @@ pub struct Waits {
     count: u64,
     total: u64,
     has_wakers: bool,
+    /// Whether a range of time was selected.
+    is_trimmed: bool,
 }
 
 struct Wait {
@@ -86,6 +88,7 @@ impl ReportReader {
             count: 0,
             total: 0,
             has_wakers: false,
+            is_trimmed: self.selection.time.is_some(),
         };
         let mut folder = (!self.options.show_runtime_frames).then(RuntimeFolder::default);
         let mut shaped = |mut sample: Sample| {

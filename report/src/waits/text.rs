@@ -21,6 +21,13 @@ const SCHEDULER: [&str; 6] = ["schedule", "switch", "perf_", "trace", "wake_up",
 pub fn write(out: &mut dyn Write, waits: &Waits, columns: usize) -> io::Result<()> {
     let (count, total) = (counted(waits.count, "wait", "waits"), waits.measure.amount(waits.total));
     write_wrapped(out, &printable(&format!("{}: {count}, {total} in all", waits.name)), columns)?;
+    if waits.is_trimmed {
+        write_wrapped(
+            out,
+            "  only the part of each wait that lies within --time is shown",
+            columns,
+        )?;
+    }
     let lacks_waker = |it: &Wait| it.wakeup.is_none() && !it.is_preempted();
     if waits.longest.iter().any(lacks_waker) {
         let cause = match waits.has_wakers {

@@ -234,6 +234,9 @@ fn a_range_is_taken_in_the_times_of_a_log(it: &Sandbox) {
             .collect();
         assert_eq!(found, [("nap", 20)], "{range}");
     }
+    assert!(
+        it.ok("./ringtap report shop.data --waits --time 1..2").stdout.contains("only the part")
+    );
     let late = it.run("TZ=UTC ./ringtap report shop.data --time 14:00:00..+1s").exits(1);
     late.says("at monotonic 7000.000, or 2026-03-01T12:00:00");
     it.run("./ringtap report shop.data --time 14:00:05..14:00:01")
