@@ -46,6 +46,11 @@ impl Header {
         format!("{}{pid}:{name}", Self::COMMAND_LINE_PREFIX)
     }
 
+    /// Makes [`Self::command_line_of`] give `text`.
+    pub fn set_command_line(&mut self, pid: u32, name: &str, text: String) {
+        self.set_value(&Self::command_line_key(pid, name), text);
+    }
+
     /// The command line of a process, if the recording has another of that name.
     pub fn command_line_of(&self, pid: u32, name: &str) -> Option<&str> {
         self.value(&Self::command_line_key(pid, name))

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use ringtap_profile::RuntimeFolder;
-use ringtap_proto::{Event, Header, Stats};
-use ringtap_unwinder::SymbolOptions;
+use ringtap_proto::{Event, Header, SideRecord, Stats};
+use ringtap_unwinder::{FrameRewriter, SymbolOptions};
 
 use crate::options::ReportOptions;
 use crate::report::{Report, Totals};
@@ -22,6 +22,8 @@ pub struct Window {
     symbol_options: SymbolOptions,
     /// Samples and losses, in the order of their times.
     events: VecDeque<Event>,
+    /// It adds inlined functions, if the options ask for them.
+    rewriter: FrameRewriter,
     folder: RuntimeFolder,
     trimmer: WaitTrimmer,
     /// Its full length, and the monotonic times at which it starts and ends, in nanoseconds.
@@ -35,6 +37,7 @@ impl Window {
     pub fn new(header: &Header, symbol_options: SymbolOptions, length: Duration) -> Self {
         Self {
             header: header.clone(),
+            rewriter: FrameRewriter::of_file(&symbol_options, header),
             symbol_options,
             trimmer: WaitTrimmer::default(),
             events: VecDeque::new(),
@@ -47,7 +50,7 @@ impl Window {
 
     /// Adds the recording's next event.
     pub fn add(&mut self, event: &Event) {
-        let mut event = event.clone();
+        let mut event = self.rewriter.rewrite(event).unwrap_or_else(|| event.clone());
         match &mut event {
             Event::Sample(sample) => {
                 self.folder.fold(sample);
@@ -59,6 +62,13 @@ impl Window {
         self.events.push_back(event);
         if self.events.len() > MAX_EVENTS {
             self.start = self.events.pop_front().map_or(self.start, |it| it.time());
+        }
+    }
+
+    /// Takes note of a command line.
+    pub fn add_side_record(&mut self, record: SideRecord) {
+        if let SideRecord::CommandLine { pid, name, text } = record {
+            self.header.set_command_line(pid, &name, text);
         }
     }
 

@@ -16,6 +16,7 @@ cases![
     keys_change_the_table_and_the_commands_output_waits,
     the_terminal_is_restored_however_it_ends,
     without_a_terminal_tables_follow_the_work,
+    inlined_functions_and_command_lines_are_shown,
     what_cannot_work_is_refused,
 ];
 
@@ -191,8 +192,17 @@ fn without_a_terminal_tables_follow_the_work(it: &Sandbox) {
     it.ok("set -o pipefail; ./ringtap top --interval 0.1 sleep 1000 | head -1");
 }
 
+fn inlined_functions_and_command_lines_are_shown(it: &Sandbox) {
+    it.compile("g++", "-g $W/inlined.cc -o inlined");
+    let top = |options: &str| it.ok(&format!("./ringtap top -f 200 --duration 2 {options}")).stdout;
+    assert!(top("--inline -n 0 ./inlined 10000").contains("Grid::at"));
+    it.build("chain");
+    let processes = top("--by process sh -c './chain 60001 & exec ./chain 60002'");
+    assert!(processes.contains("./chain 60001") && processes.contains("./chain 60002"));
+}
+
 fn what_cannot_work_is_refused(it: &Sandbox) {
-    for options in ["-o p.data", "--rotate 1", "--source-lines", "--weight period"] {
+    for options in ["-o p.data", "--rotate 1", "--weight period"] {
         it.run(&format!("./ringtap top {options} true")).exits(2).says("top writes to none");
     }
     assert!(!it.ok("./ringtap top --help").stdout.contains("--rotate"));

@@ -30,6 +30,7 @@ use ringtap_recorder::{ChildHandle, Options, Session, Stop, Warning, is_android}
 use ringtap_unwinder::SymbolOptions;
 
 use self::advice::RecordingSetup;
+pub use self::command_lines::CommandLines;
 use self::failed_stacks::FailedStacks;
 use self::files::OutputPlan;
 use self::flight_recorder::FlightRecorder;

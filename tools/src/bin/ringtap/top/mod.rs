@@ -5,6 +5,7 @@ mod screen;
 mod view;
 
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -12,6 +13,7 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, ValueEnum};
 use ringtap_recorder::Stop;
 use ringtap_report::{By, Order, ReportOptions, Window};
+use ringtap_unwinder::SymbolOptions;
 
 use self::held_output::HeldOutput;
 use self::screen::Screen;
@@ -32,14 +34,8 @@ Keys: q quits, s sorts by self or total, b changes what is added up, space pause
 
 const DISPLAY: &str = "Display";
 /// The options of `record` that need a file, besides those under [`OUTPUT`] and [`FLEET`].
-const NEEDS_FILE: [&str; 6] = [
-    "size_limit",
-    "export_symbols",
-    "source_lines",
-    "debuginfod",
-    "breakpad_symbol_server",
-    "symbol_cache",
-];
+const NEEDS_FILE: [&str; 5] =
+    ["size_limit", "export_symbols", "debuginfod", "breakpad_symbol_server", "symbol_cache"];
 
 #[derive(Args)]
 pub struct Arguments {
@@ -115,7 +111,7 @@ pub fn run(mut arguments: Arguments, matches: &ArgMatches) -> Result<ExitCode> {
             "top needs root to watch {package}; without, use `ringtap record --app`, and then report"
         ));
     }
-    let (symbol_options, _) = record.symbols.recording_symbol_options()?;
+    let (symbol_options, with_lines) = record.symbols.recording_symbol_options()?;
     let (options, app, mut tuned) = record::prepare(record, matches, &symbol_options)?;
 
     let has_screen = !arguments.batch && Screen::is_available();
@@ -123,7 +119,13 @@ pub fn run(mut arguments: Arguments, matches: &ArgMatches) -> Result<ExitCode> {
     let session = record::open_session(options, record)?;
     held.iter_mut().try_for_each(HeldOutput::restore_terminal)?;
     let length = arguments.window.unwrap_or(arguments.interval.max(Duration::from_secs(5)));
-    let window = Window::new(session.header(), symbol_options.clone(), length);
+    // The sink restores Java's names, and does nothing slow.
+    let for_window = with_lines.unwrap_or_else(|| SymbolOptions {
+        proguard: Arc::default(),
+        symbolizer: None,
+        ..symbol_options.clone()
+    });
+    let window = Window::new(session.header(), for_window, length);
     let view = SharedView::new(View::new(
         window,
         arguments.report_options(has_screen),

@@ -15,7 +15,7 @@ use ringtap_report::{Order, ReportOptions, Window};
 use super::GROUPINGS;
 use super::held_output::HeldOutput;
 use super::screen::Screen;
-use crate::record::Store;
+use crate::record::{CommandLines, Store};
 use crate::terminal;
 
 const KEYS: &str = " q quit  s sort  b by  space pause  ↑↓ scroll ";
@@ -36,6 +36,7 @@ const SIGNALS: [Signal; 9] = [
 
 pub struct View {
     window: Window,
+    command_lines: CommandLines,
     options: ReportOptions,
     /// In nanoseconds: how often the table is renewed, when next, and the recording's latest time.
     interval: u64,
@@ -55,6 +56,7 @@ impl View {
         let interval = interval.as_nanos() as u64;
         Self {
             window,
+            command_lines: CommandLines::default(),
             options,
             interval,
             due: None,
@@ -231,7 +233,11 @@ impl SharedView {
 
 impl Store for SharedView {
     fn write(&mut self, event: &Event, _: Vec<SideRecord>) -> io::Result<()> {
-        let mut view = self.lock();
+        let view = &mut *self.lock();
+        if let Event::Sample(sample) = event {
+            let records = view.command_lines.add(&sample.thread.process);
+            records.into_iter().for_each(|record| view.window.add_side_record(record));
+        }
         if !view.is_paused {
             view.window.add(event);
         }
