@@ -5,6 +5,9 @@ use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::{Duration, SystemTime};
 
+use nix::fcntl::AtFlags;
+use nix::sys::stat::fstatat;
+
 use crate::files::{self, RegularFile};
 use crate::processes;
 
@@ -46,6 +49,8 @@ impl PerfMap {
     }
 
     fn open(&self) -> Option<File> {
+        // Most runtimes never write one, and this is much cheaper than a path through procfs.
+        fstatat(&self.directory, self.name.as_str(), AtFlags::AT_SYMLINK_NOFOLLOW).ok()?;
         let file =
             RegularFile::find(files::fd_path(&self.directory).join(&self.name), libc::O_NOFOLLOW)?;
         let is_own = self.owners.contains(&file.metadata.uid())

@@ -161,11 +161,6 @@ impl AddressSpace {
         self.runtime.is_some_and(Runtime::is_read_at_sample)
     }
 
-    /// Whether it has a language runtime without which its generated code cannot be unwound.
-    pub fn runtime_unwinds_code(&self) -> bool {
-        self.runtime.is_some_and(Runtime::unwinds_its_code)
-    }
-
     /// The [`Runtime::max_delay`] of its language runtime.
     pub fn max_delay(&self) -> Option<u64> {
         self.runtime?.max_delay()

@@ -180,7 +180,9 @@ impl Unwinder {
         chain: &mut Callchain<'_>,
     ) -> Result<WalkResult, WouldBlock> {
         if let Some(user) = job.raw.user.filter(|_| self.knows_arch) {
-            if self.asks_runtimes && job.sample.space.runtime_unwinds_code() {
+            // The post-processor walks such a stack itself, for the runtime to add its frames.
+            let has_runtime = job.frame_chain.is_some() || job.sample.space.runtime_adds_frames();
+            if self.asks_runtimes && has_runtime {
                 return Err(WouldBlock);
             }
             let result = self.walk(job, &user, chain)?;
@@ -240,7 +242,7 @@ impl Unwinder {
         Ok(result)
     }
 
-    /// Only the post-processor has a jitdump's unwind tables, asks runtimes, and keeps failures.
+    /// Only the post-processor has a jitdump's unwind tables, and keeps failures.
     fn unless_deferred(
         &mut self,
         job: &Job<'_>,
@@ -249,9 +251,7 @@ impl Unwinder {
     ) -> Result<WalkResult, WouldBlock> {
         let verified = job.verified_stacks.as_ref().filter(|_| chain.has_generated_code);
         let needs_jitdump = verified.is_some_and(|stacks| !stacks.contains(chain.hash()));
-        let needs_runtime = self.asks_runtimes
-            && (job.frame_chain.is_some() || job.sample.space.runtime_adds_frames());
-        if needs_jitdump || needs_runtime || self.failure_quota.claim(result.verdict).is_some() {
+        if needs_jitdump || self.failure_quota.claim(result.verdict).is_some() {
             return Err(WouldBlock);
         }
         Ok(result)

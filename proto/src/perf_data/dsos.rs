@@ -14,7 +14,7 @@ use super::lines::LineTable;
 use crate::text::is_digits;
 use crate::{Frame, Function, Image, ImageKind, Mapping, Shared};
 
-/// The set of function ids is cleared at this size, because a long recording keeps making new ones.
+/// The set of frame ids is cleared at this size, because a long recording keeps making new ones.
 const MAX_REMEMBERED: usize = 200_000;
 
 /// One image, with the functions that were sampled in it.
@@ -100,7 +100,7 @@ impl Dso {
 #[derive(Default)]
 pub struct DsoTable {
     pub files: Vec<Dso>,
-    /// The ids of the functions that have already been added.
+    /// The ids of the frames that [`Self::add_once`] has added.
     added: HashSet<u64>,
     by_image: HashMap<u64, usize>,
     by_path: HashMap<String, SamePathDsos>,
@@ -162,22 +162,25 @@ impl DsoTable {
         self.files.len() - 1
     }
 
-    /// Adds the frame's function and, if they cannot be looked up later, its source lines.
-    pub fn add(&mut self, frame: &Frame) {
-        let (Some(mapping), Some(function)) = (&frame.mapping, &frame.function) else { return };
-        if LineTable::takes(frame) {
-            let file = self.file(mapping, Some(function));
-            let vaddr = file.vaddr(mapping, mapping.image_address(frame.address));
-            file.lines.add(vaddr, &frame.lines);
-        }
-        if self.added.contains(&function.id()) {
-            return;
-        }
+    /// As [`Self::add`], but quick for a frame that comes again.
+    #[inline]
+    pub fn add_once(&mut self, frame: &Shared<Frame>) {
         if self.added.len() >= MAX_REMEMBERED {
             self.added.clear();
         }
-        self.added.insert(function.id());
+        if self.added.insert(frame.id()) {
+            self.add(frame);
+        }
+    }
+
+    /// Adds the frame's function and, if they cannot be looked up later, its source lines.
+    pub fn add(&mut self, frame: &Frame) {
+        let (Some(mapping), Some(function)) = (&frame.mapping, &frame.function) else { return };
         let file = self.file(mapping, Some(function));
+        if LineTable::takes(frame) {
+            let vaddr = file.vaddr(mapping, mapping.image_address(frame.address));
+            file.lines.add(vaddr, &frame.lines);
+        }
         let vaddr = file.vaddr(mapping, function.start);
         if let Entry::Vacant(entry) = file.functions.entry(vaddr) {
             entry.insert(function.clone());

@@ -127,7 +127,7 @@ impl RecordStream {
                     self.records.mmap(thread, *time, mapping, &file.name);
                 }
             }
-            dsos.add(frame);
+            dsos.add_once(frame);
         }
         has_mapped
     }

@@ -163,11 +163,12 @@ fn pushed_without_frame(arch: Arch, code: &[u8], pc: usize, has_start: bool) -> 
 fn optimized_kind(heap: &mut Heap, deoptimization_data: Pointer) -> Option<Kind> {
     let is_wrapped = heap.layout.types.shared_wrapper.is_some();
     let offset = DEOPTIMIZATION_DATA_SHARED[usize::from(is_wrapped)];
-    let mut shared = heap.field(deoptimization_data, offset)?;
+    let words = heap.memory.array::<16>(deoptimization_data.address() + offset as u64 - 8)?;
+    let [optimization_id, shared] = [0, 1].map(|at| u64::from_le_bytes(words.as_chunks().0[at]));
+    let mut shared = Pointer::new(shared)?;
     if is_wrapped {
         shared = heap.field(shared, FIRST_FIELD)?;
     }
-    let optimization_id = heap.memory.u64(deoptimization_data.address() + offset as u64 - 8)?;
     Some(Kind::Optimized { shared, optimization_id })
 }
 

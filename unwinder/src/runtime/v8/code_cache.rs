@@ -11,7 +11,7 @@ use ringtap_proto::Shared;
 use super::code::{Code, Kind, has_bytecode};
 use super::frame::JsFrame;
 use super::functions::Functions;
-use super::heap::{Heap, Pointer};
+use super::heap::{Heap, Object, Pointer};
 use crate::runtime::SourceFunction;
 
 const FEEDBACK_VECTOR_SHARED: usize = 24;
@@ -176,9 +176,20 @@ fn read_entry(
     let lately = earlier.filter(|it| time.saturating_sub(it.until) <= MAX_UNREAD_NS);
     let known = lately.and_then(|it| Some(it.function.as_ref()?.shared));
     let by_closure = closure.and_then(|it| heap.shared_of(it));
-    let (shared, is_confirmed) = match code.kind {
+    let mut function_of = |heap: &mut Heap, shared: Option<Object>| {
+        let shared = shared?;
+        Some(Function { shared: shared.pointer, source: functions.get(heap, &shared)? })
+    };
+    let (function, is_confirmed) = match code.kind {
         Kind::Optimized { shared, .. } => {
-            (heap.object_of_type(shared, types.shared), by_closure == Some(shared))
+            // One compilation is always of the same function, so its name need not be read again.
+            let same =
+                earlier.filter(|it| it.code.range == code.range && it.code.kind == code.kind);
+            let function = same.and_then(|it| it.function.clone()).or_else(|| {
+                let shared = heap.object_of_type(shared, types.shared);
+                function_of(heap, shared)
+            });
+            (function, by_closure == Some(shared))
         }
         // Bytecode does not point to its function, so each that is at hand is tried.
         Kind::Unoptimized { bytecode } => {
@@ -193,13 +204,11 @@ fn read_entry(
                 })
             });
             let is_confirmed = by_frame.is_some();
-            (by_frame.or_else(|| owner(heap, known)), is_confirmed)
+            let shared = by_frame.or_else(|| owner(heap, known));
+            (function_of(heap, shared), is_confirmed)
         }
         Kind::RegExp | Kind::Other => (None, true),
     };
-    let function = shared.and_then(|shared| {
-        Some(Function { shared: shared.pointer, source: functions.get(heap, &shared)? })
-    });
     let now = heap.memory.inspector.now();
     let mut entry = Entry {
         code,

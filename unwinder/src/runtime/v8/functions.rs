@@ -143,11 +143,11 @@ fn names_and_start(heap: &mut Heap, scope_info: Pointer) -> Option<([u64; 2], u3
     let locals = u64::from(scope_info.smi(SCOPE_INFO_LOCAL_COUNT)?);
     let local_words = locals + if locals < LOCALS_IN_TABLE { locals } else { 1 };
     let names = scope_info.pointer.address() + first_local as u64 + 8 * local_words;
-    let word = |index: u64| heap.memory.u64(names + 8 * index);
-    let (own, inferred) = (word(0)?, word(2)?);
+    let words = heap.memory.array::<24>(names)?;
+    let [own, inferred] = [0, 2].map(|at| u64::from_le_bytes(words.as_chunks().0[at]));
     let start = match first_local > SCOPE_INFO_START {
         true => scope_info.smi(SCOPE_INFO_START)?,
-        false => smi(inferred).or_else(|| smi(word(3)?))?,
+        false => smi(inferred).or_else(|| smi(heap.memory.u64(names + 24)?))?,
     };
     Some(([own, inferred], start))
 }
