@@ -33,6 +33,8 @@ pub type StubRows = HashMap<(u64, bool), Option<UnwindRow>>;
 struct Moved {
     return_address: Option<Register>,
     sp: Option<Register>,
+    /// An adapter may not have set `sp` yet. The interpreter is always entered and left with it.
+    may_be_unset: bool,
 }
 
 pub struct Step<'a, 'stack> {
@@ -49,7 +51,9 @@ impl Step<'_, '_> {
         match &site.blob.kind {
             Kind::Compiled(nmethod) => self.of_compiled(&site, nmethod),
             Kind::Interpreter(interpreter) => self.of_interpreted(interpreter),
-            Kind::Adapter if self.frame.regs.is_interrupted => self.of_frameless(self.at_entry()),
+            Kind::Adapter if self.frame.regs.is_interrupted => {
+                self.of_frameless(Moved { may_be_unset: true, ..self.at_entry() })
+            }
             Kind::Dispatch if self.frame.regs.is_interrupted => self.of_frameless(Moved::default()),
             // It has asked the JVM to patch its caller, and keeps its own stack pointer in r13.
             Kind::Adapter if self.arch() == Arch::X86_64 => {
@@ -84,15 +88,16 @@ impl Step<'_, '_> {
             Arch::Arm64 if self.jvm.target.release < 20 => (None, AArch64::X13),
             Arch::Arm64 => (None, AArch64::X19),
         };
-        Moved { return_address, sp: Some(sp) }
+        Moved { return_address, sp: Some(sp), may_be_unset: false }
     }
 
     /// Between the end of that frame and the return.
     fn at_exit(&self) -> Moved {
-        match self.arch() {
-            Arch::X86_64 => Moved { return_address: Some(X86_64::R13), sp: Some(X86_64::RBX) },
-            Arch::Arm64 => Moved { return_address: None, sp: Some(AArch64::X20) },
-        }
+        let (return_address, sp) = match self.arch() {
+            Arch::X86_64 => (Some(X86_64::R13), X86_64::RBX),
+            Arch::Arm64 => (None, AArch64::X20),
+        };
+        Moved { return_address, sp: Some(sp), may_be_unset: false }
     }
 
     /// The caller of a frame that ends at `end`. Every kind of frame has its frame record there.
@@ -173,10 +178,13 @@ impl Step<'_, '_> {
                 callers.push(caller);
                 continue;
             }
-            for sp in [own_sp].into_iter().chain(moved_sp) {
+            for sp in moved_sp.into_iter().chain([own_sp]) {
                 let next = self.above(sp.wrapping_add(site.blob.frame_size));
                 if next.and_then(|it| self.of_java(it)).is_ok() {
                     callers.push(UnwindRegs { sp, ..caller });
+                    if !moved.may_be_unset {
+                        break;
+                    }
                 }
             }
         }
