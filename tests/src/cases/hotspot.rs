@@ -369,8 +369,10 @@ fn javac_is_complete_and_agrees_with_jfr(it: &Sandbox) {
     let home = jdk(21);
     it.ok(&format!("{home}/bin/jar xf {home}/lib/src.zip java.base/java/util"));
     let recording = "-XX:StartFlightRecording=filename=run.jfr,settings=none,+jdk.ExecutionSample#enabled=true,+jdk.ExecutionSample#period=2ms";
+    // Without this, JFR never sees a method that has no safepoint.
+    let exact = "-J-XX:+UnlockDiagnosticVMOptions -J-XX:+DebugNonSafepoints";
     it.record(&format!(
-        "-f 500 {home}/bin/javac -J-XX:-Inline '-J{recording}' -nowarn -proc:none -implicit:none \
+        "-f 500 {home}/bin/javac -J-XX:-Inline {exact} '-J{recording}' -nowarn -proc:none -implicit:none \
            --patch-module java.base=java.base -d classes java.base/java/util/*.java"
     ));
     assert!(it.stat("/stacks/cut") * 50 <= it.stat("/samples"), "{}", it.stats());

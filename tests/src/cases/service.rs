@@ -39,10 +39,10 @@ fn the_package_installs_on_a_fresh_debian_and_records(it: &Sandbox) {
     ));
     it.write(
         "root/script",
-        "mount -t proc none /proc; mount -t sysfs none /sys; dpkg -i ringtap.deb
+        "dpkg -i ringtap.deb
          ringtap record -o p.folded ./chain; dpkg --purge ringtap; ! ls /usr/bin/ringtap",
     );
-    it.ok("unshare --mount --root root sh -e script");
+    it.ok("unshare --mount sh -ec 'mount -t proc none root/proc; mount -t sysfs none root/sys; chroot root sh -e script'");
     it.read(Reader::Folded, "root/p.folded").assert_chain(CHAIN);
 }
 
@@ -53,6 +53,7 @@ const BOOT: &str = "
     mkdir -p dev proc sys run tmp var/tmp job share home/shop
     for it in bin sbin lib; do [ -e $it ] || ln -s usr/$it $it; done
     cp /etc/passwd etc; echo root:x:0: >etc/group; echo ID=debian >etc/os-release
+    printf %032d 1 >etc/machine-id # or else systemd asks its questions of a first boot
     cp /share/check.service usr/lib/systemd/system; cp /share/deep /share/chain home/shop
     chown -R 2000 home/shop; chmod -R 700 home/shop
     for it in dev proc sys job share; do mount --move /$it $it; done
@@ -72,7 +73,8 @@ const CHECK: &str = r#"#!/bin/busybox sh
         rm /home/shop/old
         systemctl start ringtap
         until [ "$(journalctl -u ringtap | grep -c 'recording;')" = "$2" ]; do systemctl -q is-active ringtap; sleep 1; done
-        systemd-run -q --unit=shop --uid=2000 --wait /home/shop/deep 30
+        systemd-run -q --unit=shop --uid=2000 -p Type=exec /home/shop/deep 30
+        while systemctl -q is-active shop; do sleep 1; done
         systemctl stop ringtap old
         mkdir "/share/$1"; mv /var/lib/ringtap/machine.* /var/lib/ringtap/stats.json "/share/$1"
     }

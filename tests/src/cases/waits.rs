@@ -168,10 +168,10 @@ fn other_readers_pass_over_wakers(it: &Sandbox) {
         assert!(!with.is_empty());
         assert_eq!(format!("{with:?}"), format!("{without:?}"), "{reader:?}");
     }
-    assert_eq!(
-        it.ok("perf report -i shop.data --stdio 2>&1").stdout,
-        it.ok("perf report -i plain.data --stdio 2>&1").stdout
-    );
+    // perf ends with a random tip.
+    let report =
+        |name: &str| it.ok(&format!("perf report -i {name} --stdio 2>&1 | grep -v Tip:")).stdout;
+    assert_eq!(report("shop.data"), report("plain.data"));
     let known = "select name from thread union all select name from stack_profile_frame
         union all select name || value from stats where severity != 'info' and value > 0";
     assert_eq!(sql(&it.path("shop.pftrace"), known), sql(&it.path("plain.pftrace"), known));
