@@ -104,14 +104,6 @@ fn assert_call_graph(it: &Sandbox, inlines: bool) -> Profile {
     // After its `await`, a function has no callers.
     let has_root = |stack: &&Vec<&str>| stack.contains(&"main") || stack[0] == "resumed";
     let rooted = stacks.iter().filter(has_root).count();
-    eprintln!(
-        "FIG n={} impossible={} rooted={rooted} unresolved={} whole={}/{}",
-        stacks.len(),
-        impossible.len(),
-        stacks.iter().filter(|it| it.contains(&UNRESOLVED)).count(),
-        it.stat("/stacks/whole"),
-        it.stat("/samples")
-    );
     assert_timing!(rooted * 100 >= stacks.len() * 95, "{rooted} of {} reach main", stacks.len());
     it.assert_whole(0.97);
     profile
@@ -227,7 +219,6 @@ fn perf_map_agrees(it: &Sandbox, release: u32) {
             }
         }
     }
-    eprintln!("FIG compared={compared}");
     profile.assert_enough(compared, 50, "frames that the map names");
 }
 
@@ -295,12 +286,6 @@ fn typescript_is_whole_and_agrees_with_its_own_profiler(it: &Sandbox) {
         for (name, &expected) in hottest.into_iter().take(10) {
             let found = ours.get(name).copied().unwrap_or(0.0);
             let error = (expected * (1.0 / their_total + 1.0 / our_total)).sqrt();
-            eprintln!(
-                "FIG {release} {name} {found:.4} {expected:.4} sigma={:.1} whole={}/{}",
-                (found - expected).abs() / error,
-                it.stat("/stacks/whole"),
-                it.stat("/samples")
-            );
             // V8 samples by the wall clock.
             assert_timing!(
                 (found - expected).abs() <= 4.0 * error,

@@ -94,7 +94,9 @@ fn the_units_capabilities_are_enough(it: &Sandbox) {
     it.write("check", CHECK);
     it.write("check.service", "[Service]\nExecStart=/bin/busybox sh /usr/bin/check\n");
     let said = it.in_guest_with("GUEST_AS_INIT=1", BOOT).stdout;
-    assert!(!said.contains("warning"), "{said}");
+    // busybox has no unwind tables, and emulation is slow.
+    let is_expected = |line: &str| line.contains("/usr/bin/busybox") || line.contains("the rings");
+    assert!(said.lines().filter(|it| it.contains("warning")).all(is_expected), "{said}");
     for kernel in ["debian", "upstream"] {
         it.ok(&format!("cp {kernel}/stats.json ."));
         assert!(it.stat("/deep_copy/stacks") > 0, "{said}");
