@@ -214,7 +214,6 @@ impl RuleCache {
         if let Some(fde) = module.fde(TableKind::DebugFrame, address, mode)? {
             return Ok(self.rule_in(&fde, lookup));
         }
-        // The vdso of 32-bit x86 has an entry point, and its signal trampolines come soon after that.
         let signal = instructions::signal_frame(isa, module, pc, is_interrupted);
         if signal.is_none() && self.is_at_entry_point(lookup) {
             return Ok(Rule::Root);
@@ -352,9 +351,11 @@ impl RuleCache {
         Code { isa: self.isa, module }
     }
 
+    /// The vdso of 32-bit x86 has an entry point too, but that is called for each system call.
     fn is_at_entry_point(&self, lookup: Lookup<'_>) -> bool {
         let (code, entry) = (self.code(lookup.module), lookup.module.elf().and_then(|it| it.entry));
         entry.is_some_and(|entry| lookup.address.wrapping_sub(entry) < ENTRY_CODE_SIZE)
+            && !lookup.module.image.path.starts_with("[vdso")
             && code.row_from_return(lookup.pc(), lookup.is_interrupted).is_none()
     }
 

@@ -83,6 +83,8 @@ fn followed_effects(isa: Isa, decoded: &iced_x86::Instruction) -> Option<Vec<Eff
         }
         Mnemonic::Pop if first != Some(sp) => vec![Load(first?, (sp, 0)), Set(sp, (sp, word))],
         Mnemonic::Leave => vec![Set(sp, (fp, word)), Load(fp, (fp, 0))],
+        // It loses the stack pointer, which Linux puts back. The result is in eax.
+        Mnemonic::Sysenter => vec![Clobber(0)],
         Mnemonic::Add => vec![Set(first?, (first?, constant()?))],
         Mnemonic::Sub => vec![Set(first?, (first?, constant()?.wrapping_neg()))],
         Mnemonic::Lea => vec![Set(first?, memory()?)],
@@ -192,4 +194,26 @@ pub fn signal_frame_32(module: &Module, pc: u64, may_be_inside: bool) -> Option<
         is_signal: true,
         bytecode_address: None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Code;
+    use super::*;
+    use crate::elf::Section;
+    use crate::module::Content;
+
+    /// This is `__kernel_vsyscall` on Intel's processors.
+    #[test]
+    fn the_stack_pointer_outlasts_sysenter() {
+        let data = b"\x51\x52\x55\x89\xe5\x0f\x34\xcd\x80\x5d\x5a\x59\xc3"[..].into();
+        let code = Some(Section { address: 0x1000, data });
+        let module = &Module::new(String::new(), Content::Generated(code));
+        for (pc, size) in [(0x1000, 4), (0x1002, 12), (0x1003, 16), (0x1005, 16), (0x100c, 4)] {
+            let cfa = Code { isa: Isa::X86, module }.row_from_return(pc, true).map(|it| it.cfa);
+            let is_right =
+                matches!(cfa, Some(ValueRule::Register(gimli::X86::ESP, it)) if it == size);
+            assert!(is_right, "at {pc:x}");
+        }
+    }
 }
