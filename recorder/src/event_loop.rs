@@ -173,8 +173,9 @@ impl EventLoop {
 
     /// Disables the events, empties their rings and closes them. `stop` is `None` after an error.
     pub fn finish(mut self, stop: Option<Stop>) -> (Drained, Vec<Warning>) {
+        let disabled_at = machine::now();
         self.events.disable();
-        let is_all_loss_counted = self.pipeline.drain_last(&mut self.events);
+        let is_all_loss_counted = self.pipeline.drain_last(&mut self.events, disabled_at);
         let is_command = matches!(self.attacher.scope(), Scope::Command(_));
         let mut warnings = self.attacher.into_warnings();
         if !is_all_loss_counted {

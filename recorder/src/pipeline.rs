@@ -270,15 +270,16 @@ impl Pipeline {
         self.queue.batch().push(Event::Loss { time: self.time, cpu: ring.cpu, loss });
     }
 
-    /// Empties the rings of `events`, which must be disabled, and reports the last lost records.
-    /// Returns false if some may have been lost that this kernel cannot count.
+    /// Empties the rings of `events`, and reports the last lost records. Returns false if some may
+    /// have been lost that this kernel cannot count. The recording ends when the events were
+    /// `disabled_at`, since a thread that was asleep may have woken unseen at any time after that.
     ///
     /// `PERF_RECORD_LOST` is written only before a ring's next record, so the last loss shows only in
     /// the events' totals. Those also count samples that were dropped before they reached a ring.
-    pub fn drain_last(&mut self, events: &mut EventSet) -> bool {
+    pub fn drain_last(&mut self, events: &mut EventSet, disabled_at: u64) -> bool {
         self.python.stops().inspect(|stops| stops.release_all());
         self.drain_until(events, u64::MAX);
-        self.time = self.time.max(machine::now());
+        self.time = self.time.max(disabled_at);
         let mut is_all_counted = true;
         for ring in events.rings().ids() {
             let was_full = events.rings().was_full(ring);
