@@ -30,13 +30,14 @@ macro_rules! checks {
     ($($name:ident: $releases:expr),* $(,)?) => { &[$((stringify!($name), $name, $releases)),*] };
 }
 
-/// CI has no time for every check on every release, so it meets each difference once.
+/// CI has no time for every check on every release, so it meets each difference once. The cases in
+/// `android.rs` take each route on Android 13.
 fn each_difference_is_met_on_one_release(it: &Sandbox) {
     run(
         it,
         &it.phone("", ""),
         checks![
-            a_profileable_app_is_recorded_from_its_start: &[10, 13],
+            a_profileable_app_is_recorded_from_its_start: &[10],
             blocking_stacks_are_recorded: &[16],
             a_32_bit_app_is_unwound: &[11, 15],
             a_user_who_may_not_be_listed_is_no_obstacle: &[13],
