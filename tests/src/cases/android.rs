@@ -191,11 +191,14 @@ fn ctrl_c_delivers_and_a_lost_connection_resumes(it: &Sandbox) {
             "exec {RECORD} --app {APP} --launch --setenv A=b --duration 100 -f 300"
         ));
         recording.wait_for_stderr("Ctrl-C stops it");
-        let log = || phone.shell("cat /tmp/zygote.log").stdout;
-        wait_until("the app", || log().contains("stranger"));
-        // It writes its second marker after ten rounds of work.
-        let markers = format!("cat /tmp/marker-{}.txt || true", child(&log(), APP).0);
-        wait_until("the app's work", || phone.shell(&markers).stdout.lines().count() >= 2);
+        let is_launched = || phone.shell("cat /tmp/zygote.log").stdout.contains("stranger");
+        wait_until("the app", is_launched);
+        // Its start takes well under a second of CPU time, which procfs gives in hundredths.
+        let times = format!("cut -d' ' -f14,15 /proc/$(pgrep -f '^{APP} *$')/stat || true");
+        wait_until("the app's work", || {
+            let times = phone.shell(&times).stdout;
+            times.split_whitespace().map(|it| it.parse::<u32>().unwrap()).sum::<u32>() >= 120
+        });
         phone.shell(": >/tmp/zygote.log");
         recording
     };

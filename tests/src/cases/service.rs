@@ -95,7 +95,8 @@ fn the_units_capabilities_are_enough(it: &Sandbox) {
     it.write("check.service", "[Service]\nExecStart=/bin/busybox sh /usr/bin/check\n");
     let said = it.in_guest_with("GUEST_AS_INIT=1", BOOT).stdout;
     // busybox has no unwind tables, and emulation is slow.
-    let is_expected = |line: &str| line.contains("/usr/bin/busybox") || line.contains("the rings");
+    let expected = ["/usr/bin/busybox", "the rings", "lack of time"];
+    let is_expected = |line: &str| expected.iter().any(|it| line.contains(it));
     assert!(said.lines().filter(|it| it.contains("warning")).all(is_expected), "{said}");
     for kernel in ["debian", "upstream"] {
         it.ok(&format!("cp {kernel}/stats.json ."));
