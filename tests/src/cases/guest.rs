@@ -78,7 +78,7 @@ fn the_static_x86_64_binary_records(it: &Sandbox) {
 }
 
 /// QEMU's timers run in a thread of its own. While that waits for one of the host's CPUs, a child can
-/// do all of its work without an interrupt.
+/// do all of its work without an interrupt. So children should work for several of the host's time slices.
 fn assert_forky_in_guest(profile: &Profile, children: usize) {
     let sampled = assert_forky(profile, children, children / 10);
     assert_timing!(sampled == children, "only {sampled} children have samples");
@@ -86,7 +86,7 @@ fn assert_forky_in_guest(profile: &Profile, children: usize) {
 
 fn the_whole_machine_is_recorded_but_for_idle_and_ringtap(it: &Sandbox) {
     ["forky", "family", "chain"].iter().for_each(|name| it.build_for_guest(name, ""));
-    it.write("workload", format!("./forky 100\n{LATE_CHILDREN}\nsleep 1"));
+    it.write("workload", format!("./forky 100 0 5\n{LATE_CHILDREN}\nsleep 1"));
     it.in_guest(
         "cp forky family chain workload /tmp; cd /tmp
         /share/ringtap record -a -f 500 -o /share/p.data -o /share/p.pftrace sh -e workload
@@ -227,7 +227,7 @@ fn the_oldest_debian_kernel_records(it: &Sandbox) {
     it.in_guest_with(
         "GUEST_SUITE=bullseye",
         "uname -r >release; cp forky /tmp
-        ./ringtap record -a -f 500 -o p.data -o p.pftrace /tmp/forky 30
+        ./ringtap record -a -f 500 -o p.data -o p.pftrace /tmp/forky 30 0 5
         ./ringtap record -f 200 --stats stats.json -o deep.folded ./deep 30
         ./ringtap record --trace-offcpu --weight period -o off.folded sleep 1
         ./ringtap record -f 1000 -m 32 --call-graph dwarf,16000 --stats lost.json -o lost.data \

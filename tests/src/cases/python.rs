@@ -468,8 +468,13 @@ fn compare_with_py_spy(it: &Sandbox, versions: &[&str]) {
         recorder.signal(Signal::SIGINT);
         recorder.wait().exits(0);
         let ours = stopped_stacks(it);
-        // py-spy also shows an innermost frame that has yet to run its first instruction.
-        let agrees = |dump: &Vec<String>| ours.contains(dump) || ours.contains(&dump[1..]);
+        // py-spy also shows an innermost frame that has yet to run its first instruction. And unlike
+        // Python, it counts the first instruction of a line as part of the line before.
+        let functions = |stack: &[String]| -> Vec<String> {
+            stack.iter().map(|it| it.rsplit_once(' ').unwrap().0.to_owned()).collect()
+        };
+        let has = |dump: &[String]| ours.iter().any(|it| functions(it) == functions(dump));
+        let agrees = |dump: &Vec<String>| has(dump) || has(&dump[1..]);
         let exact = dumps.iter().filter(|it| ours.contains(*it)).count();
         assert!(dumps.iter().all(agrees) && exact > STOPS / 2, "{dumps:#?}\n{ours:#?}");
     }
