@@ -121,15 +121,17 @@ impl Profile {
         samples
     }
 
-    /// Checks that at least ten samples have a frame whose name contains `parts[0]`, and that each
-    /// of them has callers whose names contain the other parts, in order.
+    /// Checks that at least ten samples have a frame with a word that starts with `parts[0]`, and that
+    /// each of them has callers whose names contain the other parts, in order. So `handler` does not
+    /// select the rare sample in `__run_exit_handlers`.
     #[track_caller]
     pub fn assert_within(&self, parts: &[&str]) -> Vec<&Sample> {
-        let samples: Vec<_> = self
-            .samples
-            .iter()
-            .filter(|it| it.user.iter().any(|it| it.contains(parts[0])))
-            .collect();
+        let is_in_word = |it: char| it.is_alphanumeric() || it == '_';
+        let has_first = |name: &String| {
+            name.match_indices(parts[0]).any(|(at, _)| !name[..at].ends_with(is_in_word))
+        };
+        let samples: Vec<_> =
+            self.samples.iter().filter(|it| it.user.iter().any(has_first)).collect();
         self.assert_enough(samples.len(), 10, parts[0]);
         for sample in &samples {
             assert!(sample.has_in_order(parts), "{}: not {parts:?}: {sample:?}", self.source);
