@@ -29,9 +29,21 @@ fn need_exact_copy(it: &Sandbox) {
     assert_eq!(it.stats()["deep_copy"]["allowed"], true);
 }
 
+/// The time for exact copies is bounded. So when the host stalls a virtual CPU during one, the next
+/// stacks are cut.
 pub fn assert_nested(profile: &Profile, depth: usize, outer: &str) {
     let chain: Vec<_> = ["inner"].into_iter().chain(vec!["nested"; depth]).chain([outer]).collect();
-    profile.assert_chain(&chain);
+    let samples = profile.in_leaf("inner");
+    let mut cut = 0;
+    for sample in &samples {
+        let is_cut = sample.user.last().unwrap() == "[truncated]";
+        let length = if is_cut { chain.len().min(sample.user.len() - 1) } else { chain.len() };
+        let is_right = sample.user.iter().take(length).eq(&chain[..length]);
+        assert!(is_right, "{}: not {depth} nested frames: {sample:?}", profile.source);
+        cut += usize::from(length < chain.len());
+    }
+    assert!(cut * 2 < samples.len(), "{}: {cut} of {} are cut", profile.source, samples.len());
+    assert_timing!(cut == 0, "{}: {cut} of {} are cut", profile.source, samples.len());
 }
 
 fn the_exact_copy_reaches_thousands_of_frames(it: &Sandbox) {

@@ -40,7 +40,7 @@ fn arm64_records_whole_stacks(it: &Sandbox) {
 
 fn arm64_unwinds_deep_signed_and_interrupted_stacks(it: &Sandbox) {
     it.build_for_guest("frames", "-mbranch-protection=pac-ret");
-    // Emulated copies are slow. At 100 Hz, none is skipped for the time that they take.
+    // Emulated copies are slow. At 100 Hz, they fit into the time that they are allowed.
     it.in_guest(
         "record='./ringtap record -e cpu-clock:u --no-join'
         for kind in realigned signal nested thread; do MS=600 $record -f 100 -o $kind.folded ./frames $kind 1000; done",

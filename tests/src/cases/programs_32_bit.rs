@@ -153,7 +153,7 @@ fn arm_and_thumb_are_unwound_with_and_without_tables(it: &Sandbox) {
     it.ok(&format!("cp {ARM_LIBRARIES} ."));
     it.compile(ARM_GCC, &format!("-mthumb {WITH_ARM_LIBRARIES} $W/frames.c -o thumb"));
     it.compile(ARM_GCC, "-marm -funwind-tables -static $W/frames.c -o arm");
-    // Emulated copies are slow. At 100 Hz, none is skipped for the time that they take.
+    // Emulated copies are slow. At 100 Hz, they fit into the time that they are allowed.
     it.in_guest(
         "export MS=400; record='./ringtap record -e cpu-clock:u --no-join -f 100'
         for code in arm thumb; do
