@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 
 use crate::harness::{
-    Profile, Reader, Sandbox, assert_timing, cases, need_root, number, sql, wait_until,
+    Phone, Profile, Reader, Sandbox, assert_timing, cases, need_root, number, sql, wait_until,
 };
 
 cases![
@@ -49,14 +49,26 @@ fn assert_marker(it: &Sandbox) {
     );
 }
 
+/// Waits until zygote has started all processes, and the main one has worked for some rounds.
+fn wait_for_the_apps_work(phone: &Phone) {
+    wait_until("the app", || phone.shell("cat /tmp/zygote.log").stdout.contains("stranger"));
+    // Its start takes well under a second of CPU time, which procfs gives in hundredths.
+    let times = format!("cut -d' ' -f14,15 /proc/$(pgrep -f '^{APP} *$')/stat || true");
+    wait_until("the app's work", || {
+        let times = phone.shell(&times).stdout;
+        times.split_whitespace().map(|it| it.parse::<u32>().unwrap()).sum::<u32>() >= 120
+    });
+}
+
 fn root_records_every_child_from_its_first_sample(it: &Sandbox) {
     let phone = it.phone("", "release 13 magisk-su");
-    phone
-        .ok(&format!(
-            "{RECORD} -o p.folded --app {APP} --launch --duration 3.5 --trace-offcpu -f 250"
-        ))
-        .says("taking the root route")
-        .says("pushed");
+    let mut recording = phone.start(&format!(
+        "exec {RECORD} -o p.folded --app {APP} --launch --duration 100 --trace-offcpu -f 250"
+    ));
+    recording.wait_for_stderr("Ctrl-C stops it");
+    wait_for_the_apps_work(&phone);
+    recording.signal_group(Signal::SIGINT);
+    recording.wait().exits(0).says("taking the root route").says("pushed");
     let names = ["", ":child", ":isolated"].map(|suffix| format!("{APP}{suffix}"));
     assert_eq!(processes(it), names);
     assert_eq!(it.read(Reader::Folded, "p.folded").threads(), names);
@@ -191,14 +203,7 @@ fn ctrl_c_delivers_and_a_lost_connection_resumes(it: &Sandbox) {
             "exec {RECORD} --app {APP} --launch --setenv A=b --duration 100 -f 300"
         ));
         recording.wait_for_stderr("Ctrl-C stops it");
-        let is_launched = || phone.shell("cat /tmp/zygote.log").stdout.contains("stranger");
-        wait_until("the app", is_launched);
-        // Its start takes well under a second of CPU time, which procfs gives in hundredths.
-        let times = format!("cut -d' ' -f14,15 /proc/$(pgrep -f '^{APP} *$')/stat || true");
-        wait_until("the app's work", || {
-            let times = phone.shell(&times).stdout;
-            times.split_whitespace().map(|it| it.parse::<u32>().unwrap()).sum::<u32>() >= 120
-        });
+        wait_for_the_apps_work(&phone);
         phone.shell(": >/tmp/zygote.log");
         recording
     };
