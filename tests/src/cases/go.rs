@@ -158,10 +158,12 @@ fn assert_calls_through_c(it: &Sandbox, go: &str) {
         assert_stacks(&profile, &CGO_STACKS, true);
         it.assert_whole(0.98);
         // Go 1.20 has no frame record in between, so a frame pointer would skip `cgocall`.
-        let callers = ["asmcgocall", "runtime.cgocall", "_Cfunc_in_nested_c"];
-        for sample in profile.in_leaf("in_nested_c") {
-            assert!(sample.has_in_order(&callers), "not {callers:?}: {sample:?}");
-        }
+        profile.assert_within(&[
+            "in_nested_c",
+            "asmcgocall",
+            "runtime.cgocall",
+            "_Cfunc_in_nested_c",
+        ]);
     }
 }
 

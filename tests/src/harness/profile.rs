@@ -50,12 +50,6 @@ pub fn without_art_beside_oat<'a>(frames: &[(&'a str, &'a str)]) -> Vec<(&'a str
 }
 
 impl Sample {
-    /// Whether the names of its frames contain these `parts`, from the leaf outwards.
-    pub fn has_in_order(&self, parts: &[&str]) -> bool {
-        let mut frames = self.user.iter();
-        parts.iter().all(|part| frames.any(|it| it.contains(part)))
-    }
-
     pub fn push_frame(&mut self, function: &str, file: &str) {
         let in_kernel = file.contains("[kernel.") || file == "/kernel";
         (if in_kernel { &mut self.kernel } else { &mut self.user }).push(function.to_owned());
@@ -134,7 +128,12 @@ impl Profile {
             self.samples.iter().filter(|it| it.user.iter().any(has_first)).collect();
         self.assert_enough(samples.len(), 10, parts[0]);
         for sample in &samples {
-            assert!(sample.has_in_order(parts), "{}: not {parts:?}: {sample:?}", self.source);
+            let mut frames = sample.user.iter();
+            assert!(
+                parts.iter().all(|part| frames.any(|it| it.contains(part))),
+                "{}: not {parts:?}: {sample:?}",
+                self.source
+            );
         }
         samples
     }
