@@ -1,6 +1,6 @@
 //! The kinds of frame that simple unwinders get wrong.
 
-use crate::harness::{Reader, Sandbox, cases, need_root};
+use crate::harness::{Mode, Reader, Sandbox, cases, need_root};
 
 cases![
     a_realigned_stack_is_unwound,
@@ -54,7 +54,8 @@ fn a_handler_on_another_stack_is_whole_or_marked(it: &Sandbox) {
 fn vfork_is_unwound_on_both_sides(it: &Sandbox) {
     need_root();
     it.build("frames");
-    it.record("-f 4000 ./frames vfork");
+    // A thread's own events hardly ever fire if it shares its CPU with such brief children.
+    it.record_as(Mode::Cgroup, "-f 4000", "./frames vfork");
     let profile = it.read(Reader::Perfetto, "p.pftrace");
     // Until the kernel has set up a child's memory, its stack may be out of reach.
     let samples = profile.in_leaf("vfork");
