@@ -339,6 +339,7 @@ SCENARIOS |= {"real": real_costs, "exact": exact, "fleet": fleet}
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__, allow_abbrev=False)
     listing = "; ".join(f"{name}: {scenario.__doc__}" for name, scenario in SCENARIOS.items())
+    listing = listing.replace("%", "%%")  # argparse formats it
     parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=listing)
     parser.add_argument("--rounds", type=int, help=f"{ROUNDS}, or {PAIRED_ROUNDS} for `released`")
     parser.add_argument("--rates", type=int, nargs="+", default=[1000, 4000, 20000], metavar="HZ")

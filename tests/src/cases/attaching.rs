@@ -67,7 +67,9 @@ fn no_thread_is_missed_or_counted_twice(it: &Sandbox) {
         *counts.entry(&sample.thread).or_insert(0) += 1;
     }
     assert_eq!(counts.len(), 200);
-    assert!(counts.values().all(|count| (10..30).contains(count)), "{counts:?}");
+    assert!(counts.values().all(|&count| count < 30), "{counts:?}");
+    // Time for which the host stalls a virtual CPU may count as the thread's, and has no samples.
+    assert_timing!(counts.values().all(|&count| count >= 10), "{counts:?}");
 }
 
 fn a_process_that_only_sleeps_is_left_running(it: &Sandbox) {

@@ -49,16 +49,17 @@ fn build_for_x86(it: &Sandbox, name: &str) {
 }
 
 /// So many `percent` of the samples reach `main`, and none has a call that `varied.c` does not make.
-/// A whole stack that lacks `main` is one of the loader's.
+/// The loader's stacks do not count: how many it gets does not depend on the length of the run.
 fn assert_call_graph(profile: &Profile, percent: usize) {
     let (mut reach_main, mut cut) = (0, Vec::new());
     for sample in &profile.samples {
         let own = sample.user.iter().rev().filter_map(|name| CALLS.iter().find(|it| it.0 == name));
         let own: Vec<_> = own.collect();
         assert!(own.windows(2).all(|it| it[0].1.contains(&it[1].0)), "{:?}", sample.user);
+        let is_loading = sample.user.iter().rev().skip(1).all(|it| it.starts_with("ld-linux"));
         if sample.has("main") {
             reach_main += 1;
-        } else if sample.has("[truncated]") {
+        } else if sample.has("[truncated]") && !is_loading {
             cut.push(&sample.user);
         } else {
             assert!(own.is_empty(), "{:?}", sample.user);
