@@ -1,5 +1,6 @@
 //! An ELF file's `.symtab`, and its dynamic symbols.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use object::{Object, ObjectSection, ObjectSymbol, SectionFlags, SymbolIndex, SymbolKind};
@@ -15,21 +16,34 @@ pub struct SymbolTable {
     entries: Vec<Entry>,
 }
 
+/// A large library has hundreds of thousands, and the time to sort them grows with their size.
 #[derive(Clone, Copy)]
 struct Entry {
     start: u64,
     size: u32,
-    index: u32,
-    is_dynamic: bool,
-    /// Whether the file gives its size.
-    is_sized: bool,
-    is_thumb: bool,
+    index_and_flags: u32,
 }
 
+const DYNAMIC: u32 = 1 << 31;
+/// The file gives its size.
+const SIZED: u32 = 1 << 30;
+const THUMB: u32 = 1 << 29;
+const MAX_INDEX: u32 = THUMB - 1;
+
 impl Entry {
-    fn new(elf: &Elf, value: u64, size: u64, index: u32, is_dynamic: bool) -> Option<Self> {
+    /// `table` is [`DYNAMIC`] or 0.
+    fn new(elf: &Elf, value: u64, size: u64, index: u32, table: u32) -> Option<Self> {
         let (start, size) = (value & !elf.thumb_bit(), size.try_into().ok()?);
-        Some(Self { start, size, index, is_dynamic, is_sized: size > 0, is_thumb: start != value })
+        let flags = table | (SIZED * u32::from(size > 0)) | (THUMB * u32::from(start != value));
+        (index <= MAX_INDEX).then_some(Self { start, size, index_and_flags: index | flags })
+    }
+
+    fn index(&self) -> u32 {
+        self.index_and_flags & MAX_INDEX
+    }
+
+    fn is(&self, flag: u32) -> bool {
+        self.index_and_flags & flag != 0
     }
 
     fn range(&self) -> Range<u64> {
@@ -63,28 +77,26 @@ impl SymbolTable {
                 }
         });
         let entries = symbols.filter_map(|symbol| {
-            Entry::new(
-                elf,
-                symbol.address(),
-                symbol.size(),
-                symbol.index().0.try_into().ok()?,
-                false,
-            )
+            Entry::new(elf, symbol.address(), symbol.size(), symbol.index().0.try_into().ok()?, 0)
         });
         let dynamic = (0..elf.dynamic_symbol_count())
             .map_while(|index| Some((index, elf.dynamic_symbol(index, false)?.code)))
             .filter_map(|(index, code)| {
-                code.and_then(|it| Entry::new(elf, it.start, it.end - it.start, index, true))
+                code.and_then(|it| Entry::new(elf, it.start, it.end - it.start, index, DYNAMIC))
             });
-        let mut entries: Vec<_> = entries.chain(dynamic).collect();
-        entries.sort_unstable_by_key(|entry| (entry.start, u32::MAX - entry.size));
+        let mut entries: Vec<_> = entries.collect();
+        entries.extend(dynamic);
+        entries.sort_unstable_by_key(|entry| entry.start);
+        for aliases in entries.chunk_by_mut(|a, b| a.start == b.start) {
+            aliases.sort_unstable_by_key(|entry| Reverse(entry.size));
+        }
 
         // A symbol without a size, outside all others, runs up to the next. That holds only in
         // `.symtab`: between two dynamic symbols there may be any number of hidden functions.
         let mut covered = 0;
         for index in 0..entries.len() {
-            let Entry { start, size, is_dynamic, .. } = entries[index];
-            if size == 0 && !is_dynamic && start >= covered {
+            let entry @ Entry { start, size, .. } = entries[index];
+            if size == 0 && !entry.is(DYNAMIC) && start >= covered {
                 let next = entries.get(entries.partition_point(|entry| entry.start <= start));
                 let end = next
                     .map_or(u64::MAX, |next| next.start)
@@ -104,12 +116,12 @@ impl SymbolTable {
 
     /// The bounds of the innermost symbol around `address`, and whether its end is certain.
     pub fn find(&self, address: u64) -> Option<(Range<u64>, bool)> {
-        self.entry(address).map(|entry| (entry.range(), entry.is_sized))
+        self.entry(address).map(|entry| (entry.range(), entry.is(SIZED)))
     }
 
     /// Whether that symbol had the Thumb bit, if it certainly covers `address`.
     pub fn is_thumb(&self, address: u64) -> Option<bool> {
-        self.entry(address).filter(|entry| entry.is_sized).map(|entry| entry.is_thumb)
+        self.entry(address).filter(|entry| entry.is(SIZED)).map(|entry| entry.is(THUMB))
     }
 
     fn entry(&self, address: u64) -> Option<&Entry> {
@@ -122,11 +134,11 @@ impl SymbolTable {
         let object = elf.object();
         let aliases = &self.entries[self.entries.partition_point(|entry| entry.start < start)..];
         let names = aliases.iter().take_while(|entry| entry.start == start).filter_map(|entry| {
-            let (name, is_local) = if entry.is_dynamic {
-                elf.dynamic_symbol(entry.index, true).map(|it| (it.name, it.is_local))?
+            let (name, is_local) = if entry.is(DYNAMIC) {
+                elf.dynamic_symbol(entry.index(), true).map(|it| (it.name, it.is_local))?
             } else {
                 let symbol =
-                    object.as_ref()?.symbol_by_index(SymbolIndex(entry.index as usize)).ok()?;
+                    object.as_ref()?.symbol_by_index(SymbolIndex(entry.index() as usize)).ok()?;
                 (symbol.name_bytes().ok()?, symbol.is_local())
             };
             let unversioned = name.split(|&byte| byte == b'@').next()?;
