@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -27,6 +28,8 @@ from recorders import (
     Recorder,
     Ringtap,
     RingtapJoining,
+    RingtapPprof,
+    RingtapPush,
     RingtapTrace,
     Samply,
     Simpleperf,
@@ -137,17 +140,31 @@ def slowdown(options: argparse.Namespace) -> None:
 
 
 def lasting(_: argparse.Namespace) -> None:
-    """the cost at 100 Hz once a recording is under way, and what each thread could keep up with"""
+    """the cost at 100 Hz once a recording is under way"""
     workload = mixed_for(1000)
     print("\n| `mixed`, 100 Hz | % of a core |\n|---|---|")
     for recorder in [Ringtap(), RingtapTrace(), Samply()]:
         shares, _rate = steady.shares(recorder, 100, workload, 15)
         print(f"| {recorder.name} | {100 * sum(shares.values()):.2f} |", flush=True)
-    print("\n| Samples in a second of CPU | One worker | The output thread |\n|---|---|---|")
-    for recorder in [Ringtap(), RingtapTrace()]:
-        shares, rate = steady.shares(recorder, 20_000, workload, 5)
-        cells = (f"{round(rate / shares[name], -3):,.0f}" for name in ("ringtap", "ringtap-output"))
-        print(f"| {recorder.name} | " + " | ".join(cells) + " |", flush=True)
+
+
+def throughput(_: argparse.Namespace) -> None:
+    """the samples that a second of CPU time takes through the pipeline, and through each thread"""
+    compiles = ["sh", "-c", 'while "$@"; do :; done', "sh", *one_compile()]
+    workloads = {"`mixed`": mixed_for(1000), "`rustc`": compiles}
+    print("\n| 20 kHz | To | All threads | One worker | The output thread |\n" + "|---" * 5 + "|")
+    with pushing.receiver() as url:
+        outputs = {
+            "perf.data": Ringtap(),
+            "Perfetto": RingtapTrace(),
+            "pprof": RingtapPprof(),
+            "A push": RingtapPush(url),
+        }
+        for (name, workload), (output, recorder) in product(workloads.items(), outputs.items()):
+            shares, rate = steady.shares(recorder, 20_000, workload, 10)
+            costs = sum(shares.values()), shares["ringtap"], shares["ringtap-output"]
+            cells = " | ".join(f"{round(rate / cost, -3):,.0f}" for cost in costs)
+            print(f"| {name} | {output} | {cells} |", flush=True)
 
 
 def node(options: argparse.Namespace) -> None:
@@ -333,7 +350,7 @@ SCENARIOS: dict[str, Callable[[argparse.Namespace], None]] = {
 } | {"mappings": mappings, "programs": real_programs, "released": released, "runtimes": languages}
 SCENARIOS["page"] = html_page
 SCENARIOS["gate"] = gate_trials
-SCENARIOS |= {"real": real_costs, "exact": exact, "fleet": fleet}
+SCENARIOS |= {"real": real_costs, "exact": exact, "fleet": fleet, "throughput": throughput}
 
 
 def main() -> None:

@@ -89,6 +89,26 @@ class RingtapTrace(Ringtap):
         return iter(())
 
 
+class RingtapPprof(Ringtap):
+    """It rotates as often as a push does, so that a lasting run includes the writing."""
+
+    name = "ringtap, pprof"
+    output = "out.pb.gz"
+
+    def __init__(self) -> None:
+        super().__init__(options=["--rotate", "10"])
+
+
+class RingtapPush(Ringtap):
+    name = "ringtap, push"
+
+    def __init__(self, url: str) -> None:
+        super().__init__(options=["--push", url, "--spool", "spool"])
+
+    def command(self, rate: int) -> list[str]:
+        return [self.program, "record", *self.options, "-f", str(rate), "--stats", "stats.json"]
+
+
 class RingtapJoining(Ringtap):
     """Without any capability, which leaves what an ordinary user has: no kernel frames, no BPF."""
 
