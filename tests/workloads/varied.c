@@ -1,4 +1,4 @@
-// varied [ROUNDS]: goes round and round through every kind of frame, with little work in any.
+// varied [MS]: goes round and round through every kind of frame, with little work in any.
 #include "spin.h"
 #include <alloca.h>
 #include <math.h>
@@ -44,5 +44,6 @@ NOINLINE void round_trip(void) {
 int main(int count, char **words) {
   signal(SIGUSR1, handler);
   raise(SIGUSR1);
-  for (long left = count > 1 ? atol(words[1]) : -1; left--;) round_trip();
+  for (double end = count > 1 ? cpu_ms() + atol(words[1]) : INFINITY; cpu_ms() < end;)
+    for (int left = 1000; left--;) round_trip();
 }
