@@ -4,6 +4,7 @@
 #include <math.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/resource.h>
 static volatile int sink, small = 3;
 NOINLINE void touch(volatile char *bytes) { bytes[0] = 1; sink += bytes[0]; }
 NOINLINE void large(void) { volatile char pad[5000]; touch(pad); STAY; }
@@ -41,9 +42,15 @@ NOINLINE void round_trip(void) {
 #endif
   sink += strlen(getenv("PATH"));
 }
+// The signals keep it in the kernel for most of its time, where it is not sampled.
+static double user_ms(void) {
+  struct rusage used;
+  getrusage(RUSAGE_SELF, &used);
+  return used.ru_utime.tv_sec * 1e3 + used.ru_utime.tv_usec / 1e3;
+}
 int main(int count, char **words) {
   signal(SIGUSR1, handler);
   raise(SIGUSR1);
-  for (double end = count > 1 ? cpu_ms() + atol(words[1]) : INFINITY; cpu_ms() < end;)
+  for (double end = count > 1 ? atol(words[1]) : INFINITY; user_ms() < end;)
     for (int left = 1000; left--;) round_trip();
 }

@@ -125,7 +125,10 @@ fn lines(it: &Sandbox) -> Vec<(String, String, usize)> {
 /// The JVM is a later child of the command.
 fn follows_the_call_graph(it: &Sandbox, release: u32, flags: &str) {
     let what = format!("{release} {flags}");
-    it.record(&format!("sh -c '{}/bin/java -Xmn8m {flags} Calls mixed 2000; true'", jdk(release)));
+    // A method that is inlined into the innermost frame is not shown.
+    let apart = "-XX:CompileCommand=quiet -XX:CompileCommand=dontinline,java.util.HashMap::putVal";
+    let java = format!("{}/bin/java -Xmn8m {apart} {flags}", jdk(release));
+    it.record(&format!("sh -c '{java} Calls mixed 2000; true'"));
     let profile = it.read(Reader::Simpleperf, "p.data");
     assert_call_graph(&profile, &what);
     profile.assert_within(&["Calls.inward", "Java_Calls_outward", "Calls.outward"]);

@@ -78,7 +78,7 @@ fn x86_follows_the_call_graph(it: &Sandbox) {
     need_x86(it);
     for compiler in ["gcc", "clang"] {
         it.compile(compiler, "-m32 -DLIBRARY $W/varied.c -o varied -lm");
-        assert_call_graph(&it.fold("-e cpu-clock:u -f 2000 ./varied 600"), 97);
+        assert_call_graph(&it.fold("-e cpu-clock:u -f 2000 ./varied 400"), 97);
     }
 }
 
@@ -89,7 +89,7 @@ fn arm_and_thumb_follow_the_call_graph(it: &Sandbox) {
     it.compile(ARM_GCC, &format!("-marm -funwind-tables -static {source} -o arm"));
     it.in_guest(
         "for code in arm thumb; do
-          ./ringtap record -e cpu-clock:u -f 400 -o $code.folded ./$code 2500
+          ./ringtap record -e cpu-clock:u -f 400 -o $code.folded ./$code 1800
         done",
     );
     for code in ["arm", "thumb"] {

@@ -3,10 +3,10 @@
 #include <jni.h>
 #include <time.h>
 
-static volatile jlong sink;
+static volatile unsigned long sink;
 
 __attribute__((noipa)) void native_leaf(void) {
-  for (int n = 0; n < 3000; n++) sink += n;
+  for (int n = 0; n < 3000; n++) sink = sink * 6364136223846793005 + n;
 }
 
 JNIEXPORT jlong Java_Calls_cpuMilliseconds(JNIEnv *env, jclass class) {
