@@ -119,9 +119,10 @@ impl Tables {
         match &frame.mapping {
             Some(mapping) if mapping.image.path != Synthesizer::NO_LIBRARY => {
                 // These flags stop pprof from symbolizing the mapping again, and replacing its
-                // names.
+                // names. A PLT stub has a name even in a stripped file, so it does not count.
+                let is_stub = frame.function.as_ref().is_some_and(|it| it.name.ends_with("@plt"));
                 let entry = self.mapping(mapping);
-                entry.has_functions |= frame.is_named();
+                entry.has_functions |= frame.is_named() && !is_stub;
                 entry.has_filenames |= own.is_some();
                 entry.has_line_numbers |= own.is_some();
                 entry.has_inline_frames |= own.is_some();

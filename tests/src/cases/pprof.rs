@@ -9,6 +9,7 @@ cases![
     pprof_finds_in_a_recording_what_perf_does,
     gos_profiles_keep_every_value_and_label,
     stripped_code_can_be_named_from_its_pprof_file,
+    a_plt_stubs_name_does_not_keep_pprof_from_naming_the_rest,
     each_process_gets_its_own_file,
     apples_stacks_are_those_of_instruments_to_pprof,
     one_name_in_two_units_stays_two_events,
@@ -179,6 +180,16 @@ fn stripped_code_can_be_named_from_its_pprof_file(it: &Sandbox) {
         it.ok(&format!("./ringtap convert bare.pb.gz --symbol-paths {name}.debug -o p.folded"));
         it.read(Reader::Folded, "p.folded").assert_within(CHAIN);
     }
+}
+
+fn a_plt_stubs_name_does_not_keep_pprof_from_naming_the_rest(it: &Sandbox) {
+    it.compile("gcc", "-g $W/frames.c -o frames.debug");
+    it.ok("strip frames.debug -o frames; mkdir symbols; cp frames.debug symbols/frames");
+    it.ok("./ringtap record -e page-faults -c 1 -o bare.pb.gz ./frames plt");
+    let go = tool("go");
+    let top = format!("{} tool pprof -top -nodefraction=0 symbols/frames bare.pb.gz", go.display());
+    let top = it.ok(&top).stdout;
+    assert!(top.contains(" sched_getcpu@plt\n") && top.contains(" calls_out\n"), "{top}");
 }
 
 fn each_process_gets_its_own_file(it: &Sandbox) {
