@@ -297,7 +297,8 @@ fn bionics_memmove_leads_to_its_caller(it: &Sandbox) {
     it.build("chain");
     it.record("./chain");
     let report = format!("{} report -g -i p.data >/dev/null", tool("simpleperf-device").display());
-    it.ok(&format!("./ringtap record {EVENT} -f 10000 -o reports.folded {report}"));
+    let reports = format!("for _ in $(seq 12); do {report}; done");
+    it.ok(&format!("./ringtap record {EVENT} -f 10000 -o reports.folded sh -c '{reports}'"));
     let profile = it.read(Reader::Folded, "reports.folded");
     let is_copy = |it: &&Sample| {
         it.thread.starts_with("simpleperf") && ["memcpy", "memmove"].contains(&&*it.user[0])
