@@ -1,6 +1,7 @@
 """What a recorder that is always on costs, while it pushes."""
 
 import contextlib
+import errno
 import json
 import os
 import re
@@ -42,11 +43,15 @@ def _control_group() -> Iterator[Path]:
     try:
         yield group
     finally:
-        while pids := (group / "cgroup.procs").read_text().split():
-            for pid in pids:
+        while group.exists():
+            for pid in (group / "cgroup.procs").read_text().split():
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(int(pid), signal.SIGKILL)
-        group.rmdir()
+            try:
+                group.rmdir()
+            except OSError as error:  # a process is off the list before it has left the group
+                if error.errno != errno.EBUSY:
+                    raise
 
 
 def run(workload: list[str], processes: int, seconds: int) -> None:
