@@ -133,8 +133,7 @@ fn follows_the_call_graph(it: &Sandbox, release: u32, flags: &str) {
     assert_call_graph(&profile, &what);
     profile.assert_within(&["Calls.inward", "Java_Calls_outward", "Calls.outward"]);
     profile.assert_within(&["native_leaf", "Java_Calls_outward"]);
-    let mut names = profile.samples.iter().flat_map(|it| &it.user);
-    assert_timing!(names.any(|it| it.starts_with("java.util.HashMap.")), "{what}");
+    assert_timing!(profile.samples.iter().any(|it| it.has("java.util.HashMap.put")), "{what}");
 
     for (option, caller) in [("", "jni_CallStatic"), ("--show-runtime-frames", "call_stub")] {
         let report = it.ok(&format!("./ringtap report p.data --callers Calls.inward {option}"));
