@@ -159,10 +159,10 @@ impl Module {
         self.parsed.go.get_or_init(|| GoTable::find(self.elf()?)).as_ref()
     }
 
-    /// Its own symbols, and the file that holds their names.
-    pub fn symbols(&self) -> Option<(&SymbolTable, &Elf)> {
+    /// Its own symbols.
+    pub fn symbols(&self) -> Option<&SymbolTable> {
         let elf = self.elf()?;
-        Some((self.parsed.symbols.get_or_init(|| SymbolTable::load(elf)), elf))
+        Some(self.parsed.symbols.get_or_init(|| SymbolTable::load(elf)))
     }
 
     /// The bounds of the function around `address`, if its symbol has a size. The part of a function
@@ -175,9 +175,9 @@ impl Module {
         if mode == BlockingMode::NonBlocking && self.parsed.symbols.get().is_none() {
             return Err(WouldBlock);
         }
-        Ok(self.symbols().and_then(|(table, elf)| {
+        Ok(self.symbols().and_then(|table| {
             let (range, is_sized) = table.find(address)?;
-            let is_cold = table.name(elf, range.start)?.windows(5).any(|part| part == b".cold");
+            let is_cold = table.name(range.start)?.windows(5).any(|part| part == b".cold");
             (is_sized && !is_cold).then_some(range)
         }))
     }
@@ -195,13 +195,13 @@ impl Module {
             return Err(WouldBlock);
         }
         let mut tables = [self.symbols(), self.debug_symbols()].into_iter().flatten();
-        Ok(tables.find_map(|(table, _)| table.is_thumb(address)))
+        Ok(tables.find_map(|table| table.is_thumb(address)))
     }
 
-    /// The symbols of its debug file, and that file.
-    pub fn debug_symbols(&self) -> Option<(&SymbolTable, &Elf)> {
+    /// The symbols of its debug file.
+    pub fn debug_symbols(&self) -> Option<&SymbolTable> {
         let elf = self.debug_file()?;
-        Some((self.parsed.debug_symbols.get_or_init(|| SymbolTable::load(elf)), elf))
+        Some(self.parsed.debug_symbols.get_or_init(|| SymbolTable::load(elf)))
     }
 
     pub fn plt(&self) -> Option<&Plt> {

@@ -21,6 +21,14 @@ type Slice<'a> = EndianSlice<'a, LittleEndian>;
 /// A section of this size is indexed, by us and by framehop, in about 0.4 ms.
 const QUICKLY_INDEXED: u64 = 64 << 10;
 
+/// How every linker starts `.eh_frame_hdr`. After two more words comes a table of 32-bit offsets from it.
+const USUAL_HEADER: [u8; 4] = [
+    1,
+    gimli::DW_EH_PE_pcrel.0 | gimli::DW_EH_PE_sdata4.0,
+    gimli::DW_EH_PE_udata4.0,
+    gimli::DW_EH_PE_datarel.0 | gimli::DW_EH_PE_sdata4.0,
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[expect(clippy::enum_variant_names, reason = "they are the names of the sections")]
 pub enum TableKind {
@@ -136,10 +144,7 @@ impl Table {
     pub fn fde(&self, address: u64) -> Option<Fde<'_>> {
         let offset = match &self.index {
             Index::Header(header) => {
-                let parsed = EhFrameHdr::new(&header.data, LittleEndian)
-                    .parse(&self.bases, self.address_size)
-                    .ok()?;
-                let entry = parsed.table()?.lookup(address, &self.bases).ok()?.direct().ok()?;
+                let entry = look_up_in_header(header, address, &self.bases, self.address_size)?;
                 usize::try_from(entry.checked_sub(self.section.address)?).ok()?
             }
             Index::Built(BuiltIndex { entries, .. }) => {
@@ -162,6 +167,27 @@ fn find_through_header(elf: &Elf, kind: TableKind) -> Option<(Section, Section)>
     parsed.table()?;
     let section = elf.loaded_at(parsed.eh_frame_ptr().direct().ok()?)?;
     Some((header, section))
+}
+
+/// The address of the last entry whose function starts at `address` or before it.
+fn look_up_in_header(
+    header: &Section,
+    address: u64,
+    bases: &BaseAddresses,
+    address_size: u8,
+) -> Option<u64> {
+    // gimli decodes each pointer that it compares, which is as slow as all the rest of a new address.
+    if address_size == 8
+        && let Some(rest) = header.data.strip_prefix(&USUAL_HEADER)
+    {
+        let (&[_, count], table) = rest.as_chunks::<4>().0.split_first_chunk()?;
+        let table = table.as_chunks::<2>().0.get(..u32::from_le_bytes(count) as usize)?;
+        let decode = |word| header.address.wrapping_add_signed(i32::from_le_bytes(word).into());
+        let index = table.partition_point(|&[start, _]| decode(start) <= address).checked_sub(1)?;
+        return Some(decode(table[index][1]));
+    }
+    let parsed = EhFrameHdr::new(&header.data, LittleEndian).parse(bases, address_size).ok()?;
+    parsed.table()?.lookup(address, bases).ok()?.direct().ok()
 }
 
 impl BuiltIndex {

@@ -1,13 +1,12 @@
 //! The tables that the dynamic segment points to. The loader needs them, so they are there even in
 //! a file that has lost its section headers.
 
-use std::ops::Range;
-
-use object::elf::{self, FileHeader32, FileHeader64, Rela64, Sym32, Sym64};
+use object::LittleEndian as LE;
+use object::elf::{self, FileHeader32, FileHeader64, Rela64};
 use object::read::elf::{Dyn, FileHeader, GnuHashTable, HashTable, Sym, VersionTable};
-use object::{LittleEndian as LE, Pod, pod};
 
 use super::file::Elf;
+use super::symbols::{Symbols, table};
 
 /// What the segment says. The tables are given by their addresses.
 #[derive(Default)]
@@ -21,13 +20,6 @@ pub struct DynamicSegment {
     gnu_hash: Option<u64>,
     plt_relocations: Option<u64>,
     plt_relocations_size: Option<u64>,
-}
-
-pub struct DynamicSymbol<'a> {
-    pub name: &'a [u8],
-    pub is_local: bool,
-    /// Absent unless it is code in this file.
-    pub code: Option<Range<u64>>,
 }
 
 impl DynamicSegment {
@@ -51,14 +43,24 @@ impl DynamicSegment {
 }
 
 impl Elf {
-    /// Only a hash table tells. A debug file has none, whatever its program headers say.
-    pub fn dynamic_symbol_count(&self) -> u32 {
-        match self.dynamic.is_64_bit {
+    /// Only a hash table tells how many there are. A debug file has none, whatever its program
+    /// headers say.
+    pub fn dynamic_symbols(&self) -> Symbols {
+        let count = match self.dynamic.is_64_bit {
             _ if !self.has_code() => None,
             true => self.hashed_symbols::<FileHeader64<LE>>(),
             false => self.hashed_symbols::<FileHeader32<LE>>(),
-        }
-        .unwrap_or(0)
+        };
+        let mut symbols = self.unbounded_dynamic_symbols().unwrap_or_default();
+        symbols.truncate(count.unwrap_or(0) as usize);
+        symbols
+    }
+
+    /// They run on to the end of their segment.
+    fn unbounded_dynamic_symbols(&self) -> Option<Symbols> {
+        let DynamicSegment { symbols, strings, is_64_bit, .. } = *self.dynamic;
+        let (entries, strings) = (self.loaded_at(symbols?)?.data, self.loaded_at(strings?)?.data);
+        Some(Symbols { entries, strings, is_64_bit })
     }
 
     fn hashed_symbols<Header: FileHeader<Endian = LE>>(&self) -> Option<u32> {
@@ -100,32 +102,10 @@ impl Elf {
         (!symbol.is_undefined(LE)).then(|| symbol.st_value(LE).into())
     }
 
-    /// The name is read only if `with_name`, since the strings take many pages.
-    pub fn dynamic_symbol(&self, index: u32, with_name: bool) -> Option<DynamicSymbol<'_>> {
-        match self.dynamic.is_64_bit {
-            true => self.symbol_as::<Sym64<LE>>(index, with_name),
-            false => self.symbol_as::<Sym32<LE>>(index, with_name),
-        }
-    }
-
-    fn symbol_as<S: Sym<Endian = LE>>(
-        &self,
-        index: u32,
-        with_name: bool,
-    ) -> Option<DynamicSymbol<'_>> {
-        let symbol: &S = table(self.bytes_at(self.dynamic.symbols?)?).get(index as usize)?;
-        let strings = self.bytes_at(self.dynamic.strings?)?.get(symbol.st_name(LE) as usize..)?;
-        let name = if with_name { strings.split(|&byte| byte == 0).next()? } else { &[] };
-        let (start, size): (u64, u64) = (symbol.st_value(LE).into(), symbol.st_size(LE).into());
-        let is_code = match symbol.st_type() {
-            _ if symbol.is_undefined(LE) || symbol.is_absolute(LE) => false,
-            elf::STT_FUNC | elf::STT_GNU_IFUNC => true,
-            // A label in assembly.
-            elf::STT_NOTYPE => self.code_segments().any(|(code, _)| code.contains(&start)),
-            _ => false,
-        };
-        let code = is_code.then_some(start..start.saturating_add(size));
-        Some(DynamicSymbol { name, is_local: symbol.is_local(), code })
+    /// The name of the dynamic symbol that a relocation refers to.
+    pub fn dynamic_symbol_name(&self, index: u32) -> Option<Vec<u8>> {
+        let symbols = self.unbounded_dynamic_symbols()?;
+        Some(symbols.name(symbols.get(index as usize)?)?.to_vec())
     }
 
     /// Those that fill the slots of the PLT, in a 64-bit file.
@@ -134,9 +114,4 @@ impl Elf {
         let size = usize::try_from(size).ok()?;
         Some(table(self.bytes_at(self.dynamic.plt_relocations?)?.get(..size)?))
     }
-}
-
-/// As many entries as `bytes` hold.
-fn table<T: Pod>(bytes: &[u8]) -> &[T] {
-    pod::slice_from_bytes(bytes, bytes.len() / size_of::<T>()).map_or(&[], |it| it.0)
 }

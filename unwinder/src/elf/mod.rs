@@ -9,6 +9,7 @@ mod go;
 mod layout;
 mod plt;
 mod symbol_table;
+mod symbols;
 
 pub use self::debug_file::{
     BuildIdIndex, DebugFileSearch, SymbolPaths, file_name, find_debug_file, hex, is_build, unpadded,
@@ -18,3 +19,4 @@ pub use self::go::{GoFunction, GoTable, is_go_program};
 pub use self::layout::{Layout, bias_without_elf};
 pub use self::plt::{Plt, PltTarget};
 pub use self::symbol_table::SymbolTable;
+pub use self::symbols::SymbolKind;

@@ -1,51 +1,55 @@
-//! An ELF file's `.symtab`, and its dynamic symbols.
+//! Finding the function around an address, among an ELF file's `.symtab` and its dynamic symbols.
+//!
+//! A large library has hundreds of thousands of functions, and a recording meets a few thousand. So
+//! one pass only deals the symbols into buckets by address, and a bucket is sorted when it is needed.
 
 use std::cmp::Reverse;
+use std::iter::successors;
 use std::ops::Range;
+use std::sync::OnceLock;
 
-use object::{Object, ObjectSection, ObjectSymbol, SectionFlags, SymbolIndex, SymbolKind};
+use object::{Object, ObjectSection, SectionFlags};
 
 use super::file::Elf;
+use super::symbols::{Symbol, SymbolKind, Symbols};
 
-/// How many symbols may lie inside another before the outer one is no longer found past them.
+/// How many functions may lie inside another before the outer one is no longer found past them.
 const MAX_NESTED: usize = 16;
+/// The same, with those that have no size.
+const MAX_LABELS: usize = 4096;
+/// There is a bucket for about this many symbols.
+const BUCKET_SIZE: usize = 16;
+/// It ends a bucket's list. A file has fewer symbols.
+const NO_SYMBOL: u32 = u32::MAX;
 
-/// Where each function lies. Names stay in the file until they are asked for.
-#[derive(Default)]
+/// A symbol's index counts through `.symtab`, and on through the dynamic symbols.
 pub struct SymbolTable {
-    entries: Vec<Entry>,
+    symtab: Symbols,
+    dynamic: Symbols,
+    thumb_bit: u64,
+    code_sections: Vec<Range<u64>>,
+    /// Those that have symbols, in the order of their addresses.
+    buckets: Vec<Bucket>,
+    /// For each symbol, the index of the next in its bucket.
+    next: Vec<u32>,
 }
 
-/// A large library has hundreds of thousands, and the time to sort them grows with their size.
+struct Bucket {
+    /// Its symbols start here or later, and before the next bucket does.
+    start: u64,
+    first: u32,
+    entries: OnceLock<Box<[Entry]>>,
+}
+
 #[derive(Clone, Copy)]
 struct Entry {
     start: u64,
+    /// 0 if the file gives none.
     size: u32,
-    index_and_flags: u32,
+    index: u32,
 }
 
-const DYNAMIC: u32 = 1 << 31;
-/// The file gives its size.
-const SIZED: u32 = 1 << 30;
-const THUMB: u32 = 1 << 29;
-const MAX_INDEX: u32 = THUMB - 1;
-
 impl Entry {
-    /// `table` is [`DYNAMIC`] or 0.
-    fn new(elf: &Elf, value: u64, size: u64, index: u32, table: u32) -> Option<Self> {
-        let (start, size) = (value & !elf.thumb_bit(), size.try_into().ok()?);
-        let flags = table | (SIZED * u32::from(size > 0)) | (THUMB * u32::from(start != value));
-        (index <= MAX_INDEX).then_some(Self { start, size, index_and_flags: index | flags })
-    }
-
-    fn index(&self) -> u32 {
-        self.index_and_flags & MAX_INDEX
-    }
-
-    fn is(&self, flag: u32) -> bool {
-        self.index_and_flags & flag != 0
-    }
-
     fn range(&self) -> Range<u64> {
         self.start..self.start.saturating_add(self.size.into())
     }
@@ -53,100 +57,208 @@ impl Entry {
 
 impl SymbolTable {
     pub fn load(elf: &Elf) -> Self {
-        let object = elf.object();
-        // In a debug file these have no content, and only their flags show what they are.
-        let code =
-            object.iter().flat_map(|it| it.sections()).filter(|section| match section.flags() {
-                SectionFlags::Elf { sh_flags, .. } => sh_flags.contains(object::elf::SHF_EXECINSTR),
-                _ => false,
-            });
-        let code: Vec<_> =
-            code.map(|it| it.address()..it.address().saturating_add(it.size())).collect();
-        let section_end =
-            |address: u64| code.iter().find(|it| it.contains(&address)).map(|it| it.end);
+        let code_segments: Vec<_> = elf.code_segments().map(|it| it.0).collect();
+        let symbols = [elf.symtab(), elf.dynamic_symbols()];
+        Self::new(symbols, code_sections(elf), &code_segments, elf.thumb_bit())
+    }
 
-        let symbols = object.iter().flat_map(|it| it.symbols()).filter(|symbol| {
-            symbol.section_index().is_some()
-                && match symbol.kind() {
-                    SymbolKind::Text => true,
-                    // Assembly's global labels. Local ones are inside functions, or mark data.
-                    SymbolKind::Unknown | SymbolKind::Label => {
-                        symbol.is_global() && section_end(symbol.address()).is_some()
-                    }
-                    _ => false,
-                }
-        });
-        let entries = symbols.filter_map(|symbol| {
-            Entry::new(elf, symbol.address(), symbol.size(), symbol.index().0.try_into().ok()?, 0)
-        });
-        let dynamic = (0..elf.dynamic_symbol_count())
-            .map_while(|index| Some((index, elf.dynamic_symbol(index, false)?.code)))
-            .filter_map(|(index, code)| {
-                code.and_then(|it| Entry::new(elf, it.start, it.end - it.start, index, DYNAMIC))
-            });
-        let mut entries: Vec<_> = entries.collect();
-        entries.extend(dynamic);
-        entries.sort_unstable_by_key(|entry| entry.start);
-        for aliases in entries.chunk_by_mut(|a, b| a.start == b.start) {
-            aliases.sort_unstable_by_key(|entry| Reverse(entry.size));
-        }
+    fn new(
+        [symtab, dynamic]: [Symbols; 2],
+        code_sections: Vec<Range<u64>>,
+        code_segments: &[Range<u64>],
+        thumb_bit: u64,
+    ) -> Self {
+        let code = || code_sections.iter().chain(code_segments);
+        let lowest = code().map(|it| it.start).min().unwrap_or(0);
+        let span = code().map(|it| it.end).max().unwrap_or(0).saturating_sub(lowest);
+        let count = symtab.count() + dynamic.count();
+        let shift = (span / (count / BUCKET_SIZE + 1) as u64).max(1).ilog2();
+        let last = span >> shift;
 
-        // A symbol without a size, outside all others, runs up to the next. That holds only in
-        // `.symtab`: between two dynamic symbols there may be any number of hidden functions.
-        let mut covered = 0;
-        for index in 0..entries.len() {
-            let entry @ Entry { start, size, .. } = entries[index];
-            if size == 0 && !entry.is(DYNAMIC) && start >= covered {
-                let next = entries.get(entries.partition_point(|entry| entry.start <= start));
-                let end = next
-                    .map_or(u64::MAX, |next| next.start)
-                    .min(section_end(start).unwrap_or(start));
-                entries[index].size = u32::try_from(end - start).unwrap_or(0);
-            }
-            covered = covered.max(entries[index].range().end);
+        let mut firsts = vec![NO_SYMBOL; last as usize + 1];
+        let mut next = Vec::with_capacity(count);
+        for (symbols, code) in [(&symtab, &code_sections[..]), (&dynamic, code_segments)] {
+            symbols.for_each(|Symbol { value, kind, is_local, .. }| {
+                // Local labels are inside functions, or mark data.
+                let is_code = kind == SymbolKind::Function
+                    || kind == SymbolKind::Label
+                        && !is_local
+                        && code.iter().any(|it| it.contains(&value));
+                let bucket = ((value & !thumb_bit).saturating_sub(lowest) >> shift).min(last);
+                let index = u32::try_from(next.len()).unwrap_or(NO_SYMBOL);
+                next.push(match is_code {
+                    true => std::mem::replace(&mut firsts[bucket as usize], index),
+                    false => NO_SYMBOL,
+                });
+            });
         }
-        entries.retain(|entry| entry.size > 0);
-        entries.shrink_to_fit();
-        Self { entries }
+        let buckets = (0..).zip(firsts).filter(|it| it.1 != NO_SYMBOL).map(|(number, first)| {
+            let start = if number == 0 { 0 } else { lowest + (number << shift) };
+            Bucket { start, first, entries: OnceLock::new() }
+        });
+        Self { symtab, dynamic, thumb_bit, code_sections, buckets: buckets.collect(), next }
     }
 
     pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
-        self.entries.iter().map(Entry::range)
+        let entries = self.buckets.iter().flat_map(|bucket| self.entries(bucket));
+        entries.filter_map(|entry| match entry.size {
+            0 => self.range_without_size(entry.start).filter(|it| it.start == entry.start),
+            _ => Some(entry.range()),
+        })
     }
 
     /// The bounds of the innermost symbol around `address`, and whether its end is certain.
     pub fn find(&self, address: u64) -> Option<(Range<u64>, bool)> {
-        self.entry(address).map(|entry| (entry.range(), entry.is(SIZED)))
+        match self.sized_entry(address) {
+            Some(entry) => Some((entry.range(), true)),
+            None => Some((self.range_without_size(address)?, false)),
+        }
     }
 
     /// Whether that symbol had the Thumb bit, if it certainly covers `address`.
     pub fn is_thumb(&self, address: u64) -> Option<bool> {
-        self.entry(address).filter(|entry| entry.is(SIZED)).map(|entry| entry.is(THUMB))
-    }
-
-    fn entry(&self, address: u64) -> Option<&Entry> {
-        let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
-        before.iter().rev().take(MAX_NESTED).find(|it| it.range().contains(&address))
+        Some(self.symbol(self.sized_entry(address)?.index)?.1.value & self.thumb_bit != 0)
     }
 
     /// The plainest of the names of the symbol at `start`: `read` rather than `__libc_read`.
-    pub fn name<'a>(&self, elf: &'a Elf, start: u64) -> Option<&'a [u8]> {
-        let object = elf.object();
-        let aliases = &self.entries[self.entries.partition_point(|entry| entry.start < start)..];
-        let names = aliases.iter().take_while(|entry| entry.start == start).filter_map(|entry| {
-            let (name, is_local) = if entry.is(DYNAMIC) {
-                elf.dynamic_symbol(entry.index(), true).map(|it| (it.name, it.is_local))?
-            } else {
-                let symbol =
-                    object.as_ref()?.symbol_by_index(SymbolIndex(entry.index() as usize)).ok()?;
-                (symbol.name_bytes().ok()?, symbol.is_local())
-            };
-            let unversioned = name.split(|&byte| byte == b'@').next()?;
-            Some((unversioned, is_local)).filter(|_| !unversioned.is_empty())
+    pub fn name(&self, start: u64) -> Option<&[u8]> {
+        let aliases = || self.entries_before(start).take_while(|it| it.start == start);
+        let is_sized = aliases().any(|it| it.size > 0);
+        let aliases = || aliases().filter(|it| (it.size > 0) == is_sized);
+        // A linker repeats the dynamic symbols in `.symtab`, so their strings need not be paged in.
+        let is_global = |entry: &Entry| self.symbol(entry.index).is_some_and(|it| !it.1.is_local);
+        let is_repeated = aliases().any(|it| !self.is_dynamic(it) && is_global(it));
+        let names = aliases().filter(|it| !(is_repeated && self.is_dynamic(it))).filter_map(|it| {
+            let (symbols, symbol) = self.symbol(it.index)?;
+            let name = symbols.name(symbol)?;
+            let unversioned = &name[..memchr::memchr(b'@', name).unwrap_or(name.len())];
+            Some((unversioned, symbol.is_local)).filter(|_| !unversioned.is_empty())
         });
         let underscores = |name: &[u8]| name.iter().take_while(|&&byte| byte == b'_').count();
         let best =
             names.min_by_key(|&(name, is_local)| (is_local, underscores(name), name.len(), name));
         Some(best?.0)
+    }
+
+    fn sized_entry(&self, address: u64) -> Option<&Entry> {
+        let sized = self.entries_before(address).take(MAX_LABELS).filter(|it| it.size > 0);
+        sized.take(MAX_NESTED).find(|it| it.range().contains(&address))
+    }
+
+    /// A symbol without a size, outside all others, runs up to the next. That holds only in
+    /// `.symtab`: between two dynamic symbols there may be any number of hidden functions.
+    fn range_without_size(&self, address: u64) -> Option<Range<u64>> {
+        let start = self.entries_before(address).next()?.start;
+        let mut aliases = self.entries_before(address).take_while(|it| it.start == start);
+        if aliases.all(|it| self.is_dynamic(it)) || self.sized_entry(start).is_some() {
+            return None;
+        }
+        let section_end = self.code_sections.iter().find(|it| it.contains(&start))?.end;
+        let later = &self.buckets[self.buckets.partition_point(|it| it.start <= start) - 1..];
+        let next = later.iter().find_map(|bucket| {
+            let entries = self.entries(bucket);
+            entries.get(entries.partition_point(|it| it.start <= start))
+        });
+        let end = next.map_or(u64::MAX, |it| it.start).min(section_end);
+        Some(start..end).filter(|it| it.contains(&address))
+    }
+
+    /// Those that start at `address` or before it, the nearest and then the smallest first.
+    fn entries_before(&self, address: u64) -> impl Iterator<Item = &Entry> {
+        let buckets = &self.buckets[..self.buckets.partition_point(|it| it.start <= address)];
+        buckets.iter().rev().flat_map(move |bucket| {
+            let entries = self.entries(bucket);
+            entries[..entries.partition_point(|it| it.start <= address)].iter().rev()
+        })
+    }
+
+    fn entries<'a>(&self, bucket: &'a Bucket) -> &'a [Entry] {
+        bucket.entries.get_or_init(|| {
+            let indexes = successors(Some(bucket.first), |&it| self.next.get(it as usize).copied());
+            let entries = indexes.filter_map(|index| {
+                let (_, Symbol { value, size, .. }) = self.symbol(index)?;
+                Some(Entry { start: value & !self.thumb_bit, size: size.try_into().ok()?, index })
+            });
+            let mut entries: Box<[_]> = entries.collect();
+            entries.sort_unstable_by_key(|it| (it.start, Reverse(it.size)));
+            entries
+        })
+    }
+
+    fn is_dynamic(&self, entry: &Entry) -> bool {
+        entry.index as usize >= self.symtab.count()
+    }
+
+    fn symbol(&self, index: u32) -> Option<(&Symbols, Symbol)> {
+        let (symbols, index) = match (index as usize).checked_sub(self.symtab.count()) {
+            Some(index) => (&self.dynamic, index),
+            None => (&self.symtab, index as usize),
+        };
+        Some((symbols, symbols.get(index)?))
+    }
+}
+
+/// In a debug file these have no content, and only their flags show what they are.
+fn code_sections(elf: &Elf) -> Vec<Range<u64>> {
+    let object = elf.object();
+    let sections = object.iter().flat_map(|it| it.sections());
+    let code = sections.filter(|section| match section.flags() {
+        SectionFlags::Elf { sh_flags, .. } => sh_flags.contains(object::elf::SHF_EXECINSTR),
+        _ => false,
+    });
+    code.map(|it| it.address()..it.address().saturating_add(it.size())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_bytes::words;
+
+    const TEXT: Range<u64> = 0x1000..0x3000;
+
+    /// Global functions, each with its start and size. Its name is its start.
+    fn symbols(functions: &[(u64, u64)]) -> Symbols {
+        let (mut entries, mut strings) = (Vec::new(), String::new());
+        for &(start, size) in functions {
+            entries.extend(words(&[strings.len() as u64 | 0x12 << 32 | 1 << 48, start, size]));
+            strings += &format!("{start}\0");
+        }
+        Symbols { entries: entries.into(), strings: strings.into(), is_64_bit: true }
+    }
+
+    #[test]
+    fn agrees_with_a_look_at_every_symbol() {
+        let mut random = fastrand::Rng::with_seed(6);
+        for round in 0..30 {
+            // Some lie outside the code, and in some rounds all crowd into a few buckets.
+            let starts = if round % 3 == 0 { 0x2000..0x2100 } else { 0xf00..0x3100 };
+            let mut functions = |count| -> Vec<_> {
+                let mut function = || (random.u64(starts.clone()), 10 * random.u64(..4));
+                (0..count).map(|_| function()).collect()
+            };
+            let (own, dynamic) = (functions(2 * round), functions(round));
+            let table = SymbolTable::new([symbols(&own), symbols(&dynamic)], vec![TEXT], &[], 0);
+            let all = [&own[..], &dynamic].concat();
+            let sized = |address| {
+                let around =
+                    all.iter().map(|it| it.0..it.0 + it.1).filter(|it| it.contains(&address));
+                around.max_by_key(|it| (it.start, Reverse(it.end)))
+            };
+            let without_size = |address| {
+                let start = all.iter().map(|it| it.0).filter(|&it| it <= address).max()?;
+                let end =
+                    all.iter().map(|it| it.0).filter(|&it| it > address).fold(TEXT.end, u64::min);
+                let is_alone = own.contains(&(start, 0)) && sized(start).is_none();
+                (is_alone && TEXT.contains(&start) && address < end).then_some(start..end)
+            };
+            for address in (0xe00..0x3200).step_by(3) {
+                let expected = sized(address).map(|it| (it, true));
+                let expected = expected.or_else(|| Some((without_size(address)?, false)));
+                assert_eq!(table.find(address), expected, "at {address:#x} in {all:x?}");
+                if let Some((Range { start, .. }, _)) = expected {
+                    assert_eq!(table.name(start), Some(start.to_string().as_bytes()));
+                }
+            }
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ringtap_proto::Function;
 
 use super::demangle::demangle;
-use crate::elf::{Elf, PltTarget, SymbolTable};
+use crate::elf::{PltTarget, SymbolTable};
 use crate::module::Module;
 
 /// A function whose name has not been read or demangled yet, because the caller may know it already.
@@ -16,7 +16,7 @@ pub struct FoundFunction<'a> {
 
 enum NameSource<'a> {
     Symbol(&'a [u8]),
-    SymbolTable(&'a SymbolTable, &'a Elf),
+    SymbolTable(&'a SymbolTable),
     PltStub(PltTarget, &'a Module),
     None,
 }
@@ -25,7 +25,7 @@ impl FoundFunction<'_> {
     pub fn name(&self) -> Option<String> {
         match self.source {
             NameSource::Symbol(symbol) => Some(demangle(symbol)),
-            NameSource::SymbolTable(table, elf) => table.name(elf, self.range.start).map(demangle),
+            NameSource::SymbolTable(table) => table.name(self.range.start).map(demangle),
             NameSource::PltStub(target, module) => Some(target_name(target, module)? + "@plt"),
             NameSource::None => None,
         }
@@ -61,16 +61,16 @@ pub fn find(module: &Module, address: u64) -> Option<FoundFunction<'_>> {
 
 /// Every function that has a symbol.
 pub fn all(module: &Module) -> impl Iterator<Item = Function> {
-    [module.symbols(), module.debug_symbols()].into_iter().flatten().flat_map(|(table, elf)| {
+    [module.symbols(), module.debug_symbols()].into_iter().flatten().flat_map(|table| {
         table.ranges().filter_map(|Range { start, end }| {
-            Some(Function { name: demangle(table.name(elf, start)?), start, size: end - start })
+            Some(Function { name: demangle(table.name(start)?), start, size: end - start })
         })
     })
 }
 
 fn target_name(target: PltTarget, module: &Module) -> Option<String> {
     match target {
-        PltTarget::Symbol(index) => Some(demangle(module.elf()?.dynamic_symbol(index, true)?.name)),
+        PltTarget::Symbol(index) => Some(demangle(&module.elf()?.dynamic_symbol_name(index)?)),
         PltTarget::Resolver(address) => in_symbol_table(module, module.symbols()?, address)
             .or_else(|| in_symbol_table(module, module.debug_symbols()?, address))?
             .name(),
@@ -79,7 +79,7 @@ fn target_name(target: PltTarget, module: &Module) -> Option<String> {
 
 fn in_symbol_table<'a>(
     module: &Module,
-    (table, elf): (&'a SymbolTable, &'a Elf),
+    table: &'a SymbolTable,
     address: u64,
 ) -> Option<FoundFunction<'a>> {
     let (range, is_sized) = table.find(address)?;
@@ -87,5 +87,5 @@ fn in_symbol_table<'a>(
     if !is_sized && module.fde_range(address).is_some_and(|it| it.start > range.start) {
         return None;
     }
-    Some(FoundFunction { range, source: NameSource::SymbolTable(table, elf) })
+    Some(FoundFunction { range, source: NameSource::SymbolTable(table) })
 }

@@ -98,7 +98,7 @@ fn calls(isa: Isa, space: &AddressSpace, return_address: u64, pc: u64) -> Option
     let target = Code { isa, module: &caller.module }.call_target(return_address)?;
     let start = match caller.module.plt()?.find(target) {
         Some((_, PltTarget::Symbol(index))) => {
-            let name = copy_text(caller.module.elf()?.dynamic_symbol(index, true)?.name);
+            let name = copy_text(&caller.module.elf()?.dynamic_symbol_name(index)?);
             callee.module.elf()?.exported_symbol(&name)?
         }
         _ => Some(target).filter(|_| caller.mapping.id() == callee.mapping.id())?,

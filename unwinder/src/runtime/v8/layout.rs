@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use ringtap_proto::Arch;
 
-use crate::elf::Elf;
+use crate::elf::{Elf, SymbolKind};
 
 /// Every build that has the constants exports this one.
 pub const SYMBOL: &str = "v8dbg_off_fp_function";
@@ -81,21 +81,24 @@ fn int(elf: &Elf, symbol: &str) -> Option<u32> {
 
 struct Constants<'a> {
     elf: &'a Elf,
-    symbols: Vec<&'a [u8]>,
+    symbols: Vec<Vec<u8>>,
 }
 
 impl<'a> Constants<'a> {
     const PREFIX: &'static [u8] = b"v8dbg_";
 
     fn of(elf: &'a Elf) -> Self {
-        let symbols = (0..elf.dynamic_symbol_count()).map_while(|it| elf.dynamic_symbol(it, true));
-        let symbols = symbols.map(|it| it.name).filter(|it| it.starts_with(Self::PREFIX));
-        Self { elf, symbols: symbols.collect() }
+        let (all, mut symbols) = (elf.dynamic_symbols(), Vec::new());
+        all.for_each(|symbol| {
+            let name = (symbol.kind == SymbolKind::Other).then(|| all.name(symbol)).flatten();
+            symbols.extend(name.filter(|it| it.starts_with(Self::PREFIX)).map(<[u8]>::to_vec));
+        });
+        Self { elf, symbols }
     }
 
     /// A field's constant ends with the name of its type, which changes. So `start` omits that.
     fn get(&self, start: &str) -> Option<u16> {
-        let matches = |it: &&&[u8]| it[Self::PREFIX.len()..].starts_with(start.as_bytes());
+        let matches = |it: &&Vec<u8>| it[Self::PREFIX.len()..].starts_with(start.as_bytes());
         let symbol = str::from_utf8(self.symbols.iter().find(matches)?).ok()?;
         int(self.elf, symbol)?.try_into().ok()
     }
