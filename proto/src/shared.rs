@@ -21,6 +21,11 @@ impl<T> Shared<T> {
     pub fn id(&self) -> u64 {
         self.0.0
     }
+
+    /// Whether there is no other clone.
+    pub fn is_unique(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
 }
 
 impl<T> Clone for Shared<T> {

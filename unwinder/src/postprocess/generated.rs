@@ -89,6 +89,12 @@ impl GeneratedCodeTable {
         self.ended.pop_front();
     }
 
+    /// See [`RuntimeProcess::forget_unused`](crate::runtime::RuntimeProcess::forget_unused).
+    pub fn forget_unused(&mut self, since: u64) {
+        let runtimes = self.by_pid.values_mut().filter_map(|code| code.runtime.as_mut());
+        runtimes.for_each(|runtime| runtime.forget_unused(since));
+    }
+
     /// The events from all that the processes have written since the last call.
     pub fn poll(&mut self, time: u64, is_last: bool) -> impl Iterator<Item = Event> {
         self.by_pid.values_mut().flat_map(move |code| code.jit.poll(time, is_last))

@@ -28,6 +28,10 @@ use crate::options::UnwindOptions;
 use crate::symbols::Kernel;
 use crate::unwind::{Callchain, MAX_DEPTH, StitchPoint};
 
+/// Processes and their code come and go. What has named no stack for one or two such periods is
+/// forgotten, so memory follows what is running, and not the length of a recording.
+const FORGETTING_PERIOD_NS: u64 = 30_000_000_000;
+
 /// Turns [`Batch`]es into events with names.
 pub struct PostProcessor {
     deferred: DeferredUnwinder,
@@ -40,6 +44,10 @@ pub struct PostProcessor {
     /// The size of all new stacks so far, and how many bytes may wait behind one sample.
     stack_bytes: usize,
     max_pending_bytes: usize,
+    /// When unused names are next forgotten.
+    forget_at: Option<u64>,
+    /// A buffer for one deferred stack.
+    deferred_addresses: Vec<u64>,
 }
 
 enum Pending {
@@ -66,6 +74,8 @@ impl PostProcessor {
             pending: VecDeque::new(),
             stack_bytes: 0,
             max_pending_bytes: memory,
+            forget_at: None,
+            deferred_addresses: Vec::new(),
         }
     }
 
@@ -93,6 +103,11 @@ impl PostProcessor {
         batch.addresses.clear();
         batch.held_bytes = 0;
         self.pending.extend(self.generated.poll(time, has_ended).map(Pending::Event));
+        if self.forget_at.take_if(|due| time >= *due).is_some() {
+            self.generated.forget_unused(time.saturating_sub(FORGETTING_PERIOD_NS));
+            self.stacks.forget_unused();
+        }
+        self.forget_at.get_or_insert(time.saturating_add(FORGETTING_PERIOD_NS));
     }
 
     /// Gives `emit` the events that are ready at `time`, in order, or all if that `is_urgent`.
@@ -178,11 +193,12 @@ impl PostProcessor {
             waking,
             ..
         } = sample;
-        let (pid, mut all_addresses) = (thread.process.pid, Vec::new());
+        let (pid, all_addresses) = (thread.process.pid, &mut self.deferred_addresses);
         let (unwound, addresses) = match user {
             UserStack::Unwound(unwound) => (unwound, addresses),
             UserStack::Deferred(copy) => {
-                let chain = Callchain::new(&mut all_addresses, addresses.iter().copied());
+                all_addresses.clear();
+                let chain = Callchain::new(all_addresses, addresses.iter().copied());
                 let mut generated = self.generated.get(pid);
                 generated.iter_mut().for_each(|code| code.advance(time));
                 let source_frames = &mut self.stacks.source_frames;

@@ -20,6 +20,9 @@ const OVERHEAD: usize = 72;
 /// Most stacks never come again. Whenever the new ones take this much, those that have not are dropped.
 const NEW_STACKS_SIZE: usize = 3 << 20;
 
+/// Below this many bytes of frames and functions, none is worth forgetting.
+const SMALL_SIZE: usize = 1 << 20;
+
 /// A stack, as a walk leaves it.
 pub struct UnnamedStack<'a> {
     /// Frames that come before the addresses, and have their names already.
@@ -42,7 +45,7 @@ pub struct StackTable {
 
 #[derive(Default)]
 struct Cache {
-    /// With whether each has come again.
+    /// With whether each has come again, since it was new or since [`StackTable::forget_unused`].
     stacks: HashMap<(u64, Verdict), (Shared<Stack>, bool)>,
     /// By address and an id: a mapping's, a generated function's or its image's, or else 0.
     /// Its complement, for a compiled method's frame whose runtime knows its line.
@@ -57,6 +60,15 @@ struct Cache {
 
 fn size_of_stack(stack: &Stack) -> usize {
     size_of::<Stack>() + size_of_val(&*stack.frames) + OVERHEAD
+}
+
+fn size_of_frame(frame: &Frame) -> usize {
+    let size_of_line = |it: &Line| OVERHEAD + it.function.len() + it.file.len();
+    size_of::<Frame>() + OVERHEAD + frame.lines.iter().map(size_of_line).sum::<usize>()
+}
+
+fn size_of_function(function: &Function) -> usize {
+    size_of::<Function>() + OVERHEAD + function.name.len()
 }
 
 impl StackTable {
@@ -106,6 +118,20 @@ impl StackTable {
         stack
     }
 
+    /// Drops the stacks that have not come again since the last call, and all that only they need.
+    pub fn forget_unused(&mut self) {
+        let Cache { stacks, frames, functions, size, new_size } = &mut self.cache;
+        if *size >= SMALL_SIZE {
+            stacks.retain(|_, (_, has_recurred)| std::mem::take(has_recurred));
+            frames.retain(|_, frame| !frame.is_unique());
+            functions.retain(|_, function| !function.is_unique());
+            *new_size = 0;
+            *size = frames.values().map(|it| size_of_frame(it)).sum::<usize>()
+                + functions.values().map(|it| size_of_function(it)).sum::<usize>();
+        }
+        self.source_frames.forget_unused();
+    }
+
     fn source_frame(&mut self, address: u64) -> Shared<Frame> {
         self.cache.frame((0, address), |_| {
             self.source_frames.frame(address).unwrap_or_else(|| Frame::new(address, None, None))
@@ -145,9 +171,7 @@ impl Cache {
             return frame.clone();
         }
         let frame = Shared::new(make(self));
-        let size_of_line = |it: &Line| OVERHEAD + it.function.len() + it.file.len();
-        self.size += size_of::<Frame>() + OVERHEAD;
-        self.size += frame.lines.iter().map(size_of_line).sum::<usize>();
+        self.size += size_of_frame(&frame);
         self.frames.insert(key, frame.clone());
         frame
     }
@@ -265,7 +289,7 @@ impl Cache {
                 start: range.start,
                 size: range.end.saturating_sub(range.start),
             };
-            self.size += size_of::<Function>() + function.name.len() + OVERHEAD;
+            self.size += size_of_function(&function);
             Shared::new(function)
         });
         entry.clone()
@@ -280,4 +304,32 @@ fn generated_id(frame: &Frame) -> u64 {
 
 fn with_line(line: Option<Line>, frame: Frame) -> Frame {
     Frame { lines: line.into_iter().collect(), ..frame }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stacks_that_keep_coming_stay_and_the_frames_of_all_others_go() {
+        let (mut table, space) =
+            (StackTable::new(Kernel::default(), 1 << 30), AddressSpace::default());
+        let sample = |table: &mut StackTable, address: u64| {
+            let (key, verdict, addresses) = (Some(address), Verdict::Whole, &[address, 1]);
+            let (inner, kernel_frames, space) = (&[], 0, &space);
+            let stack =
+                UnnamedStack { inner, addresses, kernel_frames, space, verdict, generated: None };
+            table.get(key, verdict).unwrap_or_else(|| table.name(key, stack)).id()
+        };
+        let hot = sample(&mut table, 2);
+        // In each period, a process comes and goes whose stacks all recur.
+        for period in 1..10 {
+            for address in (0..10_000).flat_map(|it| [period << 32 | it; 2]) {
+                sample(&mut table, address);
+                assert_eq!(sample(&mut table, 2), hot);
+            }
+            table.forget_unused();
+            assert_eq!((table.cache.stacks.len(), table.cache.frames.len()), (10_001, 10_002));
+        }
+    }
 }

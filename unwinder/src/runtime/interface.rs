@@ -123,6 +123,9 @@ pub trait RuntimeProcess: Send {
     /// Moves to the time of a sample. That may be up to two seconds before an earlier call's.
     fn seek(&mut self, time: u64) {}
 
+    /// It may drop what it has read about code that no sample has had `since` that time.
+    fn forget_unused(&mut self, since: u64) {}
+
     /// Unwinds a `frame` in generated code. `None` leaves that to a jitdump or the frame pointer.
     fn caller(
         &self,

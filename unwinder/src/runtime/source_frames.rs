@@ -13,8 +13,10 @@ const FIRST_ADDRESS: u64 = 1 << 52;
 /// How many addresses a symbol has. A function with more lines has several symbols. Other readers
 /// keep only 32 bits of an offset, so the symbols must be small.
 const SYMBOL_SIZE: u64 = 64;
-/// Past this many lines, all are forgotten.
+/// Past this many lines or symbols, all are forgotten.
 const MAX_LINES: usize = 100_000;
+/// Up to this many symbols, each is kept for the next process that has its function.
+const FEW_SYMBOLS: usize = 2000;
 
 /// A function as its runtime describes it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -26,6 +28,7 @@ pub struct SourceFunction {
 }
 
 struct Symbol {
+    /// That of the latest process to have it.
     source: Shared<SourceFunction>,
     function: Shared<Function>,
     /// The line at each of its addresses that is in use.
@@ -35,23 +38,36 @@ struct Symbol {
 /// Those of all processes.
 #[derive(Default)]
 pub struct SourceFrames {
-    symbols: Vec<Symbol>,
-    /// How many symbols have been forgotten. The addresses of the others follow theirs.
-    forgotten: u64,
+    /// By their first addresses.
+    symbols: HashMap<u64, Symbol>,
+    /// How many have been made.
+    count: u64,
     /// The address for a function's id and a line.
     addresses: HashMap<(u64, u32), u64>,
-    /// The indexes of each function's symbols. Two processes have equal functions under two ids.
-    by_function: HashMap<SourceFunction, Vec<usize>>,
+    /// Where each function's symbols start. Two processes have equal functions under two ids.
+    by_function: HashMap<SourceFunction, Vec<u64>>,
     images: HashMap<Language, Shared<Image>>,
 }
 
 impl SourceFrames {
     /// Call it between two stacks: earlier addresses may have no frame after it.
     pub fn make_room(&mut self) {
-        if self.addresses.len() >= MAX_LINES {
-            self.forgotten += self.symbols.len() as u64;
+        if self.addresses.len().max(self.symbols.len()) >= MAX_LINES {
             (self.symbols, self.addresses, self.by_function) = Default::default();
         }
+    }
+
+    /// Drops the symbols whose functions no runtime knows any more, and no frame or writer holds.
+    pub fn forget_unused(&mut self) {
+        if self.symbols.len() > FEW_SYMBOLS {
+            self.symbols.retain(|_, it| !it.source.is_unique() || !it.function.is_unique());
+            self.by_function.retain(|_, starts| {
+                starts.retain(|start| self.symbols.contains_key(start));
+                !starts.is_empty()
+            });
+        }
+        // Most are by ids of processes that have exited. The others are found again.
+        self.addresses.clear();
     }
 
     /// `line` is 0 if it is not known.
@@ -65,27 +81,29 @@ impl SourceFrames {
     }
 
     fn find_or_add(&mut self, source: &Shared<SourceFunction>, line: u32) -> u64 {
-        let indexes = self.by_function.entry(SourceFunction::clone(source)).or_default();
-        for &index in &*indexes {
-            let Symbol { function, lines, .. } = &mut self.symbols[index];
+        let starts = self.by_function.entry(SourceFunction::clone(source)).or_default();
+        for start in &*starts {
+            let Some(symbol) = self.symbols.get_mut(start) else { continue };
+            symbol.source = source.clone();
+            let Symbol { function, lines, .. } = symbol;
             let offset = lines.iter().position(|&it| it == line).unwrap_or(lines.len());
             if offset < SYMBOL_SIZE as usize {
                 lines.extend((offset == lines.len()).then_some(line));
                 return function.start + offset as u64;
             }
         }
-        let start = FIRST_ADDRESS + (self.forgotten + self.symbols.len() as u64) * SYMBOL_SIZE;
+        let start = FIRST_ADDRESS + self.count * SYMBOL_SIZE;
+        self.count += 1;
         let function =
             Shared::new(Function { name: source.name.clone(), start, size: SYMBOL_SIZE });
-        indexes.push(self.symbols.len());
-        self.symbols.push(Symbol { source: source.clone(), function, lines: vec![line] });
+        starts.push(start);
+        self.symbols.insert(start, Symbol { source: source.clone(), function, lines: vec![line] });
         self.images.entry(source.language).or_insert_with(|| Shared::new(source.language.image()));
         start
     }
 
     fn symbol(&self, address: u64) -> Option<&Symbol> {
-        let number = address.checked_sub(FIRST_ADDRESS)? / SYMBOL_SIZE;
-        self.symbols.get(usize::try_from(number.checked_sub(self.forgotten)?).ok()?)
+        (address >= FIRST_ADDRESS).then(|| self.symbols.get(&(address - address % SYMBOL_SIZE)))?
     }
 
     /// Whether `address` is among those that [`Self::address`] gives.
@@ -136,6 +154,22 @@ mod tests {
             let address = frames.address(&long, line);
             assert_eq!(frames.frame(address).unwrap().lines[0].number, line);
         }
+    }
+
+    #[test]
+    fn only_functions_that_nothing_holds_are_forgotten() {
+        let (mut frames, living) = (SourceFrames::default(), function("living", ""));
+        frames.address(&function("living", ""), 1);
+        let known = frames.address(&living, 1);
+        let written = frames.address(&function("written", ""), 1);
+        let _frame = frames.frame(written);
+        for number in 0..FEW_SYMBOLS {
+            frames.address(&function(&number.to_string(), ""), 1);
+        }
+        frames.forget_unused();
+        assert_eq!((frames.symbols.len(), frames.by_function.len()), (2, 2));
+        assert_eq!(frames.address(&living, 1), known);
+        assert_eq!(frames.address(&function("written", ""), 1), written);
     }
 
     #[test]

@@ -106,7 +106,7 @@ struct RecentRule {
 pub struct RuleCache {
     isa: Isa,
     rules: HashMap<(u64, u64), Rule>,
-    /// The ordinary rules of the latest calls. Each call has one place, which is quicker than a map.
+    /// The ordinary rules of the latest addresses. Each has one place, which is quicker than a map.
     recent: Box<[Option<RecentRule>; 1 << RECENT_BITS]>,
     rows: Vec<UnwindRow>,
     /// By image id. framehop is always asked about the first address at which a row was seen, so a
@@ -169,8 +169,12 @@ impl RuleCache {
             self.ordinary_rows.clear();
         }
         let rule = self.classify(lookup, mode)?;
-        self.rules.insert(lookup.key(), rule);
-        if lookup.allows_framehop && !matches!(rule, Rule::Ordinary(..)) {
+        let is_ordinary = matches!(rule, Rule::Ordinary(..));
+        // A sample may interrupt any instruction, so most of those never come again.
+        if !(is_ordinary && lookup.is_interrupted) {
+            self.rules.insert(lookup.key(), rule);
+        }
+        if lookup.allows_framehop && !is_ordinary {
             self.rules.insert(Lookup { allows_framehop: false, ..lookup }.key(), rule);
         }
         Ok(rule)

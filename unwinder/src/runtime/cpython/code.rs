@@ -1,6 +1,7 @@
 //! Code objects, which give frames their names, files and lines.
 
 use std::mem::take;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use ringtap_proto::{Language, Shared};
@@ -13,6 +14,8 @@ use crate::runtime::SourceFunction;
 
 /// A [`CodeCache`] holds twice this many bytes at most.
 const GENERATION_SIZE: usize = 4 << 20;
+/// A generation also ends at this age, so that the code of processes that have exited does not pile up.
+const GENERATION_TIME: Duration = Duration::from_secs(30);
 
 /// Copies of a code object and of the objects that it points to. Each may be cut short, or be
 /// followed by other bytes.
@@ -159,6 +162,7 @@ fn text(layout: &Layout, object: &[u8]) -> Option<String> {
 pub struct CodeCache {
     recent: HashMap<u64, Code>,
     recent_size: usize,
+    recent_since: Option<Instant>,
     older: HashMap<u64, Code>,
 }
 
@@ -174,10 +178,11 @@ impl CodeCache {
         if self.recent.insert(id, code).is_none() {
             self.recent_size += size;
         }
-        let is_full = self.recent_size >= GENERATION_SIZE;
-        if is_full {
-            (self.older, self.recent_size) = (take(&mut self.recent), 0);
+        let has_ended = self.recent_size >= GENERATION_SIZE
+            || self.recent_since.get_or_insert_with(Instant::now).elapsed() >= GENERATION_TIME;
+        if has_ended {
+            *self = Self { older: take(&mut self.recent), ..Self::default() };
         }
-        is_full
+        has_ended
     }
 }

@@ -105,6 +105,13 @@ impl CodeCache {
         found.has_closure || self.heap.shared_of(closure) == Some(function.shared)
     }
 
+    /// Code that is in use is read again within [`MAX_UNREAD_NS`].
+    pub fn forget_unused(&mut self, since: u64) {
+        self.entries.retain(|_, entry| entry.until >= since);
+        let functions = self.entries.values().filter_map(|it| it.function.as_ref());
+        self.functions.retain(&functions.map(|it| it.source.id()).collect());
+    }
+
     /// `read_code` gives the code that is at `address` now.
     fn find(
         &mut self,

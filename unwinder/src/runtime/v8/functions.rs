@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
+use memchr::memchr_iter;
 use ringtap_proto::{Language, Shared};
 
 use super::heap::{Heap, Object, Pointer, smi};
+use super::strings::Units;
 use crate::runtime::SourceFunction;
 
 const DEBUG_INFO_SCRIPT: usize = 24;
@@ -76,6 +78,15 @@ impl Functions {
         Some(function)
     }
 
+    /// Keeps only the functions with these `ids`, and their scripts.
+    pub fn retain(&mut self, ids: &HashSet<u64>) {
+        self.functions.retain(|_, function| ids.contains(&function.id()));
+        let scripts: HashSet<_> = self.functions.keys().map(|key| key.0).collect();
+        self.files.retain(|script, _| scripts.contains(script));
+        self.line_ends.retain(|script, _| scripts.contains(script));
+        self.lines = self.line_ends.values().map(Vec::len).sum();
+    }
+
     /// Empty for code from `eval` and the like.
     fn file(&mut self, heap: &mut Heap, key: ScriptKey, script: &Object) -> Option<Arc<str>> {
         if let Some(known) = self.files.get(&key) {
@@ -122,11 +133,18 @@ fn script_of(heap: &mut Heap, shared: &Object) -> Option<Object> {
 
 fn line_ends(heap: &mut Heap, script: &Object) -> Option<Vec<u32>> {
     let (mut ends, mut position) = (Vec::new(), 0);
-    heap.visit_units(script.field(SCRIPT_SOURCE)?, MAX_SOURCE_LENGTH, |unit| {
-        if unit == u16::from(b'\n') && ends.len() < MAX_LINES / 2 {
-            ends.push(position);
+    let source = heap.object(script.field(SCRIPT_SOURCE)?)?;
+    heap.visit_units(&source, MAX_SOURCE_LENGTH, |units| {
+        let room = MAX_LINES / 2 - ends.len();
+        let at = |index| position + index as u32;
+        match units {
+            Units::OneByte(it) => ends.extend(memchr_iter(b'\n', it).map(at).take(room)),
+            Units::TwoByte(it) => {
+                let breaks = it.iter().enumerate().filter(|it| it.1 == b"\n\0");
+                ends.extend(breaks.map(|it| at(it.0)).take(room));
+            }
         }
-        position += 1;
+        position += units.len() as u32;
     })?;
     ends.extend((ends.len() < MAX_LINES / 2).then_some(position));
     Some(ends)
@@ -142,12 +160,12 @@ fn names_and_start(heap: &mut Heap, scope_info: Pointer) -> Option<([u64; 2], u3
     let first_local = heap.layout.scope_info_first_local;
     let locals = u64::from(scope_info.smi(SCOPE_INFO_LOCAL_COUNT)?);
     let local_words = locals + if locals < LOCALS_IN_TABLE { locals } else { 1 };
-    let names = scope_info.pointer.address() + first_local as u64 + 8 * local_words;
-    let words = heap.memory.array::<24>(names)?;
-    let [own, inferred] = [0, 2].map(|at| u64::from_le_bytes(words.as_chunks().0[at]));
+    let address = scope_info.pointer.address() + first_local as u64 + 8 * local_words;
+    let names = heap.bytes_near(&scope_info, address, 24)?;
+    let [own, inferred] = [0, 2].map(|at| u64::from_le_bytes(names.as_chunks().0[at]));
     let start = match first_local > SCOPE_INFO_START {
         true => scope_info.smi(SCOPE_INFO_START)?,
-        false => smi(inferred).or_else(|| smi(heap.memory.u64(names + 24)?))?,
+        false => smi(inferred).or_else(|| smi(heap.memory.u64(address + 24)?))?,
     };
     Some(([own, inferred], start))
 }

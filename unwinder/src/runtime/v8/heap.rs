@@ -5,8 +5,9 @@ use foldhash::HashMap;
 use super::layout::Layout;
 use crate::runtime::ProcessMemory;
 
-/// All fields that are needed lie within this many bytes of an object's start.
-const OBJECT_SIZE: usize = 72;
+/// All fields that are needed lie within this many bytes of an object's start. So do most names of
+/// functions, which saves their system calls.
+const OBJECT_SIZE: usize = 128;
 pub const PAGE_SIZE: u64 = 4096;
 const MAP_INSTANCE_TYPE: u64 = 12;
 /// Past this many maps, all are forgotten.
@@ -33,6 +34,7 @@ pub fn smi(word: u64) -> Option<u32> {
 }
 
 /// A copy of the start of an object.
+#[derive(Clone)]
 pub struct Object {
     pub pointer: Pointer,
     pub instance_type: u16,
@@ -97,6 +99,13 @@ impl Heap {
 
     pub fn object_of_type(&mut self, pointer: Pointer, instance_type: u16) -> Option<Object> {
         self.object(pointer).filter(|it| it.instance_type == instance_type)
+    }
+
+    /// The `size` bytes at `address`, from the copy of `object` if that has them.
+    pub fn bytes_near(&self, object: &Object, address: u64, size: usize) -> Option<Vec<u8>> {
+        let offset = address.wrapping_sub(object.pointer.address()) as usize;
+        let copied = object.bytes.get(offset..).and_then(|rest| rest.get(..size));
+        copied.map(<[u8]>::to_vec).or_else(|| self.memory.bytes(address, size))
     }
 
     /// One field of an object whose type is not checked.

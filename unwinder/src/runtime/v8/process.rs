@@ -49,6 +49,12 @@ impl RuntimeProcess for V8Process {
         self.time = time;
     }
 
+    fn forget_unused(&mut self, since: u64) {
+        if let Some(Ok(reader)) = &mut self.reader {
+            reader.code.forget_unused(since);
+        }
+    }
+
     fn add_frames(
         &mut self,
         native: &NativeStack<'_>,

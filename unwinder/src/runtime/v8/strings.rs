@@ -1,6 +1,6 @@
 //! V8's strings, which are trees of pieces.
 
-use super::heap::{Heap, Pointer};
+use super::heap::{Heap, Object, Pointer};
 
 /// The bits of a string's instance type.
 const FIRST_OTHER_TYPE: u16 = 0x80;
@@ -32,49 +32,73 @@ struct Piece {
     is_one_byte: bool,
 }
 
+/// UTF-16 code units, as V8 stores them.
+#[derive(Clone, Copy)]
+pub enum Units<'a> {
+    OneByte(&'a [u8]),
+    TwoByte(&'a [[u8; 2]]),
+}
+
+impl Units<'_> {
+    pub fn len(self) -> usize {
+        match self {
+            Self::OneByte(units) => units.len(),
+            Self::TwoByte(units) => units.len(),
+        }
+    }
+}
+
 impl Heap {
     /// The start of the string that `word` points to. It is empty if `word` is any other value.
     pub fn text_or_empty(&mut self, word: u64) -> Option<String> {
-        let mut units = Vec::new();
+        let mut text = Vec::new();
         if let Some(pointer) = Pointer::new(word)
-            && self.object(pointer)?.instance_type < FIRST_OTHER_TYPE
+            && let string = self.object(pointer)?
+            && string.instance_type < FIRST_OTHER_TYPE
         {
-            self.visit_units(pointer, MAX_TEXT, |unit| units.push(unit))?;
+            self.visit_units(&string, MAX_TEXT, |units| match units {
+                Units::OneByte(units) => text.extend(units.iter().map(|&it| u16::from(it))),
+                Units::TwoByte(units) => {
+                    text.extend(units.iter().map(|&it| u16::from_le_bytes(it)))
+                }
+            })?;
         }
-        Some(String::from_utf16_lossy(&units))
+        Some(String::from_utf16_lossy(&text))
     }
 
-    /// Shows `visit` the first UTF-16 code units of a string, `limit` at most.
+    /// Shows `visit` the first code units of a string, `limit` at most.
     pub fn visit_units(
         &mut self,
-        string: Pointer,
+        string: &Object,
         limit: u32,
-        mut visit: impl FnMut(u16),
+        mut visit: impl FnMut(Units<'_>),
     ) -> Option<()> {
         for Piece { address, length, is_one_byte } in self.pieces(string, limit)? {
             let width = if is_one_byte { 1 } else { 2 };
             for start in (0..length).step_by(CHUNK_LENGTH as usize) {
                 let size = CHUNK_LENGTH.min(length - start) * width;
                 let address = address.checked_add(u64::from(start) * u64::from(width))?;
-                let bytes = self.memory.bytes(address, size as usize)?;
-                if is_one_byte {
-                    bytes.into_iter().for_each(|it| visit(it.into()));
-                } else {
-                    bytes.as_chunks().0.iter().for_each(|&it| visit(u16::from_le_bytes(it)));
-                }
+                let bytes = self.bytes_near(string, address, size as usize)?;
+                visit(match is_one_byte {
+                    true => Units::OneByte(&bytes),
+                    false => Units::TwoByte(bytes.as_chunks().0),
+                });
             }
         }
         Some(())
     }
 
-    fn pieces(&mut self, string: Pointer, mut limit: u32) -> Option<Vec<Piece>> {
+    fn pieces(&mut self, root: &Object, mut limit: u32) -> Option<Vec<Piece>> {
         // Each string that is still to come, with how many units to skip and to take at most.
-        let (mut pending, mut pieces) = (vec![(string, 0, u32::MAX)], Vec::new());
+        let (mut pending, mut pieces) = (vec![(root.pointer, 0, u32::MAX)], Vec::new());
         for _ in 0..MAX_OBJECTS {
             let Some((string, skipped, taken)) = pending.pop().filter(|_| limit > 0) else {
                 return Some(pieces);
             };
-            let string = self.object(string).filter(|it| it.instance_type < FIRST_OTHER_TYPE)?;
+            let string = if string == root.pointer { root.clone() } else { self.object(string)? };
+            if string.instance_type >= FIRST_OTHER_TYPE {
+                return None;
+            }
             let length = string.u32(LENGTH)?.checked_sub(skipped)?.min(taken).min(limit);
             let characters = match string.instance_type & REPRESENTATION {
                 SEQUENTIAL => string.pointer.address() + CONTENT as u64,
