@@ -223,7 +223,8 @@ impl Unwinder {
                 let result = self.walker.walk(&context, user, stack, chain)?;
                 let outermost =
                     stack.outermost_address().filter(|_| result.verdict == Verdict::Whole);
-                let has_used_pages = outermost.is_some_and(|it| !memory.is_in_kernels_copy(it));
+                let has_used_pages = !stack.is_outdated
+                    && outermost.is_some_and(|it| !memory.is_in_kernels_copy(it));
                 Ok((result, outermost, has_used_pages.then(|| stack.widest_skipped_range(&memory))))
             })?;
         self.reach = outermost.map_or(usize::MAX, |address| memory.offset_of(address));

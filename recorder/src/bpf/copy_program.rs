@@ -29,9 +29,10 @@ pub const RECORD_HEADER: i32 = 48;
 pub const RECORD_ADDRESS: i16 = 24;
 pub const RECORD_GOROUTINE: i16 = 32;
 
-/// The table of skipped ranges has this many slots. A stack uses the one that the low bits of the
-/// number of its last page select.
+/// The table of skipped ranges has this many slots. A stack uses the one that [`slot_index`] gives.
 pub const SLOTS: i32 = 128;
+const SLOT_HASH_FACTOR: i32 = 0x61c8_8647;
+const SLOT_HASH_SHIFT: u32 = 32 - SLOTS.ilog2();
 /// `struct slot { u64 start, end; struct { u64 address, value; } guards[2]; u64 padding[2]; }`
 pub type Slot = [u64; 8];
 const SLOT_START: i16 = 0;
@@ -93,6 +94,13 @@ const OTHER_END: i16 = -88;
 const SP: i16 = -96;
 /// The program's argument, which a tail call passes on.
 const CONTEXT: i16 = -104;
+
+/// The slot of the stack whose last page has this `address`. Linux aligns large stacks to 2 MB, so
+/// the low bits of that page's number are the same for all.
+pub fn slot_index(address: u64) -> usize {
+    let hash = (address / PAGE as u64).wrapping_mul(SLOT_HASH_FACTOR as u64);
+    (hash >> SLOT_HASH_SHIFT) as usize % SLOTS as usize
+}
 
 /// The maps that the program uses.
 pub struct Maps<'a> {
@@ -316,7 +324,7 @@ fn find_other_stack(asm: &mut Assembler, offsets: &Offsets) {
 ///
 /// ```c
 /// copy:
-///     slot = &slots[(end - 1) / PAGE % SLOTS];
+///     slot = &slots[slot_index(end - 1)];
 ///     skip_start = slot->start;
 ///     skip_end = slot->end;
 ///     if (skip_end >= end  // the slot is another stack's
@@ -327,9 +335,9 @@ fn find_other_stack(asm: &mut Assembler, offsets: &Offsets) {
 /// ```
 fn find_skipped_range(asm: &mut Assembler, slots: BorrowedFd<'_>) {
     const SLOT: Register = COUNT;
-    const PAGE_TO_SLOT_SHIFT: u32 = (PAGE as usize / size_of::<Slot>()).ilog2();
     asm.label("copy");
-    asm.mov(R1, END).add(R1, -1).and(R1, (SLOTS - 1) * PAGE).rsh(R1, PAGE_TO_SLOT_SHIFT as i32);
+    asm.mov(R1, END).add(R1, -1).rsh(R1, PAGE.ilog2() as i32).mul(R1, SLOT_HASH_FACTOR);
+    asm.rsh(R1, SLOT_HASH_SHIFT as i32).and(R1, SLOTS - 1).mul(R1, size_of::<Slot>() as i32);
     asm.address_of(SLOT, slots).add(SLOT, R1);
     asm.load(R1, SLOT, SLOT_START).store(R10, SKIP_START, R1);
     asm.load(R1, SLOT, SLOT_END).store(R10, SKIP_END, R1);

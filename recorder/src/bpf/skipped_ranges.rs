@@ -6,7 +6,7 @@
 
 use ringtap_unwinder::{Job, SkippedRange};
 
-use super::copy_program::{PAGE, SLOTS, Slot};
+use super::copy_program::{PAGE, SLOTS, Slot, slot_index};
 use crate::sys::bpf::Global;
 
 /// Saved registers lie within this many bytes of a frame's ends, so those are still copied.
@@ -36,7 +36,7 @@ impl SkippedRanges {
     pub fn update(&mut self, job: &Job<'_>) {
         let Some(&(last_page, _)) = job.pages.last() else { return };
         let Some(new) = new_slot(job.skipped_range, job.is_whole()) else { return };
-        let slot = &mut self.slots[(last_page / PAGE as u64 % SLOTS as u64) as usize];
+        let slot = &mut self.slots[slot_index(last_page)];
         if *slot != new {
             *slot = new;
             let words = self.slots.as_flattened().iter();

@@ -6,6 +6,8 @@ cases![
     the_exact_copy_reaches_thousands_of_frames,
     the_exact_copy_passes_pages_that_were_never_touched,
     the_exact_copy_skips_the_inside_of_a_huge_frame,
+    threads_with_aligned_stacks_each_have_their_huge_frames_skipped,
+    shallow_stacks_do_not_count_as_copied_after_an_exec,
     the_exact_copy_never_takes_the_wrong_caller,
     recording_goes_on_where_bpf_is_refused,
     no_program_reads_user_memory_on_a_kernel_that_it_could_freeze,
@@ -78,6 +80,23 @@ fn the_exact_copy_skips_the_inside_of_a_huge_frame(it: &Sandbox) {
     let chain: Vec<_> = ["other"].into_iter().chain(["nested"; 800]).chain(["main"]).collect();
     profile.assert_chain(&chain);
     assert!(it.stat("/deep_copy/bytes") < it.stat("/samples") * (100 << 10), "{}", it.stats());
+}
+
+fn threads_with_aligned_stacks_each_have_their_huge_frames_skipped(it: &Sandbox) {
+    need_exact_copy(it);
+    it.build("roomy");
+    it.record("-f 500 --no-join ./roomy 3 threads");
+    let (stacks, bytes) = (it.stat("/deep_copy/stacks"), it.stat("/deep_copy/bytes"));
+    assert!(stacks > 500 && bytes < stacks * (100 << 10), "{}", it.stats());
+}
+
+fn shallow_stacks_do_not_count_as_copied_after_an_exec(it: &Sandbox) {
+    need_exact_copy(it);
+    it.build("frames");
+    it.record(
+        r#"sh -c 'i=0; while [ $i -lt 50000 ]; do i=$((i+1)); done; exec ./frames nested 3'"#,
+    );
+    assert!(it.stat("/samples") > 100 && it.stat("/deep_copy/stacks") < 20, "{}", it.stats());
 }
 
 /// Counts the samples in either leaf: those with the right caller, those with the wrong one, and all.

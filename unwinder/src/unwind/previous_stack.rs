@@ -58,6 +58,8 @@ pub struct PreviousStack {
     words: Vec<StackWord>,
     /// How many of the thread's next stacks are not expected to be shallow.
     pub(super) not_shallow_for: u32,
+    /// Whether a shallow stack has come since, which is not kept.
+    pub is_outdated: bool,
 }
 
 impl PreviousStack {
@@ -94,7 +96,7 @@ impl PreviousStack {
         self.words.truncate(self.words.len() - dropped_words);
         self.frames.extend(frames.iter().rev());
         self.words.extend(words.iter().rev());
-        self.version = version;
+        (self.version, self.is_outdated) = (version, false);
     }
 
     /// Leaf first.

@@ -111,6 +111,7 @@ impl Walker {
         if !start.tracks_all() && previous.expects_shallow() {
             if Walk::new(&mut self.state, context, start.clone()).run_shallow(SHALLOW_DEPTH, chain)
             {
+                previous.is_outdated = true;
                 return Ok(Verdict::Whole.into());
             }
             chain.clear_user_frames();
