@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use crossbeam_channel::{Receiver, Sender, bounded};
+use crossbeam_channel::{Receiver, Select, Sender, bounded};
 use ringtap_proto::{Loss, SideRecord};
 use ringtap_unwinder::Batch;
 
@@ -197,7 +197,10 @@ pub struct Consumer {
 impl Consumer {
     /// Waits for the next message. Returns `None` once the producer is gone and the queue is empty.
     pub fn receive(&self) -> Option<Message> {
-        let message = self.receiver.recv().ok()?;
+        // `recv` would spin and yield before it sleeps, and the next batch is milliseconds away.
+        let mut select = Select::new();
+        select.recv(&self.receiver);
+        let message = select.select().recv(&self.receiver).ok()?;
         self.status.queued_bytes.fetch_sub(cost(&message.batch), Relaxed);
         Some(message)
     }

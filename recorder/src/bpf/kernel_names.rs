@@ -1,6 +1,7 @@
 //! Asking the kernel for the name of one address. That takes microseconds, where reading
 //! `/proc/kallsyms` takes 50 ms or more: longer than all the rest of a short recording.
 
+use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::ops::Range;
 
@@ -20,6 +21,9 @@ const MAX_IMAGE_SIZE: u64 = 512 << 20;
 pub struct KernelNames {
     program: Program,
     text: Global,
+    /// The start and the name of each function that was found, by its end. Modules come and go, so
+    /// theirs are left out.
+    known: BTreeMap<u64, (u64, String)>,
 }
 
 impl KernelNames {
@@ -41,7 +45,7 @@ impl KernelNames {
         asm.address_of(R1, &text).mov(R2, TEXT_SIZE).address_of(R3, &format);
         asm.mov(R4, R10).add(R4, ADDRESS as i32).mov(R5, 8).call(Helper::Snprintf);
         let program = Program::load(BPF_PROG_TYPE_SYSCALL, BPF_F_SLEEPABLE, &asm.finish(0))?;
-        Ok(Self { program, text })
+        Ok(Self { program, text, known: BTreeMap::new() })
     }
 
     /// Finds the address of `_stext`, for when `/proc/kallsyms` hides it.
@@ -81,11 +85,20 @@ impl KernelNames {
 
     /// The bounds and the name of the function around `address`.
     pub fn find(&mut self, address: u64) -> Option<(Range<u64>, String)> {
+        if let Some((&end, (start, name))) = self.known.range(address.checked_add(1)?..).next()
+            && *start <= address
+        {
+            return Some((*start..end, name.clone()));
+        }
         let text = self.describe(address)?;
         let (name, place) = text.split(' ').next()?.rsplit_once("+0x")?;
         let (offset, size) = place.split_once("/0x")?;
         let start = address.checked_sub(u64::from_str_radix(offset, 16).ok()?)?;
-        Some((start..start.saturating_add(u64::from_str_radix(size, 16).ok()?), name.to_owned()))
+        let end = start.saturating_add(u64::from_str_radix(size, 16).ok()?);
+        if !text.contains(" [") {
+            self.known.insert(end, (start, name.to_owned()));
+        }
+        Some((start..end, name.to_owned()))
     }
 }
 

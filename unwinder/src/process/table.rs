@@ -26,6 +26,10 @@ use crate::system::{GrowingFile, System};
 /// No record tells of a new user, control group or command line, so a running process is asked: soon
 /// after a change, when zygote's children get theirs, and then ever less often.
 const DETAILS_INTERVAL_NS: RangeInclusive<u64> = 20_000_000..=1_000_000_000;
+/// Those that have come to the longest interval take turns this far apart, so a busy machine's cost
+/// no more than a few. But none waits longer than the second figure.
+const DETAILS_TURN_NS: u64 = 100_000_000;
+const MAX_DETAILS_WAIT_NS: u64 = 30_000_000_000;
 
 /// For how long a child is taken to have its parent's details.
 const INHERITED_FOR_NS: u64 = 3_000_000;
@@ -53,6 +57,8 @@ pub struct ProcessTable<S> {
     cgroups: HashMap<u64, String>,
     /// Processes that have a new program or name, and whose details have not been read since.
     changed: Vec<u32>,
+    /// When the last of the turns to read details is due.
+    last_details_turn: u64,
     /// How many processes there were after the last search for dead ones.
     processes_after_sweep: usize,
     /// See [`Tracker::take_max_delay`](crate::Tracker::take_max_delay).
@@ -67,8 +73,16 @@ pub fn unknown_process(pid: u32) -> Process {
 
 impl<S: System> ProcessTable<S> {
     pub fn new(system: S, modules: Modules) -> Self {
-        let (tasks, cgroups, changed, processes_after_sweep, max_delay) = Default::default();
-        Self { system, tasks, modules, cgroups, changed, processes_after_sweep, max_delay }
+        Self {
+            system,
+            tasks: Tasks::default(),
+            modules,
+            cgroups: HashMap::default(),
+            changed: Vec::new(),
+            last_details_turn: 0,
+            processes_after_sweep: 0,
+            max_delay: None,
+        }
     }
 
     /// Lowers [`Self::max_delay`] to `delay`.
@@ -353,9 +367,14 @@ impl<S: System> ProcessTable<S> {
             return;
         };
         let (shortest, longest) = DETAILS_INTERVAL_NS.into_inner();
-        state.details_due = log
-            .time
-            .saturating_add(log.time.saturating_sub(state.changed_at).clamp(shortest, longest));
+        let interval = log.time.saturating_sub(state.changed_at).clamp(shortest, longest);
+        state.details_due = log.time.saturating_add(interval);
+        if interval == longest {
+            let turn = self.last_details_turn.saturating_add(DETAILS_TURN_NS);
+            state.details_due =
+                turn.clamp(state.details_due, log.time.saturating_add(MAX_DETAILS_WAIT_NS));
+            self.last_details_turn = state.details_due;
+        }
         if let Some(details) = self.system.details(pid, &state.process.name) {
             state.set_details(details, log);
         }

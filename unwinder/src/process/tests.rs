@@ -1,5 +1,7 @@
 //! The process table, fed with records that are written byte by byte.
 
+use std::cell::RefCell;
+
 use ringtap_proto::record::field::{CALLCHAIN, IP, TID, TIME};
 use ringtap_proto::record::{Body, Layout};
 use ringtap_proto::{Arch, Event};
@@ -7,7 +9,7 @@ use ringtap_proto::{Arch, Event};
 use super::Tracker;
 use crate::batch::{Batch, Item};
 use crate::options::UnwindOptions;
-use crate::system::System;
+use crate::system::{Details, System};
 use crate::test_bytes::records::{IN_KERNEL, IN_USER, comm, exec, exit, fork, ids, mmap2, sample};
 
 const PARENT: u64 = ids(10, 10);
@@ -122,4 +124,40 @@ fn a_reused_pid_ends_the_process_whose_exit_was_lost() {
         in_user(CHILD, 5),
     ];
     assert_eq!(story(&records)[2..], ["20 old Exited", "20 sh Started", "20 sh in ?"]);
+}
+
+/// It notes each pid that it is asked about.
+struct AskedSystem<'a>(&'a RefCell<Vec<u32>>);
+
+impl System for AskedSystem<'_> {
+    fn details(&mut self, pid: u32, _: &str) -> Option<Details> {
+        self.0.borrow_mut().push(pid);
+        None
+    }
+}
+
+/// How often each of so many busy processes is asked for its details, in its second minute.
+fn questions_in_a_minute(processes: u32) -> Vec<usize> {
+    const TENTH: u64 = 100_000_000;
+    let layout = Layout { fields: IP | TID | TIME | CALLCHAIN, ..Layout::default() };
+    let (asked, options) = (RefCell::default(), UnwindOptions::default());
+    let mut tracker =
+        Tracker::with_options(Arch::X86_64, AskedSystem(&asked), Box::new(|_| true), &options);
+    for tenths in 0..1200 {
+        if tenths == 600 {
+            asked.take();
+        }
+        for pid in 1..=processes {
+            let bytes = in_user(ids(pid.into(), pid.into()), tenths * TENTH);
+            tracker.sample(&layout.decode(&bytes).unwrap(), 0, 1, &mut Batch::default());
+        }
+    }
+    (1..=processes).map(|pid| asked.borrow().iter().filter(|&&it| it == pid).count()).collect()
+}
+
+#[test]
+fn many_busy_processes_take_turns_to_be_asked_for_their_details() {
+    for (processes, questions) in [(1, 60), (10, 60), (200, 3), (400, 2)] {
+        assert_eq!(questions_in_a_minute(processes), vec![questions; processes as usize]);
+    }
 }

@@ -170,7 +170,9 @@ impl FileSet {
     }
 
     pub fn write(&mut self, event: &Event, side_records: &[SideRecord]) {
-        if let Event::Sample(sample) = event {
+        if let Event::Sample(sample) = event
+            && !self.encoders.is_empty()
+        {
             for record in self.command_lines.add(&sample.thread.process) {
                 self.for_each_writer(|writer| writer.write_side_record(&record));
             }
