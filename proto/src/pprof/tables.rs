@@ -1,45 +1,54 @@
 //! The strings, functions, mappings and locations of a profile that is being written.
 
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
 use prost::Message;
 
 use super::schema;
 use crate::memory::NAMED_ENTRY;
-use crate::{Frame, ImageKind, Label, Mapping, Shared, Synthesizer};
+use crate::{Frame, Function, ImageKind, Label, Mapping, Shared, Synthesizer};
 
 /// The most bytes that a number takes in protobuf.
 pub const MAX_VARINT: usize = 10;
 
-/// Interns the entries of a profile's tables. Ids are given in the order of first use.
+/// Interns the entries of a profile's tables. Ids count from 1, in the order of first use.
 #[derive(Default)]
 pub struct Tables {
     /// The string table, without the empty string, whose index is always 0.
-    strings: HashMap<String, u64>,
-    /// The function ids, by the string indexes of name and source file.
-    functions: HashMap<(u64, u64), u64>,
+    strings: IndexSet<String, RandomState>,
+    /// The string indexes of each function's name and source file.
+    functions: IndexSet<(u64, u64), RandomState>,
     /// The mappings, each with a sort key that puts programs before libraries. pprof takes the
     /// first mapping in the file for the main program.
     mappings: Vec<((bool, u64), schema::Mapping)>,
     /// Indexes into `mappings`, by path, build id, start address and file offset.
     mapping_indexes: HashMap<[u64; 4], usize>,
-    /// The location ids. The `id` field in each key is 0.
-    locations: HashMap<schema::Location, u64>,
+    /// The `id` field of each is 0.
+    locations: IndexSet<schema::Location, RandomState>,
+    /// The string indexes of a function's name, and of an image's path and build id, by their
+    /// [`Shared`] ids. Names are long, and many frames have the same.
+    name_cache: HashMap<u64, u64>,
+    image_cache: HashMap<u64, [u64; 2]>,
     /// The encoded size of the strings and the locations, but for their ids and keys.
     bytes: usize,
 }
 
 impl Tables {
     pub fn string(&mut self, text: &str) -> u64 {
-        match self.strings.get(text) {
+        match self.strings.get_index_of(text) {
             _ if text.is_empty() => 0,
-            Some(&index) => index,
+            Some(index) => index as u64 + 1,
             None => {
-                let index = self.strings.len() as u64 + 1;
                 self.bytes += text.len();
-                self.strings.insert(text.to_owned(), index);
-                index
+                self.strings.insert_full(text.to_owned()).0 as u64 + 1
             }
         }
+    }
+
+    /// It changes no result, and frees what is kept by ids that may never come again.
+    pub fn clear_caches(&mut self) {
+        (self.name_cache, self.image_cache) = Default::default();
     }
 
     pub fn label(&mut self, label: &Label) -> schema::Label {
@@ -51,16 +60,25 @@ impl Tables {
         schema::Label { key, text, number, unit }
     }
 
-    fn line(&mut self, function: &str, file: &str, number: u32) -> schema::Line {
-        let (key, id) =
-            ((self.string(function), self.string(file)), self.functions.len() as u64 + 1);
-        schema::Line { function: *self.functions.entry(key).or_insert(id), number: number.into() }
+    fn line(&mut self, name: u64, file: &str, number: u32) -> schema::Line {
+        let function = (name, self.string(file));
+        let function = self.functions.insert_full(function).0 as u64 + 1;
+        schema::Line { function, number: number.into() }
+    }
+
+    fn name(&mut self, function: &Shared<Function>) -> u64 {
+        self.name_cache.get(&function.id()).copied().unwrap_or_else(|| {
+            let name = self.string(&function.name);
+            *self.name_cache.entry(function.id()).or_insert(name)
+        })
     }
 
     fn mapping(&mut self, mapping: &Shared<Mapping>) -> &mut schema::Mapping {
         let Mapping { start, end, file_offset, ref image, .. } = **mapping;
-        let (path, build_id) =
-            (self.string(&image.path), self.string(&hex::encode(&image.build_id)));
+        let [path, build_id] = self.image_cache.get(&image.id()).copied().unwrap_or_else(|| {
+            let strings = [self.string(&image.path), self.string(&hex::encode(&image.build_id))];
+            *self.image_cache.entry(image.id()).or_insert(strings)
+        });
         // Each JIT frame has a one-byte mapping of its own. One entry is widened to cover them all.
         let [start_key, offset_key] =
             if end.wrapping_sub(start) == 1 { [0, 0] } else { [start, file_offset] };
@@ -91,28 +109,29 @@ impl Tables {
     }
 
     fn intern(&mut self, location: schema::Location) -> u64 {
-        let id = self.locations.len() as u64 + 1;
-        *self.locations.entry(location).or_insert_with_key(|new| {
-            self.bytes += new.encoded_len();
-            id
-        })
+        let size = location.encoded_len();
+        let (index, is_new) = self.locations.insert_full(location);
+        self.bytes += if is_new { size } else { 0 };
+        index as u64 + 1
     }
 
     /// A location that has a name and no address, such as a thread's root frame.
     pub fn named(&mut self, name: &str) -> u64 {
+        let name = self.string(name);
         let lines = vec![self.line(name, "", 0)];
         self.intern(schema::Location { lines, ..Default::default() })
     }
 
     pub fn location(&mut self, frame: &Frame) -> u64 {
         let mut location = schema::Location { address: frame.address, ..Default::default() };
+        location.lines.reserve_exact(frame.lines.len().max(1));
         for line in frame.inlined() {
-            location.lines.push(self.line(&line.function, &line.file, line.number));
+            let name = self.string(&line.function);
+            location.lines.push(self.line(name, &line.file, line.number));
         }
         let own = frame.lines.last();
-        if let Some(name) =
-            frame.function.as_ref().map(|it| &*it.name).or(own.map(|it| &*it.function))
-        {
+        let name = frame.function.as_ref().map(|it| self.name(it));
+        if let Some(name) = name.or_else(|| own.map(|it| self.string(&it.function))) {
             let (file, number) = own.map_or(("", 0), |it| (&it.file, it.number));
             location.lines.push(self.line(name, file, number));
         }
@@ -120,9 +139,10 @@ impl Tables {
             Some(mapping) if mapping.image.path != Synthesizer::NO_LIBRARY => {
                 // These flags stop pprof from symbolizing the mapping again, and replacing its
                 // names. A PLT stub has a name even in a stripped file, so it does not count.
-                let is_stub = frame.function.as_ref().is_some_and(|it| it.name.ends_with("@plt"));
+                let is_stub =
+                    || frame.function.as_ref().is_some_and(|it| it.name.ends_with("@plt"));
                 let entry = self.mapping(mapping);
-                entry.has_functions |= frame.is_named() && !is_stub;
+                entry.has_functions = entry.has_functions || frame.is_named() && !is_stub();
                 entry.has_filenames |= own.is_some();
                 entry.has_line_numbers |= own.is_some();
                 entry.has_inline_frames |= own.is_some();
@@ -150,17 +170,13 @@ impl Tables {
     }
 
     /// Completes `profile`, and returns its string table.
-    pub fn finish(mut self, profile: &mut schema::Profile) -> Vec<String> {
+    pub fn finish(mut self, profile: &mut schema::Profile) -> impl Iterator<Item = String> + use<> {
         self.mappings.sort_by_key(|it| it.0);
         profile.mappings = self.mappings.into_iter().map(|it| it.1).collect();
-        let location = |(entry, id)| schema::Location { id, ..entry };
-        profile.locations = self.locations.into_iter().map(location).collect();
-        profile.locations.sort_unstable_by_key(|it| it.id);
-        let function = |((name, file), id)| schema::Function { id, name, system_name: name, file };
-        profile.functions = self.functions.into_iter().map(function).collect();
-        profile.functions.sort_unstable_by_key(|it| it.id);
-        let mut strings = vec![String::new(); self.strings.len() + 1];
-        self.strings.into_iter().for_each(|(text, index)| strings[index as usize] = text);
-        strings
+        let location = |(id, entry)| schema::Location { id, ..entry };
+        profile.locations = (1..).zip(self.locations).map(location).collect();
+        let function = |(id, (name, file))| schema::Function { id, name, system_name: name, file };
+        profile.functions = (1..).zip(self.functions).map(function).collect();
+        [String::new()].into_iter().chain(self.strings)
     }
 }

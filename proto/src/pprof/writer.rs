@@ -6,6 +6,8 @@ use std::ops::Range;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
 use prost::Message;
 
 use super::sample_types::{self, SampleType, ValueIndexes};
@@ -38,16 +40,17 @@ pub struct Roots {
 impl Roots {
     /// The names of the root frames for `thread`, innermost first.
     fn names(&self, thread: &Thread) -> impl Iterator<Item = String> {
-        let (mut inner, mut outer) = (thread.name.clone(), thread.process.name.clone());
-        if self.ids {
-            inner += &format!(" [tid: {:#x}]", thread.tid);
-            outer += &format!(" [pid: {}]", thread.process.pid);
-        }
-        if let Some((_, tag)) = self.tags.iter().find(|it| it.0 == thread.process.pid) {
-            outer += &format!(" [{tag}]");
-        }
-        let names = [self.thread.then_some(inner), self.process.then_some(outer)];
-        names.into_iter().flatten().filter(|it| !it.is_empty())
+        let inner = self.thread.then(|| match self.ids {
+            true => format!("{} [tid: {:#x}]", thread.name, thread.tid),
+            false => thread.name.clone(),
+        });
+        let outer = self.process.then(|| {
+            let (pid, mut name) = (thread.process.pid, thread.process.name.clone());
+            name.extend(self.ids.then(|| format!(" [pid: {pid}]")));
+            name.extend(self.tags.iter().find(|it| it.0 == pid).map(|it| format!(" [{}]", it.1)));
+            name
+        });
+        [inner, outer].into_iter().flatten().filter(|it| !it.is_empty())
     }
 }
 
@@ -61,13 +64,13 @@ pub struct PprofWriter<W> {
     /// The value indexes of each event in the header.
     value_indexes: Vec<ValueIndexes>,
     tables: Tables,
-    /// For each pprof sample, by its encoded locations and labels: the index of its first value in
-    /// `values`.
-    rows: HashMap<Box<[u8]>, usize>,
-    /// The total length of the keys of `rows`.
+    /// The encoded locations and labels of each pprof sample.
+    rows: IndexSet<Box<[u8]>, RandomState>,
+    /// The total length of `rows`.
     row_bytes: usize,
+    /// Those of each row in turn, one for each sample type.
     values: Vec<i64>,
-    /// A cache of `rows`, by the id of the stack and by the labels.
+    /// The index of a row's first value, by the id of the stack and by the labels.
     row_cache: HashMap<(u64, LabelsId), usize>,
     label_cache: HashMap<LabelsId, Vec<schema::Label>>,
     /// The location id for each frame id.
@@ -87,7 +90,7 @@ impl<W: Write> PprofWriter<W> {
             sample_types,
             value_indexes,
             tables: Tables::default(),
-            rows: HashMap::default(),
+            rows: IndexSet::default(),
             row_bytes: 0,
             values: Vec::new(),
             row_cache: HashMap::default(),
@@ -129,6 +132,7 @@ impl<W: Write> PprofWriter<W> {
         let row = self.row_cache.get(&cache_key).copied().unwrap_or_else(|| {
             if self.row_cache.len().max(self.location_cache.len()) >= MAX_CACHED {
                 (self.row_cache, self.location_cache, self.label_cache) = Default::default();
+                self.tables.clear_caches();
             }
             let row = self.row(sample);
             *self.row_cache.entry(cache_key).or_insert(row)
@@ -146,6 +150,7 @@ impl<W: Write> PprofWriter<W> {
     fn row(&mut self, sample: &Sample) -> usize {
         let Sample { thread, stack, .. } = sample;
         let mut entry = schema::Sample::default();
+        entry.locations.reserve(stack.frames.len() + 1);
         for frame in &stack.frames {
             let known = self.location_cache.entry(frame.id());
             entry.locations.push(*known.or_insert_with(|| self.tables.location(frame)));
@@ -159,12 +164,12 @@ impl<W: Write> PprofWriter<W> {
             labels.iter().map(|label| self.tables.label(label)).collect()
         });
         entry.labels = labels.clone();
-        *self.rows.entry(entry.encode_to_vec().into()).or_insert_with_key(|key| {
-            self.row_bytes += key.len();
-            let start = self.values.len();
-            self.values.resize(start + self.sample_types.len(), 0);
-            start
-        })
+        let (row, is_new) = self.rows.insert_full(entry.encode_to_vec().into());
+        if is_new {
+            self.row_bytes += self.rows[row].len();
+            self.values.resize(self.rows.len() * self.sample_types.len(), 0);
+        }
+        row * self.sample_types.len()
     }
 
     fn value_type(&mut self, sample_type: &SampleType) -> schema::ValueType {
@@ -212,9 +217,10 @@ impl<W: Write> PprofWriter<W> {
 }
 
 fn write_field(out: &mut impl Write, key: u8, parts: &[&[u8]]) -> io::Result<()> {
-    let mut start = vec![key];
-    prost::encode_length_delimiter(parts.iter().map(|it| it.len()).sum(), &mut start)?;
-    out.write_all(&start)?;
+    let mut start = [key; 1 + MAX_VARINT];
+    let length = parts.iter().map(|it| it.len()).sum();
+    prost::encode_length_delimiter(length, &mut &mut start[1..])?;
+    out.write_all(&start[..1 + prost::length_delimiter_len(length)])?;
     parts.iter().try_for_each(|part| out.write_all(part))
 }
 
@@ -261,12 +267,13 @@ impl<W: Write> Writer for PprofWriter<W> {
         for string in strings {
             write_field(&mut out, schema::STRING, &[string.as_bytes()])?;
         }
-        let mut rows: Vec<_> = self.rows.drain().collect();
-        rows.sort_unstable_by_key(|row| row.1);
-        for (entry, start) in rows {
-            let values = self.values[start..][..self.sample_types.len()].to_vec();
-            let values = schema::Sample { values, ..Default::default() }.encode_to_vec();
-            write_field(&mut out, schema::SAMPLE, &[&entry, &values])?;
+        let (mut values, mut encoded) = (schema::Sample::default(), Vec::new());
+        for (row, entry) in self.rows.drain(..).enumerate() {
+            let count = self.sample_types.len();
+            self.values[row * count..][..count].clone_into(&mut values.values);
+            encoded.clear();
+            values.encode(&mut encoded)?;
+            write_field(&mut out, schema::SAMPLE, &[&entry, &encoded])?;
         }
         out.into_inner()?.finish()?.flush()
     }
