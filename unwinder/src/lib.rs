@@ -33,6 +33,7 @@ mod process;
 mod range_map;
 mod registers;
 mod runtime;
+mod search;
 mod stack_snapshot;
 mod symbols;
 mod system;

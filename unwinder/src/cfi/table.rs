@@ -15,6 +15,7 @@ use super::framehop::FramehopTable;
 use super::ordinary_row::OrdinaryRow;
 use super::row::UnwindRow;
 use crate::elf::{Elf, Section};
+use crate::search::partition_point;
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -183,7 +184,8 @@ fn look_up_in_header(
         let (&[_, count], table) = rest.as_chunks::<4>().0.split_first_chunk()?;
         let table = table.as_chunks::<2>().0.get(..u32::from_le_bytes(count) as usize)?;
         let decode = |word| header.address.wrapping_add_signed(i32::from_le_bytes(word).into());
-        let index = table.partition_point(|&[start, _]| decode(start) <= address).checked_sub(1)?;
+        let index =
+            partition_point(table, |&[start, _]| decode(start) <= address).checked_sub(1)?;
         return Some(decode(table[index][1]));
     }
     let parsed = EhFrameHdr::new(&header.data, LittleEndian).parse(bases, address_size).ok()?;

@@ -12,6 +12,7 @@ use object::{Object, ObjectSection, SectionFlags};
 
 use super::file::Elf;
 use super::symbols::{Symbol, SymbolKind, Symbols};
+use crate::search::partition_point;
 
 /// How many functions may lie inside another before the outer one is no longer found past them.
 const MAX_NESTED: usize = 16;
@@ -165,7 +166,7 @@ impl SymbolTable {
 
     /// Those that start at `address` or before it, the nearest and then the smallest first.
     fn entries_before(&self, address: u64) -> impl Iterator<Item = &Entry> {
-        let buckets = &self.buckets[..self.buckets.partition_point(|it| it.start <= address)];
+        let buckets = &self.buckets[..partition_point(&self.buckets, |it| it.start <= address)];
         buckets.iter().rev().flat_map(move |bucket| {
             let entries = self.entries(bucket);
             entries[..entries.partition_point(|it| it.start <= address)].iter().rev()

@@ -6,17 +6,21 @@ use crate::system::GrowingFile;
 
 /// Also the length at which a line is cut in two.
 const CHUNK_SIZE: usize = 64 << 10;
+/// Most processes never write the file, and each is asked often. So at its end, only this much room
+/// is cleared for a read.
+const FIRST_READ_SIZE: usize = 512;
 
 pub struct Tail {
     file: GrowingFile,
     unread: BytesMut,
+    read_size: usize,
     /// How many more bytes may be read. It becomes 0 at the file's present end.
     pub allowance: usize,
 }
 
 impl Tail {
     pub fn new(file: GrowingFile) -> Self {
-        Self { file, unread: BytesMut::new(), allowance: 0 }
+        Self { file, unread: BytesMut::new(), read_size: FIRST_READ_SIZE, allowance: 0 }
     }
 
     fn read_more(&mut self) -> Option<()> {
@@ -24,9 +28,10 @@ impl Tail {
             return None;
         }
         let length = self.unread.len();
-        self.unread.resize(length + CHUNK_SIZE, 0);
+        self.unread.resize(length + self.read_size, 0);
         let size = self.file.read(&mut self.unread[length..]).unwrap_or(0);
         self.unread.truncate(length + size);
+        self.read_size = if size == 0 { FIRST_READ_SIZE } else { CHUNK_SIZE };
         self.allowance = if size == 0 { 0 } else { self.allowance.saturating_sub(size) };
         Some(())
     }
