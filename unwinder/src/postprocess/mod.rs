@@ -81,6 +81,11 @@ impl PostProcessor {
 
     /// Takes the events of `batch`, which reaches up to `time`, and leaves it empty.
     pub fn take(&mut self, batch: &mut Batch, time: u64, has_ended: bool) {
+        for item in &batch.items {
+            if let Item::Sample(UnnamedSample { user: UserStack::Unwound(it), .. }) = item {
+                self.stacks.prefetch(it.hash, it.verdict);
+            }
+        }
         for item in batch.items.drain(..) {
             match item {
                 Item::Event(event) => self.take_event(event),

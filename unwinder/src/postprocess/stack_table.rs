@@ -1,6 +1,7 @@
 //! Making named stacks of addresses. Equal ones come out as one [`Shared`] value.
 
 use std::hash::BuildHasher;
+use std::hint::black_box;
 use std::ops::Range;
 
 use foldhash::HashMap;
@@ -74,6 +75,16 @@ fn size_of_function(function: &Function) -> usize {
 impl StackTable {
     pub fn new(kernel: Kernel, memory: usize) -> Self {
         Self { kernel, source_frames: SourceFrames::default(), cache: Cache::default(), memory }
+    }
+
+    /// Brings a known stack and its leaf into the processor's cache. The loads of many such calls
+    /// overlap, whereas each [`Self::get`] waits for memory, because it counts a reference.
+    #[inline]
+    pub fn prefetch(&self, key: u64, verdict: Verdict) {
+        if let Some((stack, _)) = self.cache.stacks.get(&(key, verdict)) {
+            let leaf = stack.frames.get(stack.kernel_frames);
+            black_box((stack.id(), stack.verdict, leaf.map(|it| it.mapping.is_some())));
+        }
     }
 
     pub fn get(&mut self, key: Option<u64>, verdict: Verdict) -> Option<Shared<Stack>> {
