@@ -230,7 +230,7 @@ def real_costs(options: argparse.Namespace) -> None:
 
 def exact(options: argparse.Namespace) -> None:
     """what `rustc` itself pays for the exact copy of its deep stacks"""
-    real.cost_of_exact_copy([*one_compile(), "-g"], 3 * options.rounds)
+    real.cost_of_exact_copy([*one_compile(), "-g"], 8 * options.rounds)
 
 
 def fleet(_: argparse.Namespace) -> None:

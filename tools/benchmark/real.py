@@ -3,10 +3,11 @@
 import os
 import subprocess
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import fmean, geometric_mean, stdev
 
-from measure import Figures, measure, unprofiled_seconds
+from measure import Figures, measure
 from paired import ratio, t_95
 from recorders import Recorder, Ringtap, Samply
 
@@ -60,11 +61,23 @@ def run(workloads: dict[str, Callable[[], list[str]]], rounds: int) -> None:
     print(f"| Geometric mean | {geometric_mean(ratios):.3f} | | | |")
 
 
+def _seconds_on(cpu: int, recorder: Recorder, workload: list[str]) -> float:
+    os.sched_setaffinity(0, [cpu])
+    return measure(recorder, RATE, workload, judge_stacks=False)["workload"]
+
+
 def cost_of_exact_copy(workload: list[str], rounds: int) -> None:
-    """By how many points more the target is slowed with the exact copy than without."""
-    alone = min(unprofiled_seconds(workload) for _ in range(2))
-    sides: list[Recorder] = [Ringtap(), Ringtap(options=["--no-deep-copy"])]
-    pairs = zip(*_alternate(sides, workload, rounds), strict=True)
-    points = [100 * (exact["workload"] - plain["workload"]) / alone for exact, plain in pairs]
+    """By how many points more the target is slowed with the exact copy than with cut stacks.
+
+    Both sides run at once, so that they meet the same noise. Each shares a CPU with its recorder,
+    and they swap CPUs from round to round.
+    """
+    sides: list[Recorder] = [Ringtap(), Ringtap(options=["--no-deep-copy", "--no-join"])]
+    cpus, points = sorted(os.sched_getaffinity(0))[:2], []
+    with ProcessPoolExecutor(2) as pool:
+        for _ in range(rounds):
+            cpus.reverse()
+            exact, plain = pool.map(_seconds_on, cpus, sides, [workload] * 2)
+            points.append(100 * (exact / plain - 1))
     margin = t_95(rounds) * stdev(points) / rounds**0.5
     print(f"\nThe exact copy slows `rustc` by {fmean(points):.1f} ± {margin:.1f} points more.")
