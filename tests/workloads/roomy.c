@@ -33,7 +33,6 @@ int main(int argc, char **argv) {
   for (int i = 0; i < 2; i++) {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    // Fixed addresses, because two stacks may by chance share an entry of the recorder's table.
     void *stack = (void *)((size_t)(512 + 2 * i) << 20);
     stack = mmap(stack, 2 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     pthread_attr_setstack(&attributes, stack, 2 << 20);

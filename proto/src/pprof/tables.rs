@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 use prost::Message;
 
 use super::schema;
-use crate::memory::NAMED_ENTRY;
+use crate::memory::{NAMED_ENTRY, hashed};
 use crate::{Frame, Function, ImageKind, Label, Mapping, Shared, Synthesizer};
 
 /// The most bytes that a number takes in protobuf.
@@ -46,7 +46,7 @@ impl Tables {
         }
     }
 
-    /// It changes no result, and frees what is kept by ids that may never come again.
+    /// Empties the caches, whose ids may never come again.
     pub fn clear_caches(&mut self) {
         (self.name_cache, self.image_cache) = Default::default();
     }
@@ -158,6 +158,7 @@ impl Tables {
     /// An upper estimate of the bytes that the tables take.
     pub fn memory(&self) -> usize {
         (self.locations.len() + self.strings.len()) * NAMED_ENTRY
+            + (self.name_cache.len() + self.image_cache.len()) * hashed::<[u64; 3]>()
     }
 
     /// An upper estimate of the bytes that the tables take in a file.

@@ -17,6 +17,7 @@ const BPF_SUB: u8 = 0x10;
 const BPF_MUL: u8 = 0x20;
 const BPF_AND: u8 = 0x50;
 const BPF_RSH: u8 = 0x70;
+const BPF_MOD: u8 = 0x90;
 const BPF_MOV: u8 = 0xb0;
 const BPF_JA: u8 = 0x00;
 const BPF_CALL: u8 = 0x80;
@@ -131,6 +132,10 @@ impl Assembler {
 
     pub fn mul(&mut self, dst: Register, value: impl Into<Operand>) -> &mut Self {
         self.binary(BPF_ALU64 | BPF_MUL, dst, value.into())
+    }
+
+    pub fn modulo(&mut self, dst: Register, divisor: i32) -> &mut Self {
+        self.binary(BPF_ALU64 | BPF_MOD, dst, divisor.into())
     }
 
     pub fn and(&mut self, dst: Register, value: impl Into<Operand>) -> &mut Self {

@@ -31,8 +31,6 @@ pub const RECORD_GOROUTINE: i16 = 32;
 
 /// The table of skipped ranges has this many slots. A stack uses the one that [`slot_index`] gives.
 pub const SLOTS: i32 = 128;
-const SLOT_HASH_FACTOR: i32 = 0x61c8_8647;
-const SLOT_HASH_SHIFT: u32 = 32 - SLOTS.ilog2();
 /// `struct slot { u64 start, end; struct { u64 address, value; } guards[2]; u64 padding[2]; }`
 pub type Slot = [u64; 8];
 const SLOT_START: i16 = 0;
@@ -95,11 +93,10 @@ const SP: i16 = -96;
 /// The program's argument, which a tail call passes on.
 const CONTEXT: i16 = -104;
 
-/// The slot of the stack whose last page has this `address`. Linux aligns large stacks to 2 MB, so
-/// the low bits of that page's number are the same for all.
+/// The slot of the stack whose last page has this `address`. The divisor is prime, because Linux
+/// aligns large stacks to 2 MB.
 pub fn slot_index(address: u64) -> usize {
-    let hash = (address / PAGE as u64).wrapping_mul(SLOT_HASH_FACTOR as u64);
-    (hash >> SLOT_HASH_SHIFT) as usize % SLOTS as usize
+    (address / PAGE as u64 % (SLOTS - 1) as u64) as usize
 }
 
 /// The maps that the program uses.
@@ -336,8 +333,9 @@ fn find_other_stack(asm: &mut Assembler, offsets: &Offsets) {
 fn find_skipped_range(asm: &mut Assembler, slots: BorrowedFd<'_>) {
     const SLOT: Register = COUNT;
     asm.label("copy");
-    asm.mov(R1, END).add(R1, -1).rsh(R1, PAGE.ilog2() as i32).mul(R1, SLOT_HASH_FACTOR);
-    asm.rsh(R1, SLOT_HASH_SHIFT as i32).and(R1, SLOTS - 1).mul(R1, size_of::<Slot>() as i32);
+    asm.mov(R1, END).add(R1, -1).rsh(R1, PAGE.ilog2() as i32).modulo(R1, SLOTS - 1);
+    // The verifier knows no bound of a remainder.
+    asm.and(R1, SLOTS - 1).mul(R1, size_of::<Slot>() as i32);
     asm.address_of(SLOT, slots).add(SLOT, R1);
     asm.load(R1, SLOT, SLOT_START).store(R10, SKIP_START, R1);
     asm.load(R1, SLOT, SLOT_END).store(R10, SKIP_END, R1);

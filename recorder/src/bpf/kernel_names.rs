@@ -21,8 +21,8 @@ const MAX_IMAGE_SIZE: u64 = 512 << 20;
 pub struct KernelNames {
     program: Program,
     text: Global,
-    /// The start and the name of each function that was found, by its end. Modules come and go, so
-    /// theirs are left out.
+    /// The start and the name of each function that was found, by its end. Modules and BPF
+    /// programs come and go, so theirs are left out.
     known: BTreeMap<u64, (u64, String)>,
 }
 
@@ -68,8 +68,7 @@ impl KernelNames {
         Some(inside)
     }
 
-    /// Whether `address` is in the kernel itself. Modules and BPF programs are named too, but with a
-    /// word in brackets.
+    /// Whether `address` is in the kernel itself. Modules are named too, but with a word in brackets.
     fn is_in_image(&self, address: u64) -> bool {
         let is_kernel_address = address >= 1 << 63;
         is_kernel_address
@@ -95,7 +94,7 @@ impl KernelNames {
         let (offset, size) = place.split_once("/0x")?;
         let start = address.checked_sub(u64::from_str_radix(offset, 16).ok()?)?;
         let end = start.saturating_add(u64::from_str_radix(size, 16).ok()?);
-        if !text.contains(" [") {
+        if !text.contains(" [") && !name.starts_with("bpf_") {
             self.known.insert(end, (start, name.to_owned()));
         }
         Some((start..end, name.to_owned()))

@@ -16,11 +16,11 @@ use crate::search::partition_point;
 
 /// How many functions may lie inside another before the outer one is no longer found past them.
 const MAX_NESTED: usize = 16;
-/// The same, with those that have no size.
-const MAX_LABELS: usize = 4096;
+/// How many symbols before an address are looked at, with those that have no size.
+const MAX_SEARCHED: usize = 4096;
 /// There is a bucket for about this many symbols.
 const BUCKET_SIZE: usize = 16;
-/// It ends a bucket's list. A file has fewer symbols.
+/// The index that ends a bucket's list.
 const NO_SYMBOL: u32 = u32::MAX;
 
 /// A symbol's index counts through `.symtab`, and on through the dynamic symbols.
@@ -101,10 +101,11 @@ impl SymbolTable {
     }
 
     pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
-        let entries = self.buckets.iter().flat_map(|bucket| self.entries(bucket));
-        entries.filter_map(|entry| match entry.size {
-            0 => self.range_without_size(entry.start).filter(|it| it.start == entry.start),
-            _ => Some(entry.range()),
+        let entries = self.buckets.iter().map(|bucket| self.entries(bucket));
+        let entries = entries.flat_map(|it| it.chunk_by(|a, b| a.range() == b.range()));
+        entries.filter_map(|aliases| match aliases[0] {
+            Entry { start, size: 0, .. } => self.range_without_size(start),
+            entry => Some(entry.range()),
         })
     }
 
@@ -122,27 +123,34 @@ impl SymbolTable {
     }
 
     /// The plainest of the names of the symbol at `start`: `read` rather than `__libc_read`.
-    pub fn name(&self, start: u64) -> Option<&[u8]> {
+    pub fn name<'a>(&'a self, start: u64) -> Option<&'a [u8]> {
         let aliases = || self.entries_before(start).take_while(|it| it.start == start);
         let is_sized = aliases().any(|it| it.size > 0);
         let aliases = || aliases().filter(|it| (it.size > 0) == is_sized);
-        // A linker repeats the dynamic symbols in `.symtab`, so their strings need not be paged in.
-        let is_global = |entry: &Entry| self.symbol(entry.index).is_some_and(|it| !it.1.is_local);
-        let is_repeated = aliases().any(|it| !self.is_dynamic(it) && is_global(it));
-        let names = aliases().filter(|it| !(is_repeated && self.is_dynamic(it))).filter_map(|it| {
-            let (symbols, symbol) = self.symbol(it.index)?;
+        let name_of = |entry: &Entry| {
+            let (symbols, symbol) = self.symbol(entry.index)?;
             let name = symbols.name(symbol)?;
             let unversioned = &name[..memchr::memchr(b'@', name).unwrap_or(name.len())];
             Some((unversioned, symbol.is_local)).filter(|_| !unversioned.is_empty())
-        });
+        };
         let underscores = |name: &[u8]| name.iter().take_while(|&&byte| byte == b'_').count();
-        let best =
-            names.min_by_key(|&(name, is_local)| (is_local, underscores(name), name.len(), name));
-        Some(best?.0)
+        let rank =
+            |&(name, is_local): &(&'a [u8], bool)| (is_local, underscores(name), name.len(), name);
+        let best = |is_dynamic| {
+            aliases()
+                .filter(|it| self.is_dynamic(it) == is_dynamic)
+                .filter_map(name_of)
+                .min_by_key(rank)
+        };
+        match best(false) {
+            // A linker repeats the dynamic symbols in `.symtab`, so their strings need not be paged in.
+            Some((global, false)) => Some(global),
+            local => Some(local.into_iter().chain(best(true)).min_by_key(rank)?.0),
+        }
     }
 
     fn sized_entry(&self, address: u64) -> Option<&Entry> {
-        let sized = self.entries_before(address).take(MAX_LABELS).filter(|it| it.size > 0);
+        let sized = self.entries_before(address).take(MAX_SEARCHED).filter(|it| it.size > 0);
         sized.take(MAX_NESTED).find(|it| it.range().contains(&address))
     }
 
@@ -151,12 +159,13 @@ impl SymbolTable {
     fn range_without_size(&self, address: u64) -> Option<Range<u64>> {
         let start = self.entries_before(address).next()?.start;
         let mut aliases = self.entries_before(address).take_while(|it| it.start == start);
-        if aliases.all(|it| self.is_dynamic(it)) || self.sized_entry(start).is_some() {
+        let mut before = self.entries_before(start).take(MAX_SEARCHED);
+        if aliases.all(|it| self.is_dynamic(it)) || before.any(|it| it.range().contains(&start)) {
             return None;
         }
         let section_end = self.code_sections.iter().find(|it| it.contains(&start))?.end;
-        let later = &self.buckets[self.buckets.partition_point(|it| it.start <= start) - 1..];
-        let next = later.iter().find_map(|bucket| {
+        let own = self.buckets.partition_point(|it| it.start <= start).checked_sub(1)?;
+        let next = self.buckets[own..].iter().find_map(|bucket| {
             let entries = self.entries(bucket);
             entries.get(entries.partition_point(|it| it.start <= start))
         });
@@ -225,6 +234,31 @@ mod tests {
             strings += &format!("{start}\0");
         }
         Symbols { entries: entries.into(), strings: strings.into(), is_64_bit: true }
+    }
+
+    #[test]
+    fn the_plainest_alias_names_a_function_once() {
+        const LOCAL: u64 = 0x02;
+        const GLOBAL: u64 = 0x12;
+        let aliases = |aliases: &[(&str, u64)]| {
+            let (mut entries, mut strings) = (Vec::new(), String::new());
+            for (name, info) in aliases {
+                entries.extend(words(&[strings.len() as u64 | info << 32 | 1 << 48, 0x2000, 16]));
+                strings += &format!("{name}\0");
+            }
+            Symbols { entries: entries.into(), strings: strings.into(), is_64_bit: true }
+        };
+        for own in [
+            &[("r", LOCAL), ("__read", GLOBAL), ("read@@V1", GLOBAL), ("read64", GLOBAL)][..],
+            &[("r", LOCAL)],
+            &[("", GLOBAL)],
+            &[],
+        ] {
+            let dynamic = aliases(&[("__read", GLOBAL), ("read", GLOBAL)]);
+            let table = SymbolTable::new([aliases(own), dynamic], vec![TEXT], &[], 0);
+            assert_eq!(table.name(0x2000), Some(&b"read"[..]), "{own:?}");
+            assert!(table.ranges().eq(Some(0x2000..0x2010)));
+        }
     }
 
     #[test]

@@ -98,7 +98,8 @@ impl Elf {
         let data = &self.data[..];
         let sections = Header::parse(data).ok()?.sections(LE, data).ok()?;
         let symtab = sections.iter().find(|it| it.sh_type(LE) == elf::SHT_SYMTAB)?;
-        let strtab = sections.section(symtab.link(LE)).ok()?;
+        let strtab = sections.section(symtab.link(LE)).ok();
+        let strtab = strtab.filter(|it| it.sh_type(LE) == elf::SHT_STRTAB)?;
         let [entries, strings] =
             [symtab, strtab].map(|it| Some(self.data.slice_ref(it.data(LE, data).ok()?)));
         let is_64_bit = Header::is_type_64_sized();

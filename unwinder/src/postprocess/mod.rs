@@ -28,7 +28,7 @@ use crate::options::UnwindOptions;
 use crate::symbols::Kernel;
 use crate::unwind::{Callchain, MAX_DEPTH, StitchPoint};
 
-/// Processes and their code come and go. What has named no stack for one or two such periods is
+/// Processes and their code come and go. This often, the names that are no longer in use are
 /// forgotten, so memory follows what is running, and not the length of a recording.
 const FORGETTING_PERIOD_NS: u64 = 30_000_000_000;
 

@@ -129,14 +129,14 @@ impl StackTable {
         stack
     }
 
-    /// Drops the stacks that have not come again since the last call, and all that only they need.
+    /// Unless the cache is small, drops the stacks that have not come again since the last call, and
+    /// the frames and functions that only they need.
     pub fn forget_unused(&mut self) {
-        let Cache { stacks, frames, functions, size, new_size } = &mut self.cache;
+        let Cache { stacks, frames, functions, size, .. } = &mut self.cache;
         if *size >= SMALL_SIZE {
             stacks.retain(|_, (_, has_recurred)| std::mem::take(has_recurred));
             frames.retain(|_, frame| !frame.is_unique());
             functions.retain(|_, function| !function.is_unique());
-            *new_size = 0;
             *size = frames.values().map(|it| size_of_frame(it)).sum::<usize>()
                 + functions.values().map(|it| size_of_function(it)).sum::<usize>();
         }
@@ -323,11 +323,11 @@ mod tests {
 
     #[test]
     fn stacks_that_keep_coming_stay_and_the_frames_of_all_others_go() {
-        let (mut table, space) =
-            (StackTable::new(Kernel::default(), 1 << 30), AddressSpace::default());
+        let kernel = Kernel::with_lookup(0, Vec::new(), |it| Some((it..it + 1, it.to_string())));
+        let (mut table, space) = (StackTable::new(kernel, 1 << 30), AddressSpace::default());
         let sample = |table: &mut StackTable, address: u64| {
             let (key, verdict, addresses) = (Some(address), Verdict::Whole, &[address, 1]);
-            let (inner, kernel_frames, space) = (&[], 0, &space);
+            let (inner, kernel_frames, space) = (&[], 2, &space);
             let stack =
                 UnnamedStack { inner, addresses, kernel_frames, space, verdict, generated: None };
             table.get(key, verdict).unwrap_or_else(|| table.name(key, stack)).id()
@@ -340,7 +340,8 @@ mod tests {
                 assert_eq!(sample(&mut table, 2), hot);
             }
             table.forget_unused();
-            assert_eq!((table.cache.stacks.len(), table.cache.frames.len()), (10_001, 10_002));
+            let Cache { stacks, frames, functions, .. } = &table.cache;
+            assert_eq!([stacks.len(), frames.len(), functions.len()], [10_001, 10_002, 10_002]);
         }
     }
 }

@@ -83,6 +83,11 @@ impl FileCode {
         copies
     }
 
+    /// Whether [`Self::late_copies`] may yet find any.
+    pub fn awaits_copies(&self) -> bool {
+        !self.unfilled.is_empty()
+    }
+
     /// The copies that have been made since. No record tells of one in memory that stays writable.
     pub fn late_copies(&mut self, tid: u32, system: &mut impl System) -> Vec<Region> {
         let mut all = Vec::new();

@@ -26,9 +26,9 @@ use crate::system::{GrowingFile, System};
 /// No record tells of a new user, control group or command line, so a running process is asked: soon
 /// after a change, when zygote's children get theirs, and then ever less often.
 const DETAILS_INTERVAL_NS: RangeInclusive<u64> = 20_000_000..=1_000_000_000;
-/// Those that have come to the longest interval take turns this far apart, so a busy machine's cost
-/// no more than a few. But none waits longer than the second figure.
+/// Processes at the longest interval take turns this far apart, which caps the cost on a busy machine.
 const DETAILS_TURN_NS: u64 = 100_000_000;
+/// No process waits longer for its turn.
 const MAX_DETAILS_WAIT_NS: u64 = 30_000_000_000;
 
 /// For how long a child is taken to have its parent's details.
@@ -369,7 +369,7 @@ impl<S: System> ProcessTable<S> {
         let (shortest, longest) = DETAILS_INTERVAL_NS.into_inner();
         let interval = log.time.saturating_sub(state.changed_at).clamp(shortest, longest);
         state.details_due = log.time.saturating_add(interval);
-        if interval == longest {
+        if interval == longest && !state.file_code.awaits_copies() {
             let turn = self.last_details_turn.saturating_add(DETAILS_TURN_NS);
             state.details_due =
                 turn.clamp(state.details_due, log.time.saturating_add(MAX_DETAILS_WAIT_NS));

@@ -28,8 +28,8 @@ pub struct SourceFunction {
 }
 
 struct Symbol {
-    /// That of the latest process to have it.
-    source: Shared<SourceFunction>,
+    language: Language,
+    file: Arc<str>,
     function: Shared<Function>,
     /// The line at each of its addresses that is in use.
     lines: Vec<u32>,
@@ -44,8 +44,9 @@ pub struct SourceFrames {
     count: u64,
     /// The address for a function's id and a line.
     addresses: HashMap<(u64, u32), u64>,
-    /// Where each function's symbols start. Two processes have equal functions under two ids.
-    by_function: HashMap<SourceFunction, Vec<u64>>,
+    /// Two processes have equal functions under two ids. For each function, this has the one that was
+    /// met last, and where its symbols start.
+    by_function: HashMap<SourceFunction, (Shared<SourceFunction>, Vec<u64>)>,
     images: HashMap<Language, Shared<Image>>,
 }
 
@@ -57,13 +58,17 @@ impl SourceFrames {
         }
     }
 
-    /// Drops the symbols whose functions no runtime knows any more, and no frame or writer holds.
+    /// Drops each function that its runtime has dropped, unless a frame or a writer holds a symbol of it.
     pub fn forget_unused(&mut self) {
         if self.symbols.len() > FEW_SYMBOLS {
-            self.symbols.retain(|_, it| !it.source.is_unique() || !it.function.is_unique());
-            self.by_function.retain(|_, starts| {
-                starts.retain(|start| self.symbols.contains_key(start));
-                !starts.is_empty()
+            self.by_function.retain(|_, (source, starts)| {
+                let is_held =
+                    |start| self.symbols.get(start).is_some_and(|it| !it.function.is_unique());
+                let is_used = !source.is_unique() || starts.iter().any(is_held);
+                if !is_used {
+                    starts.iter().for_each(|start| _ = self.symbols.remove(start));
+                }
+                is_used
             });
         }
         // Most are by ids of processes that have exited. The others are found again.
@@ -81,11 +86,13 @@ impl SourceFrames {
     }
 
     fn find_or_add(&mut self, source: &Shared<SourceFunction>, line: u32) -> u64 {
-        let starts = self.by_function.entry(SourceFunction::clone(source)).or_default();
+        let entry = self.by_function.entry(SourceFunction::clone(source));
+        let (latest, starts) = entry.or_insert_with(|| (source.clone(), Vec::new()));
+        *latest = source.clone();
         for start in &*starts {
-            let Some(symbol) = self.symbols.get_mut(start) else { continue };
-            symbol.source = source.clone();
-            let Symbol { function, lines, .. } = symbol;
+            let Some(Symbol { function, lines, .. }) = self.symbols.get_mut(start) else {
+                continue;
+            };
             let offset = lines.iter().position(|&it| it == line).unwrap_or(lines.len());
             if offset < SYMBOL_SIZE as usize {
                 lines.extend((offset == lines.len()).then_some(line));
@@ -97,7 +104,8 @@ impl SourceFrames {
         let function =
             Shared::new(Function { name: source.name.clone(), start, size: SYMBOL_SIZE });
         starts.push(start);
-        self.symbols.insert(start, Symbol { source: source.clone(), function, lines: vec![line] });
+        let (language, file) = (source.language, Arc::clone(&source.file));
+        self.symbols.insert(start, Symbol { language, file, function, lines: vec![line] });
         self.images.entry(source.language).or_insert_with(|| Shared::new(source.language.image()));
         start
     }
@@ -112,14 +120,14 @@ impl SourceFrames {
     }
 
     pub fn frame(&self, address: u64) -> Option<Frame> {
-        let Symbol { source, function, lines } = self.symbol(address)?;
+        let Symbol { language, file, function, lines } = self.symbol(address)?;
         let number = *lines.get((address - function.start) as usize)?;
-        let line = (!source.file.is_empty()).then(|| Line {
-            function: source.name.as_str().into(),
-            file: Arc::clone(&source.file),
+        let line = (!file.is_empty()).then(|| Line {
+            function: function.name.as_str().into(),
+            file: Arc::clone(file),
             number,
         });
-        let image = self.images.get(&source.language)?.clone();
+        let image = self.images.get(language)?.clone();
         let frame = Frame::generated(address, image, Some(function.clone()));
         Some(Frame { lines: line.into_iter().collect(), ..frame })
     }
@@ -163,6 +171,7 @@ mod tests {
         let known = frames.address(&living, 1);
         let written = frames.address(&function("written", ""), 1);
         let _frame = frames.frame(written);
+        (0..200).for_each(|line| _ = frames.address(&function("long", ""), line));
         for number in 0..FEW_SYMBOLS {
             frames.address(&function(&number.to_string(), ""), 1);
         }

@@ -163,7 +163,9 @@ impl RuleCache {
         if matches!(lookup.module.content, Content::Generated(None) | Content::Foreign) {
             return self.fallback(lookup, mode);
         }
-        if self.rules.len() >= MAX_RULES || self.rows.len() >= MAX_ROWS {
+        if self.rules.len() >= MAX_RULES
+            || self.rows.len().max(self.ordinary_rows.len()) >= MAX_ROWS
+        {
             self.rules.clear();
             self.rows.clear();
             self.ordinary_rows.clear();

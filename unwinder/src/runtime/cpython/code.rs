@@ -14,7 +14,8 @@ use crate::runtime::SourceFunction;
 
 /// A [`CodeCache`] holds twice this many bytes at most.
 const GENERATION_SIZE: usize = 4 << 20;
-/// A generation also ends at this age, so that the code of processes that have exited does not pile up.
+/// At this age, a generation ends with the next insertion. So the code of processes that have exited
+/// does not pile up.
 const GENERATION_TIME: Duration = Duration::from_secs(30);
 
 /// Copies of a code object and of the objects that it points to. Each may be cut short, or be

@@ -105,7 +105,8 @@ impl CodeCache {
         found.has_closure || self.heap.shared_of(closure) == Some(function.shared)
     }
 
-    /// Code that is in use is read again within [`MAX_UNREAD_NS`].
+    /// Drops the code that has not been read `since` that time, and its functions. Code that is in use
+    /// is read again within [`MAX_UNREAD_NS`].
     pub fn forget_unused(&mut self, since: u64) {
         self.entries.retain(|_, entry| entry.until >= since);
         let functions = self.entries.values().filter_map(|it| it.function.as_ref());

@@ -218,6 +218,24 @@ mod tests {
     }
 
     #[test]
+    fn a_function_is_forgotten_only_once_its_code_is_out_of_use() {
+        let [closure, shared, _, _, _, _, _, code] = objects();
+        let mut bytes = heap(&mut fastrand::Rng::with_seed(0), 0);
+        set(&mut bytes, code, 2, closure.address() + 1);
+        set(&mut bytes, code, 6, OLDEST.baseline_kind as u64 + 1);
+        set(&mut bytes, closure, 8, shared.address() + 1);
+        let mut cache = CodeCache::new(Heap::new(OLDEST, memory_at(100, &bytes)));
+        let frame = Some(JsFrame { closure, bytecode: None, feedback_vectors: [None; 2] });
+        let address = code.address() + OLDEST.first_instruction as u64 + 40;
+        let found = cache.compiled(address, Evidence { time: 90, frame });
+        let function = found.unwrap().function.unwrap().source;
+        cache.forget_unused(100);
+        assert!(!function.is_unique());
+        cache.forget_unused(101);
+        assert!(function.is_unique());
+    }
+
+    #[test]
     fn a_damaged_heap_causes_no_panic_and_no_endless_loop() {
         let mut random = fastrand::Rng::with_seed(8);
         assert!(name_frames(&heap(&mut random, 0)) > 0);

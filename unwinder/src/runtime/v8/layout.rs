@@ -86,12 +86,16 @@ struct Constants<'a> {
 
 impl<'a> Constants<'a> {
     const PREFIX: &'static [u8] = b"v8dbg_";
+    const MAX_NAME: usize = 256;
 
     fn of(elf: &'a Elf) -> Self {
         let (all, mut symbols) = (elf.dynamic_symbols(), Vec::new());
         all.for_each(|symbol| {
             let name = (symbol.kind == SymbolKind::Other).then(|| all.name(symbol)).flatten();
-            symbols.extend(name.filter(|it| it.starts_with(Self::PREFIX)).map(<[u8]>::to_vec));
+            symbols.extend(
+                name.filter(|it| it.starts_with(Self::PREFIX) && it.len() <= Self::MAX_NAME)
+                    .map(<[u8]>::to_vec),
+            );
         });
         Self { elf, symbols }
     }
