@@ -67,10 +67,16 @@ impl Header {
     }
 
     /// Removes the labels that `other` lacks or has with another value, as a merge of the two must.
+    /// Of two hosts, `[several]` remains: a recording without any label would name no services.
     pub fn keep_common_labels(&mut self, other: &Self) {
+        let host = format!("{METADATA_PREFIX}{HOST}");
+        let has_two_hosts = self.value(&host).zip(other.value(&host)).is_some_and(|(a, b)| a != b);
         self.metadata.retain(|(key, value)| {
             !key.starts_with(METADATA_PREFIX) || other.value(key) == Some(value)
         });
+        if has_two_hosts {
+            self.set_label(HOST, "[several]");
+        }
     }
 }
 
@@ -187,7 +193,8 @@ mod tests {
         [("env", "prod"), (HOST, "a"), ("rack", "1")].iter().for_each(|it| a.set_label(it.0, it.1));
         [("env", "prod"), (HOST, "b")].iter().for_each(|it| b.set_label(it.0, it.1));
         a.keep_common_labels(&b);
-        assert_eq!((a.labels(), a.value("product")), (vec![Label::text("env", "prod")], Some("x")));
+        assert_eq!(a.labels(), [Label::text("env", "prod"), Label::text(HOST, "[several]")]);
+        assert_eq!(a.value("product"), Some("x"));
     }
 
     #[test]

@@ -71,6 +71,11 @@ fn reports_filter_and_split_several_hosts(it: &Sandbox) {
             "./ringtap record --label host={host} --label zone={zone} -o {file} ./chain {ms}"
         ));
     }
+    it.ok("./ringtap record --label host=d -o d.data ./chain 100");
+    it.ok("./ringtap convert a.data d.data -o two.pftrace");
+    let services =
+        |inputs| Vec::from_iter(rows(it, &format!("{inputs} --by-label service_name")).into_keys());
+    assert_eq!(services("two.pftrace"), services("a.data d.data"));
     it.ok("./ringtap convert a.data b.pftrace c.pb.gz -o all.pb.gz");
     for inputs in ["a.data b.pftrace c.pb.gz", "all.pb.gz"] {
         let zones = rows(it, &format!("{inputs} --by-label zone"));
