@@ -226,27 +226,29 @@ mod tests {
 
     const TEXT: Range<u64> = 0x1000..0x3000;
 
-    /// Global functions, each with its start and size. Its name is its start.
-    fn symbols(functions: &[(u64, u64)]) -> Symbols {
+    /// Values of `st_info`, for functions.
+    const LOCAL: u64 = 0x02;
+    const GLOBAL: u64 = 0x12;
+
+    /// Each has a name, an `st_info`, a start and a size.
+    fn named(functions: impl Iterator<Item = (String, u64, u64, u64)>) -> Symbols {
         let (mut entries, mut strings) = (Vec::new(), String::new());
-        for &(start, size) in functions {
-            entries.extend(words(&[strings.len() as u64 | 0x12 << 32 | 1 << 48, start, size]));
-            strings += &format!("{start}\0");
+        for (name, info, start, size) in functions {
+            entries.extend(words(&[strings.len() as u64 | info << 32 | 1 << 48, start, size]));
+            strings += &format!("{name}\0");
         }
         Symbols { entries: entries.into(), strings: strings.into(), is_64_bit: true }
     }
 
+    /// Global functions, each with its start and size. Its name is its start.
+    fn symbols(functions: &[(u64, u64)]) -> Symbols {
+        named(functions.iter().map(|&(start, size)| (start.to_string(), GLOBAL, start, size)))
+    }
+
     #[test]
     fn the_plainest_alias_names_a_function_once() {
-        const LOCAL: u64 = 0x02;
-        const GLOBAL: u64 = 0x12;
         let aliases = |aliases: &[(&str, u64)]| {
-            let (mut entries, mut strings) = (Vec::new(), String::new());
-            for (name, info) in aliases {
-                entries.extend(words(&[strings.len() as u64 | info << 32 | 1 << 48, 0x2000, 16]));
-                strings += &format!("{name}\0");
-            }
-            Symbols { entries: entries.into(), strings: strings.into(), is_64_bit: true }
+            named(aliases.iter().map(|&(name, info)| (name.to_owned(), info, 0x2000, 16)))
         };
         for own in [
             &[("r", LOCAL), ("__read", GLOBAL), ("read@@V1", GLOBAL), ("read64", GLOBAL)][..],

@@ -194,14 +194,20 @@ mod tests {
         assert_eq!(name_in(&bytes), "f\n");
     }
 
-    #[test]
-    fn code_that_was_compiled_again_proves_nothing_about_the_time_between() {
-        let [closure, shared, no_closure, _, _, _, _, code] = objects();
+    /// Its code is optimized, and the room after the closure holds the deoptimization data.
+    fn heap_with_optimized_code() -> Vec<u8> {
+        let [closure, shared, _, _, _, _, _, code] = objects();
         let mut bytes = heap(&mut fastrand::Rng::with_seed(0), 0);
-        // The code becomes optimized, and the room after the closure holds its deoptimization data.
         set(&mut bytes, code, 2, closure.address() + 1);
         set(&mut bytes, code, 6, OLDEST.baseline_kind as u64 + 1);
         set(&mut bytes, closure, 8, shared.address() + 1);
+        bytes
+    }
+
+    #[test]
+    fn code_that_was_compiled_again_proves_nothing_about_the_time_between() {
+        let [closure, _, no_closure, _, _, _, _, code] = objects();
+        let mut bytes = heap_with_optimized_code();
         let mut cache = CodeCache::new(Heap::new(OLDEST, memory_at(0, &bytes)));
         let mut is_named = |time: u64, optimization_id: u64, in_frame| {
             set(&mut bytes, closure, 7, optimization_id << 32);
@@ -219,11 +225,8 @@ mod tests {
 
     #[test]
     fn a_function_is_forgotten_only_once_its_code_is_out_of_use() {
-        let [closure, shared, _, _, _, _, _, code] = objects();
-        let mut bytes = heap(&mut fastrand::Rng::with_seed(0), 0);
-        set(&mut bytes, code, 2, closure.address() + 1);
-        set(&mut bytes, code, 6, OLDEST.baseline_kind as u64 + 1);
-        set(&mut bytes, closure, 8, shared.address() + 1);
+        let [closure, _, _, _, _, _, _, code] = objects();
+        let bytes = heap_with_optimized_code();
         let mut cache = CodeCache::new(Heap::new(OLDEST, memory_at(100, &bytes)));
         let frame = Some(JsFrame { closure, bytecode: None, feedback_vectors: [None; 2] });
         let address = code.address() + OLDEST.first_instruction as u64 + 40;
