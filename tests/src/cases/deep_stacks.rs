@@ -9,12 +9,13 @@ cases![
     threads_with_aligned_stacks_each_have_their_huge_frames_skipped,
     shallow_stacks_do_not_count_as_copied_after_an_exec,
     the_exact_copy_never_takes_the_wrong_caller,
+    copies_that_find_no_room_are_skipped_and_counted,
     recording_goes_on_where_bpf_is_refused,
     no_program_reads_user_memory_on_a_kernel_that_it_could_freeze,
     without_copy_or_join_a_deep_stack_is_marked_cut,
     past_the_limit_a_stack_is_marked_cut;
     alone:
-    copies_that_would_stall_the_program_are_skipped_and_counted,
+    copies_that_take_longer_than_the_period_do_not_stall_the_program,
     joining_hardly_ever_takes_the_wrong_caller,
     an_ordinary_user_gets_joined_stacks,
     joining_passes_untouched_pages_and_leaves_a_signal_stack,
@@ -118,22 +119,31 @@ fn the_exact_copy_never_takes_the_wrong_caller(it: &Sandbox) {
     );
 }
 
-/// A copy of these 750 KB takes longer than the period.
-fn copies_that_would_stall_the_program_are_skipped_and_counted(it: &Sandbox) {
+/// While the recorder is stopped, its ring takes only a few copies of these 750 KB.
+fn copies_that_find_no_room_are_skipped_and_counted(it: &Sandbox) {
     need_exact_copy(it);
     it.build("frames");
-    let run = it.ok("./ringtap record -f 40000 --no-join --stats stats.json ./frames nested 6000");
-    // A program that shares its CPU with another may never ask for half of its time.
-    assert_timing!(it.stat("/deep_copy/skipped") > 0, "{}", it.stats());
-    if it.stat("/deep_copy/skipped") > 0 {
-        run.says("copies were skipped").says("lower -f");
-    }
+    let script = "kill -STOP $PPID; MS=1000 ./frames nested 6000; kill -CONT $PPID";
+    it.record(&format!("-f 50 -m 1024 --no-join sh -c '{script}'"))
+        .says("copies were skipped")
+        .says("lower -f");
+    let skipped = it.stat("/deep_copy/skipped");
+    assert!(it.stat("/deep_copy/stacks") > 0 && skipped > 0, "{}", it.stats());
+    assert_eq!(it.stat("/cut_reasons/stack_copy_exhausted"), skipped);
+
+    let run = it.record("-f 20 --no-join ./frames nested 1000");
+    assert!(it.stat("/deep_copy/skipped") == 0 && !run.stderr.contains("skipped"), "{run:?}");
+}
+
+/// Whether these copies reach half of a CPU's time depends on what an interrupt costs, and on who
+/// shares the CPU. So the copy program's own tests check that limit.
+fn copies_that_take_longer_than_the_period_do_not_stall_the_program(it: &Sandbox) {
+    need_exact_copy(it);
+    it.build("frames");
+    it.ok("./ringtap record -f 40000 --no-join --stats stats.json ./frames nested 6000");
     assert!(it.stat("/deep_copy/stacks") > 0, "{}", it.stats());
     let cut = it.stat("/cut_reasons/stack_copy_exhausted");
     assert!(it.stat("/deep_copy/skipped") * 10 >= cut * 9, "{}", it.stats());
-
-    let run = it.ok("./ringtap record -f 20 --no-join --stats stats.json ./frames nested 1000");
-    assert!(it.stat("/deep_copy/skipped") == 0 && !run.stderr.contains("skipped"), "{run:?}");
 }
 
 fn joining_hardly_ever_takes_the_wrong_caller(it: &Sandbox) {
