@@ -150,7 +150,8 @@ def lasting(_: argparse.Namespace) -> None:
 
 def throughput(_: argparse.Namespace) -> None:
     """the samples that a second of CPU time takes through the pipeline, and through each thread"""
-    compiles = ["sh", "-c", 'while "$@"; do :; done', "sh", *one_compile()]
+    # With a trap, the shell lets the compile under way finish, so that none outlives the recording.
+    compiles = ["sh", "-c", 'trap exit TERM; while "$@"; do :; done', "sh", *one_compile()]
     workloads = {"`mixed`": mixed_for(1000), "`rustc`": compiles}
     print("\n| 20 kHz | To | All threads | One worker | The output thread |\n" + "|---" * 5 + "|")
     with pushing.receiver() as url:
