@@ -124,9 +124,13 @@ impl SymbolTable {
 
     /// The plainest of the names of the symbol at `start`: `read` rather than `__libc_read`.
     pub fn name<'a>(&'a self, start: u64) -> Option<&'a [u8]> {
-        let aliases = || self.entries_before(start).take_while(|it| it.start == start);
-        let is_sized = aliases().any(|it| it.size > 0);
-        let aliases = || aliases().filter(|it| (it.size > 0) == is_sized);
+        let entries = self.buckets_before(start).last().map(|it| self.entries(it))?;
+        let first = entries.partition_point(|it| it.start < start);
+        // The largest comes first.
+        let is_sized = entries.get(first)?.size > 0;
+        let aliases = || {
+            entries[first..].iter().take_while(|it| it.start == start && (it.size > 0) == is_sized)
+        };
         let name_of = |entry: &Entry| {
             let (symbols, symbol) = self.symbol(entry.index)?;
             let name = symbols.name(symbol)?;
@@ -164,7 +168,7 @@ impl SymbolTable {
             return None;
         }
         let section_end = self.code_sections.iter().find(|it| it.contains(&start))?.end;
-        let own = self.buckets.partition_point(|it| it.start <= start).checked_sub(1)?;
+        let own = self.buckets_before(start).len().checked_sub(1)?;
         let next = self.buckets[own..].iter().find_map(|bucket| {
             let entries = self.entries(bucket);
             entries.get(entries.partition_point(|it| it.start <= start))
@@ -175,11 +179,15 @@ impl SymbolTable {
 
     /// Those that start at `address` or before it, the nearest and then the smallest first.
     fn entries_before(&self, address: u64) -> impl Iterator<Item = &Entry> {
-        let buckets = &self.buckets[..partition_point(&self.buckets, |it| it.start <= address)];
-        buckets.iter().rev().flat_map(move |bucket| {
+        self.buckets_before(address).iter().rev().flat_map(move |bucket| {
             let entries = self.entries(bucket);
             entries[..entries.partition_point(|it| it.start <= address)].iter().rev()
         })
+    }
+
+    /// Those that start at `address` or before it.
+    fn buckets_before(&self, address: u64) -> &[Bucket] {
+        &self.buckets[..partition_point(&self.buckets, |it| it.start <= address)]
     }
 
     fn entries<'a>(&self, bucket: &'a Bucket) -> &'a [Entry] {
