@@ -187,3 +187,28 @@ impl CodeCache {
         has_ended
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn code() -> Code {
+        let (name, file) = ("f".into(), "f.py".into());
+        let function = Shared::new(SourceFunction { language: Language::Python, name, file });
+        Code { function, lines: LineTable::of_pairs(&[], 1), bytecode: None }
+    }
+
+    #[test]
+    fn code_that_is_not_inserted_for_a_whole_generation_is_forgotten() {
+        let mut cache = CodeCache::default();
+        let end_generation = |cache: &mut CodeCache, id| {
+            cache.recent_since = Some(Instant::now() - GENERATION_TIME);
+            assert!(cache.insert(id, code()));
+        };
+        assert!(!cache.insert(1, code()));
+        end_generation(&mut cache, 2);
+        assert!(cache.get(1).is_some() && cache.get(2).is_some());
+        end_generation(&mut cache, 2);
+        assert!(cache.get(1).is_none() && cache.get(2).is_some());
+    }
+}
