@@ -1,4 +1,4 @@
-// inlined [ROUNDS]: heavy inlining. Over half of its time is the cache miss of the load in Grid::at.
+// inlined [ROUNDS]: heavy inlining. Over half of its time is a cache miss, sampled right after the load in Grid::at.
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>

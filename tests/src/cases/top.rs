@@ -195,7 +195,7 @@ fn without_a_terminal_tables_follow_the_work(it: &Sandbox) {
 fn inlined_functions_and_command_lines_are_shown(it: &Sandbox) {
     it.compile("g++", "-g $W/inlined.cc -o inlined");
     let top = |options: &str| it.ok(&format!("./ringtap top -f 200 --duration 2 {options}")).stdout;
-    assert!(top("--inline -n 0 ./inlined 10000").contains("Grid::at"));
+    assert!(top("--inline -n 0 ./inlined 10000").contains("fold<walk"));
     it.build("chain");
     let processes = top("--by process sh -c './chain 60001 & exec ./chain 60002'");
     assert!(processes.contains("./chain 60001") && processes.contains("./chain 60002"));
