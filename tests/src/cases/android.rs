@@ -7,12 +7,12 @@ use crate::harness::{
 };
 
 cases![
-    root_records_every_child_from_its_first_sample,
     run_as_finds_the_apps_processes,
     profileable_apps_get_the_systems_recorders,
     ctrl_c_delivers_and_a_lost_connection_resumes,
     larger_pages_and_a_bare_root_adbd_need_nothing_else;
     alone:
+    root_records_every_child_from_its_first_sample,
     an_app_picks_up_each_of_its_processes_within_20_ms,
 ];
 
@@ -60,6 +60,7 @@ fn wait_for_the_apps_work(phone: &Phone) {
     });
 }
 
+/// Beside other guests, the recorder falls behind and loses samples, which may be just the first ones.
 fn root_records_every_child_from_its_first_sample(it: &Sandbox) {
     let phone = it.phone("", "release 13 magisk-su");
     let mut recording = phone.start(&format!(
