@@ -85,6 +85,7 @@ impl Budget {
     /// `None` if there is no ceiling.
     pub fn for_conversion(&self) -> Option<usize> {
         let ceiling = self.ceiling?;
+        sys::map_large_blocks_separately();
         sys::release_free_memory();
         sys::release_mapped_pages();
         let used = Resident::now().map_or(FIXED, |it| it.anonymous) + self.mapped_rings;

@@ -30,6 +30,8 @@ const TICK_NS: u64 = 250_000_000;
 const LOW_RATE: u64 = 200;
 /// A container may get no uevents, so the list of online CPUs is also read once in this many ticks.
 const TICKS_PER_CPU_CHECK: u64 = 4;
+/// Free memory is given back once in this many ticks. glibc would keep all that a backlog ever took.
+const TICKS_PER_RELEASE: u64 = 240;
 /// Side-band records come in bursts. During one, we drain this often instead of waking for each.
 const BURST_NS: u64 = 4_000_000;
 /// The stack watcher reads a deep stack only after a sample has shown it cut. So if deep stacks
@@ -230,6 +232,9 @@ impl EventLoop {
             self.attacher.attach_new_cpus(&mut self.events);
         }
         self.ticks += 1;
+        if self.ticks.is_multiple_of(TICKS_PER_RELEASE) && self.schedule.enforced_budget.is_some() {
+            sys::release_free_memory();
+        }
         self.next_tick = now + self.tick_ns;
         let clocks = self.drifted_clocks();
         self.pipeline.flush(clocks);

@@ -20,7 +20,7 @@ mod sigbus;
 mod sigbus_tests;
 mod vdso;
 
-pub use allocator::release_free_memory;
+pub use allocator::{map_large_blocks_separately, release_free_memory};
 pub use bpf_ring::BpfRing;
 pub use fork::{Forked, fork_held, is_ignored, reap, signal_when_parent_ends};
 pub use mapped_file::{map_file, release_mapped_pages};
