@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::interning::Interner;
 use super::packets::PacketWriter;
@@ -28,8 +28,8 @@ pub struct PerfettoWriter<W> {
     clocks: Clocks,
     /// The [`Shared::id`] of the last description that was written for each thread, by tid.
     threads: HashMap<u32, u64>,
-    /// The pid and tid of each thread whose off-CPU slice has begun and not ended.
-    off_cpu: HashSet<(u32, u32)>,
+    /// By pid and tid: how far each off-CPU slice has come that has begun and not ended.
+    off_cpu: HashMap<(u32, u32), u64>,
     has_loss_track: bool,
     /// The timestamp of the latest sample.
     latest: u64,
@@ -100,7 +100,7 @@ impl<W: Write> PerfettoWriter<W> {
             common_sequence,
             clocks: header.start,
             threads: HashMap::default(),
-            off_cpu: HashSet::default(),
+            off_cpu: HashMap::default(),
             has_loss_track: false,
             latest: 0,
             max_interned: memory / header.events.len().max(1),
@@ -267,17 +267,20 @@ impl<W: Write> PerfettoWriter<W> {
 
     fn off_cpu_slice(&mut self, sample: &Sample, off_cpu: OffCpu) -> io::Result<()> {
         let ids = (sample.thread.process.pid, sample.thread.tid);
-        if self.off_cpu.insert(ids) {
-            self.track_event(
-                sample.time,
-                translate::slice(ids, Some(translate::off_cpu_name(off_cpu))),
-            )?;
+        let mut reached = self.off_cpu.remove(&ids);
+        // A gap means that the thread's return was lost, and that this is another interval.
+        if let Some(end) = reached.take_if(|end| *end < sample.time) {
+            self.track_event(end, translate::slice(ids, None))?;
         }
-        if !off_cpu.continues {
-            self.off_cpu.remove(&ids);
-            self.track_event(sample.end(), translate::slice(ids, None))?;
+        if reached.is_none() {
+            let name = translate::off_cpu_name(off_cpu);
+            self.track_event(sample.time, translate::slice(ids, Some(name)))?;
         }
-        Ok(())
+        if off_cpu.continues {
+            self.off_cpu.insert(ids, sample.end());
+            return Ok(());
+        }
+        self.track_event(sample.end(), translate::slice(ids, None))
     }
 
     /// Writes a loss as an instant event on a track of its own. Lost samples are also written as

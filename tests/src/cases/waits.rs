@@ -15,6 +15,7 @@ use crate::harness::{Reader, Sandbox, assert_timing, cases, need_root, sql};
 cases![
     wakers_survive_conversion_and_merging,
     other_readers_pass_over_wakers,
+    a_slice_whose_end_was_lost_ends_with_its_last_piece,
     the_list_fits_a_terminal_and_says_what_is_missing,
     a_range_is_taken_in_the_times_of_a_log,
     the_lock_waits_lead_and_the_log_finds_them,
@@ -156,6 +157,24 @@ fn wakers_survive_conversion_and_merging(it: &Sandbox) {
     assert_eq!(waits(it, "shop.data --focus parse"), rows[2..]);
     assert_eq!(waits(it, "shop.data -n 1"), rows[..1]);
     assert!(!has(&waits(it, "shop.data --hide pipe_")[0]["waker"]["stack"], "pipe_write"));
+}
+
+fn a_slice_whose_end_was_lost_ends_with_its_last_piece(it: &Sandbox) {
+    let events = vec![EventType::imported("cpu-clock", "nanoseconds"), EventType::off_cpu()];
+    let header = Header { events, cpus: 1, ..Header::default() };
+    let mut web = Synthesizer::default();
+    let (thread, stack) = (web.thread(10, "web", 10, "web"), Shared::new(Stack::not_sampled()));
+    let file = File::create(it.path("p.pftrace")).unwrap();
+    let mut writer: Box<dyn Writer> =
+        Box::new(PerfettoWriter::new(file, &header, 1 << 20).unwrap());
+    for (start, length, preempted) in [(1000, 1000, false), (2000, 1000, false), (3500, 10, true)] {
+        let sample = Sample::new(start * MS, 0, 1, length * MS, thread.clone(), stack.clone());
+        let off_cpu = Some(OffCpu { preempted, continues: !preempted });
+        writer.write(&Event::Sample(Sample { off_cpu, ..sample })).unwrap();
+    }
+    writer.finish().unwrap();
+    let slices = sql(&it.path("p.pftrace"), "select name, dur / 1000000 from slice order by ts");
+    assert_eq!(slices, [["Sleeping", "2000"], ["Preempted", "10"]]);
 }
 
 fn other_readers_pass_over_wakers(it: &Sandbox) {

@@ -180,7 +180,10 @@ pub fn number(file: &Path, query: &str) -> f64 {
 const IMPORT_ERRORS: &str = "
     select 'error', name, idx, value, 0, 0 from stats where value > 0 and severity != 'info'
       and not (name = 'perf_record_skipped' and idx not in (1, 3, 9, 10))
-      and name != 'perf_cpu_lost_records'";
+      and name != 'perf_cpu_lost_records'
+      -- A slice that spans lost switches can cross a marker.
+      and not (name = 'misplaced_end_event'
+        and exists (select 1 from stats where name = 'perf_cpu_lost_records' and value > 0))";
 
 /// The number of samples that Perfetto imports, without error. It is much quicker than reading them.
 pub fn count_in_perfetto(file: &Path) -> usize {
