@@ -49,6 +49,7 @@ pub fn assert_nested(profile: &Profile, depth: usize, outer: &str) {
     assert_timing!(cut == 0, "{}: {cut} of {} are cut", profile.source, samples.len());
 }
 
+/// On two CPUs, the ring holds under ten of these copies. The low rate gives the recorder time to read them.
 fn the_exact_copy_reaches_thousands_of_frames(it: &Sandbox) {
     need_exact_copy(it);
     it.build("frames");
@@ -58,7 +59,7 @@ fn the_exact_copy_reaches_thousands_of_frames(it: &Sandbox) {
     for (reader, file) in readers {
         assert_nested(&it.read(reader, file), 6000, "main");
     }
-    assert_nested(&it.fold("--no-join ./frames thread 4000"), 4000, "in_thread");
+    assert_nested(&it.fold("-f 200 --no-join ./frames thread 4000"), 4000, "in_thread");
 }
 
 fn the_exact_copy_passes_pages_that_were_never_touched(it: &Sandbox) {
