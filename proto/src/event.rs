@@ -167,6 +167,12 @@ pub struct OffCpu {
     pub continues: bool,
 }
 
+impl OffCpu {
+    /// Samples that are further apart than this belong to different intervals. Those of one interval
+    /// meet exactly, unless they are in two files whose clocks differ a little.
+    pub const MAX_GAP_NS: u64 = 1_000_000;
+}
+
 /// A snapshot of a thread. When the thread changes, later events point to a new snapshot.
 #[derive(Clone, Debug)]
 pub struct Thread {

@@ -267,20 +267,22 @@ impl<W: Write> PerfettoWriter<W> {
 
     fn off_cpu_slice(&mut self, sample: &Sample, off_cpu: OffCpu) -> io::Result<()> {
         let ids = (sample.thread.process.pid, sample.thread.tid);
-        let mut reached = self.off_cpu.remove(&ids);
         // A gap means that the thread's return was lost, and that this is another interval.
-        if let Some(end) = reached.take_if(|end| *end < sample.time) {
-            self.track_event(end, translate::slice(ids, None))?;
+        let is_gap = |end: &u64| sample.time.saturating_sub(*end) > OffCpu::MAX_GAP_NS;
+        if self.off_cpu.get(&ids).is_some_and(is_gap) {
+            self.end_slice(ids)?;
         }
-        if reached.is_none() {
+        if self.off_cpu.insert(ids, sample.end()).is_none() {
             let name = translate::off_cpu_name(off_cpu);
             self.track_event(sample.time, translate::slice(ids, Some(name)))?;
         }
-        if off_cpu.continues {
-            self.off_cpu.insert(ids, sample.end());
-            return Ok(());
-        }
-        self.track_event(sample.end(), translate::slice(ids, None))
+        if off_cpu.continues { Ok(()) } else { self.end_slice(ids) }
+    }
+
+    /// Ends the thread's off-CPU slice, if it has one, where its last piece ends.
+    fn end_slice(&mut self, ids: (u32, u32)) -> io::Result<()> {
+        let Some(end) = self.off_cpu.remove(&ids) else { return Ok(()) };
+        self.track_event(end, translate::slice(ids, None))
     }
 
     /// Writes a loss as an instant event on a track of its own. Lost samples are also written as
@@ -313,7 +315,7 @@ impl<W: Write> Writer for PerfettoWriter<W> {
             Event::Sample(sample) => self.sample(sample),
             Event::Thread { thread, change: Change::Exited, .. } => {
                 self.threads.remove(&thread.tid);
-                Ok(())
+                self.end_slice((thread.process.pid, thread.tid))
             }
             Event::Thread { time, thread, .. } => self.describe(thread, *time),
             Event::Loss { time, cpu, loss } => self.loss(*time, *cpu, *loss),
@@ -355,6 +357,9 @@ impl<W: Write> Writer for PerfettoWriter<W> {
     }
 
     fn finish(&mut self) -> io::Result<()> {
+        let mut unended: Vec<_> = self.off_cpu.keys().copied().collect();
+        unended.sort_unstable();
+        unended.into_iter().try_for_each(|ids| self.end_slice(ids))?;
         self.flush()
     }
 }

@@ -12,13 +12,10 @@ use foldhash::HashMap;
 use ringtap_profile::input::loss_warning;
 use ringtap_profile::{MergedReader, RuntimeFolder};
 use ringtap_proto::summary::Measure;
-use ringtap_proto::{Clocks, Event, EventType, Sample, SideRecord, Wakeup};
+use ringtap_proto::{Clocks, Event, EventType, OffCpu, Sample, SideRecord, Wakeup};
 
 use crate::read::{ReportReader, list_of_names};
 use crate::waiting::waiting_function;
-
-/// The pieces of a wait meet exactly, unless they are in two files whose clocks differ a little.
-const MAX_GAP_NS: u64 = 1_000_000;
 
 /// The longest intervals that threads spent off their CPUs, and what ended each.
 pub struct Waits {
@@ -115,7 +112,9 @@ impl ReportReader {
                 }
             }
             match unfinished.remove(&wait.sample.thread.tid) {
-                Some(earlier) if earlier.sample.end().abs_diff(wait.sample.time) <= MAX_GAP_NS => {
+                Some(earlier)
+                    if earlier.sample.end().abs_diff(wait.sample.time) <= OffCpu::MAX_GAP_NS =>
+                {
                     let period = wait.sample.end().saturating_sub(earlier.sample.time);
                     wait = Wait {
                         sample: Sample { period, ..earlier.sample },

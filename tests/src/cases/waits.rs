@@ -5,8 +5,8 @@ use std::fs::File;
 use ringtap_proto::perf_data::PerfDataWriter;
 use ringtap_proto::perfetto::PerfettoWriter;
 use ringtap_proto::{
-    Clock, Clocks, Event, EventType, Header, Image, OffCpu, Sample, Shared, SideRecord, Stack,
-    Synthesizer, Verdict, Wakeup, Writer,
+    Change, Clock, Clocks, Event, EventType, Header, Image, OffCpu, Sample, Shared, SideRecord,
+    Stack, Synthesizer, Verdict, Wakeup, Writer,
 };
 use serde_json::{Value, json};
 
@@ -16,6 +16,7 @@ cases![
     wakers_survive_conversion_and_merging,
     other_readers_pass_over_wakers,
     a_slice_whose_end_was_lost_ends_with_its_last_piece,
+    pieces_from_files_whose_clocks_differ_a_little_are_one_slice,
     the_list_fits_a_terminal_and_says_what_is_missing,
     a_range_is_taken_in_the_times_of_a_log,
     the_lock_waits_lead_and_the_log_finds_them,
@@ -159,7 +160,9 @@ fn wakers_survive_conversion_and_merging(it: &Sandbox) {
     assert!(!has(&waits(it, "shop.data --hide pipe_")[0]["waker"]["stack"], "pipe_write"));
 }
 
-fn a_slice_whose_end_was_lost_ends_with_its_last_piece(it: &Sandbox) {
+/// The name and the length in µs of each slice that Perfetto shows for `pieces` of one thread's
+/// intervals, each with its start and length in µs. Only a preempted one has its end.
+fn slices_of(it: &Sandbox, pieces: &[(u64, u64, bool)], exits: bool) -> Vec<Vec<String>> {
     let events = vec![EventType::imported("cpu-clock", "nanoseconds"), EventType::off_cpu()];
     let header = Header { events, cpus: 1, ..Header::default() };
     let mut web = Synthesizer::default();
@@ -167,14 +170,31 @@ fn a_slice_whose_end_was_lost_ends_with_its_last_piece(it: &Sandbox) {
     let file = File::create(it.path("p.pftrace")).unwrap();
     let mut writer: Box<dyn Writer> =
         Box::new(PerfettoWriter::new(file, &header, 1 << 20).unwrap());
-    for (start, length, preempted) in [(1000, 1000, false), (2000, 1000, false), (3500, 10, true)] {
-        let sample = Sample::new(start * MS, 0, 1, length * MS, thread.clone(), stack.clone());
+    for &(start, length, preempted) in pieces {
+        let sample = Sample::new(start * 1000, 0, 1, length * 1000, thread.clone(), stack.clone());
         let off_cpu = Some(OffCpu { preempted, continues: !preempted });
         writer.write(&Event::Sample(Sample { off_cpu, ..sample })).unwrap();
     }
-    writer.finish().unwrap();
-    let slices = sql(&it.path("p.pftrace"), "select name, dur / 1000000 from slice order by ts");
-    assert_eq!(slices, [["Sleeping", "2000"], ["Preempted", "10"]]);
+    if exits {
+        writer.write(&Event::Thread { time: 99 * MS, thread, change: Change::Exited }).unwrap();
+        writer.flush().unwrap();
+    } else {
+        writer.finish().unwrap();
+    }
+    sql(&it.path("p.pftrace"), "select name, dur / 1000 from slice order by ts")
+}
+
+fn a_slice_whose_end_was_lost_ends_with_its_last_piece(it: &Sandbox) {
+    let pieces = [(10_000, 10_000, false), (20_000, 10_000, false), (35_000, 10, true)];
+    assert_eq!(slices_of(it, &pieces, false), [["Sleeping", "20000"], ["Preempted", "10"]]);
+    for exits in [true, false] {
+        assert_eq!(slices_of(it, &pieces[..2], exits), [["Sleeping", "20000"]], "exits: {exits}");
+    }
+}
+
+fn pieces_from_files_whose_clocks_differ_a_little_are_one_slice(it: &Sandbox) {
+    let pieces = [(10_000, 10_000, false), (20_005, 9_995, false)];
+    assert_eq!(slices_of(it, &pieces, false), [["Sleeping", "20000"]]);
 }
 
 fn other_readers_pass_over_wakers(it: &Sandbox) {
