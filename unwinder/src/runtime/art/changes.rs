@@ -23,7 +23,7 @@ const MAX_COPIED: u64 = 64 << 20;
 pub struct Change {
     /// When the earlier reading was made.
     pub previous: Range<u64>,
-    /// When the later one began.
+    /// When the list was as the later one found it.
     pub time: u64,
     /// With their files, oldest first.
     pub added: Vec<(Entry, Vec<u8>)>,
@@ -53,13 +53,13 @@ impl ChangeLog {
 
     fn read(&mut self) {
         let start = self.inspector.now();
-        if self.descriptor.is_unchanged(&*self.inspector) || self.note_change(start).is_some() {
+        if self.descriptor.is_unchanged(&*self.inspector) || self.note_change().is_some() {
             self.read_at = start..self.inspector.now();
         }
     }
 
     /// Notes all of the change, or nothing.
-    fn note_change(&mut self, time: u64) -> Option<()> {
+    fn note_change(&mut self) -> Option<()> {
         let (inspector, mut descriptor) = (&*self.inspector, self.descriptor.clone());
         let entries = descriptor.changed_entries(inspector)?;
         let new: Vec<_> = entries.iter().filter(|it| !self.entries.contains(it)).collect();
@@ -79,7 +79,8 @@ impl ChangeLog {
         let removed: HashSet<_> = self.entries.difference(&current).copied().collect();
         let actions = descriptor.actions_since(&self.descriptor);
         let missed = actions.saturating_sub(new.len() + removed.len()) / 2;
-        self.changes.push(Change { previous: self.read_at.clone(), time, added, removed, missed });
+        let (previous, time) = (self.read_at.clone(), descriptor.seen_at);
+        self.changes.push(Change { previous, time, added, removed, missed });
         (self.descriptor, self.entries, self.copied) = (descriptor, current, copied);
         Some(())
     }
@@ -144,5 +145,56 @@ fn poll_all() {
         drop(polled);
         // A long round may only have been preempted, so it costs no more than a few rounds.
         std::thread::sleep((REST_FACTOR * start.elapsed()).clamp(PAUSE, 5 * PAUSE));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU64, Ordering};
+
+    use bytes::Bytes;
+    use ringtap_proto::record::Mmap;
+
+    use super::*;
+    use crate::fuzzing::Process;
+    use crate::isa::Isa;
+
+    /// A process whose list has one entry for a time. Each look at it or at the clock takes a tick.
+    struct OneEntry {
+        clock: AtomicU64,
+        listed: Range<u64>,
+    }
+
+    impl Inspector for OneEntry {
+        fn now(&self) -> u64 {
+            self.clock.fetch_add(1, Ordering::Relaxed)
+        }
+
+        fn read(&self, pid: u32, address: u64, size: usize) -> Option<Vec<u8>> {
+            let (now, mut memory) = (self.now(), vec![0; 0x100]);
+            let actions = u8::from(now >= self.listed.start) + u8::from(now >= self.listed.end);
+            memory[16] = if actions == 1 { 0x80 } else { 0 }; // the head
+            memory[24..32].copy_from_slice(b"Android2");
+            memory[44] = 2 * actions; // the sequence number
+            memory[0x80 + 24] = 1; // the size of the entry's file
+            Process(memory).read(pid, address, size)
+        }
+
+        fn mapping_at(&self, _: u32, _: u64) -> Option<(Mmap<'static>, Option<Bytes>)> {
+            None
+        }
+    }
+
+    #[test]
+    fn a_change_has_a_time_at_which_the_list_was_as_it_says() {
+        for listed in (0..20).flat_map(|start| (40..60).map(move |end| start..end)) {
+            let process = Arc::new(OneEntry { clock: AtomicU64::new(0), listed: listed.clone() });
+            let mut log = ChangeLog::new(Descriptor::new(1, Isa::Arm64, 0), process);
+            (0..30).for_each(|_| log.read());
+            let [.., addition, removal] = &log.changes[..] else { panic!("{listed:?}") };
+            assert_eq!([addition.added.len(), removal.removed.len()], [1, 1], "{listed:?}");
+            assert!(listed.contains(&addition.time), "{listed:?}: added at {}", addition.time);
+            assert!(removal.time >= listed.end, "{listed:?}: removed at {}", removal.time);
+        }
     }
 }

@@ -46,11 +46,14 @@ pub struct Descriptor {
     address: u64,
     /// As it was when its entries were last given.
     seen: Option<State>,
+    /// A time at which it was so. It is taken between two readings of the state, because the reader
+    /// may be preempted for long before the first and after the second.
+    pub seen_at: u64,
 }
 
 impl Descriptor {
     pub fn new(pid: u32, isa: Isa, address: u64) -> Self {
-        Self { pid, isa, address, seen: None }
+        Self { pid, isa, address, seen: None, seen_at: 0 }
     }
 
     /// `None` in the middle of a change.
@@ -106,10 +109,11 @@ impl Descriptor {
                 place = next;
             }
             entries.sort_by_key(|entry| entry.time);
-            (self.state(inspector)? == state).then_some(Some((state, entries)))
+            let time = inspector.now();
+            (self.state(inspector)? == state).then_some(Some((state, time, entries)))
         };
-        let (state, entries) = (0..ATTEMPTS).find_map(attempt)??;
-        self.seen = Some(state);
+        let (state, time, entries) = (0..ATTEMPTS).find_map(attempt)??;
+        (self.seen, self.seen_at) = (Some(state), time);
         Some(entries)
     }
 
