@@ -133,7 +133,8 @@ fn events_and_groups_have_perf_reports_totals(it: &Sandbox) {
     for options in [
         "-F 500 -e cpu-clock,page-faults",
         "-F 500 -e cpu-clock/call-graph=dwarf/ -e page-faults/period=7/ --sample-cpu",
-        "-F 2000 -e '{cpu-clock,page-faults}:S'",
+        // The faults lead the group: `touch` is mostly in the kernel, so a clock may never hit it.
+        "-c 50 -e '{page-faults,cpu-clock}:S'",
         "-e cpu-clock/period=2000000/,page-faults/period=9/ --per-thread --no-timestamp -d",
     ] {
         it.ok(&format!("{} -N -o in.data ./faults 4000", perf_record(options)));
