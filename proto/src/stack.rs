@@ -214,6 +214,10 @@ impl Image {
         Self { path: format!("{ART_JIT_PREFIX}{pid}"), ..Self::generated(pid) }
     }
 
+    pub(crate) fn is_generated_by_art(&self) -> bool {
+        self.path.starts_with(ART_JIT_PREFIX)
+    }
+
     /// Whether `path` is that of an [`ImageKind::Generated`] image.
     pub(crate) fn is_generated(path: &str) -> bool {
         path.starts_with("/tmp/perf-") && path.ends_with(".map")

@@ -30,6 +30,8 @@ pub struct Dso {
     /// For JIT code: the index of the DSO that takes the functions whose addresses are already used
     /// in this one.
     successor: Option<usize>,
+    /// For ART's JIT code: the index of the DSO that takes the frames without a function.
+    unnamed: Option<usize>,
 }
 
 impl Dso {
@@ -118,6 +120,13 @@ impl DsoTable {
     /// `function` overlaps no other function.
     pub fn file(&mut self, mapping: &Shared<Mapping>, function: Option<&Function>) -> &mut Dso {
         let mut index = self.first_file(mapping);
+        // A perf map or a jitdump may name a frame later. ART never does, and readers would give
+        // the frame the name of any method that has been at its address.
+        if function.is_none() && mapping.image.is_generated_by_art() {
+            let unnamed = self.files[index].unnamed.unwrap_or_else(|| self.add_file(mapping));
+            self.files[index].unnamed = Some(unnamed);
+            index = unnamed;
+        }
         while let (ImageKind::Generated, Some(function)) = (mapping.image.kind, function)
             && self.files[index].conflicts_with(function)
         {
@@ -158,6 +167,7 @@ impl DsoTable {
             new_functions: Default::default(),
             lines: Default::default(),
             successor: Default::default(),
+            unnamed: Default::default(),
         });
         self.files.len() - 1
     }

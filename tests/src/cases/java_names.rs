@@ -2,6 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ringtap_proto::perf_data::PerfDataWriter;
+use ringtap_proto::{
+    Event, EventType, Frame, Function, Header, Image, Sample, Shared, Stack, Synthesizer, Verdict,
+    Writer,
+};
+
 use crate::harness::{ArtMode, Reader, Sandbox, cases, repository, sql, tool};
 
 cases![
@@ -14,6 +20,7 @@ cases![
     compact_dex_has_lines,
     compiled_methods_have_lines_only_at_calls,
     arts_frames_are_hidden_beside_compiled_methods,
+    an_unnamed_jit_frame_takes_no_name_from_its_address,
 ];
 
 const FORMATS: [&str; 7] = ["trace", "data", "pftrace", "txt", "folded", "pb.gz", "json.gz"];
@@ -321,5 +328,37 @@ fn arts_frames_are_hidden_beside_compiled_methods(it: &Sandbox) {
             };
             assert_eq!(sample.user.iter().find(is_arts), None, "{file}: {sample:?}");
         }
+    }
+}
+
+/// ringtap leaves a frame unnamed if it is in doubt which method was at its address.
+fn an_unnamed_jit_frame_takes_no_name_from_its_address(it: &Sandbox) {
+    let methods = [None, Some("Cart.add"), None, Some("Cart.total"), None, Some("Cart.add")];
+    let events = vec![EventType::imported("cpu-clock", "nanoseconds")];
+    let file = std::fs::File::create(it.path("p.data")).unwrap();
+    let mut writer =
+        PerfDataWriter::new(file, None, &Header { events, ..Header::default() }).unwrap();
+    let (mut synthesizer, image) =
+        (Synthesizer::default(), Shared::new(Image::generated_by_art(7)));
+    for (method, time) in methods.into_iter().zip(1..) {
+        let function = method.map(|name| Function { name: name.into(), start: 0x5000, size: 64 });
+        let frame = Frame::generated(0x5010, image.clone(), function.map(Shared::new));
+        let stack = Stack {
+            frames: [Shared::new(frame)].into(),
+            kernel_frames: 0,
+            verdict: Verdict::Whole,
+        };
+        let thread = synthesizer.thread(7, "shop", 7, "shop");
+        let sample = Sample::new(time * 1_000_000, 0, 0, 1, thread, Shared::new(stack));
+        writer.write(&Event::Sample(sample)).unwrap();
+    }
+    writer.finish().unwrap();
+    it.ok("./ringtap convert p.data -o p.pftrace");
+    let readers = [Reader::Simpleperf, Reader::Samply].map(|reader| (reader, "p.data"));
+    for (reader, file) in readers.into_iter().chain([(Reader::Perfetto, "p.pftrace")]) {
+        let profile = it.read(reader, file);
+        let leaves = profile.samples.iter().map(|it| it.user[0].as_str());
+        let names: Vec<_> = leaves.map(|name| name.starts_with("Cart.").then_some(name)).collect();
+        assert_eq!(names, methods, "{}", profile.source);
     }
 }
