@@ -77,9 +77,6 @@ fn dynamic_symbols_serve_without_others(it: &Sandbox) {
 }
 
 fn the_dynamic_segment_serves_without_section_headers(it: &Sandbox) {
-    it.write("calls.c", "int callee(void); int main() { for (int n = 50000000; n--;) callee(); }");
-    it.write("callee.c", "int callee(void) { return 0; }");
-    it.compile("gcc", "-shared -fPIC callee.c -o callee.so");
     let without_sections = |name: &str| {
         let mut file = std::fs::read(it.path(name)).unwrap();
         // e_shoff, and then e_shnum and e_shstrndx.
@@ -92,9 +89,10 @@ fn the_dynamic_segment_serves_without_section_headers(it: &Sandbox) {
         it.compile("gcc", &format!("-rdynamic {flags} $W/chain.c -o chain"));
         without_sections("chain");
         it.fold("./chain 100").assert_chain(CHAIN);
-        it.compile("gcc", &format!("-rdynamic {flags} calls.c $PWD/callee.so -o calls"));
-        without_sections("calls");
-        it.fold("-f 10000 ./calls").assert_chain(&["callee@plt", "main"]);
+        it.compile("gcc", &format!("-rdynamic {flags} $W/frames.c -o frames"));
+        without_sections("frames");
+        let profile = it.fold("-e page-faults -c 1 ./frames plt");
+        profile.assert_chain(&["sched_getcpu@plt", "calls_out", "main"]);
     }
 }
 
