@@ -139,7 +139,7 @@ fn assert_call_graph(profile: &Profile) {
 
 fn check_mixed(it: &Sandbox, options: &str, run: &str) {
     assert_call_graph(
-        &it.fold(&format!("{EVENT} -f 4000 {options} {run} org.example.App.mixed 1")),
+        &it.fold(&format!("{EVENT} -f 4000 {options} {run} org.example.App.mixed 2")),
     );
 }
 
@@ -297,7 +297,7 @@ fn bionics_memmove_leads_to_its_caller(it: &Sandbox) {
     it.build("chain");
     it.record("./chain");
     let report = format!("{} report -g -i p.data >/dev/null", tool("simpleperf-device").display());
-    let reports = format!("for _ in $(seq 12); do {report}; done");
+    let reports = format!("for _ in $(seq 36); do {report}; done");
     it.ok(&format!("./ringtap record {EVENT} -f 10000 -o reports.folded sh -c '{reports}'"));
     let profile = it.read(Reader::Folded, "reports.folded");
     let is_copy = |it: &&Sample| {
