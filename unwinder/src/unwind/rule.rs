@@ -2,8 +2,6 @@
 
 mod arm;
 
-use std::ops::Range;
-
 use foldhash::HashMap;
 use gimli::UnwindContext;
 use ringtap_proto::Cut;
@@ -328,15 +326,23 @@ impl RuleCache {
         // That misleads only about the stack pointer.
         let from_return = code.row_from_return(pc, lookup.is_interrupted);
         let fp = code.frame_pointer(pc);
+        let start_of_symbol = || {
+            let range = lookup.module.symbol_range(lookup.address, mode)?;
+            Ok(range.map(|it| it.start | u64::from(lookup.is_thumb)))
+        };
+        let from_start =
+            |start| code.row_from_start(start, pc, lookup.is_interrupted, CfaBase::FramePointer);
         let row = match from_return {
-            Some(row) if matches!(row.cfa, ValueRule::Register(base, _) if base == fp) => Some(row),
-            _ => match lookup.module.symbol_range(lookup.address, mode)? {
-                Some(Range { start, .. }) => {
-                    let start = start | u64::from(lookup.is_thumb);
-                    code.row_from_start(start, pc, lookup.is_interrupted, CfaBase::FramePointer)
-                        .or(from_return)
-                        .or_else(|| code.row_at_switch(start, CfaBase::FramePointer))
-                }
+            Some(row) if matches!(row.cfa, ValueRule::Register(base, _) if base == fp) => {
+                // That path loses a register that it stores on its way, but the prologue has saved it.
+                let has_lost_any = row.saved.iter().any(|it| it.1 == ValueRule::Undefined);
+                let start = if has_lost_any { start_of_symbol()? } else { None };
+                start.and_then(from_start).filter(|it| it.cfa == row.cfa).or(Some(row))
+            }
+            _ => match start_of_symbol()? {
+                Some(start) => from_start(start)
+                    .or(from_return)
+                    .or_else(|| code.row_at_switch(start, CfaBase::FramePointer)),
                 // Each function that makes a call there has a prologue that can be recognised.
                 None if self.isa == Isa::Arm && !lookup.is_interrupted => {
                     code.row_from_prologue(pc, false).or(from_return)
