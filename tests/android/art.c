@@ -97,6 +97,9 @@ NOINLINE __attribute__((optimize("no-omit-frame-pointer"))) void construct(void 
 int main(int count, char **words) {
   libart = load(words[1]);
   apk = map(words[2], &apk_size);
+  // The APK takes the place of a library, which no record tells the profiler of.
+  mmap(apk, apk_size, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED, open(words[0], O_RDONLY), 0);
+  mmap(apk, apk_size, PROT_READ, MAP_PRIVATE | MAP_FIXED, open(words[2], O_RDONLY), 0);
   mmap(code_cache, 65536, PROT_READ | PROT_EXEC, MAP_SHARED | MAP_FIXED, memfd_create("jit-cache", 0), 0);
   announce((void *)libart + DEX_DESCRIPTOR, in_apk("dex\n"), 0);
   if (fork()) return wait(0) < 0; // an app has all that from zygote

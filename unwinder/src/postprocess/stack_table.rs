@@ -12,6 +12,7 @@ use crate::address_space::{AddressSpace, Region};
 use crate::generated_code::GeneratedCode;
 use crate::jit::JitCode;
 use crate::module::Module;
+use crate::registers::untagged;
 use crate::runtime::{Role, RuntimeProcess, SourceFrames};
 use crate::symbols::{Kernel, demangle, functions};
 
@@ -277,7 +278,7 @@ impl Cache {
         runtime: &mut dyn RuntimeProcess,
         callees: &[Shared<Frame>],
     ) -> Option<Shared<Frame>> {
-        let frame = runtime.bytecode_frame(address, callees)?;
+        let frame = runtime.bytecode_frame(untagged(address), callees)?;
         let key = (generated_id(&frame), frame.address);
         Some(self.frame(key, |_| with_line(runtime.bytecode_line(&frame), frame)))
     }

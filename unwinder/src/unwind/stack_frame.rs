@@ -1,6 +1,6 @@
 //! A frame as a walk finds it, before it has a name.
 
-use crate::address_space::Region;
+use crate::address_space::{AddressSpace, Region};
 use crate::registers::UnwindRegs;
 
 /// An address, and what is mapped there.
@@ -22,6 +22,13 @@ impl Location {
             is_generated: region
                 .is_none_or(|it| it.module.is_generated() || it.module.is_foreign()),
         }
+    }
+
+    /// No record tells that a library was unmapped, so bytecode may lie where `space` still has one.
+    /// Its address then gets a tag in the top byte, and so is found in no mapping.
+    pub fn of_bytecode(address: u64, space: &AddressSpace) -> Self {
+        let is_in_library = space.find(address).is_some_and(|it| it.module.elf().is_some());
+        Self::new(address | u64::from(is_in_library) << 56, None)
     }
 }
 

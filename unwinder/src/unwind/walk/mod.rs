@@ -233,7 +233,8 @@ impl<'a> Walk<'a> {
         // An interpreted method lies between its interpreter and that one's caller.
         if let Some(pc) = step.bytecode_address {
             let regs = UnwindRegs { pc, sp: regs.sp.wrapping_add(1), ..regs };
-            self.push(&regs, Location::new(pc, None), self.state.words.len());
+            let location = Location::of_bytecode(pc, self.context.space);
+            self.push(&regs, location, self.state.words.len());
         }
         self.callee = Some(std::mem::replace(&mut self.current, step.caller));
         self.region = Some(next_region);
